@@ -1,0 +1,1 @@
+"""Credo beside its peers. See docs/performance.md."""

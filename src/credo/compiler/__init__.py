@@ -1,0 +1,5 @@
+"""Graph to fused loops to readable Python source to Numba. Importing this loads Numba."""
+
+from credo.compiler.kernel import Kernel, Workspace, compile_density
+
+__all__ = ["Kernel", "Workspace", "compile_density"]

@@ -1,0 +1,114 @@
+"""Write Numba intrinsics as plain arithmetic.
+
+An intrinsic goes straight into its caller's instructions, so it is always inlined, costs no
+compilation of its own and leaves the loop around it free to vectorise.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
+# Fusing a multiply with an add is allowed. Reordering is not: it would break range reduction.
+_FLAGS = ("contract",)
+
+
+def _binary(floating: str, whole: str, reflected: bool = False) -> Callable[..., Value]:
+    def apply(self: Value, other: Any) -> Value:
+        operands = [self.ir, self.lift(other).ir][:: -1 if reflected else 1]
+        if self.ir.type == DOUBLE:
+            return self.wrap(getattr(self.builder, floating)(*operands, flags=_FLAGS))
+        return self.wrap(getattr(self.builder, whole)(*operands))
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda self, other: self.wrap(
+        self.builder.fcmp_ordered(symbol, self.ir, self.lift(other).ir)
+    )
+
+
+class Value:
+    """A float, integer or condition in the function being built."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.ir = builder, value
+
+    def wrap(self, value: Any) -> Value:
+        return Value(self.builder, value)
+
+    def lift(self, other: Any, kind: Any = None) -> Value:
+        return (
+            other
+            if isinstance(other, Value)
+            else self.wrap(ir.Constant(kind or self.ir.type, other))
+        )
+
+    __add__, __radd__ = _binary("fadd", "add"), _binary("fadd", "add", True)
+    __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", True)
+    __mul__, __rmul__ = _binary("fmul", "mul"), _binary("fmul", "mul", True)
+    __truediv__, __rtruediv__ = _binary("fdiv", "sdiv"), _binary("fdiv", "sdiv", True)
+    __and__, __or__ = _binary("", "and_"), _binary("", "or_")
+    __lshift__, __rshift__ = _binary("", "shl"), _binary("", "lshr")
+    __lt__, __le__, __eq__ = _comparison("<"), _comparison("<="), _comparison("==")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+
+    def __neg__(self) -> Value:
+        return self.wrap(self.builder.fneg(self.ir, flags=_FLAGS))
+
+    def __abs__(self) -> Value:
+        return self.call("llvm.fabs")
+
+    def call(self, name: str) -> Value:
+        function = self.builder.module.declare_intrinsic(name, [DOUBLE])
+        return self.wrap(self.builder.call(function, [self.ir]))
+
+    def is_nan(self) -> Value:
+        return self.wrap(self.builder.fcmp_unordered("uno", self.ir, self.ir))
+
+    def bits(self) -> Value:
+        """The bits of a float as an integer, or the other way round."""
+        return self.wrap(self.builder.bitcast(self.ir, WORD if self.ir.type == DOUBLE else DOUBLE))
+
+
+def choose(condition: Value, a: Any, b: Any) -> Value:
+    """`a if condition else b`, with no branch."""
+    options = [condition.lift(option, DOUBLE).ir for option in (a, b)]
+    return condition.wrap(condition.builder.select(condition.ir, *options))
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Estrin's scheme, whose short chains of dependence keep the processor busy. Lowest first."""
+    terms: list[Any] = list(coefficients)
+    while len(terms) > 1:
+        pairs = [terms[at : at + 2] for at in range(0, len(terms), 2)]
+        terms = [pair[0] + x * pair[1] if len(pair) == 2 else pair[0] for pair in pairs]
+        x = x * x
+    return x.lift(terms[0])
+
+
+def inlined(function: Callable[..., Value], *kinds: Any, result: Any = types.float64) -> Any:
+    """The intrinsic that runs `function`. Arguments are floats unless `kinds` are given."""
+    signature = inspect.signature(function)
+    kinds = kinds or (types.float64,) * len(signature.parameters)
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return function(*(Value(builder, arg) for arg in args)).ir
+
+    def typing(context: Any, *given: Any) -> Any:
+        return result(*kinds), generate
+
+    # Numba matches a call's arguments against the typing function's signature.
+    first = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    typing.__signature__ = signature.replace(parameters=[first, *signature.parameters.values()])  # type: ignore[attr-defined]
+    typing.__name__ = function.__name__
+    return intrinsic(typing)

@@ -1,0 +1,109 @@
+"""A compiled function together with its data: what the engines call."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from credo.compiler.build import build
+from credo.compiler.source import Known, write_program
+from credo.graph import Array, Node, evaluate_all, gradient, walk
+from credo.graph.node import is_known
+
+_CALL = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_LINE = 8  # Floats in a cache line.
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What one thread needs to call a kernel: `address(x, out, table)`, on pointers."""
+
+    address: int
+    table: Array
+    #: The arrays that `table` points into.
+    keep_alive: Any
+
+    def __call__(self, x: Array, out: Array) -> float:
+        """Run on contiguous float64 arrays."""
+        return _CALL(self.address)(x.ctypes.data, out.ctypes.data, self.table.ctypes.data)
+
+
+class Kernel:
+    """Maps a flat vector of `inputs` to a scalar `value` and a flat vector of `outputs`."""
+
+    def __init__(self, inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) -> None:
+        self.size = sum(node.size for node in inputs)
+        self.output_size = sum(node.size for node in outputs)
+        #: Entries computed in a call: a rough cost that does not depend on the clock.
+        self.work = sum(_work(node) for node in walk([value, *outputs], is_known) if node.varies)
+        self._program = write_program(inputs, value, outputs)
+        self.address: int = build(self.source).address
+        known = [slot for slot in self._program.slots if isinstance(slot, Known)]
+        scalars = self._program.scalars
+        values = evaluate_all([slot.node for slot in known] + scalars)
+        self._arrays: dict[Known | None, Array] = {
+            slot: _laid_out(array, slot) for slot, array in zip(known, values, strict=False)
+        }
+        self._arrays[None] = np.array([array.item() for array in values[len(known) :]], float)
+
+    @property
+    def source(self) -> str:
+        return self._program.source
+
+    def workspace(self) -> Workspace:
+        """Fresh scratch. Threads must not share one."""
+        slots = self._program.slots
+        padded = {
+            at: -(-slot.size // _LINE) * _LINE
+            for at, slot in enumerate(slots)
+            if isinstance(slot, Node)
+        }
+        scratch = aligned_empty(sum(padded.values()) + _LINE)
+        table, free = np.empty(len(slots) + 1, np.int64), scratch.ctypes.data
+        for at, slot in enumerate(slots):
+            if isinstance(slot, Node):
+                table[at], free = free, free + 8 * padded[at]
+            else:
+                table[at] = slot if isinstance(slot, int) else self._arrays[slot].ctypes.data
+        return Workspace(self.address, table, (scratch, self._arrays))
+
+    def __call__(self, x: Array) -> tuple[float, Array]:
+        """One evaluation. For many, take a `workspace` once."""
+        x, out = np.ascontiguousarray(x, float), np.empty(self.output_size)
+        if x.shape != (self.size,):
+            raise ValueError(f"The kernel takes {self.size} numbers, not shape {x.shape}.")
+        return self.workspace()(x, out), out
+
+
+def compile_density(inputs: Sequence[Node], log_density: Node) -> Kernel:
+    """A kernel that returns a log density and writes its gradient."""
+    return Kernel(inputs, log_density, gradient(log_density, inputs))
+
+
+def aligned_empty(size: int, dtype: Any = np.float64) -> Array:
+    """Eight-byte entries that start on a cache line, so that no vector load straddles two."""
+    padded = np.empty(size + _LINE, dtype)
+    start = -(padded.ctypes.data // 8) % _LINE
+    return padded[start : start + size]
+
+
+def _laid_out(array: Array, slot: Known) -> Array:
+    dtype = np.int64 if slot.as_index else np.float64
+    ordered = np.transpose(array, slot.order)
+    ready = ordered.dtype == dtype and ordered.flags.c_contiguous
+    if ready and (ordered.size > 2**16 or ordered.ctypes.data % (8 * _LINE) == 0):
+        return ordered
+    copy = aligned_empty(ordered.size, dtype).reshape(ordered.shape)
+    copy[...] = ordered
+    return copy
+
+
+def _work(node: Node) -> int:
+    if node.op.name == "matmul":
+        return math.ceil(node.size * node.args[0].shape[-1])
+    return node.size

@@ -1,0 +1,110 @@
+"""Rewrite a graph into the few forms that the loop writer knows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from credo.graph import Axis, Node, Shape, walk
+from credo.graph.node import VARIABLE, Op, is_known
+from credo.graph.ops import views
+from credo.graph.ops.elementwise import add
+from credo.graph.ops.linalg import MATMUL, swap
+from credo.graph.ops.reduction import sum_over
+from credo.graph.transform import rewrite
+
+#: Axes up to this length are specialised, unless they are named.
+SMALL = 12
+#: Known arrays up to this size may be copied into the layout that suits their loops.
+COPY_LIMIT = 2**22
+
+
+class Copy(Op):
+    """Its argument, stored in C order under a given shape."""
+
+    def shape(self, x: Node, shape: Shape) -> Shape:
+        return shape
+
+
+class MatrixVector(Op):
+    """A routine that multiplies a matrix by a vector, from the right or from the left."""
+
+    def __init__(self, name: str, axis: int) -> None:
+        super().__init__(name)
+        self.axis = axis
+
+    def shape(self, matrix: Node, vector: Node) -> Shape:
+        return (matrix.shape[self.axis],)
+
+    def kind(self, *args: Node) -> Any:
+        return "float"
+
+    def call(self, node: Node) -> tuple[str, tuple[int, ...]]:
+        return self.name, node.args[0].shape
+
+
+COPY, DOT_ROWS, ADD_ROWS = Copy("copy"), MatrixVector("dot_rows", 0), MatrixVector("add_rows", 1)
+
+
+def lower(roots: Sequence[Node]) -> list[Node]:
+    """Turn products into loops or routines, and give routines arrays in C order."""
+    return rewrite(rewrite(roots, _lower_product), _lower_layout)
+
+
+def long_axes(roots: Sequence[Node]) -> set[int]:
+    """The lengths of the named axes, which kernels read at run time however short they are."""
+    return {int(n) for node in walk(roots, is_known) for n in node.shape if isinstance(n, Axis)}
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+def _lower_layout(node: Node) -> Node | None:
+    if node.op is views.RESHAPE and squeezed(node.shape) != squeezed(node.args[0].shape):
+        return COPY(node.args[0], shape=node.shape)
+    if node.op.call(node):
+        return node.op(*map(_in_c_order, node.args), **node.attrs)
+    return None
+
+
+def _in_c_order(x: Node) -> Node:
+    stored = not x.varies or x.op in (VARIABLE, COPY) or x.op.call(x)
+    return x if stored else COPY(x, shape=x.shape)
+
+
+def _lower_product(node: Node) -> Node | None:
+    if node.op is not MATMUL:
+        return None
+    a, b = node.args
+    if node.ndim == 2 and a.shape[0] > 1 and b.shape[1] == 1 and a.shape[1] > 1:
+        product = _matrix_times_vector(a, views.reshape(b, b.shape[:1]))
+    elif node.ndim == 2 and b.shape[1] > 1 and a.shape[0] == 1 and b.shape[0] > 1:
+        product = _matrix_times_vector(swap(b), views.reshape(a, a.shape[1:]))
+    else:
+        product = None
+    if product is not None:
+        return views.reshape(product, node.shape)
+    return sum_over(views.expand(a, -1) * views.expand(b, -3), -2)
+
+
+def _matrix_times_vector(matrix: Node, vector: Node) -> Node | None:
+    """The product for a known matrix. Others are left to the general loops."""
+    if matrix.varies:
+        return None
+    rows, columns = matrix.shape
+    flipped = matrix.op is views.TRANSPOSE
+    if matrix.size <= COPY_LIMIT:
+        # A few columns are unrolled, so that the product joins the loop over the rows.
+        few = [at for at, n in enumerate(matrix.shape) if n <= SMALL and not isinstance(n, Axis)]
+        if few and (len(few) == 1 or rows != columns):
+            if few == [1] or (len(few) == 2 and columns < rows):
+                terms = [
+                    views.item(matrix, 1, k) * views.item(vector, 0, k) for k in range(columns)
+                ]
+                return functools.reduce(add, terms)
+            return views.stack([sum_over(views.item(matrix, 0, k) * vector) for k in range(rows)])
+        if rows != columns:
+            flipped = rows > columns  # The longer axis goes last, where it is contiguous.
+    return ADD_ROWS(swap(matrix), vector) if flipped else DOT_ROWS(matrix, vector)

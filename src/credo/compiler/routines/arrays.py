@@ -1,0 +1,53 @@
+"""Running sums and products with matrices."""
+
+from __future__ import annotations
+
+from credo.compiler.routines import Floats, routine
+
+
+@routine
+def cumsum(out: Floats, x: Floats, outer: int, length: int, inner: int) -> None:
+    for block in range(outer):
+        start = block * length * inner
+        for at in range(start, start + length * inner):
+            out[at] = x[at] + (out[at - inner] if at >= start + inner else 0.0)
+
+
+@routine
+def dot_rows(out: Floats, matrix: Floats, vector: Floats, rows: int, columns: int) -> None:
+    """matrix @ vector. Four rows at a time share the loads of the vector."""
+    for row in range(0, rows - 3, 4):
+        start = row * columns
+        s0 = s1 = s2 = s3 = 0.0
+        for k in range(columns):
+            s0 += matrix[start + k] * vector[k]
+            s1 += matrix[start + columns + k] * vector[k]
+            s2 += matrix[start + 2 * columns + k] * vector[k]
+            s3 += matrix[start + 3 * columns + k] * vector[k]
+        out[row], out[row + 1], out[row + 2], out[row + 3] = s0, s1, s2, s3
+    for row in range(rows - rows % 4, rows):
+        s0 = 0.0
+        for k in range(columns):
+            s0 += matrix[row * columns + k] * vector[k]
+        out[row] = s0
+
+
+@routine
+def add_rows(out: Floats, matrix: Floats, vector: Floats, rows: int, columns: int) -> None:
+    """vector @ matrix. Four rows at a time share the loads and stores of the result."""
+    for k in range(columns):
+        out[k] = 0.0
+    for row in range(0, rows - 3, 4):
+        start = row * columns
+        w0, w1, w2, w3 = vector[row], vector[row + 1], vector[row + 2], vector[row + 3]
+        for k in range(columns):
+            out[k] += (
+                w0 * matrix[start + k]
+                + w1 * matrix[start + columns + k]
+                + w2 * matrix[start + 2 * columns + k]
+                + w3 * matrix[start + 3 * columns + k]
+            )
+    for row in range(rows - rows % 4, rows):
+        w0 = vector[row]
+        for k in range(columns):
+            out[k] += w0 * matrix[row * columns + k]

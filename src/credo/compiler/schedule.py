@@ -1,0 +1,159 @@
+"""Split a graph into steps, and fuse the steps into as few loops as their order allows."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from credo.compiler.indexing import VIEWS, Index, Lengths, broadcast_index, text_sum, with_subscript
+from credo.compiler.lower import COPY
+from credo.errors import ModelError
+from credo.graph import Node, Shape, walk
+from credo.graph.node import is_known
+from credo.graph.ops import indexing, reduction, views
+from credo.graph.ops.elementwise import Elementwise
+
+#: Stands for the subscript that a gather or scatter loads.
+GATHERED = "?"
+Read = tuple[Node, Index]
+
+
+@dataclass(eq=False)
+class Step:
+    """What one pass over `domain` does for `node`.
+
+    "value" computes an entry of the node from `reads`. "set", "add" and "max" combine the first of
+    `reads` into the node's entry at `target`; "copy" stores it in C order. "call" makes all of it.
+    """
+
+    node: Node
+    action: Literal["value", "set", "add", "max", "copy", "call"]
+    domain: Shape
+    reads: list[Read]
+    target: Index
+    #: The steps that read this one's node, and whether they read just the entry that it is at.
+    readers: list[tuple[Step, bool]] = field(default_factory=list)
+    loop: int = -1
+
+    @property
+    def nest(self) -> tuple[Shape, bool]:
+        """Steps with the same nest can share a loop. Scatters would stop it from vectorising."""
+        return self.domain, self.node.op is indexing.SCATTER
+
+    @property
+    def is_stored(self) -> bool:
+        return any(not aligned or reader.loop != self.loop for reader, aligned in self.readers)
+
+
+def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[list[Step]]:
+    """The loops that compute `roots`, in order. Nodes in `given` are computed already."""
+    steps: dict[Node, list[Step]] = {}
+    for node in walk(roots, lambda node: is_known(node) or node in given):
+        if node.varies and node.args and node.op not in VIEWS and node not in given:
+            steps[node] = list(_steps(node, lengths))
+    ordered = [step for group in steps.values() for step in group]
+    for step in ordered:
+        for source, index in step.reads:
+            base, entry = lengths.through_views(source, index)
+            for maker in steps.get(base, ()):
+                aligned = (
+                    maker.action == "value" and maker.nest == step.nest and maker.target == entry
+                )
+                maker.readers.append((step, aligned))
+    _fuse(ordered)
+    _sink(ordered)
+    loops: dict[int, list[Step]] = defaultdict(list)
+    for step in ordered:
+        loops[step.loop].append(step)
+    return [loops[at] for at in sorted(loops)]
+
+
+def _steps(node: Node, lengths: Lengths) -> Iterator[Step]:
+    op, args = node.op, node.args
+    here = lengths.index(node.shape)
+    if op.call(node):
+        yield Step(node, "call", (), [(arg, (GATHERED,) * arg.ndim) for arg in args], here)
+    elif isinstance(op, Elementwise) or op is indexing.POSITION:
+        reads = [(arg, broadcast_index(arg.shape, here)) for arg in args]
+        yield Step(node, "value", lengths.domain(node.shape), reads, here)
+    elif op is indexing.TAKE:
+        gathered, chooser = _split(here, node.attrs["axis"], args[1].ndim)
+        reads = [(args[0], gathered), (args[1], chooser)]
+        yield Step(node, "value", lengths.domain(node.shape), reads, here)
+    else:
+        offsets: list[str] = []
+        for at, arg in enumerate(args[:1] if op is indexing.SCATTER else args):
+            yield _write(node, at, lengths, text_sum(offsets))
+            if op is views.CONCATENATE:
+                offsets.append(lengths.text(arg.shape[node.attrs["axis"]]))
+
+
+def _split(index: Index, axis: int, ndim: int) -> tuple[Index, Index]:
+    """The subscripts of an indexed array, and those of the `ndim`-axis index into its `axis`."""
+    stop = len(index) + axis + 1
+    return (*index[: stop - ndim], GATHERED, *index[stop:]), index[stop - ndim : stop]
+
+
+def _write(node: Node, at: int, lengths: Lengths, offset: str) -> Step:
+    """The step that writes one argument into a node that is assembled in storage."""
+    op, arg, axis = node.op, node.args[at], node.attrs.get("axis", 0)
+    here, domain = lengths.index(arg.shape), lengths.domain(arg.shape)
+    reads = [(arg, here)]
+    if op is COPY:
+        return Step(node, "copy", domain, reads, here)
+    if isinstance(op, reduction.Reduction):
+        target = tuple(i for a, i in enumerate(here, -arg.ndim) if a not in node.attrs["axes"])
+        return Step(node, "add" if op is reduction.SUM else "max", domain, reads, target)
+    if op is views.CONCATENATE:
+        return Step(
+            node, "set", domain, reads, with_subscript(here, axis, text_sum([offset, here[axis]]))
+        )
+    if op is views.PLACE:
+        moved = lengths.within(node.attrs["spans"][at], node.shape[axis], here[axis])
+        return Step(node, "add", domain, reads, with_subscript(here, axis, moved))
+    if op is indexing.SCATTER:
+        target, chooser = _split(here, axis, node.args[1].ndim)
+        return Step(node, "add", domain, [*reads, (node.args[1], chooser)], target)
+    raise ModelError(f"The operation {op.name!r} cannot be compiled when it depends on unknowns.")
+
+
+def _fuse(steps: list[Step]) -> None:
+    """Give each step a loop. Small loops go first, so that each large one takes in all it can."""
+    waiting = dict.fromkeys(steps, 0)
+    for step in steps:
+        for reader, _ in step.readers:
+            waiting[reader] += 1
+    ready: dict[tuple[Shape, bool], list[Step]] = defaultdict(list)
+
+    def release(step: Step, aligned_readers: bool) -> None:
+        for reader, aligned in step.readers:
+            if aligned == aligned_readers:
+                waiting[reader] -= 1
+                if not waiting[reader]:
+                    ready[reader.nest].append(reader)
+
+    for step in steps:
+        if not waiting[step]:
+            ready[step.nest].append(step)
+    loop = 0
+    while ready:
+        nest = min(ready, key=lambda nest: (bool(nest[0]), math.prod(nest[0]), nest[1]))
+        members = ready[nest]
+        for step in members:  # It grows as aligned readers become ready.
+            step.loop = loop
+            release(step, True)
+        del ready[nest]
+        for step in members:
+            release(step, False)
+        loop += 1
+
+
+def _sink(steps: list[Step]) -> None:
+    """Move a value that only one later loop uses into that loop, so that it need not be stored."""
+    for step in reversed(steps):
+        loops = {reader.loop for reader, _ in step.readers}
+        if len(loops) == 1 and all(aligned for _, aligned in step.readers):
+            step.loop = loops.pop()

@@ -1,0 +1,283 @@
+"""Write scheduled loops as readable Python. No data value or user's name goes into it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from credo.compiler.indexing import Index, Lengths, counter, text_sum
+from credo.compiler.lower import COPY, COPY_LIMIT, long_axes, lower
+from credo.compiler.schedule import GATHERED, Step, schedule
+from credo.graph import Level, Node
+from credo.graph.ops.elementwise import Elementwise
+from credo.graph.ops.indexing import POSITION, TAKE
+from credo.graph.ops.views import reshape
+
+#: Numbers that are part of formulas. Any other is read at run time, like the data.
+_LITERALS = frozenset([0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0])
+_LONGEST_OPERAND = 36
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in memory, with its axes from outermost to innermost."""
+
+    name: str
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Known:
+    """A slot of the table that points to the value of a node that depends on no variable."""
+
+    node: Node
+    order: tuple[int, ...]
+    as_index: bool
+
+
+@dataclass
+class Program:
+    """A kernel's source, and what each slot of its table must hold.
+
+    A slot is a length, a known array, scratch for a node, or (None) the array of `scalars`.
+    """
+
+    source: str = ""
+    slots: list[int | Known | Node | None] = field(default_factory=list)
+    scalars: list[Node] = field(default_factory=list)
+
+
+def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) -> Program:
+    """`kernel(x, out, table)` reads `inputs` from x, writes `outputs` to out, returns `value`."""
+    value, *outputs = lower([reshape(value, ()), *outputs])
+    writer = Writer(Lengths(long_axes([value, *outputs, *inputs])))
+    writer.lay_out("x", inputs)
+    copies = writer.lay_out_results(outputs)
+    writer.compute([value, *copies])
+    writer.line(f"return finish({writer.number(value, ())})")
+    return writer.finished()
+
+
+class Writer:
+    def __init__(self, lengths: Lengths) -> None:
+        self.lengths = lengths
+        self.program = Program()
+        self.stored: dict[Node | Known, Stored] = {}
+        #: The text of each scalar, and of the current entry of what the current loop computes.
+        self.texts: dict[Node, str] = {}
+        self._prologue: list[str] = []
+        self._body: list[str] = []
+        self._started: set[Node] = set()
+        self._depth = 1
+        self._names = 0
+
+    def line(self, text: str) -> None:
+        self._body.append("    " * self._depth + text)
+
+    def finished(self) -> Program:
+        lengths = [f"{name} = table[{self._slot(n)}]" for n, name in self.lengths.names.items()]
+        prologue = [f"    {line}" for line in [*lengths, *self._prologue]]
+        self.program.source = re.sub(
+            "\n{3,}",
+            "\n\n",
+            "\n".join(["def kernel(x, out, table):", *prologue, "", *self._body, ""]),
+        )
+        return self.program
+
+    # Storage
+
+    def _name(self, prefix: str) -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    def _slot(self, content: int | Known | Node | None) -> int:
+        self.program.slots.append(content)
+        return len(self.program.slots) - 1
+
+    def lay_out(self, vector: str, nodes: Sequence[Node]) -> None:
+        """Keep `nodes` one after another in a flat vector."""
+        scalars, arrays = 0, "0"
+        for node in nodes:
+            name, offset = self._name(vector), text_sum([arrays, str(scalars)])
+            if node.size == 1 and vector == "x":
+                self._prologue.append(f"{name} = x[{offset}]")
+                self.texts[node] = name
+            else:
+                self._prologue.append(f"{name} = part({vector}, {offset}, {-self._names})")
+                self.stored[node] = Stored(name, tuple(range(node.ndim)))
+            size = self.lengths.size(node.shape)
+            if size.isdigit():
+                scalars += int(size)
+            elif len(arrays := text_sum([arrays, size])) > _LONGEST_OPERAND:
+                self._prologue.append(f"at{self._names} = {arrays}")
+                arrays = f"at{self._names}"
+
+    def lay_out_results(self, outputs: Sequence[Node]) -> list[Node]:
+        """Nodes that copy `outputs` to `out`. They vary, even if an output does not."""
+        copies = [
+            Node(COPY, (n,), {"shape": n.shape}, n.shape, n.kind, Level.VARIABLE) for n in outputs
+        ]
+        self.lay_out("out", copies)
+        return copies
+
+    def storage(self, node: Node, c_order: bool = False, as_index: bool = False) -> Stored:
+        """Where a node is kept, reserving the place on first use."""
+        as_it_is = c_order or node.op is COPY or (not node.varies and node.size > COPY_LIMIT)
+        order = tuple(range(node.ndim) if as_it_is else self.lengths.order(node.shape))
+        key = node if node.varies else Known(node, order, as_index)
+        if key not in self.stored:
+            name = self._name("work" if node.varies else "index" if as_index else "data")
+            self._prologue.append(
+                f"{name} = {'indices' if as_index else 'floats'}(table, {self._slot(key)})"
+            )
+            self.stored[key] = Stored(name, order)
+            if node in self.texts and node.size == 1:  # A scalar that a routine needs as an array.
+                self.line(f"{name}[0] = {self.texts[node]}")
+        return self.stored[key]
+
+    def _entry(self, node: Node, index: Index, as_index: bool = False) -> str:
+        stored = self.storage(node, as_index=as_index)
+        return f"{stored.name}[{self.lengths.flat(node.shape, index, stored.order)}]"
+
+    def _known_scalar(self, node: Node) -> str:
+        if node.literal in _LITERALS:
+            return repr(node.literal)
+        if not self.program.scalars:
+            self._prologue.append(f"scalars = floats(table, {self._slot(None)})")
+        name = self._name("c")
+        self._prologue.append(f"{name} = scalars[{len(self.program.scalars)}]")
+        self.program.scalars.append(node)
+        return name
+
+    # Reading
+
+    def _read(self, node: Node, index: Index) -> tuple[str, bool]:
+        """The text of one entry, and whether it is a condition. What is stored is a float."""
+        node, index = self.lengths.through_views(node, index)
+        if node.size == 1 and not node.varies and node not in self.texts:
+            self.texts[node] = self._known_scalar(node)
+        if node in self.texts:
+            return self.texts[node], _is_condition(node)
+        return self._entry(node, index), False
+
+    def number(self, node: Node, index: Index) -> str:
+        text, is_condition = self._read(node, index)
+        return f"select({text}, 1.0, 0.0)" if is_condition else text
+
+    def _condition(self, node: Node, index: Index) -> str:
+        text, is_condition = self._read(node, index)
+        return text if is_condition else f"{_operand(text)} != 0.0"
+
+    def _gathered(self, step: Step, index: Index) -> Index:
+        """`index`, with the subscript that the step loads from its second argument."""
+        chooser, entry = step.reads[1]
+        if chooser.varies:
+            length = self.lengths.text(chooser.attrs["length"])
+            loaded = f"position({self.number(chooser, entry)}, {length})"
+        else:
+            loaded = self._entry(chooser, entry, as_index=True)
+        return tuple(loaded if i == GATHERED else i for i in index)
+
+    # Writing
+
+    def compute(self, roots: Sequence[Node]) -> None:
+        """Write the loops that leave each root stored, or in `texts` if it is a scalar."""
+        for loop in schedule(roots, self.lengths, set(self.texts)):
+            self._loop(loop)
+
+    def _loop(self, steps: list[Step]) -> None:
+        domain = steps[0].domain
+        if domain:
+            self._body.append("")
+        for step in steps:
+            if step.action not in ("value", "call") and step.node not in self._started:
+                self._start(step)
+        for depth, length in enumerate(domain):
+            self.line(f"for {counter(depth)} in range({self.lengths.text(length)}):")
+            self._depth += 1
+        for step in steps:
+            if step.action == "value":
+                self._value(step)
+            elif step.action == "call":
+                self._call(step.node)
+            else:
+                self._combine(step)
+        self._depth -= len(domain)
+        if domain:
+            self._body.append("")
+            for step in steps:
+                if step.action == "value":
+                    del self.texts[step.node]
+
+    def _start(self, step: Step) -> None:
+        """Give a sum or maximum its starting value."""
+        node, initial = step.node, "-inf" if step.action == "max" else "0.0"
+        self._started.add(node)
+        if node.size == 1 and step.action in ("add", "max"):
+            self.texts[node] = self._name("total")
+            self.line(f"{self.texts[node]} = {initial}")
+        elif step.action == "add":
+            self.line(f"clear({self.storage(node).name}, {self.lengths.size(node.shape)})")
+        elif step.action == "max":
+            self.line(f"for i in range({self.lengths.size(node.shape)}):")
+            self.line(f"    {self.storage(node).name}[i] = -inf")
+
+    def _value(self, step: Step) -> None:
+        node, op = step.node, step.node.op
+        if op is TAKE:
+            text = self.number(node.args[0], self._gathered(step, step.reads[0][1]))
+        elif op is POSITION:
+            text = self.number(*step.reads[0])
+        else:
+            assert isinstance(op, Elementwise)
+            operands = []
+            for at, read in enumerate(step.reads):
+                text = self._condition(*read) if at in op.truths else self.number(*read)
+                text = self._named(text) if op.code.count(f"{{{at}}}") > 1 else text
+                is_argument = re.search(rf"(\(|, )\{{{at}\}}[,)]", op.code)
+                operands.append(text if is_argument else _operand(text))
+            text = op.code.format(*operands)
+        inline = len(step.readers) == 1 and not step.is_stored and len(text) <= _LONGEST_OPERAND
+        self.texts[node] = text if inline else self._named(text)
+        if step.domain and step.is_stored:
+            self.line(f"{self._entry(node, step.target)} = {self.number(node, step.target)}")
+
+    def _named(self, text: str) -> str:
+        if text.isidentifier():
+            return text
+        name = self._name("v")
+        self.line(f"{name} = {text}")
+        return name
+
+    def _combine(self, step: Step) -> None:
+        node, (source, index) = step.node, step.reads[0]
+        if step.action == "copy":
+            flat = self.lengths.flat(source.shape, index, range(source.ndim))
+            place = f"{self.storage(node).name}[{flat}]"
+        elif node in self.texts:
+            place = self.texts[node]
+        else:
+            place = self._entry(
+                node, self._gathered(step, step.target) if step.nest[1] else step.target
+            )
+        value = self.number(source, index)
+        combined = {"add": f"tally({place}, {value})", "max": f"maximum({place}, {value})"}
+        self.line(f"{place} = {combined.get(step.action, value)}")
+
+    def _call(self, node: Node) -> None:
+        name, sizes = node.op.call(node) or ("", ())
+        arrays = [self.storage(each, c_order=True).name for each in (node, *node.args)]
+        self.line(f"{name}({', '.join([*arrays, *map(self.lengths.text, sizes)])})")
+
+
+def _is_condition(node: Node) -> bool:
+    return node.varies and isinstance(node.op, Elementwise) and node.op.result == "bool"
+
+
+def _operand(text: str) -> str:
+    """`text`, in brackets unless it is one name, subscript or call."""
+    bare = text
+    while (shorter := re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", bare)) != bare:
+        bare = shorter
+    return text if re.fullmatch(r"[\w.]+", bare) else f"({text})"

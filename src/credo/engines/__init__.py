@@ -1,0 +1,1 @@
+"""Algorithms. They see a plan or a compiled density, never a model."""

@@ -1,0 +1,113 @@
+"""The affine map that best whitens a density, fitted to draws and their gradients.
+
+It minimises the Fisher divergence to a standard normal (Seyboldt, Carlson and Carpenter 2026),
+which recovers a Gaussian exactly from any d + 1 points in general position.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.graph import Array
+
+_RIDGE = 1e-9
+_LARGEST_BASIS = 256
+# What a step costs, in units of `Kernel.work`: fixed, per coordinate, and per entry of a matrix.
+_STEP_WORK, _COORDINATE_WORK, _MATRIX_WORK = 400.0, 10.0, 0.35
+
+
+@dataclass(frozen=True)
+class Metric:
+    """x = centre + scale * (z + U' (stretch - 1) U z), for orthonormal rows U of `directions`."""
+
+    scale: Array
+    directions: Array
+    stretch: Array
+
+    @classmethod
+    def diagonal(cls, scale: Array) -> Metric:
+        return cls(scale, np.zeros((0, len(scale))), np.zeros(0))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether a full matrix is the cheaper way to apply it."""
+        return 2 * len(self.stretch) > len(self.scale)
+
+    def describe(self) -> str:
+        rank = len(self.stretch)
+        return "dense" if self.is_dense else f"low-rank ({rank})" if rank else "diagonal"
+
+    def stretched(self, v: Array, power: int) -> Array:
+        return v + ((v @ self.directions.T) * (self.stretch**power - 1)) @ self.directions
+
+    def whiten(self, offset: Array) -> Array:
+        return self.stretched(offset / self.scale, -1)
+
+    def covariance_times(self, v: Array) -> Array:
+        return self.scale * self.stretched(self.scale * v, 2)
+
+
+def fit_metric(draws: Array, gradients: Array, previous: Array, work: float) -> Metric:
+    """The diagonal, low-rank or dense metric that should give draws most cheaply.
+
+    `draws` and `gradients` are (chain, draw, coordinate). A coordinate that did not move keeps
+    its `previous` scale. `work` is the cost of a gradient.
+    """
+    # Centring each chain apart keeps the distance between two modes out of the metric.
+    x = draws - draws.mean(axis=1, keepdims=True)
+    g = gradients - gradients.mean(axis=1, keepdims=True)
+    with np.errstate(all="ignore"):
+        spread = np.einsum("cti,cti->i", x, x)
+        scale = (spread / np.einsum("cti,cti->i", g, g)) ** 0.25
+        # A constant gradient says nothing about the scale; the draws' own spread does.
+        scale = np.minimum(scale, 10 * np.sqrt(spread / (x.shape[0] * x.shape[1])) + previous)
+        scale = np.where(scale > 0, scale, previous)
+        try:
+            directions, variances, misfit = _correlations(x / scale, g * scale)
+        except np.linalg.LinAlgError:
+            return Metric.diagonal(scale)
+    kept = _worth_correcting(variances, misfit, len(scale), work)
+    return Metric(scale, directions[kept], np.sqrt(variances[kept]))
+
+
+def _correlations(x: Array, g: Array) -> tuple[Array, Array, float]:
+    """Principal directions, their variances, and the Fisher divergence that would remain."""
+    chains, length, size = x.shape
+    # With few draws, directions fit noise. Measuring their variances on other draws undoes that.
+    split = length if chains * length > 20 * size else 2 * length // 3
+    fit_x, fit_g = (a[:, :split].reshape(-1, size) for a in (x, g))
+    test_x, test_g = (a[:, split % length :].reshape(-1, size) for a in (x, g))
+    basis = None
+    if size > _LARGEST_BASIS or size > 2 * len(fit_x):
+        every = -(-2 * len(fit_x) // _LARGEST_BASIS)
+        basis = np.linalg.qr(np.concatenate([fit_x[::every], fit_g[::every]]).T)[0]
+        fit_x, fit_g = fit_x @ basis, fit_g @ basis
+    ridge = _RIDGE * len(fit_x) * np.eye(fit_x.shape[1])
+    # The covariance S solves S G S = C. With G = R R', S = R^-T (R' C R)^(1/2) R^-1.
+    root = np.linalg.cholesky(fit_g.T @ fit_g + ridge)
+    values, vectors = np.linalg.eigh(root.T @ (fit_x.T @ fit_x + ridge) @ root)
+    factor = np.linalg.solve(root.T, vectors * np.abs(values) ** 0.25)
+    directions = np.linalg.eigh(factor @ factor.T)[1]
+    directions = directions if basis is None else basis @ directions
+    along_x, along_g = test_x @ directions, test_g @ directions
+    squares_x, squares_g = (along_x**2).mean(axis=0), (along_g**2).mean(axis=0)
+    variances = np.sqrt(squares_x / squares_g)
+    variances = np.where(np.isfinite(variances) & (variances > 0), variances, 1.0)
+    misfit = 2 * (np.sqrt(squares_x * squares_g) + (along_x * along_g).mean(axis=0))
+    return directions.T, variances, float(np.nan_to_num(misfit.mean())) * size
+
+
+def _worth_correcting(variances: Array, misfit: float, size: int, work: float) -> Array:
+    """The directions to correct, the most extreme first, by a model of a trajectory's cost.
+
+    Its length follows the widest direction left, and its step the fourth root of the error.
+    """
+    order = np.argsort(-np.abs(np.log(variances)))
+    left = np.append(variances[order], 1.0)[::-1]
+    widest = np.maximum.accumulate(left)[::-1]
+    error = np.cumsum((1 / left - 1) ** 2)[::-1] + max(misfit, 0) + 0.1
+    entries = size * np.minimum(4 * np.arange(len(left)), 2 * size)
+    step = work + _STEP_WORK + _COORDINATE_WORK * size + _MATRIX_WORK * entries
+    return order[: int(np.argmin(step * np.sqrt(widest) * error**0.25))]

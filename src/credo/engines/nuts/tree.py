@@ -1,0 +1,161 @@
+"""One transition of multinomial NUTS (Hoffman and Gelman 2014; Betancourt 2017).
+
+The tree is built leaf by leaf. Each leaf is written straight into a slot that no later leaf
+overwrites while a U-turn check still needs it, so the checks copy nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from credo.compiler.jit import helper
+from credo.compiler.pointers import shifted
+from credo.compiler.primitives import mask_loops
+from credo.engines.nuts.dynamics import (
+    MOMENTUM,
+    MOMENTUM_SUM,
+    POSITION_VECTORS,
+    STATE_VECTORS,
+    Pointer,
+    Step,
+    System,
+    copy,
+    dot,
+    drift,
+    evaluate,
+    kick,
+    vector,
+)
+
+DEEPEST = 15
+CURRENT, _CANDIDATE, _LEFT, _RIGHT, SCRATCH, _EVEN_LEAVES = range(6)
+_ODD_LEAVES = _EVEN_LEAVES + DEEPEST + 1
+SLOTS = _ODD_LEAVES + DEEPEST + 1
+_DIVERGENCE = 1000.0  # An energy error beyond this is a divergence.
+
+
+class Report(NamedTuple):
+    log_density: float
+    energy: float
+    acceptance: float
+    steps: int
+    depth: int
+    diverged: bool
+
+
+@helper
+def slot(system: System, states: Pointer, which: int) -> Pointer:
+    return shifted(states, which * STATE_VECTORS * (system.blocks << 3))
+
+
+@helper
+def _leaf(system: System, states: Pointer, n: int) -> Pointer:
+    """Leaf n starts as many spans as it has trailing zeros, and ends as many as it has ones."""
+    parity, run = n & 1, 0
+    while run < DEEPEST and (n >> run) & 1 == parity:
+        run += 1
+    return slot(system, states, (_ODD_LEAVES if parity else _EVEN_LEAVES) + run)
+
+
+@helper
+def _least_progress(system: System, a0: Pointer, a1: Pointer, b0: Pointer, b1: Pointer) -> float:
+    """Positive unless joining the spans a0..a1 and b0..b1 makes a U-turn.
+
+    The whole is checked, and each span with the nearest state of the other.
+    """
+    at, sum_at = MOMENTUM * (system.blocks << 3), MOMENTUM_SUM * (system.blocks << 3)
+    whole0 = whole1 = early0 = early1 = late0 = late1 = 0.0
+    for i in range(system.blocks << 3):
+        pa0, pa1, pb0, pb1 = a0[at + i], a1[at + i], b0[at + i], b1[at + i]
+        sum_a = a1[sum_at + i] - a0[sum_at + i] + pa0
+        sum_b = b1[sum_at + i] - a1[sum_at + i]
+        whole0 += pa0 * (sum_a + sum_b)
+        whole1 += pb1 * (sum_a + sum_b)
+        early0 += pa0 * (sum_a + pb0)
+        early1 += pb0 * (sum_a + pb0)
+        late0 += pa1 * (sum_b + pa1)
+        late1 += pb1 * (sum_b + pa1)
+    return mask_loops(min(whole0, whole1, early0, early1, late0, late1))
+
+
+@helper
+def _closes_a_turn(system: System, states: Pointer, n: int, state: Pointer) -> bool:
+    """Whether any subtree that ends at leaf n has turned."""
+    half = 1
+    while n & half:
+        first = _leaf(system, states, n - 2 * half + 1)
+        middle, after = _leaf(system, states, n - half), _leaf(system, states, n - half + 1)
+        if not _least_progress(system, first, middle, after, state) > 0:
+            return True
+        half *= 2
+    return False
+
+
+@helper
+def transition(
+    system: System,
+    states: Pointer,
+    log_density: float,
+    step_size: float,
+    spring: float,
+    max_depth: int,
+    has_walls: bool,
+    stop: Pointer,
+    rng: Any,
+) -> Report:
+    """Move the state in slot CURRENT, whose log density is given."""
+    blocks = system.blocks
+    current, candidate = slot(system, states, CURRENT), slot(system, states, _CANDIDATE)
+    near, far = slot(system, states, _RIGHT), slot(system, states, _LEFT)
+    scratch, momentum = slot(system, states, SCRATCH), vector(system, current, MOMENTUM)
+    for i in range(system.size):
+        momentum[i] = rng.standard_normal()
+    copy(vector(system, current, MOMENTUM_SUM), momentum, blocks)
+    copy(near, current, STATE_VECTORS * blocks)
+    copy(far, current, STATE_VECTORS * blocks)
+    energy = start_energy = 0.5 * dot(momentum, momentum, blocks) - log_density
+    cos, sin = (math.cos(step_size), math.sin(step_size)) if spring else (1.0, step_size)
+
+    weight, accepted, direction = 1.0, 0.0, 1.0
+    steps = depth = 0
+    diverged = ended = False
+    while depth < max_depth and not ended:
+        if rng.random() < 0.5:  # Turn round. The near end carries the sum of all momenta.
+            near, far, direction = far, near, -direction
+            copy(vector(system, near, MOMENTUM_SUM), vector(system, far, MOMENTUM_SUM), blocks)
+        copy(vector(system, far, MOMENTUM_SUM), vector(system, far, MOMENTUM), blocks)
+        step = Step(0.5 * direction * step_size, spring, cos, direction * sin)
+        state, new_weight = near, 0.0
+        candidate_density = candidate_energy = 0.0
+        for n in range(1 << depth):
+            previous, state = state, _leaf(system, states, n)
+            drift(system, step, previous, state)
+            leaf_density = evaluate(system, state, scratch)
+            leaf_energy = kick(system, step, previous, state) - leaf_density
+            steps += 1
+            error = leaf_energy - start_energy
+            if not (error < _DIVERGENCE and leaf_density < math.inf) or stop[0]:
+                # Stepping out of a support that the data restrict is a rejection, not a failure.
+                diverged, ended = not (has_walls and leaf_density == -math.inf), True
+                break
+            leaf_weight = math.exp(min(-error, 600.0))
+            accepted += min(leaf_weight, 1.0)
+            new_weight += leaf_weight
+            if n == 0 or rng.random() * new_weight < leaf_weight:
+                copy(candidate, state, POSITION_VECTORS * blocks)
+                candidate_density, candidate_energy = leaf_density, leaf_energy
+            if _closes_a_turn(system, states, n, state):
+                ended = True
+                break
+        if ended:  # A subtree that failed inside is dropped whole.
+            break
+        depth += 1
+        if rng.random() * weight < new_weight:
+            copy(current, candidate, POSITION_VECTORS * blocks)
+            log_density, energy = candidate_density, candidate_energy
+        weight += new_weight
+        ended = not _least_progress(system, far, near, _leaf(system, states, 0), state) > 0
+        if not ended:
+            copy(near, state, STATE_VECTORS * blocks)
+    return Report(log_density, energy, accepted / steps, steps, depth, diverged)

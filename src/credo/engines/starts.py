@@ -1,0 +1,176 @@
+"""Find points where a density is finite, for parameters of any scale and restricted supports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from credo.errors import ModelError, first_offender
+from credo.graph import Array, Expr, Node, evaluate, evaluate_all, gradient, to_node, total
+from credo.graph.node import walk
+from credo.graph.ops.elementwise import guard
+from credo.planner import Coordinates
+
+#: The log density at a flat vector of free coordinates; -inf or NaN if it is no place to start.
+Score = Callable[[Array], float]
+_RADII = (1.0, 0.3, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
+_TRIES = 200
+
+
+def kernel_score(kernel: Any) -> Score:
+    """A start needs a finite gradient too."""
+    workspace, slope = kernel.workspace(), np.empty(kernel.size)
+
+    def score(x: Array) -> float:
+        value = workspace(np.ascontiguousarray(x), slope)
+        return value if np.isfinite(value) and np.isfinite(slope).all() else -np.inf
+
+    return score
+
+
+def find_starts(
+    coordinates: Coordinates,
+    score: Score,
+    count: int,
+    rng: np.random.Generator,
+    init: Mapping[Node, Array] | None = None,
+) -> Array:
+    """`count` scattered points of finite density. Unknowns in `init` start at the given values."""
+    centre, spread = _prior_guess(coordinates, init or {})
+    if not np.isfinite(best := score(centre)):
+        centre = _search(coordinates, score, centre, spread, rng, bool(init))
+        best = score(centre)
+    starts = []
+    for _ in range(count):
+        # As far out as is not absurdly worse than the centre, which it would be at a wrong scale.
+        offset = spread * rng.uniform(-2, 2, len(centre))
+        floor = best - 3 * abs(best) - 100 * (1 + len(centre))
+        points = (centre + radius * offset for radius in _RADII)
+        starts.append(next((x for x in points if score(x) > floor), centre))
+    return np.array(starts)
+
+
+def _prior_guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array, Array]:
+    """Free coordinates near each prior's mean, and how far to scatter them (0 where given)."""
+    values: dict[Node, Array] = {}
+    free: dict[Node, Array] = {}
+    spreads = []
+    for unknown, leaf in zip(coordinates.joint.unknowns, coordinates.free, strict=True):
+        given = unknown.node in init
+        guess = init[unknown.node] if given else _moment(unknown.prior, "mean", values)
+        value = np.broadcast_to(guess, unknown.shape)
+        position = evaluate(coordinates.inverse(unknown), values | {unknown.node: value})
+        if given and not np.isfinite(position).all():
+            raise ModelError(
+                f"The start of {unknown.name!r} must lie strictly inside its support "
+                f"({unknown.support.describe()})."
+            )
+        free[leaf] = np.where(np.isfinite(position), position, 0.0)
+        values[unknown.node] = evaluate(coordinates.values[unknown.node], free)
+        sd = (
+            _moment(unknown.prior, "std", values)
+            if coordinates.values[unknown.node] is leaf
+            else 1.0
+        )
+        spreads.append(np.broadcast_to(0.0 if given else np.fmin(sd, 1.0), leaf.shape).ravel())
+    return np.concatenate([x.ravel() for x in free.values()]), np.concatenate(spreads)
+
+
+def _moment(prior: Any, name: str, values: Mapping[Node, Array]) -> Array:
+    """A moment of a prior at these values of its parents; NaN if it has none."""
+    try:
+        with np.errstate(all="ignore"):
+            return getattr(prior.at(values), name)()
+    except ModelError:
+        return np.nan
+
+
+def _search(
+    coordinates: Coordinates,
+    score: Score,
+    centre: Array,
+    spread: Array,
+    rng: np.random.Generator,
+    given: bool,
+) -> Array:
+    """A point of finite density, when the guess is not one."""
+    movable, sizes = spread > 0, [leaf.size for leaf in coordinates.free]
+    if movable.any():
+        if np.isfinite(score(x := _satisfy_guards(coordinates, centre, movable))):
+            return x
+        for attempt in range(_TRIES):
+            # The entries of one unknown move together, since each may have the same obstacle.
+            reach = 2.0 ** rng.uniform(-1, 1 + attempt / 10, len(sizes)) * rng.standard_normal(
+                len(sizes)
+            )
+            x = np.where(attempt % 2 & movable, 0.0, centre)
+            x = x + movable * (np.repeat(reach, sizes) + rng.uniform(-1, 1, len(x))) * (attempt > 1)
+            if np.isfinite(score(x)):
+                return x
+    raise ModelError(
+        (
+            "The given start has zero density"
+            if given
+            else "No start with a finite density was found"
+        )
+        + f": {_diagnose(coordinates, centre)}\n  "
+        + ("Change init=, or leave it out." if given else "Check the model there, or pass init=.")
+    )
+
+
+def _satisfy_guards(coordinates: Coordinates, start: Array, movable: Array) -> Array:
+    """Push each violated inequality of the density towards holding, by projections."""
+    gaps = []
+    for node in walk([coordinates.log_density()]):
+        if node.op is guard:
+            for test in walk([node.args[1]], lambda n: n.op.name.startswith("greater")):
+                if test.varies and test.op.name.startswith("greater"):
+                    gaps.append(to_node(np.maximum(Expr(test.args[1] - test.args[0]), 0.0)))
+    violation = total(gaps)
+    roots, x = [violation, *gradient(violation, coordinates.free)], start
+    for _ in range(_TRIES):
+        gap, *parts = evaluate_all(roots, coordinates.split(x))
+        slope = np.concatenate([part.ravel() for part in parts]) * movable
+        if not (gap > 0 and 0 < slope @ slope < np.inf):
+            break
+        step = -1.5 * gap * slope / (slope @ slope)
+        # A bound that is the exp of a coordinate makes the linear step far too long.
+        while (
+            not evaluate(violation, coordinates.split(x + step)) < gap and np.abs(step).max() > 1e-9
+        ):
+            step = step / 2
+        while not evaluate(violation, coordinates.split(x + step / 2)) > 0:
+            step = step / 2
+        x = x + step
+    return x
+
+
+def _diagnose(coordinates: Coordinates, x: Array) -> str:
+    """Name the term that is not finite at `x`, its rows, and the values of its unknowns."""
+    joint = coordinates.joint
+    point = {node: rows[0] for node, rows in coordinates.constrain(x[None]).items()}
+    terms: list[Any] = [(u, [(None, u.log_prior())]) for u in joint.unknowns]
+    terms += [(o, o.pieces()) for o in joint.outcomes] + [
+        (f, [(None, f.node)]) for f in joint.factors
+    ]
+    for declaration, pieces in terms:
+        for events, term in pieces:
+            if (bad := ~np.isfinite(evaluate(term, point))).any():
+                if events is not None:
+                    bad = np.isin(np.arange(declaration.node.size), events[bad]).reshape(
+                        declaration.shape
+                    )
+                used = set(walk([term]))
+                at = [
+                    f"{u.name} = {_short(point[u.node])}" for u in joint.unknowns if u.node in used
+                ]
+                where = first_offender(declaration.name, evaluate(declaration.node, point), bad)
+                values = ", ".join(at) or "any value"
+                return f"at {values}, {declaration.name!r} is ruled out in {where}."
+    return "the density is finite at the priors' means, but its gradient is not."
+
+
+def _short(value: Array) -> str:
+    return f"{value:.6g}" if value.ndim == 0 else np.array2string(value, threshold=6, precision=4)

@@ -1,0 +1,70 @@
+"""Run compiled work on threads, while the calling thread stays free for Ctrl-C and progress."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.1
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Crew:
+    """A pool of threads. Kernels watch `stop`, and return early once it is set."""
+
+    def __init__(self, threads: int, on_tick: Callable[[], None] = lambda: None) -> None:
+        self.threads = threads
+        self.stop = np.zeros(1, np.int64)
+        self.on_tick = on_tick
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="credo")
+
+    def run(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        futures = [self._pool.submit(job) for job in jobs]
+        while wait(futures, _POLL_SECONDS).not_done:
+            self.on_tick()
+        return [future.result() for future in futures]
+
+    def __enter__(self) -> Crew:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop[0] = 1
+        self._pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_limit_lock = threading.Lock()
+_limits: list[Any] = []
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS from competing with the chains, or changing results with its thread count.
+
+    The setting is global, so the last of several concurrent fits to finish restores it.
+    """
+    with _limit_lock:
+        _limits.append(None if _limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            if (limit := _limits.pop()) is not None:
+                limit.restore_original_limits()

@@ -1,0 +1,47 @@
+"""Immutable array expressions and their transformations."""
+
+from credo.graph.dependence import (
+    dependents,
+    is_affine,
+    map_rows,
+    row_sources,
+    take_rows,
+    variables,
+)
+from credo.graph.differentiate import gradient, pull_back
+from credo.graph.evaluate import evaluate, evaluate_all
+from credo.graph.expression import Expr, to_expression, to_node
+from credo.graph.node import Array, Axis, Level, Node, Shape, constant, data, plain, variable, walk
+from credo.graph.summation import total
+from credo.graph.transform import batch, evaluate_batch, fold_known, substitute
+
+__all__ = [
+    "Array",
+    "Axis",
+    "Expr",
+    "Level",
+    "Node",
+    "Shape",
+    "batch",
+    "constant",
+    "data",
+    "dependents",
+    "evaluate",
+    "evaluate_all",
+    "evaluate_batch",
+    "fold_known",
+    "gradient",
+    "is_affine",
+    "map_rows",
+    "plain",
+    "pull_back",
+    "row_sources",
+    "substitute",
+    "take_rows",
+    "to_expression",
+    "to_node",
+    "total",
+    "variable",
+    "variables",
+    "walk",
+]

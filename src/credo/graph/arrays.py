@@ -1,0 +1,73 @@
+"""Turn what users pass (lists, arrays, series, frames) into arrays that Credo owns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from credo.errors import CredoError, DataError, first_offender
+from credo.graph.node import Array
+
+
+def owned_array(values: Any, name: str = "array") -> Array:
+    """A read-only numeric copy of `values`, with NaN for what is missing.
+
+    Memory maps are not copied. Floats are float64; integers and booleans keep their type.
+    """
+    if isinstance(values, np.memmap) and values.dtype.kind in "fiub":
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    else:
+        try:
+            array = np.array(np.asarray(values), order="C")
+        except CredoError:
+            raise
+        except ValueError as error:
+            raise DataError(f"{name!r} is not a rectangular array: {error}") from None
+    if array.dtype.kind not in "fiub":
+        array = _numbers(array, name)
+    elif array.dtype.kind == "f":
+        array = array.astype(np.float64, copy=False)
+    array.flags.writeable = False
+    return array
+
+
+def is_missing(value: Any) -> bool:
+    """Whether one value is None, NaN, NaT or pandas' NA."""
+    if value is None or value is np.ma.masked:
+        return True
+    same = value == value
+    return not (isinstance(same, bool | np.bool_) and same)
+
+
+def _numbers(array: Array, name: str) -> Array:
+    def number(value: Any) -> float | None:
+        if is_missing(value):
+            return np.nan
+        try:
+            return None if isinstance(value, str | bytes | complex) else float(value)
+        except (TypeError, ValueError):
+            return None
+
+    objects = array.astype(str if array.dtype.kind in "mM" else object).astype(object)
+    numbers = [number(value) for value in objects.flat]
+    bad = np.array([n is None for n in numbers], bool).reshape(array.shape)
+    if bad.any():
+        # One stray word turns a whole list into text, so name the word, not the first number.
+        words = bad & ~np.vectorize(_spells_a_number, otypes=[bool])(objects)
+        raise DataError(
+            f"{name!r} must hold real numbers, but "
+            f"{first_offender(name, objects, words if words.any() else bad)} is not one.\n"
+            "  Convert it, or declare labels with m.index."
+        )
+    return np.array(numbers, float).reshape(array.shape)
+
+
+def _spells_a_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True

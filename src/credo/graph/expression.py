@@ -1,0 +1,205 @@
+"""The expression type that users hold: a node, dressed as a NumPy array."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from credo.errors import ModelError
+from credo.graph.arrays import owned_array
+from credo.graph.evaluate import evaluate
+from credo.graph.node import Node, Shape, constant, plain
+from credo.graph.numpy_api import FUNCTIONS, UFUNCS
+from credo.graph.ops.views import stack
+from credo.graph.subscripts import subscript
+
+
+def _operator(ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
+    def apply(*operands: Any) -> Expr:
+        return Expr(UFUNCS[ufunc](*map(to_node, operands[::-1] if reflected else operands)))
+
+    return apply
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*args, **kwargs)
+
+
+class Expr:
+    """An array that depends on unknowns or inputs. It takes NumPy's operators and functions."""
+
+    __slots__ = ("node",)
+    __pandas_priority__ = 5000  # Otherwise `series * expr` makes a series of expressions.
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.node.ndim
+
+    @property
+    def size(self) -> int:
+        return self.node.size
+
+    @property
+    def T(self) -> Expr:
+        return self.transpose()
+
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
+    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
+    __and__ = __rand__ = _operator(np.logical_and)
+    __or__ = __ror__ = _operator(np.logical_or)
+    __xor__ = __rxor__ = _operator(np.logical_xor)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.logical_not)
+
+    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
+    var, std, cumsum = _method(np.var), _method(np.std), _method(np.cumsum)
+    max, min, clip = _method(np.max), _method(np.min), _method(np.clip)
+    any, all, dot = _method(np.any), _method(np.all), _method(np.dot)
+    squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
+    ravel = flatten = _method(np.ravel)
+
+    def reshape(self, *shape: Any) -> Expr:
+        return Expr(FUNCTIONS[np.reshape](self.node, shape[0] if len(shape) == 1 else shape))
+
+    def transpose(self, *axes: Any) -> Expr:
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
+        return Expr(FUNCTIONS[np.transpose](self.node, order))
+
+    def __getitem__(self, key: Any) -> Expr:
+        parts = key if isinstance(key, tuple) else (key,)
+        return Expr(subscript(self.node, [_index_part(part) for part in parts]))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar expression has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Expr]:
+        return (self[at] for at in range(len(self)))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Expr:
+        if "out" in kwargs:
+            raise ModelError("An array cannot hold an expression. Write a = a + b, not a += b.")
+        function = UFUNCS.get(ufunc) or UFUNCS.get(ufunc.__name__)
+        if function is None or kwargs or method not in ("__call__", "outer"):
+            suffix = "" if method == "__call__" else f".{method}"
+            raise ModelError(f"{ufunc.__name__}{suffix} is not available for expressions.")
+        nodes = [to_node(value) for value in inputs]
+        if method == "outer":
+            nodes[0] = subscript(nodes[0], [..., *[None] * nodes[1].ndim])
+        return Expr(function(*nodes))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function not in FUNCTIONS:
+            raise ModelError(f"np.{function.__name__} is not available for expressions.")
+        try:
+            result = FUNCTIONS[function](
+                *map(_unwrapped, args), **{k: _unwrapped(v) for k, v in kwargs.items()}
+            )
+        except TypeError as error:
+            raise ModelError(f"np.{function.__name__} of an expression: {error}") from None
+        return Expr(result) if isinstance(result, Node) else result
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ModelError(
+            "An expression has no value yet, so it cannot become a NumPy array.\n"
+            "  For array[expr], frame @ expr or sparse @ expr, wrap the left side: "
+            "cr.constant(array).\n"
+            "  For np.array([a, b]), write np.stack([a, b])."
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise ModelError(
+            "An expression has no value yet, so `if`, `and`, `or` and `max` cannot test it.\n"
+            "  Use np.where(condition, a, b), &, |, np.maximum or np.minimum."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise ModelError(
+            "An expression has no value yet, so it cannot become a number.\n"
+            "  Use NumPy's functions (np.exp, not math.exp), and np.stack to build a vector."
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise ModelError("Expressions cannot be changed. Use np.where, np.stack or np.concatenate.")
+
+    def __repr__(self) -> str:
+        what = self.node.attrs.get("name", self.node.op.name)
+        return f"<expression {what}, shape {plain(self.shape)}>"
+
+
+def holds_expression(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(holds_expression, value))
+    return isinstance(value, Expr | Node)
+
+
+def to_node(value: Any) -> Node:
+    """The node of an expression, a list of expressions, or (copied) anything array-like."""
+    if isinstance(value, Expr):
+        return value.node
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, float | bool):
+        return constant(value)
+    if holds_expression(value):
+        return stack([to_node(part) for part in value])
+    return constant(owned_array(value))
+
+
+def to_expression(value: Any) -> Expr:
+    """An array as an expression, so that it can be indexed or multiplied by one."""
+    return value if isinstance(value, Expr) else Expr(to_node(value))
+
+
+def lifted(function: Callable[..., Node], arrays: int | None = None) -> Callable[..., Any]:
+    """A function of nodes, for users: expressions give an expression, and numbers give numbers.
+
+    The first `arrays` arguments (by default all that are positional) are arrays.
+    """
+
+    @functools.wraps(function, updated=())
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        operands = args[:arrays]
+        node = function(*map(to_node, operands), *args[len(operands) :], **kwargs)
+        return Expr(node) if holds_expression(operands) else evaluate(node)[()]
+
+    return apply
+
+
+def _unwrapped(value: Any) -> Any:
+    """An argument of a NumPy function: expressions and arrays become nodes, options stay."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_unwrapped, value))
+    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
+    return to_node(value) if is_array else value
+
+
+def _index_part(part: Any) -> Any:
+    if part is None or part is ... or isinstance(part, slice):
+        return part
+    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+        return int(part)
+    if isinstance(part, str):
+        raise ModelError(f"Expressions are indexed by position, not by {part!r}. See m.index.")
+    return to_node(part)

@@ -1,0 +1,69 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from credo.errors import ModelError
+from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes, plain
+from credo.graph.ops.views import (
+    aligned_axis,
+    expand,
+    move_axis,
+    pad_batched,
+    replaced,
+    reshape,
+    sum_to,
+)
+
+
+def swap(x: Node) -> Node:
+    """Transpose each matrix of a stack."""
+    return move_axis(x, -1, -2)
+
+
+class Matmul(Op):
+    """The product of two stacks of matrices. `matmul` also takes vectors."""
+
+    linear_in = ((0,), (1,))
+
+    def shape(self, a: Node, b: Node) -> Shape:
+        return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+
+    def kind(self, *args: Node) -> Kind:
+        return "float"
+
+    def evaluate(self, xp: Any, a: Array, b: Array) -> Array:
+        return xp.matmul(xp.asarray(a, float), xp.asarray(b, float))
+
+    def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
+        a, b = node.args
+        full = self(swap(a), adjoint) if position else self(adjoint, swap(b))
+        return sum_to(full, node.args[position].shape)
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        a, b = args
+        if a is node.args[0] and node.ndim == 2 and node.shape[1] == 1:
+            # One matrix product, in place of a matrix-vector product for each member.
+            return expand(self(reshape(b, b.shape[:-1]), swap(a)), -1)
+        pairs = zip(node.args, args, strict=True)
+        return self(*(new if new is old else pad_batched(new, node.ndim) for old, new in pairs))
+
+    def sources(self, node: Node, axis: int) -> tuple[int | None, ...]:
+        a, b = node.args
+        if axis < node.ndim - 2:
+            return aligned_axis(a, node, axis), aligned_axis(b, node, axis)
+        return (a.ndim - 2, None) if axis == node.ndim - 2 else (None, b.ndim - 1)
+
+
+MATMUL = Matmul("matmul")
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """NumPy's `a @ b`."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ModelError(f"The shapes {plain(a.shape)} and {plain(b.shape)} do not fit in a @ b.")
+    product = MATMUL(expand(a, 0) if a.ndim == 1 else a, expand(b, 1) if b.ndim == 1 else b)
+    shape = replaced(product.shape, -2, ()) if a.ndim == 1 else product.shape
+    return reshape(product, shape[:-1] if b.ndim == 1 else shape)

@@ -1,0 +1,1 @@
+"""The verbs, the routes, and the `Posterior` that ties model, plan and result together."""

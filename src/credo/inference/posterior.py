@@ -1,0 +1,108 @@
+"""The `Posterior`: the same object from every route."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from credo.graph import Array, Node, evaluate_batch
+from credo.inference.settings import Settings
+from credo.model import Derived, Joint, Unknown
+from credo.planner import Plan
+from credo.results.diagnostics import Diagnostics
+from credo.results.marginal import Marginal
+from credo.results.quantities import Quantities
+from credo.results.restore import by_chain, pooled, restore
+from credo.results.result import Result
+
+
+class _Verb:
+    """A method that is a function, in a module of this package, of the posterior and more."""
+
+    def __init__(self, module: str, function: str | None = None) -> None:
+        self.module, self.function = module, function
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.function = self.function or name
+
+    def __get__(self, posterior: Posterior | None, owner: type) -> Any:
+        module = importlib.import_module(f"credo.inference.{self.module}")
+        return getattr(module, str(self.function)).__get__(posterior, owner)
+
+
+class Posterior(Quantities):
+    """A fitted model. `post[name]` is the marginal of an unknown or a derived quantity."""
+
+    def __init__(self, plan: Plan, result: Result, settings: Settings, recipe: Any = None) -> None:
+        self.plan, self.result, self.settings, self.recipe = plan, result, settings, recipe
+        declared: list[Unknown | Derived] = [*self.joint.unknowns, *self.joint.derived]
+        super().__init__({each.name: self._marginal(each) for each in declared})
+
+    @property
+    def joint(self) -> Joint:
+        """The model as it was written."""
+        return self.plan.original
+
+    @property
+    def method(self) -> str:
+        return self.result.method
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self.result.diagnostics
+
+    @property
+    def rewrites(self) -> list[str]:
+        """The names of the rules that were applied, in order."""
+        return [rewrite.rule for rewrite in self.plan.rewrites]
+
+    def explain(self) -> str:
+        """The plan in words: each rewrite, what was declined and why, and each attempt."""
+        steps = [*self.plan.explain(), *self.result.notes]
+        return "\n".join(
+            [f"Route: {self.method}.", *("- " + textwrap.indent(s, "  ")[2:] for s in steps)]
+        )
+
+    def __str__(self) -> str:
+        return f"{self.diagnostics}\nRoute: {self.method}.\n\n{self.table()}"
+
+    __repr__ = __str__
+
+    # Each of these lives in a module of its own, which loads on first use.
+
+    predict = _Verb("predict")
+    update = _Verb("update")
+    log_evidence = _Verb("evidence")
+    elbo = _Verb("elbo")
+    loo = _Verb("loo")
+    save = _Verb("storage")
+    to_arviz = _Verb("arviz")
+    plot = _Verb("views")
+    report = _Verb("views")
+    _repr_html_ = _Verb("views", "posterior_html")
+
+    @functools.cached_property
+    def values(self) -> Mapping[Node, Array]:
+        """Joint draws of every unknown by node, with the chains one after another."""
+        draws, unknowns = self.result.draws, self.joint.unknowns
+        if all(unknown.name in draws for unknown in unknowns):
+            return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
+        kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
+        return restore(self.plan, kept, self.draw_count, self.settings.rng("restore"))
+
+    @property
+    def draw_count(self) -> int:
+        return self.settings.chains * self.settings.draws
+
+    def _marginal(self, declared: Unknown | Derived) -> Marginal:
+        def draw() -> Array:
+            flat = evaluate_batch([declared.node], self.values, self.draw_count)[0]
+            return by_chain(flat, self.settings.chains)
+
+        name, result = declared.name, self.result
+        return Marginal(
+            name, self.joint.labels(declared), draw, result.independent, result.laws.get(name)
+        )

@@ -1,0 +1,15 @@
+"""The route of a plan that has integrated out every unknown."""
+
+from __future__ import annotations
+
+from credo.errors import ModelError
+from credo.inference.settings import Settings
+from credo.planner import Plan
+from credo.results.result import Result
+
+
+def solve(plan: Plan, settings: Settings) -> Result:
+    if left := [unknown.name for unknown in plan.joint.unknowns]:
+        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
+        raise ModelError(f"There is no closed form for {', '.join(map(repr, left))}.{reasons}")
+    return Result("exact", ("Nothing was left to sample: the posterior is exact.",), laws=plan.laws)

@@ -1,0 +1,91 @@
+"""What the user asked of a fit."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from credo.errors import ModelError
+from credo.graph import Array
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ModelError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def entropy_of(seed: Any) -> int:
+    """A whole number that stands for a seed: None (fresh), a whole number or a NumPy generator."""
+    if isinstance(seed, np.random.Generator | np.random.SeedSequence) or seed is None:
+        return int(np.random.default_rng(seed).integers(2**63))
+    require_count("seed", seed, 0)
+    return int(seed)
+
+
+@dataclass(frozen=True)
+class NUTS:
+    """Options of the sampler. A higher `target_accept` takes smaller steps."""
+
+    name: ClassVar[str] = "nuts"
+    target_accept: float = 0.8
+    max_depth: int = 10
+    #: Whether a fit that fails its checks may spend more gradients to mend itself.
+    repair: bool = True
+
+    def __post_init__(self) -> None:
+        if not 0 < self.target_accept < 1:
+            raise ModelError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
+        require_count("max_depth", self.max_depth)
+        if self.max_depth > 15:
+            raise ModelError(f"max_depth can be at most 15, not {self.max_depth}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    #: A route's name, or an options object whose `name` is one.
+    method: Any = "auto"
+    draws: int = 1000
+    chains: int = 4
+    seed: int = 0
+    #: Starting values by name.
+    init: Mapping[str, Array] = field(default_factory=dict)
+    threads: int | None = None
+    rewrite: bool = True
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws)
+        require_count("chains", self.chains)
+        if self.threads is not None:
+            require_count("threads", self.threads)
+
+    @property
+    def route(self) -> str:
+        return str(getattr(self.method, "name", self.method))
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A generator that depends on the seed and the purpose, and on nothing drawn elsewhere."""
+        key = zlib.crc32(purpose.encode())
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(key,)))
+
+
+class Stopwatch:
+    """Adds up wall time by stage."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start

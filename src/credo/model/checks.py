@@ -1,0 +1,138 @@
+"""What a declaration must satisfy, checked from its data alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.errors import DataError, ModelError, first_offender
+from credo.graph import Array, Expr, Level, Node, Shape, evaluate, plain, to_node, walk
+from credo.graph.node import CONSTANT
+from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
+
+
+def check_declaration(declaration: Declaration, earlier: Mapping[str, Declaration]) -> None:
+    """Check what a declaration uses, its distribution's arguments and its observations."""
+    name = declaration.name
+    dist = getattr(declaration, "prior", None) or getattr(declaration, "dist", None)
+    unbounded = set() if dist is None else set(dist.unbounded_nodes())
+    simulated = isinstance(declaration, Derived) or (
+        isinstance(declaration, Outcome) and not declaration.observed
+    )
+    for node in walk(declaration.nodes, unbounded.__contains__):
+        used = earlier.get(node.attrs.get("name", "")) if not node.args else None
+        if isinstance(used, Outcome) and not used.observed and not simulated:
+            raise ModelError(f"{name!r} uses {used.name!r}, which has no values.")
+        if isinstance(used, Input | Outcome) and "value" in node.attrs and node not in unbounded:
+            check_finite(used.name, node.attrs["value"])
+    if isinstance(declaration, Unknown | Outcome):
+        check_arguments(name, dist)
+    if isinstance(declaration, Outcome) and declaration.observed:
+        check_support(declaration)
+        if declaration.censored is not None:
+            declaration.pieces()  # Raises for a family that has no log CDF.
+
+
+def check_shape(name: str, shape: Shape, dist: Distribution) -> None:
+    """The distribution must stretch to the variable's shape, never the other way round."""
+    wanted, event = dist.shape, dist.event_shape
+    fits = len(wanted) <= len(shape) and shape[len(shape) - len(event) :] == event
+    if fits and all(n in (1, have) for n, have in zip(wanted[::-1], shape[::-1], strict=False)):
+        return
+    squeezed = [n for n in shape if n != 1] == [n for n in wanted if n != 1]
+    raise DataError(
+        f"{name!r} has shape {plain(shape)}, but its {dist.family} has shape {plain(wanted)}."
+        + ("\n  One is a column and the other a vector: flatten the column." if squeezed else "")
+    )
+
+
+def check_arguments(name: str, dist: Any) -> None:
+    """Arguments that are made of data must be valid."""
+    if any(node.level is Level.DATA for node in dist.nodes):
+        try:
+            dist.check()
+        except ModelError as error:
+            inputs = [
+                n.attrs["name"] for n in walk(dist.nodes) if n.level is Level.DATA and not n.args
+            ]
+            raise DataError(f"In {name!r}, from {', '.join(map(repr, inputs))}: {error}") from None
+
+
+def check_finite(name: str, array: Array, allow_infinite: bool = False) -> None:
+    """Inputs have no missing values."""
+    if array.dtype.kind != "f" or _surely_finite(array):
+        return
+    if (missing := np.isnan(array)).any():
+        raise DataError(
+            f"{name!r} has a missing value: {first_offender(name, array, missing)}.\n"
+            "  Only outcomes may be missing. Drop these rows, or fill them in."
+        )
+    if not allow_infinite and (infinite := np.isinf(array)).any():
+        raise DataError(f"{name!r} must be finite: {first_offender(name, array, infinite)} is not.")
+
+
+def _surely_finite(array: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(array.sum()))
+
+
+def check_plain_arrays(name: str, nodes: Iterable[Node]) -> None:
+    """Plain arrays have no missing values either."""
+    for node in nodes:
+        if node.op is CONSTANT and node.shape:
+            try:
+                check_finite("array", node.attrs["value"], allow_infinite=True)
+            except DataError as error:
+                raise DataError(
+                    f"{name!r} uses a plain array of shape {node.shape}. {error}"
+                ) from None
+
+
+def present_events(name: str, values: Array, dist: Distribution) -> Array | None:
+    """Which events were observed, or None if all were."""
+    if values.dtype.kind != "f" or _surely_finite(values):
+        return None
+    if (infinite := np.isinf(values)).any():
+        raise DataError(
+            f"{name!r} must be finite: {first_offender(name, values, infinite)} is not."
+        )
+    missing, event_axes = np.isnan(values), tuple(range(-len(dist.event_shape), 0))
+    absent = missing.all(axis=event_axes)
+    if (partial := missing.any(axis=event_axes) & ~absent).any():
+        raise DataError(
+            f"{name!r} is {dist.family}, whose observations cannot be partly missing: "
+            f"{first_offender(name, values, partial)} is."
+        )
+    return np.asarray(~absent) if absent.any() else None
+
+
+def censoring(name: str, flags: Array, shape: Shape) -> Array | None:
+    """The censoring flags of an outcome, or None if every row is exact."""
+    if flags.shape not in (shape, ()):
+        raise DataError(
+            f"{name!r} has shape {plain(shape)}, but `censored` has shape {flags.shape}."
+        )
+    if (bad := ~np.isin(flags, (-1, 0, 1))).any():
+        raise DataError(
+            f"`censored` of {name!r} must be 0 (exact), 1 (right) or -1 (left): "
+            f"{first_offender('censored', flags, bad)} is not."
+        )
+    return np.broadcast_to(flags, plain(shape)).astype(np.int64) if flags.any() else None
+
+
+def check_support(outcome: Outcome) -> None:
+    """The observations must be ones that the family can produce."""
+    support, values = outcome.dist.symbolic.support, evaluate(outcome.node)
+    exempt = False if outcome.present is None else ~outcome.present
+    if outcome.censored is not None and not support.discrete:
+        exempt = exempt | (evaluate(outcome.censored) != 0)
+    for condition, why in support.rules(Expr(outcome.node)):
+        node = to_node(condition)
+        if not node.varies and not (ok := evaluate(node)).all() and (bad := ~(ok | exempt)).any():
+            raise DataError(
+                f"{outcome.name!r} is {outcome.dist.family}, so its observations must be "
+                f"{support.describe()}: {first_offender(outcome.name, values, bad)} {why}."
+            )

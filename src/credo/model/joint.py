@@ -1,0 +1,251 @@
+"""A model as immutable data: what the planner rewrites and a saved fit holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.errors import DataError, ModelError
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Shape,
+    constant,
+    evaluate,
+    plain,
+    substitute,
+    take_rows,
+    total,
+)
+from credo.graph.arrays import owned_array
+from credo.graph.ops.elementwise import times
+from credo.graph.ops.views import broadcast, reshape
+
+Dims = tuple[str | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """A named node. `dims` has a name, or None, for each of its axes."""
+
+    name: str
+    node: Node
+    dims: Dims
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Every graph that it holds."""
+        parts = [getattr(self, f.name) for f in fields(self)]
+        held = [node for part in parts if isinstance(part, Distribution) for node in part.nodes]
+        return [part for part in parts if isinstance(part, Node)] + held
+
+    def describe(self) -> str:
+        """One line, as it would stand in a paper."""
+        axes = ", ".join(f"{dim or n}" for dim, n in zip(self.dims, self.shape, strict=True))
+        name = f"{self.name}[{axes}]" if axes else self.name
+        dist = getattr(self, "prior", None) or getattr(self, "dist", None)
+        role = type(self).__name__.lower()
+        return f"{name} ~ {dist!r}  ({role})" if dist else f"{name}  ({role})"
+
+    def with_nodes(self, new: Mapping[Node, Node]) -> Self:
+        changes: dict[str, Any] = {}
+        for f in fields(self):
+            part = getattr(self, f.name)
+            if isinstance(part, Node):
+                changes[f.name] = new[part]
+            elif isinstance(part, Distribution):
+                changes[f.name] = part.map_arguments(lambda node, _: new[node])
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown(Declaration):
+    """A parameter. Its node is a variable."""
+
+    prior: Distribution
+
+    @property
+    def support(self) -> Any:
+        return self.prior.symbolic.support
+
+    def log_prior(self) -> Node:
+        """One term for each event."""
+        return self.prior.log_density(Expr(self.node)).node
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Declaration):
+    """Replaceable data. An index holds positions in the dimension `into`."""
+
+    into: str | None = None
+    new: Literal["error", "draw"] = "error"
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Declaration):
+    """A quantity to report."""
+
+
+@dataclass(frozen=True, eq=False)
+class Factor(Declaration):
+    """An extra term of the log density, summed over its entries."""
+
+    role: Literal["prior", "likelihood"] = "likelihood"
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome(Declaration):
+    """Observations. Its node holds them, or is a variable if it serves simulation only."""
+
+    dist: Distribution
+    #: Which events were observed; None if all were. The values of the others are NaN.
+    present: Array | None = None
+    #: For each event: 0 exact, 1 right-censored, -1 left-censored. None if all are exact.
+    censored: Node | None = None
+    #: How many times each event counts, after a rewrite has merged rows. None if once.
+    weight: Node | None = None
+
+    @property
+    def observed(self) -> bool:
+        return "value" in self.node.attrs or bool(self.node.args)
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of its array of events."""
+        return self.shape[: self.node.ndim - len(self.dist.event_shape)]
+
+    @property
+    def events_used(self) -> int:
+        if self.present is not None:
+            return int(self.present.sum())
+        return int(np.prod(self.batch_shape)) if self.observed else 0
+
+    def select(self, events: Array) -> Outcome:
+        """Only some events, given by their flat positions, along one axis."""
+        shape = self.batch_shape
+        rows = constant(events)
+
+        def chosen(node: Node, event_ndim: int) -> Node:
+            event = node.shape[node.ndim - event_ndim :]
+            if node.ndim == event_ndim:
+                return node
+            full = broadcast(node, (*shape, *event))
+            flat = full if len(shape) == 1 else reshape(full, (int(np.prod(shape)), *event))
+            return take_rows(flat, rows)
+
+        event_ndim = self.node.ndim - len(shape)
+        values = reshape(self.node, (1, *self.shape)) if not shape else self.node
+        return Outcome(
+            self.name,
+            take_rows(values, rows) if not shape else chosen(values, event_ndim),
+            (None, *self.dims[len(shape) :]),
+            self.dist.map_arguments(chosen),
+            censored=self.censored and chosen(self.censored, 0),
+            weight=self.weight and chosen(self.weight, 0),
+        )
+
+    def used(self) -> Outcome:
+        """Without its missing events, which integrate to 1."""
+        return self if self.present is None else self.select(np.flatnonzero(self.present))
+
+    def pieces(self) -> list[tuple[Array | None, Node]]:
+        """Pointwise log likelihoods, as (flat positions or None for all events, their terms)."""
+        if not self.observed:
+            return []
+        if self.present is None and self.censored is None:
+            return [(None, self._terms(self.dist.log_density))]
+        kinds = np.broadcast_to(
+            0 if self.censored is None else evaluate(self.censored), self.batch_shape
+        )
+        found: list[tuple[Array | None, Node]] = []
+        for kind, method in ((0, "log_density"), (1, "log_sf"), (-1, "log_cdf")):
+            events = np.flatnonzero(
+                (kinds == kind) & (True if self.present is None else self.present)
+            )
+            if events.size:
+                part = self.select(events)
+                found.append((events, part._terms(getattr(part.dist, method))))
+        return found
+
+    def _terms(self, method: Callable[[Expr], Expr]) -> Node:
+        terms = method(Expr(self.node)).node
+        return terms if self.weight is None else times(self.weight, terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """A joint density over unknowns and outcomes. Unknowns are in an order that priors respect."""
+
+    unknowns: tuple[Unknown, ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    inputs: tuple[Input, ...] = ()
+    derived: tuple[Derived, ...] = ()
+    #: The labels of each named dimension that has some.
+    coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    @property
+    def declarations(self) -> tuple[Declaration, ...]:
+        return (*self.inputs, *self.unknowns, *self.outcomes, *self.factors, *self.derived)
+
+    def __getitem__(self, name: str) -> Any:
+        return {each.name: each for each in self.declarations}[name]
+
+    def prior_terms(self) -> list[Node]:
+        return [u.log_prior() for u in self.unknowns] + self.factor_terms("prior")
+
+    def likelihood_terms(self) -> list[Node]:
+        pieces = [terms for outcome in self.outcomes for _, terms in outcome.pieces()]
+        return pieces + self.factor_terms("likelihood")
+
+    def factor_terms(self, role: str) -> list[Node]:
+        return [factor.node for factor in self.factors if factor.role == role]
+
+    def log_density(self) -> Node:
+        """The log joint density as written: every constant kept, no Jacobian."""
+        return total(self.prior_terms() + self.likelihood_terms())
+
+    def point(self, values: Mapping[str, Any]) -> dict[Node, Array]:
+        """Values of unknowns by name, as arrays of their shapes by node."""
+        unknowns = {u.name: u for u in self.unknowns}
+        point = {}
+        for name, value in values.items():
+            if name not in unknowns:
+                raise ModelError(f"{name!r} is not one of the unknowns: {', '.join(unknowns)}.")
+            array, shape = owned_array(value, name), plain(unknowns[name].shape)
+            if array.shape not in (shape, ()):
+                raise DataError(
+                    f"{name!r} has shape {shape}, but its value has shape {array.shape}."
+                )
+            point[unknowns[name].node] = np.broadcast_to(array, shape)
+        return point
+
+    def labels(self, declaration: Declaration) -> list[Sequence[Any]]:
+        """The labels along each axis: its dimension's, or else positions."""
+        pairs = zip(declaration.dims, declaration.shape, strict=True)
+        known = [(self.coords.get(dim or ""), n) for dim, n in pairs]
+        return [range(n) if labels is None or len(labels) != n else labels for labels, n in known]
+
+    def map_graph(self, transform: Callable[[list[Node]], list[Node]]) -> Joint:
+        """Apply one transformation to every graph at once."""
+        nodes = list(dict.fromkeys(node for each in self.declarations for node in each.nodes))
+        new = dict(zip(nodes, transform(nodes), strict=True))
+        groups = ("unknowns", "outcomes", "factors", "inputs", "derived")
+        changes: dict[str, Any] = {
+            g: tuple(each.with_nodes(new) for each in getattr(self, g)) for g in groups
+        }
+        return replace(self, **changes)
+
+    def given(self, values: Mapping[Node, Node]) -> Joint:
+        """The joint with expressions in place of some nodes. Unknowns among them are dropped."""
+        kept = replace(self, unknowns=tuple(u for u in self.unknowns if u.node not in values))
+        return kept.map_graph(lambda nodes: substitute(nodes, values))

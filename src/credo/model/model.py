@@ -1,0 +1,311 @@
+"""The `Model`: where a user declares unknowns, data and outcomes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.errors import DataError, ModelError
+from credo.graph import (
+    Array,
+    Axis,
+    Expr,
+    Node,
+    Shape,
+    data,
+    evaluate,
+    evaluate_all,
+    gradient,
+    plain,
+    to_node,
+    variable,
+    walk,
+)
+from credo.graph.arrays import owned_array
+from credo.graph.expression import holds_expression
+from credo.model import checks, labelling
+from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
+
+DimNames = str | Sequence[str | None] | None
+
+
+class Model:
+    """A joint distribution, built one declaration at a time. `coords` labels named dimensions."""
+
+    def __init__(self, coords: Mapping[str, Any] | None = None) -> None:
+        self.coords = {
+            dim: labelling.checked_labels(dim, given) for dim, given in (coords or {}).items()
+        }
+        self._axes = {dim: Axis(len(given), dim) for dim, given in self.coords.items()}
+        self._declared: dict[str, Declaration] = {}
+        self._checked: set[Node] = set()
+        self._row_labels: dict[int, tuple[str, Any]] = {}
+        #: Plain data that turns a frame into inputs, if a front end built this model.
+        self.recipe: Any = None
+
+    @property
+    def joint(self) -> Joint:
+        """The declarations so far, as immutable data."""
+
+        def of(kind: type) -> tuple[Any, ...]:
+            return tuple(each for each in self._declared.values() if isinstance(each, kind))
+
+        return Joint(
+            of(Unknown), of(Outcome), of(Factor), of(Input), of(Derived), dict(self.coords)
+        )
+
+    def __getitem__(self, name: str) -> Expr:
+        """The expression that was declared under `name`."""
+        return Expr(self._declared[name].node)
+
+    def param(
+        self, name: str, prior: Distribution, shape: Any = None, dims: DimNames = None
+    ) -> Expr:
+        """Declare an unknown. Its shape is `shape`, else that of `dims`, else the prior's."""
+        self._require_distribution(name, prior)
+        shape, names = self._declared_shape(name, shape, dims, prior)
+        kind: Any = "int" if prior.support.discrete else "float"
+        return self._add(Unknown(name, variable(name, shape, kind), names, prior))
+
+    def observe(
+        self,
+        name: str,
+        dist: Distribution,
+        values: Any = None,
+        dims: DimNames = None,
+        censored: Any = None,
+        *,
+        shape: Any = None,
+    ) -> Expr:
+        """Declare observations. Missing ones (NaN, null or masked) are integrated out.
+
+        `censored` is per row: 0 exact, 1 or True right, -1 left. With `shape` and no values,
+        the outcome serves simulation only.
+        """
+        self._require_distribution(name, dist)
+        if values is None:
+            if shape is None and dims is None:
+                raise ModelError(f"{name!r} needs values, or shape= if it is only to be simulated.")
+            shape, names = self._declared_shape(name, shape, dims, dist)
+            kind: Any = "int" if dist.support.discrete else "float"
+            return self._add(Outcome(name, variable(name, shape, kind), names, dist))
+        node, names = self._observations(name, values, dims)
+        if shape is not None and node.shape != (declared := _as_shape(name, shape)):
+            raise DataError(
+                f"{name!r} was declared with shape {declared}, but given {plain(node.shape)}."
+            )
+        checks.check_shape(name, node.shape, dist)
+        present = checks.present_events(name, node.attrs["value"], dist)
+        flags = None
+        if censored is not None:
+            given = (
+                evaluate(to_node(censored))
+                if holds_expression(censored)
+                else self._array(name, censored)
+            )
+            flags = checks.censoring(name, given, node.shape)
+        censoring = None if flags is None else data(f"{name} censored", flags, node.shape)
+        return self._add(Outcome(name, node, names, dist, present, censoring))
+
+    def data(self, name: str, values: Any, dims: DimNames = None) -> Expr:
+        """Declare an input that `predict` and `update` can replace."""
+        array = self._array(name, values)
+        checks.check_finite(name, array, allow_infinite=True)
+        return self._add(Input(name, *self._data_leaf(name, array, dims)))
+
+    def index(
+        self,
+        name: str,
+        labels: Any,
+        into: str | None = None,
+        new: Literal["error", "draw"] = "error",
+        dims: DimNames = None,
+    ) -> Expr:
+        """Declare a replaceable index by label into the dimension `into`, to use as `u[g]`.
+
+        The levels are `coords[into]`, else the declared categories, else the sorted labels.
+        With `new="draw"`, prediction draws one fresh effect for each label that was not seen.
+        """
+        if new not in ("error", "draw"):
+            raise ModelError(f"new= of {name!r} must be 'error' or 'draw', not {new!r}.")
+        into = name if into is None else into
+        self._check_row_order(name, labels)
+        distinct, codes = labelling.factorise(name, labels)
+        if into in self._axes:
+            levels = self.coords.get(into, range(self._axes[into]))
+        else:
+            levels = labelling.declared_categories(labels) or labelling.sorted_levels(
+                name, distinct
+            )
+        positions = labelling.encode(name, distinct, codes, levels)
+        index = self._add(Input(name, *self._data_leaf(name, positions, dims), into, new))
+        self.coords[into] = levels
+        self._axes.setdefault(into, Axis(len(levels), into))
+        return index
+
+    def derive(self, name: str, expr: Any, dims: DimNames = None) -> Expr:
+        """Declare a quantity to report."""
+        node = to_node(expr)
+        if dims is not None:
+            return self._add(Derived(name, node, self._named_shape(name, node.shape, dims)[1]))
+        return self._add(Derived(name, node, self._inherited_dims(node.shape)))
+
+    def factor(
+        self, name: str, expr: Any, role: Literal["prior", "likelihood"] = "likelihood"
+    ) -> Expr:
+        """Add the sum of `expr` to the log density."""
+        if role not in ("prior", "likelihood"):
+            raise ModelError(f"role= of {name!r} must be 'prior' or 'likelihood', not {role!r}.")
+        node = to_node(expr)
+        return self._add(Factor(name, node, self._inherited_dims(node.shape), role))
+
+    def log_density(self, values: Mapping[str, Any]) -> float:
+        """The log joint density as written: every constant kept, no Jacobian."""
+        return float(evaluate(self.joint.log_density(), self._point(values)))
+
+    def gradient(self, values: Mapping[str, Any]) -> dict[str, Array]:
+        """The derivative of `log_density` with respect to each continuous unknown."""
+        joint = self.joint
+        unknowns = [u for u in joint.unknowns if not u.support.discrete]
+        slopes = gradient(joint.log_density(), [u.node for u in unknowns])
+        arrays = evaluate_all(slopes, self._point(values))
+        return {u.name: np.array(array)[()] for u, array in zip(unknowns, arrays, strict=True)}
+
+    def __repr__(self) -> str:
+        return "\n".join(["Model", *(f"  {each.describe()}" for each in self._declared.values())])
+
+    def _point(self, values: Mapping[str, Any]) -> dict[Node, Array]:
+        joint = self.joint
+        if absent := [u.name for u in joint.unknowns if u.name not in values]:
+            raise ModelError(f"No value was given for {', '.join(map(repr, absent))}.")
+        return joint.point(values)
+
+    def _add(self, declaration: Declaration) -> Expr:
+        name = declaration.name
+        if not isinstance(name, str) or not name:
+            raise ModelError(f"A declaration starts with its name as text, not {name!r}.")
+        if name in self._declared:
+            raise ModelError(f"{name!r} is declared twice.")
+        unseen = [
+            n for n in walk(declaration.nodes, self._checked.__contains__) if n not in self._checked
+        ]
+        own = (declaration.node, getattr(declaration, "censored", None))
+        for node in unseen:
+            if "name" in node.attrs and (
+                node not in own or isinstance(declaration, Derived | Factor)
+            ):
+                raise ModelError(
+                    f"{name!r} uses {node.attrs['name']!r}, which belongs to another model."
+                )
+        checks.check_plain_arrays(name, unseen)
+        checks.check_declaration(declaration, self._declared)
+        self._declared[name] = declaration
+        self._checked.update(unseen)
+        for dim, length in zip(declaration.dims, declaration.shape, strict=True):
+            if dim is not None:
+                self._axes.setdefault(dim, Axis(length, dim))
+        return Expr(declaration.node)
+
+    def _require_distribution(self, name: str, dist: Any) -> None:
+        if not isinstance(dist, Distribution):
+            raise ModelError(
+                f"{name!r} needs a distribution, such as cr.Normal(0, 1), not {dist!r}."
+            )
+
+    def _array(self, name: str, values: Any) -> Array:
+        self._check_row_order(name, values)
+        return owned_array(values, name)
+
+    def _check_row_order(self, name: str, values: Any) -> None:
+        """Rows are matched by position, so two pandas objects must not disagree about the order."""
+        index = getattr(values, "index", None)
+        if index is None or not hasattr(index, "equals"):
+            return
+        first, expected = self._row_labels.setdefault(len(index), (name, index))
+        if not index.equals(expected) and index.isin(expected).all() and expected.isin(index).all():
+            raise DataError(
+                f"{name!r} and {first!r} have the same pandas index in different orders, and rows "
+                "are matched by position.\n  Align them, or pass .to_numpy() if that is intended."
+            )
+
+    def _observations(self, name: str, values: Any, dims: DimNames) -> tuple[Node, Dims]:
+        if not holds_expression(values):
+            return self._data_leaf(name, self._array(name, values), dims)
+        if to_node(values).varies:
+            raise ModelError(
+                f"The observations of {name!r} depend on unknowns. To add a term to the log "
+                "density, use m.factor(name, dist.log_density(value))."
+            )
+        return self._data_leaf(name, evaluate(to_node(values)), dims)
+
+    def _data_leaf(self, name: str, array: Array, dims: DimNames) -> tuple[Node, Dims]:
+        shape, names = self._named_shape(name, array.shape, dims)
+        if shape and names[0] is None:
+            shape = (Axis(shape[0], f"rows of {name}"), *shape[1:])
+        return data(name, array, shape), names
+
+    def _named_shape(self, name: str, shape: Shape, dims: DimNames) -> tuple[Shape, Dims]:
+        """`shape` with named axes, which must have the lengths that they have elsewhere."""
+        names = _as_dims(dims)
+        if len(names) > len(shape):
+            raise DataError(f"{name!r} has shape {plain(shape)}, which does not fit dims {names}.")
+        names = (*names, *[None] * (len(shape) - len(names)))
+        for dim, length in zip(names, shape, strict=True):
+            if dim is not None and self._axes.get(dim, length) != length:
+                raise DataError(
+                    f"{name!r} has length {length} along {dim!r}, which has {self._axes[dim]}."
+                )
+        pairs = zip(names, shape, strict=True)
+        return tuple(n if dim is None else Axis(n, dim) for dim, n in pairs), names
+
+    def _declared_shape(
+        self, name: str, shape: Any, dims: DimNames, dist: Distribution
+    ) -> tuple[Shape, Dims]:
+        names, event = _as_dims(dims), dist.event_shape
+        if shape is not None:
+            full = _as_shape(name, shape)
+        elif names:
+            full = self._shape_of_dims(name, names, dist.shape)
+        else:
+            return dist.shape, self._inherited_dims(dist.shape)
+        if event and (
+            len(full) < len(event) or full[-len(event) :] != event or len(full) < len(dist.shape)
+        ):
+            full = (*full, *event)
+        checks.check_shape(name, full, dist)
+        return self._named_shape(name, full, dims)
+
+    def _shape_of_dims(self, name: str, names: Dims, fallback: Shape) -> Shape:
+        lengths = []
+        for at, dim in enumerate(names):
+            if dim not in self._axes and len(fallback) != len(names):
+                raise ModelError(
+                    f"{name!r} uses the dimension {dim!r}, whose length is not known.\n"
+                    "  Give it in Model(coords=...), declare its m.index first, or pass shape=."
+                )
+            lengths.append(self._axes[dim] if dim in self._axes else fallback[at])
+        return tuple(lengths)
+
+    def _inherited_dims(self, shape: Shape) -> Dims:
+        return tuple(
+            n.name if isinstance(n, Axis) and n.name in self._axes else None for n in shape
+        )
+
+
+def _as_dims(dims: DimNames) -> Dims:
+    return () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
+
+
+def _as_shape(name: str, shape: Any) -> Shape:
+    parts = shape if isinstance(shape, tuple | list) else (shape,)
+    try:
+        lengths = tuple(n if isinstance(n, Axis) else operator.index(n) for n in parts)
+    except TypeError:
+        lengths = (-1,)
+    if min(lengths, default=0) < 0:
+        raise ModelError(f"shape= of {name!r} must be whole numbers, 0 or more, not {shape!r}.")
+    return lengths

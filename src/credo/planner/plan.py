@@ -1,0 +1,84 @@
+"""A plan: the exact rewrites applied to a model, and the smaller joint that they leave."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from credo.distributions import Distribution
+from credo.graph import Node, variables
+from credo.model import Joint
+
+
+@dataclass(frozen=True, eq=False)
+class Restore:
+    """How to get a variable back: draw it from a distribution, or compute it.
+
+    `source` may use the unknowns that its rewrite keeps, and the variables restored before it.
+    """
+
+    node: Node
+    source: Distribution | Node
+
+
+@dataclass(frozen=True, eq=False)
+class Rewrite:
+    """One exact step: p(kept, removed, y) = joint(kept, y) p(removed | kept, y), constants kept."""
+
+    rule: str
+    #: What it did, in the user's names. It may run to several lines.
+    description: str
+    joint: Joint
+    #: The removed unknowns, and any helper variables, in the order in which to draw them.
+    restores: tuple[Restore, ...] = ()
+    #: By name, the marginal of a removed unknown given only those that `joint` keeps.
+    laws: Mapping[str, Distribution] = field(default_factory=dict)
+    #: Plain data for whatever else builds on the rule, such as updating or leave-one-out.
+    details: Any = None
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Why a rule does not apply where a user might expect it to."""
+
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    original: Joint
+    #: The method that was asked for. A rule that does not pay still applies if "exact" needs it.
+    method: str = "auto"
+    #: Names that no rule may remove or reparameterise, such as those to be optimised.
+    keep: frozenset[str] = frozenset()
+    rewrites: tuple[Rewrite, ...] = ()
+    declined: tuple[Declined, ...] = ()
+
+    @property
+    def joint(self) -> Joint:
+        """What is left for an engine. It has no derived quantities and no simulated outcomes."""
+        if self.rewrites:
+            return self.rewrites[-1].joint
+        observed = tuple(outcome for outcome in self.original.outcomes if outcome.observed)
+        return replace(self.original, outcomes=observed, derived=())
+
+    @property
+    def restores(self) -> list[Restore]:
+        """Every removed variable, in an order in which they can be drawn."""
+        return [step for rewrite in reversed(self.rewrites) for step in rewrite.restores]
+
+    @property
+    def laws(self) -> dict[str, Distribution]:
+        """The marginals of removed unknowns that depend only on the unknowns that are left."""
+        left = {unknown.node for unknown in self.joint.unknowns}
+        latest = {name: law for rewrite in self.rewrites for name, law in rewrite.laws.items()}
+        return {name: law for name, law in latest.items() if left.issuperset(variables(law.nodes))}
+
+    def then(self, rewrite: Rewrite) -> Plan:
+        return replace(self, rewrites=(*self.rewrites, rewrite))
+
+    def explain(self) -> list[str]:
+        done = [f"{rewrite.rule}: {rewrite.description}" for rewrite in self.rewrites]
+        return done + [f"Declined {each.rule}: {each.reason}" for each in self.declined]

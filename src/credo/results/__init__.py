@@ -1,0 +1,1 @@
+"""What a fit gives: marginals, diagnostics, predictions, evidence and storage."""
