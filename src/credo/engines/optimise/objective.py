@@ -1,0 +1,72 @@
+"""What the optimisers see: a function from a flat vector to a value and its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from credo.graph import Array, Node, evaluate_all, fold_known, gradient, plain, walk
+
+#: The value is -inf wherever it or the gradient is not finite.
+Objective = Callable[[Array], tuple[float, Array]]
+
+# Rough costs in seconds. They are counted, not timed, so that a rerun gives the same digits.
+_PER_NODE, _PER_ENTRY, _COMPILING = 4e-6, 3e-9, 1.5
+
+
+def _checked(value: float, slope: Array) -> tuple[float, Array]:
+    return (value if np.isfinite(value) and np.isfinite(slope).all() else -np.inf), slope
+
+
+def kernel_objective(kernel: Any) -> Objective:
+    """A compiled density as an objective, for one thread."""
+    workspace = kernel.workspace()
+
+    def objective(x: Array) -> tuple[float, Array]:
+        slope = np.empty(kernel.size)
+        return _checked(workspace(np.ascontiguousarray(x, float), slope), slope)
+
+    return objective
+
+
+class GraphObjective:
+    """A graph as an objective. NumPy evaluates it until compiling it would have been cheaper."""
+
+    def __init__(self, inputs: Sequence[Node], log_density: Node) -> None:
+        self.inputs, self.evaluations = list(inputs), 0
+        self._ends = np.cumsum([0, *(node.size for node in inputs)])
+        (self._density,) = fold_known([log_density])
+        self._roots = [self._density, *gradient(self._density, inputs)]
+        cost = sum(_PER_NODE + _PER_ENTRY * node.size for node in walk(self._roots) if node.args)
+        self._patience = _COMPILING / max(cost, _PER_NODE)
+        self._compiled: Objective | None = None
+
+    def split(self, x: Array) -> dict[Node, Array]:
+        spans = zip(self.inputs, self._ends, self._ends[1:], strict=False)
+        return {node: x[start:stop].reshape(plain(node.shape)) for node, start, stop in spans}
+
+    def __call__(self, x: Array) -> tuple[float, Array]:
+        self.evaluations += 1
+        if self._compiled is None and self.evaluations > self._patience:
+            from credo.compiler import compile_density
+
+            self._compiled = kernel_objective(compile_density(self.inputs, self._density))
+        if self._compiled is not None:
+            return self._compiled(x)
+        value, *parts = evaluate_all(self._roots, self.split(x))
+        return _checked(float(value), np.concatenate([np.zeros(0), *(p.ravel() for p in parts)]))
+
+
+def restrict(objective: Objective, x: Array, movable: Array) -> Objective:
+    """The objective of the `movable` entries alone, with the others held as they are in `x`."""
+    held = x.copy()
+
+    def restricted(part: Array) -> tuple[float, Array]:
+        point = held.copy()
+        point[movable] = part
+        value, slope = objective(point)
+        return value, slope[movable]
+
+    return restricted
