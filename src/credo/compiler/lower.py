@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,22 @@ class MatrixVector(Op):
         return self.name, node.args[0].shape
 
 
+class MatrixMatrix(Op):
+    """BLAS's product of two equal stacks. `flipped` says which are stored as their transposes."""
+
+    def shape(self, a: Node, b: Node, flipped: tuple[bool, bool]) -> Shape:
+        return (*a.shape[:-2], a.shape[-1 if flipped[0] else -2], b.shape[-2 if flipped[1] else -1])
+
+    def kind(self, *args: Node) -> Any:
+        return "float"
+
+    def call(self, node: Node) -> tuple[str, tuple[int, ...]]:
+        (*stack, m, n), flipped = node.shape, node.attrs["flipped"]
+        inner = node.args[0].shape[-2 if flipped[0] else -1]
+        return self.name, (math.prod(stack), m, inner, n, *map(int, flipped))
+
+
+MULTIPLY_MATRICES = MatrixMatrix("multiply_matrices")
 COPY, DOT_ROWS, ADD_ROWS = Copy("copy"), MatrixVector("dot_rows", 0), MatrixVector("add_rows", 1)
 
 
@@ -78,6 +95,10 @@ def _lower_product(node: Node) -> Node | None:
     if node.op is not MATMUL:
         return None
     a, b = node.args
+    if a.shape[-1] == 1:
+        return a * b
+    if _is_large(*node.shape[-2:], a.shape[-1]):
+        return _matrix_times_matrix(a, b, node.shape[:-2])
     if node.ndim == 2 and a.shape[0] > 1 and b.shape[1] == 1 and a.shape[1] > 1:
         product = _matrix_times_vector(a, views.reshape(b, b.shape[:1]))
     elif node.ndim == 2 and b.shape[1] > 1 and a.shape[0] == 1 and b.shape[0] > 1:
@@ -89,13 +110,26 @@ def _lower_product(node: Node) -> Node | None:
     return sum_over(views.expand(a, -1) * views.expand(b, -3), -2)
 
 
+def _is_large(*lengths: int) -> bool:
+    """Whether a product of matrices has enough work in every direction to be worth a call."""
+    return min(lengths) > 3 and math.prod(lengths) > SMALL**3
+
+
+def _matrix_times_matrix(a: Node, b: Node, stack: Shape) -> Node:
+    flipped = tuple(x.op is views.TRANSPOSE and swap(x) is x.args[0] for x in (a, b))
+    stored = [swap(x) if flip else x for x, flip in zip((a, b), flipped, strict=True)]
+    return MULTIPLY_MATRICES(
+        *(views.broadcast(x, (*stack, *x.shape[-2:])) for x in stored), flipped=flipped
+    )
+
+
 def _matrix_times_vector(matrix: Node, vector: Node) -> Node | None:
-    """The product for a known matrix. Others are left to the general loops."""
-    if matrix.varies:
+    """The product for a known matrix or a large one. Others are left to the general loops."""
+    if matrix.varies and min(matrix.shape) <= 2 * SMALL:
         return None
     rows, columns = matrix.shape
     flipped = matrix.op is views.TRANSPOSE
-    if matrix.size <= COPY_LIMIT:
+    if matrix.size <= COPY_LIMIT and not matrix.varies:
         # A few columns are unrolled, so that the product joins the loop over the rows.
         few = [at for at, n in enumerate(matrix.shape) if n <= SMALL and not isinstance(n, Axis)]
         if few and (len(few) == 1 or rows != columns):

@@ -13,6 +13,7 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import Expr, Shape, evaluate, to_expression, to_node
+from credo.graph.ops import linalg_solve
 from credo.math import expit, log_softmax, logit
 
 
@@ -193,6 +194,83 @@ class Vectors(Support):
         return self.entries.unconstrain(x)
 
 
+def diagonal(x: Any) -> Expr:
+    return Expr(linalg_solve.diagonal(to_node(x)))
+
+
+def _all_entries(condition: Any) -> Any:
+    return np.all(condition, axis=(-2, -1))
+
+
+def _triangle(below: Any, on: Any) -> Any:
+    """Lower triangular matrices, from the entries below the diagonal (by rows) and those on it."""
+    n = int(on.shape[-1])
+    places = np.full((n, n), n * (n + 1) // 2)
+    places[np.diag_indices(n)], places[np.tril_indices(n, -1)] = np.split(
+        np.arange(places[0, 0]), [n]
+    )
+    return np.concatenate([on, below, np.zeros_like(on[..., :1])], -1)[..., places]
+
+
+def _below_diagonal(x: Any) -> Any:
+    return x[(..., *np.tril_indices(x.shape[-1], -1))]
+
+
+class CholeskyFactors(Support):
+    """Lower triangular matrices with a positive diagonal."""
+
+    event_ndim = 2
+
+    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+        if x.shape[-1] != x.shape[-2]:
+            return [(np.zeros(x.shape[:-2], bool), "is not square")]
+        found = [(np.all(diagonal(x) > 0, axis=-1), "has a diagonal entry that is not positive")]
+        if x.node.op is not linalg_solve.CHOLESKY:
+            found.insert(0, (_all_entries(np.triu(x, 1) == 0), "is not lower triangular"))
+        return found
+
+    def describe(self) -> str:
+        return "a lower triangular matrix with a positive diagonal"
+
+
+class Covariances(Support):
+    """Symmetric positive definite matrices."""
+
+    event_ndim = 2
+    tolerance = 1e-6  # Relative to the diagonal: lets in a matrix that was inverted numerically.
+
+    def symmetric(self, x: Expr) -> Any:
+        scale = diagonal(x)
+        limit = self.tolerance**2 * scale[..., None] * scale[..., None, :]
+        return _all_entries((x - np.swapaxes(x, -1, -2)) ** 2 <= np.abs(limit))
+
+    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+        if x.shape[-1] != x.shape[-2]:
+            return [(np.zeros(x.shape[:-2], bool), "is not square")]
+        return [
+            (self.symmetric(x), "is not symmetric"),
+            (np.linalg.cholesky(x)[..., -1, -1] > 0, "is not positive definite"),
+        ]
+
+    def describe(self) -> str:
+        return "a symmetric positive definite matrix"
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
+
+    def constrain(self, free: Expr) -> tuple[Any, Any]:
+        """Rows of the factor are scaled by their diagonal entries, so units move only those."""
+        n = math.isqrt(2 * free.shape[-1])
+        log_scale = free[..., :n]
+        factor = np.exp(log_scale)[..., None] * _triangle(free[..., n:], np.ones_like(log_scale))
+        return factor @ np.swapaxes(factor, -1, -2), (n + 1) * log_scale + math.log(2)
+
+    def unconstrain(self, x: Expr) -> Any:
+        factor = np.linalg.cholesky(x)
+        scale = diagonal(factor)
+        return np.concatenate([np.log(scale), _below_diagonal(factor / scale[..., None])], -1)
+
+
 real = Interval()
 positive = Interval(0, open_lower=True)
 non_negative = Interval(0)
@@ -200,6 +278,8 @@ unit_interval = Interval(0, 1)
 integers = Interval(discrete=True)
 counts = Interval(0, discrete=True)
 simplex = Simplex()
+cholesky_factors = CholeskyFactors()
+covariances = Covariances()
 
 # A family declares each argument with one of these. Its value is a number, array or expression.
 Real = Annotated[Any, real]
@@ -211,3 +291,5 @@ Count = Annotated[Any, counts]
 Probabilities = Annotated[Any, simplex]
 PositiveVector = Annotated[Any, Vectors(positive)]
 RealVector = Annotated[Any, Vectors(real)]
+CholeskyFactor = Annotated[Any, cholesky_factors]
+Covariance = Annotated[Any, covariances]

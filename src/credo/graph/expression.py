@@ -118,7 +118,7 @@ class Expr:
             )
         except TypeError as error:
             raise ModelError(f"np.{function.__name__} of an expression: {error}") from None
-        return Expr(result) if isinstance(result, Node) else result
+        return _wrapped(result)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ModelError(
@@ -185,6 +185,12 @@ def lifted(function: Callable[..., Node], arrays: int | None = None) -> Callable
         return Expr(node) if holds_expression(operands) else evaluate(node)[()]
 
     return apply
+
+
+def _wrapped(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return getattr(result, "_make", type(result))(map(_wrapped, result))
+    return Expr(result) if isinstance(result, Node) else result
 
 
 def _unwrapped(value: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from credo.errors import ModelError
 from credo.graph.evaluate import evaluate
 from credo.graph.node import OPS, Node, constant
 from credo.graph.ops import elementwise as ew
-from credo.graph.ops import linalg, reduction, special, views
+from credo.graph.ops import linalg, linalg_solve, reduction, special, views
 from credo.graph.ops.reduction import Axes, max_over, sum_over
 from credo.graph.subscripts import subscript
 
@@ -199,6 +199,23 @@ def _diag(v: Node) -> Node:
     return ew.where(np.eye(v.shape[0], dtype=bool), v, 0.0) if v.ndim == 1 else _diagonal(v)
 
 
+class SlogdetResult(NamedTuple):
+    sign: Any
+    logabsdet: Any
+
+
+@_implements(np.linalg.det)
+def _det(a: Node) -> Node:
+    sign, log_size = linalg_solve.sign_and_log_det(a)
+    return sign * ew.exp(log_size)
+
+
+@_implements(np.linalg.cholesky)
+def _cholesky(a: Node, *, upper: bool = False) -> Node:
+    factor = linalg_solve.cholesky
+    return linalg.swap(factor(linalg.swap(a))) if upper else factor(a)
+
+
 def _rearranges(function: Callable[..., Any]) -> None:
     """Offer a function that only moves entries, by applying it to their positions."""
 
@@ -240,6 +257,11 @@ FUNCTIONS.update(
         np.linalg.norm: lambda x, *, axis=None, keepdims=False: ew.sqrt(
             sum_over(ew.square(x), axis, keepdims)
         ),
+        np.linalg.solve: lambda a, b: linalg_solve.on_columns(
+            linalg_solve.solve, _node(a), _node(b)
+        ),
+        np.linalg.inv: linalg_solve.inverse,
+        np.linalg.slogdet: lambda a: SlogdetResult(*linalg_solve.sign_and_log_det(a)),
         np.reshape: lambda a, shape: views.reshape(a, _as_shape(shape)),
         np.ravel: _flat,
         np.expand_dims: views.expand,

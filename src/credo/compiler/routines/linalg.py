@@ -1,0 +1,218 @@
+"""Factorisations, solves and products of stacks of matrices: loops if small, else LAPACK.
+
+To LAPACK, which reads by columns, a lower triangle in C order is its own upper transpose.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+from credo.compiler.jit import helper
+from credo.compiler.pointers import pointer_to, shifted
+from credo.compiler.routines import Floats, routine
+
+#: Up to this order, plain loops beat the cost of calling a library.
+_LOOPS = 12
+
+for _library, _names in (("blas", "dgemm dtrsm dtrsv"), ("lapack", "dpotrf dpotri dgetrf dgetrs")):
+    for _name in _names.split():
+        _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
+        binding.add_symbol(f"credo_{_name}", _address)  # Unlike an address, a name can be cached.
+
+
+@intrinsic(prefer_literal=True)
+def _fortran(context: Any, name: Any, arguments: Any) -> Any:
+    """Call SciPy's BLAS or LAPACK, passing by reference. If the last is an int, return it after."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        for at, kind in enumerate(arguments):
+            if isinstance(kind, types.Integer):
+                narrow = ir.IntType(8 if kind.bitwidth == 8 else 32)
+                values[at] = builder.trunc(values[at], narrow)
+            if not isinstance(kind, types.CPointer):
+                values[at] = cgutils.alloca_once_value(builder, values[at])
+        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        symbol = f"credo_{name.literal_value}"
+        builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), values)
+        return builder.load(values[-1])
+
+    return types.int32(name, arguments), generate
+
+
+_UPPER, _LEFT, _NO, _TRANSPOSED = (np.uint8(ord(letter)) for letter in "ULNT")
+
+
+@helper
+def _copy(out: Floats, x: Floats, size: int) -> None:
+    for at in range(size):
+        out[at] = x[at]
+
+
+@helper
+def _spoil(out: Floats, size: int) -> None:
+    for at in range(size):
+        out[at] = math.nan
+
+
+@helper
+def _factor(lower: Floats, n: int) -> bool:
+    if n > _LOOPS:
+        return _fortran("dpotrf", (_UPPER, n, lower, n, 0)) == 0 and lower[n * n - 1] > 0
+    for i in range(n):
+        for j in range(i + 1):
+            rest = lower[i * n + j]
+            for k in range(j):
+                rest -= lower[i * n + k] * lower[j * n + k]
+            if j == i and not rest > 0:
+                return False
+            lower[i * n + j] = math.sqrt(rest) if j == i else rest / lower[j * n + j]
+    return True
+
+
+@helper
+def _substitute(lower: Floats, x: Floats, n: int, rows: int, transposed: int) -> None:
+    """Overwrite each row b of x with the solution of L x = b, or of L' x = b."""
+    mode = _NO if transposed else _TRANSPOSED
+    if n > _LOOPS and rows == 1:
+        _fortran("dtrsv", (_UPPER, mode, _NO, n, lower, n, x, 1))
+    elif n > _LOOPS or rows > 4 * _LOOPS:
+        _fortran("dtrsm", (_LEFT, _UPPER, mode, _NO, n, rows, 1.0, lower, n, x, n))
+    else:
+        for step in range(n):
+            i = n - 1 - step if transposed else step
+            scale = 1 / lower[i * n + i]
+            for row in range(0, rows * n, n):
+                rest = x[row + i]
+                if transposed:
+                    for k in range(i + 1, n):
+                        rest -= lower[k * n + i] * x[row + k]
+                else:
+                    for k in range(i):
+                        rest -= lower[i * n + k] * x[row + k]
+                x[row + i] = rest * scale
+
+
+@routine
+def cholesky(out: Floats, a: Floats, count: int, n: int) -> None:
+    for start in range(0, count * n * n, max(n * n, 1)):
+        for i in range(n):
+            for j in range(n):
+                out[start + i * n + j] = a[start + i * n + j] if j <= i else 0.0
+        if not _factor(shifted(out, start), n):
+            _spoil(shifted(out, start), n * n)
+
+
+@routine
+def solve_lower(
+    out: Floats, lower: Floats, b: Floats, count: int, n: int, rows: int, transposed: int
+) -> None:
+    _copy(out, b, count * rows * n)
+    for at in range(count):
+        _substitute(shifted(lower, at * n * n), shifted(out, at * rows * n), n, rows, transposed)
+
+
+@routine
+def solve_positive(
+    out: Floats, a: Floats, lower: Floats, b: Floats, count: int, n: int, rows: int
+) -> None:
+    _copy(out, b, count * rows * n)
+    for at in range(count):
+        for back in range(2):
+            _substitute(shifted(lower, at * n * n), shifted(out, at * rows * n), n, rows, back)
+
+
+@routine
+def inverse_positive(out: Floats, a: Floats, lower: Floats, count: int, n: int) -> None:
+    for at in range(count):
+        inverse, factor = shifted(out, at * n * n), shifted(lower, at * n * n)
+        if n > _LOOPS:
+            _copy(inverse, factor, n * n)
+            _fortran("dpotri", (_UPPER, n, inverse, n, 0))
+        else:
+            for i in range(n):
+                for j in range(n):
+                    inverse[i * n + j] = i == j
+            for back in range(2):
+                _substitute(factor, inverse, n, n, back)
+        for i in range(n):
+            for j in range(i + 1, n):
+                inverse[i * n + j] = inverse[j * n + i]
+
+
+@routine
+def log_det_positive(out: Floats, a: Floats, lower: Floats, count: int, n: int) -> None:
+    for at in range(count):
+        total = 0.0
+        for i in range(n):
+            total += math.log(lower[at * n * n + i * (n + 1)])
+        out[at] = 2 * total
+
+
+@helper
+def _pivoted(a: Floats, n: int, factors: Any, pivots: Any) -> bool:
+    """Factorise the transpose of `a` as P L U. False if it is singular."""
+    _copy(pointer_to(factors), a, n * n)
+    return _fortran("dgetrf", (n, n, pointer_to(factors), max(n, 1), pointer_to(pivots), 0)) == 0
+
+
+@routine
+def solve(out: Floats, a: Floats, b: Floats, count: int, n: int, rows: int) -> None:
+    factors, pivots = np.empty(n * n + 1), np.empty(n + 1, np.int32)
+    _copy(out, b, count * rows * n)
+    for at in range(count if n else 0):
+        x = shifted(out, at * rows * n)
+        if _pivoted(shifted(a, at * n * n), n, factors, pivots):
+            lu, order = pointer_to(factors), pointer_to(pivots)
+            _fortran("dgetrs", (_TRANSPOSED, n, rows, lu, n, order, x, n, 0))
+        else:
+            _spoil(x, rows * n)
+
+
+@routine
+def sign_and_log_det(out: Floats, a: Floats, count: int, n: int) -> None:
+    factors, pivots = np.empty(n * n + 1), np.empty(n + 1, np.int32)
+    for at in range(count):
+        _pivoted(shifted(a, at * n * n), n, factors, pivots)
+        sign, total = 1.0, 0.0
+        for i in range(n):
+            sign *= np.sign(factors[i * (n + 1)]) * (1 if pivots[i] == i + 1 else -1)
+            total += np.log(abs(factors[i * (n + 1)]))
+        out[2 * at], out[2 * at + 1] = sign, total
+
+
+@routine
+def multiply_matrices(
+    out: Floats, a: Floats, b: Floats, count: int, m: int, k: int, n: int, flip_a: int, flip_b: int
+) -> None:
+    """(m, k) times (k, n) matrices. A flipped one is stored as its transpose."""
+    modes = (_TRANSPOSED if flip_b else _NO, _TRANSPOSED if flip_a else _NO)
+    for at in range(count):
+        right = (shifted(b, at * k * n), k if flip_b else n)
+        left = (shifted(a, at * m * k), m if flip_a else k)
+        product = shifted(out, at * m * n)
+        _fortran(
+            "dgemm",
+            (
+                modes[0],
+                modes[1],
+                n,
+                m,
+                k,
+                1.0,
+                right[0],
+                right[1],
+                left[0],
+                left[1],
+                0.0,
+                product,
+                n,
+            ),
+        )

@@ -1,0 +1,206 @@
+"""The multivariate normal and Student t."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.supports import (
+    CholeskyFactor,
+    Positive,
+    RealVector,
+    Vectors,
+    covariances,
+    diagonal,
+    real,
+)
+from credo.errors import ModelError, first_offender
+from credo.graph import Array, Expr, Level, Node, Shape, constant, evaluate, plain, to_node
+from credo.graph.ops import linalg_solve as la
+from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.views import broadcast
+from credo.math import lgamma
+
+
+class _Elliptical(Distribution):
+    """A family with a centre `mu` and a scale matrix, which is kept as its factor `chol`."""
+
+    support = Vectors(real)
+
+    def _centre_and_factor(self, mu: Any, **forms: Any) -> tuple[Node, Node]:
+        given = {name: to_node(value) for name, value in forms.items() if value is not None}
+        if len(given) != 1:
+            raise ModelError(f"{self.family} takes exactly one of {', '.join(forms)}.")
+        ((name, matrix),), mu = given.items(), to_node(mu)
+        if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
+            raise ModelError(
+                f"{name} of {self.family} must be a square matrix, not of shape "
+                f"{plain(matrix.shape)}.\n  For independent entries, use np.diag."
+            )
+        if mu.shape[-1:] not in ((), (1,), matrix.shape[-1:]):
+            raise ModelError(
+                f"mu of {self.family} has length {mu.shape[-1]}, "
+                f"but {name} is {matrix.shape[-1]} by {matrix.shape[-1]}."
+            )
+        if name != "chol":
+            matrix = la.cholesky(la.inverse_positive(matrix) if name == "tau" else matrix)
+        return broadcast(mu, (*mu.shape[:-1], matrix.shape[-1])), matrix
+
+    def _unfactored(self) -> tuple[str, Node] | None:
+        """The matrix that the factor was computed from, if it was, and its name."""
+        chol = self.arguments["chol"]
+        if chol.op is not la.CHOLESKY:
+            return None
+        matrix = chol.args[0]
+        if matrix.op is la.INVERSE_POSITIVE:
+            return "tau", matrix.args[0]
+        return "cov" if isinstance(self, MvNormal) else "scale", matrix
+
+    def _scale(self) -> Node:
+        chol = self.arguments["chol"]
+        return chol.args[0] if chol.op is la.CHOLESKY else matmul(chol, swap(chol))
+
+    def _like_an_argument(self, node: Node) -> Any:
+        return Expr(node) if self._in_formula or node.level > Level.CONSTANT else evaluate(node)
+
+    @property
+    def tau(self) -> Any:
+        """The inverse of the scale matrix."""
+        return self._like_an_argument(la.inverse_positive(self._scale()))
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.arguments["chol"].shape[-1:]
+
+    def check(self, level: Level = Level.DATA) -> None:
+        if (source := self._unfactored()) and source[1].level <= level:
+            name, matrix = source[0], Expr(source[1])
+            finite = np.all(np.isfinite(matrix), axis=(-2, -1)), "is not finite"
+            for condition, why in [finite, *covariances.rules(matrix)]:
+                if not (ok := evaluate(to_node(condition))).all():
+                    raise ModelError(
+                        f"{name} of {self.family} must be {covariances.describe()}: "
+                        f"{first_offender(name, evaluate(matrix.node), ~ok)} {why}."
+                    )
+        super().check(level)
+
+    def conditions(self) -> list[tuple[Any, str, str]]:
+        source = self._unfactored()
+        if source is None or not source[1].varies:
+            return []
+        return [(covariances.symmetric(Expr(source[1])), "chol", "come from a symmetric matrix")]
+
+    def _half_log_det(self) -> Expr:
+        if self._unfactored():
+            return Expr(0.5 * la.log_det_positive(self._scale()))
+        return Expr(la.log_det_triangular(self.arguments["chol"]))
+
+    def _distance(self, x: Any) -> Any:
+        """The squared Mahalanobis distance from the centre."""
+        if x.shape[-1:] != self.event_shape:
+            raise ModelError(
+                f"{self.family} describes vectors of length {self.event_shape[0]}, "
+                f"not values of shape {plain(x.shape)}."
+            )
+        chol, offset = self.arguments["chol"], to_node(x) - self.arguments["mu"]
+        n, source = chol.shape[-1], self._unfactored()
+        if chol.ndim == 2 and offset.size > n * n:  # Many rows: a product can join their loop.
+            whitened = matmul(offset, la.solve_lower(chol, constant(np.eye(n))))
+        elif source and chol.varies:
+            return Expr(offset * la.solve_positive(self._scale(), offset)).sum(axis=-1)
+        else:
+            whitened = la.solve_lower(chol, offset)
+        return (Expr(whitened) ** 2).sum(axis=-1)
+
+    def _centre(self) -> Any:
+        return self._like_an_argument(broadcast(self.arguments["mu"], self.shape))
+
+    def _scale_diagonal(self) -> Any:
+        return self._like_an_argument(broadcast(diagonal(self._scale()).node, self.shape))
+
+    def _noise(self, rng: np.random.Generator, size: Shape) -> Array:
+        chol, z = evaluate(self.arguments["chol"]), rng.standard_normal((*size, *self.event_shape))
+        return z @ chol.T if chol.ndim == 2 else (chol @ z[..., None])[..., 0]
+
+    def mode(self) -> Any:
+        return self._centre()
+
+    def median(self) -> Any:
+        return self._centre()
+
+
+class MvNormal(_Elliptical):
+    """Mean `mu`, and one of covariance `cov`, precision `tau` or lower Cholesky factor `chol`."""
+
+    mu: RealVector
+    chol: CholeskyFactor
+
+    def __init__(
+        self, mu: Any = 0.0, cov: Any = None, *, tau: Any = None, chol: Any = None
+    ) -> None:
+        super().__init__(*self._centre_and_factor(mu, cov=cov, tau=tau, chol=chol))
+
+    @property
+    def cov(self) -> Any:
+        return self._like_an_argument(self._scale())
+
+    def log_density(self, x: Any) -> Any:
+        constant = 0.5 * self.event_shape[0] * math.log(math.tau)
+        return -0.5 * self._distance(x) - self._half_log_det() - constant
+
+    def mean(self) -> Any:
+        return self._centre()
+
+    def var(self) -> Any:
+        return self._scale_diagonal()
+
+    def entropy(self) -> Any:
+        value = self._half_log_det() + 0.5 * self.event_shape[0] * (1 + math.log(math.tau))
+        return self._like_an_argument(broadcast(value.node, self.batch_shape))[()]
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return self.mu + self._noise(rng, size)
+
+
+class MvStudentT(_Elliptical):
+    """`nu` degrees of freedom, centre `mu`, and one of `scale` (or `Sigma`), `tau` or `chol`."""
+
+    nu: Positive
+    mu: RealVector
+    chol: CholeskyFactor
+
+    def __init__(
+        self,
+        nu: Any,
+        *,
+        mu: Any = 0.0,
+        scale: Any = None,
+        Sigma: Any = None,
+        tau: Any = None,
+        chol: Any = None,
+    ) -> None:
+        super().__init__(
+            nu, *self._centre_and_factor(mu, scale=scale, Sigma=Sigma, tau=tau, chol=chol)
+        )
+
+    @property
+    def scale(self) -> Any:
+        return self._like_an_argument(self._scale())
+
+    def log_density(self, x: Any) -> Any:
+        nu, n = self.nu, int(self.event_shape[0])
+        constant = lgamma((nu + n) / 2) - lgamma(nu / 2) - n / 2 * np.log(math.pi * nu)
+        return constant - self._half_log_det() - (nu + n) / 2 * np.log1p(self._distance(x) / nu)
+
+    def mean(self) -> Any:
+        return np.where(np.expand_dims(self.nu, -1) > 1, self._centre(), np.nan)
+
+    def var(self) -> Any:
+        nu = np.expand_dims(self.nu, -1)
+        finite = self._scale_diagonal() * nu / np.where(nu > 2, nu - 2, 1.0)
+        return np.where(nu > 2, finite, np.where(nu > 1, np.inf, np.nan))
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        spread = np.sqrt(self.nu / rng.chisquare(self.nu, size))
+        return self.mu + np.expand_dims(spread, -1) * self._noise(rng, size)
