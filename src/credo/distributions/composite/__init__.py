@@ -1,0 +1,3 @@
+"""Families built from other families."""
+
+__all__: list[str] = []
