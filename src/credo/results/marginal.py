@@ -3,60 +3,235 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import numbers
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.graph import Array
+from credo.errors import ModelError
+from credo.graph import Array, Level, plain
+from credo.results import losses
+from credo.results.analytic import Analytic, entrywise, pick
+from credo.results.empirical import Empirical
+from credo.results.labels import Labels, located, scalar_name
+from credo.results.regions import Region
+from credo.results.restore import pooled
+from credo.results.tables import summary_frame, text_table
 
 
 class Marginal:
-    """Answers from draws, or from `law` where the route knows the marginal itself."""
+    """Answers from `law` where the route knows one, otherwise from draws.
+
+    Every answer is entry by entry. `draw`, and `law` if it is a function, run on first use.
+    """
 
     def __init__(
         self,
         name: str,
-        labels: Sequence[Sequence[Any]],
+        labels: Labels,
         draw: Callable[[], Array],
         independent: bool,
-        law: Distribution | None = None,
+        law: Distribution | Callable[[], Distribution | None] | None = None,
     ) -> None:
-        self.name, self.labels, self.independent, self.law = name, labels, independent, law
+        self.name, self.labels, self.independent = name, labels, independent
         self.shape = tuple(map(len, labels))
-        self._draw = draw
+        self._draw, self._law = draw, law
 
     @functools.cached_property
     def draws(self) -> Array:
         """Shaped (chain, draw, ...), and jointly valid with those of every other name."""
         return self._draw()
 
+    @functools.cached_property
+    def law(self) -> Distribution | None:
+        """The closed form or the tabulated law, with numbers for arguments."""
+        law = self._law if self._law is None or isinstance(self._law, Distribution) else self._law()
+        lazy = law is not None and any(n.args or n.level > Level.CONSTANT for n in law.nodes)
+        return law.at() if law is not None and lazy else law
+
     @property
     def distribution(self) -> Distribution | None:
-        return self.law
+        """The closed form, or None."""
+        return self.law if getattr(self.law, "closed_form", True) else None
+
+    @property
+    def exact(self) -> bool:
+        """Whether the answers are free of Monte Carlo error."""
+        return self._analytic is not None
+
+    @functools.cached_property
+    def _analytic(self) -> Analytic | None:
+        entries = None if self.law is None else entrywise(self.law)
+        return None if entries is None else Analytic(entries, self.shape)
+
+    @functools.cached_property
+    def _source(self) -> Analytic | Empirical:
+        return self._analytic or Empirical(pooled(self.draws))
+
+    @property
+    def discrete(self) -> bool:
+        return self._source.discrete
+
+    def _ask(self, question: str, *args: Any) -> Any:
+        with np.errstate(all="ignore"):
+            answer = getattr(self._source, question)(*args)
+        return answer[()] if isinstance(answer, np.ndarray) else answer
 
     def mean(self) -> Any:
-        return self.law.mean() if self.law else self.draws.mean(axis=(0, 1))
+        return self._ask("mean")
 
     def var(self) -> Any:
-        return self.law.var() if self.law else self.draws.var(axis=(0, 1), ddof=1)
+        return self._ask("var")
 
     def std(self) -> Any:
         return np.sqrt(self.var())
 
-    def quantile(self, q: Any) -> Any:
-        return self.law.quantile(q) if self.law else np.quantile(1.0 * self.draws, q, axis=(0, 1))
+    def median(self) -> Any:
+        return self.quantile(0.5)
 
-    def interval(self, prob: float = 0.95) -> tuple[Any, Any]:
-        return self.quantile((1 - prob) / 2), self.quantile((1 + prob) / 2)
+    def mode(self) -> Any:
+        """The highest point of this quantity's own density. See also `mode_on_boundary`."""
+        return self._ask("mode")[0][()]
+
+    def mode_on_boundary(self) -> Any:
+        """Whether the density is highest at an end of its support."""
+        return self._ask("mode")[1][()]
+
+    def quantile(self, q: Any) -> Any:
+        """Shaped like `q`, followed by the quantity's own shape."""
+        q = _numbers("q", q)
+        if not np.all((q >= 0) & (q <= 1)):
+            raise ModelError(f"Quantiles of {self.name!r} need q between 0 and 1, not {q}.")
+        return self._ask("quantile", q)
+
+    def cdf(self, x: Any) -> Any:
+        """P(quantity <= x). `x` broadcasts against the quantity's shape."""
+        return self._ask("cdf", self._fitting("x", x))
+
+    def pdf(self, x: Any) -> Any:
+        """The density, or the mass if discrete. From draws it is a kernel estimate."""
+        return self._ask("pdf", self._fitting("x", x))
+
+    def _fitting(self, name: str, value: Any) -> Array:
+        array = _numbers(name, value)
+        try:
+            np.broadcast_shapes(array.shape, self.shape)
+        except ValueError:
+            raise ModelError(
+                f"{name} has shape {array.shape}, which does not fit {self.name!r} {self.shape}."
+            ) from None
+        return array
+
+    def interval(self, prob: float = 0.95, kind: str = "equal") -> Region:
+        """`(low, high)` with equal tails, or the highest-density region (`kind="hdi"`).
+
+        A region of several pieces is a tuple of such pairs. `.pieces` always lists the pairs.
+        """
+        if not (isinstance(prob, numbers.Real) and 0 < prob < 1):
+            raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+        if kind == "equal":
+            return Region(self.quantile([(1 - prob) / 2, (1 + prob) / 2]))
+        if kind != "hdi":
+            raise ModelError(f"kind must be 'equal' or 'hdi', not {kind!r}.")
+        found = self._ask("highest_density", prob)
+        if isinstance(found, tuple):
+            return Region(end[()] for end in found)
+        if not found:
+            raise ModelError(
+                f"Some highest-density regions of {self.name!r} have several pieces. "
+                "Ask for one entry at a time."
+            )
+        return Region.of(found)
+
+    def estimate(self, loss: str | losses.Loss = "squared") -> Any:
+        """The action with the least expected loss, for each entry.
+
+        `loss` is "squared" (the mean), "absolute" (the median), "zero_one" (the mode), or any
+        `loss(theta, action)`.
+        """
+        function = losses.checked(loss)
+        if isinstance(loss, str):
+            return {"squared": self.mean, "absolute": self.median, "zero_one": self.mode}[loss]()
+        entries = map(self._source.entry, np.ndindex(self.shape))
+        best = [losses.best_action(self.name, entry, function) for entry in entries]
+        return np.reshape(best, self.shape)[()]
+
+    def expected_loss(self, action: Any, loss: str | losses.Loss = "squared") -> Any:
+        """The mean of `loss(theta, action)`. `action` broadcasts against the quantity's shape."""
+        function, action = losses.checked(loss), self._fitting("action", action)
+        if loss == "squared" and self.exact:
+            mean, var = self.mean(), self.var()
+            return np.where(np.isfinite(var), var + (mean - action) ** 2, np.inf)[()]
+        shape = np.broadcast_shapes(action.shape, self.shape)
+        actions, lead = np.broadcast_to(action, shape), len(shape) - len(self.shape)
+        risks = []
+        for at in np.ndindex(shape):
+            own = tuple(i % n for i, n in zip(at[lead:], self.shape, strict=True))
+            risks.append(losses.expected(self._source.entry(own), function, actions[at]))
+        return np.reshape(risks, shape)[()]
 
     def mcse(self) -> Any:
-        """The Monte Carlo standard error of the mean."""
-        if self.law:
+        """The Monte Carlo standard error of the mean: 0 if the answers are exact."""
+        if self.exact:
             return np.zeros(self.shape)[()]
-        if self.independent:
-            return self.std() / np.sqrt(self.draws.shape[0] * self.draws.shape[1])
+        size = len(pooled(self.draws)) if self.independent else self.convergence.ess_mean
+        return (self.std() / np.sqrt(size))[()]
+
+    @functools.cached_property
+    def convergence(self) -> Any:
+        """R-hat and the effective sample sizes of the draws."""
         from credo.results.convergence import convergence
 
-        return self.std() / np.sqrt(convergence(self.draws).ess_mean)
+        return convergence(self.draws)
+
+    def __getitem__(self, key: Any) -> Marginal:
+        """Some entries, by label or position, slices and lists included: one key for each axis."""
+        parts = located(self.name, self.labels, key)
+
+        def choose(array: Array, lead: int = 0) -> Array:
+            for axis, part in reversed(list(enumerate(parts, lead))):
+                array = array[(slice(None),) * axis + (part,)]
+            return array
+
+        def law() -> Distribution | None:
+            whole, events = self.law, self.shape[: len(parts)]
+            if whole is not None and 0 < len(whole.event_shape) <= len(self.shape) - len(parts):
+                events = self.shape[: len(self.shape) - len(whole.event_shape)]
+                return pick(whole, events, choose)
+            return self._analytic and pick(self._analytic.law, plain(self.shape), choose)
+
+        pairs = list(zip(self.labels, parts, strict=False))
+        labels: list[Sequence[Any]] = [
+            axis[part] if isinstance(part, slice) else [axis[i] for i in part]
+            for axis, part in pairs
+            if not isinstance(part, int)
+        ]
+        name = self.name
+        if not labels:
+            name = scalar_name(name, self.labels[: len(parts)], parts)
+        labels += self.labels[len(parts) :]
+        return Marginal(name, labels, lambda: choose(self.draws, 2), self.independent, law)
+
+    def __iter__(self) -> Iterator[Marginal]:
+        if not self.shape:
+            raise TypeError(f"{self.name!r} is a scalar.")
+        return (self[label] for label in self.labels[0])
+
+    def summary(self, prob: float = 0.95) -> Any:
+        """A pandas table, with one labelled row for each scalar."""
+        return summary_frame([self], prob)
+
+    def __repr__(self) -> str:
+        closed = "" if self.distribution is None else f"{self.distribution!r}\n"
+        return closed + text_table([self])
+
+
+def _numbers(name: str, value: Any) -> Array:
+    try:
+        if value is not None:
+            return np.asarray(value, float)
+    except (TypeError, ValueError):
+        pass
+    raise ModelError(f"{name} must be a number or an array of numbers, not {value!r}.")

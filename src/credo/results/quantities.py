@@ -2,53 +2,129 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph import Expr, evaluate_batch, to_node, variable
+from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variable, variables
+from credo.results.deduction import Deduction
+from credo.results.labels import Labels, scalar_names
 from credo.results.marginal import Marginal
 from credo.results.restore import by_chain, pooled
+from credo.results.tables import summary_frame, text_table
 
 
 class Quantities:
-    def __init__(self, marginals: Mapping[str, Marginal]) -> None:
+    """Marginals by name.
+
+    `deduction` finds exact laws of expressions. It comes with `nodes`, each name's expression in
+    its terms; every variable in those must have a name too.
+    """
+
+    def __init__(
+        self,
+        marginals: Mapping[str, Marginal],
+        nodes: Mapping[str, Node] | None = None,
+        deduction: Deduction | None = None,
+    ) -> None:
         self.marginals = marginals
+        self._nodes = nodes or {name: variable(name, m.shape) for name, m in marginals.items()}
+        self._deduction = deduction or Deduction(
+            {self._nodes[name]: functools.partial(getattr, marginals[name], "law") for name in self}
+        )
 
     def __getitem__(self, name: str) -> Marginal:
-        if name not in self.marginals:
+        if not isinstance(name, str) or name not in self.marginals:
             raise ModelError(f"There is no {name!r}. The names are {', '.join(map(repr, self))}.")
         return self.marginals[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.marginals)
 
-    def derive(self, function: Callable[[Mapping[str, Any]], Any]) -> Marginal:
+    def __contains__(self, name: object) -> bool:
+        return name in self.marginals
+
+    def derive(
+        self, function: Callable[[Mapping[str, Any]], Any], name: str = "derived"
+    ) -> Marginal:
         """The marginal of a function of the quantities, which it gets by name as expressions."""
-        leaves = {name: variable(name, each.shape) for name, each in self.marginals.items()}
-        node = to_node(function({name: Expr(leaf) for name, leaf in leaves.items()}))
-        first = next(iter(self.marginals.values()))
-        values = {leaf: pooled(self[name].draws) for name, leaf in leaves.items()}
-        chains, length = first.draws.shape[:2]
-        draws = by_chain(evaluate_batch([node], values, chains * length)[0], chains)
-        return Marginal("derived", [range(n) for n in node.shape], lambda: draws, first.independent)
+        if not callable(function):
+            raise ModelError("derive takes a function, such as lambda v: v['a'] - v['b'].")
+        value = function(_Expressions(self))
+        if value is None:
+            raise ModelError("The function given to derive returned None, not an expression.")
+        node = to_node(value)
+        names = {leaf: each for each, leaf in self._nodes.items() if not leaf.args}
+        for leaf in (leaves := variables([node])):
+            if leaf not in names:
+                raise ModelError(
+                    f"The function uses {leaf.attrs['name']!r}, which is not from this fit. "
+                    "Take quantities from its argument: lambda v: v['name']."
+                )
+        used = {leaf: self[names[leaf]] for leaf in leaves}
+
+        def draw() -> Array:
+            chains, length = next(iter(used.values() or self.marginals.values())).draws.shape[:2]
+            values = {leaf: pooled(each.draws) for leaf, each in used.items()}
+            return by_chain(evaluate_batch([node], values, chains * length)[0], chains)
+
+        independent = all(each.independent for each in used.values())
+        law = functools.partial(self._deduction.law, node)
+        return Marginal(name, self._labels(node), draw, independent, law)
+
+    def _labels(self, node: Node) -> Labels:
+        """Axes that come from a named dimension keep its labels."""
+        known = {
+            (axis.name, int(axis)): labels
+            for name, each in self.marginals.items()
+            for axis, labels in zip(self._nodes[name].shape, each.labels, strict=True)
+            if isinstance(axis, Axis)
+        }
+        return [known.get((getattr(n, "name", ""), int(n)), range(n)) for n in node.shape]
+
+    def cov(self, *names: str) -> Any:
+        """The covariances of the scalars of some names (by default all), as a pandas table."""
+        import pandas as pd
+
+        chosen = {name: self[name] for name in names or self}
+        labels = [
+            label for each in chosen.values() for label in scalar_names(each.name, each.labels)
+        ]
+        with np.errstate(all="ignore"):
+            variances = np.concatenate([np.ravel(each.var()) for each in chosen.values()])
+            matrix = self._deduction.covariance([self._nodes[name] for name in chosen])
+            if matrix is None:
+                # Sampled correlations with the best variances: it stays positive semi-definite.
+                rows = [pooled(each.draws) for each in chosen.values()]
+                columns = np.hstack([each.reshape(len(each), -1) for each in rows], dtype=float)
+                correlation = np.nan_to_num(np.atleast_2d(np.corrcoef(columns, rowvar=False)))
+                matrix = correlation * np.outer(np.sqrt(variances), np.sqrt(variances))
+        finite = np.isfinite(variances)
+        matrix = np.where(np.outer(finite, finite), matrix, np.nan)
+        np.fill_diagonal(matrix, variances)
+        return pd.DataFrame(matrix, index=labels, columns=labels)
+
+    def summary(self, *names: str, prob: float = 0.95) -> Any:
+        """A pandas table of some names (by default all), with one labelled row for each scalar."""
+        return summary_frame([self[name] for name in names or self], prob)
 
     def table(self) -> str:
-        rows = []
-        for name, each in self.marginals.items():
-            columns = np.reshape([each.mean(), each.std(), *each.interval()], (4, -1)).T
-            for label, row in zip(scalar_names(name, each.labels), columns, strict=True):
-                rows.append(f"{label:16}" + "".join(f"{x:12.4g}" for x in row))
-        return "\n".join(rows)
+        """The summary as text, cut short for large quantities."""
+        return text_table(list(self.marginals.values()))
+
+    def __repr__(self) -> str:
+        return self.table()
 
 
-def scalar_names(name: str, labels: Sequence[Sequence[Any]]) -> list[str]:
-    """ "theta[A]" and so on, in C order."""
-    return [scalar_name(name, labels, at) for at in np.ndindex(*map(len, labels))]
+class _Expressions(dict[str, Expr]):
+    """What the function given to `derive` receives."""
 
+    def __init__(self, quantities: Quantities) -> None:
+        super().__init__({name: Expr(node) for name, node in quantities._nodes.items()})
+        self._quantities = quantities
 
-def scalar_name(name: str, labels: Sequence[Sequence[Any]], at: Sequence[int]) -> str:
-    inside = ", ".join(str(axis[i]) for axis, i in zip(labels, at, strict=True))
-    return f"{name}[{inside}]" if labels else name
+    def __missing__(self, name: str) -> Any:
+        return self._quantities[name]  # Raises, and lists the names.

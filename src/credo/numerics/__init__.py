@@ -1,0 +1,1 @@
+"""Numerical methods on plain vectorised functions: roots, peaks and integrals."""

@@ -1,0 +1,147 @@
+"""The answers of a marginal whose law is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.errors import ModelError
+from credo.graph import Array, Expr, Node, Shape, constant, evaluate, plain
+from credo.numerics.roots import lowest
+from credo.results.regions import (
+    Pieces,
+    has_valley,
+    level_set,
+    likeliest_values,
+    shortest_interval,
+)
+
+_MOST_VALUES = 10**7
+
+
+def entrywise(law: Distribution) -> Distribution | None:
+    """The law of each entry on its own, such as the Betas of a Dirichlet, if it is known."""
+    if not law.event_shape:
+        return law
+    try:
+        return law.marginals() if hasattr(law, "marginals") else None
+    except ModelError:
+        return None
+
+
+def pick(law: Distribution, shape: Shape, choose: Callable[[Array], Array]) -> Distribution:
+    """The law of some of the `shape` events: those that `choose` takes from an array of them."""
+    positions = np.asarray(choose(np.arange(int(np.prod(shape))).reshape(plain(shape))))
+    if hasattr(law, "pick"):
+        return law.pick(positions)
+
+    def chosen(node: Node, event_ndim: int) -> Node:
+        array = evaluate(node)
+        if array.ndim == event_ndim and not positions.ndim:
+            return node
+        event = array.shape[array.ndim - event_ndim :]
+        return constant(np.broadcast_to(array, (*shape, *event)).reshape(-1, *event)[positions])
+
+    return law.map_arguments(chosen)
+
+
+def bounds_of(law: Distribution) -> tuple[Array, Array]:
+    """The ends of a scalar law's support, as numbers."""
+    ends = (law.support.lower, -np.inf), (law.support.upper, np.inf)
+    low, high = (
+        evaluate(end.node) if isinstance(end, Expr) else none if end is None else end
+        for end, none in ends
+    )
+    return low, high
+
+
+class Analytic:
+    """Entrywise answers from a law of scalar events, whose arguments are numbers."""
+
+    def __init__(self, law: Distribution, shape: Shape) -> None:
+        self.law, self.shape, self.discrete = law, shape, law.support.discrete
+
+    def entry(self, at: tuple[int, ...]) -> Analytic:
+        return Analytic(pick(self.law, self.shape, lambda x: x[at]), ()) if at else self
+
+    def _full(self, value: Any, lead: Shape = ()) -> Array:
+        return np.array(np.broadcast_to(value, (*lead, *self.shape)), float)
+
+    def mean(self) -> Array:
+        return self._full(self.law.mean())
+
+    def var(self) -> Array:
+        return self._full(self.law.var())
+
+    def quantile(self, q: Array) -> Array:
+        return self._full(self.law.quantile(q.reshape(q.shape + (1,) * len(self.shape))), q.shape)
+
+    def cdf(self, x: Array) -> Array:
+        return self.law.cdf(x) + np.zeros(self.shape)
+
+    def pdf(self, x: Array) -> Array:
+        return self.law.pdf(x) + np.zeros(self.shape)
+
+    def mode(self) -> tuple[Array, Array]:
+        """The mode, and whether it is on a boundary."""
+        try:
+            mode = self._full(self.law.mode())
+        except ModelError:
+            mode = np.reshape([self.entry(at)._peak() for at in np.ndindex(self.shape)], self.shape)
+        if self.discrete:
+            return mode, np.zeros(self.shape, bool)
+        low, high = bounds_of(self.law)
+        return mode, (mode <= low) | (mode >= high)
+
+    def _peak(self) -> float:
+        if self.discrete:
+            values, masses = self.points()
+            return float(values[np.argmax(masses)])
+        grid = self._grid()
+        best = int(np.argmax(self.law.pdf(grid)))
+        end = bounds_of(self.law)[best > 0]
+        if best in (0, len(grid) - 1) and np.isfinite(end):
+            return float(end)
+        return lowest(lambda x: -self.law.pdf(x), grid)
+
+    def _grid(self) -> Array:
+        """Points that resolve a scalar's density: its quantiles, and a point in each gap."""
+        tail = np.geomspace(1e-10, 1e-3, 15)
+        x = self.quantile(np.concatenate([tail, np.linspace(0, 1, 513)[1:-1], 1 - tail]))
+        x = np.unique(x[np.isfinite(x)])
+        return np.union1d(x, x[:-1] + np.diff(x) / 2)
+
+    def highest_density(self, prob: float) -> tuple[Array, Array] | Pieces:
+        """The ends of each entry's interval, or a scalar's several pieces."""
+        if self.shape:
+            x = self.quantile(np.linspace(0.001, 0.999, 33))
+            if not (self.discrete or has_valley(self.pdf(x)).any()):
+                return shortest_interval(self.law, self.shape, prob)
+            found = [self.entry(at).highest_density(prob) for at in np.ndindex(self.shape)]
+            if any(isinstance(each, list) and len(each) > 1 for each in found):
+                return []
+            low, high = np.reshape([np.ravel(each) for each in found], (-1, 2)).T
+            return low.reshape(self.shape), high.reshape(self.shape)
+        if self.discrete:
+            return likeliest_values(*self.points(), prob)
+        if has_valley(self.pdf(grid := self._grid())):
+            return level_set(self.law, grid, prob)
+        return shortest_interval(self.law, (), prob)
+
+    def points(self) -> tuple[Array, Array]:
+        """Values of a scalar, and weights that sum to 1. They are exact if it is discrete."""
+        if not self.discrete:
+            return self.quantile((np.arange(1000) + 0.5) / 1000), np.full(1000, 1e-3)
+        low, high = self.quantile(np.array([1e-15, 1 - 1e-14]))
+        if not high - low < _MOST_VALUES:
+            raise ModelError(f"{self.law!r} spreads over too many values to sum. Use its draws.")
+        values = np.arange(low, high + 1)
+        return values, self.law.pdf(values)
+
+    def expect(self, function: Callable[[Array], Array], kink: float) -> float:
+        """The mean of a function of a scalar, which may bend at `kink`."""
+        values, masses = self.points()
+        return float(function(values) @ masses)

@@ -1,0 +1,69 @@
+"""Name the entries of a quantity, and find them by label or position."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from credo.errors import ModelError
+
+Labels = Sequence[Sequence[Any]]
+
+
+def scalar_names(name: str, labels: Labels) -> list[str]:
+    """The names theta[A], theta[B] and so on, in C order."""
+    if not labels:
+        return [name]
+    return [f"{name}[{', '.join(at)}]" for at in itertools.product(*(map(str, a) for a in labels))]
+
+
+def scalar_name(name: str, labels: Labels, at: Sequence[int]) -> str:
+    return scalar_names(name, [[axis[i]] for axis, i in zip(labels, at, strict=True)])[0]
+
+
+def printable(text: str) -> str:
+    """Text with its control characters escaped, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def located(name: str, labels: Labels, key: Any) -> list[Any]:
+    """A position, slice or list of positions for each of the leading axes that `key` covers."""
+    is_label = isinstance(key, tuple) and len(labels) == 1 and len(key) > 1
+    parts = list(key) if isinstance(key, tuple) and not is_label else [key]
+    if dots := [at for at, part in enumerate(parts) if part is ...]:
+        parts[dots[0] : dots[0] + 1] = [slice(None)] * (len(labels) - len(parts) + 1)
+    if len(parts) > len(labels):
+        raise ModelError(f"{name!r} has {len(labels)} axes, so it cannot take the index {key!r}.")
+    return [_along(name, axis, part) for axis, part in zip(labels, parts, strict=False)]
+
+
+def _along(name: str, axis: Sequence[Any], key: Any) -> Any:
+    if isinstance(key, slice):
+        if not all(x is None or _is_whole(x) for x in (key.start, key.stop, key.step)):
+            raise ModelError(f"A slice of {name!r} takes positions. Give labels as a list.")
+        return key
+    if isinstance(key, list | range) or getattr(key, "ndim", 0):
+        if np.asarray(key).dtype == bool and np.shape(key) == (len(axis),):
+            return np.flatnonzero(key).tolist()
+        return [_position(name, axis, each) for each in key]
+    return _position(name, axis, key)
+
+
+def _is_whole(key: Any) -> bool:
+    return isinstance(key, int | np.integer) and not isinstance(key, bool)
+
+
+def _position(name: str, axis: Sequence[Any], key: Any) -> int:
+    """Whole numbers are positions, unless the labels are numbers too: then they are labels."""
+    if isinstance(key, np.generic):
+        key = key.astype("datetime64[us]").item() if key.dtype.kind == "M" else key.item()
+    if key in axis:
+        return axis.index(key)
+    numbered = axis != range(len(axis)) and any(map(_is_whole, axis))
+    if _is_whole(key) and -len(axis) <= key < len(axis) and (key < 0 or not numbered):
+        return int(key) % len(axis)
+    shown = ", ".join(map(repr, axis[:12])) + (", ..." if len(axis) > 12 else "")
+    raise ModelError(f"{name!r} has no entry {key!r}. Its {len(axis)} labels are {shown}.")

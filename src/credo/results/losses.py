@@ -1,0 +1,87 @@
+"""Expected losses, and the actions that make them least."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credo.errors import ModelError
+from credo.graph import Array
+from credo.numerics.roots import crossing, lowest
+from credo.results.analytic import Analytic
+from credo.results.empirical import Empirical
+
+Loss = Callable[[Any, Any], Any]
+
+NAMED: dict[str, Loss] = {
+    "squared": lambda theta, action: (theta - action) ** 2,
+    "absolute": lambda theta, action: abs(theta - action),
+    "zero_one": lambda theta, action: theta != action,
+}
+
+
+def checked(loss: str | Loss) -> Loss:
+    """A loss that takes an array of values and one action, even if written for one value."""
+    function = NAMED.get(loss) if isinstance(loss, str) else loss
+    if not callable(function):
+        names = ", ".join(map(repr, NAMED))
+        raise ModelError(f"loss must be {names} or a function loss(theta, action), not {loss!r}.")
+
+    def vectorised(theta: Array, action: float) -> Array:
+        try:
+            values = np.asarray(function(theta, action), float)
+            if values.shape == theta.shape:
+                return values
+        except (TypeError, ValueError):
+            pass  # It uses `if`, `max` or `math`, so it gets one value at a time.
+        return np.array([function(x, action) for x in theta.flat], float).reshape(theta.shape)
+
+    return vectorised
+
+
+def expected(source: Analytic | Empirical, loss: Loss, action: float) -> float:
+    return source.expect(lambda theta: loss(theta, action), action)
+
+
+def best_action(name: str, source: Analytic | Empirical, loss: Loss) -> float:
+    """The real action with the least expected loss, for a scalar."""
+    values, weights = source.points()
+    low, centre, high = source.quantile(np.array([0.16, 0.5, 0.84]))
+    scale = (high - low) / 2 or np.ptp(values) or 1.0
+
+    def risks(actions: Array) -> Array:
+        return np.array([loss(values, action) @ weights for action in actions])
+
+    outward = scale * 2.0 ** np.arange(-2, 40)
+    inside = values if len(values) <= 256 else source.quantile(np.linspace(0.005, 0.995, 67))
+    actions = np.unique(np.concatenate([inside, centre - outward, centre + outward]))
+    with np.errstate(all="ignore"):
+        first = risks(actions)
+        best = lowest(risks, actions)
+    if not np.isfinite(first).any() or best <= actions[0] or best >= actions[-1]:
+        raise ModelError(
+            f"No action makes the expected loss of {name!r} least. Check that loss(theta, action) "
+            "is finite, and grows as the action moves away from theta."
+        )
+    if isinstance(source, Empirical) or source.discrete:
+        return best
+    return _polished(name, lambda action: expected(source, loss, action), best, scale)
+
+
+def _polished(name: str, risk: Callable[[float], float], best: float, scale: float) -> float:
+    """Move to where the slope of the exact risk vanishes. Its value is too flat to locate that."""
+    if not np.isfinite(start := risk(best)):
+        raise ModelError(f"The expected loss of {name!r} is not finite, so no action is best.")
+    step = 3e-4 * scale
+
+    def slope(action: Array) -> Array:
+        return np.float64(risk(float(action) + step) - risk(float(action) - step))
+
+    side = -np.sign(slope(best))
+    for reach in scale * 0.01 * 3.0 ** np.arange(20):
+        if side * slope(best + side * reach) > 0:
+            found = float(crossing(slope, best, best + side * reach, 1e-9 * scale / reach))
+            return found if risk(found) <= start + 1e-9 * abs(start) else best
+    return best
