@@ -1,0 +1,161 @@
+"""The design matrix of some unknowns: how each row's linear predictor moves with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.graph import Array, Node, dependents, evaluate, evaluate_batch, plain, variables
+from credo.graph.ops.elementwise import log
+from credo.graph.ops.views import BROADCAST, zeros
+from credo.model import Joint, Outcome, Unknown
+from credo.planner.standardise import builtin_family, location_and_scale
+
+#: For each family: the argument with a log link, and whether outcomes rise or fall with it.
+_LOG_LINKS = {
+    "Exponential": ("lam", -1),
+    "Gamma": ("beta", -1),
+    "NegativeBinomial": ("mu", 1),
+    "Poisson": ("mu", 1),
+    "Weibull": ("beta", 1),
+}
+_SIGMOIDS = ("expit", "ndtr")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The linear predictor of an outcome, which stands in for one argument of its family."""
+
+    outcome: Outcome
+    argument: str
+    node: Node
+    #: For each row: 0 if its likelihood vanishes as the predictor runs off either way, 1 or -1
+    #: if it only rises in that direction, and NaN if it ignores the predictor.
+    leaning: Array
+
+    @property
+    def other_arguments(self) -> list[Node]:
+        arguments = self.outcome.dist.arguments.items()
+        return [node for name, node in arguments if name != self.argument]
+
+
+def predictor(outcome: Outcome) -> Predictor | None:
+    """None if the family or its link is not one whose limits are known."""
+    dist, family = outcome.dist, builtin_family(outcome.dist)
+    shape = plain(outcome.shape)
+    censored = 0 if outcome.censored is None else evaluate(outcome.censored)
+    if family in ("Bernoulli", "Binomial"):
+        argument, node = "p", dist.arguments["p"]
+        node = node.args[0] if node.op is BROADCAST else node
+        if node.op.name not in _SIGMOIDS or outcome.censored is not None:
+            return None
+        successes = evaluate(outcome.node)
+        trials = dist.arguments.get("n")
+        if trials is not None and trials.varies:
+            return None
+        most = 1 if trials is None else evaluate(trials)
+        node = node.args[0]
+        leaning = np.where(most == 0, np.nan, 1.0 * (successes == most) - (successes == 0))
+    elif family in _LOG_LINKS:
+        argument, sign = _LOG_LINKS[family]
+        if argument not in dist.arguments or (dist.support.discrete and np.any(censored)):
+            return None
+        node = log(dist.arguments[argument])
+        if node.op is log:  # No exp cancelled it.
+            return None
+        at_zero = evaluate(outcome.node) == 0
+        leaning = sign * np.where(at_zero & (censored == 0), -1, censored)
+    elif (names := location_and_scale(dist)) or family == "LogNormal":
+        argument = names[0] if names else "mu"
+        node, leaning = dist.arguments[argument], censored
+    else:
+        return None
+    return Predictor(outcome, argument, node, np.broadcast_to(leaning, shape).ravel())
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """One column for each entry of `unknowns`."""
+
+    unknowns: Sequence[Unknown]
+    predictors: list[Predictor]
+    #: One row for each row of each predictor, and that row's leaning.
+    matrix: Array
+    leaning: Array
+    #: One row for every other linear combination that the model uses, in ways unknown.
+    opaque_rows: Array
+    #: The names of the unknowns that take part in those.
+    opaque: frozenset[str]
+
+    def columns(self, names: Sequence[str]) -> Array:
+        chosen = [unknown.name in names for unknown in self.unknowns]
+        return np.repeat(np.array(chosen, bool), [unknown.node.size for unknown in self.unknowns])
+
+
+def read_structure(joint: Joint) -> tuple[list[Predictor], list[Node]]:
+    """The predictors of a joint without missing rows, and every other graph in its density."""
+    predictors, others = [], [factor.node for factor in joint.factors]
+    for unknown in joint.unknowns:
+        others += unknown.prior.nodes
+    for outcome in joint.outcomes:
+        if found := predictor(outcome):
+            predictors.append(found)
+        others += found.other_arguments if found else outcome.dist.nodes
+    return predictors, others
+
+
+def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
+    predictors, others = read_structure(joint)
+    leaves = [unknown.node for unknown in unknowns]
+    linear, consumed = _linear_parts([p.node for p in predictors] + others, leaves)
+    opaque = [linear[node] for node in dict.fromkeys(consumed + others) if node in linear]
+    parts = [linear.get(p.node, zeros(())) for p in predictors] + opaque
+    shapes = [p.outcome.shape for p in predictors] + [node.shape for node in opaque]
+    size = sum(leaf.size for leaf in leaves)
+    units = np.split(np.eye(size), np.cumsum([leaf.size for leaf in leaves])[:-1], axis=1)
+    values = {
+        leaf: unit.reshape(size, *leaf.shape) for leaf, unit in zip(leaves, units, strict=False)
+    }
+    blocks = []
+    for array, shape in zip(evaluate_batch(parts, values, size), shapes, strict=True):
+        padded = array.reshape(size, *[1] * (len(shape) + 1 - array.ndim), *array.shape[1:])
+        full = np.broadcast_to(padded, (size, *plain(shape)))
+        blocks.append(full.reshape(size, int(np.prod(shape))).T)
+    nothing = np.zeros((0, size))
+    return Design(
+        unknowns,
+        predictors,
+        np.vstack([nothing, *blocks[: len(predictors)]]),
+        np.concatenate([np.zeros(0), *(p.leaning for p in predictors)]),
+        np.vstack([nothing, *blocks[len(predictors) :]]),
+        frozenset(node.attrs["name"] for node in variables(opaque)),
+    )
+
+
+def _linear_parts(roots: list[Node], leaves: list[Node]) -> tuple[dict[Node, Node], list[Node]]:
+    """B u for each node that is a + B u with B known, and the arguments of all other nodes.
+
+    `a` may depend on u through those arguments. Leaving it out, rather than subtracting it,
+    keeps B exact beside a large offset.
+    """
+    linear = {leaf: leaf for leaf in leaves}
+    order = dependents(roots, set(leaves))
+    active, consumed = set(order), list[Node]()
+    for node in order:
+        if node in linear:
+            continue
+        used = {at for at, arg in enumerate(node.args) if arg in active}
+        groups = [range(len(node.args))] if node.op.linear_in == "all" else node.op.linear_in
+        group = next((group for group in groups if used <= set(group)), ())
+        coefficients = [arg for at, arg in enumerate(node.args) if at not in group]
+        if any(arg.varies for arg in coefficients):
+            consumed += node.args
+        elif any(arg in linear for arg in node.args):
+            args = [
+                (linear.get(arg) or zeros(arg.shape)) if at in group else arg
+                for at, arg in enumerate(node.args)
+            ]
+            linear[node] = node.op(*args, **node.attrs)
+    return linear, consumed

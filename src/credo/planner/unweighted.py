@@ -1,0 +1,45 @@
+"""Drop a prior's density but keep its support, as maximum likelihood does."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from credo.distributions import Distribution
+from credo.graph import Shape, variables
+from credo.model import Joint
+
+
+class Unweighted(Distribution):
+    """A constant density on the support of `dist`."""
+
+    dist: Distribution
+    proper = False
+
+    @property
+    def support(self) -> Any:
+        return (self.dist.symbolic if self._in_formula else self.dist).support
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.dist.event_shape
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.dist.batch_shape
+
+    def log_density(self, x: Any) -> Any:
+        return 0.0
+
+
+def without_priors(joint: Joint, names: Collection[str]) -> Joint:
+    """The joint without the priors of `names`, nor the prior factors that involve only them."""
+    nodes = {unknown.node for unknown in joint.unknowns if unknown.name in names}
+    unknowns = (
+        replace(u, prior=Unweighted(u.prior)) if u.node in nodes else u for u in joint.unknowns
+    )
+    factors = (
+        f for f in joint.factors if f.role != "prior" or not nodes.issuperset(variables([f.node]))
+    )
+    return replace(joint, unknowns=tuple(unknowns), factors=tuple(factors))
