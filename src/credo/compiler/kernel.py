@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from credo.compiler.build import build
 from credo.compiler.source import Known, write_program
-from credo.graph import Array, Node, evaluate_all, gradient, walk
+from credo.graph import Array, Node, dependents, evaluate_all, gradient, walk
 from credo.graph.node import is_known
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -43,6 +43,7 @@ class Kernel:
         self.work = sum(_work(node) for node in walk([value, *outputs], is_known) if node.varies)
         self._program = write_program(inputs, value, outputs)
         self.address: int = build(self.source).address
+        self._rebound: dict[Node, Array] = {}
         known = [slot for slot in self._program.slots if isinstance(slot, Known)]
         scalars = self._program.scalars
         values = evaluate_all([slot.node for slot in known] + scalars)
@@ -54,6 +55,21 @@ class Kernel:
     @property
     def source(self) -> str:
         return self._program.source
+
+    def rebind(self, values: Mapping[Node, Array]) -> None:
+        """Give some data leaves other values, in place, so that existing workspaces see them."""
+        self._rebound |= {leaf: np.array(value) for leaf, value in values.items()}
+        known = [slot for slot in self._arrays if slot is not None]
+        scalars = self._program.scalars
+        changed = set(dependents([slot.node for slot in known] + scalars, values))
+        nodes = [node for node in [slot.node for slot in known] + scalars if node in changed]
+        arrays = dict(zip(nodes, evaluate_all(nodes, self._rebound), strict=True))
+        for slot in known:
+            if slot.node in arrays:
+                self._arrays[slot][...] = np.transpose(arrays[slot.node], slot.order)
+        for at, node in enumerate(scalars):
+            if node in arrays:
+                self._arrays[None][at] = arrays[node].item()
 
     def workspace(self) -> Workspace:
         """Fresh scratch. Threads must not share one."""
@@ -96,7 +112,7 @@ def _laid_out(array: Array, slot: Known) -> Array:
     dtype = np.int64 if slot.as_index else np.float64
     ordered = np.transpose(array, slot.order)
     ready = ordered.dtype == dtype and ordered.flags.c_contiguous
-    if ready and (ordered.size > 2**16 or ordered.ctypes.data % (8 * _LINE) == 0):
+    if ready and ordered.size > 2**16:
         return ordered
     copy = aligned_empty(ordered.size, dtype).reshape(ordered.shape)
     copy[...] = ordered

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.errors import ModelError
 from credo.graph.evaluate import evaluate_all
 from credo.graph.node import Array, Axis, Node, constant, is_known, variable, walk
 from credo.graph.ops.views import broadcast
@@ -39,13 +40,22 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
         if isinstance(was, Axis) and was != now
     }
 
+    ambiguous: set[str] = set()
+
     def resize(value: Any) -> Any:
         if isinstance(value, Axis):
+            if value.name in ambiguous:
+                raise ModelError(f"The new length of the axis {value.name} cannot be told.")
             return lengths.get(value.name, value)
         return tuple(map(resize, value)) if isinstance(value, tuple) else value
 
     new = dict(replacements)
-    for node in walk(roots, replacements.__contains__):
+    order = walk(roots, replacements.__contains__)
+    # What derives a length (a slice of the rows) goes before what only mentions it (their count).
+    derivers = {node: None for node in order if _derives_a_length(node)}
+    if derivers:
+        order = walk([*derivers, *roots], replacements.__contains__)
+    for node in order:
         if node in new or "name" in node.attrs or "value" in node.attrs:
             continue
         args = [new.get(arg, arg) for arg in node.args]
@@ -53,7 +63,18 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
             new[node] = node.op(*args, **{k: resize(v) for k, v in node.attrs.items()})
         else:
             new[node] = rebuilt(node, args)
+        if node in derivers:
+            for was, now in zip(node.shape, new[node].shape, strict=True):
+                if isinstance(was, Axis) and was != now != lengths.setdefault(was.name, now):
+                    ambiguous.add(was.name)
     return [new.get(root, root) for root in roots]
+
+
+def _derives_a_length(node: Node) -> bool:
+    derives = node.op.name in ("slice", "concatenate", "nonzero") or node.attrs.get("shape") == (
+        -1,
+    )
+    return derives and any(isinstance(n, Axis) for n in node.shape)
 
 
 def batch(roots: Sequence[Node], batched: Mapping[Node, Node], size: int) -> list[Node]:

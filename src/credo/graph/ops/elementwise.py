@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from credo.errors import ModelError
 from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes, constant
 from credo.graph.ops.views import (
     BROADCAST,
@@ -78,6 +79,8 @@ class Elementwise(Op):
     def pullback(
         self, node: Node, adjoint: Node, position: int, masked: bool = False
     ) -> Node | None:
+        if not self.partials and self.result == "float" and self is not stop_gradient:
+            raise ModelError(f"{self.name} has no derivative, so it cannot take unknowns here.")
         partial = self.partials[position] if position < len(self.partials) else None
         if partial is None:
             return None

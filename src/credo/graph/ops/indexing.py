@@ -9,10 +9,11 @@ import numpy as np
 
 from credo.errors import DataError, ModelError, first_offender
 from credo.graph.evaluate import evaluate
-from credo.graph.node import Array, Kind, Node, Op, Shape, constant, plain
+from credo.graph.node import Array, Kind, Level, Node, Op, Shape, constant, plain
 from credo.graph.ops.views import (
     along,
     batch_all,
+    derived_length,
     from_end,
     move_axis,
     pad_batched,
@@ -128,7 +129,10 @@ class Nonzero(Op):
     """Where a known mask is true, along one of its axes. It follows the mask to other data."""
 
     def shape(self, mask: Node, axis: int) -> Shape:
-        return (int(evaluate(mask).sum()),)
+        chosen = int(evaluate(mask).sum())
+        if mask.level is Level.CONSTANT:
+            return (chosen,)
+        return (derived_length(chosen, f" where {chosen} are true", mask.shape),)
 
     def kind(self, *args: Node) -> Kind:
         return "int"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 from credo.errors import ModelError
-from credo.graph.node import OPS, Array, Kind, Node, Op, Shape, broadcast_shapes, plain
+from credo.graph.node import OPS, Array, Axis, Kind, Node, Op, Shape, broadcast_shapes, plain
 
 
 def from_end(axis: int, ndim: int) -> int:
@@ -21,6 +22,14 @@ def replaced(shape: Shape, axis: int, lengths: Shape) -> Shape:
     """`shape` with `lengths` in the place of one axis."""
     at = axis % len(shape)
     return (*shape[:at], *lengths, *shape[at + 1 :])
+
+
+def derived_length(length: int, how: str, lengths: Sequence[int]) -> int:
+    """A length that follows from others. It is named if any of them is, so it follows resizing."""
+    if not any(isinstance(n, Axis) for n in lengths):
+        return length
+    name = f"({', '.join(n.name if isinstance(n, Axis) else str(n) for n in lengths)}){how}"
+    return Axis(length, name if len(name) < 80 else f"({zlib.crc32(name.encode()):x})")
 
 
 def aligned_axis(arg: Node, node: Node, axis: int) -> int | None:
@@ -81,12 +90,14 @@ class Reshape(_ToShape):
             raise ModelError(f"Shape {plain(x.shape)} cannot be reshaped to {plain(shape)}.")
         if -1 in shape and len(x.shape) and result[0] == x.shape[0]:
             return (x.shape[0], *result[1:])
+        if shape == (-1,):
+            return (derived_length(x.size, " flattened", x.shape),)
         return result
 
     def simplify(self, result: Shape, /, x: Node, shape: Shape) -> Node | None:
         if x.shape == result:
             return x
-        if x.op is BROADCAST and x.args[0].size == 1:
+        if x.op is BROADCAST and x.args[0].size == 1 and -1 not in shape:
             return broadcast(reshape(x.args[0], ()), result)
         return self(x.args[0], shape=shape) if x.op is self else None
 
@@ -159,7 +170,13 @@ class AlongAxis(Op):
 
 class Slice(AlongAxis):
     def shape(self, x: Node, axis: int, span: Span) -> Shape:
-        return replaced(x.shape, axis, (len(positions(span, x.shape[axis])),))
+        length = x.shape[axis]
+        chosen = len(positions(span, length))
+        if span[:2] == (None, None) and span[2] in (None, 1, -1):
+            return x.shape
+        if len(positions(span, 2**40)) != len(positions(span, 2**41)):  # It grows with the axis.
+            chosen = derived_length(chosen, f" sliced by {span}", [length])
+        return replaced(x.shape, axis, (chosen,))
 
     def simplify(self, result: Shape, /, x: Node, axis: int, span: Span) -> Node | None:
         return x if span == (None, None, None) else None
@@ -204,7 +221,8 @@ class Concatenate(AlongAxis):
         if len({(p.ndim, p.shape and replaced(p.shape, axis, ())) for p in parts}) > 1:
             listed = ", ".join(str(plain(p.shape)) for p in parts)
             raise ModelError(f"The shapes {listed} cannot be joined along one axis.")
-        return replaced(parts[0].shape, axis, (sum(p.shape[axis] for p in parts),))
+        lengths = [p.shape[axis] for p in parts]
+        return replaced(parts[0].shape, axis, (derived_length(sum(lengths), " joined", lengths),))
 
     def kind(self, *args: Node) -> Kind:
         return common_kind(args)

@@ -1,0 +1,58 @@
+"""What generated kernels promise besides their values."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import credo as cr
+from credo.compiler import compile_density
+from credo.graph import Expr, data, variable
+from credo.planner import Coordinates
+
+
+def kernel_of(model):
+    coordinates = Coordinates(model.joint)
+    return compile_density(coordinates.free, coordinates.log_density())
+
+
+def multilevel(rows, groups, scale=3.25, name="u"):
+    rng, m = np.random.default_rng(rows), cr.Model()
+    g = m.index("g", np.arange(rows) % groups, into="group")
+    x, y = m.data("x", rng.normal(size=(rows, 2))), m.data("past", rng.normal(size=rows))
+    u = m.param(name, cr.Normal(0, m.param("s", cr.HalfNormal(scale))), dims="group")
+    mean = u[g] + x @ m.param("b", cr.Normal(0, scale), shape=2)
+    m.observe("y", cr.StudentT(4, mu=mean[1:] + u[0] * y[:-1]), y[1:])
+    return m
+
+
+def test_other_data_and_counts_give_the_same_source():
+    sizes = [(300, 40), (1000, 17), (50, 3), (9, 4), (7, 5)]
+    sources = {kernel_of(multilevel(*size, scale=size[0] / 7.1)).source for size in sizes}
+    assert len(sources) == 1
+
+
+def test_no_name_or_value_is_in_the_source():
+    source = kernel_of(multilevel(317, 41, 3.25, name="évil\nimport os")).source
+    assert not re.search(r"vil|import|group|\b(317|316|41|3\.25)\b", source)
+
+
+@pytest.mark.parametrize("shape", [(), (20,)])
+def test_nan_in_the_branch_not_taken_stays_out_of_the_gradient(shape):
+    x = Expr(variable("x", shape))
+    inner = np.cumsum(x * np.ones(20))[::-1][np.arange(20)] if shape else x
+    value = np.where(inner > 0, np.sqrt(inner) * np.log(inner), 3 * x).sum()
+    found, slope = compile_density([x.node], value.node)(-np.ones(x.size))
+    assert found == -3 * x.size
+    assert_allclose(slope, 3)
+
+
+def test_rebinding_reaches_existing_workspaces():
+    x, a, b = variable("x", (20,)), data("a", np.ones(20)), data("b", np.array(2.0))
+    kernel = compile_density([x], (np.sqrt(Expr(a * b)) * Expr(x) + Expr(b)).sum().node)
+    workspace, out = kernel.workspace(), np.empty(20)
+    kernel.rebind({a: np.full(20, 3.0)})
+    kernel.rebind({b: np.array(12.0)})
+    assert workspace(np.ones(20), out) == 20 * (6 + 12)
+    assert_allclose(out, 6)
