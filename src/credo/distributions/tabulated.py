@@ -1,0 +1,214 @@
+"""Laws that have no closed form, but give their answers without Monte Carlo error."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, ClassVar
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.supports import Interval
+from credo.graph import Array, Expr, Node, Shape, constant, evaluate, plain
+from credo.numerics import Curve, Grid
+from credo.numerics.roots import crossing
+
+
+def bounds_of(law: Distribution) -> tuple[Array, Array]:
+    """The ends of the support of a law of scalars whose arguments are known, as numbers."""
+    support = law.support
+    low, high = (
+        evaluate(end.node) if isinstance(end, Expr) else none if end is None else end
+        for end, none in ((support.lower, -np.inf), (support.upper, np.inf))
+    )
+    return low, high
+
+
+def pick(law: Distribution, shape: Shape, positions: Array) -> Distribution:
+    """The law of some events, by their flat `positions` in an array of `shape` of them."""
+    if hasattr(law, "pick"):
+        own = np.arange(int(np.prod(law.batch_shape))).reshape(plain(law.batch_shape))
+        return law.pick(
+            np.broadcast_to(own, plain(shape)).flat[positions.ravel()].reshape(positions.shape)
+        )
+
+    def chosen(node: Node, event_ndim: int) -> Node:
+        array = evaluate(node)
+        event = array.shape[array.ndim - event_ndim :]
+        full = np.broadcast_to(array, (*shape, *event))
+        return constant(
+            full[np.unravel_index(positions, shape)]
+            if shape
+            else np.broadcast_to(full, (*positions.shape, *event))
+        )
+
+    return law.map_arguments(chosen)
+
+
+class Numerical(Distribution):
+    """A law that answers with numbers only, so it cannot be part of a model."""
+
+    closed_form: ClassVar[bool] = False
+
+    def __repr__(self) -> str:
+        return f"{self.family}(shape={plain(self.shape)})"
+
+    def pick(self, positions: Array) -> Distribution:
+        """The law of the entries at some flat positions."""
+        return Stacked((self,) * positions.size, positions.shape) if positions.ndim else self
+
+
+class Tabulated(Numerical):
+    """The law of one number, from quadrature."""
+
+    curve: Curve
+
+    @property
+    def support(self) -> Interval:
+        return Interval(*self.curve.bounds)
+
+    def mean(self) -> Any:
+        return self.curve.mean()
+
+    def var(self) -> Any:
+        return self.curve.var()
+
+    def mode(self) -> Any:
+        return self.curve.mode()
+
+    def quantile(self, q: Any) -> Any:
+        return self.curve.quantile(q)
+
+    def cdf(self, x: Any) -> Any:
+        return self.curve.cdf(x)
+
+    def pdf(self, x: Any) -> Any:
+        return np.exp(self.curve.log_density(x))
+
+
+class Stacked(Numerical):
+    """An array of `size`, each of whose entries has its own law."""
+
+    parts: tuple[Distribution, ...]
+    size: tuple[int, ...]
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.size
+
+    @property
+    def support(self) -> Interval:
+        low, high = np.array([bounds_of(part) for part in self.parts]).T.reshape(2, *self.size)
+        return Interval(low, high, discrete=all(part.support.discrete for part in self.parts))
+
+    def pick(self, positions: Array) -> Distribution:
+        parts = tuple(self.parts[at] for at in positions.flat)
+        return Stacked(parts, positions.shape) if positions.ndim else parts[0]
+
+    def _each(self, method: str) -> Array:
+        return np.reshape([getattr(part, method)() for part in self.parts], self.size)
+
+    def _at(self, method: str, x: Any) -> Array:
+        x, which = np.broadcast_arrays(x, np.arange(len(self.parts)).reshape(self.size))
+        out = np.empty(x.shape)
+        for at, part in enumerate(self.parts):
+            out[which == at] = getattr(part, method)(x[which == at])
+        return out
+
+    mean = functools.partialmethod(_each, "mean")  # type: ignore[assignment]
+    var = functools.partialmethod(_each, "var")  # type: ignore[assignment]
+    mode = functools.partialmethod(_each, "mode")  # type: ignore[assignment]
+    quantile = functools.partialmethod(_at, "quantile")  # type: ignore[assignment]
+    cdf = functools.partialmethod(_at, "cdf")  # type: ignore[assignment]
+    pdf = functools.partialmethod(_at, "pdf")  # type: ignore[assignment]
+
+
+class Blend(Numerical):
+    """A mixture over the last batch axis of `component`, with a vector of `weights`.
+
+    `tails` are those of a quadrature grid, which tell when a moment is infinite.
+    """
+
+    weights: float
+    component: Distribution
+    tails: tuple[Any, ...] = ()
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.component.batch_shape[:-1]
+
+    @property
+    def _known(self) -> tuple[Grid, Distribution]:
+        return Grid(evaluate(self.arguments["weights"]), self.tails), self.component.at()
+
+    @property
+    def _full_shape(self) -> Shape:
+        return plain((*self.batch_shape, self.arguments["weights"].size))
+
+    @property
+    def support(self) -> Interval:
+        low, high = (np.broadcast_to(end, self._full_shape) for end in bounds_of(self.component))
+        return Interval(low.min(-1), high.max(-1), discrete=self.component.support.discrete)
+
+    def pick(self, positions: Array) -> Distribution:
+        count = self._full_shape[-1]
+        chosen = pick(
+            self.component, self._full_shape, positions[..., None] * count + np.arange(count)
+        )
+        return Blend(self.arguments["weights"], chosen, self.tails)
+
+    def _moments(self) -> tuple[Array, Array]:
+        grid, component = self._known
+        means, variances = (
+            np.where(grid.weights > 0, np.broadcast_to(moment, self._full_shape), 0.0)
+            for moment in (component.mean(), component.var())
+        )
+        return grid.moments(means, variances)
+
+    def mean(self) -> Any:
+        return self._moments()[0][()]
+
+    def var(self) -> Any:
+        return self._moments()[1][()]
+
+    def _heavy(self) -> tuple[Array, Distribution]:
+        """Without the parts that are too light to change a probability."""
+        grid, component = self._known
+        kept, shape = np.flatnonzero(grid.weights > 1e-15), self._full_shape
+        positions = np.arange(0, int(np.prod(shape)), shape[-1]).reshape(*shape[:-1], 1) + kept
+        return grid.weights[kept] / grid.weights[kept].sum(), pick(component, shape, positions)
+
+    def _mixed(self, method: str, x: Any) -> Array:
+        weights, component = self._heavy()
+        x = np.asarray(x, float)
+        if x.ndim <= len(self.batch_shape):
+            return getattr(component, method)(x[..., None]) @ weights
+        pieces = min(len(x), 1 + x.size * len(weights) // 2**21)  # Bounds the memory.
+        parts = np.array_split(x[..., None], max(pieces, 1))
+        return np.concatenate([getattr(component, method)(part) @ weights for part in parts])
+
+    def cdf(self, x: Any) -> Any:
+        return np.minimum(self._mixed("cdf", x), 1.0)
+
+    def pdf(self, x: Any) -> Any:
+        return self._mixed("pdf", x)
+
+    def quantile(self, q: Any) -> Any:
+        weights, component = self._heavy()
+        q = np.asarray(q, float)
+        inside = np.clip(q, 1e-300, 1 - 1e-15)
+
+        def bracket(level: Array) -> Array:
+            """The mixture's CDF is at most twice `level` here, and likewise for the other tail."""
+            points = component.quantile(level[..., None])
+            order = np.argsort(points, axis=-1)
+            rank = (np.cumsum(weights[order], axis=-1) < level[..., None]).sum(-1, keepdims=True)
+            at = np.take_along_axis(order, rank.clip(max=len(weights) - 1), -1)
+            return np.take_along_axis(points, at, -1)[..., 0]
+
+        support, low, high = self.support, bracket(inside / 2), bracket((1 + inside) / 2)
+        low = low - 1 if support.discrete else low
+        reached = inside * (1 - 1e-14) if support.discrete else inside
+        x = crossing(lambda x: component.cdf(x[..., None]) @ weights - reached, low, high)
+        x = np.round(x) if support.discrete else x
+        return np.where(q <= 0, support.lower, np.where(q >= 1, support.upper, x))[()]

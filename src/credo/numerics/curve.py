@@ -1,0 +1,270 @@
+"""The distribution of one number, tabulated from its unnormalised log density."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.errors import ImproperPosteriorError
+from credo.numerics.grid import Grid, Tail
+from credo.numerics.lines import LEAST_RATE, Lines, integrate
+from credo.numerics.panels import ORDER, Effort, horner, nodes_of, roughness, rule, split
+from credo.numerics.roots import Array, lowest
+from credo.numerics.scale import REACH, Scale
+
+Function = Callable[[Array], Array]
+THOROUGH = Effort(tolerance=1e-8, depth=700.0, most_peaks=64, most_panels=6000, moments=True)
+_FOR_A_MEAN = Effort(tolerance=1e-9, depth=45.0, most_peaks=16, most_panels=2000)
+
+
+class Diverges(ImproperPosteriorError):
+    """The integral is infinite: the mass does not decay as argument `axis` goes to `limits`."""
+
+    def __init__(self, limits: tuple[float, ...], axis: int = 0) -> None:
+        self.limits, self.axis = limits, axis
+        super().__init__(f"The density cannot be integrated towards {self.direction}.")
+
+    @property
+    def direction(self) -> str:
+        words = {math.inf: "+infinity", -math.inf: "-infinity"}
+        return " or ".join(words.get(limit, f"{limit:.15g}") for limit in self.limits)
+
+    @classmethod
+    def of(cls, lines: Lines, axis: int = 0) -> Diverges:
+        sides = (lines.rate <= LEAST_RATE + lines.drift).any(axis=0)
+        return cls(tuple(np.array([lines.scale.lower, lines.scale.upper])[sides].tolist()), axis)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A tabulated distribution. Its methods take and give values, not free coordinates."""
+
+    line: Lines
+
+    @property
+    def scale(self) -> Scale:
+        return self.line.scale
+
+    @property
+    def log_integral(self) -> float:
+        """-inf if no point of positive density was found."""
+        return float(self.line.log_integral[0])
+
+    @property
+    def error(self) -> float:
+        """An estimate of the error of `log_integral`, and of the CDF."""
+        return float(self.line.error[0])
+
+    @functools.cached_property
+    def nodes(self) -> Array:
+        """The free coordinates at which the density was evaluated, in order."""
+        return nodes_of(self.line.panels.low, self.line.panels.high).ravel()
+
+    @functools.cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The ends of the support: the scale's, unless the density jumps to zero before them."""
+        logs = self.line.panels.logs.ravel() - self.log_integral
+        alive = np.flatnonzero(logs > -np.inf)
+        ends = [self.scale.lower, self.scale.upper]
+        for side, (at, outside) in enumerate([(alive[0], -1), (alive[-1], 1)]):
+            if 0 <= at + outside < len(logs) and logs[at] > -100:
+                ends[side] = float(self.scale.value(self.nodes[at]))
+        return ends[0], ends[1]
+
+    @np.errstate(all="ignore")
+    def grid(self, parts: Array = None) -> tuple[Array, Grid]:
+        """Free coordinates and their weights, with each panel cut into `parts` if given."""
+        line, panels = self.line, self.line.panels
+        if parts is None:
+            u, weights = self.nodes, (line.heights * rule().weights).ravel()
+        else:
+            _, low, high = split(panels.low, panels.high, parts)
+            u = nodes_of(low, high).ravel()
+            weights = np.outer((high - low) / 2, rule().weights).ravel()
+            weights *= np.exp(np.fmax(self.log_free_density(u), -np.inf))
+        tails = []
+        for side, end in enumerate((0, len(u) - 1)):
+            if line.rate[0, side] > 0:
+                distances = self.scale.distance(u, line.origin[0])
+                inward = np.arange(len(u))[:: 1 - 2 * side]
+                inner = int(inward[np.argmax(distances[inward] < distances[end] - 1)]) or 1
+                mass, doubt = line.beyond[0, side], 10 * LEAST_RATE + 3 * line.drift[0, side]
+                span = distances[end] - distances[inner]
+                tails.append(Tail(end, inner, span, mass, line.rate[0, side], doubt))
+                weights[end] += mass
+        return u, Grid(weights / weights.sum(), tuple(tails))
+
+    @functools.cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        u, grid = self.grid()
+        with np.errstate(over="ignore"):
+            return grid.moments(self.scale.value(u))
+
+    def mean(self) -> float:
+        return float(self._moments[0])
+
+    def var(self) -> float:
+        return float(self._moments[1])
+
+    def cdf(self, x: Array) -> Array:
+        u = self.scale.free(np.asarray(x, float))
+        return self.line.cdf(np.zeros(np.shape(u), int), u)[()]
+
+    @np.errstate(over="ignore")
+    def quantile(self, q: Array) -> Array:
+        q = np.asarray(q, float)
+        x = self.scale.value(self.line.quantile(np.zeros(q.size, int), q.ravel())).reshape(q.shape)
+        low, high = self.bounds
+        return np.where(q <= 0, low, np.where(q >= 1, high, np.clip(x, low, high)))[()]
+
+    @functools.cached_property
+    def _interpolant(self) -> tuple[Array, Array, Array, Array]:
+        """Normalised logs; whether a polynomial fits them, or else the density; its powers."""
+        panels = self.line.panels
+        logs = panels.logs - self.log_integral
+        in_logs = roughness(logs) < np.maximum(panels.error, 1e-9).clip(max=1e-3)
+        top = logs.max(axis=1, keepdims=True)
+        fitted = np.where(in_logs[:, None], logs - top, np.exp(logs - top))
+        return logs, in_logs, in_logs | (panels.error < 1e-4), (fitted @ rule().to_powers).T
+
+    @np.errstate(all="ignore")
+    def log_free_density(self, u: Array) -> Array:
+        """The log density of the free coordinate. NaN where it was too faint to tabulate."""
+        line, nodes, row = self.line, rule().nodes, np.zeros(np.shape(u), int)
+        logs, in_logs, smooth, powers = self._interpolant
+        at, t = line.locate(row, u)
+        fitted = horner(powers[:, at], t)[0]
+        fitted = logs.max(axis=1)[at] + np.where(in_logs[at], fitted, np.log(fitted.clip(0)))
+        gap = np.clip(np.searchsorted(nodes, t) - 1, 0, ORDER - 2)
+        share = (t - nodes[gap]) / (nodes[gap + 1] - nodes[gap])
+        straight = (1 - share) * logs[at, gap] + share * logs[at, gap + 1]
+        value = np.fmax(np.where(smooth[at], fitted, straight), -np.inf)
+        for side, end in enumerate((logs[0, 0], logs[-1, -1])):
+            decay = line.tail_decay(row, u, side)
+            decay = decay if self.scale.logarithmic else decay * (1 + 1 / line.rate[0, side])
+            outside = u > line.ends[0, 1] if side else u < line.ends[0, 0]
+            value = np.where(outside, end + decay if end > -np.inf else end, value)
+        return value
+
+    @np.errstate(all="ignore")
+    def log_density(self, x: Array) -> Array:
+        x = np.asarray(x, float)
+        u = self.scale.free(x)
+        for side, bound in enumerate((self.scale.lower, self.scale.upper)):
+            if math.isfinite(bound) and abs(self.line.rate[0, side] - 1) < 1e-5:
+                u = np.where(x == bound, self.line.ends[0, side], u)  # It has a finite limit.
+        value = np.fmax(self.log_free_density(u) - self.scale.log_slope(u), -np.inf)
+        value = np.where(np.isin(x, self._poles), np.inf, value)
+        return np.where(np.isnan(x), np.nan, value)[()]
+
+    @property
+    def _poles(self) -> list[float]:
+        """The bounds at which the density is unbounded."""
+        bounds = zip((self.scale.lower, self.scale.upper), self.line.rate[0], strict=True)
+        return [bound for bound, rate in bounds if math.isfinite(bound) and rate <= 1 - 1e-5]
+
+    @np.errstate(all="ignore")
+    def mode(self) -> float:
+        if self._poles:
+            return self._poles[int(len(self._poles) > 1 and np.diff(self.line.rate[0])[0] < 0)]
+        u, at = np.unique(self.nodes, return_index=True)
+        logs = self.line.panels.logs.ravel()[at] - self.scale.log_slope(u)
+        alive = np.flatnonzero(logs > -np.inf)
+        noise = 1e-11 + 1e-14 * abs(logs.max()) + 0.01 * self.error
+        for bound, end in zip(self.bounds, alive[[0, -1]], strict=True):
+            if math.isfinite(bound) and logs[end] >= logs.max() - noise:
+                return bound
+
+        def depth(points: Array) -> Array:
+            return self.scale.log_slope(points) - self.log_free_density(points)
+
+        middle = logs[1:-1]
+        local = np.flatnonzero((middle >= logs[:-2]) & (middle >= logs[2:]) & (middle > -np.inf))
+        local = local[np.argsort(-middle[local])[:4]]
+        tops = np.array([lowest(depth, u[each : each + 3]) for each in local] or [u[logs.argmax()]])
+        return float(self.scale.value(tops[np.argmin(depth(tops))]))
+
+    def expect(self, function: Function, hints: Array = ()) -> float:
+        """The mean of a function of the value. `hints` are values at which it bends or jumps."""
+        panels = self.line.panels
+        edges = np.append(panels.low[:: 1 + len(panels.low) // 200], panels.high[-1])
+        edges = np.concatenate([edges, self.scale.free(np.asarray(hints, float))])
+        return expectation(function, self.log_free_density, self.scale, edges)
+
+
+@np.errstate(all="ignore")
+def search(
+    log_f: Callable[[Array, Array], Array],
+    size: int,
+    scale: Scale,
+    hints: Array,
+    effort: Effort,
+    step: float,
+) -> Lines:
+    """Integrate, and look further out if a tail that matters has not settled into a power law."""
+    for reach in (REACH, 3 * REACH, 12 * REACH):
+        lines = integrate(log_f, size, scale, scale.candidates(hints, step, reach), effort)
+        if np.isposinf(lines.log_integral).any():
+            if reach > REACH and not np.any((lines.drift > 1e-5) & (lines.rate < lines.drift)):
+                break
+        elif not np.any((lines.drift > 1e-5) & (lines.rate < 2.5 + lines.drift)) and not np.any(
+            lines.beyond * lines.drift > 1e-9 * lines.rate
+        ):
+            break
+    return lines
+
+
+def tabulate_free(
+    log_f: Function, scale: Scale, hints: Array = (), effort: Effort = THOROUGH, step: float = 0.5
+) -> Curve:
+    """Like `tabulate`, from the log density of the free coordinate and hints in it."""
+
+    def on_rows(_: Array, u: Array) -> Array:
+        return np.reshape(log_f(u.ravel()), u.shape) if u.size else u
+
+    lines = search(on_rows, 1, scale, hints, effort, step)
+    if lines.log_integral[0] == np.inf:
+        raise Diverges.of(lines)
+    return Curve(lines)
+
+
+def tabulate(
+    log_f: Function, lower: float = -math.inf, upper: float = math.inf, hints: Array = ()
+) -> Curve:
+    """The distribution whose density is proportional to `exp(log_f(x))`, for flat arrays x.
+
+    `hints` are values near which mass may lie. NaN counts as no mass.
+    """
+    scale = Scale(float(lower), float(upper))
+
+    def free_density(u: Array) -> Array:
+        return np.fmax(log_f(scale.value(u)), -np.inf) + scale.log_slope(u)
+
+    return tabulate_free(free_density, scale, scale.free(np.ravel(hints).astype(float)))
+
+
+def expectation(function: Function, log_density: Function, scale: Scale, hints: Array) -> float:
+    """The mean of a function of the value, from the normalised density of the free coordinate.
+
+    It is infinite if the integral diverges, and NaN if it does so both ways or is undefined.
+    """
+    undefined = []
+
+    def parts(row: Array, u: Array) -> Array:
+        if not u.size:
+            return u
+        logs = np.reshape(log_density(u.ravel()), u.shape)
+        values = np.reshape(function(scale.value(u).ravel()), u.shape)
+        undefined.append(np.any(np.isnan(values) & (logs > -20) & (abs(u) < 30)))
+        part = np.log(np.maximum((1 - 2 * row) * values, 0.0))
+        return np.where((logs == -np.inf) | (part == -np.inf), -np.inf, part + logs)
+
+    lines = search(parts, 2, scale, hints, _FOR_A_MEAN, 1.0)
+    with np.errstate(all="ignore"):
+        # A part that refining cannot settle has a pole that is not integrable.
+        positive, negative = np.where(lines.error > 1e-3, np.inf, np.exp(lines.log_integral))
+        return math.nan if any(undefined) else float(positive - negative)
