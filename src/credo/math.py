@@ -5,20 +5,43 @@ from typing import Any
 import numpy as np
 
 from credo.graph.expression import lifted
-from credo.graph.ops import elementwise, reduction, special
+from credo.graph.node import Node
+from credo.graph.ops import elementwise, incomplete, linalg_solve, reduction, special
 
 expit = lifted(elementwise.expit)
 softplus = lifted(elementwise.softplus)
 lgamma = lifted(special.lgamma)
 digamma = lifted(special.digamma)
+trigamma = lifted(lambda x: special.polygamma(1, x))
+log_rising = lifted(special.log_rising)
+betaln = lifted(special.betaln)
+log_gammainc = lifted(incomplete.log_gammainc)
+log_gammaincc = lifted(incomplete.log_gammaincc)
 erf = lifted(special.erf)
+erfc = lifted(special.erfc)
+ndtr = lifted(special.ndtr)
+log_ndtr = lifted(special.log_ndtr)
+log1mexp = lifted(special.log1mexp)
+log_i0 = lifted(lambda x: special.log_i0e(x) + elementwise.absolute(x))
+cholesky = lifted(linalg_solve.cholesky)
+solve_triangular = lifted(linalg_solve.solve_triangular, arrays=2)
+logdet = lifted(lambda a: linalg_solve.sign_and_log_det(a)[1])
 logsumexp = lifted(reduction.logsumexp, arrays=1)
 log_softmax = lifted(reduction.log_softmax, arrays=1)
 
 
 def logit(p: Any) -> Any:
     """The log odds, log(p / (1 - p))."""
-    return np.log(p) - np.log1p(np.negative(p))
+    return lifted(_logit)(p)
+
+
+def _logit(p: Node) -> Node:
+    return p.args[0] if p.op is elementwise.expit else elementwise.log(p) - elementwise.log1p(-p)
+
+
+def log_betainc(a: Any, b: Any, x: Any = None, *, logit_x: Any = None) -> Any:
+    """The log of the regularised incomplete beta function. `logit_x` keeps its digits near 1."""
+    return lifted(incomplete.log_betainc)(a, b, logit(x) if logit_x is None else logit_x)
 
 
 def softmax(x: Any, axis: int = -1) -> Any:

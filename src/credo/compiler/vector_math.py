@@ -1,6 +1,7 @@
-"""Branch-free elementary functions, which LLVM can vectorise. Calls to the C library cannot be.
+"""Branch-free mathematical functions, which LLVM can vectorise. Calls to the C library cannot be.
 
-They are accurate to a few units in the last place, and right at 0, infinity and NaN.
+They are accurate to a few units in the last place (lgamma and digamma to 1e-14 near their zeros),
+and right at 0, infinity and NaN.
 Every function in `FUNCTIONS` is in scope for the scalar code of the table of operations.
 """
 
@@ -11,6 +12,13 @@ from collections.abc import Callable
 from typing import Any
 
 from credo.compiler.instructions import Value, choose, inlined, polynomial
+from credo.graph.ops.special import (
+    DIGAMMA_SERIES,
+    LGAMMA_SERIES,
+    LOG_ROOT_TAU,
+    ROOT_HALF,
+    STIRLING_FROM,
+)
 
 FUNCTIONS: dict[str, Any] = {}
 
@@ -37,6 +45,18 @@ _ATANH = (
     0.15331611722055008,
     0.14617807153417325,
 )
+# And of (1 + 2 x) exp(x^2) erfc(x), in (x - 4) / (x + 4), for x >= 0.
+_ERFCX = (
+    1.2329951186255526, -0.1396211168405625, 0.015379652102610162,
+    0.0680970542546862, -0.10103906603585294, 0.09373283499865172, -0.06633036582050367,
+    0.0371675155318432, -0.01619773397992426, 0.005031970032548695, -0.0007577737141838885,
+    -0.00019925700412184812, 0.00015062311785162067, -2.4398117942079984e-05,
+    -1.1225140354449629e-05, 5.707239573693316e-06, 2.9805960553224094e-07,
+    -8.218020654813745e-07, 7.111912428013234e-08, 1.068344292674979e-07,
+    -1.635738398213717e-08, -1.2544825403877473e-08, 1.5712153638342643e-09,
+    9.655408225523027e-10,
+)  # fmt: skip
+_SIN_PI = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(11))
 # log 2 in two parts, the first so short that its product with an exponent is exact.
 _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest whole number in the low bits.
@@ -155,3 +175,123 @@ def maximum(a: Value, b: Value) -> Value:
 @vectorised
 def times(a: Value, b: Value) -> Value:
     return choose(a == 0.0, 0.0, a * b)
+
+
+@vectorised
+def expm1(x: Value) -> Value:
+    return choose(abs(x) < 0.5 * math.log(2), x + (x * x) * polynomial(x, _EXP), exp(x) - 1.0)
+
+
+@vectorised
+def log1mexp(x: Value) -> Value:
+    return choose(x > -1.25, log(-expm1(x)), _twice_atanh(exp(x) / (exp(x) - 2.0)))
+
+
+def _erfcx(x: Value) -> Value:
+    """exp(x^2) erfc(x) for x >= 0."""
+    return polynomial(1.0 - 8.0 / (x + 4.0), _ERFCX) / (1.0 + 2.0 * x)
+
+
+@vectorised
+def erfc(x: Value) -> Value:
+    tail = _decay(x * x) * _erfcx(abs(x))
+    return choose(x < 0.0, 2.0 - tail, tail)
+
+
+def _normal_tail(x: Value) -> tuple[Value, Value]:
+    """Two factors of P(Z > |x|): exp(-x^2 / 2), and one that does not underflow."""
+    return _decay(0.5 * (x * x)), 0.5 * _erfcx(ROOT_HALF * abs(x))
+
+
+@vectorised
+def ndtr(x: Value) -> Value:
+    bell, rest = _normal_tail(x)
+    return choose(x < 0.0, bell * rest, 1.0 - bell * rest)
+
+
+@vectorised
+def log_ndtr(x: Value) -> Value:
+    bell, rest = _normal_tail(x)
+    near_one = 1.0 - bell * rest
+    lost = (1.0 - near_one) - bell * rest
+    return log(choose(x < 0.0, rest, near_one)) + choose(x < 0.0, -0.5 * (x * x), lost)
+
+
+@vectorised
+def normal_hazard(x: Value) -> Value:
+    bell, rest = _normal_tail(x)
+    ratio = choose(x > 0.0, 1.0, bell) / choose(x > 0.0, rest, 1.0 - bell * rest)
+    return ratio * math.exp(-LOG_ROOT_TAU)
+
+
+# The gamma functions step a small x up by 8, to where Stirling's series holds.
+
+
+def _stepped(x: Value, small: Value) -> tuple[Value, Value, Value]:
+    """Where `small`: x + 8, the product x (x + 1) ... (x + 7), and the slope of its logarithm."""
+    u = x * (x + 7.0)
+    first, second = u * (u + 6.0), (u + 10.0) * (u + 12.0)
+    product = first * second
+    slope = (2.0 * x + 7.0) * ((2.0 * u + 6.0) * second + (2.0 * u + 22.0) * first) / product
+    return x + choose(small, 8.0, 0.0), choose(small, product, 1.0), choose(small, slope, 0.0)
+
+
+def _lgamma_series(x: Value) -> Value:
+    r = 1.0 / x
+    return r * polynomial(r * r, LGAMMA_SERIES)
+
+
+def _digamma_series(x: Value) -> Value:
+    r = 1.0 / x
+    return (r * r) * polynomial(r * r, DIGAMMA_SERIES)
+
+
+def _sin_pi(r: Value) -> Value:
+    """sin(pi r) for |r| <= 1/2."""
+    return r * polynomial(r * r, _SIN_PI)
+
+
+@vectorised
+def lgamma(x: Value) -> Value:
+    negative = x < 0.0
+    reflected = choose(negative, 1.0 - x, x)
+    z, product, _ = _stepped(reflected, reflected < STIRLING_FROM)
+    sine = choose(negative, abs(_sin_pi(x - floor(x + 0.5))) * (1 / math.pi), 1.0)
+    value = (z - 0.5) * (log(z) - 1.0) + (LOG_ROOT_TAU - 0.5) + _lgamma_series(z)
+    value = value - log(product / sine)
+    return choose((x == 1.0) | (x == 2.0), 0.0, choose(negative, -value, value))
+
+
+@vectorised
+def digamma(x: Value) -> Value:
+    negative, r = x < 0.0, x - floor(x + 0.5)
+    reflected = choose(negative, 1.0 - x, x)
+    z, _, slope = _stepped(reflected, reflected < STIRLING_FROM)
+    cotangent = choose(r == 0.0, math.nan, _sin_pi(0.5 - abs(r)) / _sin_pi(r))
+    value = log(z) - 0.5 * (1.0 / z) - _digamma_series(z) - slope
+    return value - choose(negative, math.pi * cotangent, 0.0)
+
+
+@vectorised
+def stirling_error(x: Value) -> Value:
+    direct = lgamma(x) - (x - 0.5) * log(x) + x - LOG_ROOT_TAU
+    return choose(x < STIRLING_FROM, direct, _lgamma_series(x))
+
+
+@vectorised
+def stirling_slope(x: Value) -> Value:
+    return choose(x < STIRLING_FROM, digamma(x) - log(x) + 0.5 / x, -_digamma_series(x))
+
+
+@vectorised
+def log_rising(a: Value, k: Value) -> Value:
+    (start, before, _), (end, after, _) = (_stepped(x, a < STIRLING_FROM) for x in (a, a + k))
+    value = (end - 0.5) * log1p(k / start) + k * (log(start) - 1.0) - log(after / before)
+    return choose(k == 0.0, 0.0, value + (_lgamma_series(end) - _lgamma_series(start)))
+
+
+@vectorised
+def rising_slope(a: Value, k: Value) -> Value:
+    (start, _, before), (end, _, after) = (_stepped(x, a < STIRLING_FROM) for x in (a, a + k))
+    series = _digamma_series(start) - _digamma_series(end)
+    return log1p(k / start) + 0.5 * (k / start) * (1.0 / end) + series + (before - after)

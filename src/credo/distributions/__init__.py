@@ -1,42 +1,57 @@
 """Families of distributions. Every name in `__all__` is also an attribute of `credo`."""
 
-from credo.distributions import supports
+from credo.distributions import composite, multivariate, supports
 from credo.distributions.base import Distribution
 from credo.distributions.bounded import Beta, Uniform
-from credo.distributions.counts import Bernoulli, Binomial, Poisson
-from credo.distributions.positive import (
-    Exponential,
-    Gamma,
-    HalfCauchy,
-    HalfFlat,
-    HalfNormal,
-    HalfStudentT,
-    LogNormal,
-)
-from credo.distributions.real import Flat, Normal, StudentT
-from credo.distributions.supports import Count, NonNegative, Positive, Probability, Real
+from credo.distributions.categories import Categorical, Dirichlet, Multinomial
+from credo.distributions.composite import *  # noqa: F403
+from credo.distributions.counts import DiscreteUniform, Geometric, NegativeBinomial, Poisson
+from credo.distributions.folded import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
+from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
+from credo.distributions.multivariate import *  # noqa: F403
+from credo.distributions.positive import LogNormal, Pareto, Weibull
+from credo.distributions.real import Cauchy, Flat, Laplace, Logistic, Normal, StudentT
+from credo.distributions.supports import Count, Integer, NonNegative, Positive, Probability, Real
+from credo.distributions.trials import Bernoulli, BetaBinomial, Binomial
 
 __all__ = [
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Binomial",
+    "Categorical",
+    "Cauchy",
+    "ChiSquared",
     "Count",
+    "Dirichlet",
+    "DiscreteUniform",
     "Distribution",
     "Exponential",
     "Flat",
     "Gamma",
+    "Geometric",
     "HalfCauchy",
     "HalfFlat",
     "HalfNormal",
     "HalfStudentT",
+    "Integer",
+    "InverseGamma",
+    "Laplace",
     "LogNormal",
+    "Logistic",
+    "Multinomial",
+    "NegativeBinomial",
     "NonNegative",
     "Normal",
+    "Pareto",
     "Poisson",
     "Positive",
     "Probability",
     "Real",
     "StudentT",
     "Uniform",
+    "Weibull",
     "supports",
 ]
+__all__ += composite.__all__
+__all__ += multivariate.__all__

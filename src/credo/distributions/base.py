@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -10,7 +11,9 @@ from typing import Any, ClassVar, NoReturn, Self, get_args
 
 import numpy as np
 
-from credo.distributions.supports import Support, real
+from credo.distributions.arguments import is_softmax
+from credo.distributions.inversion import invert_cdf
+from credo.distributions.supports import Support, real, simplex
 from credo.errors import ModelError, first_offender
 from credo.graph import (
     Array,
@@ -46,9 +49,10 @@ class _Argument:
         value = dist.arguments[self.name]
         if not isinstance(value, Node):
             return value
-        if dist._in_formula or value.level is not Level.CONSTANT:
-            return Expr(value)
-        return evaluate(value)[()]
+        found, domain = dist._as_given(Expr(value)), dist.domains[self.name]
+        if isinstance(found, Expr) or value.kind == "float" or (domain and domain.discrete):
+            return found
+        return found.astype(float)  # Powers of whole numbers overflow.
 
 
 class Distribution:
@@ -92,6 +96,9 @@ class Distribution:
         for name, finish in _FORMULAS.items():
             if name in vars(cls):
                 setattr(cls, name, formula(vars(cls)[name], finish))
+        for name in ("quantile", "mean", "var", "std", "mode", "entropy"):
+            if inspect.isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, _summary(method, name))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         names = list(self.domains)
@@ -220,6 +227,12 @@ class Distribution:
         new._in_formula = True
         return new
 
+    def _as_given(self, value: Expr) -> Any:
+        """A function of the arguments, as numbers if they are numbers."""
+        if self._in_formula or value.node.level is not Level.CONSTANT:
+            return value
+        return evaluate(value.node)[()]
+
     # Checks
 
     def conditions(self) -> list[tuple[Any, str, str]]:
@@ -229,8 +242,8 @@ class Distribution:
     def _argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
         """(condition, value, name, complaint) for every rule on the arguments."""
         for name, domain in self.domains.items():
-            if domain is not None:
-                value = self.arguments[name]
+            value = self.arguments[name]
+            if domain is not None and not (domain is simplex and is_softmax(value)):
                 for condition, why in domain.rules(Expr(value)):
                     yield to_node(condition), value, name, f"be {domain.describe()}: {{}} {why}"
         for condition, name, why in self.symbolic.conditions():
@@ -280,6 +293,11 @@ class Distribution:
 
     # What a family provides
 
+    @classmethod
+    def provides(cls, method: str) -> bool:
+        """Whether the family has its own formula for a method."""
+        return getattr(cls, method) is not getattr(Distribution, method)
+
     def _lacks(self, what: str) -> NoReturn:
         raise ModelError(f"{self.family} has no {what}.")
 
@@ -296,7 +314,9 @@ class Distribution:
         self._lacks("log survival function")
 
     def quantile(self, q: Any) -> Any:
-        self._lacks("quantile function")
+        """The least x with P(X <= x) >= q."""
+        with np.errstate(all="ignore"):
+            return invert_cdf(self, probabilities(q))[()]
 
     def mean(self) -> Any:
         self._lacks("formula for its mean")
@@ -354,6 +374,35 @@ def formula(method: Callable[..., Any], finish: Finish | None = None) -> Callabl
         return evaluate(node)[()] if numeric else Expr(node)
 
     return apply
+
+
+def _summary(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Let a method overflow in silence, and give one answer for each member of the batch."""
+
+    @functools.wraps(method)
+    def apply(self: Distribution, *args: Any, **kwargs: Any) -> Any:
+        if name == "quantile":
+            args, kwargs = (probabilities(*args, **kwargs),), {}
+        with np.errstate(all="ignore"):
+            value = method(self, *args, **kwargs)
+        shape = self.batch_shape if name == "entropy" else self.shape
+        if isinstance(value, Expr):
+            return np.broadcast_to(value, broadcast_shapes(value.shape, shape))
+        with contextlib.suppress(ValueError):  # A family may know its shape better.
+            value = value * np.ones(plain(shape), int) if np.shape(value) != shape else value
+        return np.asarray(value)[()]
+
+    return apply
+
+
+def probabilities(q: Any) -> Array:
+    """The levels of some quantiles, checked."""
+    levels = np.asarray(q, float)
+    if (bad := ~((levels >= 0) & (levels <= 1))).any():
+        raise ModelError(
+            f"A quantile needs a level from 0 to 1: {first_offender('q', levels, bad)} is not."
+        )
+    return levels[()]
 
 
 def _density_anywhere(dist: Distribution, method: Callable[..., Any], x: Expr) -> Node:

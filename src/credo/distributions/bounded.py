@@ -4,12 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import checked, chosen_form
 from credo.distributions.base import Distribution
+from credo.distributions.saddle import any_large, binomial_mass, gamma_entropy_excess
 from credo.distributions.supports import Interval, Positive, Real, unit_interval
-from credo.math import lgamma, xlog1py, xlogy
+from credo.graph import Array, Shape
+from credo.graph.evaluate import NUMPY
+from credo.graph.ops.special import LOG_ROOT_TAU
+from credo.math import betaln, digamma, lgamma, log_betainc, logit, xlog1py, xlogy
 
 
 class Uniform(Distribution):
+    """Every value from `lower` to `upper` is as likely. Its mode is taken to be the middle."""
+
     lower: Real = 0.0
     upper: Real = 1.0
 
@@ -23,12 +30,94 @@ class Uniform(Distribution):
     def log_density(self, x: Any) -> Any:
         return -np.log(self.upper - self.lower)
 
+    def log_cdf(self, x: Any) -> Any:
+        return np.log((x - self.lower) / (self.upper - self.lower))
+
+    def log_sf(self, x: Any) -> Any:
+        return np.log((self.upper - x) / (self.upper - self.lower))
+
+    def quantile(self, q: Any) -> Any:
+        return np.where(q == 1, self.upper, self.lower + q * (self.upper - self.lower))
+
+    def mean(self) -> Any:
+        return (self.lower + self.upper) / 2
+
+    def var(self) -> Any:
+        return (self.upper - self.lower) ** 2 / 12
+
+    def mode(self) -> Any:
+        return self.mean()
+
+    def entropy(self) -> Any:
+        return np.log(self.upper - self.lower)
+
 
 class Beta(Distribution):
+    """Shapes `alpha` and `beta`, or mean `mu` with deviation `sigma` or `nu` = alpha + beta."""
+
     alpha: Positive
     beta: Positive
     support = unit_interval
 
+    def __init__(
+        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None, nu: Any = None
+    ) -> None:
+        forms = ["alpha, beta", "mu, sigma", "mu, nu"]
+        if chosen_form(self, forms, alpha=alpha, beta=beta, mu=mu, sigma=sigma, nu=nu) != forms[0]:
+            mu = checked(self, "mu", mu, Interval(0, 1, open_lower=True, open_upper=True))
+            if nu is None:
+                sigma = checked(self, "sigma", sigma)
+                nu = mu * (1 - mu) / (sigma * abs(sigma)) - 1
+            nu = checked(self, "nu" if sigma is None else "mu (1 - mu) / sigma^2 - 1", nu)
+            alpha, beta = mu * nu, (1 - mu) * nu
+        super().__init__(alpha, beta)
+
+    mu = property(lambda self: self.mean())
+    sigma = property(lambda self: self.std())
+    nu = property(lambda self: self.alpha + self.beta)
+
     def log_density(self, x: Any) -> Any:
         a, b = self.alpha, self.beta
-        return xlogy(a - 1, x) + xlog1py(b - 1, -x) + lgamma(a + b) - lgamma(a) - lgamma(b)
+        powers = xlogy(a - 1, x) + xlog1py(b - 1, -x)
+        if not any_large(a, b):
+            return powers + lgamma(a + b) - lgamma(a) - lgamma(b)
+        gap = (a - 1) * (1 - x) - (b - 1) * x
+        saddle = binomial_mass(a - 1, b - 1, gap, np.log(x), np.log1p(-x)) + np.log(a + b - 1)
+        return np.where((a > 2) & (b > 2), saddle, powers - betaln(a, b))
+
+    def log_cdf(self, x: Any) -> Any:
+        return log_betainc(self.alpha, self.beta, x)
+
+    def log_sf(self, x: Any) -> Any:
+        return log_betainc(self.beta, self.alpha, logit_x=-logit(x))
+
+    def quantile(self, q: Any) -> Any:
+        return NUMPY.special.betaincinv(self.alpha, self.beta, q)
+
+    def mean(self) -> Any:
+        return self.alpha / self.nu
+
+    def var(self) -> Any:
+        return self.mean() * (self.beta / self.nu) / (self.nu + 1)
+
+    def mode(self) -> Any:
+        """The end where the density grows faster, if it has no peak inside. A tie is NaN."""
+        a, b = self.alpha, self.beta
+        end = np.where(a == b, np.where(a == 1, 0.5, np.nan), np.where(a < b, 0.0, 1.0))
+        return np.where((a > 1) & (b > 1), (a - 1) / (a + b - 2), end)
+
+    def entropy(self) -> Any:
+        shapes = [np.broadcast_to(shape, self.batch_shape) for shape in (self.alpha, self.beta)]
+        return dirichlet_entropy(np.stack(shapes, -1))
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        # With small shapes many draws round to an end, where the density is infinite.
+        return np.clip(rng.beta(self.alpha, self.beta, size), np.finfo(float).tiny, 1 - 2.0**-53)
+
+
+def dirichlet_entropy(a: Any) -> Any:
+    """The entropy of a Dirichlet, arranged so that large shapes do not cancel."""
+    total, free = a.sum(axis=-1), a.shape[-1] - 1
+    parts = (0.5 * np.log(a) + gamma_entropy_excess(a)).sum(axis=-1)
+    whole = 0.5 * np.log(total) + gamma_entropy_excess(total)
+    return parts - whole + free * (LOG_ROOT_TAU + 0.5 - digamma(total))

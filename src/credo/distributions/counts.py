@@ -1,50 +1,191 @@
-"""Families of counts."""
+"""Counts of events, and other families of whole numbers."""
 
-from typing import Any
+from typing import Annotated, Any
 
+import numpy as np
+
+from credo.distributions.arguments import checked, chosen_form
 from credo.distributions.base import Distribution
-from credo.distributions.supports import Count, Interval, NonNegative, Probability, counts
-from credo.graph import Expr, to_expression
-from credo.graph.ops.elementwise import expit
-from credo.math import lgamma, softplus, xlog1py, xlogy
+from credo.distributions.saddle import any_large, binomial_mass, poisson_mass
+from credo.distributions.supports import Integer, Interval, NonNegative, Positive, counts
+from credo.graph import Array, Shape
+from credo.graph.ops.elementwise import exp
+from credo.math import (
+    lgamma,
+    log1mexp,
+    log_betainc,
+    log_gammainc,
+    log_gammaincc,
+    log_rising,
+    softplus,
+    xlog1py,
+    xlogy,
+)
+
+_CHANCE = Interval(0, 1, open_lower=True)
 
 
-def _probability(p: Any, logit_p: Any) -> Any:
-    return p if logit_p is None else Expr(expit(to_expression(logit_p).node))
-
-
-class Bernoulli(Distribution):
-    p: Probability
-    support = Interval(0, 1, discrete=True)
-
-    def __init__(self, p: Any = None, logit_p: Any = None) -> None:
-        super().__init__(_probability(p, logit_p))
-
-    def log_density(self, k: Any) -> Any:
-        if self.p.node.op is expit:
-            return -softplus((1 - 2 * k) * Expr(self.p.node.args[0]))
-        return xlogy(k, self.p) + xlog1py(1 - k, -self.p)
-
-
-class Binomial(Distribution):
-    n: Count
-    p: Probability
-
-    def __init__(self, n: Any, p: Any = None, logit_p: Any = None) -> None:
-        super().__init__(n, _probability(p, logit_p))
-
-    @property
-    def support(self) -> Interval:
-        return Interval(0, self.n, discrete=True, upper_name="its trials n")
-
-    def log_density(self, k: Any) -> Any:
-        ways = lgamma(self.n + 1) - lgamma(k + 1) - lgamma(self.n - k + 1)
-        return ways + xlogy(k, self.p) + xlog1py(self.n - k, -self.p)
+def _poisson_draws(rng: np.random.Generator, mean: Array, size: Shape) -> Array:
+    """NumPy's draws, and normal ones for means so large that it refuses them."""
+    huge = ~(mean < 1e15)
+    draws = rng.poisson(np.where(huge, 0.0, mean), size)
+    if not huge.any():
+        return draws
+    with np.errstate(divide="ignore", invalid="ignore"):
+        normal = np.round(mean * (1 + rng.standard_normal(size) / np.sqrt(mean)))
+    return np.where(huge, normal, draws)
 
 
 class Poisson(Distribution):
+    """The number of independent events, when `mu` of them are expected."""
+
     mu: NonNegative
     support = counts
 
     def log_density(self, k: Any) -> Any:
+        if any_large(k) or (k.node.varies and any_large(self.mu)):
+            return poisson_mass(k, k - self.mu, np.log(self.mu))
         return xlogy(k, self.mu) - self.mu - lgamma(k + 1)
+
+    def log_cdf(self, k: Any) -> Any:
+        return log_gammaincc(k + 1, self.mu)
+
+    def log_sf(self, k: Any) -> Any:
+        return log_gammainc(k + 1, self.mu)
+
+    def mean(self) -> Any:
+        return self.mu
+
+    def var(self) -> Any:
+        return self.mu
+
+    def mode(self) -> Any:
+        return np.maximum(np.ceil(self.mu) - 1, 0)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return _poisson_draws(rng, self.mu, size)
+
+
+class NegativeBinomial(Distribution):
+    """Mean `mu` and variance mu + mu^2 / `alpha`, or the failures before success `n`."""
+
+    mu: NonNegative
+    alpha: Positive
+    support = counts
+
+    def __init__(self, mu: Any = None, alpha: Any = None, p: Any = None, n: Any = None) -> None:
+        chosen_form(self, ["mu, alpha", "p, n", "mu, n", "p, alpha"], mu=mu, alpha=alpha, p=p, n=n)
+        alpha = checked(self, "n", n) if alpha is None else alpha
+        if mu is None:
+            p = checked(self, "p", p, _CHANCE)
+            mu = checked(self, "alpha", alpha) * (1 - p) / p
+        super().__init__(mu, alpha)
+
+    n = property(lambda self: self.alpha)
+    p = property(lambda self: self.alpha / (self.alpha + self.mu))
+
+    @property
+    def _logit_p(self) -> Any:
+        return np.log(self.alpha) - np.log(self.mu)
+
+    def log_density(self, k: Any) -> Any:
+        mu, a = self.mu, self.alpha
+        log_p = -softplus(-self._logit_p) if mu.node.op is exp else -np.log1p(mu / a)
+        if any_large(k):
+            mass = binomial_mass(a, k, self.p * (mu - k), log_p, -softplus(self._logit_p))
+            return mass - np.log1p(k / a)
+        return log_rising(a, k) - lgamma(k + 1) + xlogy(k, mu) - k * np.log(a) + (a + k) * log_p
+
+    def log_cdf(self, k: Any) -> Any:
+        return log_betainc(self.alpha, k + 1, logit_x=self._logit_p)
+
+    def log_sf(self, k: Any) -> Any:
+        return log_betainc(k + 1, self.alpha, logit_x=-self._logit_p)
+
+    def mean(self) -> Any:
+        return self.mu
+
+    def var(self) -> Any:
+        return self.mu + self.mu**2 / self.alpha
+
+    def mode(self) -> Any:
+        return np.maximum(np.ceil(self.mu * (self.alpha - 1) / self.alpha) - 1, 0)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return _poisson_draws(
+            rng, self.mu * (rng.standard_gamma(self.alpha, size) / self.alpha), size
+        )
+
+
+class Geometric(Distribution):
+    """The trial, counted from 1, on which an event of probability `p` first happens."""
+
+    p: Annotated[Any, _CHANCE]
+    support = Interval(1, discrete=True)
+
+    def log_density(self, k: Any) -> Any:
+        return np.log(self.p) + xlog1py(k - 1, -self.p)
+
+    def log_cdf(self, k: Any) -> Any:
+        return log1mexp(xlog1py(k, -self.p))
+
+    def log_sf(self, k: Any) -> Any:
+        return xlog1py(k, -self.p)
+
+    def mean(self) -> Any:
+        return 1 / self.p
+
+    def var(self) -> Any:
+        return (1 - self.p) / self.p**2
+
+    def mode(self) -> Any:
+        return 1.0
+
+    def entropy(self) -> Any:
+        return -np.log(self.p) - xlog1py(1 - self.p, -self.p) / self.p
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return 1 + _poisson_draws(rng, rng.standard_exponential(size) * (1 - self.p) / self.p, size)
+
+
+class DiscreteUniform(Distribution):
+    """Every whole number from `lower` to `upper`, both included, is as likely."""
+
+    lower: Integer
+    upper: Integer
+
+    @property
+    def support(self) -> Interval:
+        return Interval(self.lower, self.upper, discrete=True)
+
+    @property
+    def _count(self) -> Any:
+        return self.upper + 1.0 - self.lower
+
+    def conditions(self) -> list[tuple[Any, str, str]]:
+        return [(self.upper >= self.lower, "upper", "be at least lower")]
+
+    def log_density(self, k: Any) -> Any:
+        return -np.log(self._count)
+
+    def log_cdf(self, k: Any) -> Any:
+        return np.log((k - self.lower + 1) / self._count)
+
+    def log_sf(self, k: Any) -> Any:
+        return np.log((self.upper - k) / self._count)
+
+    def mean(self) -> Any:
+        return self.lower + (self._count - 1) / 2
+
+    def var(self) -> Any:
+        return (self._count**2 - 1) / 12
+
+    def mode(self) -> Any:
+        return self.lower
+
+    def entropy(self) -> Any:
+        return np.log(self._count)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        lower, upper = (np.asarray(end, np.int64) for end in (self.lower, self.upper))
+        return rng.integers(lower, upper, size, endpoint=True)

@@ -1,80 +1,134 @@
-"""Families on the positive numbers."""
+"""Families of sizes and lifetimes that are simple on the log scale."""
 
-import math
 from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import scale_from
 from credo.distributions.base import Distribution
-from credo.distributions.real import LOG_ROOT_TAU, Normal, StudentT
-from credo.distributions.supports import Positive, Real, non_negative, positive
-from credo.math import lgamma, xlogy
-
-
-class HalfFlat(Distribution):
-    """The improper constant density on the positive numbers."""
-
-    support = non_negative
-    proper = False
-
-    def log_density(self, x: Any) -> Any:
-        return 0.0
-
-
-class HalfNormal(Distribution):
-    sigma: Positive = 1.0
-    support = non_negative
-
-    def log_density(self, x: Any) -> Any:
-        return Normal(0, self.sigma).log_density(x) + math.log(2)
-
-
-class HalfStudentT(Distribution):
-    nu: Positive
-    sigma: Positive = 1.0
-    support = non_negative
-
-    def log_density(self, x: Any) -> Any:
-        return StudentT(self.nu, 0, self.sigma).log_density(x) + math.log(2)
-
-
-class HalfCauchy(Distribution):
-    beta: Positive
-    support = non_negative
-
-    def log_density(self, x: Any) -> Any:
-        return math.log(2 / math.pi) - np.log(self.beta) - np.log1p((x / self.beta) ** 2)
+from credo.distributions.supports import Interval, Positive, Real, non_negative, positive
+from credo.graph import Array, Shape
+from credo.graph.evaluate import NUMPY
+from credo.graph.expression import lifted
+from credo.graph.ops.elementwise import times
+from credo.graph.ops.special import LOG_ROOT_TAU
+from credo.math import lgamma, log1mexp, log_ndtr
 
 
 class LogNormal(Distribution):
-    mu: Real = 0.0
-    sigma: Positive = 1.0
+    """Its logarithm has mean `mu` and standard deviation `sigma`, or precision `tau`."""
+
+    mu: Real
+    sigma: Positive
     support = positive
+
+    def __init__(self, mu: Any = 0.0, sigma: Any = None, tau: Any = None) -> None:
+        super().__init__(mu, scale_from(self, sigma, tau=tau))
+
+    @property
+    def tau(self) -> Any:
+        return self.sigma**-2
 
     def log_density(self, x: Any) -> Any:
         z = (np.log(x) - self.mu) / self.sigma
         return -0.5 * z**2 - np.log(self.sigma) - LOG_ROOT_TAU - np.log(x)
 
+    def log_cdf(self, x: Any) -> Any:
+        return log_ndtr((np.log(x) - self.mu) / self.sigma)
 
-class Exponential(Distribution):
-    lam: Positive = 1.0
-    support = non_negative
+    def log_sf(self, x: Any) -> Any:
+        return log_ndtr((self.mu - np.log(x)) / self.sigma)
 
-    def log_density(self, x: Any) -> Any:
-        return np.log(self.lam) - self.lam * x
+    def quantile(self, q: Any) -> Any:
+        return np.exp(self.mu + self.sigma * NUMPY.special.ndtri(q))
 
     def mean(self) -> Any:
-        return 1 / self.lam
+        return np.exp(self.mu + 0.5 * self.sigma**2)
+
+    def var(self) -> Any:
+        return -np.expm1(-(self.sigma**2)) * np.exp(2 * (self.mu + self.sigma**2))
+
+    def mode(self) -> Any:
+        return np.exp(self.mu - self.sigma**2)
+
+    def entropy(self) -> Any:
+        return self.mu + np.log(self.sigma) + LOG_ROOT_TAU + 0.5
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return rng.lognormal(self.mu, self.sigma, size)
 
 
-class Gamma(Distribution):
+class Weibull(Distribution):
+    """Shape `alpha` and scale `beta`."""
+
     alpha: Positive
     beta: Positive
     support = non_negative
 
+    def _log_hazard_total(self, x: Any) -> Any:
+        return self.alpha * (np.log(x) - np.log(self.beta))
+
     def log_density(self, x: Any) -> Any:
-        a, b = self.alpha, self.beta
-        return a * np.log(b) - lgamma(a) + xlogy(a - 1, x) - b * x
+        power = lifted(times)(self.alpha - 1, np.log(x) - np.log(self.beta))
+        return np.log(self.alpha) - np.log(self.beta) + power - np.exp(self._log_hazard_total(x))
+
+    def log_cdf(self, x: Any) -> Any:
+        log_total = self._log_hazard_total(x)
+        return np.where(log_total < -40, log_total, log1mexp(-np.exp(log_total)))
+
+    def log_sf(self, x: Any) -> Any:
+        return -np.exp(self._log_hazard_total(x))
+
+    def quantile(self, q: Any) -> Any:
+        return self.beta * (-np.log1p(-q)) ** (1 / self.alpha)
 
     def mean(self) -> Any:
-        return self.alpha / self.beta
+        return self.beta * np.exp(lgamma(1 + 1 / self.alpha))
+
+    def var(self) -> Any:
+        r = 1 / self.alpha
+        series = r**2 * (np.pi**2 / 6 - r * (2.4041138063191885 - r * 3.5 * np.pi**4 / 90))
+        spread = np.where(r < 2e-4, series, lgamma(1 + 2 * r) - 2 * lgamma(1 + r))
+        return self.mean() ** 2 * np.expm1(spread)
+
+    def mode(self) -> Any:
+        return self.beta * np.maximum(1 - 1 / self.alpha, 0) ** (1 / self.alpha)
+
+    def entropy(self) -> Any:
+        return np.euler_gamma * (1 - 1 / self.alpha) + np.log(self.beta / self.alpha) + 1
+
+
+class Pareto(Distribution):
+    """Tail index `alpha` and minimum `m`."""
+
+    alpha: Positive
+    m: Positive
+
+    @property
+    def support(self) -> Interval:
+        return Interval(self.m, lower_name="its minimum m")
+
+    def log_density(self, x: Any) -> Any:
+        return np.log(self.alpha) + self.alpha * np.log(self.m) - (self.alpha + 1) * np.log(x)
+
+    def log_cdf(self, x: Any) -> Any:
+        return log1mexp(self.log_sf(x))
+
+    def log_sf(self, x: Any) -> Any:
+        return -self.alpha * np.log1p((x - self.m) / self.m)
+
+    def quantile(self, q: Any) -> Any:
+        return self.m * np.exp(-np.log1p(-q) / self.alpha)
+
+    def mean(self) -> Any:
+        return np.where(self.alpha > 1, self.alpha * self.m / (self.alpha - 1), np.inf)
+
+    def var(self) -> Any:
+        a = self.alpha
+        return np.where(a > 2, (self.m / (a - 1)) ** 2 * a / (a - 2), np.inf)
+
+    def mode(self) -> Any:
+        return self.m
+
+    def entropy(self) -> Any:
+        return np.log(self.m / self.alpha) + 1 / self.alpha + 1

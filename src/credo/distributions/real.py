@@ -1,16 +1,21 @@
-"""Families on the whole real line."""
+"""Symmetric families on the whole real line."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import scale_from
 from credo.distributions.base import Distribution
 from credo.distributions.supports import Positive, Real
 from credo.graph import Array, Shape
-from credo.math import lgamma
+from credo.graph.evaluate import NUMPY
+from credo.graph.expression import lifted
+from credo.graph.ops import special
+from credo.graph.ops.special import LOG_ROOT_TAU
+from credo.math import log_betainc, log_ndtr, log_rising, logit, softplus
 
-LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+_rising_slope = lifted(special.rising_slope)
 
 
 class Flat(Distribution):
@@ -22,36 +27,228 @@ class Flat(Distribution):
         return 0.0
 
 
-class Normal(Distribution):
+class Symmetric(Distribution):
+    """A centre plus a scale times a standard variable that is symmetric about 0."""
+
+    def _placement(self) -> tuple[Any, Any]:
+        """The centre and the scale."""
+        raise NotImplementedError
+
+    def _standard_log_cdf(self, z: Any) -> Any:
+        raise NotImplementedError
+
+    def _lower_quantile(self, q: Array) -> Array:
+        """The standard variable's quantile, for q <= 1/2."""
+        raise NotImplementedError
+
+    def _standardised(self, x: Any) -> Any:
+        centre, scale = self._placement()
+        return (x - centre) / scale
+
+    def log_cdf(self, x: Any) -> Any:
+        return self._standard_log_cdf(self._standardised(x))
+
+    def log_sf(self, x: Any) -> Any:
+        return self._standard_log_cdf(-self._standardised(x))
+
+    def quantile(self, q: Any) -> Any:
+        centre, scale = self._placement()
+        return centre + scale * np.copysign(self._lower_quantile(np.minimum(q, 1 - q)), q - 0.5)
+
+    def mode(self) -> Any:
+        return self._placement()[0]
+
+    def mean(self) -> Any:
+        return self.mode()
+
+
+class Normal(Symmetric):
     """Mean `mu` and standard deviation `sigma`, or precision `tau`."""
 
     mu: Real
     sigma: Positive
 
-    def __init__(self, mu: Any = 0.0, sigma: Any = None, *, tau: Any = None) -> None:
-        super().__init__(mu, tau**-0.5 if tau is not None else 1.0 if sigma is None else sigma)
+    def __init__(self, mu: Any = 0.0, sigma: Any = None, tau: Any = None) -> None:
+        super().__init__(mu, scale_from(self, sigma, tau=tau))
+
+    @property
+    def tau(self) -> Any:
+        return self.sigma**-2
+
+    def _placement(self) -> tuple[Any, Any]:
+        return self.mu, self.sigma
 
     def log_density(self, x: Any) -> Any:
-        return -0.5 * ((x - self.mu) / self.sigma) ** 2 - np.log(self.sigma) - LOG_ROOT_TAU
+        return -0.5 * self._standardised(x) ** 2 - np.log(self.sigma) - LOG_ROOT_TAU
 
-    def mean(self) -> Any:
-        return self.mu
+    def _standard_log_cdf(self, z: Any) -> Any:
+        return log_ndtr(z)
+
+    def _lower_quantile(self, q: Array) -> Array:
+        return NUMPY.special.ndtri(q)
 
     def var(self) -> Any:
         return self.sigma**2
+
+    def std(self) -> Any:
+        return self.sigma
+
+    def entropy(self) -> Any:
+        return np.log(self.sigma) + LOG_ROOT_TAU + 0.5
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return self.mu + self.sigma * rng.standard_normal(size)
 
 
-class StudentT(Distribution):
-    """`nu` degrees of freedom, centre `mu` and scale `sigma`."""
+def log1p_square(z: Any) -> Any:
+    """log(1 + z^2). Where z is known already, it is also safe from overflow."""
+    if z.node.varies:
+        return np.log1p(z**2)
+    return np.where(np.abs(z) < 1e100, np.log1p(z**2), 2 * np.log(np.abs(z)))
+
+
+def student_log_peak(nu: Any) -> Any:
+    """The log density of a standard t at 0."""
+    return log_rising(0.5 * nu, 0.5) - 0.5 * np.log(math.pi * nu)
+
+
+def student_log_beyond(nu: Any, z: Any) -> Any:
+    """log P(|T| > |z|)."""
+    return log_betainc(0.5 * nu, 0.5, logit_x=np.log(nu) - 2 * np.log(np.abs(z)))
+
+
+def student_radius(nu: Any, within: Array, beyond: Array) -> Array:
+    """The z with P(|T| < z) = `within` = 1 - `beyond`, from whichever has more digits."""
+    functions, half = NUMPY.special, 0.5 * np.minimum(nu, 1e20)  # Any larger nu is the same.
+    x = functions.betaincinv(half, 0.5, beyond)
+    y = np.where(
+        within < 0.5,
+        functions.betaincinv(0.5, half, within),
+        functions.betainccinv(0.5, half, beyond),
+    )
+    leading_log_x = (np.log(beyond * half) + functions.betaln(half, 0.5)) / half
+    return np.sqrt(2 * half) * np.where(x < 1e-100, np.exp(-0.5 * leading_log_x), np.sqrt(y / x))
+
+
+class StudentT(Symmetric):
+    """`nu` degrees of freedom, centre `mu` and scale `sigma`, or `lam` = 1 / sigma^2."""
 
     nu: Positive
-    mu: Real = 0.0
-    sigma: Positive = 1.0
+    mu: Real
+    sigma: Positive
+
+    def __init__(self, nu: Any, mu: Any = 0.0, sigma: Any = None, lam: Any = None) -> None:
+        super().__init__(nu, mu, scale_from(self, sigma, lam=lam))
+
+    @property
+    def lam(self) -> Any:
+        return self.sigma**-2
+
+    def _placement(self) -> tuple[Any, Any]:
+        return self.mu, self.sigma
 
     def log_density(self, x: Any) -> Any:
-        nu, z = self.nu, (x - self.mu) / self.sigma
-        constant = lgamma((nu + 1) / 2) - lgamma(nu / 2) - 0.5 * np.log(math.pi * nu)
-        return constant - np.log(self.sigma) - (nu + 1) / 2 * np.log1p(z**2 / nu)
+        nu, z = self.nu, (x - self.mu) / (self.sigma * np.sqrt(self.nu))
+        return student_log_peak(nu) - np.log(self.sigma) - 0.5 * (nu + 1) * log1p_square(z)
+
+    def _standard_log_cdf(self, z: Any) -> Any:
+        tail = student_log_beyond(self.nu, z) - math.log(2)
+        tangent = np.log(0.5 + z * np.exp(student_log_peak(self.nu)))  # |z| has no slope at 0.
+        return np.where(np.abs(z) < 1e-10, tangent, np.where(z < 0, tail, np.log1p(-np.exp(tail))))
+
+    def _lower_quantile(self, q: Array) -> Array:
+        return -student_radius(self.nu, 1 - 2 * q, 2 * q)
+
+    def mean(self) -> Any:
+        return np.where(self.nu > 1, self.mu, np.nan)
+
+    def var(self) -> Any:
+        nu = self.nu
+        return np.where(nu > 2, self.sigma**2 * nu / (nu - 2), np.where(nu > 1, np.inf, np.nan))
+
+    def entropy(self) -> Any:
+        nu = self.nu
+        return np.log(self.sigma) - student_log_peak(nu) + (nu + 1) / 2 * _rising_slope(nu / 2, 0.5)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return self.mu + self.sigma * rng.standard_t(self.nu, size)
+
+
+class Cauchy(Symmetric):
+    """Centre `alpha` and scale `beta`."""
+
+    alpha: Real
+    beta: Positive
+
+    def _placement(self) -> tuple[Any, Any]:
+        return self.alpha, self.beta
+
+    def log_density(self, x: Any) -> Any:
+        return -math.log(math.pi) - np.log(self.beta) - log1p_square(self._standardised(x))
+
+    def _standard_log_cdf(self, z: Any) -> Any:
+        below, above = np.arctan2(1, -z) / math.pi, np.arctan2(1, z) / math.pi
+        return np.where(z < 0, np.log(below), np.log1p(-above))
+
+    def _lower_quantile(self, q: Array) -> Array:
+        return -np.sin(math.pi * (0.5 - q)) / np.sin(math.pi * q)
+
+    def mean(self) -> Any:
+        return np.nan
+
+    def var(self) -> Any:
+        return np.nan
+
+    def entropy(self) -> Any:
+        return np.log(4 * math.pi * self.beta)
+
+
+class Laplace(Symmetric):
+    """Centre `mu` and scale `b`."""
+
+    mu: Real
+    b: Positive
+
+    def _placement(self) -> tuple[Any, Any]:
+        return self.mu, self.b
+
+    def log_density(self, x: Any) -> Any:
+        return -np.abs(x - self.mu) / self.b - np.log(self.b) - math.log(2)
+
+    def _standard_log_cdf(self, z: Any) -> Any:
+        return np.where(z < 0, z - math.log(2), np.log1p(-0.5 * np.exp(-z)))
+
+    def _lower_quantile(self, q: Array) -> Array:
+        return np.log(2 * q)
+
+    def var(self) -> Any:
+        return 2 * self.b**2
+
+    def entropy(self) -> Any:
+        return 1 + np.log(2 * self.b)
+
+
+class Logistic(Symmetric):
+    """Centre `mu` and scale `s`."""
+
+    mu: Real = 0.0
+    s: Positive = 1.0
+
+    def _placement(self) -> tuple[Any, Any]:
+        return self.mu, self.s
+
+    def log_density(self, x: Any) -> Any:
+        z = self._standardised(x)
+        return z - 2 * softplus(z) - np.log(self.s)
+
+    def _standard_log_cdf(self, z: Any) -> Any:
+        return -softplus(-z)
+
+    def _lower_quantile(self, q: Array) -> Array:
+        return logit(q)
+
+    def var(self) -> Any:
+        return (math.pi * self.s) ** 2 / 3
+
+    def entropy(self) -> Any:
+        return np.log(self.s) + 2

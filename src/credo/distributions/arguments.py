@@ -1,0 +1,60 @@
+"""Other ways to give a family's arguments, and the links that they came through."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.supports import Support, positive
+from credo.errors import ModelError, first_offender
+from credo.graph import Expr, Level, Node, evaluate, to_expression
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops.reduction import sum_over
+from credo.math import expit
+
+
+def chosen_form(dist: Any, forms: list[str], **arguments: Any) -> str:
+    """Which of `forms`, each a list of names such as "mu, sigma", the given arguments make."""
+    given = {name for name, value in arguments.items() if value is not None}
+    for form in forms:
+        if given == set(form.replace(",", " ").split()):
+            return form
+    wanted = " or ".join(f"({form})" for form in forms if form)
+    raise ModelError(f"{dist.family} takes {wanted}, but was given ({', '.join(sorted(given))}).")
+
+
+def checked(dist: Any, name: str, value: Any, domain: Support = positive) -> Expr:
+    """An argument that is about to be converted, so that a complaint can still use its name."""
+    x = to_expression(value)
+    for condition, why in domain.rules(x) if x.node.level is Level.CONSTANT else []:
+        if not (ok := evaluate(condition.node)).all():
+            where = first_offender(name, evaluate(x.node), ~ok)
+            raise ModelError(f"{name} of {dist.family} must be {domain.describe()}: {where} {why}.")
+    return x
+
+
+def scale_from(dist: Any, sigma: Any, **precision: Any) -> Any:
+    """A scale, given as itself or as a precision. It is 1 by default."""
+    [(name, value)] = precision.items()
+    if chosen_form(dist, ["sigma", name, ""], sigma=sigma, **precision) == name:
+        return checked(dist, name, value) ** -0.5
+    return 1.0 if sigma is None else sigma
+
+
+def probability_from(dist: Any, p: Any, logit_p: Any) -> Any:
+    form = chosen_form(dist, ["p", "logit_p"], p=p, logit_p=logit_p)
+    return p if form == "p" else expit(to_expression(logit_p))
+
+
+def is_softmax(p: Node) -> bool:
+    """Whether the last axis holds probabilities by construction."""
+    if p.op is not ew.exp or not p.ndim or p.args[0].op is not ew.subtract:
+        return False
+    shifted, log_total = p.args[0].args
+    return shifted.ndim > 0 and log_total is ew.log(sum_over(ew.exp(shifted), -1, keepdims=True))
+
+
+def ratio(a: Expr, b: Expr) -> Any:
+    """a / b, by way of logarithms if b is an exponential, whose overflow would spoil gradients."""
+    return a * np.exp(-np.log(b)) if b.node.op is ew.exp else a / b

@@ -1,0 +1,160 @@
+"""The positive halves of symmetric families."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.arguments import scale_from
+from credo.distributions.base import Distribution
+from credo.distributions.real import (
+    StudentT,
+    log1p_square,
+    student_log_beyond,
+    student_log_peak,
+    student_radius,
+)
+from credo.distributions.supports import Positive, non_negative
+from credo.graph import Array, Shape
+from credo.graph.evaluate import NUMPY
+from credo.graph.ops.special import LOG_ROOT_TAU, ROOT_HALF
+from credo.math import erf, erfc, log1mexp, log_ndtr
+
+
+class HalfFlat(Distribution):
+    """The improper constant density on the positive numbers."""
+
+    support = non_negative
+    proper = False
+
+    def log_density(self, x: Any) -> Any:
+        return 0.0
+
+
+class HalfNormal(Distribution):
+    """The size of a normal with mean 0 and standard deviation `sigma`, or precision `tau`."""
+
+    sigma: Positive
+    support = non_negative
+
+    def __init__(self, sigma: Any = None, tau: Any = None) -> None:
+        super().__init__(scale_from(self, sigma, tau=tau))
+
+    @property
+    def tau(self) -> Any:
+        return self.sigma**-2
+
+    def log_density(self, x: Any) -> Any:
+        return -0.5 * (x / self.sigma) ** 2 - np.log(self.sigma) + (math.log(2) - LOG_ROOT_TAU)
+
+    def log_cdf(self, x: Any) -> Any:
+        z = ROOT_HALF * x / self.sigma
+        return np.where(z < 1, np.log(erf(z)), np.log1p(-erfc(z)))
+
+    def log_sf(self, x: Any) -> Any:
+        z = x / self.sigma
+        return np.where(z < 1, np.log1p(-erf(ROOT_HALF * z)), math.log(2) + log_ndtr(-z))
+
+    def quantile(self, q: Any) -> Any:
+        return self.sigma * math.sqrt(2) * NUMPY.special.erfinv(q)
+
+    def mean(self) -> Any:
+        return self.sigma * math.sqrt(2 / math.pi)
+
+    def var(self) -> Any:
+        return self.sigma**2 * (1 - 2 / math.pi)
+
+    def mode(self) -> Any:
+        return 0.0
+
+    def entropy(self) -> Any:
+        return np.log(self.sigma / 2) + LOG_ROOT_TAU + 0.5
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return self.sigma * np.abs(rng.standard_normal(size))
+
+
+class HalfStudentT(Distribution):
+    """The size of a t with `nu` degrees of freedom and scale `sigma`, or `lam` = 1 / sigma^2."""
+
+    nu: Positive
+    sigma: Positive
+    support = non_negative
+
+    def __init__(self, nu: Any, sigma: Any = None, lam: Any = None) -> None:
+        super().__init__(nu, scale_from(self, sigma, lam=lam))
+
+    @property
+    def lam(self) -> Any:
+        return self.sigma**-2
+
+    @property
+    def _whole(self) -> StudentT:
+        return StudentT(self.nu, 0.0, self.sigma)
+
+    def log_density(self, x: Any) -> Any:
+        return self._whole.log_density(x) + math.log(2)
+
+    def log_cdf(self, x: Any) -> Any:
+        return log1mexp(self.log_sf(x))
+
+    def log_sf(self, x: Any) -> Any:
+        return student_log_beyond(self.nu, x / self.sigma)
+
+    def quantile(self, q: Any) -> Any:
+        return self.sigma * student_radius(self.nu, q, 1 - q)
+
+    def mean(self) -> Any:
+        nu = self.nu
+        return np.where(
+            nu > 1, 2 * self.sigma * np.exp(student_log_peak(nu)) * nu / (nu - 1), np.inf
+        )
+
+    def var(self) -> Any:
+        return np.where(self.nu > 2, self._whole.var() - self.mean() ** 2, np.inf)
+
+    def mode(self) -> Any:
+        return 0.0
+
+    def entropy(self) -> Any:
+        return self._whole.entropy() - math.log(2)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return np.abs(self._whole.draw(rng, size))
+
+
+class HalfCauchy(Distribution):
+    """The size of a Cauchy with centre 0 and scale `beta`."""
+
+    beta: Positive
+    support = non_negative
+
+    def log_density(self, x: Any) -> Any:
+        return math.log(2 / math.pi) - np.log(self.beta) - log1p_square(x / self.beta)
+
+    def log_cdf(self, x: Any) -> Any:
+        return _log_angle(x, self.beta)
+
+    def log_sf(self, x: Any) -> Any:
+        return _log_angle(self.beta, x)
+
+    def quantile(self, q: Any) -> Any:
+        return self.beta * np.sin(math.pi / 2 * q) / np.sin(math.pi / 2 * (1 - q))
+
+    def mean(self) -> Any:
+        return np.inf
+
+    def var(self) -> Any:
+        return np.inf
+
+    def mode(self) -> Any:
+        return 0.0
+
+    def entropy(self) -> Any:
+        return np.log(math.tau * self.beta)
+
+
+def _log_angle(rise: Any, run: Any) -> Any:
+    """The log of arctan(rise / run), as a share of a right angle."""
+    smaller = 2 / math.pi * np.arctan(np.where(rise < run, rise / run, run / rise))
+    return np.where(rise < run, np.log(smaller), np.log1p(-smaller))

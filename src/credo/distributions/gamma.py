@@ -1,0 +1,196 @@
+"""The gamma family and its relatives."""
+
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.arguments import checked, chosen_form, ratio
+from credo.distributions.base import Distribution
+from credo.distributions.saddle import any_large, gamma_entropy_excess, poisson_mass
+from credo.distributions.supports import Positive, non_negative, positive
+from credo.graph import Array, Shape
+from credo.graph.evaluate import NUMPY
+from credo.graph.ops.special import LOG_ROOT_TAU
+from credo.math import digamma, lgamma, log1mexp, log_gammainc, log_gammaincc, xlogy
+
+_FORMS = ["alpha, beta", "mu, sigma"]
+_FLOATS = np.finfo(float)
+
+
+def _standard_entropy(a: Any) -> Any:
+    large = 0.5 * np.log(a) + LOG_ROOT_TAU + 0.5 + gamma_entropy_excess(a)
+    return np.where(a < 1, a + lgamma(a) + (1 - a) * digamma(a), large)
+
+
+def log_gamma_draws(rng: np.random.Generator, shape: Array, size: Shape) -> Array:
+    """Logarithms of Gamma(shape, 1) draws, which do not underflow when the shape is small."""
+    return np.log(rng.standard_gamma(shape + 1, size)) - rng.standard_exponential(size) / shape
+
+
+class _ShapeAndRate(Distribution):
+    """A gamma distribution, whatever its arguments are called."""
+
+    support = non_negative
+
+    def _shape_and_rate(self) -> tuple[Any, Any]:
+        raise NotImplementedError
+
+    def log_density(self, x: Any) -> Any:
+        a, b = self._shape_and_rate()
+        value = a * np.log(b) - lgamma(a) + xlogy(a - 1, x) - b * x
+        if not any_large(a):
+            return value
+        saddle = poisson_mass(a - 1, a - 1 - b * x, np.log(b) + np.log(x)) + np.log(b)
+        return np.where(a > 2, saddle, value)
+
+    def log_cdf(self, x: Any) -> Any:
+        a, b = self._shape_and_rate()
+        return log_gammainc(a, b * x)
+
+    def log_sf(self, x: Any) -> Any:
+        a, b = self._shape_and_rate()
+        return log_gammaincc(a, b * x)
+
+    def quantile(self, q: Any) -> Any:
+        a, b = self._shape_and_rate()
+        return NUMPY.special.gammaincinv(a, q) / b
+
+    def mean(self) -> Any:
+        a, b = self._shape_and_rate()
+        return a / b
+
+    def var(self) -> Any:
+        a, b = self._shape_and_rate()
+        return a / b / b
+
+    def mode(self) -> Any:
+        a, b = self._shape_and_rate()
+        return np.maximum(a - 1, 0) / b
+
+    def entropy(self) -> Any:
+        a, b = self._shape_and_rate()
+        return _standard_entropy(a) - np.log(b)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        a, b = self._shape_and_rate()
+        return np.maximum(rng.standard_gamma(a, size) / b, _FLOATS.tiny)
+
+
+class Gamma(_ShapeAndRate):
+    """Shape `alpha` and rate `beta`, or mean `mu` and standard deviation `sigma`."""
+
+    alpha: Positive
+    beta: Positive
+
+    def __init__(
+        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
+    ) -> None:
+        if chosen_form(self, _FORMS, alpha=alpha, beta=beta, mu=mu, sigma=sigma) == "mu, sigma":
+            mu, sigma = checked(self, "mu", mu), checked(self, "sigma", sigma)
+            alpha, beta = (mu / sigma) * (mu / abs(sigma)), mu / sigma**2
+        super().__init__(alpha, beta)
+
+    mu = property(lambda self: self.mean())
+    sigma = property(lambda self: self.std())
+
+    def _shape_and_rate(self) -> tuple[Any, Any]:
+        return self.alpha, self.beta
+
+
+class ChiSquared(_ShapeAndRate):
+    """The sum of `nu` squared standard normals."""
+
+    nu: Positive
+
+    def _shape_and_rate(self) -> tuple[Any, Any]:
+        return self.nu / 2, 0.5
+
+
+class Exponential(Distribution):
+    """Rate `lam`, or mean `scale`."""
+
+    lam: Positive
+    support = non_negative
+
+    def __init__(self, lam: Any = None, *, scale: Any = None) -> None:
+        if chosen_form(self, ["lam", "scale", ""], lam=lam, scale=scale) == "scale":
+            lam = 1 / checked(self, "scale", scale)
+        super().__init__(1.0 if lam is None else lam)
+
+    scale = property(lambda self: self.mean())
+
+    def log_density(self, x: Any) -> Any:
+        return np.log(self.lam) - self.lam * x
+
+    def log_cdf(self, x: Any) -> Any:
+        return log1mexp(-self.lam * x)
+
+    def log_sf(self, x: Any) -> Any:
+        return -self.lam * x
+
+    def quantile(self, q: Any) -> Any:
+        return -np.log1p(-q) / self.lam
+
+    def mean(self) -> Any:
+        return 1 / self.lam
+
+    def var(self) -> Any:
+        return self.lam**-2
+
+    def mode(self) -> Any:
+        return 0.0
+
+    def entropy(self) -> Any:
+        return 1 - np.log(self.lam)
+
+
+class InverseGamma(Distribution):
+    """Shape `alpha` and scale `beta`, or mean `mu` and standard deviation `sigma`."""
+
+    alpha: Positive
+    beta: Positive
+    support = positive
+
+    def __init__(
+        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
+    ) -> None:
+        form = chosen_form(self, [*_FORMS, "alpha"], alpha=alpha, beta=beta, mu=mu, sigma=sigma)
+        if form == "mu, sigma":
+            mu, sigma = checked(self, "mu", mu), checked(self, "sigma", sigma)
+            alpha = 2 + (mu / sigma) ** 2
+            beta = np.where(sigma > 0, mu * (alpha - 1), np.nan)
+        super().__init__(alpha, 1.0 if beta is None else beta)
+
+    mu = property(lambda self: self.mean())
+    sigma = property(lambda self: self.std())
+
+    def log_density(self, x: Any) -> Any:
+        a, b = self.alpha, self.beta
+        if any_large(a):
+            return poisson_mass(a, a - ratio(b, x), np.log(b) - np.log(x)) + np.log(a) - np.log(x)
+        return a * np.log(b) - lgamma(a) - (a + 1) * np.log(x) - ratio(b, x)
+
+    def log_cdf(self, x: Any) -> Any:
+        return log_gammaincc(self.alpha, self.beta / x)
+
+    def log_sf(self, x: Any) -> Any:
+        return log_gammainc(self.alpha, self.beta / x)
+
+    def quantile(self, q: Any) -> Any:
+        return self.beta / NUMPY.special.gammainccinv(self.alpha, q)
+
+    def mean(self) -> Any:
+        return np.where(self.alpha > 1, self.beta / (self.alpha - 1), np.inf)
+
+    def var(self) -> Any:
+        return np.where(self.alpha > 2, self.mean() ** 2 / (self.alpha - 2), np.inf)
+
+    def mode(self) -> Any:
+        return self.beta / (self.alpha + 1)
+
+    def entropy(self) -> Any:
+        return _standard_entropy(self.alpha) + np.log(self.beta) - 2 * digamma(self.alpha)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.minimum(self.beta / rng.standard_gamma(self.alpha, size), _FLOATS.max)

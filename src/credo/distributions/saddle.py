@@ -1,0 +1,51 @@
+"""Log masses that keep their digits when counts or shapes are huge (Loader, 2000).
+
+The textbook formulas subtract terms of size n log n. They are faster, so families use these forms
+only when they can see a large number. Counts here need not be whole.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from credo.graph import Expr, evaluate
+from credo.graph.expression import lifted
+from credo.graph.ops import elementwise, special
+from credo.graph.ops.special import LOG_ROOT_TAU
+
+#: Up to here the textbook formulas are good to 1e-10.
+LARGE = 2e4
+
+stirling_error = lifted(special.stirling_error)
+stirling_slope = lifted(special.stirling_slope)
+_times = lifted(elementwise.times)
+
+
+def any_large(*values: Expr) -> bool:
+    """Whether any value that is already known is large."""
+    return any(not v.node.varies and bool((evaluate(v.node) > LARGE).any()) for v in values)
+
+
+def poisson_mass(k: Any, gap: Any, log_mean: Any) -> Any:
+    """log(m^k exp(-m) / k!), where gap = k - m."""
+    log_ratio = np.where(np.abs(gap) < 0.5 * k, np.log1p(-gap / k), log_mean - np.log(k))
+    return _times(k, log_ratio) + gap + poisson_peak(k)
+
+
+def poisson_peak(k: Any) -> Any:
+    """log(k^k exp(-k) / k!)."""
+    return np.where(k == 0, 0.0, -0.5 * np.log(k) - LOG_ROOT_TAU - stirling_error(k))
+
+
+def binomial_mass(hits: Any, misses: Any, gap: Any, log_p: Any, log_q: Any) -> Any:
+    """The binomial's log mass, where gap = hits - n p."""
+    n = hits + misses
+    first = poisson_mass(hits, gap, np.log(n) + log_p)
+    return first + poisson_mass(misses, -gap, np.log(n) + log_q) - poisson_peak(n)
+
+
+def gamma_entropy_excess(a: Any) -> Any:
+    """The entropy of Gamma(a, 1) less that of a normal with its variance."""
+    return stirling_error(a) + (1 - a) * stirling_slope(a) - 0.5 / a

@@ -1,0 +1,172 @@
+"""Counts of successes in a fixed number of trials."""
+
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.arguments import probability_from
+from credo.distributions.base import Distribution
+from credo.distributions.saddle import any_large, binomial_mass
+from credo.distributions.supports import Count, Interval, Positive, Probability
+from credo.errors import ModelError
+from credo.graph import Array, Expr, Shape, evaluate
+from credo.graph.ops.elementwise import expit
+from credo.graph.ops.special import ndtr
+from credo.math import (
+    lgamma,
+    log_betainc,
+    log_ndtr,
+    log_rising,
+    logit,
+    logsumexp,
+    softplus,
+    xlog1py,
+    xlogy,
+)
+
+
+def _log_choose(n: Any, k: Any) -> Any:
+    return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
+
+
+class Bernoulli(Distribution):
+    """1 with probability `p`, or log odds `logit_p`, and otherwise 0."""
+
+    p: Probability
+    support = Interval(0, 1, discrete=True)
+
+    def __init__(self, p: Any = None, logit_p: Any = None) -> None:
+        super().__init__(probability_from(self, p, logit_p))
+
+    logit_p = property(lambda self: self._as_given(logit(self.symbolic.p)))
+
+    def log_density(self, k: Any) -> Any:
+        link = self.p.node
+        if link.op is expit:
+            return -softplus((1 - 2 * k) * Expr(link.args[0]))
+        if link.op is ndtr:
+            return log_ndtr((2 * k - 1) * Expr(link.args[0]))
+        return xlogy(k, self.p) + xlog1py(1 - k, -self.p)
+
+    def log_cdf(self, k: Any) -> Any:
+        return np.log1p(-self.p)
+
+    def log_sf(self, k: Any) -> Any:
+        return np.log(self.p)
+
+    def mean(self) -> Any:
+        return self.p
+
+    def var(self) -> Any:
+        return self.p * (1 - self.p)
+
+    def mode(self) -> Any:
+        return np.where(self.p > 0.5, 1.0, 0.0)
+
+    def entropy(self) -> Any:
+        return -xlogy(self.p, self.p) - xlog1py(1 - self.p, -self.p)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return np.asarray(rng.random(size) < self.p, np.int64)
+
+
+class Binomial(Distribution):
+    """Successes in `n` trials, each with probability `p`, or log odds `logit_p`."""
+
+    n: Count
+    p: Probability
+
+    def __init__(self, n: Any, p: Any = None, logit_p: Any = None) -> None:
+        super().__init__(n, probability_from(self, p, logit_p))
+
+    logit_p = property(lambda self: self._as_given(logit(self.symbolic.p)))
+
+    @property
+    def support(self) -> Interval:
+        return Interval(0, self.n, discrete=True, upper_name="its trials n")
+
+    def log_density(self, k: Any) -> Any:
+        n, p = self.n, self.p
+        if any_large(n):
+            log_q = np.log1p(-p)
+            gap = np.where(p < 0.5, k - n * p, n * np.exp(log_q) - (n - k))
+            return binomial_mass(k, n - k, gap, np.log(p), log_q)
+        return _log_choose(n, k) + xlogy(k, p) + xlog1py(n - k, -p)
+
+    def log_cdf(self, k: Any) -> Any:
+        return log_betainc(self.n - k, k + 1, logit_x=-self.logit_p)
+
+    def log_sf(self, k: Any) -> Any:
+        return log_betainc(k + 1, self.n - k, self.p)
+
+    def mean(self) -> Any:
+        return self.n * self.p
+
+    def var(self) -> Any:
+        return self.n * self.p * (1 - self.p)
+
+    def mode(self) -> Any:
+        return np.maximum(np.ceil((self.n + 1) * self.p) - 1, 0)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return rng.binomial(np.asarray(self.n, np.int64), self.p, size)
+
+
+class BetaBinomial(Distribution):
+    """Successes in `n` trials that share one probability, drawn from Beta(`alpha`, `beta`)."""
+
+    alpha: Positive
+    beta: Positive
+    n: Count
+
+    @property
+    def support(self) -> Interval:
+        return Interval(0, self.n, discrete=True, upper_name="its trials n")
+
+    def log_density(self, k: Any) -> Any:
+        return _beta_binomial(k, self.alpha, self.beta, self.n)
+
+    def _log_sum(self, first: Any, last: Any) -> Any:
+        """The log mass from `first` to `last`, term by term."""
+        most = np.inf if self.n.node.varies else np.max(evaluate(self.n.node), initial=0)
+        if (most + 1) * np.prod(np.broadcast_shapes(first.shape, last.shape, self.shape)) > 5e7:
+            raise ModelError(
+                "The CDF of BetaBinomial is a sum over 0..n, so n must be known and not huge."
+            )
+        a, b, n, first, last = (v[..., None] for v in (self.alpha, self.beta, self.n, first, last))
+        k = np.arange(most + 1)
+        masses = _beta_binomial(np.minimum(k, n), a, b, n)
+        return np.minimum(logsumexp(np.where((k >= first) & (k <= last), masses, -np.inf), -1), 0.0)
+
+    def log_cdf(self, k: Any) -> Any:
+        return self._log_sum(np.zeros_like(k), k)
+
+    def log_sf(self, k: Any) -> Any:
+        return self._log_sum(k + 1, self.n)
+
+    def mean(self) -> Any:
+        return self.n * self.alpha / (self.alpha + self.beta)
+
+    def var(self) -> Any:
+        total = self.alpha + self.beta
+        return self.mean() * (self.beta / total) * (total + self.n) / (total + 1)
+
+    def mode(self) -> Any:
+        a, b, n = self.alpha, self.beta, self.n
+        peak = np.clip(np.ceil((n + 1) * (a - 1) / (a + b - 2)) - 1, 0, n)
+        return np.where(a + b > 2, peak, np.where(a > b, n, 0))
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return rng.binomial(np.asarray(self.n, np.int64), rng.beta(self.alpha, self.beta, size))
+
+
+def _beta_binomial(k: Any, a: Any, b: Any, n: Any) -> Any:
+    if not any_large(n):
+        return _log_choose(n, k) + log_rising(a, k) + log_rising(b, n - k) - log_rising(a + b, n)
+    # Likelihood times prior over posterior, at the posterior's mean.
+    hits, misses, total = a + k, b + (n - k), a + b + n
+    shares = np.log(hits / total), np.log(misses / total)
+    gap = k * (b / total) - (n - k) * (a / total)
+    masses = binomial_mass(k, n - k, gap, *shares) + binomial_mass(a, b, -gap, *shares)
+    spreads = np.log(a / hits) + np.log(b / misses) - np.log((a + b) / total)
+    return masses - binomial_mass(hits, misses, 0.0, *shares) + spreads

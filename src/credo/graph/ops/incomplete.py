@@ -1,0 +1,112 @@
+"""Logarithms of the regularised incomplete gamma and beta functions, right in far tails.
+
+Their derivatives in the shapes have no closed form. They are five-point differences, on a step that
+follows the shape's own scale, and are good to about nine digits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credo.graph.node import Array, Node
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops.special import betaln, lgamma
+
+#: The gamma functions are limits of the beta function, which a shape this large has reached.
+ENDLESS = 2.0**300
+_UNDERFLOW = 1e-280
+
+
+def fraction_terms(m: float, a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    """The m-th numerator and denominator of the fraction x^a y^b / (B(a, b) I_x(a, b)), y = 1 - x.
+
+    It is DiDonato and Morris's (1992), which takes x and y apart and so loses nothing near 1.
+    """
+    denominator = (a + m) / (a + 2 * m + 1) * (a * y - b * x + 1 + m * (1 + y))
+    if m == 0:
+        return 0.0 * denominator, denominator
+    step = m * ((b - m) * x) / (a + (2 * m - 1))
+    numerator = (a + (m - 1)) / (a + (2 * m - 1)) * ((a + b + (m - 1)) * x) * step
+    return numerator, m + step + denominator
+
+
+def _log_fraction(xp: Any, a: Array, b: Array, x: Array, y: Array) -> Array:
+    """The fraction, so far out in a tail that few terms are needed."""
+    rest = 0.0
+    for m in range(16, 0, -1):
+        numerator, denominator = fraction_terms(m, a, b, x, y)
+        rest = numerator / (denominator + rest)
+    return xp.log(fraction_terms(0, a, b, x, y)[1] + rest)
+
+
+def _log_share(xp: Any, share: Array, rest: Array, far_tail: Callable[[], Array]) -> Array:
+    """log(share), where share + rest = 1."""
+    value = xp.where(share > 0.5, xp.log1p(-rest), xp.log(share))
+    lost = share < _UNDERFLOW
+    return (
+        value
+        if isinstance(value, np.ndarray) and not lost.any()
+        else xp.where(lost, far_tail(), value)
+    )
+
+
+def _log_gamma_share(xp: Any, a: Array, x: Array, upper: bool) -> Array:
+    def far_tail() -> Array:
+        limit = (ENDLESS, a, 1.0, x / ENDLESS) if upper else (a, ENDLESS, x / ENDLESS, 1.0)
+        value = a * xp.log(x) - x - xp.special.gammaln(a) - _log_fraction(xp, *limit)
+        return xp.where(x == np.inf, -np.inf, value)
+
+    below, above = xp.special.gammainc(a, x), xp.special.gammaincc(a, x)
+    share, rest = (above, below) if upper else (below, above)
+    return _log_share(xp, share, rest, far_tail)
+
+
+def _log_betainc(xp: Any, a: Array, b: Array, logit: Array) -> Array:
+    x, y = xp.special.expit(logit), xp.special.expit(-logit)
+
+    def far_tail() -> Array:
+        front = -a * xp.logaddexp(0, -logit) - b * xp.logaddexp(0, logit) - xp.special.betaln(a, b)
+        return front - _log_fraction(xp, a, b, x, y)
+
+    flip = logit > 0  # Only the smaller of x and y has all its digits.
+    arguments = xp.where(flip, b, a), xp.where(flip, a, b), xp.minimum(x, y)
+    near, far = xp.special.betainc(*arguments), xp.special.betaincc(*arguments)
+    return _log_share(xp, xp.where(flip, far, near), xp.where(flip, near, far), far_tail)
+
+
+def _difference(function: Callable[[Node], Node], shape: Node, other: Any = ENDLESS) -> Node:
+    step = ew.stop_gradient(1e-3 * shape * ew.sqrt(1 / (1 + shape) + 1 / (1 + other)))
+    near, far = (function(shape + n * step) - function(shape - n * step) for n in (1, 2))
+    return (8 * near - far) / (12 * step)
+
+
+def _gamma_slope(y: Node, a: Node, x: Node) -> Node:
+    return ew.exp(ew.times(a - 1, ew.log(x)) - x - lgamma(a) - y)
+
+
+def _beta_slope(y: Node, a: Node, b: Node, logit: Node) -> Node:
+    return ew.exp(-a * ew.softplus(-logit) - b * ew.softplus(logit) - betaln(a, b) - y)
+
+
+#: log P(a, x), the lower share.
+log_gammainc = ew.Elementwise(
+    "log_gammainc", "log_gamma_share({0}, {1}, 0)",
+    lambda y, a, x: _difference(lambda at: y.op(at, x), a), _gamma_slope,
+    array=lambda xp, a, x: _log_gamma_share(xp, a, x, False),
+)  # fmt: skip
+#: log Q(a, x), the upper share.
+log_gammaincc = ew.Elementwise(
+    "log_gammaincc", "log_gamma_share({0}, {1}, 1)",
+    lambda y, a, x: _difference(lambda at: y.op(at, x), a), lambda y, a, x: -_gamma_slope(y, a, x),
+    array=lambda xp, a, x: _log_gamma_share(xp, a, x, True),
+)  # fmt: skip
+#: log I_x(a, b), given the logit of x. The complement is log_betainc(b, a, -logit).
+log_betainc = ew.Elementwise(
+    "log_betainc", "log_betainc({0}, {1}, {2})",
+    lambda y, a, b, logit: _difference(lambda at: y.op(at, b, logit), a, b),
+    lambda y, a, b, logit: _difference(lambda at: y.op(a, at, logit), b, a),
+    _beta_slope, array=_log_betainc,
+)  # fmt: skip
