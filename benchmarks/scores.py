@@ -31,6 +31,7 @@ def score(runs, clock):
     tallies = {
         "wrong": len(runs) - len(stopped) - len(right),
         "unchecked": sum(run["right"] is None for run in ended),
+        "with ESS under 100": sum(run["ess"] < 100 for run in ended),
         "flagged unreliable": sum(run.get("ok") is False for run in ended),
     }
     remarks = [f"{n} of {len(runs)} {what}" for what, n in tallies.items() if n] + stopped

@@ -15,7 +15,8 @@ def build(name, metric, draws):
         called = time.time()
         post = cr.fit(model, draws=draws, chains=CHAINS, seed=seed, progress=False)
         checks = post.diagnostics
-        ready = called + checks.seconds["plan"] + checks.seconds.get("compile", 0)
+        before_sampling = ("plan", "compile" if "compile" in checks.seconds else "solve")
+        ready = called + sum(checks.seconds.get(stage, 0) for stage in before_sampling)
         notes = {"route": post.method, "ok": checks.ok, "stages": dict(checks.seconds)}
         return Fit(
             lambda variable: post[variable].draws,
