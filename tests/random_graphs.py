@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from credo.graph import Axis, constant, data, evaluate, variable
+from credo.graph import Axis, Expr, constant, data, evaluate, variable
 from credo.graph.node import OPS
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import indexing, linalg, reduction, views
+from credo.graph.scan import scan
 from credo.graph.subscripts import subscript
 
 #: Empty, single, specialised and run-time lengths. 13 and 19 leave a remainder in vector loops.
@@ -154,7 +155,23 @@ class RandomGraph:
         inner = x.shape[-min(x.ndim, 2)]
         return linalg.matmul(self.leaf(self.pick([(inner,), (*stack, n, inner)])), x)
 
+    def scan(self, x):
+        if not x.ndim:
+            return None
+        weight, shape = Expr(self.partner(x.shape[1:])), x.shape[1:]
+        mixing = Expr(self.leaf(shape[-1:] * 2)) if shape else None
+
+        def step(carry, row):
+            level, lag, count = carry
+            mixed = np.cumsum(level @ mixing, axis=-1) if shape else level
+            level = np.where(row > 0, np.sin(0.1 * mixed + row), 0.5 * level * np.tanh(weight))
+            return (level + 0.1 * lag, row, 0.5 * count + level.sum() / 9), level + count
+
+        last, outs = scan(step, (Expr(self.leaf(shape)), weight, 0.0), Expr(x))
+        return self.pick([outs, last[0]]).node
+
     MOVES = (
+        scan,
         *[arithmetic] * 4,
         *(reduce, cumsum, slice, slice, rearrange, rearrange, concatenate, take, scatter, matmul),
     )

@@ -122,4 +122,6 @@ def _laid_out(array: Array, slot: Known) -> Array:
 def _work(node: Node) -> int:
     if node.op.name == "matmul":
         return math.ceil(node.size * node.args[0].shape[-1])
+    if node.op.name == "loop":
+        return node.shape[0] * sum(map(_work, walk([node.attrs["body"]])))
     return node.size

@@ -15,6 +15,7 @@ from credo.graph import Node, Shape, walk
 from credo.graph.node import is_known
 from credo.graph.ops import indexing, reduction, views
 from credo.graph.ops.elementwise import Elementwise
+from credo.graph.ops.loop import LOOP
 
 #: Stands for the subscript that a gather or scatter loads.
 GATHERED = "?"
@@ -74,7 +75,7 @@ def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[
 def _steps(node: Node, lengths: Lengths) -> Iterator[Step]:
     op, args = node.op, node.args
     here = lengths.index(node.shape)
-    if op.call(node):
+    if op.call(node) or op is LOOP:
         yield Step(node, "call", (), [(arg, (GATHERED,) * arg.ndim) for arg in args], here)
     elif isinstance(op, Elementwise) or op is indexing.POSITION:
         reads = [(arg, broadcast_index(arg.shape, here)) for arg in args]

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from credo.compiler.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.lower import COPY, COPY_LIMIT, long_axes, lower
 from credo.compiler.schedule import GATHERED, Step, schedule
-from credo.graph import Level, Node
+from credo.graph import Level, Node, Shape, substitute
+from credo.graph.node import Op
 from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ops.indexing import POSITION, TAKE
+from credo.graph.ops.loop import LOOP
 from credo.graph.ops.views import reshape
 
 #: Numbers that are part of formulas. Any other is read at run time, like the data.
 _LITERALS = frozenset([0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0])
 _LONGEST_OPERAND = 36
+_SLOT = Op("slot")
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class Writer:
         self.texts: dict[Node, str] = {}
         self._prologue: list[str] = []
         self._body: list[str] = []
+        #: For each slot of a recurrence's body, the array that it reads, and which row.
+        self._outside: dict[Node, tuple[Node, Index]] = {}
         self._started: set[Node] = set()
         self._depth = 1
         self._names = 0
@@ -114,10 +120,8 @@ class Writer:
                 arrays = f"at{self._names}"
 
     def lay_out_results(self, outputs: Sequence[Node]) -> list[Node]:
-        """Nodes that copy `outputs` to `out`. They vary, even if an output does not."""
-        copies = [
-            Node(COPY, (n,), {"shape": n.shape}, n.shape, n.kind, Level.VARIABLE) for n in outputs
-        ]
+        """Nodes that copy `outputs` to `out`."""
+        copies = [_copy_of(node) for node in outputs]
         self.lay_out("out", copies)
         return copies
 
@@ -155,6 +159,9 @@ class Writer:
     def _read(self, node: Node, index: Index) -> tuple[str, bool]:
         """The text of one entry, and whether it is a condition. What is stored is a float."""
         node, index = self.lengths.through_views(node, index)
+        if node in self._outside:
+            array, row = self._outside[node]
+            return self._read(array, (*row, *index))
         if node.size == 1 and not node.varies and node not in self.texts:
             self.texts[node] = self._known_scalar(node)
         if node in self.texts:
@@ -193,22 +200,53 @@ class Writer:
         for step in steps:
             if step.action not in ("value", "call") and step.node not in self._started:
                 self._start(step)
-        for depth, length in enumerate(domain):
-            self.line(f"for {counter(depth)} in range({self.lengths.text(length)}):")
-            self._depth += 1
-        for step in steps:
-            if step.action == "value":
-                self._value(step)
-            elif step.action == "call":
-                self._call(step.node)
-            else:
-                self._combine(step)
-        self._depth -= len(domain)
+        with self._over(domain):
+            for step in steps:
+                if step.action == "value":
+                    self._value(step)
+                elif step.node.op is LOOP:
+                    self._recurrence(step.node)
+                elif step.action == "call":
+                    self._call(step.node)
+                else:
+                    self._combine(step)
         if domain:
             self._body.append("")
             for step in steps:
                 if step.action == "value":
                     del self.texts[step.node]
+
+    @contextmanager
+    def _over(self, domain: Shape) -> Iterator[None]:
+        """Put what the block writes inside loops."""
+        for depth, length in enumerate(domain):
+            self.line(f"for {counter(depth)} in range({self.lengths.text(length)}):")
+            self._depth += 1
+        yield
+        self._depth -= len(domain)
+
+    def _recurrence(self, node: Node) -> None:
+        """One loop over the steps, around the loops of a single step."""
+        attrs, t, shape = node.attrs, self._name("t"), node.shape[1:]
+        # Fresh leaves, since two recurrences may share a body.
+        slots = {s: Node(_SLOT, (), {}, s.shape, s.kind, Level.VARIABLE) for s in attrs["slots"]}
+        state, *others = slots.values()
+        for at, (slot, arg) in enumerate(zip(others, node.args[1:], strict=True)):
+            self._outside[slot] = arg, (t,) if at < attrs["rows"] else ()
+        following = _copy_of(lower(substitute([attrs["body"]], slots))[0])
+        here, domain = self.lengths.index(shape), self.lengths.domain(shape)
+        self._body.append("")
+        with self._over(domain):
+            self.line(f"{self._entry(state, here)} = {self.number(node.args[0], here)}")
+        length = self.lengths.text(node.shape[0])
+        self.line(f"for {t} in range({f'{length} - 1, -1, -1' if attrs['backward'] else length}):")
+        self._depth += 1
+        self.compute([following])
+        with self._over(domain):
+            self.line(f"{self._entry(node, (t, *here))} = {self._entry(state, here)}")
+            self.line(f"{self._entry(state, here)} = {self._entry(following, here)}")
+        self._depth -= 1
+        self._body.append("")
 
     def _start(self, step: Step) -> None:
         """Give a sum or maximum its starting value."""
@@ -269,6 +307,11 @@ class Writer:
         name, sizes = node.op.call(node) or ("", ())
         arrays = [self.storage(each, c_order=True).name for each in (node, *node.args)]
         self.line(f"{name}({', '.join([*arrays, *map(self.lengths.text, sizes)])})")
+
+
+def _copy_of(node: Node) -> Node:
+    """A new node that stores `node`. It varies even if `node` does not."""
+    return Node(COPY, (node,), {"shape": node.shape}, node.shape, node.kind, Level.VARIABLE)
 
 
 def _is_condition(node: Node) -> bool:

@@ -17,8 +17,13 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
     return pull_back({output: broadcast(constant(1.0), output.shape)}, inputs)
 
 
-def pull_back(seeds: Mapping[Node, Node], inputs: Sequence[Node]) -> list[Node]:
-    """The adjoints of `inputs`, given those of some outputs."""
+def pull_back(
+    seeds: Mapping[Node, Node], inputs: Sequence[Node], masked: bool = False
+) -> list[Node]:
+    """The adjoints of `inputs`, given those of some outputs.
+
+    If `masked`, zeros in the seeds cancel derivatives that are infinite or NaN.
+    """
     wanted = set(inputs)
     order = dependents(list(seeds), wanted)
     active = set(order)
@@ -26,24 +31,28 @@ def pull_back(seeds: Mapping[Node, Node], inputs: Sequence[Node]) -> list[Node]:
     for output, seed in seeds.items():
         parts[output].append(seed)
     # Below a `where`, the branch not taken has adjoint 0 and may have derivative NaN.
-    masked: set[Node] = set()
+    below_mask = set(seeds if masked else ())
     for node in reversed(order):
-        if node in wanted or node.kind == "bool" or node not in parts:
+        if node in wanted or node.kind == "bool" or node not in parts or node not in active:
             continue
         adjoint = _total(parts.pop(node))
-        below_mask = node in masked
-        for position, arg in enumerate(node.args):
-            if arg not in active:
-                continue
-            if isinstance(node.op, Elementwise):
-                part = node.op.pullback(node, adjoint, position, below_mask)
-            else:
-                part = node.op.pullback(node, adjoint, position)
+        positions = [at for at, arg in enumerate(node.args) if arg in active]
+        found = _pullbacks(node, adjoint, positions, node in below_mask)
+        for position, part in zip(positions, found, strict=True):
             if part is not None:
-                parts[arg].append(part)
-                if below_mask or node.op.masks:
-                    masked.add(arg)
+                parts[node.args[position]].append(part)
+                if node in below_mask or node.op.masks:
+                    below_mask.add(node.args[position])
     return [_total(parts[node]) if node in parts else zeros(node.shape) for node in inputs]
+
+
+def _pullbacks(node: Node, adjoint: Node, positions: list[int], masked: bool) -> list[Node | None]:
+    op = node.op
+    if isinstance(op, Elementwise):
+        return [op.pullback(node, adjoint, at, masked) for at in positions]
+    if hasattr(op, "pullbacks"):  # Its arguments' adjoints share their work.
+        return op.pullbacks(node, adjoint, positions)
+    return [op.pullback(node, adjoint, at) for at in positions]
 
 
 def _total(parts: list[Node]) -> Node:

@@ -1,0 +1,110 @@
+"""What every series shares: a length that comes from its declaration, and a way to go on."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.supports import RealVector, Support
+from credo.errors import ModelError
+from credo.graph import Array, Expr, Node, Shape, plain, to_expression
+from credo.graph.ops.views import zeros
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences(Support):
+    """Arrays of `ndim` axes, time first, whose entries all lie in one set."""
+
+    entries: Support
+    ndim: int = 1
+
+    event_ndim = property(lambda self: self.ndim)  # type: ignore[assignment]
+    discrete = property(lambda self: self.entries.discrete)  # type: ignore[assignment]
+
+    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+        """For a single series there is a condition for each step, so that errors name the row."""
+        return self.entries.rules(x) if x.ndim == self.ndim else self._by_series(x)
+
+    def _by_series(self, x: Expr) -> list[tuple[Any, str]]:
+        axes = tuple(range(self.entries.event_ndim - self.ndim, 0))
+        return [(np.all(ok, axes), f"has an entry that {why}") for ok, why in self.entries.rules(x)]
+
+    def contains(self, x: Expr) -> Expr:
+        inside = to_expression(True)
+        for condition, _ in self._by_series(x):
+            inside = condition & inside
+        return inside
+
+    def describe(self) -> str:
+        return self.entries.describe()
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return self.entries.free_shape(shape)
+
+    def constrain(self, free: Expr) -> tuple[Any, Any]:
+        return self.entries.constrain(free)
+
+    def unconstrain(self, x: Expr) -> Any:
+        return self.entries.unconstrain(x)
+
+
+def timeline_of(length: Any) -> Node:
+    """Zeros that carry a series' length as an argument, so that it follows its axis if resized."""
+    if length is not None and (not isinstance(length, int | np.integer) or length < 1):
+        raise ModelError(f"A series needs a whole, positive length, not {length!r}.")
+    return zeros((0 if length is None else length if isinstance(length, int) else int(length),))
+
+
+class Series(Distribution):
+    """A family of series. Time is the first axis of an event; axes before it are other series."""
+
+    #: Empty until the length is known.
+    timeline: RealVector
+
+    @property
+    def step_shape(self) -> Shape:
+        """The shape of the value at one time."""
+        return ()
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self.arguments["timeline"].shape[-1], *self.step_shape)
+
+    def sized(self, name: str, shape: Shape | None) -> Self:
+        """The series with the length of the variable `name`, whose shape may not be known."""
+        length, *step = self.event_shape
+        if shape is None or len(shape) <= len(step):
+            if not length:
+                raise ModelError(
+                    f"{name!r} is a {self.family}, so it needs an axis for time"
+                    + (f" before {plain(step)}" if step else "")
+                    + ". Give it shape= or dims=."
+                )
+            return self
+        wanted = shape[-1 - len(step)]
+        if not wanted:
+            raise ModelError(f"{name!r} is a {self.family}, so it needs at least one value.")
+        return self._changed(timeline=timeline_of(wanted)) if length in (0, wanted) else self
+
+    def continued(self, past: Any, steps: int) -> Self:
+        """The distribution of the next `steps` values, given the series `past`."""
+        raise NotImplementedError
+
+    def _changed(self, **arguments: Any) -> Self:
+        new = copy.copy(self)
+        new.arguments = self.arguments | arguments
+        return new
+
+    def sample(self, size: int | Shape = (), seed: Any = None) -> Array:
+        if not self.event_shape[0]:
+            raise ModelError(f"This {self.family} has no length yet. Give it steps=.")
+        return super().sample(size, seed)
+
+    def __repr__(self) -> str:
+        shown = self._changed()
+        del shown.arguments["timeline"]
+        return Distribution.__repr__(shown)

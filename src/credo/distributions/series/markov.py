@@ -1,0 +1,122 @@
+"""Series whose next value depends on the last one alone."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.real import Normal
+from credo.distributions.series.base import Sequences, Series, timeline_of
+from credo.distributions.supports import Interval, Positive, Probabilities, Real, real, simplex
+from credo.errors import ModelError
+from credo.graph import Array, Expr, Shape, plain, to_expression
+
+#: A matrix whose rows are probabilities.
+Transitions = Annotated[Any, Sequences(simplex, 2)]
+
+
+def _timeline(steps: Any) -> Any:
+    """A first value and `steps` more."""
+    return timeline_of(steps + 1 if isinstance(steps, int | np.integer) else steps)
+
+
+class GaussianRandomWalk(Series):
+    """A value from `init_dist`, by default Normal(0, 100), then Normal(`mu`, `sigma`) steps."""
+
+    mu: Real
+    sigma: Positive
+    init_dist: Distribution
+    support = Sequences(real)
+
+    def __init__(
+        self, mu: Any = 0.0, sigma: Any = 1.0, *, init_dist: Any = None, steps: int | None = None
+    ) -> None:
+        init_dist = Normal(0, 100) if init_dist is None else init_dist
+        if not isinstance(init_dist, Distribution) or init_dist.event_shape:
+            raise ModelError(f"init_dist must be a distribution of one number, not {init_dist!r}.")
+        if init_dist.support.discrete:
+            raise ModelError(f"init_dist must be continuous, and {init_dist.family} is not.")
+        super().__init__(_timeline(steps), mu, sigma, init_dist)
+
+    proper = property(lambda self: self.init_dist.proper)
+
+    def log_density(self, x: Any) -> Any:
+        moves = Normal(self.mu[..., None], self.sigma[..., None]).log_density(np.diff(x))
+        return self.init_dist.log_density(x[..., 0]) + moves.sum(axis=-1)
+
+    def _growth(self, first: Any, rate: Any) -> Any:
+        return np.expand_dims(first, -1) + np.expand_dims(rate, -1) * np.arange(self.shape[-1])
+
+    def mean(self) -> Any:
+        return self._growth(self.init_dist.mean(), self.mu)
+
+    def var(self) -> Any:
+        return self._growth(self.init_dist.var(), self.sigma**2)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        moves = self.mu + self.sigma * rng.standard_normal((self.shape[-1], *size))
+        moves[0] = self.init_dist.draw(rng, size)
+        return np.moveaxis(moves.cumsum(axis=0), 0, -1)
+
+    def continued(self, past: Any, steps: int) -> Self:
+        this = self.symbolic
+        first = Normal(to_expression(past)[..., -1] + this.mu, this.sigma)
+        return self._changed(timeline=timeline_of(steps), init_dist=first)
+
+
+class MarkovChain(Series):
+    """States 0..K-1. The first has probabilities `initial`; j goes to k with `transition[j, k]`."""
+
+    initial: Probabilities
+    transition: Transitions
+
+    def __init__(self, initial: Any, transition: Any, *, steps: int | None = None) -> None:
+        super().__init__(_timeline(steps), initial, transition)
+        if (found := self.arguments["transition"].shape[-2:]) != (self.states, self.states):
+            raise ModelError(
+                f"MarkovChain has {self.states} initial probabilities, so transition must be "
+                f"{self.states} by {self.states}, not {plain(found)}."
+            )
+
+    @property
+    def states(self) -> int:
+        return int(self.arguments["initial"].shape[-1])
+
+    @property
+    def support(self) -> Sequences:
+        return Sequences(Interval(0, self.states - 1, discrete=True))
+
+    def _is_in(self, z: Expr) -> Any:
+        return z[..., None] == np.arange(self.states)
+
+    def log_density(self, z: Any) -> Any:
+        at = self._is_in(z)
+        counts = np.swapaxes(at[..., :-1, :], -1, -2) @ at[..., 1:, :]
+        first = np.where(at[..., 0, :], np.log(self.initial), 0.0)
+        moves = np.where(counts > 0, counts * np.log(self.transition), 0.0)
+        return first.sum(axis=-1) + moves.sum(axis=(-2, -1))
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        path = [choose(rng, np.broadcast_to(self.initial, (*size, self.states)))]
+        for _ in range(self.shape[-1] - 1):
+            path.append(choose(rng, row_of(self.transition, path[-1])))
+        return np.stack(path, axis=-1)
+
+    def continued(self, past: Any, steps: int) -> Self:
+        at = self._is_in(to_expression(past)[..., -1])
+        first = np.where(at[..., None], self.symbolic.transition, 0.0).sum(axis=-2)
+        return self._changed(timeline=timeline_of(steps), initial=first.node)
+
+
+def choose(rng: np.random.Generator, weights: Array) -> Array:
+    """One state for each row of `weights`, which need not sum to 1."""
+    edges = np.cumsum(weights, axis=-1)
+    return (rng.random(edges.shape[:-1])[..., None] * edges[..., -1:] >= edges[..., :-1]).sum(-1)
+
+
+def row_of(matrices: Array, state: Array) -> Array:
+    """For each entry of `state`, that row of its matrix."""
+    full = np.broadcast_to(matrices, (*state.shape, *matrices.shape[-2:]))
+    return np.take_along_axis(full, np.asarray(state)[..., None, None], -2)[..., 0, :]

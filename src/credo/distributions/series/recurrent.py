@@ -1,0 +1,166 @@
+"""A series driven by its own past, such as GARCH and ARMA."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from credo.distributions.base import ArgumentMap, Distribution
+from credo.distributions.series.base import Sequences, Series, timeline_of
+from credo.distributions.supports import Interval
+from credo.errors import ModelError
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Shape,
+    batch,
+    evaluate,
+    evaluate_all,
+    plain,
+    substitute,
+    to_node,
+    variables,
+)
+from credo.graph.node import broadcast_shapes
+from credo.graph.ops.loop import in_place_of, outer_parts, stand_in
+from credo.graph.ops.reduction import sum_over
+from credo.graph.ops.views import broadcast, reshape
+from credo.graph.scan import run, trace
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence:
+    """One step, traced. Its graphs use only `carries`, `value` and `slots`."""
+
+    carries: tuple[Node, ...]
+    emit: Distribution
+    value: Node
+    following: tuple[Node, ...]
+    #: They stand for the first carries, and then for whatever else of the model a step uses.
+    slots: tuple[Node, ...]
+
+
+class Recurrent(Series):
+    """A series whose next value has the distribution `emit(carry)`.
+
+    The carry starts as `init`, and becomes `step(carry, y)` after each value y. It may be a tuple.
+    `steps` is the number of values, which a declaration otherwise takes from its shape or data.
+    """
+
+    recurrence: Recurrence
+    #: The expression for each of the recurrence's slots.
+    given: tuple[Node, ...]
+
+    def __init__(
+        self,
+        emit: Callable[[Any], Distribution],
+        step: Callable[[Any, Any], Any],
+        init: Any,
+        *,
+        steps: int | None = None,
+    ) -> None:
+        def traced(carry: Any) -> tuple[Any, Any]:
+            if not isinstance(dist := emit(carry), Distribution):
+                raise ModelError(f"emit of Recurrent must return a distribution, not {dist!r}.")
+            value = stand_in(dist.shape, "int" if dist.support.discrete else "float")
+            return step(carry, Expr(value)), (dist, value)
+
+        if not callable(emit) or not callable(step):
+            raise ModelError("Recurrent takes two functions, emit(carry) and step(carry, y).")
+        carries, following, inits, (dist, value) = trace(traced, init)
+        outer = outer_parts([*dist.nodes, *following], [*carries, value])
+        slots = [stand_in(node.shape, node.kind) for node in (*inits, *outer)]
+        new = {n: in_place_of(n, slot) for n, slot in zip(outer, slots[len(inits) :], strict=True)}
+        closed = dist.map_graph(lambda nodes: substitute(nodes, new))
+        step_alone = Recurrence(
+            (*carries,), closed, value, (*substitute(following, new),), (*slots,)
+        )
+        super().__init__(timeline_of(steps), step_alone, (*inits, *outer))
+
+    def map_arguments(self, change: ArgumentMap) -> Self:
+        pairs = zip(self.given, self.recurrence.slots, strict=True)
+        given = tuple(change(node, slot.ndim) for node, slot in pairs)
+        return self._changed(timeline=change(self.arguments["timeline"], 1), given=given)
+
+    def __repr__(self) -> str:
+        names = dict.fromkeys(node.attrs["name"] for node in variables(self.given))
+        return f"Recurrent({self.recurrence.emit.family}{''.join(f', {name}' for name in names)})"
+
+    proper = property(lambda self: self.recurrence.emit.proper)
+
+    @property
+    def step_shape(self) -> Shape:
+        return self.recurrence.value.shape
+
+    @property
+    def support(self) -> Sequences:
+        """That of one value, without bounds that change. The density still respects those."""
+        entries = self.recurrence.emit.symbolic.support
+        if isinstance(entries, Interval):
+            ends = {"lower": entries.lower, "upper": entries.upper}
+            moving: Any = {
+                k: None for k, end in ends.items() if end is not None and to_node(end).varies
+            }
+            entries = replace(entries, **moving)
+        return Sequences(entries, 1 + len(self.step_shape))
+
+    def _along(self, series: Node, pick: Callable[[list[Node], Node], list[Node]]) -> list[Node]:
+        """`pick(last carries, log density)`, for one series or each of an array of them."""
+        step = self.recurrence
+        one = stand_in(series.shape[series.ndim - 1 - step.value.ndim :], series.kind)
+        density = step.emit.log_density(Expr(step.value)).node
+        inits = step.slots[: len(step.carries)]
+        last, [terms] = run(
+            step.carries, step.following, inits, {step.value: one}, one.shape[0], [density]
+        )
+        roots = pick(last, sum_over(terms))
+        arrays = {one: series, **dict(zip(step.slots, self.given, strict=True))}
+        shape = broadcast_shapes(*(a.shape[: a.ndim - slot.ndim] for slot, a in arrays.items()))
+        if not shape:
+            return substitute(roots, arrays)
+        size, shapes = math.prod(shape), [root.shape for root in roots]
+        many = {
+            slot: reshape(broadcast(a, (*shape, *slot.shape)), (size, *slot.shape))
+            for slot, a in arrays.items()
+            if a.ndim > slot.ndim
+        }
+        roots = batch(roots, many, size)
+        roots = substitute(roots, {slot: a for slot, a in arrays.items() if slot not in many})
+        return [reshape(root, (*shape, *own)) for root, own in zip(roots, shapes, strict=True)]
+
+    def log_density(self, x: Any) -> Any:
+        return Expr(self._along(x.node, lambda _, density: [density])[0])
+
+    def continued(self, past: Any, steps: int) -> Self:
+        last = self._along(to_node(past), lambda carries, _: carries)
+        return self._changed(timeline=timeline_of(steps), given=(*last, *self.given[len(last) :]))
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        step, count, shape = self.recurrence, math.prod(size), plain(self.step_shape)
+        leaves = (*step.slots, *step.carries, step.value)
+        many = {node: stand_in((count, *node.shape), node.kind) for node in leaves}
+        values = {
+            many[slot]: np.broadcast_to(evaluate(node), (*size, *slot.shape)).reshape(
+                many[slot].shape
+            )
+            for slot, node in zip(step.slots, self.given, strict=True)
+        }
+        events = len(shape) - len(step.emit.event_shape)
+
+        def for_all(node: Node, event_ndim: int) -> Node:
+            padding = (1,) * (events + event_ndim - node.ndim)
+            return reshape(batch([node], many, count)[0], (count, *padding, *node.shape))
+
+        emit, following = step.emit.map_arguments(for_all), batch(step.following, many, count)
+        carries = [values[many[slot]] for slot in step.slots[: len(step.carries)]]
+        series = []
+        for _ in range(self.event_shape[0]):
+            values |= {many[node]: a for node, a in zip(step.carries, carries, strict=True)}
+            series.append(emit.at(values).draw(rng, (count, *shape[:events])))
+            carries = evaluate_all(following, values | {many[step.value]: series[-1]})
+        return np.stack(series, axis=1).reshape(*size, len(series), *shape)

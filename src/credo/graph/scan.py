@@ -1,0 +1,175 @@
+"""`scan`: a loop with a carry, traced once whatever its length."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from credo.errors import ModelError
+from credo.graph.dependence import dependents
+from credo.graph.expression import Expr, to_node
+from credo.graph.node import Node, Shape, broadcast_shapes, plain
+from credo.graph.ops import views
+from credo.graph.ops.loop import stand_in, states_of
+from credo.graph.transform import batch, substitute
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+) -> tuple[Any, Any]:
+    """Run `carry, out = step(carry, x)` for each row `x` of `xs`. Return (last carry, outs).
+
+    The carry, `xs` and `out` may each be a tuple. With `length` and no `xs`, x is None.
+    `step` is called on expressions, not once for each row, and may use any of the model's.
+    """
+    arrays = leaves_of(xs)
+    length = _common_length(arrays, length)
+    rows = {stand_in(array.shape[1:], array.kind): array for array in arrays}
+
+    def traced(carry: Any) -> tuple[Any, Any]:
+        result = step(carry, shaped_like(xs, list(rows)))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ModelError("The step of a scan must return a pair: (carry, out).")
+        return result[0], result[1]
+
+    carries, following, inits, out = trace(traced, init)
+    last, outs = run(carries, following, inits, rows, length, leaves_of(out))
+    return shaped_like(init, last), shaped_like(out, outs)
+
+
+def leaves_of(tree: Any) -> list[Node]:
+    """The arrays in nested tuples. None holds none."""
+    if isinstance(tree, tuple):
+        return [leaf for part in tree for leaf in leaves_of(part)]
+    return [] if tree is None else [to_node(tree)]
+
+
+def shaped_like(tree: Any, leaves: Sequence[Node]) -> Any:
+    """`leaves` as expressions, nested as `tree` is."""
+
+    def fill(part: Any, rest: Iterator[Node]) -> Any:
+        if isinstance(part, tuple):
+            return getattr(part, "_make", tuple)([fill(each, rest) for each in part])
+        return None if part is None else Expr(next(rest))
+
+    return fill(tree, iter(leaves))
+
+
+def trace(
+    step: Callable[[Any], tuple[Any, Any]], init: Any
+) -> tuple[list[Node], list[Node], list[Node], Any]:
+    """(stand-ins for the carry, their next values, their first values, the step's other result).
+
+    A first value is stretched to the shape that the step gives it, so 0 can start a vector.
+    """
+    inits = leaves_of(init)
+    for _ in range(len(inits) + 1):
+        carries = [stand_in(node.shape) for node in inits]
+        carry, out = step(shaped_like(init, carries))
+        following = leaves_of(carry)
+        if len(following) != len(inits):
+            raise ModelError(
+                f"The carry starts with {len(inits)} parts, but the step returns {len(following)}."
+                "\n  A tuple is a carry of several parts; a list or an array is one."
+            )
+        pairs = list(zip(inits, following, strict=True))
+        shapes = [_carry_shape(first.shape, then.shape) for first, then in pairs]
+        if shapes == [node.shape for node in inits]:
+            return carries, list(map(views.broadcast, following, shapes)), inits, out
+        inits = list(map(views.broadcast, inits, shapes))
+    raise ModelError("The carry must keep its shape, but it grows at every step.")
+
+
+def run(
+    carries: Sequence[Node],
+    following: Sequence[Node],
+    inits: Sequence[Node],
+    rows: Mapping[Node, Node],
+    length: int,
+    outs: Sequence[Node],
+) -> tuple[list[Node], list[Node]]:
+    """The last carries, and `outs` at every step. Only what feeds back on itself is sequential."""
+    rows = dict(rows)
+    left = dict(zip(carries, zip(following, inits, strict=True), strict=True))
+    while left:
+        group = min((_needed_by(carry, left) for carry in left), key=len)
+        thens, firsts = zip(*map(left.pop, group), strict=True)
+        rows |= zip(group, _histories(group, thens, firsts, rows, length), strict=True)
+    results = batch([*following, *outs], rows, length)
+    last = [views.item(node, 0, -1) for node in results[: len(carries)]] if length else list(inits)
+    return last, results[len(carries) :]
+
+
+def _needed_by(carry: Node, left: Mapping[Node, tuple[Node, Node]]) -> list[Node]:
+    """The carry, and those that it depends on through any number of steps."""
+    group = [carry]
+    for each in group:
+        group += [n for n in dependents([left[each][0]], left) if n in left and n not in group]
+    return group
+
+
+def _histories(
+    carries: Sequence[Node],
+    following: Sequence[Node],
+    inits: Sequence[Node],
+    rows: Mapping[Node, Node],
+    length: int,
+) -> list[Node]:
+    """Each of some carries, which depend on no others, before every step."""
+    if not dependents(following, carries):  # It only lags behind the rows.
+        joined = views.concatenate([views.expand(inits[0], 0), *batch(following, rows, length)])
+        return [views.sliced(joined, 0, slice(-1))]
+    init = _packed(inits)
+    state = stand_in(init.shape)
+    parts = dict(zip(carries, _unpacked(state, [c.shape for c in carries]), strict=True))
+    states = states_of(state, _packed(substitute(following, parts)), init, rows, length)
+    return batch(list(parts.values()), {state: states}, length)
+
+
+def _packed(parts: Sequence[Node]) -> Node:
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.shape for part in parts}) == 1:
+        return views.stack(parts)
+    return views.concatenate([views.reshape(part, (part.size,)) for part in parts])
+
+
+def _unpacked(state: Node, shapes: Sequence[Shape]) -> list[Node]:
+    if len(shapes) == 1:
+        return [state]
+    if len(set(shapes)) == 1:
+        return [views.item(state, 0, at) for at in range(len(shapes))]
+    ends = [0, *itertools.accumulate(views.zeros(shape).size for shape in shapes)]
+    return [
+        views.reshape(views.sliced(state, 0, slice(*span)), shape)
+        for span, shape in zip(itertools.pairwise(ends), shapes, strict=True)
+    ]
+
+
+def _carry_shape(first: Shape, then: Shape) -> Shape:
+    try:
+        return broadcast_shapes(first, then)
+    except ModelError:
+        raise ModelError(
+            f"The carry must keep its shape, but a step turns {plain(first)} into {plain(then)}."
+        ) from None
+
+
+def _common_length(arrays: Sequence[Node], length: Any) -> int:
+    if any(not array.shape for array in arrays):
+        raise ModelError("xs of a scan must have rows. A tuple is several arrays; a list is one.")
+    lengths = [array.shape[0] for array in arrays]
+    if length is not None:
+        if not hasattr(length, "__index__") or length < 0:
+            raise ModelError(f"length= of a scan must be a whole number, not {length!r}.")
+        lengths.append(length if isinstance(length, int) else operator.index(length))
+    if not lengths:
+        raise ModelError("A scan needs xs to run over, or length=.")
+    if len(set(lengths)) > 1:
+        raise ModelError(f"A scan runs over arrays of one length, not {plain(lengths)}.")
+    return broadcast_shapes(*((n,) for n in lengths))[0]
