@@ -1,0 +1,125 @@
+"""Say why a density has no maximum: from its structure if possible, else from the search."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+import numpy as np
+
+from credo.engines.optimise import Objective
+from credo.errors import NoOptimumError
+from credo.graph import Array, Node, constant, evaluate_batch, variables
+from credo.graph.ops.views import broadcast
+from credo.inference.modes.boundaries import Peak
+from credo.inference.modes.surface import Surface
+from credo.model import Joint, Unknown
+from credo.planner.propriety.design import design_of
+from credo.planner.propriety.locations import affordable, find_escape, flat_unknowns
+from credo.planner.propriety.tails import FAR, Probe
+from credo.planner.propriety.verdict import observed_part
+from credo.planner.standardise import builtin_family, location_and_scale
+
+_USE_A_PRIOR = "Give it a proper prior, and use cr.map_estimate or cr.fit."
+
+
+def check_coefficients(joint: Joint) -> None:
+    """Raise on separation, or on coefficients that the data cannot tell apart."""
+    if not flat_unknowns(joint):
+        return
+    joint = observed_part(joint)
+    flat = flat_unknowns(joint)
+    if affordable(joint, flat) and (escape := find_escape(joint, design_of(joint, flat))):
+        verdict = (
+            "No finite maximum exists: the likelihood keeps rising"
+            if escape.rises
+            else "The maximum is not unique, so the model is not identified: nothing changes"
+        )
+        raise NoOptimumError(
+            f"{verdict} as {escape.motion}, because {escape.cause}.\n  {_USE_A_PRIOR}"
+        )
+
+
+def _centre(unknown: Unknown) -> Node | None:
+    """Where a prior's density grows without bound as its scale shrinks."""
+    prior, family = unknown.prior, builtin_family(unknown.prior)
+    if names := location_and_scale(prior):
+        return prior.arguments[names[0]]
+    if family.startswith("Half") or family == "Exponential":
+        return constant(0.0)
+    return prior.arguments.get("mu") if family.startswith("Mv") else None
+
+
+def check_funnels(joint: Joint) -> None:
+    """Raise if the density is unbounded where effects sit at their mean and their scale is zero.
+
+    A search could end at a local maximum elsewhere, and never see this.
+    """
+    children = {u: c for u in joint.unknowns if variables(u.prior.nodes) and (c := _centre(u))}
+    if not children:
+        return
+    probe = Probe(joint)
+    density = probe.joint.log_density()
+    for scale in probe.joint.unknowns:
+        below = [
+            probe.joint[u.name]
+            for u, centre in children.items()
+            if scale.node in variables(node for node in u.prior.nodes if node is not centre)
+        ]
+        for sign in (-1, 1) if below else ():
+            values = probe.coordinates.constrain(probe.points([scale.name], sign * FAR / 2))
+            for child in below:
+                centre = broadcast(_centre(child), child.shape)
+                values[child.node] = evaluate_batch([centre], values, len(FAR))[0]
+            heights = evaluate_batch([density], values, len(FAR))[0]
+            if np.isfinite(heights).all() and (np.diff(heights) > 1).all():
+                effects = ", ".join(repr(child.name) for child in below)
+                raise NoOptimumError(
+                    f"No maximum exists: the joint density is unbounded as {scale.name!r} goes to "
+                    f"{probe.limit(scale, sign)} and {effects} collapses onto its mean.\n"
+                    f"  Integrate {effects} out, with cr.fit or cr.empirical_bayes."
+                )
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(map(repr, names))
+
+
+def unbounded(surface: Surface, rising: Array) -> NoReturn:
+    raise NoOptimumError(
+        f"No maximum exists: the density is unbounded as {_listed(surface.names(rising))} goes to "
+        "the edge of its support (for a scale, to 0), where the model is not defined.\n"
+        "  Use a prior that keeps it away from there, or more data."
+    )
+
+
+def irregular(surface: Surface, objective: Objective, start: Array, peak: Peak) -> NoReturn:
+    """Raise for a search that ended where the density does not fall away on all sides."""
+    optimum, x = peak.optimum, peak.x
+    involved = np.zeros(len(x), bool)
+    if optimum.irregular is None:  # It ran off.
+        involved[:] = peak.movable & (np.abs(x) >= np.where(surface.logarithmic, 200, 1e99))
+    else:
+        reach = np.linalg.norm(optimum.irregular, axis=1)
+        widths = 0 if optimum.factor is None else np.linalg.norm(optimum.factor, axis=1)
+        involved[peak.movable] = reach > 0.3 * widths * min(
+            1, np.max(reach / np.fmax(widths, 1e-300))
+        )
+    involved = involved if involved.any() else peak.movable
+    far = involved & (np.abs(x - start) > np.where(surface.logarithmic, 8, 5 + 2 * np.abs(start)))
+    logarithms = far & surface.logarithmic
+    # Logarithms that ran off together keep their differences; other coordinates, their ratios.
+    travel = np.abs(x - start)[logarithms].min(initial=np.inf)
+    away = np.where(logarithms, np.sign(x - start) * travel, (x - start) * far)
+    onward = x + np.where(logarithms, np.sign(away), away)
+    back, ahead = objective(x - 0.95 * away)[0], objective(onward)[0]
+    if far.any() and back < peak.value - 1e-4 and not -np.inf < ahead < peak.value - 0.01:
+        names = surface.names(far)
+        raise NoOptimumError(
+            f"No finite maximum exists: the density keeps rising as {_listed(names)} "
+            f"{'go' if len(names) > 1 else 'goes'} to infinity.\n  {_USE_A_PRIOR}"
+        )
+    raise NoOptimumError(
+        f"No unique maximum was found: the density is flat, or not smooth, along "
+        f"{_listed(surface.names(involved))}. The model may not be identified, or its best fit may "
+        f"lie at infinity.\n  {_USE_A_PRIOR}"
+    )

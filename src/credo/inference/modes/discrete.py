@@ -1,0 +1,141 @@
+"""The best values of discrete unknowns: by trying them all, or else one entry at a time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from credo.errors import ModelError, NoOptimumError
+from credo.graph import Array, Node, constant, evaluate, evaluate_batch, plain, to_node
+from credo.inference.modes.continuous import rough_height
+from credo.inference.modes.surface import Surface
+from credo.model import Factor, Joint, Unknown
+
+#: The most settings that are all tried, without and with continuous unknowns to maximise over.
+_ALL_ALONE, _ALL_PROFILED = 2**18, 300
+_OFFSETS = np.unique(np.r_[0:9, np.round(1.5 ** np.arange(6, 70))])
+_TOO_FAR = 1e9
+
+
+class _Settings:
+    """The discrete unknowns of a joint, as one flat vector of whole numbers."""
+
+    def __init__(self, joint: Joint) -> None:
+        self.unknowns = [u for u in joint.unknowns if u.support.discrete]
+        masses = tuple(Factor(u.name, u.log_prior(), ()) for u in self.unknowns)
+        self.joint = replace(joint, factors=joint.factors + masses)
+        self.density = joint.log_density()
+        self.alone = len(self.unknowns) == len(joint.unknowns)
+        self.lower, self.upper = (
+            np.concatenate([_bound(u, side, default) for u in self.unknowns])
+            for side, default in (("lower", -np.inf), ("upper", np.inf))
+        )
+        self._warm: Array | None = None
+
+    def split(self, rows: Array) -> dict[Node, Array]:
+        parts = np.split(rows, np.cumsum([u.node.size for u in self.unknowns])[:-1], axis=-1)
+        return {
+            u.node: part.reshape(rows.shape[:-1] + plain(u.shape)).astype(np.int64)
+            for u, part in zip(self.unknowns, parts, strict=True)
+        }
+
+    def given(self, row: Array) -> Joint:
+        return self.joint.given({node: constant(a) for node, a in self.split(row).items()})
+
+    def profile(self, row: Array) -> tuple[float, dict[Node, Array]]:
+        """The height with the continuous unknowns at their best, and their values."""
+        surface = Surface(self.given(row))
+        height, x = rough_height(surface, self._warm)
+        if x is None:
+            return height, {}
+        # The next search would never come back from too far out.
+        self._warm = np.where(surface.logarithmic, x.clip(-12, 12), x)
+        arrays = surface.at(list(surface.values.values()), x, np.zeros(len(x), bool))
+        return height, dict(zip(surface.values, arrays, strict=True))
+
+    def heights(self, rows: Array, others: Mapping[Node, Array] | None) -> Array:
+        """Given the continuous unknowns' values, or with None at their best for each row."""
+        if others is None:
+            return np.array([self.profile(row)[0] for row in rows])
+        held = {node: np.broadcast_to(a, (len(rows), *a.shape)) for node, a in others.items()}
+        found = evaluate_batch([self.density], self.split(rows) | held, len(rows))[0]
+        return np.where(np.isnan(found), -np.inf, found)
+
+
+def _bound(unknown: Unknown, side: str, default: float) -> Array:
+    support = getattr(unknown.support, "entries", unknown.support)
+    if not hasattr(support, side):
+        raise ModelError(
+            f"There is no search for the mode of {unknown.name!r}, a {unknown.prior.family}.\n"
+            "  Use cr.fit, and the mode of its marginal."
+        )
+    bound = getattr(support, side)
+    known = bound is not None and not to_node(bound).varies
+    return np.broadcast_to(evaluate(to_node(bound)) if known else default, unknown.shape).ravel()
+
+
+def best_setting(joint: Joint) -> tuple[Joint, dict[str, Array], list[str]]:
+    """The joint given the best values of its discrete unknowns, those values, and any doubts."""
+    settings, notes = _Settings(joint), []
+    lower, upper = settings.lower, settings.upper
+    count = math.prod((upper - lower + 1.0).tolist())
+    if count <= (_ALL_ALONE if settings.alone else _ALL_PROFILED):
+        ranges = (range(int(a), int(b) + 1) for a, b in zip(lower, upper, strict=True))
+        rows = np.array(list(itertools.product(*ranges)))
+        heights = settings.heights(rows, {} if settings.alone else None)
+        best, height = rows[heights.argmax()], heights.max()
+        if (heights > height - 1e-9).sum() > 1:
+            notes.append("Other values of the discrete unknowns are just as good.")
+    else:
+        best, height = max(
+            (_entry_by_entry(settings, seed) for seed in range(3 if len(lower) > 1 else 1)),
+            key=lambda pair: pair[1],
+        )
+        notes.append("Not every value of the discrete unknowns was tried: this is a local maximum.")
+    if height == -np.inf:
+        raise ModelError("No value of the discrete unknowns was found that the data allow.")
+    values = settings.split(best)
+    return settings.given(best), {u.name: values[u.node] for u in settings.unknowns}, notes
+
+
+def _entry_by_entry(settings: _Settings, seed: int) -> tuple[Array, float]:
+    lower, upper = settings.lower, settings.upper
+    least = np.clip(0.0, lower, upper)
+    row = (
+        np.random.default_rng(seed).integers(least, np.minimum(least + 9, upper) + 1).astype(float)
+    )
+    # A count and its rate can only move together, so a few entries are each profiled.
+    profiled = not settings.alone and len(row) <= 3
+    for reach in 4.0 ** np.arange(15) if not settings.alone else ():
+        if settings.profile(row)[0] > -np.inf:
+            break
+        row = np.minimum(least + reach, upper)
+    for _ in range(100):
+        others = None if profiled else {} if settings.alone else settings.profile(row)[1]
+        if others == {} and not settings.alone:
+            return row, -np.inf
+        before = row.copy()
+        for at in range(len(row)):
+            offsets = _OFFSETS[30 * (30 + abs(row[at])) >= _OFFSETS] if profiled else _OFFSETS
+            values = np.unique(np.clip(row[at] + np.r_[-offsets, offsets], lower[at], upper[at]))
+            values = values[np.argsort(np.abs(values - row[at]))]  # A tie leaves it where it is.
+            rows = np.tile(row, (len(values), 1))
+            rows[:, at] = values
+            heights = settings.heights(rows, others)
+            row = rows[np.argmax(heights >= heights.max() - 1e-9)]
+        if np.abs(row).max() > _TOO_FAR:
+            name = next(
+                u.name
+                for u in settings.unknowns
+                if np.abs(settings.split(row)[u.node]).max() > _TOO_FAR
+            )
+            raise NoOptimumError(
+                f"No finite maximum exists: the density keeps rising as {name!r} goes to infinity."
+            )
+        if (row == before).all():
+            break
+    return row, heights.max()

@@ -1,0 +1,105 @@
+"""From a joint to a `PointEstimate`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from credo.engines.optimise import DENSE_LIMIT
+from credo.graph import Array, Node, evaluate, substitute, variables
+from credo.inference.modes.continuous import Mode, highest_mode
+from credo.inference.modes.discrete import best_setting
+from credo.inference.modes.surface import Surface
+from credo.model import Derived, Joint
+from credo.results.point_estimate import PointEstimate
+
+
+def find_mode(
+    joint: Joint,
+    method: str,
+    init: Mapping[Node, Array],
+    latent: Collection[str] = (),
+    derived: Sequence[Derived] = (),
+) -> PointEstimate:
+    """Maximise over the unknowns, integrating over the `latent` ones by Laplace's approximation."""
+    wanted = [u for u in joint.unknowns if u.name not in latent]
+    labels = {each.name: joint.labels(each) for each in (*wanted, *derived)}
+    values: dict[str, Any] = {}
+    notes: list[str] = []
+    if any(u.support.discrete for u in wanted):
+        joint, values, notes = best_setting(joint)
+    errors = {name: np.full(value.shape, np.nan) for name, value in values.items()}
+    on_boundary: list[str] = []
+    if joint.unknowns:
+        surface = Surface(joint, latent)
+        mode = highest_mode(surface, init)
+        height, peak = mode.log_density, mode.peak
+        known = {u.node for u in wanted if u.name not in values}
+        shown = [each for each in (*wanted, *derived) if known.issuperset(variables([each.node]))]
+        nodes = substitute([each.node for each in shown], surface.values)
+        arrays = _snapped(surface.at(nodes, peak.x, peak.pinned), mode)
+        for each, value, error in zip(shown, arrays, _errors(surface, nodes, mode), strict=True):
+            values[each.name], errors[each.name] = value, error
+        edge = peak.pinned | (mode.corner.bounded if mode.corner else False)
+        on_boundary, notes = surface.names(edge), notes + mode.notes + _notes(surface, mode)
+    else:
+        height = float(evaluate(joint.log_density()))
+    order = [name for name in labels if name in values]
+    return PointEstimate(
+        method,
+        {name: values[name][()] for name in order},
+        {name: errors[name][()] for name in order},
+        float(height),
+        tuple(on_boundary),
+        {name: labels[name] for name in order},
+        tuple(notes),
+    )
+
+
+def _snapped(arrays: list[Array], mode: Mode) -> list[Array]:
+    """At a corner, an estimate within rounding of one of its numbers is that number."""
+    if mode.corner is None:
+        return arrays
+    marks = np.unique(mode.corner.landmarks)
+    snapped = []
+    for array in arrays:
+        above = np.searchsorted(marks, array).clip(0, len(marks) - 1)
+        for mark in (marks[above], marks[(above - 1).clip(0)]):
+            size = np.where(mark == 0, np.abs(array).max(initial=1e-3), np.abs(mark))
+            array = np.where(np.abs(array - mark) <= 1e-13 * size, mark, array)
+        snapped.append(array)
+    return snapped
+
+
+def _errors(surface: Surface, nodes: list[Node], mode: Mode) -> list[Array]:
+    peak, factor = mode.peak, mode.peak.optimum.factor
+    unknown = [np.full(node.shape, np.nan) for node in nodes]
+    if factor is None or not factor.size:
+        return unknown
+    whole = np.zeros((len(peak.x), factor.shape[1] if factor.ndim == 2 else 1))
+    whole[peak.movable] = factor.reshape(len(factor), -1)
+    spreads = surface.spread(nodes, peak.x, whole)
+    # One column stands for a diagonal matrix only where each entry has a coordinate of its own.
+    plain = set(surface.coordinates.values.values()) if factor.ndim == 1 else set(nodes)
+    return [
+        np.where((spread > 1e-80) & (node in plain), spread, np.nan)
+        for node, spread in zip(nodes, spreads, strict=True)
+    ]
+
+
+def _notes(surface: Surface, mode: Mode) -> list[str]:
+    notes, peak = [], mode.peak
+    if mode.corner is not None and mode.corner.kinked.any():
+        names = ", ".join(map(repr, surface.names(mode.corner.kinked)))
+        notes.append(f"The density has a kink in {names}, where there is no standard error.")
+    if peak.idle.any():
+        names = ", ".join(map(repr, surface.names(peak.idle)))
+        notes.append(f"On this boundary, some or all of {names} has no effect, and is arbitrary.")
+    if peak.optimum.factor is None:
+        notes.append(
+            f"With more than {DENSE_LIMIT} dependent unknowns no Hessian is formed, so there are "
+            "no standard errors, and the maximum is not known to be unique."
+        )
+    return notes

@@ -1,0 +1,64 @@
+"""`map_estimate` and `mle`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from credo.errors import ModelError
+from credo.graph import variables
+from credo.inference.fit import joint_of
+from credo.inference.modes import find_mode
+from credo.inference.modes.absence import check_coefficients, check_funnels
+from credo.model import Joint, Model
+from credo.planner import Plan, apply_rules
+from credo.planner.unweighted import without_priors
+from credo.results.point_estimate import PointEstimate
+
+
+def map_estimate(model: Model, *, init: Mapping[str, Any] | None = None) -> PointEstimate:
+    """The mode of the joint density of all unknowns, on the scale that they were declared in.
+
+    `init` gives a start by name, and the answer is then the maximum that lies uphill of it.
+    """
+    return joint_mode(joint_of(model), init)
+
+
+def mle(model: Model, *, init: Mapping[str, Any] | None = None) -> PointEstimate:
+    """The maximum likelihood estimate of the unknowns whose priors have no unknown arguments.
+
+    Their priors are dropped but their supports kept. The unknowns below them are integrated out.
+    """
+    return likelihood_mode(joint_of(model), init)
+
+
+def joint_mode(joint: Joint, init: Mapping[str, Any] | None = None) -> PointEstimate:
+    start, joint = joint.point(init or {}), _with_unknowns(Plan(joint).joint)
+    check_coefficients(joint)
+    check_funnels(joint)
+    return find_mode(joint, "Posterior mode", start)
+
+
+def likelihood_mode(joint: Joint, init: Mapping[str, Any] | None = None) -> PointEstimate:
+    top = [u.name for u in _with_unknowns(joint).unknowns if not variables(u.prior.nodes)]
+    plan = marginal_likelihood(joint, top)
+    if left := [u.name for u in plan.joint.unknowns if u.name not in top]:
+        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
+        raise ModelError(
+            f"mle cannot integrate out {', '.join(map(repr, left))} exactly.{reasons}\n"
+            f"  cr.empirical_bayes(model, {top}) uses Laplace's approximation instead."
+        )
+    return find_mode(plan.joint, "Maximum likelihood", joint.point(init or {}), (), joint.derived)
+
+
+def marginal_likelihood(joint: Joint, names: Collection[str]) -> Plan:
+    """Drop the priors of `names`, and integrate out whatever else has a closed form."""
+    plan = Plan(without_priors(joint, names), "exact", frozenset(names))
+    check_coefficients(plan.joint)
+    return apply_rules(plan) if len(names) < len(joint.unknowns) else plan
+
+
+def _with_unknowns(joint: Joint) -> Joint:
+    if not joint.unknowns:
+        raise ModelError("The model has no unknowns, so there is nothing to estimate.")
+    return joint
