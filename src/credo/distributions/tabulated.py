@@ -14,9 +14,8 @@ from credo.numerics import Curve, Grid
 from credo.numerics.roots import crossing
 
 
-def bounds_of(law: Distribution) -> tuple[Array, Array]:
-    """The ends of the support of a law of scalars whose arguments are known, as numbers."""
-    support = law.support
+def ends_of(support: Interval) -> tuple[Array, Array]:
+    """The bounds of an interval, which must be known, as numbers."""
     low, high = (
         evaluate(end.node) if isinstance(end, Expr) else none if end is None else end
         for end, none in ((support.lower, -np.inf), (support.upper, np.inf))
@@ -98,7 +97,9 @@ class Stacked(Numerical):
 
     @property
     def support(self) -> Interval:
-        low, high = np.array([bounds_of(part) for part in self.parts]).T.reshape(2, *self.size)
+        low, high = np.array([ends_of(part.support) for part in self.parts]).T.reshape(
+            2, *self.size
+        )
         return Interval(low, high, discrete=all(part.support.discrete for part in self.parts))
 
     def pick(self, positions: Array) -> Distribution:
@@ -147,7 +148,9 @@ class Blend(Numerical):
 
     @property
     def support(self) -> Interval:
-        low, high = (np.broadcast_to(end, self._full_shape) for end in bounds_of(self.component))
+        low, high = (
+            np.broadcast_to(end, self._full_shape) for end in ends_of(self.component.support)
+        )
         return Interval(low.min(-1), high.max(-1), discrete=self.component.support.discrete)
 
     def pick(self, positions: Array) -> Distribution:

@@ -190,7 +190,7 @@ def integrate(
     faint = top < (
         -np.inf if rival is None else max(rival, top[~diverges].max(initial=rival)) - 150
     )
-    diverges &= ~faint
+    faint &= ~diverges
 
     heavy = matters(rows[:, None], u, values)
     inner = np.stack([np.where(heavy, u, np.inf).min(1), np.where(heavy, u, -np.inf).max(1)], 1)

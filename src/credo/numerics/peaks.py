@@ -26,16 +26,8 @@ class Peaks(NamedTuple):
 
 def find_peaks(log_f: LogFunction, u: Array, values: Array, most: int) -> Peaks:
     """Zoom in on the highest local maxima of `values`, a row of log f at `u` for each function."""
-    padded = np.full((len(values), len(u) + 2), -np.inf)
-    padded[:, 1:-1] = values
-    left, right = values - padded[:, :-2], values - padded[:, 2:]
-    local = (left > 0) & (right >= 0) & (left + right > 1e-10 * abs(values))
-    local[np.arange(len(values)), values.argmax(axis=1)] = values.max(axis=1) > -np.inf
-    if local.sum(axis=1).max() > most:
-        ranks = np.argsort(np.argsort(np.where(local, -values, np.inf), axis=1), axis=1)
-        local &= ranks < most
-    row, at = np.nonzero(local)
-    around = np.clip(at[:, None] + np.arange(-1, 2), 0, len(u) - 1)
+    row, around = _brackets(values, most)
+    at = around[:, 1]
     x, f = u[around], values[row[:, None], around]
     active = np.flatnonzero((at > 0) & (at < len(u) - 1))
     for _ in range(40):
@@ -47,6 +39,27 @@ def find_peaks(log_f: LogFunction, u: Array, values: Array, most: int) -> Peaks:
     width = np.where(width > 0, np.minimum(width, 10 * span), span / 2)
     width = np.maximum(width, 1e-15 * abs(x[:, 1]) + 1e-300)
     return Peaks(row, x[:, 1], width, f[:, 1] + np.log(width))
+
+
+def _brackets(values: Array, most: int) -> tuple[Array, Array]:
+    """Each prominent maximum's row, and its place between the nearest clearly lower values."""
+    padded = np.full((len(values), values.shape[1] + 2), -np.inf)
+    padded[:, 1:-1] = values
+    row, at = np.nonzero((values > padded[:, :-2]) & (values >= padded[:, 2:]))
+    places, height = np.arange(values.shape[1]), values[row, at][:, None]
+    lines, is_left = values[row], places < at[:, None]
+    # A bracket that meets a higher value first is only a ripple on that one's slope.
+    stops = (lines < height - 0.2 - 1e-14 * abs(height)) | (lines > height)
+    stops |= is_left & (lines == height)
+    left = np.where(stops & is_left, places, 0).max(axis=1, initial=0)
+    right = np.where(stops & ~is_left, places, places[-1]).min(axis=1, initial=places[-1])
+    height = height[:, 0]
+    kept = np.flatnonzero(
+        ((values[row, left] < height) | (left == at)) & (values[row, right] <= height)
+    )
+    order = kept[np.lexsort((-height[kept], row[kept]))]
+    kept = np.sort(order[np.arange(len(order)) - np.searchsorted(row[order], row[order]) < most])
+    return row[kept], np.column_stack([left, at, right])[kept]
 
 
 def _is_resolved(x: Array, f: Array) -> Array:

@@ -16,7 +16,7 @@ from credo.numerics.curve import Curve, Diverges, tabulate_free
 from credo.numerics.lines import Lines, integrate
 from credo.numerics.panels import ORDER, Effort, nodes_of, rule
 from credo.numerics.roots import Array
-from credo.numerics.scale import Scale
+from credo.numerics.scale import REACH, Scale
 
 #: log f at flat arrays of the first and the second coordinate.
 PairFunction = Callable[[Array, Array], Array]
@@ -74,7 +74,7 @@ class Surface:
             previous = found[0]
             found = (at[k:] * found[:-1] - at[:-k] * found[1:]) / (at[k:] - at[:-k])
         second = found[0]
-        trusted = abs(second - previous) < 0.01 * lines.width[rows].min(axis=0)
+        trusted = abs(second - previous) < 0.02 * lines.width[rows].min(axis=0)
         trusted &= (first >= nodes[0]) & (first <= nodes[-1])
         again = np.flatnonzero(~(trusted & (log_f(first, second) > -np.inf)))
         if len(again):
@@ -148,7 +148,7 @@ def tabulate_free_pair(
         for axis in (0, 1):
             outer = np.append(_thinned(given[axis], 2 * most), learnt[axis])
             inner = np.append(_thinned(given[1 - axis], most), learnt[1 - axis])
-            starts.append(scales[1 - axis].candidates(inner, 5.0 if most == 16 else 1.5))
+            starts.append(scales[1 - axis].candidates(inner, 5.0 if most == 16 else 1.5, REACH + 7))
             curve, error, learnt[1 - axis] = _marginal(log_f, axis, scales, outer, starts[-1])
             if math.isfinite(error):
                 levels = np.linspace(0.02, 0.98, 9)

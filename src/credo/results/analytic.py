@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.distributions.tabulated import Tabulated, ends_of, pick
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Node, Shape, constant, evaluate, plain
+from credo.graph import Array, Shape, plain
+from credo.numerics import Scale, expectation
 from credo.numerics.roots import lowest
 from credo.results.regions import (
     Pieces,
@@ -32,30 +36,9 @@ def entrywise(law: Distribution) -> Distribution | None:
         return None
 
 
-def pick(law: Distribution, shape: Shape, choose: Callable[[Array], Array]) -> Distribution:
+def entries_of(law: Distribution, shape: Shape, choose: Callable[[Array], Array]) -> Distribution:
     """The law of some of the `shape` events: those that `choose` takes from an array of them."""
-    positions = np.asarray(choose(np.arange(int(np.prod(shape))).reshape(plain(shape))))
-    if hasattr(law, "pick"):
-        return law.pick(positions)
-
-    def chosen(node: Node, event_ndim: int) -> Node:
-        array = evaluate(node)
-        if array.ndim == event_ndim and not positions.ndim:
-            return node
-        event = array.shape[array.ndim - event_ndim :]
-        return constant(np.broadcast_to(array, (*shape, *event)).reshape(-1, *event)[positions])
-
-    return law.map_arguments(chosen)
-
-
-def bounds_of(law: Distribution) -> tuple[Array, Array]:
-    """The ends of a scalar law's support, as numbers."""
-    ends = (law.support.lower, -np.inf), (law.support.upper, np.inf)
-    low, high = (
-        evaluate(end.node) if isinstance(end, Expr) else none if end is None else end
-        for end, none in ends
-    )
-    return low, high
+    return pick(law, shape, np.asarray(choose(np.arange(math.prod(shape)).reshape(plain(shape)))))
 
 
 class Analytic:
@@ -65,7 +48,11 @@ class Analytic:
         self.law, self.shape, self.discrete = law, shape, law.support.discrete
 
     def entry(self, at: tuple[int, ...]) -> Analytic:
-        return Analytic(pick(self.law, self.shape, lambda x: x[at]), ()) if at else self
+        if not at:
+            return self
+        return Analytic(
+            pick(self.law, self.shape, np.asarray(np.ravel_multi_index(at, self.shape))), ()
+        )
 
     def _full(self, value: Any, lead: Shape = ()) -> Array:
         return np.array(np.broadcast_to(value, (*lead, *self.shape)), float)
@@ -93,21 +80,21 @@ class Analytic:
             mode = np.reshape([self.entry(at)._peak() for at in np.ndindex(self.shape)], self.shape)
         if self.discrete:
             return mode, np.zeros(self.shape, bool)
-        low, high = bounds_of(self.law)
+        low, high = ends_of(self.law.support)
         return mode, (mode <= low) | (mode >= high)
 
     def _peak(self) -> float:
         if self.discrete:
             values, masses = self.points()
             return float(values[np.argmax(masses)])
-        grid = self._grid()
+        grid = self.grid()
         best = int(np.argmax(self.law.pdf(grid)))
-        end = bounds_of(self.law)[best > 0]
+        end = ends_of(self.law.support)[best > 0]
         if best in (0, len(grid) - 1) and np.isfinite(end):
             return float(end)
         return lowest(lambda x: -self.law.pdf(x), grid)
 
-    def _grid(self) -> Array:
+    def grid(self) -> Array:
         """Points that resolve a scalar's density: its quantiles, and a point in each gap."""
         tail = np.geomspace(1e-10, 1e-3, 15)
         x = self.quantile(np.concatenate([tail, np.linspace(0, 1, 513)[1:-1], 1 - tail]))
@@ -127,7 +114,7 @@ class Analytic:
             return low.reshape(self.shape), high.reshape(self.shape)
         if self.discrete:
             return likeliest_values(*self.points(), prob)
-        if has_valley(self.pdf(grid := self._grid())):
+        if has_valley(self.pdf(grid := self.grid())):
             return level_set(self.law, grid, prob)
         return shortest_interval(self.law, (), prob)
 
@@ -135,6 +122,8 @@ class Analytic:
         """Values of a scalar, and weights that sum to 1. They are exact if it is discrete."""
         if not self.discrete:
             return self.quantile((np.arange(1000) + 0.5) / 1000), np.full(1000, 1e-3)
+        if hasattr(self.law, "points"):
+            return self.law.points()
         low, high = self.quantile(np.array([1e-15, 1 - 1e-14]))
         if not high - low < _MOST_VALUES:
             raise ModelError(f"{self.law!r} spreads over too many values to sum. Use its draws.")
@@ -143,5 +132,32 @@ class Analytic:
 
     def expect(self, function: Callable[[Array], Array], kink: float) -> float:
         """The mean of a function of a scalar, which may bend at `kink`."""
-        values, masses = self.points()
-        return float(function(values) @ masses)
+        if self.discrete:
+            values, masses = self.points()
+            return float(function(values) @ masses)
+        if isinstance(self.law, Tabulated):
+            return self.law.curve.expect(function, [kink])
+        if hasattr(self.law, "expect"):
+            return self.law.expect(function)
+        scale = Scale(*map(float, ends_of(self.law.support)))
+
+        def log_density(u: Array) -> Array:
+            return self.log_pdf(scale.value(u)) + scale.log_slope(u)
+
+        return expectation(
+            function, log_density, scale, scale.free(np.append(self.landmarks, kink))
+        )
+
+    def log_pdf(self, x: Array) -> Array:
+        if getattr(self.law, "closed_form", True):
+            return self.law.log_density(x)
+        density = self.law.pdf(x)
+        # An underflow is not a zero: it must not hide a function that grows faster still.
+        return np.where(density > 1e-300, np.log(density), np.where(density > 0, np.nan, -np.inf))
+
+    @functools.cached_property
+    def landmarks(self) -> Array:
+        """Quantiles of a scalar, from which a quadrature finds all of its mass."""
+        return self.quantile(
+            np.array([1e-9, 1e-4, *np.linspace(0.01, 0.99, 33), 1 - 1e-4, 1 - 1e-9])
+        )

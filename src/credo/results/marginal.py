@@ -13,7 +13,7 @@ from credo.distributions import Distribution
 from credo.errors import ModelError
 from credo.graph import Array, Level, plain
 from credo.results import losses
-from credo.results.analytic import Analytic, entrywise, pick
+from credo.results.analytic import Analytic, entries_of, entrywise
 from credo.results.empirical import Empirical
 from credo.results.labels import Labels, located, scalar_name
 from credo.results.regions import Region
@@ -199,8 +199,8 @@ class Marginal:
             whole, events = self.law, self.shape[: len(parts)]
             if whole is not None and 0 < len(whole.event_shape) <= len(self.shape) - len(parts):
                 events = self.shape[: len(self.shape) - len(whole.event_shape)]
-                return pick(whole, events, choose)
-            return self._analytic and pick(self._analytic.law, plain(self.shape), choose)
+                return entries_of(whole, events, choose)
+            return self._analytic and entries_of(self._analytic.law, plain(self.shape), choose)
 
         pairs = list(zip(self.labels, parts, strict=False))
         labels: list[Sequence[Any]] = [

@@ -1,0 +1,6 @@
+"""Adaptive quadrature over the one or two scalars that a plan leaves."""
+
+from credo.engines.quadrature.density import FreeDensity, TooCostly, work_of
+from credo.engines.quadrature.hints import hints_for
+
+__all__ = ["FreeDensity", "TooCostly", "hints_for", "work_of"]

@@ -1,0 +1,112 @@
+"""A joint's log density as a vectorised function of its free scalars."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.supports import Interval, Vectors
+from credo.distributions.tabulated import ends_of
+from credo.graph import Array, Node, evaluate_batch, fold_known, to_node, walk
+from credo.graph.node import is_known
+from credo.numerics import Scale
+from credo.planner import Coordinates
+
+#: Entries that NumPy computes in the time that it takes to load Numba and compile.
+_WORTH_COMPILING = 10**9
+#: Few enough that the intermediate arrays stay in the cache.
+_ENTRIES_AT_ONCE = 2**16
+
+
+class TooCostly(Exception):
+    """The density has been evaluated as often as its budget allows."""
+
+
+@dataclass(frozen=True)
+class Direction:
+    """One free scalar: of which unknown, and how it maps to a value."""
+
+    unknown: Any
+    #: The flat position of the entry, among the unknown's free coordinates.
+    entry: int
+    #: None if the entry's value depends on the other free scalar too.
+    own_scale: Scale | None
+
+    @property
+    def scale(self) -> Scale:
+        return self.own_scale or Scale()
+
+    @property
+    def sign(self) -> int:
+        """A `Scale` increases. The coordinate of a value that has only an upper bound does not."""
+        return -1 if self.scale.lower == -math.inf and self.scale.logarithmic else 1
+
+
+def work_of(node: Node) -> int:
+    """Entries computed in one evaluation: a rough cost that does not depend on the clock."""
+    return sum(each.size for each in walk([node], is_known) if each.varies)
+
+
+class FreeDensity:
+    """Call it with a flat array for each direction. `budget` limits the entries computed."""
+
+    def __init__(self, coordinates: Coordinates, budget: float = math.inf) -> None:
+        self.coordinates, self.budget, self.evaluations = coordinates, budget, 0
+        pairs = zip(coordinates.joint.unknowns, coordinates.free, strict=True)
+        self.directions = [
+            Direction(unknown, entry, _scale_of(unknown, entry))
+            for unknown, free in pairs
+            for entry in range(free.size)
+        ]
+        self._signs = np.array([direction.sign for direction in self.directions])
+
+    @functools.cached_property
+    def node(self) -> Node:
+        return fold_known([self.coordinates.log_density()])[0]
+
+    @functools.cached_property
+    def work(self) -> int:
+        return work_of(self.node)
+
+    def oriented(self, points: Array) -> Array:
+        """Rows of this density's coordinates as the joint's own, or the reverse."""
+        return points * self._signs
+
+    def values(self, points: Array) -> dict[Node, Array]:
+        """The unknowns at each row of `points`."""
+        return self.coordinates.constrain(self.oriented(points))
+
+    def __call__(self, *columns: Array) -> Array:
+        points = self.oriented(np.column_stack(columns))
+        self.evaluations += len(points)
+        if self.evaluations * self.work > self.budget:
+            raise TooCostly
+        if self.work > 2000 and self.evaluations * self.work > _WORTH_COMPILING:
+            logs = np.array([self._compiled(point, point) for point in points])
+        else:
+            step = max(_ENTRIES_AT_ONCE * 16 // max(self.work, 1), 64)
+            parts = [points[start : start + step] for start in range(0, len(points), step)]
+            logs = np.concatenate(
+                [evaluate_batch([self.node], self.coordinates.split(p), len(p))[0] for p in parts]
+            )
+        return np.fmax(logs, -np.inf)  # As for the sampler, NaN is a place without mass.
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        from credo.compiler import Kernel
+
+        return Kernel(self.coordinates.free, self.node, []).workspace()
+
+
+def _scale_of(unknown: Any, entry: int) -> Scale | None:
+    support = unknown.support
+    support = support.entries if type(support) is Vectors else support
+    if type(support) is not Interval:
+        return None
+    if any(end is not None and to_node(end).varies for end in (support.lower, support.upper)):
+        return None
+    return Scale(*(float(np.broadcast_to(e, unknown.shape).flat[entry]) for e in ends_of(support)))

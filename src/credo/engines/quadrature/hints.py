@@ -1,0 +1,50 @@
+"""Where to look for mass: at the numbers in a model, and across its priors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from credo.engines.quadrature.density import Direction, FreeDensity
+from credo.errors import ModelError
+from credo.graph import Array, walk
+from credo.graph.node import is_known
+
+#: Entries that one scan of the hints may compute.
+_SCAN_WORK = 2 * 10**6
+
+
+@np.errstate(all="ignore")
+def hints_for(density: FreeDensity) -> list[Array]:
+    """Free coordinates for each direction. A cheap density of one scalar gets the most."""
+    single = len(density.directions) == 1
+    most = int(np.clip(_SCAN_WORK // max(density.work, 1), 16, 256)) if single else 24
+    leaves = [node for node in walk([density.node], is_known) if "value" in node.attrs]
+    numbers = [_spanning(np.ravel(node.attrs["value"]), most) for node in leaves if node.size]
+    found = _spanning(np.concatenate([np.zeros(0), *numbers]), 2 * most)
+    return [
+        each.scale.free(np.append(found, _prior_quantiles(each, most if single else 12)))
+        for each in density.directions
+    ]
+
+
+def _spanning(values: Array, most: int) -> Array:
+    """At most so many of the finite values, evenly spread by rank, with the extremes."""
+    if values.size > 1:
+        sample = values[:: 1 + len(values) // 20_000]
+        values = np.unique(np.append(sample, [np.fmin.reduce(values), np.fmax.reduce(values)]))
+    values = values[np.isfinite(values)].astype(float)
+    return (
+        values if len(values) <= most else values[np.linspace(0, len(values) - 1, most, dtype=int)]
+    )
+
+
+def _prior_quantiles(direction: Direction, count: int) -> Array:
+    prior, shape = direction.unknown.prior, direction.unknown.shape
+    if direction.own_scale is None or prior.event_shape or any(n.varies for n in prior.nodes):
+        return np.zeros(0)
+    levels = np.linspace(0.002, 0.998, count).reshape(-1, *[1] * len(shape))
+    try:
+        found = prior.at().quantile(levels)
+    except ModelError:
+        return np.zeros(0)
+    return np.broadcast_to(found, (count, *shape)).reshape(count, -1)[:, direction.entry]

@@ -1,0 +1,142 @@
+"""Integrate numerically over the one or two scalars that a plan leaves."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.distributions.tabulated import Stacked, Tabulated
+from credo.engines.quadrature import FreeDensity, TooCostly, hints_for, work_of
+from credo.engines.starts import find_starts
+from credo.errors import ImproperPosteriorError, ModelError
+from credo.graph import Array, plain
+from credo.inference.settings import Settings
+from credo.numerics import Curve, Diverges, Surface, tabulate_free, tabulate_free_pair
+from credo.planner import Coordinates, Plan
+from credo.results.diagnostics import Diagnostics
+from credo.results.restore import by_chain
+from credo.results.result import Estimate, Result
+
+TOLERANCE = 1e-6
+#: A surface takes some 100,000 evaluations. Beyond this many entries in each, NUTS is quicker.
+_MOST_WORK_FOR_TWO = 8000
+#: Under "auto", the entries that a rough density may take before NUTS gets its turn.
+_LEAST_BUDGET = 3 * 10**9
+_ADVICE = "Use method='nuts', or smooth or rescale the model."
+
+
+def declines(plan: Plan) -> str | None:
+    """Why "auto" should not take this route, if it should not."""
+    if reason := _obstacle(plan):
+        return reason
+    if Coordinates(plan.joint).size == 2 and work_of(plan.joint.log_density()) > _MOST_WORK_FOR_TWO:
+        return "two scalars are left, but the density costs so much that sampling is quicker"
+    return None
+
+
+def _obstacle(plan: Plan) -> str | None:
+    unknowns = plan.joint.unknowns
+    if discrete := [u.name for u in unknowns if u.support.discrete]:
+        return f"{discrete[0]!r} is discrete and could not be summed out"
+    size = sum(math.prod(u.support.free_shape(u.shape)) for u in unknowns)
+    if size not in (1, 2):
+        return f"{size} scalars are left ({_listed(plan)}), and it takes one or two"
+    return None
+
+
+def _listed(plan: Plan) -> str:
+    return ", ".join(repr(u.name) for u in plan.joint.unknowns)
+
+
+def solve(plan: Plan, settings: Settings) -> Result:
+    if reason := _obstacle(plan):
+        raise ModelError(f"Quadrature does not apply: {reason}.\n  Use method='auto' or 'nuts'.")
+    density = FreeDensity(Coordinates(plan.joint))
+    if settings.route == "auto":
+        density.budget = max(_LEAST_BUDGET, 20_000 * density.work)
+    try:
+        table = _tabulate(plan, density, settings)
+        points = _draw(table, density, settings)
+    except TooCostly:
+        problem = f"The density of {_listed(plan)} is too rough for quadrature. {_ADVICE}"
+        return Result("quadrature", diagnostics=Diagnostics(problems=(problem,)))
+
+    error = table.error + 2e-16 * abs(table.log_integral)
+    problems = []
+    if not table.error <= TOLERANCE + 1e-15 * abs(table.log_integral):
+        problems.append(
+            f"Quadrature over {_listed(plan)} reached a relative error of only {error:.1g}: the "
+            f"density is rough, noisy or close to improper. {_ADVICE}"
+        )
+    values = density.values(points)
+    note = (
+        f"Integrated over {_listed(plan)} by adaptive quadrature, in {density.evaluations:,} "
+        f"evaluations, to a relative error of about {error:.0e}."
+    )
+    return Result(
+        "quadrature",
+        (note,),
+        Diagnostics(problems=tuple(problems)),
+        draws={u.name: by_chain(values[u.node], settings.chains) for u in plan.joint.unknowns},
+        laws=_laws(table, density),
+        log_integral=Estimate(table.log_integral, error, "quadrature"),
+        details=table,
+    )
+
+
+def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | Surface:
+    scales, hints = [each.scale for each in density.directions], hints_for(density)
+
+    def integrate(starts: Array) -> Curve | Surface:
+        wider = [np.append(own, start) for own, start in zip(hints, starts.T, strict=True)]
+        if len(scales) == 1:
+            return tabulate_free(density, scales[0], wider[0])
+        return tabulate_free_pair(density, scales, wider)
+
+    def find(count: int) -> Array:
+        """Points of positive density. It raises, and says why, if `init` or the model has none."""
+        starts = find_starts(
+            density.coordinates,
+            lambda x: density(*density.oriented(x))[0],
+            count,
+            settings.rng("starts"),
+            plan.original.point(settings.init),
+        )
+        return density.oriented(starts)
+
+    try:
+        table = integrate(find(1) if settings.init else np.zeros((0, len(scales))))
+        if table.log_integral == -math.inf:
+            table = integrate(find(8))
+    except Diverges as error:
+        direction = density.directions[error.axis]
+        towards = error.direction if direction.own_scale else "an end of its range"
+        raise ImproperPosteriorError(
+            f"The posterior is improper: its mass does not decay as {direction.unknown.name!r} "
+            f"goes to {towards}.\n  Give {_listed(plan)} proper priors that vanish there, or add "
+            "data that rule such values out."
+        ) from None
+    if table.log_integral == -math.inf:
+        raise ModelError(f"Quadrature found no mass for {_listed(plan)}. Pass init=, or use NUTS.")
+    return table
+
+
+def _draw(table: Curve | Surface, density: FreeDensity, settings: Settings) -> Array:
+    rng, size = settings.rng("quadrature"), settings.chains * settings.draws
+    if isinstance(table, Surface):
+        return table.draw(density, rng, size)
+    return table.line.quantile(np.zeros(size, int), rng.random(size), 1e-4)[:, None]
+
+
+def _laws(table: Curve | Surface, density: FreeDensity) -> dict[str, Distribution]:
+    curves = table.marginals if isinstance(table, Surface) else (table,)
+    parts: dict[str, list[Distribution]] = {}
+    for direction, curve in zip(density.directions, curves, strict=True):
+        if direction.own_scale is not None:
+            parts.setdefault(direction.unknown.name, []).append(Tabulated(curve))
+    shapes = {u.name: plain(u.shape) for u in density.coordinates.joint.unknowns}
+    return {
+        name: Stacked(own, shapes[name]) if shapes[name] else own[0] for name, own in parts.items()
+    }
