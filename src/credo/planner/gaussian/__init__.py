@@ -1,0 +1,1 @@
+"""One square-root eliminator for everything linear and Gaussian."""

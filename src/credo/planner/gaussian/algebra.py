@@ -1,0 +1,80 @@
+"""Stacks of small matrices as graphs, kept elementwise where a matrix is a single number."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from credo.graph import Node, constant, evaluate
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops import linalg, linalg_solve
+from credo.graph.ops.linalg import MATMUL
+from credo.graph.ops.reduction import sum_over
+from credo.graph.ops.views import broadcast, concatenate, expand, reshape, zeros
+
+
+def folded(node: Node) -> Node:
+    """The node, computed now if it can be."""
+    return node if node.varies or not node.args else constant(evaluate(node))
+
+
+def added(nodes: Iterable[Node]) -> Node:
+    return functools.reduce(ew.add, nodes, constant(0.0))
+
+
+def flat(node: Node) -> Node:
+    return reshape(node, (node.size,))
+
+
+def product(a: Node, b: Node) -> Node:
+    return folded(a * b if a.shape[-1] == 1 else MATMUL(a, b))
+
+
+def applied(matrices: Node, vectors: Node) -> Node:
+    """Each matrix of a stack times its vector."""
+    if vectors.ndim == 1 and vectors.size > 1:
+        rows = reshape(matrices, (matrices.size // vectors.size, vectors.size))
+        return reshape(linalg.matmul(rows, vectors), matrices.shape[:-1])
+    if vectors.shape[-1] == 1:
+        return reshape(matrices, matrices.shape[:-1]) * vectors
+    return sum_over(matrices * expand(vectors, -2), -1)
+
+
+def squares(node: Node, axis: int | tuple[int, ...] | None = None) -> Node:
+    return sum_over(ew.square(node), axis)
+
+
+def identity(size: int) -> Node:
+    return constant(np.eye(size))
+
+
+def cholesky(matrices: Node) -> Node:
+    return folded(ew.sqrt(matrices) if matrices.shape[-1] == 1 else linalg_solve.cholesky(matrices))
+
+
+def inverse(lower: Node) -> Node:
+    size = lower.shape[-1]
+    return folded(
+        1 / lower
+        if size == 1
+        else linalg.swap(linalg_solve.solve_lower(expand(lower, -3), identity(size)))
+    )
+
+
+def joined(parts: Sequence[Node], axis: int) -> Node:
+    """Concatenate stacks, of which some may hold one member that stands for all."""
+    count = max(part.shape[0] for part in parts)
+    return folded(concatenate([broadcast(p, (count, *p.shape[1:])) for p in parts], axis))
+
+
+def block_diagonal(blocks: Sequence[Node]) -> Node:
+    widths, rows = [block.shape[-1] for block in blocks], []
+    for at, block in enumerate(blocks):
+        before, after = (
+            [zeros((1, block.shape[1], width))] if width else []
+            for width in (sum(widths[:at]), sum(widths[at + 1 :]))
+        )
+        rows.append(joined([*before, block, *after], -1))
+    return joined(rows, -2)

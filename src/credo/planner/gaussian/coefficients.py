@@ -1,0 +1,235 @@
+"""Integrate out the coefficients that all rows share: the first columns of some blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credo.graph import Array, Node, constant, evaluate
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops import linalg_solve as la
+from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.reduction import all_over, sum_over
+from credo.graph.ops.views import concatenate, expand, reshape, sliced
+from credo.planner.gaussian import algebra
+from credo.planner.gaussian.algebra import applied, folded, product
+from credo.planner.gaussian.rows import Block
+from credo.planner.gaussian.triangles import ROUNDING, triangle
+
+_TABLE_ENTRIES = 2**21
+#: Relative to its diagonal entry, a smaller squared pivot has lost nearly all its digits.
+_SMALLEST_PIVOT = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """Given what is kept, the first columns' values are `mean + basis @ root @ standard normals`.
+
+    A `root` with one axis is a diagonal matrix. The integral is exp(log_factor - misfit / 2).
+    """
+
+    mean: Node
+    basis: Array
+    root: Node
+    log_factor: Node
+    misfit: Node
+
+    def noise(self, normals: Node) -> Node:
+        scaled = self.root * normals if self.root.ndim == 1 else applied(self.root, normals)
+        return applied(constant(self.basis), scaled)
+
+    def loadings(self, slopes: Node) -> Node:
+        """The loadings on the standard normals of something with these slopes in the basis."""
+        return slopes * self.root if self.root.ndim == 1 else product(slopes, self.root)
+
+    def variances(self, slopes: Node) -> Node:
+        if self.root.ndim == 1:
+            return applied(ew.square(slopes), ew.square(self.root))
+        return algebra.squares(self.loadings(slopes), -1)
+
+
+def pooled(blocks: Sequence[Block]) -> list[Block]:
+    """Multiply in whatever weights are known, and give rows of the same scale one triangle."""
+    alike: dict[Node | None, list[Array]] = {}
+    others = []
+    for block in blocks:
+        matrix, scale, mix = block.matrix, block.scale, block.mix
+        if block.rest is None and mix is not None and not mix.varies:
+            matrix, mix = evaluate(mix)[:, None] @ matrix, None
+        if block.rest is None and scale is not None and not scale.varies:
+            matrix, scale = matrix / evaluate(scale)[:, None, None, None], None
+        if block.rest is None and mix is None and (scale is None or scale.size == 1):
+            alike.setdefault(scale, []).append(matrix.reshape(-1, matrix.shape[-1]))
+        else:
+            others.append(Block(matrix, block.rest, scale, mix))
+    for scale, parts in alike.items():
+        rows = np.concatenate(parts)
+        rows = rows[rows.any(axis=1)]
+        if len(rows):  # A few rows are left as they are: a QR would mix an offset into them.
+            rows = triangle(rows) if len(rows) > 3 * rows.shape[1] else rows
+            others.append(Block(rows[None, :, None], None, scale))
+    return others
+
+
+def undetermined(blocks: Sequence[Block], size: int) -> Array:
+    """Which of the first `size` columns take part in a direction that no row constrains."""
+    parts = [triangle(b.matrix[..., :size].reshape(-1, size)) for b in blocks]
+    stacked = np.concatenate([np.zeros((size, size)), *parts])
+    lengths = np.linalg.norm(stacked, axis=0)
+    parts = [part / np.where(lengths > 0, lengths, 1.0) for part in parts if part.any()]
+    # However vague a prior is, it constrains: so each block counts alike.
+    stacked = np.concatenate([np.zeros((size, size)), *(p / np.abs(p).max() for p in parts)])
+    _, values, directions = np.linalg.svd(stacked, full_matrices=False)
+    return (np.abs(directions[values <= 1e-13 * values[0]]) > 1e-7).any(axis=0)
+
+
+def integrate_coefficients(
+    blocks: Sequence[Block], steady: Array, scaled: Node | None, kept: Node, rows: float
+) -> Coefficients:
+    """The columns multiply the coefficients, then `scaled` times them, then `kept`.
+
+    `steady` marks the coefficients whose prior has no unknown scale and that `scaled` ignores.
+    """
+    size = len(steady)
+    if not size:
+        misfit = algebra.added(block.weighted(block.residual(kept)) for block in blocks)
+        empty = constant(np.zeros(0))
+        return Coefficients(empty, np.zeros((0, 0)), empty, constant(0.0), misfit)
+    simple = all(b.rest is b.mix is None and len(b.matrix) == 1 for b in blocks)
+    diagonal = simple and scaled is None and len(blocks) <= 2
+    change, log_jacobian, typical = _orthogonalise(blocks, steady | diagonal, rows)
+    moved = [replace(block, matrix=block.matrix @ change) for block in blocks]
+    if diagonal:
+        found = _diagonalised(moved, size, kept, typical)
+    else:
+        found = _factorised(moved, size, scaled, kept)
+    width = found.mean.size
+    mean = applied(constant(change[:width]), concatenate([found.mean, kept]))
+    log_factor = found.log_factor + (log_jacobian + 0.5 * size * math.log(math.tau))
+    basis = change[:width, :width] @ found.basis
+    return Coefficients(folded(mean), basis, folded(found.root), log_factor, found.misfit)
+
+
+def _orthogonalise(
+    blocks: Sequence[Block], chosen: Array, rows: float
+) -> tuple[Array, float, float]:
+    """A change of columns that makes the chosen ones orthonormal and takes them out of the rest.
+
+    It is exact at a guess of the unknown scales, and removes offsets and collinearity at any.
+    Returns its matrix, its log determinant and the guess.
+    """
+    width = blocks[0].matrix.shape[-1]
+    parts = [block.matrix.reshape(-1, width) for block in blocks]
+    varies = [any(node and node.varies for node in (b.scale, b.mix)) for b in blocks]
+    # Columns that few blocks touch go first, so that the others' zeros stay exactly zero.
+    first = np.flatnonzero(chosen)
+    first = first[np.argsort(sum(part.any(axis=0) for part in parts)[first], kind="stable")]  # type: ignore[index]
+    order, size = np.concatenate([first, np.setdiff1d(np.arange(width), first, True)]), len(first)
+    change, typical, pivots = np.eye(width), 1.0, np.ones(0)
+    for attempt in range(1 + any(varies) if size else 0):
+        if attempt:
+            left = [part @ change[:, -1] for part, v in zip(parts, varies, strict=True) if v]
+            typical = float(np.linalg.norm(np.concatenate(left))) / math.sqrt(rows or 1) or 1.0
+            typical = typical if rows > 2 * size else 1.0
+        stacked = np.concatenate(
+            [p / typical if v else p for p, v in zip(parts, varies, strict=True)]
+        )
+        r = triangle(stacked[:, order])[:size]
+        pivots = np.abs(np.diagonal(r))
+        right = np.hstack([np.eye(size), -r[:, size:]])
+        change[np.ix_(first, order)] = np.linalg.solve(r[:, :size], right)
+    return change, -float(np.log(pivots).sum()), typical
+
+
+def _diagonalised(blocks: Sequence[Block], size: int, kept: Node, typical: float) -> Coefficients:
+    """With at most two scales, one basis makes the coefficients independent at all of them."""
+    units = [1.0 if block.scale is None else typical for block in blocks]
+    parts = [block.matrix[0, :, 0] / unit for block, unit in zip(blocks, units, strict=True)]
+    q, r = np.linalg.qr(np.concatenate([part[:, :size] for part in parts]))
+    halves = np.split(q, [len(parts[0])])[: len(parts)]
+    turn = _cosine_sine_basis(*halves) if len(parts) == 2 else np.eye(size)
+    lengths, targets, variances, misfit = [], [], [], constant(0.0)
+    for block, unit, part, half in zip(blocks, units, parts, halves, strict=True):
+        directions = half @ turn
+        length = np.linalg.norm(directions, axis=0)
+        length[length < size * ROUNDING] = 0.0
+        directions /= np.where(length > 0, length, np.inf)
+        target = directions.T @ part[:, size:]
+        variance = ew.square(reshape(block.scale, ()) / unit) if block.scale else constant(1.0)
+        if len(part) > np.count_nonzero(length):
+            left = triangle(part[:, size:] - directions @ target)
+            misfit += algebra.squares(applied(constant(left), kept)) / variance
+        lengths.append(constant(length))
+        targets.append(folded(applied(constant(-target), kept)))
+        variances.append(variance)
+    if len(blocks) == 1:
+        mean, precision = targets[0], constant(np.ones(size)) / variances[0]
+    else:
+        (c, s), (y, z), (u, v) = lengths, targets, variances
+        total = folded(ew.square(c)) * v + folded(ew.square(s)) * u
+        misfit += sum_over(folded(ew.square(s * y - c * z)) / total)
+        mean, precision = (folded(c * y) * v + folded(s * z) * u) / total, total / u / v
+    log_factor = -0.5 * sum_over(ew.log(precision)) - float(np.log(np.abs(np.diagonal(r))).sum())
+    basis = np.linalg.solve(r, turn)
+    root = 1 / ew.sqrt(precision)
+    return Coefficients(applied(constant(basis), mean), basis, root, log_factor, misfit)
+
+
+def _cosine_sine_basis(top: Array, bottom: Array) -> Array:
+    """A rotation that makes the columns of both halves of an orthonormal matrix orthogonal."""
+    _, cosines, turn = np.linalg.svd(triangle(top))
+    large = np.count_nonzero(cosines > math.sqrt(0.5))
+    if large > 1:  # Cosines near 1 cannot be told apart, but their sines can.
+        turn[:large] = np.linalg.svd(triangle(bottom @ turn[:large].T))[2] @ turn[:large]
+    return turn.T
+
+
+def _factorised(
+    blocks: Sequence[Block], size: int, scaled: Node | None, kept: Node
+) -> Coefficients:
+    """Factorise the precision at each value of the scales."""
+    width = size + (scaled.shape[0] if scaled else 0)
+    grams, pulls = zip(*(_products(block, width, kept) for block in blocks), strict=True)
+    gram, pull = folded(algebra.added(grams)), algebra.added(pulls)
+    spread = concatenate([algebra.identity(size), scaled]) if scaled else None
+    if spread:
+        gram, pull = matmul(swap(spread), matmul(gram, spread)), matmul(pull, spread)
+    chol = algebra.cholesky(gram)
+    root = swap(algebra.inverse(chol))
+    mean = -(pull / algebra.flat(gram) if size == 1 else la.solve_positive(gram, pull))
+    if spread:
+        mean, root = matmul(spread, mean), matmul(spread, root)
+    values = concatenate([mean, kept])
+    # Residuals at the mean, rather than a difference of two large quadratic forms.
+    misfit = algebra.added(block.weighted(block.residual(values)) for block in blocks)
+    log_factor = -la.log_det_triangular(chol)
+    if size > 1:
+        sound = ew.greater(ew.square(la.diagonal(chol)), _SMALLEST_PIVOT * la.diagonal(gram))
+        log_factor = ew.guard(log_factor, all_over(sound))
+    return Coefficients(mean, np.eye(width), root, log_factor, misfit)
+
+
+def _products(block: Block, width: int, kept: Node) -> tuple[Node, Node]:
+    """A'A and A'b, where the block's weighted rows are A @ (its first `width` columns) + b."""
+    matrix, mix = block.matrix, block.mix
+    classes, _, rows, columns = matrix.shape
+    scale = constant(np.ones(1)) if block.scale is None else block.scale
+    if block.rest is None and classes * rows * rows * width * columns <= _TABLE_ENTRIES:
+        table = np.einsum("cmai,cmbj->ijcab", matrix[..., :width], matrix)
+        weights = 1 / ew.square(reshape(scale, (scale.size, 1, 1)))
+        if mix is not None:
+            weights = weights * product(swap(mix), mix)
+        both = applied(constant(table.reshape(width, columns, -1)), algebra.flat(weights))
+        return sliced(both, 1, slice(width)), applied(sliced(both, 1, slice(width, None)), kept)
+    design, offset = constant(matrix[..., :width]), expand(block.residual(kept, width), -1)
+
+    def weighted(node: Node) -> Node:
+        node = node if mix is None else product(expand(mix, 1), node)
+        node = node / reshape(scale, (scale.size, 1, 1, 1))
+        return reshape(node, (node.size // node.shape[-1], node.shape[-1]))
+
+    design, offset = folded(weighted(design)), weighted(offset)
+    return matmul(swap(design), design), matmul(algebra.flat(offset), design)

@@ -1,0 +1,284 @@
+"""The joint law of what was integrated out, given what was kept, and of its affine functions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credo.distributions import Distribution, MvNormal, MvStudentT, Normal, StudentT
+from credo.graph import Array, Expr, Node, constant, evaluate, variable, variables
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops.indexing import scatter, take
+from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.views import broadcast, concatenate, expand, reshape, sliced
+from credo.model import Factor, Joint, Outcome
+from credo.planner.gaussian import algebra, maps
+from credo.planner.gaussian.algebra import folded, product
+from credo.planner.gaussian.coefficients import Coefficients
+from credo.planner.gaussian.design import Columns, Grouping, Layout
+from credo.planner.gaussian.effects import Effects
+from credo.planner.gaussian.linear import Piece, linear_form
+from credo.planner.gaussian.rows import REDUCED, Reduced
+from credo.planner.gaussian.terms import monomial
+from credo.planner.gaussian.triangles import triangle
+from credo.planner.plan import Restore
+
+#: A longer vector gets the laws of its entries only.
+_LONGEST_JOINT_LAW = 200
+
+
+@dataclass(frozen=True, eq=False)
+class _Affine:
+    """Flat entries as a mean, slopes in the coefficients' basis, and loadings on groups' noise.
+
+    Row i of `own` belongs to entry `entries[i]` (None: entry i) and group `groups[i]`.
+    """
+
+    mean: Node
+    slopes: Node | None = None
+    own: Node | None = None
+    groups: Array = None
+    entries: Array = None
+
+
+@dataclass(frozen=True, eq=False)
+class StudentScale:
+    """A common scale that was integrated out: it turns normal laws into Student's."""
+
+    unknown: Node
+    power: float
+    law: Distribution
+    nu: float
+    spread: float
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """The `details` of a rewrite that integrated out Gaussian unknowns.
+
+    Its answers are graphs in the unknowns that were kept, and numbers if there are none.
+    """
+
+    columns: Columns
+    #: The unknowns among the first columns, and how many atoms those columns hold.
+    shared: tuple[Node, ...]
+    atoms: int
+    coefficients: Coefficients
+    effects: Effects | None
+    scale: StudentScale | None
+    #: For updating: the priors, the outcomes' rows, and the log of their integral.
+    priors: Joint
+    rows: tuple[Reduced, ...]
+    grouping: Grouping
+    log_integral: Node
+
+    def law_of(self, node: Node, noise: Node | None = None) -> Distribution | None:
+        """The law of each entry of an affine function, or None if it is not one.
+
+        With `noise`, it is that of the function plus independent normal noise of that standard
+        deviation: the predictive of `Normal(node, noise)`.
+        """
+        found = self._affine(node)
+        if found is None:
+            return None
+        variance = reshape(self._variances(found), node.shape)
+        if noise is not None:
+            if set(variables([noise])) & {*self.shared, *(each.atom for each in self._layouts)}:
+                return None
+            if self.scale:
+                split = monomial(noise, [self.scale.unknown])
+                if (split.base, split.power) != (self.scale.unknown, self.scale.power):
+                    return None
+                noise = split.known
+            variance = variance + ew.square(noise)
+        mean = Expr(folded(reshape(found.mean, node.shape)))
+        spread = folded(ew.sqrt(variance) * (self.scale.spread if self.scale else 1.0))
+        if not spread.varies and not (evaluate(spread) > 0).all():
+            return None
+        if self.scale:
+            return StudentT(self.scale.nu, mu=mean, sigma=Expr(spread))
+        return Normal(mean, Expr(spread))
+
+    def covariance_of(self, node: Node) -> Node | None:
+        """The covariance matrix of the flattened entries of an affine function, or None."""
+        found = self._affine(node)
+        if found is None:
+            return None
+        loadings, inflation = self._loadings(found), 1.0
+        if self.scale:
+            nu = self.scale.nu
+            inflation = self.scale.spread**2 * nu / (nu - 2) if nu > 2 else np.inf
+        return folded(inflation * matmul(loadings, swap(loadings)))
+
+    def joint_law_of(self, unknown: Node) -> Distribution | None:
+        """`law_of` a removed unknown, but multivariate for a vector with known correlations."""
+        found = self._affine(unknown) if unknown.ndim == 1 else None
+        if (
+            found
+            and found.slopes
+            and not found.mean.varies
+            and 1 < unknown.size <= _LONGEST_JOINT_LAW
+        ):
+            loadings = self._loadings(found)
+            if not loadings.varies:
+                chol = triangle(evaluate(loadings).T).T
+                chol, mean = chol * np.sign(np.diagonal(chol)), evaluate(found.mean)
+                if self.scale and np.diagonal(chol).all():
+                    return MvStudentT(self.scale.nu, mu=mean, chol=chol * self.scale.spread)
+                if np.tril(chol, -1).any() and np.diagonal(chol).all():
+                    return MvNormal(mean, chol=chol)
+        return self.law_of(unknown)
+
+    def posterior(self) -> Joint | None:
+        """The normalised posterior as a joint with a few pseudo-rows, if nothing was kept."""
+        if self.log_integral.varies:
+            return None
+        outcomes: list[Outcome] = []
+        factors = [Factor(f"evidence {REDUCED}", -self.log_integral, ())]
+        for at, rows in enumerate(self.rows):
+            name = f"data {at} on {self.priors.unknowns[-1].name}"
+            pseudo, factor = rows.declarations(name, self.columns, self.grouping)
+            outcomes, factors = outcomes + pseudo, [*factors, factor]
+        return replace(
+            self.priors, outcomes=tuple(outcomes), factors=(*self.priors.factors, *factors)
+        )
+
+    def restores(self) -> list[Restore]:
+        steps, scale = [], constant(1.0)
+        if self.scale:
+            steps.append(Restore(self.scale.unknown, self.scale.law))
+            scale = ew.power(self.scale.unknown, self.scale.power)
+
+        def normals(*shape: int) -> Node:
+            steps.append(Restore(variable("noise", shape), Normal(0.0, 1.0)))
+            return scale * steps[-1].node
+
+        drawn = coefficients = self.coefficients.mean
+        if self.shared:
+            drawn = variable("coefficients", coefficients.shape)
+            noise = self.coefficients.noise(normals(self.coefficients.root.shape[-1]))
+            steps.append(Restore(drawn, coefficients + noise))
+            steps += [Restore(u, reshape(self._part(drawn, u), u.shape)) for u in self.shared]
+        if effects := self.effects:
+            noise = algebra.applied(effects.root, normals(*effects.shape))
+            blocks = folded(effects.mean(self._values(drawn))) + noise
+            if len(effects.layouts) > 1:
+                steps.append(Restore(variable("effects", effects.shape), blocks))
+                blocks = steps[-1].node
+            steps += [Restore(e.atom, e.unblocked(self._block(blocks, e))) for e in effects.layouts]
+        return steps
+
+    @property
+    def _layouts(self) -> tuple[Layout, ...]:
+        return self.effects.layouts if self.effects else ()
+
+    def _values(self, first: Node) -> Node:
+        kept = self.columns.vector(self.atoms)
+        return concatenate([first, kept]) if first.size else kept
+
+    def _part(self, node: Node, unknown: Node) -> Node:
+        start = self.columns.starts[unknown]
+        return sliced(node, 0, slice(start, start + unknown.size))
+
+    def _block(self, node: Node, layout: Layout) -> Node:
+        if len(self._layouts) == 1:
+            return node
+        start = sum(each.width for each in self._layouts[: self._layouts.index(layout)])
+        return sliced(node, 1, slice(start, start + layout.width))
+
+    def _atom(self, atom: Node) -> _Affine | None:
+        used, layouts = variables([atom]), {each.atom: each for each in self._layouts}
+        removed = [node for node in used if node in layouts or node in self.shared]
+        if self.scale and self.scale.unknown in used:
+            return None
+        if not removed:
+            return _Affine(algebra.flat(atom))
+        if len(removed) > 1 or not maps.is_linear(atom, unknown := removed[0]):
+            return None
+        basis = constant(self.coefficients.basis)
+        slopes: Node | None
+        if unknown in self.shared:
+            mean, slopes = self._part(self.coefficients.mean, unknown), self._part(basis, unknown)
+            if atom is not unknown:
+                matrix = maps.matrix_of(atom, unknown)
+                mean, slopes = matmul(matrix, mean), matmul(matrix, slopes)
+            return _Affine(mean, slopes)
+        source, effects = layouts[unknown], self.effects
+        layout = maps.layout_of(atom, source)
+        if layout is None or effects is None:
+            return None
+        groups, places = layout.locate(np.arange(atom.size)[None])
+
+        def entries(blocks: Node) -> Node:
+            blocks = self._block(broadcast(blocks, (*effects.shape, blocks.shape[-1])), source)
+            if atom is not unknown:
+                blocks = product(maps.block_matrix(layout, source), blocks)
+            flat = reshape(blocks, (atom.size, blocks.shape[-1]))
+            return (
+                take(flat, constant((groups * layout.width + places)[0])) if layout.axis else flat
+            )
+
+        mean = entries(expand(effects.mean(self._values(self.coefficients.mean)), -1))
+        slopes = entries(product(effects.slopes(basis.shape[0]), basis)) if self.shared else None
+        return _Affine(algebra.flat(mean), slopes, entries(effects.root), groups[0])
+
+    def _affine(self, node: Node) -> _Affine | None:
+        if not node.args:
+            return self._atom(node)
+        size, means, slopes, own, keys = node.size, [], [], [], []
+        for piece in linear_form(node):
+            if (found := self._atom(piece.atom)) is None:
+                return None
+            means.append(piece.expression(found.mean))
+            if found.slopes is not None:
+                slopes.append(_rows_of(piece, found.slopes))
+            if found.own is not None:
+                index, coef = (
+                    np.broadcast_to(a, (len(a), size)) for a in (piece.index, piece.coef)
+                )
+                weights = constant(piece.factor * coef.reshape(-1, 1))
+                own.append(weights * take(found.own, constant(index.ravel())))
+                keys.append((found.groups[index] * size + np.arange(size)).ravel())
+        slope = algebra.added(slopes) if slopes else None
+        result = _Affine(
+            broadcast(algebra.added(means), (size,)),
+            slope and broadcast(slope, (size, slope.shape[1])),
+        )
+        if not own:
+            return result
+        # What one entry takes from one group, through however many pieces, is a single loading.
+        pairs, labels = np.unique(np.concatenate(keys), return_inverse=True)
+        summed = scatter(concatenate(own), constant(labels), len(pairs), -2)
+        return replace(result, own=summed, groups=pairs // size, entries=pairs % size)
+
+    def _variances(self, found: _Affine) -> Node:
+        variance = self.coefficients.variances(found.slopes) if found.slopes else constant(0.0)
+        if found.own is not None:
+            own = algebra.squares(found.own, -1)
+            if found.entries is not None:
+                own = scatter(own, constant(found.entries), found.mean.size)
+            variance = variance + own
+        return broadcast(variance, found.mean.shape)
+
+    def _loadings(self, found: _Affine) -> Node:
+        size = found.mean.size
+        parts = [self.coefficients.loadings(found.slopes)] if found.slopes else []
+        if found.own is not None:
+            groups, labels = np.unique(found.groups, return_inverse=True)
+            entries = np.arange(size) if found.entries is None else found.entries
+            cells = constant(entries * len(groups) + labels)
+            dense = scatter(found.own, cells, size * len(groups), -2)
+            parts.append(reshape(dense, (size, dense.size // size)))
+        return concatenate(parts, 1) if parts else constant(np.zeros((size, 1)))
+
+
+def _rows_of(piece: Piece, matrix: Node) -> Node:
+    """The piece applied to each column of a matrix."""
+    if piece.same_entries_in_each_row:
+        rows = take(matrix, constant(piece.index[:, 0]))
+        return piece.factor * matmul(constant(piece.coef.T), rows)
+    terms = zip(piece.index, piece.coef, strict=True)
+    return piece.factor * algebra.added(
+        constant(coef[:, None]) * take(matrix, constant(index)) for index, coef in terms
+    )

@@ -1,0 +1,59 @@
+"""What an elimination did, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.graph import Array, evaluate, variables
+from credo.model import Outcome
+from credo.planner.gaussian.conditional import Conditional
+from credo.planner.gaussian.selection import System
+
+
+def listed(names: Sequence[str]) -> str:
+    *others, last = map(repr, names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def describe(
+    system: System, details: Conditional, laws: Mapping[str, Distribution], reasons: Sequence[str]
+) -> str:
+    text = f"integrated out {listed([u.name for u in details.priors.unknowns])} exactly"
+    if system.effects:
+        text += f", in {system.effects[0].layout.count} groups"
+    if given := [node.attrs["name"] for node in variables([details.log_integral])]:
+        text += f", given {listed(given)}"
+    if details.scale:
+        text += f"; coefficients are Student-t with {details.scale.nu:g} degrees of freedom"
+    weights = [] if given else _weights(system, details, laws)
+    return "\n".join([text + ".", *weights, *(f"Not integrated out: {why}." for why in reasons)])
+
+
+def _weights(system: System, details: Conditional, laws: Mapping[str, Distribution]) -> list[str]:
+    """A prior's weight in the posterior mean is the posterior's variance over its own."""
+    rows = sum(term.count for term in system.terms if isinstance(term.source, Outcome))
+    priors, lines = {term.source.name: term for term in system.all_terms}, []
+    for node in system.removed:
+        name = node.attrs["name"]
+        prior, law = priors.get(name), laws.get(name)
+        if prior is None:
+            lines.append(f"{name!r}: the prior is flat, so it has weight 0 and the data weight 1.")
+        elif law is not None and prior.chol is None and not prior.mean.varies:
+            spread = evaluate(law.nodes[-1])
+            variance = np.square(spread).sum(axis=-1) if law.event_shape else np.square(spread)
+            unit = details.scale.spread if details.scale else 1.0
+            weight = np.minimum(variance.ravel() / np.square(unit * prior.scale.known), 1.0)
+            line = f"{name!r}: the posterior mean puts weight {_span(weight)} on the prior"
+            line += f" and {_span(1 - weight)} on the data"
+            if node in details.shared and weight.max() < 1 - 1e-9:
+                line += f"; the prior is worth {_span(rows * weight / (1 - weight))} observations"
+            lines.append(line + ".")
+    return lines
+
+
+def _span(values: Array) -> str:
+    low, high = f"{values.min():.4g}", f"{values.max():.4g}"
+    return low if low == high else f"{low} to {high}"

@@ -1,0 +1,161 @@
+"""Integrate out a system: reduce its rows, then remove its effects, coefficients and scale."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from credo.errors import ImproperPosteriorError
+from credo.graph import Node, constant, evaluate
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops.views import concatenate, zeros
+from credo.model import Factor, Joint, Outcome
+from credo.planner.gaussian import algebra, maps
+from credo.planner.gaussian.coefficients import (
+    Coefficients,
+    integrate_coefficients,
+    pooled,
+    undetermined,
+)
+from credo.planner.gaussian.conditional import Conditional, StudentScale
+from credo.planner.gaussian.describe import describe, listed
+from credo.planner.gaussian.design import Columns, worth_columns
+from credo.planner.gaussian.effects import Effect, grouping_of, integrate_effects
+from credo.planner.gaussian.linear import ONE
+from credo.planner.gaussian.rows import REDUCED, Block, merged, reduce_term
+from credo.planner.gaussian.selection import System
+from credo.planner.gaussian.terms import is_gaussian
+from credo.planner.gaussian.triangles import ROUNDING
+from credo.planner.gaussian.variance import common_scale
+from credo.planner.plan import Declined, Plan, Rewrite
+
+RULE = "linear_gaussian"
+
+
+def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | Declined:
+    joint, terms, effects = plan.joint, system.all_terms, system.effects
+    first = [*(u.node for u in system.coefficients), *system.mapped]
+    kept = system.kept_atoms
+    columns = Columns((*first, *(atom for atom in kept if worth_columns(atom, terms)), ONE))
+    grouping = grouping_of(effects)
+    with np.errstate(all="ignore"):
+        reduced = {term: reduce_term(term, columns, grouping) for term in system.terms}
+    for term, part in reduced.items():
+        if not part.finite:
+            return Declined(RULE, f"the mean of {term.source.name!r} is not finite")
+    observed = merged([part for t, part in reduced.items() if isinstance(t.source, Outcome)])
+    parts = observed + [part for t, part in reduced.items() if not isinstance(t.source, Outcome)]
+    common = None if kept or system.has_unknown_maps else common_scale(joint, terms, plan.keep)
+    if common:
+        parts, effects = [part.unscaled() for part in parts], tuple(map(_unscaled, effects))
+
+    blocks = [part.within for part in parts]
+    logs, solved = [part.log_normaliser() for part in parts], None
+    if effects:
+        rows = parts if effects[0].prior else merged(parts)
+        blocks = [part.within for part in rows]
+        solved, between, log_factor = integrate_effects(effects, rows, columns)
+        blocks, logs = blocks + between, [*logs, log_factor]
+    blocks = pooled(blocks)
+    freedom = sum(term.count for term in terms) - sum(node.size for node in system.removed)
+    coefficients = _coefficients(system, blocks, columns.vector(len(first)))
+    logs.append(coefficients.log_factor)
+
+    scale, removed = None, set(system.removed)
+    if common:
+        misfit = float(evaluate(coefficients.misfit))
+        size = sum(np.square(block.matrix[..., -1]).sum() for block in blocks)
+        shape, rate, log_mass = common.update(freedom, misfit * (misfit > ROUNDING**2 * size))
+        marginal, spread = common.law(shape, rate), (rate / shape) ** 0.5
+        scale = StudentScale(common.unknown.node, common.power, marginal, 2 * shape, spread)
+        log_integral = algebra.added(logs) + log_mass
+        removed.add(common.unknown.node)
+    else:
+        log_integral = algebra.added(logs) - 0.5 * coefficients.misfit
+        for part in parts:
+            log_integral = ew.guard(log_integral, part.valid())
+
+    priors = Joint(
+        tuple(u for u in joint.unknowns if u.node in removed),
+        factors=common.factors if common else (),
+        coords=joint.coords,
+    )
+    shared = tuple(u.node for u in system.coefficients)
+    details = Conditional(
+        columns, shared, len(first), coefficients, solved, scale,
+        priors, tuple(observed), grouping, log_integral,
+    )  # fmt: skip
+    laws = {
+        u.name: law
+        for u in priors.unknowns
+        if (law := scale.law if scale and u.node is scale.unknown else details.joint_law_of(u.node))
+    }
+    used = [term.source for term in terms]
+    name = f"integral over {', '.join(u.name for u in priors.unknowns)} {REDUCED}"
+    left = replace(
+        joint,
+        unknowns=tuple(u for u in joint.unknowns if u.node not in removed),
+        outcomes=tuple(o for o in joint.outcomes if o.events_used and o not in used),
+        factors=(
+            *(f for f in joint.factors if f not in priors.factors),
+            Factor(name, log_integral, ()),
+        ),
+    )
+    description = describe(system, details, laws, reasons)
+    rule = "normal_inverse_gamma" if common else RULE
+    return Rewrite(rule, description, left, tuple(details.restores()), laws, details)
+
+
+def _unscaled(effect: Effect) -> Effect:
+    prior = effect.prior
+    return replace(effect, prior=prior and replace(prior, scale=replace(prior.scale, base=None)))
+
+
+def _coefficients(system: System, blocks: list[Block], kept: Node) -> Coefficients:
+    unknowns = system.coefficients
+    sizes = [u.node.size for u in unknowns]
+    size, rows = sum(sizes), sum(term.count for term in system.terms)
+    scaled, spread = _mapped_matrix(system), None
+    if scaled is not None and not scaled.varies:  # A known map joins the coefficients' columns.
+        spread, scaled = np.vstack([np.eye(size), evaluate(scaled)]), None
+        blocks = [
+            replace(b, matrix=np.concatenate([mine @ spread, others], -1))
+            for b in blocks
+            for mine, others in [np.split(b.matrix, [len(spread)], -1)]
+        ]
+    if not all(map(is_gaussian, unknowns)):
+        free = np.split(undetermined(blocks, size), np.cumsum(sizes)[:-1])
+        names = [
+            u.name for u, at in zip(unknowns, free, strict=True) if at.any() and not is_gaussian(u)
+        ]
+        if names:
+            raise ImproperPosteriorError(
+                f"The posterior is improper: the prior of {listed(names)} is flat, along a "
+                "direction that the data do not determine (there are too few rows, or predictors "
+                "are collinear).\n  Use a proper prior, such as a wide Normal, or drop a term."
+            )
+    shaky = {term.value for term in system.terms if term.scale_variables}
+    shaky.update(system.mapped.values() if scaled else ())
+    steady = np.repeat(np.array([u.node not in shaky for u in unknowns], bool), sizes)
+    found = integrate_coefficients(blocks, steady, scaled, kept, rows)
+    if spread is None:
+        return found
+    mean = algebra.applied(constant(spread), found.mean)
+    return replace(found, mean=mean, basis=spread @ found.basis)
+
+
+def _mapped_matrix(system: System) -> Node | None:
+    """The mapped atoms, one below the other, as a matrix times all the coefficients."""
+    rows = [
+        concatenate(
+            [
+                maps.matrix_of(atom, node) if u.node is node else zeros((atom.size, u.node.size))
+                for u in system.coefficients
+            ],
+            1,
+        )
+        for atom, node in system.mapped.items()
+    ]
+    return concatenate(rows) if rows else None

@@ -1,0 +1,246 @@
+"""Choose what to integrate out: which unknowns can go, which as group effects, and which pay."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from credo.distributions import Flat
+from credo.graph import Node, variables
+from credo.model import Outcome, Unknown
+from credo.planner.gaussian import maps
+from credo.planner.gaussian.design import Layout, candidate_axes, worth_columns
+from credo.planner.gaussian.effects import Effect, grouping_of
+from credo.planner.gaussian.linear import linear_form
+from credo.planner.gaussian.rows import REDUCED
+from credo.planner.gaussian.terms import (
+    Term,
+    dist_of,
+    is_gaussian,
+    obstacle,
+    positive_variables,
+    read_term,
+)
+from credo.planner.gaussian.variance import may_be_conjugate
+from credo.planner.plan import Plan
+
+#: The most shared coefficients: in all, and if each evaluation must factorise their precision.
+_MOST_COEFFICIENTS, _MOST_FACTORISED = 2000, 40
+#: An indexed unknown that is not the largest gets a column for each entry only up to this size.
+_MOST_DENSE_ENTRIES = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """Unknowns that go together, and every term that holds them."""
+
+    effects: tuple[Effect, ...]
+    coefficients: tuple[Unknown, ...]
+    #: All terms but the effects' priors.
+    terms: tuple[Term, ...]
+    #: The atoms that are a linear map of a coefficient, and that coefficient.
+    mapped: dict[Node, Node]
+
+    @property
+    def all_terms(self) -> list[Term]:
+        return [*self.terms, *(effect.prior for effect in self.effects if effect.prior)]
+
+    @property
+    def removed(self) -> list[Node]:
+        return [u.node for u in self.coefficients] + [e.layout.atom for e in self.effects]
+
+    @property
+    def kept_atoms(self) -> list[Node]:
+        taken = {*self.removed, *self.mapped, *(a.atom for e in self.effects for a in e.atoms)}
+        atoms = dict.fromkeys(atom for term in self.all_terms for atom in term.atoms)
+        return [atom for atom in atoms if atom.varies and atom not in taken]
+
+    @property
+    def has_unknown_maps(self) -> bool:
+        atoms = [*self.mapped, *(a.atom for effect in self.effects for a in effect.atoms)]
+        return not set(variables(atoms)) <= set(self.removed)
+
+
+class Selection:
+    """The systems of a plan, and why each other unknown that might have gone stays."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.joint = plan, plan.joint
+        self.reasons: dict[Node, str] = {}
+        self.free = {
+            u.node: u
+            for u in self.joint.unknowns
+            if (is_gaussian(u) or type(u.prior) is Flat) and u.node.size and u.name not in plan.keep
+        }
+        self._unknowns = {u.node: u for u in self.joint.unknowns}
+        self._read = functools.cache(
+            functools.partial(read_term, positive=positive_variables(self.joint))
+        )
+        self._variables = functools.cache(lambda *nodes: variables(nodes))
+        self._check_uses()
+        while True:
+            before = len(self.free)
+            terms = self._terms()
+            self._check_terms(terms)
+            if len(self.free) == before:
+                self.systems = [self._system(*part) for part in self._components(terms)]
+            if len(self.free) == before:
+                break
+
+    def _keep(self, nodes: Sequence[Node], why: str) -> None:
+        for node in nodes:
+            if unknown := self.free.pop(node, None):
+                self.reasons[node] = why and f"{unknown.name!r} {why}"
+                parents = variables(unknown.prior.nodes)
+                self._keep(parents, why and f"enters the prior of {unknown.name!r}, which stays")
+
+    def _check_uses(self) -> None:
+        """Keep whatever anything but a Gaussian mean depends on."""
+        for factor in self.joint.factors:
+            why = "" if factor.name.endswith(REDUCED) else f"enters the factor {factor.name!r}"
+            self._keep(variables([factor.node]), why)
+        sources: list[Unknown | Outcome] = [*self.joint.outcomes, *self.joint.unknowns]
+        for source in sources:
+            used, name = [n for n in source.nodes if n is not source.node], repr(source.name)
+            if not is_gaussian(source):
+                self._keep(variables(used), f"enters {name}, which is {dist_of(source).family}")
+            elif fault := obstacle(source):
+                self._keep(variables(used), f"enters {name}, which is {fault}")
+            elif isinstance(source, Unknown) and source.node not in self.free:
+                self._keep(variables(used), f"enters the prior of {name}, which stays")
+            else:
+                mean, spread = dist_of(source).nodes
+                self._keep(variables([spread]), f"enters the scale of {name}")
+                found = [self._unknowns[node] for node in self._variables(mean, spread)]
+                if labels := [u for u in found if u.support.discrete and u.node.size > 1]:
+                    why = f"enters {name} with {labels[0].name!r}, which is summed row by row"
+                    self._keep(self._variables(mean), why)
+                for u in map(self._unknowns.__getitem__, self._variables(mean)):
+                    if not is_gaussian(u) and type(u.prior) is not Flat and u.node.size > 1:
+                        self.reasons[u.node] = f"{u.name!r} has a {u.prior.family} prior"
+
+    def _held(self, *nodes: Node) -> list[Node]:
+        return [node for node in self._variables(*nodes) if node in self.free]
+
+    def _terms(self) -> list[Term]:
+        outcomes = [o for o in self.joint.outcomes if is_gaussian(o) and o.events_used]
+        sources: list[Unknown | Outcome] = [
+            o for o in outcomes if not obstacle(o) and self._links(o)
+        ]
+        return [self._read(s) for s in sources + [u for u in self.free.values() if is_gaussian(u)]]
+
+    def _links(self, source: Unknown | Outcome) -> list[Node]:
+        """The unknowns that tie a term to others: its free ones, and a conjugate variance."""
+        mean, spread = dist_of(source).nodes
+        links = self._held(mean, source.node)
+        if self.free and sum(node.size for node in self.free) <= _MOST_FACTORISED:
+            links += [n for n in self._variables(spread) if may_be_conjugate(self._unknowns[n])]
+        return links
+
+    def _check_terms(self, terms: Sequence[Term]) -> None:
+        atoms = {atom: term.source.name for term in terms for atom in term.atoms if atom.args}
+        for atom, name in atoms.items():
+            bent = [node for node in self._held(atom) if not maps.is_linear(atom, node)]
+            self._keep(bent, f"enters the mean of {name!r} non-linearly")
+        for atom, name in atoms.items():
+            if len(self._variables(atom)) > 1:
+                flat = [node for node in self._held(atom) if not is_gaussian(self.free[node])]
+                why = f"is multiplied by another unknown in the mean of {name!r}"
+                self._keep(flat, why)
+                self._keep(sorted(self._held(atom), key=lambda node: node.size)[:-1], why)
+
+    def _components(self, terms: Sequence[Term]) -> Iterator[tuple[list[Unknown], list[Term]]]:
+        groups = [{node} for node in self.free]
+        links = {term: set(self._links(term.source)) for term in terms}
+        for linked in links.values():
+            joined = linked.union(*(group for group in groups if group & linked))
+            groups = [group for group in groups if not group & linked] + [joined]
+        free = list(self.free.values())
+        for group in groups:
+            if unknowns := [u for u in free if u.node in group]:
+                yield unknowns, [term for term in terms if links[term] & group]
+
+    def _system(self, unknowns: list[Unknown], terms: list[Term]) -> System:
+        atoms: dict[Node, list[Node]] = {u.node: [] for u in unknowns}
+        for term in terms:
+            for atom in term.atoms:
+                for node in self._variables(atom):
+                    if node in atoms and node is not term.value and atom not in atoms[node]:
+                        atoms[node].append(atom)
+        effects: list[Effect] = []
+        for unknown in sorted(unknowns, key=lambda u: u.node.size)[::-1]:
+            for effect in self._effects(unknown, atoms[unknown.node]):
+                if self._go_together([*effects, effect], terms):
+                    effects.append(effect)
+                    break
+        grouped = {effect.layout.atom for effect in effects}
+        shared = tuple(u for u in unknowns if u.node not in grouped)
+        system = System(
+            tuple(sorted(effects, key=lambda e: list(atoms).index(e.layout.atom))),
+            shared,
+            tuple(term for term in terms if term.value not in grouped),
+            {atom: u.node for u in shared for atom in atoms[u.node] if atom is not u.node},
+        )
+        self._check_cost(system, atoms)
+        return system
+
+    def _effects(self, unknown: Unknown, atoms: list[Node]) -> Iterator[Effect]:
+        """Each way to read an unknown as group effects."""
+        prior = self._read(unknown) if is_gaussian(unknown) else None
+        axes, direct = candidate_axes(unknown.node), atoms == [unknown.node]
+        if prior and prior.chol is not None:
+            axes = [0] if unknown.node.ndim == 2 else []
+        if not direct and (prior is None or linear_form(prior.mean)):
+            return
+        for axis in axes if atoms else ():
+            layout = Layout(unknown.node, axis)
+            found = [maps.layout_of(atom, layout) for atom in atoms]
+            if all(found):
+                yield Effect(layout, prior, tuple(filter(None, found)))
+
+    def _go_together(self, effects: list[Effect], terms: list[Term]) -> bool:
+        nodes, grouping = {effect.layout.atom for effect in effects}, grouping_of(effects)
+        priors = [effect.prior for effect in effects if effect.prior]
+        others = [term for term in terms if term not in priors]
+        if any(nodes.intersection(self._variables(prior.mean)) for prior in priors):
+            return False
+        if len(priors) < len(effects):  # Flat effects need all their rows in one triangle.
+            touching = [term for term in others if grouping.touches(term)]
+            alike = {t.scale.node if len(t.scale.which) == 1 else t for t in touching}
+            plain = System(tuple(effects), (), tuple(touching), {}).kept_atoms
+            rowwise = any(a not in self.free and not worth_columns(a, touching) for a in plain)
+            if priors or len(alike) > 1 or (len(touching) > 1 and rowwise):
+                return False
+        return grouping.fits(others)
+
+    def _check_cost(self, system: System, atoms: dict[Node, list[Node]]) -> None:
+        """Keep the shared coefficients that cost more to integrate out than to sample."""
+        terms, nodes = system.all_terms, [u.node for u in system.coefficients]
+        for node in nodes:
+            entries = [
+                piece.atom.size * term.rows
+                for term in terms
+                for piece in term.form
+                if piece.atom in atoms[node] and not piece.same_entries_in_each_row
+            ]
+            widest = max(atom.size for atom in (node, *atoms[node]))
+            if widest > _MOST_COEFFICIENTS or (
+                widest > 64 and max(entries, default=0) > _MOST_DENSE_ENTRIES
+            ):
+                return self._keep([node], "has too many entries that rows tie to other unknowns")
+        size = sum(node.size for node in (*nodes, *system.mapped))
+        left = sum(node.size for node in self._unknowns if node not in self.free)
+        scales = {term.scale.node for term in terms}
+        diagonal = (
+            len(scales) <= 2
+            and all(scale is None or scale.size == 1 for scale in scales)
+            and not any(term.unknown_chol for term in terms)
+            and not system.has_unknown_maps
+            and (scales <= {None} or not any(effect.prior for effect in system.effects))
+            and all(worth_columns(atom, terms) for atom in system.kept_atoms)
+        )
+        needed = self.plan.method == "exact" or self.plan.keep
+        if size > (_MOST_COEFFICIENTS if diagonal or needed else _MOST_FACTORISED * (left <= 2)):
+            self._keep(nodes, "is cheaper to sample than to integrate out at every step")
+        return None

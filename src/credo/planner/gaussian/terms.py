@@ -1,0 +1,215 @@
+"""The Gaussian terms of a joint: each says that a residual is noise of some scale."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credo.distributions import Distribution, MvNormal, Normal
+from credo.graph import Array, Node, Shape, constant, evaluate, substitute, total, variables
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops import linalg_solve as la
+from credo.graph.ops.indexing import take
+from credo.graph.ops.linalg import MATMUL
+from credo.graph.ops.reduction import sum_over
+from credo.graph.ops.views import BROADCAST, RESHAPE, broadcast, expand, reshape
+from credo.model import Joint, Outcome, Unknown
+from credo.planner.gaussian import algebra
+from credo.planner.gaussian.linear import ONE, Form, linear_form
+
+#: Exact types: a subclass may have another density.
+GAUSSIAN = (Normal, MvNormal)
+
+
+@dataclass(frozen=True, eq=False)
+class Monomial:
+    """`known * base ** power`, where `known` is positive. The base is None if all is known."""
+
+    known: Node
+    base: Node | None = None
+    power: float = 1.0
+
+    def raised(self, power: float) -> Monomial:
+        return Monomial(ew.power(self.known, power), self.base, self.power * power)
+
+
+def monomial(node: Node, positive: Collection[Node]) -> Monomial:
+    """Split off a known factor and a power. `positive` holds variables that cannot be negative."""
+    if not node.varies:
+        return Monomial(node)
+    op, args = node.op, node.args
+    if op is BROADCAST or (op is RESHAPE and node.size == 1):
+        return monomial(args[0], positive)
+    if op in (ew.multiply, ew.divide) and args[0].varies != args[1].varies:
+        known, unknown = sorted(args, key=lambda arg: arg.varies)
+        if (evaluate(known) > 0).all():
+            inner = monomial(unknown, positive)
+            if op is ew.divide and unknown is args[1]:
+                return replace(inner := inner.raised(-1), known=known * inner.known)
+            return replace(inner, known=op(inner.known, known))
+    power = args[1].literal if op is ew.power else {"sqrt": 0.5, "square": 2.0}.get(op.name)
+    if power:
+        inner = monomial(args[0], positive)
+        if inner.base in positive or (power == 0.5 and abs(inner.power) == 1):
+            return inner.raised(power)
+    return Monomial(ONE, node)
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """The scale of each row: `known * (base ** power).flat[which]`. Arrays may have length 1."""
+
+    known: Array
+    which: Array
+    base: Node | None = None
+    power: float = 1.0
+
+    @property
+    def node(self) -> Node | None:
+        """The unknown part, for each of its classes."""
+        return None if self.base is None else ew.power(self.base, self.power)
+
+    def of(self, classes: Array) -> Node | None:
+        node = self.node
+        if node is None or node.size == 1:
+            return node and algebra.flat(node)
+        every = len(classes) == node.size and np.array_equal(classes, np.arange(node.size))
+        return algebra.flat(node) if every else take(algebra.flat(node), constant(classes))
+
+
+def _per_row(node: Node, shape: Shape) -> Array:
+    array = np.asarray(evaluate(node), float)
+    return array.ravel() if array.size == 1 else np.broadcast_to(array, shape).ravel()
+
+
+def _scale(split: Monomial, shape: Shape) -> Scale:
+    known, base = _per_row(split.known, shape), split.base
+    if base is None or base.size == 1:
+        return Scale(known, np.zeros(1, int), base and reshape(base, ()), split.power)
+    first, *others = linear_form(broadcast(base, shape))
+    if not others and len(first.index) == first.factor == 1 and (first.coef == 1).all():
+        return Scale(known, first.index[0], first.atom, split.power)
+    which = np.broadcast_to(np.arange(base.size).reshape(base.shape), shape).ravel()
+    return Scale(known, which, base, split.power)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """`value - mean = scale * (chol @ noise)`, with `chol` along the last axis if there is one."""
+
+    source: Unknown | Outcome
+    value: Node
+    mean: Node
+    scale: Scale
+    chol: Node | None = None
+    #: How many times each row counts.
+    weight: Array | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.value.size
+
+    @property
+    def count(self) -> float:
+        return self.rows if self.weight is None else float(self.weight.sum())
+
+    @property
+    def unknown_chol(self) -> Node | None:
+        return self.chol if self.chol is not None and self.chol.varies else None
+
+    @functools.cached_property
+    def form(self) -> Form:
+        """The residual, with a known correlation taken out."""
+        residual = self.value - broadcast(self.mean, self.value.shape)
+        if self.chol is not None and not self.chol.varies:
+            residual = MATMUL(algebra.inverse(self.chol), expand(residual, -1))
+        return linear_form(residual)
+
+    @functools.cached_property
+    def atoms(self) -> list[Node]:
+        return list(dict.fromkeys(piece.atom for piece in self.form))
+
+    @property
+    def scale_variables(self) -> list[Node]:
+        return variables(node for node in (self.scale.base, self.chol) if node is not None)
+
+    def log_constant(self) -> Node:
+        """The log of the density's factor that is free of the residual and of `scale.node`."""
+        logs = np.log(self.scale.known)
+        if len(logs) == 1:
+            known = self.count * logs[0]
+        else:
+            known = logs.sum() if self.weight is None else self.weight @ logs
+        result = constant(-known - 0.5 * self.count * math.log(math.tau))
+        if self.chol is None:
+            return result
+        copies = self.rows * self.chol.shape[-1] / self.chol.size
+        return result - copies * sum_over(la.log_det_triangular(self.chol)) + self.validity()
+
+    def validity(self) -> Node:
+        """Zero, or -inf where an unknown `chol` is not a Cholesky factor."""
+        return total([dist_of(self.source)._where_valid(0.0)] if self.unknown_chol else [])
+
+
+def _factor(chol: Node, positive: Collection[Node]) -> tuple[Monomial, Node]:
+    """A Cholesky factor as an unknown number times a known factor, if it is one."""
+    matrix, power = chol, 1.0
+    if matrix.op is la.CHOLESKY:
+        matrix, power = matrix.args[0], 0.5
+        if matrix.op is la.INVERSE_POSITIVE:
+            matrix, power = matrix.args[0], -0.5
+    if matrix.op in (ew.multiply, ew.divide):
+        known, number = sorted(matrix.args, key=lambda arg: arg.varies)
+        if number.varies and number.size == 1 and not known.varies:
+            number = reshape(number, ())
+            if matrix.op is ew.divide and known is matrix.args[0]:
+                number = 1 / number
+            unit = substitute([chol], {max(matrix.args, key=lambda arg: arg.varies): ONE})[0]
+            if (evaluate(la.diagonal(unit)) > 0).all():
+                return monomial(ew.power(number, power), positive), unit
+    return Monomial(ONE), chol
+
+
+def obstacle(source: Unknown | Outcome) -> str | None:
+    """Why a Gaussian outcome cannot be read as a term."""
+    if isinstance(source, Outcome):
+        if source.censored is not None and evaluate(source.censored).any():
+            return "censored"
+        weight = source.weight
+        if weight is not None and (weight.varies or source.dist.event_shape):
+            return "weighted"
+    return None
+
+
+def dist_of(source: Unknown | Outcome) -> Distribution:
+    return source.prior if isinstance(source, Unknown) else source.dist
+
+
+def is_gaussian(source: Unknown | Outcome) -> bool:
+    return type(dist_of(source)) in GAUSSIAN
+
+
+def positive_variables(joint: Joint) -> set[Node]:
+    """The unknowns whose support has a lower bound of 0."""
+    lowers = {u.node: getattr(u.support, "lower", None) for u in joint.unknowns}
+    return {node for node, lower in lowers.items() if isinstance(lower, int | float) and lower >= 0}
+
+
+def read_term(source: Unknown | Outcome, positive: Collection[Node]) -> Term:
+    weight = None
+    if isinstance(source, Outcome):
+        used = source.used()
+        dist, value = used.dist, used.node
+        if used.weight is not None:
+            weight = np.broadcast_to(evaluate(used.weight), value.shape).ravel().astype(float)
+    else:
+        dist, value = source.prior, source.node
+    if isinstance(dist, Normal):
+        split, chol = monomial(dist.arguments["sigma"], positive), None
+    else:
+        split, chol = _factor(dist.arguments["chol"], positive)
+    return Term(source, value, dist.arguments["mu"], _scale(split, value.shape), chol, weight)

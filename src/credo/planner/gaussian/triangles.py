@@ -1,0 +1,106 @@
+"""Replace many rows by a few with the same sums of squares and products, by QR.
+
+Columns come as a list of arrays. One of length 1 is the same in every row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from credo.graph import Array
+
+#: What is left of a column after a projection is rounding error if it is relatively this small.
+ROUNDING = 8 * np.finfo(float).eps
+
+
+def triangle(matrix: Array) -> Array:
+    """R of the QR factorisation of each matrix of a stack."""
+    if matrix.shape[-2] <= 1:
+        return matrix
+    if matrix.shape[-1] == 1:
+        return np.sqrt(np.einsum("...ij,...ij->...j", matrix, matrix))[..., None]
+    return np.linalg.qr(matrix, mode="r")
+
+
+def reduce_rows(chunks: Iterable[tuple[Sequence[Array], Array, int]]) -> Array:
+    """A few rows in the place of all chunks of (columns, weights, number of rows).
+
+    Given a constant column, the others are centred first, so that a large offset costs no digits.
+    """
+    parts, shift = [], None
+    for columns, weights, rows in chunks:
+        varying = [at for at, column in enumerate(columns) if len(column) > 1]
+        if shift is None:
+            shift = np.array([column[0] for column in columns], float)
+            has_constant = np.delete(
+                shift[:-1], [at for at in varying if at < len(shift) - 1]
+            ).any()
+            shift *= has_constant
+        parts.append(_centred(columns, weights, rows, varying, shift))
+    assert shift is not None
+    # The first column stands for the constant 1, of which `shift` was taken from the others.
+    reduced = parts[0] if len(parts) == 1 else triangle(np.concatenate(parts))
+    return reduced[:, 1:] + reduced[:, :1] * shift
+
+
+def _centred(
+    columns: Sequence[Array], weights: Array, rows: int, varying: list[int], shift: Array
+) -> Array:
+    block = np.empty((len(varying), rows))
+    for out, at in zip(block, varying, strict=True):
+        np.subtract(columns[at], shift[at], out=out)
+    means = np.array([column[0] for column in columns], float) - shift
+    if len(weights) == 1:
+        length, means[varying] = abs(weights[0]) * math.sqrt(rows), block.sum(axis=1) / rows
+        block -= means[varying, None]
+        spread = triangle(block.T) * weights[0]
+    else:
+        length = float(np.linalg.norm(weights))
+        means[varying] = block @ np.square(weights / (length or 1.0))
+        spread = triangle(((block - means[varying, None]) * weights).T)
+    reduced = np.zeros((1 + len(spread), 1 + len(columns)))
+    reduced[0, 0], reduced[0, 1:] = length, length * means
+    reduced[1:, 1:][:, varying] = spread
+    return reduced
+
+
+def reduce_groups(
+    groups: Array, count: int, columns: Sequence[Array], weights: Array, leading: int
+) -> tuple[Array, list[Array], list[Array]]:
+    """QR within each of `count` groups of rows, over the `leading` columns, by Gram-Schmidt.
+
+    Returns (R, shaped (count, leading, columns); Q's columns; what is left of the other columns).
+    The weights are in R and Q, but not in what is left.
+    """
+    columns, squares = list(columns), np.square(weights)
+
+    def inner(a: Array, b: Array) -> Array:
+        return np.bincount(groups, np.broadcast_to(a * b, groups.shape), count)
+
+    r, q = np.zeros((count, leading, len(columns))), []
+    live = [at for at, column in enumerate(columns) if len(column) > 1 or column.any()]
+    sizes = {at: inner(columns[at] * squares, columns[at]) for at in live if at < leading}
+    totals = {at: np.linalg.norm(np.broadcast_to(columns[at], groups.shape)) for at in live}
+    for at in range(leading):
+        if at not in live:
+            q.append(np.zeros(len(groups)))
+            continue
+        pivot = columns[at]
+        weighted = pivot * squares
+        size = inner(weighted, pivot) if at else sizes[at]
+        size = np.where(size > ROUNDING**2 * sizes[at], size, 0.0)
+        inverse = np.divide(1.0, size, out=np.zeros(count), where=size > 0)
+        r[:, at, at] = length = np.sqrt(size)
+        q.append(pivot * weights * (length * inverse)[groups])
+        for later in live[live.index(at) + 1 :]:
+            for _ in range(2):  # The second pass removes what rounding left of the first.
+                share = inner(weighted, columns[later]) * inverse
+                columns[later] = columns[later] - pivot * share[groups]
+                r[:, at, later] += share * length
+    for at in live:
+        if at >= leading and np.linalg.norm(columns[at]) <= ROUNDING * totals[at]:
+            columns[at] = np.zeros(1)
+    return r, q, columns[leading:]

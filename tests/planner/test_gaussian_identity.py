@@ -1,0 +1,177 @@
+"""On random models: p(kept, removed, y) = p(kept, y) p(removed | kept, y)."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import credo as cr
+from credo.graph import Node, evaluate
+from credo.graph.ops.views import concatenate, reshape
+from credo.planner import Plan, apply_rules
+
+EFFECTS = [
+    "none", "centred", "non_centred", "scaled_rows", "two_vectors", "columns", "correlated",
+    "cholesky", "cholesky_rows", "cholesky_columns", "nested", "crossed", "flat", "own_scales",
+    "walk", "known_correlated",
+]  # fmt: skip
+FIXED = ["matrix", "scalars", "entries", "chain", "ridge", "multivariate", "heavy", "curved"]
+NOISE = ["known", "per_row", "unknown", "weighted", "per_group", "two_outcomes", "missing"]
+
+
+def effects(m, kind, rng, g, x, groups, scale):
+    normal, tau = cr.Normal(0, 1), scale("tau")
+    if kind == "none":
+        return 0.0
+    if kind == "centred":
+        centre = m.param("mu", cr.Normal(1, 2)) + rng.normal(size=groups)
+        return m.param("u", cr.Normal(centre, tau), shape=groups)[g]
+    if kind == "flat":
+        return m.param("u", cr.Flat(), shape=groups)[g] * (2 + x**2)
+    if kind == "own_scales":
+        return (tau * rng.uniform(1, 2, groups) * m.param("u", normal, shape=groups))[g]
+    if kind in ("non_centred", "scaled_rows", "walk"):
+        z = m.param("z", normal, shape=groups)
+        if kind == "walk":
+            return np.cumsum(tau * z)[g]
+        return (m.param("mu", normal) + tau * z)[g] if kind == "non_centred" else x * tau * z[g]
+    if kind == "nested":
+        region = m.param("region", cr.Normal(0, scale("omega")), shape=2)
+        return m.param("u", cr.Normal(region[np.arange(groups) % 2], tau), shape=groups)[g]
+    if kind in ("two_vectors", "crossed"):
+        u = m.param("u", cr.Normal(0, tau), shape=groups)
+        v = scale("omega") * m.param("v", normal, shape=groups)
+        return u[g] + (v[g] * x if kind == "two_vectors" else v[rng.permutation(g)])
+    sds = np.stack([tau, scale("omega")])
+    chol = sds[:, None] * np.array([[1.0, 0.0], [0.6, 0.8]])
+    if kind == "columns":
+        u = m.param("u", cr.Normal(m.param("mu", normal, shape=2), sds), shape=(groups, 2))
+    elif kind == "correlated":
+        u = m.param("u", cr.MvNormal(m.param("mu", normal, shape=2), chol=chol), shape=(groups, 2))
+    elif kind == "known_correlated":
+        u = m.param(
+            "u", cr.MvNormal([1, 2], cov=tau**2 * np.array([[2, -1], [-1, 3]])), shape=(groups, 2)
+        )
+    elif kind == "cholesky_columns":
+        u = (chol @ m.param("z", normal, shape=(2, groups))).T
+    else:
+        z = m.param("z", normal, shape=(groups, 2))
+        rows = (z @ chol.T)[g] if kind == "cholesky" else z[g] @ chol.T
+        return np.sum(rows * np.column_stack([np.ones(len(x)), x]), axis=1)
+    return u[g, 0] + u[g, 1] * x
+
+
+def fixed(m, kind, rng, x, scale):
+    design = rng.normal(size=(len(x), 3))
+    if kind == "scalars":
+        return (m.param("a", cr.Normal(1, 3)) - design[:, 0] * m.param("b", cr.Flat())) / 2 + x
+    if kind == "entries":
+        b = m.param("b", cr.Normal([0, 1, 2], [1, 2, 3]))
+        return b[0] + b[1] * x + np.where(x > 0, b[2], 0.5)
+    if kind == "chain":
+        a = m.param("a", cr.Normal(0, 2))
+        return np.stack([a, m.param("b", cr.Normal(2 * a - 1, 0.5))]) @ design[:, :2].T
+    if kind == "ridge":
+        return design @ (scale("ridge") * m.param("b", cr.Normal(0, 1), shape=3))
+    if kind == "multivariate":
+        return design @ m.param("b", cr.MvNormal([1, 0, 2], cov=np.eye(3) + 0.5 * scale("common")))
+    b = m.param("b", cr.Normal(0.5, 2), shape=3)
+    if kind == "heavy":
+        return design @ b + m.param("a", cr.StudentT(4))
+    return design @ b + (np.sin(x * m.param("a", cr.Normal(0, 1))) if kind == "curved" else 0)
+
+
+def random_model(seed):
+    rng = np.random.default_rng(seed)
+    m, groups = cr.Model(), int(rng.choice([3, 7, 24]))
+    kind = EFFECTS[seed % len(EFFECTS)]
+    n = groups * int(rng.integers(3, 7))
+    g = (
+        np.arange(n) % groups
+        if kind == "flat" or rng.random() < 0.4
+        else rng.integers(groups, size=n)
+    )
+    x, y, known = rng.normal(size=n), rng.normal(size=n), rng.random() < 0.25
+
+    def scale(name):
+        return cr.constant(rng.uniform(0.5, 2)) if known else m.param(name, cr.HalfNormal(2))
+
+    mean = effects(m, kind, rng, g, x, groups, scale) + fixed(m, rng.choice(FIXED), rng, x, scale)
+    noise, se = rng.choice(NOISE), rng.uniform(0.5, 2, n)
+    if noise == "per_group":
+        sigma = m.param("sigma", cr.HalfNormal(1), shape=groups)[g]
+    elif noise in ("known", "per_row"):
+        sigma = 0.7 if noise == "known" else se
+    else:
+        sigma = scale("sigma") * (se if noise == "weighted" else 1)
+    if noise == "missing":
+        y[:2] = np.nan
+    if noise == "two_outcomes":
+        m.observe("other", cr.Normal(1 - 2 * mean, rng.choice([1.5, 3])), rng.normal(size=n))
+    m.observe("y", cr.Normal(mean, sigma), y)
+    return m
+
+
+def redrawn(rewrite, kept):
+    """The mean and covariance of the rewrite's redraws, which are linear in its noise."""
+    noises = [step.node for step in rewrite.restores if not isinstance(step.source, Node)]
+    sizes = [node.size for node in noises]
+
+    def at(noise):
+        parts = np.split(noise, np.cumsum(sizes)[:-1])
+        values = kept | {n: part.reshape(n.shape) for n, part in zip(noises, parts, strict=True)}
+        for step in rewrite.restores:
+            if step.node not in values:
+                values[step.node] = evaluate(step.source, values)
+        return np.concatenate([values[u.node].ravel() for u in rewrite.details.priors.unknowns])
+
+    mean = at(np.zeros(sum(sizes)))
+    root = np.array([at(unit) - mean for unit in np.eye(sum(sizes))])
+    return mean, root.T @ root
+
+
+def check_rewrites(plan, seed):
+    rng = np.random.default_rng(seed)
+    point = {u.node: rng.uniform(0.3, 1.5, u.shape) for u in plan.original.unknowns}
+    before = Plan(plan.original).joint
+    for rewrite in plan.rewrites:
+        rest = 0.0
+        if rewrite.rule == "linear_gaussian":
+            kept = {u.node: point[u.node] for u in rewrite.joint.unknowns}
+            mean, cov = redrawn(rewrite, kept)
+            removed = rewrite.details.priors.unknowns
+            flat = concatenate([reshape(u.node, (u.node.size,)) for u in removed])
+            rest = stats.multivariate_normal(mean, cov).logpdf(evaluate(flat, point))
+            assert_allclose(evaluate(rewrite.details.covariance_of(flat), kept), cov, atol=1e-9)
+            laws = [rewrite.laws[u.name].at(kept) for u in removed]
+            assert_allclose(np.concatenate([np.ravel(d.mean()) for d in laws]), mean, atol=1e-9)
+            assert_allclose(np.concatenate([np.ravel(d.var()) for d in laws]), np.diag(cov))
+        elif rewrite.rule != "gaussian_rows":
+            return
+        whole, part = (evaluate(each.log_density(), point) for each in (before, rewrite.joint))
+        assert_allclose(part + rest, whole, rtol=1e-10)
+        before = rewrite.joint
+
+
+@pytest.mark.parametrize("seed", range(160))
+def test_integrating_out_keeps_the_joint_density(seed):
+    plan = apply_rules(Plan(random_model(seed).joint, "exact"))
+    assert "linear_gaussian" in [rewrite.rule for rewrite in plan.rewrites]
+    left = {u.name for u in plan.joint.unknowns}
+    assert left <= {"tau", "omega", "ridge", "common", "sigma", "a"}
+    check_rewrites(plan, seed)
+
+
+@pytest.mark.parametrize("seed", range(160, 256))
+def test_what_pays_keeps_the_joint_density(seed):
+    check_rewrites(apply_rules(Plan(random_model(seed).joint)), seed)
+
+
+def test_reducing_rows_keeps_the_joint_density():
+    reduced = 0
+    for seed in range(256, 384):
+        joint = random_model(seed).joint
+        plan = apply_rules(Plan(joint, keep=frozenset(u.name for u in joint.unknowns)))
+        reduced += "gaussian_rows" in [rewrite.rule for rewrite in plan.rewrites]
+        check_rewrites(plan, seed)
+    assert reduced >= 20
