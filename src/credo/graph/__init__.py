@@ -12,6 +12,7 @@ from credo.graph.differentiate import gradient, pull_back
 from credo.graph.evaluate import evaluate, evaluate_all
 from credo.graph.expression import Expr, to_expression, to_node
 from credo.graph.node import Array, Axis, Level, Node, Shape, constant, data, plain, variable, walk
+from credo.graph.ops import loop  # noqa: F401  (This operation is built on the transformations.)
 from credo.graph.summation import total
 from credo.graph.transform import batch, evaluate_batch, fold_known, substitute
 
