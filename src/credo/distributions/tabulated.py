@@ -8,19 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from credo.distributions.base import Distribution
+from credo.distributions.inversion import ends
 from credo.distributions.supports import Interval
-from credo.graph import Array, Expr, Node, Shape, constant, evaluate, plain
+from credo.graph import Array, Node, Shape, constant, evaluate, plain
 from credo.numerics import Curve, Grid
 from credo.numerics.roots import crossing
-
-
-def ends_of(support: Interval) -> tuple[Array, Array]:
-    """The bounds of an interval, which must be known, as numbers."""
-    low, high = (
-        evaluate(end.node) if isinstance(end, Expr) else none if end is None else end
-        for end, none in ((support.lower, -np.inf), (support.upper, np.inf))
-    )
-    return low, high
 
 
 def pick(law: Distribution, shape: Shape, positions: Array) -> Distribution:
@@ -85,6 +77,47 @@ class Tabulated(Numerical):
         return np.exp(self.curve.log_density(x))
 
 
+class Finite(Numerical):
+    """The law of one number that takes some increasing `values`, which need not be whole."""
+
+    values: float
+    masses: float
+
+    @classmethod
+    def of(cls, values: Array, masses: Array) -> Finite:
+        distinct, which = np.unique(values[masses > 0], return_inverse=True)
+        return cls(1.0 * distinct, np.bincount(which, masses[masses > 0]) / masses.sum())
+
+    @property
+    def batch_shape(self) -> Shape:
+        return ()
+
+    @property
+    def support(self) -> Interval:
+        return Interval(discrete=True)
+
+    def points(self) -> tuple[Array, Array]:
+        return self.values, self.masses
+
+    def mean(self) -> Any:
+        return np.dot(self.values, self.masses)
+
+    def var(self) -> Any:
+        return np.dot((self.values - self.mean()) ** 2, self.masses)
+
+    def mode(self) -> Any:
+        return self.points()[0][np.argmax(self.masses)]
+
+    def quantile(self, q: Any) -> Any:
+        return self.points()[0][np.searchsorted(np.cumsum(self.masses)[:-1], q - 1e-15)]
+
+    def cdf(self, x: Any) -> Any:
+        return np.append(0, np.cumsum(self.masses))[np.searchsorted(self.values, x, "right")]
+
+    def pdf(self, x: Any) -> Any:
+        return np.dot(np.asarray(x)[..., None] == self.values, self.masses)
+
+
 class Stacked(Numerical):
     """An array of `size`, each of whose entries has its own law."""
 
@@ -97,9 +130,7 @@ class Stacked(Numerical):
 
     @property
     def support(self) -> Interval:
-        low, high = np.array([ends_of(part.support) for part in self.parts]).T.reshape(
-            2, *self.size
-        )
+        low, high = np.array([ends(part) for part in self.parts]).T.reshape(2, *self.size)
         return Interval(low, high, discrete=all(part.support.discrete for part in self.parts))
 
     def pick(self, positions: Array) -> Distribution:
@@ -148,9 +179,7 @@ class Blend(Numerical):
 
     @property
     def support(self) -> Interval:
-        low, high = (
-            np.broadcast_to(end, self._full_shape) for end in ends_of(self.component.support)
-        )
+        low, high = (np.broadcast_to(end, self._full_shape) for end in ends(self.component))
         return Interval(low.min(-1), high.max(-1), discrete=self.component.support.discrete)
 
     def pick(self, positions: Array) -> Distribution:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.tabulated import Tabulated, ends_of, pick
+from credo.distributions.inversion import ends
+from credo.distributions.tabulated import Tabulated, pick
 from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.numerics import Scale, expectation
@@ -80,7 +81,7 @@ class Analytic:
             mode = np.reshape([self.entry(at)._peak() for at in np.ndindex(self.shape)], self.shape)
         if self.discrete:
             return mode, np.zeros(self.shape, bool)
-        low, high = ends_of(self.law.support)
+        low, high = ends(self.law)
         return mode, (mode <= low) | (mode >= high)
 
     def _peak(self) -> float:
@@ -88,15 +89,15 @@ class Analytic:
             values, masses = self.points()
             return float(values[np.argmax(masses)])
         grid = self.grid()
-        best = int(np.argmax(self.law.pdf(grid)))
-        end = ends_of(self.law.support)[best > 0]
-        if best in (0, len(grid) - 1) and np.isfinite(end):
-            return float(end)
+        heights = self.law.pdf(grid)
+        for end, height in zip(ends(self.law), heights[[0, -1]], strict=True):
+            if np.isfinite(end) and height >= (1 - 1e-9) * np.nanmax(heights):
+                return float(end)
         return lowest(lambda x: -self.law.pdf(x), grid)
 
     def grid(self) -> Array:
         """Points that resolve a scalar's density: its quantiles, and a point in each gap."""
-        tail = np.geomspace(1e-10, 1e-3, 15)
+        tail = np.geomspace(1e-14, 1e-3, 23)
         x = self.quantile(np.concatenate([tail, np.linspace(0, 1, 513)[1:-1], 1 - tail]))
         x = np.unique(x[np.isfinite(x)])
         return np.union1d(x, x[:-1] + np.diff(x) / 2)
@@ -139,7 +140,7 @@ class Analytic:
             return self.law.curve.expect(function, [kink])
         if hasattr(self.law, "expect"):
             return self.law.expect(function)
-        scale = Scale(*map(float, ends_of(self.law.support)))
+        scale = Scale(*map(float, ends(self.law)))
 
         def log_density(u: Array) -> Array:
             return self.log_pdf(scale.value(u)) + scale.log_slope(u)

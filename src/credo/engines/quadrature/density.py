@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
-from credo.distributions.tabulated import ends_of
-from credo.graph import Array, Node, evaluate_batch, fold_known, to_node, walk
+from credo.graph import Array, Node, evaluate, evaluate_batch, fold_known, to_node, walk
 from credo.graph.node import is_known
 from credo.numerics import Scale
 from credo.planner import Coordinates
@@ -19,7 +18,7 @@ from credo.planner import Coordinates
 #: Entries that NumPy computes in the time that it takes to load Numba and compile.
 _WORTH_COMPILING = 10**9
 #: Few enough that the intermediate arrays stay in the cache.
-_ENTRIES_AT_ONCE = 2**16
+_ENTRIES_AT_ONCE = 2**20
 
 
 class TooCostly(Exception):
@@ -48,7 +47,15 @@ class Direction:
 
 def work_of(node: Node) -> int:
     """Entries computed in one evaluation: a rough cost that does not depend on the clock."""
-    return sum(each.size for each in walk([node], is_known) if each.varies)
+    work = 0
+    for each in walk([node], is_known):
+        if each.varies:
+            # NumPy runs a recurrence step by step, which costs far more than its arithmetic.
+            steps = (
+                each.attrs["length"] * work_of(each.attrs["body"]) if "body" in each.attrs else 0
+            )
+            work += each.size + 4 * steps
+    return work
 
 
 class FreeDensity:
@@ -88,7 +95,7 @@ class FreeDensity:
         if self.work > 2000 and self.evaluations * self.work > _WORTH_COMPILING:
             logs = np.array([self._compiled(point, point) for point in points])
         else:
-            step = max(_ENTRIES_AT_ONCE * 16 // max(self.work, 1), 64)
+            step = max(_ENTRIES_AT_ONCE // max(self.work, 1), 64)
             parts = [points[start : start + step] for start in range(0, len(points), step)]
             logs = np.concatenate(
                 [evaluate_batch([self.node], self.coordinates.split(p), len(p))[0] for p in parts]
@@ -107,6 +114,9 @@ def _scale_of(unknown: Any, entry: int) -> Scale | None:
     support = support.entries if type(support) is Vectors else support
     if type(support) is not Interval:
         return None
-    if any(end is not None and to_node(end).varies for end in (support.lower, support.upper)):
+    lower = to_node(-math.inf if support.lower is None else support.lower)
+    upper = to_node(math.inf if support.upper is None else support.upper)
+    if lower.varies or upper.varies:
         return None
-    return Scale(*(float(np.broadcast_to(e, unknown.shape).flat[entry]) for e in ends_of(support)))
+    ends = (np.broadcast_to(evaluate(end), unknown.shape).flat[entry] for end in (lower, upper))
+    return Scale(*map(float, ends))

@@ -1,0 +1,169 @@
+"""The law of a function of one scalar whose law is known."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import Bernoulli, Distribution
+from credo.distributions.inversion import ends
+from credo.distributions.supports import Interval
+from credo.distributions.tabulated import Finite, Numerical
+from credo.graph import Array, Node, dependents, evaluate_batch, gradient, walk
+from credo.numerics.roots import crossing
+from credo.results.analytic import Analytic
+
+COMPARISONS = ("greater", "greater_equal", "equal", "not_equal")
+_STEPS = ("floor", "ceil", "sign", "arctan2", "stop_gradient")
+_MOST_TURNS = 16
+
+
+@dataclass(frozen=True)
+class Function:
+    """A scalar expression as a vectorised function of one `leaf`."""
+
+    node: Node
+    leaf: Node
+
+    def __call__(self, x: Array) -> Array:
+        flat = evaluate_batch([self.node], {self.leaf: np.ravel(x)}, np.size(x))[0]
+        return np.asarray(flat, float).reshape(np.shape(x))
+
+    @functools.cached_property
+    def slope(self) -> Function:
+        return Function(gradient(self.node, [self.leaf])[0], self.leaf)
+
+    def zeros(self, grid: Array) -> Array:
+        """Where it changes sign between points of `grid`."""
+        signs = np.sign(self(grid))
+        grid, signs = grid[abs(signs) == 1], signs[abs(signs) == 1]
+        at = np.flatnonzero(signs[1:] != signs[:-1])
+        return crossing(self, grid[at], grid[at + 1], 1e-16) if len(at) else np.zeros(0)
+
+
+@np.errstate(all="ignore")
+def transformed(base: Distribution, function: Function) -> Distribution | None:
+    """The law of `function` of a value from `base`, if it can be found without sampling."""
+    source, root, leaf = Analytic(base, ()), function.node, function.leaf
+    if source.discrete:
+        values, masses = source.points()
+        return _finite(root, function(values), masses)
+    between = dependents([root], [leaf])
+    tests = [node for node in between if node.op.name in COMPARISONS]
+    if any(node.op.name in _STEPS for node in between) or any(test.shape for test in tests):
+        return None
+    grid = source.grid()
+    if leaf in walk([root], tests.__contains__):
+        return (
+            None
+            if any(node.kind == "bool" for node in between)
+            else _smooth(source, function, grid)
+        )
+    cuts = np.zeros(0)
+    for test in tests:  # The value depends on nothing else, so it is constant between their roots.
+        gap = Function(test.args[0] - test.args[1], leaf)
+        if len(turns := gap.slope.zeros(grid)) > _MOST_TURNS:
+            return None
+        cuts = np.union1d(cuts, gap.zeros(np.union1d(grid, turns)))
+    edges = np.concatenate([grid[:1], cuts, grid[-1:]])
+    masses = np.diff(np.concatenate([[0.0], source.cdf(cuts), [1.0]]))
+    return _finite(root, function((edges[1:] + edges[:-1]) / 2), masses.clip(0))
+
+
+def _finite(node: Node, values: Array, masses: Array) -> Distribution | None:
+    if node.kind == "bool":
+        return Bernoulli(min(values @ masses / masses.sum(), 1.0))
+    return Finite.of(values, masses) if np.isfinite(values[masses > 0]).all() else None
+
+
+def _smooth(source: Analytic, function: Function, grid: Array) -> Distribution | None:
+    """None unless the function is seen to be strictly monotone between a few turning points."""
+    turns = function.slope.zeros(grid)
+    values, slopes, levels = function(grid), function.slope(grid), source.cdf(grid)
+    masses, usable = np.gradient(levels), np.isfinite(values) & (abs(slopes) > 0)
+    # One point may be a turning point itself, and far tails may overflow or saturate.
+    flat = ~usable & (np.roll(~usable, 1) | np.roll(~usable, -1))
+    if len(turns) > _MOST_TURNS or masses[flat].sum() > 1e-9 or np.isnan(values).any():
+        return None
+    knots = np.union1d(grid[usable], turns)
+    cuts = np.concatenate([[0], np.searchsorted(knots, turns), [len(knots) - 1]])
+    pieces = []
+    for start, stop in zip(cuts, cuts[1:] + 1, strict=False):
+        x = knots[start:stop]
+        y = function(x)
+        rises = np.sign(y[-1] - y[0]) * np.diff(y)
+        if y[-1] == y[0] or not np.all(rises >= -1e-13 * abs(y[1:])):
+            return None
+        pieces.append(np.array([x, y]) if y[-1] > y[0] else np.array([x[::-1], y[::-1]]))
+    return Transformed(source, function, tuple(pieces))
+
+
+class Transformed(Numerical):
+    """Each of `pieces` holds points x, and the increasing values of the function at them."""
+
+    source: Analytic
+    function: Function
+    pieces: tuple[Array, ...]
+
+    @functools.cached_property
+    def support(self) -> Interval:  # type: ignore[override]
+        reached = np.concatenate([y[[0, -1]] for _, y in self.pieces])
+        with np.errstate(all="ignore"):
+            limits = self.function(np.array(ends(self.source.law)))
+        if np.isnan(limits).any():
+            return Interval()
+        return Interval(min(*reached, *limits), max(*reached, *limits))
+
+    def expect(self, function: Callable[[Array], Array]) -> float:
+        return self.source.expect(lambda x: function(self.function(x)), self.pieces[0][0, 0])
+
+    @functools.cached_property
+    def _mean(self) -> float:
+        anchor = float(self.function(self.source.quantile(np.array(0.5))))
+        return anchor + self.expect(lambda y: y - anchor)
+
+    def mean(self) -> Any:
+        return self._mean
+
+    def var(self) -> Any:
+        if not np.isfinite(self._mean):
+            return np.inf
+        return self.expect(lambda y: (y - self._mean) ** 2)
+
+    def _inverse(self, piece: Array, z: Array) -> Array:
+        x, y = piece
+        at = np.clip(np.searchsorted(y, z), 1, len(y) - 1)
+        return crossing(lambda x: self.function(x) - z, x[at - 1], x[at], 1e-16)
+
+    def cdf(self, x: Any) -> Any:
+        z, below = np.asarray(x, float), self.source.cdf
+        total = sum(
+            abs(below(self._inverse(piece, z.clip(*piece[1, [0, -1]]))) - below(piece[0, 0]))
+            for piece in self.pieces
+        )
+        return np.where(z >= max(y[-1] for _, y in self.pieces), 1.0, total)
+
+    def pdf(self, x: Any) -> Any:
+        z, total = np.asarray(x, float), 0.0
+        for piece in self.pieces:
+            at = self._inverse(piece, z)
+            density = self.source.pdf(at) / abs(self.function.slope(at))
+            total = total + np.where((z < piece[1, 0]) | (z > piece[1, -1]), 0.0, density)
+        return total
+
+    def quantile(self, q: Any) -> Any:
+        q = np.asarray(q, float)
+        if len(self.pieces) == 1:
+            x = self.pieces[0][0]
+            return self.function(self.source.quantile(q if x[-1] > x[0] else 1 - q))
+        knots = np.unique(
+            np.concatenate([y[[0, *range(1, len(y), 8), -1]] for _, y in self.pieces])
+        )
+        at = np.clip(np.searchsorted(self.cdf(knots), q), 1, len(knots) - 1)
+        z = crossing(lambda z: self.cdf(z) - q, knots[at - 1], knots[at], 1e-15)
+        low, high = ends(self)
+        return np.where(q <= 0, low, np.where(q >= 1, high, z))
