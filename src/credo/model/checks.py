@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.distributions.supports import Interval
 from credo.errors import DataError, ModelError, first_offender
 from credo.graph import Array, Expr, Level, Node, Shape, evaluate, plain, to_node, walk
 from credo.graph.node import CONSTANT
 from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
+
+_PIECE = 2**15
 
 
 def check_declaration(declaration: Declaration, earlier: Mapping[str, Declaration]) -> None:
@@ -123,9 +126,37 @@ def censoring(name: str, flags: Array, shape: Shape) -> Array | None:
     return np.broadcast_to(flags, plain(shape)).astype(np.int64) if flags.any() else None
 
 
+def _surely_within(values: Array, support: Any) -> bool:
+    """A quick look at long data, in pieces that stay in the cache. False says nothing."""
+    if (
+        not isinstance(support, Interval)
+        or not isinstance(values, np.ndarray)
+        or values.size < _PIECE
+    ):
+        return False
+    ends = [(support.lower, -np.inf), (support.upper, np.inf)]
+    lower, upper = (none if end is None else to_node(end).literal for end, none in ends)
+    if lower is None or upper is None:
+        return False
+    lower = np.nextafter(lower, np.inf) if support.open_lower else lower
+    upper = np.nextafter(upper, -np.inf) if support.open_upper else upper
+    flat, may_be_fractional = values.reshape(-1), support.discrete and values.dtype.kind == "f"
+    for start in range(0, flat.size, _PIECE):
+        piece = flat[start : start + _PIECE]
+        if not (lower == -np.inf or lower <= piece.min()) or not (
+            upper == np.inf or piece.max() <= upper
+        ):
+            return False
+        if may_be_fractional and (np.floor(piece) != piece).any():
+            return False
+    return True
+
+
 def check_support(outcome: Outcome) -> None:
     """The observations must be ones that the family can produce."""
     support, values = outcome.dist.symbolic.support, evaluate(outcome.node)
+    if _surely_within(values, support):
+        return
     exempt = False if outcome.present is None else ~outcome.present
     if outcome.censored is not None and not support.discrete:
         exempt = exempt | (evaluate(outcome.censored) != 0)

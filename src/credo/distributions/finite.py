@@ -1,0 +1,54 @@
+"""The posterior of a discrete unknown whose values do not start at 0."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from credo import distributions as d
+from credo.distributions.base import Distribution
+from credo.distributions.supports import Integer, Interval, Probabilities
+from credo.graph import Array, Shape
+
+
+class ShiftedCategorical(Distribution):
+    """The whole numbers from `lower` upwards, with probabilities `p`."""
+
+    p: Probabilities
+    lower: Integer
+
+    @property
+    def support(self) -> Interval:
+        return Interval(self.lower, self.lower + (self.p.shape[-1] - 1), discrete=True)
+
+    @property
+    def _unshifted(self) -> Distribution:
+        return d.Categorical(self.arguments["p"])
+
+    def log_density(self, k: Any) -> Any:
+        return self._unshifted.log_density(k - self.lower)
+
+    def log_cdf(self, k: Any) -> Any:
+        return self._unshifted.log_cdf(k - self.lower)
+
+    def log_sf(self, k: Any) -> Any:
+        return self._unshifted.log_sf(k - self.lower)
+
+    def quantile(self, q: Any) -> Any:
+        return self.lower + self._unshifted.quantile(q)
+
+    def mean(self) -> Any:
+        return self.lower + self._unshifted.mean()
+
+    def var(self) -> Any:
+        return self._unshifted.var()
+
+    def mode(self) -> Any:
+        return self.lower + self._unshifted.mode()
+
+    def entropy(self) -> Any:
+        return self._unshifted.entropy()
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return self.lower + self._unshifted.draw(rng, size)

@@ -1,0 +1,86 @@
+"""`post.update`: the posterior after further rows, equal to one fit on all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credo.graph import Array, evaluate
+from credo.inference.fit import fit_joint, warn_if_unreliable
+from credo.inference.posterior import Posterior
+from credo.model import Factor, Joint
+from credo.model.appending import append_rows
+from credo.planner.plan import Plan, Rewrite
+
+_CARRIED = "earlier_posterior"
+
+
+def update(
+    posterior: Posterior, data: Any, *, censored: Mapping[str, Any] | None = None
+) -> Posterior:
+    """The posterior after further rows: a dict of inputs and outcomes, or a frame.
+
+    A conjugate posterior serves as the prior, so the earlier rows are not read again. Any other
+    model is fitted to all the rows. `censored` gives the new rows' flags, by outcome.
+    """
+    if posterior.recipe is not None and not isinstance(data, Mapping):
+        data = posterior.recipe.inputs(data)
+    appended = append_rows(posterior.joint, data, censored or {})
+    carried = None if appended.added is None else _as_prior(posterior.plan)
+    if carried is None or appended.added is None:
+        settings = replace(posterior.settings, init=_warm_start(posterior, appended.joint))
+        return warn_if_unreliable(fit_joint(appended.joint, settings, posterior.recipe))
+    small = replace(carried, outcomes=(*carried.outcomes, *appended.added))
+    fitted = fit_joint(small, posterior.settings)
+    before = posterior.diagnostics
+    step = Rewrite(
+        _CARRIED, f"The posterior from {before.rows_used} earlier rows served as the prior.", small
+    )
+    diagnostics = replace(
+        fitted.diagnostics,
+        rows_used=before.rows_used + sum(outcome.events_used for outcome in appended.added),
+        rows_given=before.rows_given + sum(int(np.prod(o.batch_shape)) for o in appended.added),
+    )
+    plan = replace(fitted.plan, original=appended.joint, rewrites=(step, *fitted.plan.rewrites))
+    result = replace(fitted.result, diagnostics=diagnostics)
+    return warn_if_unreliable(Posterior(plan, result, posterior.settings, posterior.recipe))
+
+
+def _as_prior(plan: Plan) -> Joint | None:
+    """A joint equal to the plan's original whose size is free of its rows, if there is one."""
+    if plan.joint.unknowns:
+        return None
+    parts = []
+    for rewrite in plan.rewrites:
+        if rewrite.rule == "draw_from_prior":
+            priors = {step.node: step.source for step in rewrite.restores}
+            kept = [u for u in plan.original.unknowns if u.node in priors]
+            parts.append(Joint(tuple(replace(u, prior=priors[u.node]) for u in kept)))  # type: ignore[arg-type]
+        elif rewrite.rule != _CARRIED:
+            part = rewrite.details.posterior() if hasattr(rewrite.details, "posterior") else None
+            if part is None:
+                return None
+            parts.append(part)
+    evidence = Factor("earlier rows", plan.joint.log_density(), ())
+    return Joint(
+        tuple(unknown for part in reversed(parts) for unknown in part.unknowns),
+        tuple(outcome for part in parts for outcome in part.outcomes),
+        (evidence, *(factor for part in parts for factor in part.factors)),
+        coords=plan.original.coords,
+    )
+
+
+def _warm_start(posterior: Posterior, joint: Joint) -> dict[str, Array]:
+    """An earlier draw, for the routes that need a start, unless the new rows rule it out."""
+    if posterior.method in ("exact", "quadrature"):
+        return {}
+    values = posterior.values
+    if any(unknown.node not in values for unknown in joint.unknowns):
+        return {}
+    point = {unknown.node: values[unknown.node][-1] for unknown in joint.unknowns}
+    if not np.isfinite(evaluate(joint.log_density(), point)):
+        return {}
+    return {u.name: point[u.node] for u in joint.unknowns if not u.support.discrete}

@@ -1,0 +1,131 @@
+"""Other rows for a joint's inputs and outcomes: which leaves have rows, and reading new values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credo.errors import DataError, ModelError
+from credo.graph import Array, Node, Shape, map_rows, plain, row_sources
+from credo.graph.arrays import owned_array
+from credo.graph.node import CONSTANT
+from credo.model import checks, labelling
+from credo.model.joint import Declaration, Input, Joint, Outcome, Unknown
+
+
+def per_row_arguments(declaration: Unknown | Outcome) -> list[Node]:
+    """The arguments of its distribution whose first axis is its rows."""
+    dist = declaration.prior if isinstance(declaration, Unknown) else declaration.dist
+    batch = declaration.shape[: declaration.node.ndim - len(dist.event_shape)]
+    return [
+        node
+        for node, event in dist._array_arguments()
+        if batch and node.ndim - event == len(batch) and node.shape[0] == batch[0]
+    ]
+
+
+def row_leaves(joint: Joint, outcome: Outcome) -> list[Node]:
+    """What gives each row its own distribution: inputs, unknowns, and operations that mix rows.
+
+    It follows an unknown that has one value per row into its prior.
+    """
+    unknowns = {unknown.node: unknown for unknown in joint.unknowns}
+    found: dict[Node, None] = {}
+    waiting: list[Unknown | Outcome] = [outcome]
+    while waiting:
+        for root in per_row_arguments(waiting.pop()):
+            for node, axis in row_sources(root):
+                if node.op is CONSTANT:
+                    raise DataError(
+                        f"{outcome.name!r} uses a plain array of shape {node.shape} that has one "
+                        "value for each row, so it cannot take other rows.\n"
+                        "  Declare the array with m.data or m.index."
+                    )
+                if axis and not node.args:
+                    raise DataError(
+                        f"The rows of {outcome.name!r} run along axis {axis} of "
+                        f"{node.attrs['name']!r}, but rows must be axis 0."
+                    )
+                # With a single row, an unknown of length 1 may just as well be shared by all.
+                shared = node in unknowns and node.shape[0] == 1
+                if node not in found and not shared:
+                    found[node] = None
+                    waiting += [unknowns[node]] if node in unknowns else []
+    return list(found)
+
+
+def require_given(joint: Joint, outcome: Outcome, names: Collection[str]) -> None:
+    """Every input with one value for each row of the outcome must be among `names`."""
+    leaves = [node for node in row_leaves(joint, outcome) if not (node.args or node.varies)]
+    if omitted := [name for node in leaves if (name := node.attrs["name"]) not in names]:
+        raise DataError(
+            f"{outcome.name!r} needs one value of {', '.join(map(repr, omitted))} for each row, "
+            "and the new data give none."
+        )
+
+
+def on_rows(outcome: Outcome, leaves: Mapping[Node, Node], length: int) -> Outcome:
+    """The outcome with the distribution of `length` other rows, from new per-row `leaves`.
+
+    Whatever is the same for all rows, such as the mean of an input, keeps its fitted value.
+    """
+
+    def leaf(node: Node, axis: int) -> Node:
+        if node not in leaves:
+            raise ModelError(f"Each row of {outcome.name!r} depends on the rows around it.")
+        return leaves[node]
+
+    new = {root: map_rows(root, leaf, length) for root in per_row_arguments(outcome)}
+    return replace(outcome, dist=outcome.dist.map_arguments(lambda node, _: new.get(node, node)))
+
+
+def by_name(data: Any, declarations: Iterable[Declaration]) -> dict[str, Any]:
+    """A dict as it is, or the columns of a frame that have declared names."""
+    names = [each.name for each in declarations]
+    if isinstance(data, Mapping):
+        if strangers := [name for name in data if name not in names]:
+            raise DataError(
+                f"{strangers[0]!r} is not an input or an outcome. They are "
+                f"{', '.join(map(repr, names))}."
+            )
+        return dict(data)
+    columns = getattr(data, "column_names", getattr(data, "columns", None))
+    if columns is None:
+        raise DataError(f"New data must be a dict or a data frame, not {type(data).__name__}.")
+    return {name: data[name] for name in names if name in list(columns)}
+
+
+def read_input(declared: Input, values: Any, coords: dict[str, Sequence[Any]]) -> Array:
+    """Checked values for an input. An index that may meet new labels adds them to `coords`."""
+    name = declared.name
+    if declared.into is None:
+        array = owned_array(values, name)
+        checks.check_finite(name, array, allow_infinite=True)
+        return array
+    distinct, codes = labelling.factorise(name, values)
+    levels = coords[declared.into]
+    # A plain integer is a position, and one that is out of range is always an error.
+    positional = isinstance(levels, range) or (
+        all(type(x) is int for x in distinct) and all(isinstance(x, str) for x in levels)
+    )
+    if declared.new == "draw" and not positional:
+        seen = set(levels)
+        unseen = labelling.sorted_levels(name, [x for x in distinct if x not in seen])
+        levels = coords[declared.into] = (*levels, *unseen) if unseen else levels
+    return labelling.encode(name, distinct, codes, levels)
+
+
+def as_rows(name: str, array: Array, shape: Shape) -> Array:
+    """New rows for something of `shape`. A single row may come without its first axis."""
+    row = plain(shape[1:])
+    if array.shape[1:] != row or not array.ndim:
+        if array.shape != row:
+            raise DataError(
+                f"Each row of {name!r} has shape {row}, but the new values have shape "
+                f"{array.shape}."
+            )
+        return np.asarray(array)[None]
+    return array

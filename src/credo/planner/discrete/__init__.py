@@ -1,0 +1,1 @@
+"""The states of discrete unknowns, and the terms of a log density over them."""

@@ -1,0 +1,58 @@
+"""The joint that is left when a discrete unknown has been summed out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from credo.errors import DataError, first_offender
+from credo.graph import Expr, Node, evaluate, substitute, variables
+from credo.graph.ops.views import broadcast
+from credo.model import Factor, Joint, Outcome, Unknown
+from credo.model.joint import Declaration
+from credo.planner.discrete.states import CannotSum
+from credo.planner.unweighted import Unweighted
+from credo.planner.usage import listed
+
+
+def summed_out(
+    joint: Joint, unknown: Unknown, using: Sequence[Declaration], summed: Node, low: int
+) -> Joint:
+    """`summed` in place of the unknown and the terms that use it. `low` is one of its states."""
+    node, children = unknown.node, [each for each in using if isinstance(each, Unknown)]
+    if bounded := [
+        c for c in children if node in variables([c.support.contains(Expr(c.node)).node])
+    ]:
+        raise CannotSum(f"it bounds {listed(bounded)}")
+    if not summed.varies:
+        _require_possible(unknown, using, summed)
+    roles = ["likelihood" if isinstance(u, Outcome) else getattr(u, "role", "prior") for u in using]
+    factor = Factor(unknown.name, summed, (), "likelihood" if "likelihood" in roles else "prior")
+    return replace(
+        joint,
+        unknowns=tuple(
+            _without_density(each, node, low) if each in children else each
+            for each in joint.unknowns
+            if each is not unknown
+        ),
+        outcomes=tuple(each for each in joint.outcomes if each not in using),
+        factors=(*(each for each in joint.factors if each not in using), factor),
+    )
+
+
+def _without_density(child: Unknown, parent: Node, state: int) -> Unknown:
+    """A child whose prior went into the sum. Its support is the same in every state."""
+    fixed = {parent: broadcast(state, parent.shape)}
+    prior = child.prior.map_graph(lambda nodes: substitute(nodes, fixed))
+    return replace(child, prior=prior if isinstance(prior, Unweighted) else Unweighted(prior))
+
+
+def _require_possible(unknown: Unknown, using: Sequence[Declaration], summed: Node) -> None:
+    if (bad := ~np.isfinite(log_sums := evaluate(summed))).any():
+        raise DataError(
+            f"No value of {unknown.name!r} gives {listed(using)} a positive, finite probability: "
+            f"{first_offender('the log of the sum', log_sums, bad)}.\n"
+            "  Check the data, or widen the prior."
+        )

@@ -1,0 +1,66 @@
+"""Find the rows that some arrays repeat."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.graph import Array
+
+#: Fewer rows cost less to evaluate than to merge.
+FEWEST_ROWS = 200
+#: Merging pays if it leaves at most this share of the rows.
+_LARGEST_SHARE = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    #: One row of each group of equal rows.
+    first: Array
+    #: The group of each row.
+    group: Array
+    #: How many rows each group has.
+    counts: Array
+
+    def sum(self, values: Array) -> Array:
+        return np.bincount(self.group, np.broadcast_to(values, self.group.shape), len(self.first))
+
+    def mean(self, values: Array) -> Array:
+        return self.sum(values) / self.counts
+
+
+def repeated_rows(columns: Sequence[Array], length: int) -> Repeats | None:
+    """Group the rows on which all the arrays agree, or None if too few of them repeat."""
+    if length < FEWEST_ROWS:
+        return None
+    if not columns:
+        return Repeats(np.zeros(1, int), np.zeros(length, int), np.array([float(length)]))
+    tables = [column.reshape(length, -1) for column in columns]
+    # Where merging pays, about fourteen pairs in a sample of this size are equal, or more.
+    spread = np.arange(min(length, 6 * math.isqrt(length))) * 0.6180339887498949
+    sample = np.unique((spread**2 % 1 * length).astype(int))
+    if len(np.unique(_keys([table[sample] for table in tables]))) > len(sample) - 3:
+        return None
+    keys, group = np.unique(_keys(tables), return_inverse=True)
+    if len(keys) > _LARGEST_SHARE * length:
+        return None
+    first = np.empty(len(keys), int)
+    first[group] = np.arange(length)
+    stand_in = first[group]
+    if not all(np.array_equal(table.take(stand_in, axis=0), table) for table in tables):
+        return None  # Two different rows share a key.
+    return Repeats(first, group, np.bincount(group).astype(float))
+
+
+def _keys(tables: Sequence[Array]) -> Array:
+    """A hash of each row, from the bits of its entries."""
+    keys = np.zeros(len(tables[0]), np.uint64)
+    for table in tables:
+        for column in table.T:
+            keys ^= (column + 0.0).astype(np.float64, copy=False).view(np.uint64)
+            keys ^= keys >> np.uint64(32)
+            keys *= np.uint64(0x9E3779B97F4A7C15)
+    return keys

@@ -1,0 +1,170 @@
+"""Integrate out an unknown whose prior is conjugate to every outcome that uses it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credo import distributions as d
+from credo.distributions.conjugacy import Arguments, Form, added, has_form
+from credo.errors import ImproperPosteriorError, ModelError
+from credo.graph import Node, constant, evaluate, evaluate_all, plain, variables
+from credo.graph.ops.elementwise import add, guard
+from credo.graph.ops.views import broadcast
+from credo.model import Factor, Joint, Outcome, Unknown
+from credo.planner.conjugacy.lessons import Lesson, NotConjugate, lesson_of, power_law
+from credo.planner.conjugacy.wording import shares
+from credo.planner.discrete.states import enumerable
+from credo.planner.plan import Declined, Plan, Restore, Rewrite
+from credo.planner.ranges import validity
+from credo.planner.repeats import repeated_rows
+from credo.planner.rules import rule
+from credo.planner.usage import discrete_unknowns, listed, users, uses
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugated:
+    """The unknown that a rewrite removed, with its posterior for a prior."""
+
+    unknown: Unknown
+
+    def posterior(self) -> Joint:
+        return Joint((self.unknown,))
+
+
+@rule("conjugate")
+def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
+    """Prior arguments a and a likelihood exp(g · T(u) + base) give a posterior with a + g."""
+    joint = plan.joint
+    if plan.method not in ("auto", "exact") and discrete_unknowns(joint):
+        return  # A forced engine must be left a continuous unknown.
+    for unknown in reversed(joint.unknowns):
+        if unknown.name in plan.keep or not has_form(unknown.prior) or not users(joint, unknown):
+            continue
+        try:
+            yield _integrated(unknown, joint)
+        except NotConjugate as reason:
+            yield Declined("conjugate_prior", f"{unknown.name!r} stays, because {reason}.")
+
+
+def _integrated(unknown: Unknown, joint: Joint) -> Rewrite:
+    using = users(joint, unknown)
+    outcomes = [each for each in using if isinstance(each, Outcome)]
+    if children := [each for each in using if isinstance(each, Unknown)]:
+        raise NotConjugate(f"the prior of {listed(children)} uses it")
+    powers = {each: power_law(each, unknown) for each in using if isinstance(each, Factor)}
+    if powers and (
+        None in powers.values() or type(unknown.prior) is not d.HalfFlat or not outcomes
+    ):
+        raise NotConjugate(f"a term that is not a plain likelihood uses it: {listed(powers)}")
+    _require_known_means(outcomes, unknown)
+    lessons = [lesson_of(outcome, unknown, joint) for outcome in outcomes]
+    form = lessons[0].form
+    prior = form.arguments(unknown.prior)
+    if prior is None or any(lesson.form is not form for lesson in lessons):
+        raise NotConjugate(f"a {unknown.prior.family} prior is not conjugate to {listed(outcomes)}")
+    for power in powers.values():  # HalfFlat's first argument is the sign of log u in its form.
+        prior = (prior[0] + form.arguments(unknown.prior)[0] * power, prior[1])  # type: ignore[index]
+    parts = zip(*(lesson.gains for lesson in lessons), strict=True)
+    gains = _computed([functools.reduce(add, part) for part in parts])
+    _require_few_states(gains, joint)
+
+    updated = _computed(added(prior, gains))
+    if unknown.prior.proper:
+        evidence = guard(_log_ratio(form, prior, gains, unknown), validity(unknown.prior, joint))
+    else:
+        _require_proper(unknown, form, updated)
+        evidence = form.log_partition(updated)
+    law = form.distribution(updated)
+    factors = [each for each in joint.factors if each not in powers]
+    factors += [Factor(o.name, each.base, ()) for o, each in zip(outcomes, lessons, strict=True)]
+    rests = [lesson.rest for lesson in lessons if lesson.rest is not None]
+    return Rewrite(
+        "conjugate_prior",
+        _describe(unknown, outcomes, lessons, law, prior, gains),
+        replace(
+            joint,
+            unknowns=tuple(each for each in joint.unknowns if each is not unknown),
+            outcomes=(*(each for each in joint.outcomes if each not in outcomes), *rests),
+            factors=(*factors, Factor(unknown.name, evidence, ())),
+        ),
+        (Restore(unknown.node, law),),
+        {unknown.name: law},
+        Conjugated(replace(unknown, prior=law)),
+    )
+
+
+def _computed(nodes: Sequence[Node]) -> Arguments:
+    """With values in place of the nodes that are known, so that rows are read once."""
+    known = [node for node in nodes if not node.varies]
+    values = dict(zip(known, map(constant, evaluate_all(known)), strict=True))
+    return tuple(values.get(node, node) for node in nodes)
+
+
+def _require_known_means(outcomes: Sequence[Outcome], unknown: Unknown) -> None:
+    """Integrating out a scale would hide a Gaussian mean from the rules that do more with it."""
+    for outcome in outcomes:
+        others = [node for node in uses(outcome) - {unknown.node} if node.kind == "float"]
+        mean = outcome.dist.arguments.get("mu")
+        is_gaussian = type(outcome.dist) in (d.Normal, d.LogNormal)
+        if is_gaussian and mean is not None and set(others) & set(variables([mean])):
+            raise NotConjugate(f"the mean of {outcome.name!r} is unknown too")
+
+
+def _require_few_states(gains: Arguments, joint: Joint) -> None:
+    used = variables(gains)
+    tied = [unknown for unknown in discrete_unknowns(joint) if unknown.node in used]
+    if not all(enumerable(unknown, joint) for unknown in tied):
+        raise NotConjugate(f"without it {listed(tied)} could not be summed out row by row")
+
+
+def _require_proper(unknown: Unknown, form: Form, updated: Arguments) -> None:
+    if any(node.varies for node in updated):
+        raise NotConjugate("its prior is improper and its posterior depends on other unknowns")
+    try:
+        why = None if form.distribution(updated).proper else "its integral is infinite."
+    except ModelError as invalid:
+        why = str(invalid)
+    if why:
+        raise ImproperPosteriorError(
+            f"The posterior of {unknown.name!r} is improper. Its prior is improper, and the data "
+            f"do not make up for it: {why}\n  Give {unknown.name!r} a proper prior."
+        )
+
+
+def _log_ratio(form: Form, prior: Arguments, gains: Arguments, unknown: Unknown) -> Node:
+    """The evidence of each group. Under shared hyperparameters, equal groups are computed once."""
+    groups = unknown.shape[: unknown.node.ndim - len(unknown.prior.event_shape)]
+    ratio = broadcast(form.log_ratio(prior, gains), groups)
+    if unknown.prior.batch_shape or not ratio.varies or any(gain.varies for gain in gains):
+        return ratio
+    count = math.prod(plain(groups))
+    columns = [evaluate(g).reshape(count, *g.shape[len(groups) :]) for g in gains]
+    if (repeats := repeated_rows(columns, count)) is None:
+        return ratio
+    distinct = tuple(constant(column[repeats.first]) for column in columns)
+    return constant(repeats.counts) * form.log_ratio(prior, distinct)
+
+
+def _describe(
+    unknown: Unknown,
+    outcomes: Sequence[Outcome],
+    lessons: Sequence[Lesson],
+    law: d.Distribution,
+    prior: Arguments,
+    gains: Arguments,
+) -> str:
+    start = f"The {unknown.prior.family} prior of {unknown.name!r} is conjugate to "
+    start += ", ".join(f"{each.name!r} ({each.dist.family})" for each in outcomes)
+    if given := variables(law.nodes):
+        names = ", ".join(repr(node.attrs["name"]) for node in given)
+        return f"{start}, so it was integrated out. Given {names} it is {law.family}."
+    counts = any(type(each.dist) is d.Poisson for each in outcomes)
+    rows = functools.reduce(add, [lesson.rows for lesson in lessons])
+    with np.errstate(all="ignore"):
+        more = shares(lessons[0].form, prior, gains, rows, counts) if unknown.node.size else []
+    return "\n".join([f"{start}, so its posterior is {law!r}.", *more])

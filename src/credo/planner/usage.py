@@ -1,0 +1,44 @@
+"""Which declarations of a joint use which unknowns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from credo.distributions import Distribution
+from credo.graph import Node, variables
+from credo.model import Joint, Unknown
+from credo.model.joint import Declaration
+
+# Most declarations outlive a rewrite, and every rule asks again after each.
+_used: WeakKeyDictionary[Declaration, frozenset[Node]] = WeakKeyDictionary()
+
+
+def uses(declaration: Declaration) -> frozenset[Node]:
+    """The variables in a declaration's graphs, other than the unknown that it declares."""
+    if declaration not in _used:
+        nodes = declaration.prior.nodes if isinstance(declaration, Unknown) else declaration.nodes
+        _used[declaration] = frozenset(variables(nodes))
+    return _used[declaration]
+
+
+def users(joint: Joint, unknown: Unknown) -> list[Declaration]:
+    """The priors, outcomes and factors that depend on `unknown`."""
+    declarations = (*joint.unknowns, *joint.outcomes, *joint.factors)
+    return [each for each in declarations if unknown.node in uses(each)]
+
+
+def discrete_unknowns(joint: Joint) -> list[Unknown]:
+    return [unknown for unknown in joint.unknowns if unknown.node.kind != "float"]
+
+
+def listed(declarations: Iterable[Declaration]) -> str:
+    """Their names, for a sentence."""
+    return ", ".join(dict.fromkeys(repr(each.name) for each in declarations))
+
+
+def with_argument(dist: Distribution, name: str, value: Node) -> Distribution:
+    """The same family, unchecked, with another value for one argument."""
+    changed = dist.map_arguments(lambda node, _: node)
+    changed.arguments[name] = value
+    return changed
