@@ -11,7 +11,7 @@ from credo.graph import Expr, evaluate, evaluate_batch, gradient, take_rows, to_
 from credo.graph.expression import lifted
 from credo.graph.ops import linalg_solve as la
 
-triangular = lifted(la.solve_triangular, arrays=2)
+triangular = cr.math.solve_triangular
 
 
 def spd(a):

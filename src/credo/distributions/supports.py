@@ -6,6 +6,7 @@ A continuous support also maps unconstrained coordinates onto itself, for the en
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -13,7 +14,6 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import Expr, Shape, evaluate, to_expression, to_node
-from credo.graph.ops import linalg_solve
 from credo.math import expit, log_softmax, logit
 
 
@@ -194,81 +194,68 @@ class Vectors(Support):
         return self.entries.unconstrain(x)
 
 
-def diagonal(x: Any) -> Expr:
-    return Expr(linalg_solve.diagonal(to_node(x)))
+@dataclass(frozen=True, eq=False)
+class Increasing(Vectors):
+    """Strictly increasing vectors, whose entries all lie in one interval."""
 
-
-def _all_entries(condition: Any) -> Any:
-    return np.all(condition, axis=(-2, -1))
-
-
-def _triangle(below: Any, on: Any) -> Any:
-    """Lower triangular matrices, from the entries below the diagonal (by rows) and those on it."""
-    n = int(on.shape[-1])
-    places = np.full((n, n), n * (n + 1) // 2)
-    places[np.diag_indices(n)], places[np.tril_indices(n, -1)] = np.split(
-        np.arange(places[0, 0]), [n]
-    )
-    return np.concatenate([on, below, np.zeros_like(on[..., :1])], -1)[..., places]
-
-
-def _below_diagonal(x: Any) -> Any:
-    return x[(..., *np.tril_indices(x.shape[-1], -1))]
-
-
-class CholeskyFactors(Support):
-    """Lower triangular matrices with a positive diagonal."""
-
-    event_ndim = 2
+    entries: Interval
 
     def rules(self, x: Expr) -> list[tuple[Any, str]]:
-        if x.shape[-1] != x.shape[-2]:
-            return [(np.zeros(x.shape[:-2], bool), "is not square")]
-        found = [(np.all(diagonal(x) > 0, axis=-1), "has a diagonal entry that is not positive")]
-        if x.node.op is not linalg_solve.CHOLESKY:
-            found.insert(0, (_all_entries(np.triu(x, 1) == 0), "is not lower triangular"))
-        return found
+        return [*super().rules(x), (np.all(np.diff(x) > 0, axis=-1), "is not increasing")]
 
     def describe(self) -> str:
-        return "a lower triangular matrix with a positive diagonal"
-
-
-class Covariances(Support):
-    """Symmetric positive definite matrices."""
-
-    event_ndim = 2
-    tolerance = 1e-6  # Relative to the diagonal: lets in a matrix that was inverted numerically.
-
-    def symmetric(self, x: Expr) -> Any:
-        scale = diagonal(x)
-        limit = self.tolerance**2 * scale[..., None] * scale[..., None, :]
-        return _all_entries((x - np.swapaxes(x, -1, -2)) ** 2 <= np.abs(limit))
-
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
-        if x.shape[-1] != x.shape[-2]:
-            return [(np.zeros(x.shape[:-2], bool), "is not square")]
-        return [
-            (self.symmetric(x), "is not symmetric"),
-            (np.linalg.cholesky(x)[..., -1, -1] > 0, "is not positive definite"),
-        ]
-
-    def describe(self) -> str:
-        return "a symmetric positive definite matrix"
-
-    def free_shape(self, shape: Shape) -> Shape:
-        return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
+        return f"increasing {super().describe()}"
 
     def constrain(self, free: Expr) -> tuple[Any, Any]:
-        """Rows of the factor are scaled by their diagonal entries, so units move only those."""
-        n = math.isqrt(2 * free.shape[-1])
-        log_scale = free[..., :n]
-        factor = np.exp(log_scale)[..., None] * _triangle(free[..., n:], np.ones_like(log_scale))
-        return factor @ np.swapaxes(factor, -1, -2), (n + 1) * log_scale + math.log(2)
+        lower, upper = self.entries._ends()
+        if lower is not None and upper is None:
+            return lower + np.cumsum(np.exp(free), axis=-1), free
+        if lower is None and upper is not None:
+            return upper - np.cumsum(np.exp(free), axis=-1)[..., ::-1], free
+        first = np.arange(free.shape[-1]) == 0
+        steps = np.where(first, free, np.exp(free))
+        value, log_jacobian = self.entries.constrain(np.cumsum(steps, axis=-1))
+        return value, log_jacobian + np.where(first, 0.0, free)
 
     def unconstrain(self, x: Expr) -> Any:
-        factor = np.linalg.cholesky(x)
-        scale = diagonal(factor)
-        return np.concatenate([np.log(scale), _below_diagonal(factor / scale[..., None])], -1)
+        lower, upper = self.entries._ends()
+        one_sided = (lower is None) != (upper is None)
+        if one_sided:
+            line = x - lower if upper is None else (upper - x)[..., ::-1]
+        else:
+            line = self.entries.unconstrain(x)
+        start = np.log(line[..., :1]) if one_sided else line[..., :1]
+        return np.concatenate([start, np.log(np.diff(line))], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroSum(Support):
+    """Arrays that sum to zero along each of their last `event_ndim` axes."""
+
+    event_ndim: int = 1
+
+    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+        axes = tuple(range(-self.event_ndim, 0))
+        limit = Simplex.tolerance * np.abs(x).sum(axis=axes, keepdims=True)
+        sums = [np.abs(x.sum(axis=axis, keepdims=True)) for axis in axes]
+        return [(np.all(each <= limit, axis=axes), "does not sum to 0") for each in sums]
+
+    def describe(self) -> str:
+        return "values that sum to 0"
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[: -self.event_ndim], *(n - 1 for n in shape[-self.event_ndim :]))
+
+    def _on_each_axis(self, function: Callable[[Any], Any], x: Any) -> Any:
+        for axis in range(-self.event_ndim, 0):
+            x = np.swapaxes(function(np.swapaxes(x, axis, -1)), axis, -1)
+        return x
+
+    def constrain(self, free: Expr) -> tuple[Any, Any]:
+        return self._on_each_axis(onto_zero_sum, free), 0.0
+
+    def unconstrain(self, x: Expr) -> Any:
+        return self._on_each_axis(from_zero_sum, x)
 
 
 real = Interval()
@@ -278,8 +265,6 @@ unit_interval = Interval(0, 1)
 integers = Interval(discrete=True)
 counts = Interval(0, discrete=True)
 simplex = Simplex()
-cholesky_factors = CholeskyFactors()
-covariances = Covariances()
 
 # A family declares each argument with one of these. Its value is a number, array or expression.
 Real = Annotated[Any, real]
@@ -291,5 +276,4 @@ Count = Annotated[Any, counts]
 Probabilities = Annotated[Any, simplex]
 PositiveVector = Annotated[Any, Vectors(positive)]
 RealVector = Annotated[Any, Vectors(real)]
-CholeskyFactor = Annotated[Any, cholesky_factors]
-Covariance = Annotated[Any, covariances]
+IncreasingVector = Annotated[Any, Increasing(real)]

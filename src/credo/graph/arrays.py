@@ -17,6 +17,10 @@ def owned_array(values: Any, name: str = "array") -> Array:
     """
     if isinstance(values, np.memmap) and values.dtype.kind in "fiub":
         return values
+    if hasattr(values, "tocoo"):
+        raise DataError(
+            f"{name!r} is a sparse matrix, which can only be a constant: cr.constant(matrix) @ b."
+        )
     if isinstance(values, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(values), np.nan, values.data)
     else:

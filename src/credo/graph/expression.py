@@ -13,6 +13,8 @@ from credo.graph.arrays import owned_array
 from credo.graph.evaluate import evaluate
 from credo.graph.node import Node, Shape, constant, plain
 from credo.graph.numpy_api import FUNCTIONS, UFUNCS
+from credo.graph.numpy_derived import as_type
+from credo.graph.ops.linalg_sparse import sparse_matrix
 from credo.graph.ops.views import stack
 from credo.graph.subscripts import subscript
 
@@ -54,6 +56,14 @@ class Expr:
     def T(self) -> Expr:
         return self.transpose()
 
+    @property
+    def mT(self) -> Expr:
+        return self.swapaxes(-1, -2)
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype(self.node.kind)
+
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
     __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
     __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
@@ -62,21 +72,30 @@ class Expr:
     __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
     __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
     __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
-    __and__ = __rand__ = _operator(np.logical_and)
-    __or__ = __ror__ = _operator(np.logical_or)
-    __xor__ = __rxor__ = _operator(np.logical_xor)
+    __and__ = __rand__ = _operator(np.bitwise_and)
+    __or__ = __ror__ = _operator(np.bitwise_or)
+    __xor__ = __rxor__ = _operator(np.bitwise_xor)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
-    __abs__, __invert__ = _operator(np.absolute), _operator(np.logical_not)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     var, std, cumsum = _method(np.var), _method(np.std), _method(np.cumsum)
     max, min, clip = _method(np.max), _method(np.min), _method(np.clip)
     any, all, dot = _method(np.any), _method(np.all), _method(np.dot)
     squeeze, swapaxes = _method(np.squeeze), _method(np.swapaxes)
+    take, repeat, round = _method(np.take), _method(np.repeat), _method(np.round)
+    diagonal, trace, cumprod = _method(np.diagonal), _method(np.trace), _method(np.cumprod)
+    argmax, argmin = _method(np.argmax), _method(np.argmin)
     ravel = flatten = _method(np.ravel)
+
+    def astype(self, dtype: Any) -> Expr:
+        return Expr(as_type(self.node, dtype))
+
+    def copy(self) -> Expr:
+        return self
 
     def reshape(self, *shape: Any) -> Expr:
         return Expr(FUNCTIONS[np.reshape](self.node, shape[0] if len(shape) == 1 else shape))
@@ -164,7 +183,7 @@ def to_node(value: Any) -> Node:
         return constant(value)
     if holds_expression(value):
         return stack([to_node(part) for part in value])
-    return constant(owned_array(value))
+    return sparse_matrix(value) if hasattr(value, "tocoo") else constant(owned_array(value))
 
 
 def to_expression(value: Any) -> Expr:

@@ -6,15 +6,9 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.supports import (
-    CholeskyFactor,
-    Positive,
-    RealVector,
-    Vectors,
-    covariances,
-    diagonal,
-    real,
-)
+from credo.distributions.matrix_supports import CholeskyFactor, covariances, diagonal
+from credo.distributions.real import Normal, StudentT
+from credo.distributions.supports import Positive, RealVector, Vectors, real
 from credo.errors import ModelError, first_offender
 from credo.graph import Array, Expr, Level, Node, Shape, constant, evaluate, plain, to_node
 from credo.graph.ops import linalg_solve as la
@@ -62,7 +56,7 @@ class _Elliptical(Distribution):
         return chol.args[0] if chol.op is la.CHOLESKY else matmul(chol, swap(chol))
 
     def _like_an_argument(self, node: Node) -> Any:
-        return Expr(node) if self._in_formula or node.level > Level.CONSTANT else evaluate(node)
+        return self._as_given(Expr(node))
 
     @property
     def tau(self) -> Any:
@@ -155,9 +149,15 @@ class MvNormal(_Elliptical):
     def var(self) -> Any:
         return self._scale_diagonal()
 
+    def marginals(self) -> Normal:
+        return Normal(self.mean(), self.std())
+
+    def covariance(self) -> Any:
+        return np.broadcast_to(self.cov, (*self.shape, *self.event_shape))
+
     def entropy(self) -> Any:
         value = self._half_log_det() + 0.5 * self.event_shape[0] * (1 + math.log(math.tau))
-        return self._like_an_argument(broadcast(value.node, self.batch_shape))[()]
+        return self._like_an_argument(broadcast(value.node, self.batch_shape))
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return self.mu + self._noise(rng, size)
@@ -197,9 +197,16 @@ class MvStudentT(_Elliptical):
         return np.where(np.expand_dims(self.nu, -1) > 1, self._centre(), np.nan)
 
     def var(self) -> Any:
-        nu = np.expand_dims(self.nu, -1)
-        finite = self._scale_diagonal() * nu / np.where(nu > 2, nu - 2, 1.0)
-        return np.where(nu > 2, finite, np.where(nu > 1, np.inf, np.nan))
+        return self.marginals().var()
+
+    def marginals(self) -> StudentT:
+        nu, sigma = np.expand_dims(self.nu, -1), np.sqrt(self._scale_diagonal())
+        return StudentT(nu, mu=self._centre(), sigma=sigma)
+
+    def covariance(self) -> Any:
+        nu = np.reshape(self.nu, (*np.shape(self.nu), 1, 1))
+        finite = np.where(nu > 2, self.scale * nu / np.where(nu > 2, nu - 2, 1.0), np.nan)
+        return np.where(np.eye(self.event_shape[0], dtype=bool), self.var()[..., None], finite)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         spread = np.sqrt(self.nu / rng.chisquare(self.nu, size))

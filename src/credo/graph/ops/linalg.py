@@ -7,6 +7,7 @@ from typing import Any
 
 from credo.errors import ModelError
 from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes, plain
+from credo.graph.ops.linalg_sparse import apply_sparse, is_sparse
 from credo.graph.ops.views import (
     aligned_axis,
     expand,
@@ -64,6 +65,10 @@ def matmul(a: Node, b: Node) -> Node:
     """NumPy's `a @ b`."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ModelError(f"The shapes {plain(a.shape)} and {plain(b.shape)} do not fit in a @ b.")
+    if is_sparse(b):
+        return apply_sparse(b, a, transposed=True)
+    if is_sparse(a):
+        return apply_sparse(a, b, False) if b.ndim == 1 else swap(apply_sparse(a, swap(b), False))
     product = MATMUL(expand(a, 0) if a.ndim == 1 else a, expand(b, 1) if b.ndim == 1 else b)
     shape = replaced(product.shape, -2, ()) if a.ndim == 1 else product.shape
     return reshape(product, shape[:-1] if b.ndim == 1 else shape)

@@ -1,0 +1,79 @@
+"""What families that hold other distributions share."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from credo.distributions.base import ArgumentMap, Distribution
+from credo.distributions.supports import Interval
+from credo.errors import ModelError
+from credo.graph import Array, Level, Node, constant, evaluate, plain
+from credo.graph.ops.views import expand
+
+
+class Composite(Distribution):
+    """A family with distributions among its arguments."""
+
+    #: Whether its parts' last batch axis belongs to one event, as the components of a mixture do.
+    _takes_an_axis = False
+
+    def _parts(self) -> list[Distribution]:
+        held = [v if isinstance(v, tuple) else (v,) for v in self.arguments.values()]
+        return [part for group in held for part in group if isinstance(part, Distribution)]
+
+    def map_arguments(self, change: ArgumentMap) -> Self:
+        if not self._takes_an_axis:
+            return super().map_arguments(change)
+        parts = {k: v for k, v in self.arguments.items() if isinstance(v, Distribution)}
+        new = super().map_arguments(lambda node, _: node)
+        for name, domain in self.domains.items():
+            if name in parts:
+                new.arguments[name] = parts[name].map_arguments(lambda n, e: change(n, e + 1))
+            elif domain is not None:
+                new.arguments[name] = change(self.arguments[name], domain.event_ndim)
+        return new
+
+    @property
+    def proper(self) -> bool:
+        return all(part.proper for part in self._parts())
+
+    @property
+    def normalised(self) -> bool:
+        return all(getattr(part, "normalised", True) for part in self._parts())
+
+    def unbounded_nodes(self) -> list[Node]:
+        inner = [node for part in self._parts() for node in part.unbounded_nodes()]
+        return super().unbounded_nodes() + inner
+
+    def _require_distribution(self, dist: Any, scalar: bool = True) -> None:
+        if not isinstance(dist, Distribution):
+            raise ModelError(
+                f"{self.family} needs a distribution, such as cr.Normal(0, 1), not {dist!r}."
+            )
+        if scalar and (dist.event_shape or not isinstance(dist.support, Interval)):
+            raise ModelError(f"{self.family} needs a family of scalars, not {dist.family}.")
+
+    def _require_numbers(self) -> None:
+        if any(node.level is not Level.CONSTANT for node in self.nodes):
+            raise ModelError(f"{self!r} depends on a model, so this has no value yet.")
+
+
+def with_batch_axis(dist: Distribution) -> Distribution:
+    """`dist`, with at least one batch axis in every argument."""
+    return dist.map_arguments(lambda node, event: expand(node, 0) if node.ndim == event else node)
+
+
+def only(dist: Distribution, chosen: Array) -> Distribution:
+    """The members of a numeric batch that a mask marks, along one axis."""
+
+    def select(node: Node, event_ndim: int) -> Node:
+        if node.ndim == event_ndim:
+            return node
+        event = plain(node.shape[node.ndim - event_ndim :])
+        return constant(np.broadcast_to(evaluate(node), chosen.shape + event)[chosen])
+
+    return dist.map_arguments(select)
+
+
+def over_the_batch(dist: Distribution, q: Any) -> Array:
+    return np.broadcast_to(q, np.broadcast_shapes(np.shape(q), plain(dist.batch_shape)))

@@ -1,0 +1,155 @@
+"""Finite mixtures."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.composite.base import (
+    Composite,
+    only,
+    with_batch_axis,
+)
+from credo.distributions.supports import Interval, Probabilities
+from credo.errors import ModelError
+from credo.graph import Array, Expr, Node, Shape, plain, to_expression, to_node
+from credo.graph.ops.views import CONCATENATE, item, reshape
+from credo.math import logsumexp
+
+#: Up to this many components of one batch are written out, so that they share one loop.
+_UNROLLED = 4
+
+
+class Mixture(Composite):
+    """Component k with probability `w[..., k]`.
+
+    `components` is a list of distributions, or one whose last batch axis runs over them.
+    """
+
+    w: Probabilities
+    components: Distribution | tuple[Distribution, ...]
+
+    def __init__(self, w: Any, components: Any = None, *, comp_dists: Any = None) -> None:
+        components = comp_dists if components is None else components
+        if isinstance(components, list | tuple) and len(components) == 1:
+            single = to_node(w).shape[-1:] == (1,)
+            components = components if single else components[0]
+        listed = isinstance(components, list | tuple)
+        parts = list(components) if listed else [components]
+        for part in parts:
+            self._require_distribution(part, scalar=False)
+            if not part.proper or not getattr(part, "normalised", True):
+                raise ModelError(f"A Mixture's components must integrate to 1: {part!r} may not.")
+        if len({(plain(part.event_shape), part.support.discrete) for part in parts}) > 1:
+            raise ModelError(
+                "A Mixture's components must be all discrete or all continuous, with one event "
+                "shape.\n  For extra zeros, use cr.ZeroInflated or cr.Hurdle."
+            )
+        count = len(parts) if listed else (components.batch_shape or (1,))[-1]
+        if (shape := to_node(w).shape)[-1:] != (count,):
+            raise ModelError(
+                f"w of Mixture has shape {plain(shape)}, but there are {count} components.\n"
+                "  Its last axis needs one weight for each, as in [p, 1 - p]."
+            )
+        super().__init__(w, tuple(parts) if listed else with_batch_axis(components))
+
+    @property
+    def _takes_an_axis(self) -> bool:  # type: ignore[override]
+        return isinstance(self.components, Distribution)
+
+    def separate(self) -> list[Distribution]:
+        """The components, one by one."""
+        if not isinstance(self.components, Distribution):
+            return list(self.components)
+        return [
+            self.components.map_arguments(lambda node, event, k=k: _entry(node, -1 - event, k))  # type: ignore[misc]
+            for k in range(self.arguments["w"].shape[-1])
+        ]
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._parts()[0].event_shape
+
+    @property
+    def support(self) -> Any:
+        if _share_a_support(self._parts()):
+            return self._parts()[0].support
+        supports = [part.symbolic.support for part in self.separate()]
+        if not all(isinstance(each, Interval) for each in supports):
+            if len({type(each) for each in supports}) > 1:
+                raise ModelError("A Mixture's components must take the same kind of values.")
+            return supports[0]
+
+        def outermost(bounds: list[Any], further: Any) -> Any:
+            if any(bound is None for bound in bounds):
+                return None
+            return functools.reduce(further, bounds)
+
+        return Interval(
+            outermost([each.lower for each in supports], np.minimum),
+            outermost([each.upper for each in supports], np.maximum),
+            all(each.open_lower for each in supports),
+            all(each.open_upper for each in supports),
+            supports[0].discrete,
+        )
+
+    def _log_weighted(self, term: Callable[[Distribution, Expr], Any], x: Expr) -> Any:
+        w = self.arguments["w"]
+        if self._takes_an_axis and w.shape[-1] > _UNROLLED:
+            spread = np.expand_dims(x, -1 - len(self.event_shape))
+            return logsumexp(np.log(Expr(w)) + term(self._parts()[0], to_expression(spread)), -1)
+        terms = [
+            np.log(Expr(_entry(w, -1, k))) + term(part, x) for k, part in enumerate(self.separate())
+        ]
+        return functools.reduce(np.logaddexp, terms)
+
+    def log_density(self, x: Any) -> Any:
+        if _share_a_support(self._parts()):
+            return self._log_weighted(lambda part, at: Expr(part.log_density_inside(at)), x)
+        return self._log_weighted(lambda part, at: part.log_density(at), x)
+
+    def log_cdf(self, x: Any) -> Any:
+        return self._log_weighted(lambda part, at: part.log_cdf(at), x)
+
+    def log_sf(self, x: Any) -> Any:
+        return self._log_weighted(lambda part, at: part.log_sf(at), x)
+
+    def _average(self, value: Callable[[Distribution], Any]) -> Any:
+        total: Any = 0.0
+        for k, part in enumerate(self.separate()):
+            weight = self.w[(..., k, *[None] * len(self.event_shape))]
+            total = total + weight * np.where(weight > 0, value(part), 0.0)
+        return total
+
+    def mean(self) -> Any:
+        with np.errstate(invalid="ignore"):
+            return self._average(lambda part: part.mean())
+
+    def var(self) -> Any:
+        mean = self.mean()
+        with np.errstate(invalid="ignore"):
+            spread = self._average(lambda part: part.var() + (part.mean() - mean) ** 2)
+        return np.where(np.isinf(mean), np.inf, spread)[()]
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        edges = np.cumsum(self.w, -1)
+        labels = (rng.random(size)[..., None] * edges[..., -1:] >= edges).sum(-1)
+        out = np.zeros((*size, *self.event_shape), int if self.support.discrete else float)
+        for k, part in enumerate(self.separate()):
+            if (chosen := labels == k).any():
+                out[chosen] = only(part, chosen).draw(rng, (int(chosen.sum()),))
+        return out
+
+
+def _share_a_support(parts: list[Distribution]) -> bool:
+    """Whether all have one support object, which then depends on no argument."""
+    return all(part.support is parts[0].symbolic.support for part in parts)
+
+
+def _entry(node: Node, axis: int, k: int) -> Node:
+    """Entry k along an axis. What was stacked comes back as it was written, links and all."""
+    if node.op is CONCATENATE and node.attrs["axis"] == axis and len(node.args) == node.shape[axis]:
+        return reshape(node.args[k], item(node, axis, k).shape)
+    return item(node, axis, k if node.shape[axis] > 1 else 0)

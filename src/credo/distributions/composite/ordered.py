@@ -1,0 +1,173 @@
+"""Increasing vectors, and the ordinal outcomes that they cut."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.composite.base import Composite, with_batch_axis
+from credo.distributions.supports import Increasing, IncreasingVector, Interval, Real
+from credo.errors import ModelError
+from credo.graph import Array, Level, Node, Shape, evaluate, to_node
+from credo.graph.ops.views import BROADCAST, broadcast, replaced
+from credo.math import log1mexp, logit, softplus
+
+_ATTEMPTS = 2000
+
+
+class Ordered(Composite):
+    """Increasing vectors, with the density of `dist`'s entries multiplied together.
+
+    The length is `dist`'s last, or else the variable's. If the entries are alike, this is the law
+    of a sorted sample. If not, the density is left unnormalised, and gives no evidence.
+    """
+
+    dist: Distribution
+    exchangeable: bool
+    _takes_an_axis = True
+
+    def __init__(self, dist: Distribution) -> None:
+        self._require_distribution(dist)
+        if dist.support.discrete:
+            raise ModelError(f"Ordered needs a continuous family, not {dist.family}.")
+        dist = with_batch_axis(dist)
+        support = dist.symbolic.support
+        if not all(
+            _is_uniform(to_node(b), -1) for b in (support.lower, support.upper) if b is not None
+        ):
+            raise ModelError(f"The entries of Ordered({dist.family}) must share their bounds.")
+        alike = [_is_uniform(node, -1 - event) for node, event in dist._array_arguments()]
+        super().__init__(dist, all(alike))
+
+    def __repr__(self) -> str:
+        return f"Ordered({self.dist!r})"
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.dist.batch_shape[-1:] or (1,)
+
+    def sized(self, shape: Shape) -> Self:
+        """This family for a variable of `shape`, if its own arguments leave the length open."""
+        if self.event_shape != (1,):
+            return self
+        if not shape:
+            raise ModelError(f"{self!r} needs a length: give its variable shape= or dims=.")
+        if not self.nodes:
+            return type(self)(_Repeated(self.dist, np.zeros(shape[-1])))
+        return self.map_arguments(
+            lambda node, event: broadcast(node, replaced(node.shape, -event, shape[-1:]))
+        )
+
+    @property
+    def support(self) -> Increasing:
+        return Increasing(self.dist.symbolic.support)
+
+    @property
+    def normalised(self) -> bool:
+        return self.exchangeable and super().normalised
+
+    def log_density(self, x: Any) -> Any:
+        if not x.shape:
+            raise ModelError("Ordered describes vectors, not single numbers.")
+        orders = math.lgamma(x.shape[-1] + 1) if self.exchangeable and self.proper else 0.0
+        return self.dist.log_density(x).sum(axis=-1) + orders
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        shape = (*size, *self.event_shape)
+        x = self.dist.draw(rng, shape)
+        if self.exchangeable:
+            return np.sort(x, -1)
+        for _ in range(_ATTEMPTS):
+            if not (rejected := (np.diff(x) <= 0).any(-1, keepdims=True)).any():
+                return x
+            x = np.where(rejected, self.dist.draw(rng, shape), x)
+        raise ModelError(f"The entries of {self!r} too seldom fall in order to be drawn.")
+
+
+class _Repeated(Composite):
+    """A family without arguments, such as `Flat`, given a shape by `zeros`."""
+
+    dist: Distribution
+    zeros: Real
+
+    def __repr__(self) -> str:
+        return repr(self.dist)
+
+    @property
+    def support(self) -> Any:
+        return self.dist.support
+
+    def log_density(self, x: Any) -> Any:
+        return self.dist.log_density(x)
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return self.dist.draw(rng, size)
+
+
+def _is_uniform(node: Node, axis: int) -> bool:
+    """Whether all entries along an axis are surely equal."""
+    node = node.args[0] if node.op is BROADCAST else node
+    if node.ndim < -axis or node.shape[axis] == 1:
+        return True
+    if node.level is not Level.CONSTANT:
+        return False
+    values = evaluate(node)
+    return bool((values == np.take(values, [0], axis)).all())
+
+
+class OrderedLogistic(Distribution):
+    """Which of the intervals between `cutpoints` holds `eta` plus logistic noise, from 0."""
+
+    eta: Real
+    cutpoints: IncreasingVector
+
+    @property
+    def support(self) -> Interval:
+        top = int(self.arguments["cutpoints"].shape[-1])
+        return Interval(0, top, discrete=True, upper_name="its number of cutpoints")
+
+    def _padded(self) -> Any:
+        """Entries k and k + 1 are the edges of category k."""
+        edge = np.full((*self.cutpoints.shape[:-1], 1), np.inf)
+        return np.concatenate([-edge, self.cutpoints, edge], -1)
+
+    def _of_category(self, table: Any, x: Any) -> Any:
+        top = self.support.upper
+        k = np.where(x > 0, np.minimum(np.floor(x), top), 0)
+        if table.ndim == 1:
+            return table[k]
+        return np.where(k[..., None] == np.arange(top + 1), table, 0.0).sum(axis=-1)
+
+    def log_density(self, x: Any) -> Any:
+        # A difference of two logistic CDFs is a product, whose logarithm does not cancel.
+        below, above = self._padded()[..., :-1], self._padded()[..., 1:]
+        return (
+            self._of_category(log1mexp(below - above), x)
+            - softplus(self._of_category(below, x) - self.eta)
+            - softplus(self.eta - self._of_category(above, x))
+        )
+
+    def log_cdf(self, x: Any) -> Any:
+        return -softplus(self.eta - self._of_category(self._padded()[..., 1:], x))
+
+    def log_sf(self, x: Any) -> Any:
+        return -softplus(self._of_category(self._padded()[..., 1:], x) - self.eta)
+
+    @property
+    def p(self) -> Any:
+        """The probability of each category, along the last axis."""
+        return np.stack([self.pdf(float(k)) for k in range(self.support.upper + 1)], -1)
+
+    def quantile(self, q: Any) -> Any:
+        return (np.expand_dims(self.eta + logit(q), -1) > self.cutpoints).sum(axis=-1)
+
+    def mean(self) -> Any:
+        return self.p @ np.arange(self.support.upper + 1.0)
+
+    def var(self) -> Any:
+        offsets = np.arange(self.support.upper + 1.0) - np.expand_dims(self.mean(), -1)
+        return (self.p * offsets**2).sum(axis=-1)
+
+    def mode(self) -> Any:
+        return np.argmax(self.p, -1)

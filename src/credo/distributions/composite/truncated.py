@@ -1,0 +1,150 @@
+"""A distribution cut to an interval, and normalised again."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.bounded import Uniform
+from credo.distributions.composite.base import (
+    Composite,
+    only,
+    over_the_batch,
+)
+from credo.distributions.composite.moments import mean_and_variance
+from credo.distributions.folded import HalfFlat
+from credo.distributions.inversion import ends, invert_cdf
+from credo.distributions.real import Flat
+from credo.distributions.supports import Interval, Real
+from credo.errors import ModelError
+from credo.graph import Array, Expr, Level, Node, Shape, evaluate, to_expression, to_node
+from credo.math import log1mexp
+
+#: Below this, a probability has lost too many digits to be handed to the family's own quantile.
+_WELL_RESOLVED = 1e-6
+
+
+class Truncated(Composite):
+    """`dist`, given that it lies between `lower` and `upper`, both included."""
+
+    dist: Distribution
+    lower: Real
+    upper: Real
+    may_be_infinite = ("lower", "upper")
+
+    def __init__(self, dist: Distribution, lower: Any = None, upper: Any = None) -> None:
+        self._require_distribution(dist)
+        lower = to_node(-math.inf if lower is None else lower)
+        upper = to_node(math.inf if upper is None else upper)
+        if isinstance(dist, Flat | HalfFlat):
+            start = _tighter(dist.support.lower, lower, np.maximum)
+            if start is not None and not _is_absent(upper):
+                dist = Uniform(start, Expr(upper))
+        super().__init__(dist, lower, upper)
+
+    def _cuts(self) -> tuple[Any, Any]:
+        """The bounds as expressions (whole, if discrete), or None where there is none."""
+        lower, upper = (Expr(self.arguments[name]) for name in ("lower", "upper"))
+        if self.dist.support.discrete:
+            lower, upper = np.ceil(lower), np.floor(upper)  # type: ignore[assignment]
+        return None if _is_absent(lower.node) else lower, None if _is_absent(upper.node) else upper
+
+    @property
+    def support(self) -> Interval:
+        base, (lower, upper) = self.dist.symbolic.support, self._cuts()
+        bounds = [_tighter(base.lower, lower, np.maximum), _tighter(base.upper, upper, np.minimum)]
+        return Interval(
+            *bounds,
+            open_lower=base.open_lower and _same_number(bounds[0], base.lower),
+            open_upper=base.open_upper and _same_number(bounds[1], base.upper),
+            discrete=base.discrete,
+        )
+
+    def _log_between(self, after: Any, until: Any) -> Any:
+        """log P(after < X <= until) under `dist`, from the tail in which it does not cancel."""
+        dist = self.dist.symbolic
+        if after is None:
+            return to_expression(0.0) if until is None else dist.log_cdf(until)
+        if until is None:
+            return dist.log_sf(after)
+        on_the_left = dist.log_cdf(after) < math.log(0.5)
+        larger = np.where(on_the_left, dist.log_cdf(until), dist.log_sf(after))
+        smaller = np.where(on_the_left, dist.log_cdf(after), dist.log_sf(until))
+        return np.where(larger > smaller, larger + log1mexp(smaller - larger), -np.inf)
+
+    def _interval(self) -> tuple[Any, Any]:
+        lower, upper = self._cuts()
+        return lower - 1 if lower is not None and self.dist.support.discrete else lower, upper
+
+    def _log_mass(self) -> Any:
+        return self._log_between(*self._interval()) if self.dist.proper else 0.0
+
+    def conditions(self) -> list[tuple[Any, str, str]]:
+        in_order = np.less_equal if self.dist.support.discrete else np.less
+        possible = to_expression(self._log_mass()) > -np.inf
+        return [
+            (in_order(self.lower, self.upper), "lower", "be below upper"),
+            (
+                possible,
+                "upper" if self._cuts()[0] is None else "lower",
+                f"be where {self.dist.family} has some probability between the bounds",
+            ),
+        ]
+
+    def log_density(self, x: Any) -> Any:
+        return self.dist.log_density(x) - self._log_mass()
+
+    def log_cdf(self, x: Any) -> Any:
+        return self._log_between(self._interval()[0], x) - self._log_mass()
+
+    def log_sf(self, x: Any) -> Any:
+        return self._log_between(x, self._interval()[1]) - self._log_mass()
+
+    def quantile(self, q: Any) -> Any:
+        self._require_numbers()
+        if not self.dist.proper:
+            raise ModelError(f"{self!r} is improper, so it has no quantiles, moments or draws.")
+        q, after = over_the_batch(self, q), self._interval()[0]
+        mass = np.exp(evaluate(self._log_mass().node))
+        before = 0.0 if after is None else np.exp(evaluate(self.dist.log_cdf(after).node))
+        p = np.clip(before + q * mass, 0, 1)
+        easy = (np.minimum(mass, 1 - p) > _WELL_RESOLVED) & (q > 0) & (p > 1e-300)
+        x = np.array(np.clip(self.dist.quantile(np.where(easy, p, 0.5)), *ends(self)), float)
+        if (hard := np.asarray(~easy)).any():
+            x[hard] = invert_cdf(only(self, hard), q[hard])
+        return x[()]
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        draws = np.asarray(self.quantile(rng.random(size)))
+        return draws.astype(np.int64) if self.support.discrete else draws
+
+    def mean(self) -> Any:
+        return mean_and_variance(self)[0]
+
+    def var(self) -> Any:
+        return mean_and_variance(self)[1]
+
+    def mode(self) -> Any:
+        self._require_numbers()
+        lower, upper = ends(self)
+        peak = np.clip(self.dist.mode(), lower, upper)
+        candidates = np.stack([np.broadcast_to(x, self.shape) for x in (peak, lower, upper)])
+        heights = np.nan_to_num(self.log_density(candidates), nan=-np.inf)
+        return np.take_along_axis(candidates, heights.argmax(0)[None], 0)[0][()]
+
+
+def _is_absent(bound: Node) -> bool:
+    return bound.level is Level.CONSTANT and bool(np.isinf(evaluate(bound)).all())
+
+
+def _tighter(own: Any, cut: Any, choose: Any) -> Any:
+    """The nearer of a family's own bound and a cut: a number if it is one, None if neither is."""
+    if cut is None or _is_absent(to_node(cut)):
+        return own
+    bound = Expr(to_node(cut)) if own is None else choose(own, Expr(to_node(cut)))
+    return evaluate(bound.node)[()] if bound.node.level is Level.CONSTANT else bound
+
+
+def _same_number(a: Any, b: Any) -> bool:
+    return not isinstance(a, Expr) and not isinstance(b, Expr) and bool(np.all(a == b))

@@ -1,0 +1,173 @@
+"""Families with more zeros than their base gives, or with zeros by a process of their own."""
+
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import counts, gamma, positive, trials
+from credo.distributions.base import Distribution
+from credo.distributions.composite.base import Composite, only, over_the_batch
+from credo.distributions.composite.truncated import Truncated
+from credo.distributions.supports import Interval, Probability
+from credo.errors import ModelError
+from credo.graph import Array, Expr, Shape, evaluate, to_expression, to_node
+from credo.math import log1mexp
+
+
+class _WithZeros(Composite):
+    """Zero, except with probability `psi`. The base's arguments read as this family's own."""
+
+    psi: Probability
+    dist: Distribution
+
+    def __init__(self, psi: Any, dist: Distribution) -> None:
+        self._require_distribution(dist)
+        lower = dist.support.lower
+        if not dist.proper or lower is None or np.any(_known_value(lower) < 0):
+            raise ModelError(f"{self.family} needs a proper family with no negative values.")
+        super().__init__(psi, dist)
+
+    def __getattr__(self, name: str) -> Any:
+        dist = self.__dict__.get("arguments", {}).get("dist")
+        if dist is None or name not in dist.domains:
+            raise AttributeError(f"{self.family} has no attribute {name!r}")
+        return getattr(dist, name)
+
+    @property
+    def support(self) -> Interval:
+        base = self.dist.symbolic.support
+        kind = Interval if base.discrete else _WithAnAtom
+        return kind(
+            0, base.upper, False, base.open_upper, base.discrete, upper_name=base.upper_name
+        )
+
+    def _log_share(self) -> Any:
+        """The log of what multiplies the base's mass on positive values."""
+        return np.log(self.psi)
+
+    def _share(self) -> Any:
+        return self._as_given(np.exp(self.symbolic._log_share()))
+
+    def _otherwise(self) -> Distribution:
+        """The distribution that has probability `psi`."""
+        return self.dist
+
+    def log_sf(self, x: Any) -> Any:
+        return np.where(x < 0, 0.0, self._log_share() + self.dist.log_sf(x))
+
+    def log_cdf(self, x: Any) -> Any:
+        return np.logaddexp(np.log1p(-self.psi), np.log(self.psi) + self._otherwise().log_cdf(x))
+
+    def mean(self) -> Any:
+        return self._share() * self.dist.mean()
+
+    def var(self) -> Any:
+        share = self._share()
+        return share * (self.dist.var() + (1 - share) * self.dist.mean() ** 2)
+
+    def quantile(self, q: Any) -> Any:
+        self._require_numbers()
+        q = over_the_batch(self, q)
+        x, beyond = np.zeros(q.shape), np.asarray(q > self.cdf(0.0))
+        if beyond.any():
+            rest = only(self, beyond)
+            x[beyond] = rest._otherwise().quantile(np.clip(1 - (1 - q[beyond]) / rest.psi, 0, 1))
+        return x[()]
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        return np.where(rng.random(size) < self.psi, self._otherwise().draw(rng, size), 0)
+
+
+class _WithAnAtom(Interval):
+    def constrain(self, free: Expr) -> tuple[Any, Any]:
+        raise ModelError(
+            "A hurdle over a continuous family has mass at exactly 0, so it can describe "
+            "observations but not an unknown."
+        )
+
+
+def _known_value(bound: Any) -> Any:
+    return 0.0 if to_node(bound).varies else evaluate(to_node(bound))
+
+
+class ZeroInflated(_WithZeros):
+    """A draw from the counts `dist` with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, dist: Distribution) -> None:
+        super().__init__(psi, dist)
+        if not dist.support.discrete:
+            raise ModelError(f"{dist.family} has no zeros to inflate. Use cr.Hurdle.")
+
+    def log_density(self, x: Any) -> Any:
+        extra = np.where(x == 0, np.log1p(-self.psi), -np.inf)
+        return np.logaddexp(extra, np.log(self.psi) + self.dist.log_density(x))
+
+
+class Hurdle(_WithZeros):
+    """A positive draw from `dist` with probability `psi`, and otherwise 0."""
+
+    def _log_positive(self) -> Any:
+        zero = to_expression(0.0)
+        return log1mexp(self.dist.log_density(zero)) if self.dist.support.discrete else zero
+
+    def conditions(self) -> list[tuple[Any, str, str]]:
+        why = f"be for a {self.dist.family} that can be positive"
+        return [(self._log_positive() > -np.inf, "psi", why)]
+
+    def _log_share(self) -> Any:
+        return np.log(self.psi) - self._log_positive()
+
+    def _otherwise(self) -> Distribution:
+        return Truncated(self.dist, lower=1) if self.dist.support.discrete else self.dist
+
+    def log_density(self, x: Any) -> Any:
+        return np.where(x == 0, np.log1p(-self.psi), self._log_share() + self.dist.log_density(x))
+
+
+class ZeroInflatedPoisson(ZeroInflated):
+    """`Poisson(mu)` with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, mu: Any) -> None:
+        super().__init__(psi, counts.Poisson(mu))
+
+
+class ZeroInflatedBinomial(ZeroInflated):
+    """`Binomial(n, p)` with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(psi, trials.Binomial(*args, **kwargs))
+
+
+class ZeroInflatedNegativeBinomial(ZeroInflated):
+    """`NegativeBinomial(mu, alpha)` with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(psi, counts.NegativeBinomial(*args, **kwargs))
+
+
+class HurdlePoisson(Hurdle):
+    """A positive `Poisson(mu)` count with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, mu: Any) -> None:
+        super().__init__(psi, counts.Poisson(mu))
+
+
+class HurdleNegativeBinomial(Hurdle):
+    """A positive `NegativeBinomial(mu, alpha)` count with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(psi, counts.NegativeBinomial(*args, **kwargs))
+
+
+class HurdleGamma(Hurdle):
+    """`Gamma(alpha, beta)` with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(psi, gamma.Gamma(*args, **kwargs))
+
+
+class HurdleLogNormal(Hurdle):
+    """`LogNormal(mu, sigma)` with probability `psi`, and otherwise 0."""
+
+    def __init__(self, psi: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(psi, positive.LogNormal(*args, **kwargs))

@@ -1,0 +1,78 @@
+"""Effects that sum to zero."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.real import Normal
+from credo.distributions.supports import Positive, ZeroSum
+from credo.errors import ModelError
+from credo.graph import Array, Shape
+
+
+class ZeroSumNormal(Distribution):
+    """Independent `Normal(0, sigma)` values, given that they sum to 0 along each of the last axes.
+
+    Their lengths are the variable's, or `shape`. The density is over the subspace that they lie in.
+    """
+
+    sigma: Positive
+    n_zerosum_axes: int
+    lengths: Shape | None
+
+    def __init__(self, sigma: Any = 1.0, n_zerosum_axes: int = 1, *, shape: Any = None) -> None:
+        if not isinstance(n_zerosum_axes, int | np.integer) or n_zerosum_axes < 1:
+            raise ModelError(f"n_zerosum_axes must be 1 or more, not {n_zerosum_axes!r}.")
+        lengths = shape if shape is None else tuple(np.atleast_1d(shape).tolist())
+        if lengths is not None and (len(lengths) != n_zerosum_axes or min(lengths) < 1):
+            raise ModelError(f"ZeroSumNormal needs the lengths of {n_zerosum_axes} axes: {shape}.")
+        super().__init__(sigma, int(n_zerosum_axes), lengths)
+
+    def sized(self, shape: Shape) -> Self:
+        """This family for a variable of `shape`, unless it has its lengths already."""
+        if self.lengths is not None:
+            return self
+        if not shape:
+            raise ModelError("ZeroSumNormal needs a length: give its variable shape= or dims=.")
+        return type(self)(self.sigma, self.n_zerosum_axes, shape=shape[-self.n_zerosum_axes :])
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.lengths or (1,) * self.n_zerosum_axes
+
+    @property
+    def support(self) -> ZeroSum:
+        return ZeroSum(self.n_zerosum_axes)
+
+    def log_density(self, x: Any) -> Any:
+        axes = tuple(range(-self.n_zerosum_axes, 0))
+        squares = (x**2).sum(axis=axes)
+        freedom = math.prod(x.shape[axis] - 1 for axis in axes)
+        return -0.5 * squares / self.sigma**2 - freedom * np.log(self.sigma * math.sqrt(math.tau))
+
+    def _spread(self) -> Any:
+        """sigma, in the shape of the values."""
+        if self.lengths is None:
+            raise ModelError("Outside a model, ZeroSumNormal needs shape=.")
+        return np.reshape(self.sigma, (*self.batch_shape, *[1] * len(self.lengths))) * np.ones(
+            self.lengths
+        )
+
+    def mean(self) -> Any:
+        return 0 * self._spread()
+
+    mode = median = mean
+
+    def var(self) -> Any:
+        return self._spread() ** 2 * math.prod(1 - 1 / n for n in self.event_shape)
+
+    def marginals(self) -> Normal:
+        return Normal(0.0, self.std())
+
+    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+        x = self._spread() * rng.standard_normal((*size, *self.event_shape))
+        for axis in range(-self.n_zerosum_axes, 0):
+            x = x - x.mean(axis, keepdims=True)
+        return x
