@@ -1,0 +1,84 @@
+"""Pareto smoothing of importance weights (Vehtari, Simpson, Gelman, Yao and Gabry, 2024).
+
+The largest weights are replaced by the quantiles of a generalised Pareto fitted to them. Its shape
+k says how many moments the weights have: about 1 / k.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from credo.graph import Array
+
+_SHORTEST_TAIL = 5
+_BLOCK_ENTRIES = 2**17  # Columns are taken a few at a time, so that their work stays in cache.
+
+
+def k_limit(draws: int) -> float:
+    """The largest k at which importance sampling with so many draws can be trusted."""
+    return min(1 - 1 / math.log10(max(draws, 2)), 0.7)
+
+
+def log_sum_exp(x: Array, axis: int = 0) -> Array:
+    """log(sum(exp(x))) along an axis, without overflow."""
+    top = np.nan_to_num(np.max(x, axis, keepdims=True), posinf=0.0, neginf=0.0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(x - top).sum(axis)) + top.squeeze(axis)
+
+
+def pareto_smooth(log_ratios: Array, efficiency: float = 1.0) -> tuple[Array, Array]:
+    """Smoothed log weights that sum to 1 along axis 0, and k for each of the other entries.
+
+    `efficiency` is the draws' effective sample size over their number. k is -inf where the largest
+    ratios are all equal, so that the weights are bounded; and inf where no tail can be fitted:
+    under 25 draws, ratios that are NaN or infinite, or a few that dwarf all the others.
+    """
+    ratios = np.asarray(log_ratios, float)
+    draws, columns = len(ratios), ratios.reshape(len(ratios), -1)
+    long = draws * efficiency > 225
+    tail = min(int(3 * math.sqrt(draws / efficiency)), draws - 1) if long else draws // 5
+    weights, k = np.empty(columns.shape[::-1]), np.full(columns.shape[1], np.inf)
+    width = max(1, _BLOCK_ENTRIES // draws)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(k), width):
+            block = weights[start : start + width]
+            block[:] = columns[:, start : start + width].T
+            block -= block.max(axis=1, keepdims=True)
+            if tail >= _SHORTEST_TAIL:
+                k[start : start + width] = _smooth_rows(block, tail)
+            block -= np.log(np.exp(block).sum(axis=1, keepdims=True))
+    return weights.T.reshape(ratios.shape), k.reshape(ratios.shape[1:])[()]
+
+
+def _smooth_rows(rows: Array, tail: int) -> Array:
+    """Smooth, in place, log ratios whose largest is 0. Returns each row's k."""
+    at = np.argpartition(rows, -tail - 1, axis=1)[:, -tail - 1 :]
+    at = np.take_along_axis(at, np.take_along_axis(rows, at, 1).argsort(axis=1), 1)
+    largest = np.take_along_axis(rows, at, 1)
+    cutoff = np.exp(largest[:, :1])
+    k, scale = _fit_pareto(np.exp(largest[:, 1:]) - cutoff)
+    depth = -np.log1p(-np.arange(0.5, tail) / tail)
+    quantiles = cutoff + scale[:, None] * np.expm1(k[:, None] * depth) / k[:, None]
+    fitted = np.isfinite(k) & (scale > 0)
+    smoothed = np.where(fitted[:, None], np.minimum(np.log(quantiles), 0), largest[:, 1:])
+    np.put_along_axis(rows, at[:, 1:], smoothed, 1)
+    return np.where(largest[:, 1] == 0, -np.inf, np.where(fitted, k, np.inf))
+
+
+def _fit_pareto(excess: Array) -> tuple[Array, Array]:
+    """Shapes and scales for sorted rows, by Zhang and Stephens' (2009) average over a grid."""
+    n = excess.shape[1]
+    points = 30 + int(math.sqrt(n))
+    quartile = excess[:, int(n / 4 + 0.5) - 1]
+    # Repeated draws can tie with the cutoff; the grid then takes its scale from the first above it.
+    quartile = np.where(quartile > 0, quartile, np.where(excess > 0, excess, np.inf).min(axis=1))
+    steps = 1 - np.sqrt(points / np.arange(0.5, points))
+    grid = steps / (3 * quartile[:, None]) + 1 / excess[:, -1:]
+    shapes = np.log1p(-grid[:, :, None] * excess[:, None, :]).mean(axis=2)
+    fit = n * (np.log(-grid / shapes) - shapes - 1)
+    fit[np.isnan(fit)] = -np.inf
+    best = (grid * np.exp(fit - log_sum_exp(fit, 1)[:, None])).sum(axis=1)
+    k = np.log1p(-best[:, None] * excess).mean(axis=1)
+    return (n * k + 5) / (n + 10), -k / best  # Ten imagined draws pull k towards a half.
