@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,24 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.distributions.supports import Interval
 from credo.errors import DataError, ModelError, first_offender
-from credo.graph import Array, Expr, Level, Node, Shape, evaluate, plain, to_node, walk
-from credo.graph.node import CONSTANT
+from credo.graph import (
+    Array,
+    Expr,
+    Level,
+    Node,
+    Shape,
+    evaluate,
+    evaluate_all,
+    plain,
+    to_node,
+    walk,
+)
+from credo.graph.node import CONSTANT, DATA
 from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
 
 _PIECE = 2**15
+_SELECTING = ("where", "maximum", "minimum", "guard", "times")
+_SPREADING = ("add", "subtract", "negative", "broadcast", "reshape")
 
 
 def check_declaration(declaration: Declaration, earlier: Mapping[str, Declaration]) -> None:
@@ -33,6 +46,7 @@ def check_declaration(declaration: Declaration, earlier: Mapping[str, Declaratio
             check_finite(used.name, node.attrs["value"])
     if isinstance(declaration, Unknown | Outcome):
         check_arguments(name, dist)
+        check_operands(name, dist, unbounded)
     if isinstance(declaration, Outcome) and declaration.observed:
         check_support(declaration)
         if declaration.censored is not None:
@@ -62,6 +76,44 @@ def check_arguments(name: str, dist: Any) -> None:
                 n.attrs["name"] for n in walk(dist.nodes) if n.level is Level.DATA and not n.args
             ]
             raise DataError(f"In {name!r}, from {', '.join(map(repr, inputs))}: {error}") from None
+
+
+def check_operands(name: str, dist: Any, unbounded: Collection[Node]) -> None:
+    """What unknowns are combined with must not make an argument NaN or infinite.
+
+    An infinity is legitimate where a later step absorbs it, as in exp(eta + log(0)).
+    """
+
+    def absorbs(node: Node) -> bool:
+        return not node.varies or node in unbounded or node.op.name in _SELECTING
+
+    must_be_finite = set(dist.nodes)
+    operands: dict[Node, bool] = {}
+    for node in reversed(walk(dist.nodes, absorbs)):
+        if absorbs(node):
+            continue
+        if node.op.name in _SPREADING and node in must_be_finite:
+            must_be_finite.update(node.args)
+        for arg in node.args:
+            # Inputs are checked whole, and plain numbers are as the user meant them.
+            if (
+                not arg.varies
+                and arg.kind == "float"
+                and (arg.args or (arg.op is CONSTANT and arg.shape))
+            ):
+                strict = arg in must_be_finite or node.op.name in ("multiply", "matmul")
+                operands[arg] = strict or operands.get(arg, False)
+    for (node, strict), array in zip(operands.items(), evaluate_all(list(operands)), strict=True):
+        if (
+            not _surely_finite(array)
+            and (bad := ~np.isfinite(array) if strict else np.isnan(array)).any()
+        ):
+            inputs = [repr(n.attrs["name"]) for n in walk([node]) if n.op is DATA]
+            source = f"computed from {', '.join(inputs)}" if inputs else "from a plain array"
+            raise DataError(
+                f"{name!r} uses a value {source} that is not finite: "
+                f"{first_offender('value', array, bad)}.\n  Drop these rows, or mend the values."
+            )
 
 
 def check_finite(name: str, array: Array, allow_infinite: bool = False) -> None:
