@@ -31,6 +31,7 @@ _LAZY = {
     "compare": "inference.loo",
     "empirical_bayes": "inference.empirical_bayes",
     "fit_many": "inference.many",
+    "kernel_source": "inference.source",
     "kl_divergence": "distributions.divergence",
     "load": "inference.storage",
     "map_estimate": "inference.point_estimates",

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from credo.errors import ModelError, first_offender
-from credo.graph import Array, Expr, Node, evaluate, evaluate_all, gradient, to_node, total
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    evaluate,
+    evaluate_all,
+    gradient,
+    to_node,
+    total,
+    variables,
+)
 from credo.graph.node import walk
 from credo.graph.ops.elementwise import guard
 from credo.planner import Coordinates
@@ -59,7 +70,13 @@ def _prior_guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[
     spreads = []
     for unknown, leaf in zip(coordinates.joint.unknowns, coordinates.free, strict=True):
         given = unknown.node in init
-        guess = init[unknown.node] if given else _moment(unknown.prior, "mean", values)
+        guess = (
+            init[unknown.node]
+            if given
+            else _moment(
+                unknown.prior, "start" if hasattr(unknown.prior, "start") else "mean", values
+            )
+        )
         value = np.broadcast_to(guess, unknown.shape)
         position = evaluate(coordinates.inverse(unknown), values | {unknown.node: value})
         if given and not np.isfinite(position).all():
@@ -147,29 +164,41 @@ def _satisfy_guards(coordinates: Coordinates, start: Array, movable: Array) -> A
     return x
 
 
+def check_start(joint: Any, point: Mapping[Node, Array]) -> None:
+    """Refuse starting values that rule something out, whichever route will run."""
+    if point and (fault := _ruled_out(joint, point)):
+        raise ModelError(
+            f"The given start has zero density: {fault}\n  Change init=, or leave it out."
+        )
+
+
 def _diagnose(coordinates: Coordinates, x: Array) -> str:
-    """Name the term that is not finite at `x`, its rows, and the values of its unknowns."""
-    joint = coordinates.joint
     point = {node: rows[0] for node, rows in coordinates.constrain(x[None]).items()}
+    return (
+        _ruled_out(coordinates.joint, point) or "the gradient at the priors' means is not finite."
+    )
+
+
+def _ruled_out(joint: Any, point: Mapping[Node, Array]) -> str | None:
+    """Name a term that `point` settles and makes impossible, its rows, and its unknowns' values."""
     terms: list[Any] = [(u, [(None, u.log_prior())]) for u in joint.unknowns]
     terms += [(o, o.pieces()) for o in joint.outcomes] + [
         (f, [(None, f.node)]) for f in joint.factors
     ]
     for declaration, pieces in terms:
         for events, term in pieces:
-            if (bad := ~np.isfinite(evaluate(term, point))).any():
+            used = variables([term])
+            if (
+                all(node in point for node in used)
+                and (bad := ~(evaluate(term, point) > -np.inf)).any()
+            ):
                 if events is not None:
-                    bad = np.isin(np.arange(declaration.node.size), events[bad]).reshape(
-                        declaration.shape
-                    )
-                used = set(walk([term]))
-                at = [
-                    f"{u.name} = {_short(point[u.node])}" for u in joint.unknowns if u.node in used
-                ]
+                    shape = declaration.batch_shape
+                    bad = np.isin(np.arange(math.prod(shape)), events[bad]).reshape(shape)
+                at = ", ".join(f"{node.attrs['name']} = {_short(point[node])}" for node in used)
                 where = first_offender(declaration.name, evaluate(declaration.node, point), bad)
-                values = ", ".join(at) or "any value"
-                return f"at {values}, {declaration.name!r} is ruled out in {where}."
-    return "the density is finite at the priors' means, but its gradient is not."
+                return f"{at or 'any value'} rules out {declaration.name!r} in {where}."
+    return None
 
 
 def _short(value: Array) -> str:

@@ -9,11 +9,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError
 from credo.inference.posterior import Posterior
 from credo.inference.settings import Settings, Stopwatch, entropy_of
 from credo.model import Joint, Model
-from credo.planner import Plan, apply_rules
+from credo.planner import Declined, Plan, apply_rules
+from credo.planner.effects import remove_funnels
+from credo.planner.propriety import check_propriety
 from credo.results.result import Result
 
 _METHODS = ("auto", "exact", "quadrature", "nuts", "vi", "laplace")
@@ -39,7 +42,9 @@ def fit(
     number of `threads`.
     """
     joint = joint_of(model)
-    starts = {node.attrs["name"]: value for node, value in joint.point(init or {}).items()}
+    point = joint.point(init or {})
+    check_start(joint, point)
+    starts = {node.attrs["name"]: value for node, value in point.items()}
     settings = Settings(method, draws, chains, entropy_of(seed), starts, threads, rewrite, progress)
     return warn_if_unreliable(fit_joint(joint, settings, model.recipe))
 
@@ -62,12 +67,15 @@ def fit_joint(joint: Joint, settings: Settings, recipe: Any = None) -> Posterior
         raise ModelError(f"method must be one of {', '.join(_METHODS)}, not {settings.method!r}.")
     clock = Stopwatch()
     with clock("plan"):
+        cautions = check_propriety(joint)
         plan = _plan(joint, settings)
     with clock("solve"):
-        result = _solve(plan, settings)
+        plan, result = _solve(plan, settings)
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
     diagnostics = replace(
         result.diagnostics,
+        # A closed form that exists is proper, whatever the checks could not prove.
+        cautions=result.diagnostics.cautions + (() if result.method == "exact" else cautions),
         rows_used=sum(outcome.events_used for outcome in observed),
         rows_given=sum(math.prod(outcome.batch_shape) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
@@ -91,10 +99,28 @@ def _route(name: str) -> Any:
     return importlib.import_module(f"credo.inference.routes.{name}")
 
 
-def _solve(plan: Plan, settings: Settings) -> Result:
-    route = settings.route
-    if route == "auto":
-        route = "nuts" if plan.joint.unknowns else "exact"
-    elif route != "exact" and not plan.joint.unknowns:
+def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
+    route, unknowns = settings.route, plan.joint.unknowns
+    if route == "exact" or (route == "auto" and not unknowns):
+        return plan, _route("exact").solve(plan, settings)
+    if not unknowns:
         raise ModelError(f"The model has no unknowns, so there is nothing for {route!r} to do.")
-    return _route(route).solve(plan, settings)
+    as_written = not settings.rewrite or getattr(settings.method, "as_written", False)
+    discrete = [unknown.name for unknown in unknowns if unknown.support.discrete]
+    if discrete and not getattr(settings.method, "takes_discrete", False):
+        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
+        raise ModelError(
+            f"{', '.join(map(repr, discrete))} is discrete, so it must be summed out, but "
+            + ("the model is to run as written." if as_written else f"that failed.{reasons}")
+        )
+    if route == "auto":
+        route, reason = "nuts", _route("quadrature").declines(plan)
+        if reason is None:
+            result = _route("quadrature").solve(plan, settings)
+            if result.diagnostics.ok:
+                return plan, result
+            reason = result.diagnostics.problems[0].split(". ")[0]
+        plan = replace(plan, declined=(*plan.declined, Declined("quadrature", reason)))
+    if route in ("nuts", "vi") and not as_written:
+        plan = remove_funnels(plan)
+    return plan, _route(route).solve(plan, settings)

@@ -12,6 +12,7 @@ from credo.graph import Array, Node, evaluate_batch
 from credo.inference.settings import Settings
 from credo.model import Derived, Joint, Unknown
 from credo.planner import Plan
+from credo.results.deduction import Deduction
 from credo.results.diagnostics import Diagnostics
 from credo.results.marginal import Marginal
 from credo.results.quantities import Quantities
@@ -39,7 +40,9 @@ class Posterior(Quantities):
     def __init__(self, plan: Plan, result: Result, settings: Settings, recipe: Any = None) -> None:
         self.plan, self.result, self.settings, self.recipe = plan, result, settings, recipe
         declared: list[Unknown | Derived] = [*self.joint.unknowns, *self.joint.derived]
-        super().__init__({each.name: self._marginal(each) for each in declared})
+        deduction = Deduction.of(plan, result)
+        marginals = {each.name: self._marginal(each, deduction) for each in declared}
+        super().__init__(marginals, {each.name: each.node for each in declared}, deduction)
 
     @property
     def joint(self) -> Joint:
@@ -97,12 +100,16 @@ class Posterior(Quantities):
     def draw_count(self) -> int:
         return self.settings.chains * self.settings.draws
 
-    def _marginal(self, declared: Unknown | Derived) -> Marginal:
+    def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
         def draw() -> Array:
             flat = evaluate_batch([declared.node], self.values, self.draw_count)[0]
             return by_chain(flat, self.settings.chains)
 
         name, result = declared.name, self.result
         return Marginal(
-            name, self.joint.labels(declared), draw, result.independent, result.laws.get(name)
+            name,
+            self.joint.labels(declared),
+            draw,
+            result.independent,
+            functools.partial(deduction.law, declared.node),
         )

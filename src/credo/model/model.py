@@ -27,6 +27,7 @@ from credo.graph import (
 )
 from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
+from credo.graph.node import DATA
 from credo.model import checks, labelling
 from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
 
@@ -67,6 +68,7 @@ class Model:
     ) -> Expr:
         """Declare an unknown. Its shape is `shape`, else that of `dims`, else the prior's."""
         self._require_distribution(name, prior)
+        prior = self._sized(name, prior, shape, dims)
         shape, names = self._declared_shape(name, shape, dims, prior)
         kind: Any = "int" if prior.support.discrete else "float"
         return self._add(Unknown(name, variable(name, shape, kind), names, prior))
@@ -90,10 +92,12 @@ class Model:
         if values is None:
             if shape is None and dims is None:
                 raise ModelError(f"{name!r} needs values, or shape= if it is only to be simulated.")
+            dist = self._sized(name, dist, shape, dims)
             shape, names = self._declared_shape(name, shape, dims, dist)
             kind: Any = "int" if dist.support.discrete else "float"
             return self._add(Outcome(name, variable(name, shape, kind), names, dist))
         node, names = self._observations(name, values, dims)
+        dist = self._sized(name, dist, node.shape, None)
         if shape is not None and node.shape != (declared := _as_shape(name, shape)):
             raise DataError(
                 f"{name!r} was declared with shape {declared}, but given {plain(node.shape)}."
@@ -102,6 +106,8 @@ class Model:
         present = checks.present_events(name, node.attrs["value"], dist)
         flags = None
         if censored is not None:
+            if dist.event_shape:
+                raise ModelError(f"{name!r} is {dist.family}; only single numbers can be censored.")
             given = (
                 evaluate(to_node(censored))
                 if holds_expression(censored)
@@ -109,6 +115,8 @@ class Model:
             )
             flags = checks.censoring(name, given, node.shape)
         censoring = None if flags is None else data(f"{name} censored", flags, node.shape)
+        if isinstance(censored, Expr) and censored.node.op is DATA and censored.shape == node.shape:
+            censoring = censored.node  # A declared input, which `update` can extend by name.
         return self._add(Outcome(name, node, names, dist, present, censoring))
 
     def data(self, name: str, values: Any, dims: DimNames = None) -> Expr:
@@ -215,6 +223,14 @@ class Model:
             raise ModelError(
                 f"{name!r} needs a distribution, such as cr.Normal(0, 1), not {dist!r}."
             )
+
+    def _sized(self, name: str, dist: Any, shape: Any, dims: DimNames) -> Distribution:
+        """Some families, such as `Ordered`, take the length of an event from their variable."""
+        if not hasattr(dist, "sized"):
+            return dist
+        if shape is None:
+            return dist.sized(self._shape_of_dims(name, _as_dims(dims), dist.shape))
+        return dist.sized(_as_shape(name, shape))
 
     def _array(self, name: str, values: Any) -> Array:
         self._check_row_order(name, values)

@@ -20,7 +20,10 @@ from credo.graph import (
     to_node,
     total,
     variable,
+    walk,
 )
+from credo.graph.node import is_known
+from credo.graph.ops.elementwise import where
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Unknown
 
@@ -78,10 +81,25 @@ class Coordinates:
     def likelihood_terms(self) -> list[Node]:
         return self._in_free.likelihood_terms()
 
+    def terms(self, jacobian: bool = True) -> list[Node]:
+        jacobians = self.jacobian_terms if jacobian else []
+        return self.prior_terms() + jacobians + self.likelihood_terms()
+
     def log_density(self, jacobian: bool = True) -> Node:
         """The log density of the free variables, with every constant kept."""
-        return total(
-            self.prior_terms() + (self.jacobian_terms if jacobian else []) + self.likelihood_terms()
+        return total(self.terms(jacobian))
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether some free coordinates may have zero density by design, not by overflow."""
+        bounds = [
+            getattr(o.dist.symbolic.support, end, None)
+            for o in self.joint.outcomes
+            for end in ("lower", "upper")
+        ]
+        factors = walk([factor.node for factor in self.joint.factors], is_known)
+        return any(bound is not None and to_node(bound).varies for bound in bounds) or any(
+            node.op is where and -np.inf in [arg.literal for arg in node.args] for node in factors
         )
 
     def split(self, points: Array) -> dict[Node, Array]:

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from credo.distributions import Distribution
-from credo.graph import Node, constant, evaluate, substitute, to_node, variable, walk
+from credo.distributions import Distribution, Normal
+from credo.graph import Expr, Node, constant, evaluate, to_node, variable, walk
 from credo.graph.node import is_known
-from credo.model import Joint
+from credo.graph.ops.elementwise import exp
+from credo.model import Joint, Unknown
+from credo.planner.plan import Restore
+
+#: The prior of a new variable z and an unknown's value in terms of it, or None to leave it be.
+Form = Callable[[Unknown, Node, Joint], tuple[Distribution, Node] | None]
 
 _LOCATION_SCALE = {
     "Cauchy": ("alpha", "beta"),
@@ -35,28 +42,54 @@ def location_and_scale(dist: Distribution) -> tuple[str, str] | None:
 
 
 def standardise(joint: Joint) -> Joint:
-    """An equivalent joint, in which no such prior has an unknown location or scale.
+    """An equivalent joint, in which no such prior has an unknown location or scale."""
+    return standard_forms(joint, _without_parents)[0]
 
-    Each z takes the name of the unknown that it stands for.
-    """
-    for name in [unknown.name for unknown in joint.unknowns]:
-        unknown = joint[name]
-        if (names := location_and_scale(unknown.prior)) is None:
-            continue
-        location, scale = (unknown.prior.arguments[each] for each in names)
-        # A scale that might be negative stays in the prior, which rules that out.
-        rescale = scale.varies and _surely_positive(scale, joint)
-        if not (location.varies or rescale):
-            continue
-        prior = unknown.prior.map_arguments(lambda node, _: node)
-        prior.arguments[names[0]] = constant(0.0)
-        prior.arguments[names[1]] = constant(1.0) if rescale else scale
-        z = variable(name, unknown.shape)
-        new = replace(unknown, node=z, prior=prior)
-        value = {unknown.node: location + (scale * z if rescale else z)}
-        joint = replace(joint, unknowns=tuple(new if u is unknown else u for u in joint.unknowns))
-        joint = joint.map_graph(lambda nodes, value=value: substitute(nodes, value))  # type: ignore[misc]
-    return joint
+
+def standard_forms(joint: Joint, form: Form) -> tuple[Joint, list[Restore]]:
+    """Put each unknown in the form that `form` finds. Each z takes its unknown's name."""
+    restores = []
+    for at, original in enumerate(joint.unknowns):
+        unknown, z = joint.unknowns[at], variable(original.name, original.shape)
+        if (found := form(unknown, z, joint)) is not None:
+            prior, value = found
+            unknowns = (
+                *joint.unknowns[:at],
+                replace(unknown, node=z, prior=prior),
+                *joint.unknowns[at + 1 :],
+            )
+            joint = replace(joint, unknowns=unknowns).given({unknown.node: value})
+            restores.append(Restore(unknown.node, value))
+    return joint, restores
+
+
+def _without_parents(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribution, Node] | None:
+    if (names := location_and_scale(unknown.prior)) is None:
+        return None
+    location, scale = (unknown.prior.arguments[each] for each in names)
+    # A scale that might be negative stays in the prior, which rules that out.
+    rescale = scale.varies and _surely_positive(scale, joint)
+    if not (location.varies or rescale):
+        return None
+    prior = unknown.prior.map_arguments(lambda node, _: node)
+    prior.arguments[names[0]] = constant(0.0)
+    prior.arguments[names[1]] = constant(1.0) if rescale else scale
+    return prior, location + (scale * z if rescale else z)
+
+
+def without_funnel(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribution, Node] | None:
+    """Only for a prior whose scale is unknown, LogNormal and MvNormal included."""
+    prior: Any = unknown.prior.symbolic
+    family = builtin_family(prior)
+    if family == "MvNormal" and prior.chol.node.varies and prior.chol.ndim == 2:
+        return Normal(0, 1), to_node(prior.mu + Expr(z) @ prior.chol.T)
+    if family == "LogNormal":
+        found = without_funnel(replace(unknown, prior=Normal(prior.mu, prior.sigma)), z, joint)
+        return found and (found[0], exp(found[1]))
+    names = location_and_scale(prior)
+    if names and (scale := prior.arguments[names[1]]).varies and _surely_positive(scale, joint):
+        return _without_parents(unknown, z, joint)
+    return None
 
 
 def _surely_positive(root: Node, joint: Joint) -> bool:

@@ -1,5 +1,5 @@
 """The No-U-Turn sampler, compiled once for every model."""
 
-from credo.engines.nuts.sampler import Sampler, Stretch
+from credo.engines.nuts.sampler import Sampler, Stretch, Tuning
 
-__all__ = ["Sampler", "Stretch"]
+__all__ = ["Sampler", "Stretch", "Tuning"]

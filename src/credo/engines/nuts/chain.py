@@ -16,7 +16,7 @@ from credo.engines.nuts.dynamics import (
     vector,
     whiten_gradient,
 )
-from credo.engines.nuts.tree import CURRENT, SCRATCH, slot, transition
+from credo.engines.nuts.tree import CURRENT, SCRATCH, Rules, slot, transition
 from credo.graph import Array
 
 #: The columns of the statistics that each draw gets.
@@ -34,6 +34,7 @@ class Stage(NamedTuple):
     #: The share of transitions that take one step only, where that reaches an independent draw.
     single_steps: float
     thin: int
+    tolerance: float
     has_walls: bool
     #: Whether to search for a step size first, and whether to go on adapting it.
     search: bool
@@ -94,6 +95,7 @@ def run(
     log_density = call_kernel(address, x, gradient, system.table)
     whiten_gradient(system, state, scratch)
 
+    rules = Rules(stage.tolerance, stage.has_walls, stop)
     spring, longest = (0.0, 2.0) if stage.travelling else (1.0, QUARTER_TURN)
     step_size, searching, trend = min(stage.step_size, longest), stage.search, 0.0
     log_sum = weights = 0.0
@@ -101,9 +103,7 @@ def run(
     while t < len(draws) * stage.thin and not stop[0]:
         depth = 1 if searching or rng.random() < stage.single_steps else stage.max_depth
         used = step_size * (1 + _JITTER * (2 * rng.random() - 1))
-        report = transition(
-            system, states, log_density, used, spring, depth, stage.has_walls, stop, rng
-        )
+        report = transition(system, states, log_density, used, spring, depth, rules, rng)
         log_density = report.log_density
         spent += report.steps
         miss = report.acceptance - stage.target_accept
@@ -140,3 +140,10 @@ def run(
             step_size = min(step_size * math.exp(miss * 2.0 / math.sqrt(t + 4)), longest)
             log_sum, weights = log_sum + t * math.log(step_size), weights + t
     return (math.exp(log_sum / weights) if weights else step_size), spent
+
+
+@entry
+def evaluate_each(address: int, table: Array, points: Array, gradients: Array) -> None:
+    """The gradient at each row of `points`."""
+    for at in range(len(points)):
+        call_kernel(address, pointer_to(points[at]), pointer_to(gradients[at]), pointer_to(table))

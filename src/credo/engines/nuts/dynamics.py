@@ -5,6 +5,7 @@ A state is a block of six vectors, each padded with zeros to `width` entries, a 
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from credo.compiler.jit import helper
@@ -47,6 +48,13 @@ class Step(NamedTuple):
     spring: float
     cos: float
     sin: float
+
+
+@helper
+def make_step(size: float, spring: float) -> Step:
+    if spring:
+        return Step(0.5 * size, spring, math.cos(size), math.sin(size))
+    return Step(0.5 * size, spring, 1.0, size)
 
 
 @helper

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +13,30 @@ from credo.compiler import Kernel
 from credo.compiler.jit import announcing
 from credo.compiler.kernel import aligned_empty
 from credo.engines.nuts import chain, dynamics, tree
+from credo.engines.nuts.climb import climb
 from credo.engines.nuts.metric import Metric, fit_metric
 from credo.engines.threads import Crew
 from credo.graph import Array
 
-_TRAVEL, _MOST_TRAVELS = 25, 24
+_TRAVEL, _MOST_TRAVELS = 21, 24
 #: Draws of each chain between fits of the metric, and the depth that their trees may reach.
-_WINDOWS = ((15, 5), (20, 6), (40, 7), (100, tree.DEEPEST))
+_WINDOWS = ((15, 5), (21, 6), (40, 7), (100, tree.DEEPEST))
 _MOST_REPEATS = 12
 _FINAL = 50
 #: Below this cost of a gradient, whole trees are nearly free, and their draws are better.
 _CHEAP_WORK = 3000
+
+#: Given warm-up draws, it may change the density's coordinates, and return the draws in the new.
+Retune = Callable[[Array], "Array | None"]
+
+
+@dataclass
+class Tuning:
+    target_accept: float = 0.8
+    max_depth: int = 10
+    #: The change of energy beyond which a step is split.
+    tolerance: float = 2.0
+    has_walls: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,60 +51,55 @@ class Stretch:
         """Whether some chain's log density climbed by more than it would wander."""
         log_density, size = self.statistics["log_density"], self.points.shape[-1]
         third = log_density.shape[1] // 3
-        climb = log_density[:, -third:].mean(axis=1) - log_density[:, third : 2 * third].mean(
-            axis=1
+        gain = log_density[:, -third:].sum(axis=1) - log_density[:, third : 2 * third].sum(axis=1)
+        return bool(gain.max() / third > 3 + 2 * math.sqrt(size))
+
+    def thinned(self, factor: int) -> Stretch:
+        """One draw in `factor`, ending with the last. It counts all steps and divergences."""
+        length = self.points.shape[1]
+        kept = np.arange((length - 1) % factor, length, factor)
+        statistics = {name: column[:, kept] for name, column in self.statistics.items()}
+        for name in ("steps", "diverged"):
+            statistics[name] = np.diff(self.statistics[name].cumsum(axis=1)[:, kept], prepend=0)
+        return Stretch(self.points[:, kept], self.gradients[:, :0], statistics)
+
+    def then(self, later: Stretch) -> Stretch:
+        statistics = {
+            name: np.hstack([x, later.statistics[name]]) for name, x in self.statistics.items()
+        }
+        return Stretch(
+            np.hstack([self.points, later.points]),
+            np.hstack([self.gradients, later.gradients]),
+            statistics,
         )
-        return bool((climb > 3 + 2 * np.sqrt(size)).any())
 
 
 class _Chain:
-    def __init__(self, kernel: Kernel, start: Array, rng: np.random.Generator) -> None:
-        self.workspace, self.rng, self.size = kernel.workspace(), rng, kernel.size
-        self.width = -(-self.size // 8) * 8
+    """The memory of one chain."""
+
+    def __init__(self, kernel: Kernel, rng: np.random.Generator) -> None:
+        self.workspace, self.rng = kernel.workspace(), rng
+        size, self.width = kernel.size, -(-kernel.size // 8) * 8
         self.memory = _zeros(tree.SLOTS, dynamics.STATE_VECTORS, self.width)
         self.vectors = _zeros(3, self.width)
         self.done = np.zeros(16, np.int64)  # Long enough that two chains share no cache line.
-        self.x[:] = self.centre[:] = start
-        gradient = np.empty(self.size)
-        self.workspace(np.array(start), gradient)
-        self.scale[:] = np.clip(np.abs(gradient), 1e-2, 1e200) ** -0.5
+        self.x, self.z = (self.memory[tree.CURRENT, at, :size] for at in (dynamics.X, dynamics.Z))
+        self.centre, self.scale, self.stretch = (
+            self.vectors[0, :size],
+            self.vectors[1, :size],
+            self.vectors[2],
+        )
         self.step_size = 0.25
-
-    @property
-    def x(self) -> Array:
-        return self.memory[tree.CURRENT, dynamics.X, : self.size]
-
-    @property
-    def centre(self) -> Array:
-        return self.vectors[0, : self.size]
-
-    @property
-    def scale(self) -> Array:
-        return self.vectors[1, : self.size]
-
-    def use(self, metric: Metric, centre: Array) -> None:
-        self.centre[:], self.scale[:] = centre, metric.scale
-        self.vectors[2, : len(metric.stretch)] = metric.stretch - 1
-        self.vectors[2, len(metric.stretch) :] = 0
-        self.memory[tree.CURRENT, dynamics.Z, : self.size] = metric.whiten(self.x - centre)
 
 
 class Sampler:
     """NUTS on a compiled density. Each chain has its own generator, so threads change nothing."""
 
     def __init__(
-        self,
-        kernel: Kernel,
-        starts: Array,
-        rngs: Sequence[np.random.Generator],
-        crew: Crew,
-        target_accept: float = 0.8,
-        max_depth: int = 10,
-        has_walls: bool = False,
+        self, kernel: Kernel, rngs: Sequence[np.random.Generator], crew: Crew, tuning: Tuning
     ) -> None:
-        self.kernel, self.crew = kernel, crew
-        self.target_accept, self.max_depth, self.has_walls = target_accept, max_depth, has_walls
-        self.chains = [_Chain(kernel, start, rng) for start, rng in zip(starts, rngs, strict=True)]
+        self.kernel, self.crew, self.tuning = kernel, crew, tuning
+        self.chains = [_Chain(kernel, rng) for rng in rngs]
         self.metric = Metric.diagonal(np.ones(kernel.size))
         self.gradient_evaluations = 0
         self._matrix, self._rank, self._single_steps = _zeros(1, 8), 0, 0.0
@@ -101,90 +110,128 @@ class Sampler:
         """How many the chains have made in all. It can be read while they run."""
         return sum(int(each.done[0]) for each in self.chains)
 
-    @property
-    def points(self) -> Array:
-        return np.array([each.x for each in self.chains])
+    def start(self, candidates: Array) -> int:
+        """Climb from the candidates, and start at the first that are not far below the best.
 
-    def warm_up(self) -> None:
-        self.travel()
-        self.adapt()
-        self.settle()
+        Returns how many of the first were passed over.
+        """
+        points, variances = np.array(candidates), np.empty(candidates.shape)
+        count, heights = len(self.chains), np.full(len(points), -np.inf)
 
-    def travel(self) -> Stretch:
-        """Let each chain find its own way and scales, until none is still climbing."""
-        for leg in range(_MOST_TRAVELS):
+        def run(rows: range) -> list[int]:
+            jobs = [
+                functools.partial(self._climb, self.chains[at % count], points[at], variances[at])
+                for at in rows
+            ]
+            for at, (height, spent) in zip(rows, self.crew.run(jobs), strict=True):
+                heights[at] = height
+                self.gradient_evaluations += spent
+            return np.flatnonzero(heights > heights.max() - 30 - 3 * self.kernel.size).tolist()
+
+        tried = count
+        while len(good := run(range(tried - count, tried))) < count and tried + count <= len(
+            points
+        ):
+            tried += count
+        for at, each in enumerate(self.chains):
+            chosen = good[at % len(good)]
+            each.x[:] = each.centre[:] = points[chosen]
+            each.scale[:] = np.sqrt(variances[chosen])
+        return count - sum(at < count for at in good)
+
+    def warm_up(self, retune: Retune | None = None) -> None:
+        """Find the bulk, the metric and the step size. Nothing adapts after this."""
+        for leg in range(_MOST_TRAVELS):  # Each chain finds its own way and scales.
             stretch = self._run(_TRAVEL, min(4 + leg // 2, 7), search=True, travelling=True)
             if not stretch.is_rising():
                 break
         self.metric = Metric.diagonal(np.median([each.scale for each in self.chains], axis=0))
-        self._refit(stretch.points[:, _TRAVEL // 2 :], stretch.gradients[:, _TRAVEL // 2 :])
-        return stretch
-
-    def adapt(self, windows: Sequence[tuple[int, int]] = _WINDOWS) -> Stretch:
-        """Refit the metric to the pooled draws of ever longer windows."""
+        self.refit(stretch.points[:, _TRAVEL // 2 :], stretch.gradients[:, _TRAVEL // 2 :], retune)
         repeats, at, earlier = 0, 0, None
-        while True:
-            length, depth = windows[at]
+        while at < len(_WINDOWS):
+            length, depth = _WINDOWS[at]
             stretch = self._run(length, depth + repeats // 2, search=True, adapt=True)
-            points, gradients = stretch.points, stretch.gradients
             rising = stretch.is_rising() and repeats < _MOST_REPEATS
-            if earlier is not None and not rising:
-                points = np.concatenate([earlier.points, points], axis=1)
-                gradients = np.concatenate([earlier.gradients, gradients], axis=1)
-            self._refit(points, gradients)
-            if rising:
-                repeats, earlier = repeats + 1, None
-            elif at + 1 == len(windows) or (at and self._is_nearly_normal(stretch)):
-                return stretch
-            else:
-                at, earlier = at + 1, stretch if at else None
+            pooled = stretch if earlier is None or rising else earlier.then(stretch)
+            moved = self.refit(
+                pooled.points, pooled.gradients, retune if rising or at == 1 else None
+            )
+            if at and not rising and self._is_nearly_normal(stretch):
+                break
+            earlier = stretch if at and not (rising or moved) else None
+            repeats, at = repeats + rising, at + (not rising)
+        self.settle()
 
-    def settle(self, length: int = _FINAL) -> None:
-        """Tune the step size to the final metric. Nothing adapts after this."""
-        stretch = self._run(length, self.max_depth, search=True, adapt=True)
+    def settle(self) -> None:
+        """Tune the step size to the metric and the target acceptance."""
+        stretch = self._run(_FINAL, tree.DEEPEST, search=True, adapt=True)
         steps = np.array([each.step_size for each in self.chains])
-        if steps.max() < 2 * steps.min():  # They estimate one number, unless they are far apart.
+        if steps.max() < 3 * steps.min():  # They estimate one number, unless they are far apart.
             for each in self.chains:
                 each.step_size = float(np.exp(np.log(steps).mean()))
         dear = self.kernel.work > _CHEAP_WORK
         self._single_steps = 0.875 if dear and self._is_nearly_normal(stretch) else 0.0
 
-    def draw(self, length: int, thin: int = 1, gradients: bool = False) -> Stretch:
+    def draw(self, length: int, thin: int = 1) -> Stretch:
         """`length` more draws of each chain, keeping one transition in `thin`."""
-        return self._run(length, self.max_depth, thin=thin, gradients=gradients)
+        return self._run(length, tree.DEEPEST, thin=thin, gradients=False)
 
-    def _is_nearly_normal(self, stretch: Stretch) -> bool:
-        full_steps = min(each.step_size for each in self.chains) > 0.9 * chain.QUARTER_TURN
-        return full_steps and stretch.statistics["acceptance"].mean() > 0.87
-
-    def _refit(self, points: Array, gradients: Array) -> None:
+    def refit(
+        self, points: Array, gradients: Array | None = None, retune: Retune | None = None
+    ) -> bool:
+        """Fit the metric to draws that end where the chains are. True if `retune` moved them."""
+        moved = retune(points) if retune else None
+        if moved is not None:
+            points, gradients = moved, None
+        if gradients is None:
+            gradients = self._gradients_at(points)
         metric = self.metric = fit_metric(points, gradients, self.metric.scale, self.kernel.work)
         centres = points.mean(axis=1) + metric.covariance_times(gradients.mean(axis=1))
         shared = centres.mean(axis=0)
         if (metric.whiten(centres - shared) ** 2).sum(axis=1).max() < 9 + 4 * self.kernel.size:
             centres[:] = shared
-        size, width = self.kernel.size, self.chains[0].width
-        if metric.is_dense:
-            transposed = metric.stretched(np.eye(size), 1) * metric.scale
-            self._matrix, self._rank = _zeros(2 * width, width), dynamics.DENSE
-            self._matrix[:size, :size], self._matrix[width : width + size, :size] = (
-                transposed,
-                transposed.T,
-            )
-        else:
-            self._rank = -(-len(metric.stretch) // 4) * 4
-            self._matrix = _zeros(self._rank + 1, width)
-            self._matrix[: len(metric.stretch), :size] = metric.directions
-        for each, centre in zip(self.chains, centres, strict=True):
-            each.use(metric, centre)
+        self._matrix, self._rank = _laid_out(metric, self.chains[0].width)
+        offsets = metric.whiten(points[:, -1] - centres)
+        for at, each in enumerate(self.chains):
+            each.x[:], each.z[:] = points[at, -1], offsets[at]
+            each.centre[:], each.scale[:], each.stretch[:] = centres[at], metric.scale, 0
+            each.stretch[: len(metric.stretch)] = metric.stretch - 1
+        return moved is not None
+
+    def _gradients_at(self, points: Array) -> Array:
+        points, gradients = np.ascontiguousarray(points), np.empty(points.shape)
+        spaces = [each.workspace for each in self.chains]
+        self.crew.run(
+            [
+                functools.partial(chain.evaluate_each, w.address, w.table, x, g)
+                for w, x, g in zip(spaces, points, gradients, strict=True)
+            ]
+        )
+        self.gradient_evaluations += points.shape[0] * points.shape[1]
+        return gradients
+
+    def _is_nearly_normal(self, stretch: Stretch) -> bool:
+        full_steps = min(each.step_size for each in self.chains) > 0.9 * chain.QUARTER_TURN
+        return full_steps and stretch.statistics["acceptance"].mean() > 0.87
 
     def _build(self) -> None:
         """Load the compiled sampler on this thread, where Ctrl-C can reach it."""
         if not chain.run.signatures:
-            stage = chain.Stage(0.1, 0.8, 1, 0.0, 1, False, False, False, False)
-            empty = np.zeros((0, self.kernel.size))
+            one, empty = self.chains[0], np.zeros((0, self.kernel.size))
+            space, stopped = one.workspace, np.ones(1, np.int64)
             with announcing("its sampler"):
-                self._advance(self.chains[0], stage, empty, empty, empty)
+                climb(space.address, space.table, np.array(one.x), np.array(one.x), stopped)
+                chain.evaluate_each(space.address, space.table, empty, empty)
+                self._advance(
+                    one,
+                    chain.Stage(0.1, 0.8, 1, 0.0, 1, 1.0, False, False, False, False),
+                    empty,
+                    empty,
+                    empty,
+                )
+
+    def _climb(self, one: _Chain, x: Array, variances: Array) -> tuple[float, int]:
+        return climb(one.workspace.address, one.workspace.table, x, variances, self.crew.stop)
 
     def _advance(self, one: _Chain, stage: chain.Stage, *outputs: Array) -> tuple[float, int]:
         space = one.workspace
@@ -204,16 +251,18 @@ class Sampler:
         adapt: bool = False,
         travelling: bool = False,
     ) -> Stretch:
-        count, size = len(self.chains), self.kernel.size
+        count, size, tuning = len(self.chains), self.kernel.size, self.tuning
         points = np.empty((count, length, size))
         slopes = np.empty((count, length if gradients else 0, size))
         statistics = np.zeros((count, length, len(chain.STATISTICS)))
         single_steps = 0.0 if adapt or travelling else self._single_steps
+        # Until there is a metric, a step that is too long is cheaper to lose than to split.
+        tolerance = math.inf if depth <= _WINDOWS[0][1] or travelling else tuning.tolerance
         jobs = []
         for at, one in enumerate(self.chains):
             stage = chain.Stage(
-                one.step_size, float(self.target_accept), min(depth, self.max_depth), single_steps,
-                thin, self.has_walls, search, adapt, travelling,
+                one.step_size, float(tuning.target_accept), min(depth, tuning.max_depth),
+                single_steps, thin, tolerance, tuning.has_walls, search, adapt, travelling,
             )  # fmt: skip
             jobs.append(
                 functools.partial(self._advance, one, stage, points[at], slopes[at], statistics[at])
@@ -221,12 +270,26 @@ class Sampler:
         for one, (step_size, spent) in zip(self.chains, self.crew.run(jobs), strict=True):
             one.step_size = step_size
             self.gradient_evaluations += spent
-        return Stretch(
-            points, slopes, dict(zip(chain.STATISTICS, np.moveaxis(statistics, -1, 0), strict=True))
+        columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
+        return Stretch(points, slopes, columns)
+
+
+def _laid_out(metric: Metric, width: int) -> tuple[Array, int]:
+    """The matrix and rank of a metric, padded as `dynamics.System` wants them."""
+    size, rank = len(metric.scale), len(metric.stretch)
+    if metric.is_dense:
+        transposed, matrix = (
+            metric.stretched(np.eye(size), 1) * metric.scale,
+            _zeros(2 * width, width),
         )
+        matrix[:size, :size], matrix[width : width + size, :size] = transposed, transposed.T
+        return matrix, dynamics.DENSE
+    matrix = _zeros(rank + 4, width)
+    matrix[:rank, :size] = metric.directions
+    return matrix, -(-rank // 4) * 4
 
 
 def _zeros(*shape: int) -> Array:
-    array = aligned_empty(int(np.prod(shape))).reshape(shape)
+    array = aligned_empty(math.prod(shape)).reshape(shape)
     array[...] = 0
     return array

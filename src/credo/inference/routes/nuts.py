@@ -1,45 +1,182 @@
-"""Sample what a plan leaves with NUTS, and check the draws."""
+"""Sample what a plan leaves with NUTS, check the draws, and mend a run that fails its checks."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
-from credo.compiler import compile_density
-from credo.engines.nuts import Sampler
+from credo.engines.centring import Centring
+from credo.engines.nuts import Sampler, Stretch, Tuning
 from credo.engines.starts import find_starts, kernel_score
 from credo.engines.threads import Crew, available_cores, one_blas_thread
-from credo.inference.settings import NUTS, Settings
+from credo.inference.progress import Progress
+from credo.inference.settings import NUTS, Settings, Stopwatch
 from credo.planner import Coordinates, Plan
-from credo.results.convergence import convergence
-from credo.results.diagnostics import Diagnostics
+from credo.planner.effects import scaled_effects
+from credo.results.chain_checks import LEAST_ESS, judge
 from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Result
+
+#: Repairs may take this many times the first attempt's gradients, or this much work if it is more.
+_BUDGET_FACTOR, _BUDGET_WORK = 6, 4e10
+_STEP_WORK = 2000
+_MOST_ATTEMPTS = 7
+_START_ROUNDS = 3
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
     options = settings.method if isinstance(settings.method, NUTS) else NUTS()
-    coordinates = Coordinates(plan.joint)
-    kernel = compile_density(coordinates.free, coordinates.log_density())
-    init = plan.original.point(settings.init)
-    starts = find_starts(
-        coordinates, kernel_score(kernel), settings.chains, settings.rng("starts"), init
-    )
-    with (
-        Crew(min(settings.threads or available_cores(), settings.chains)) as crew,
-        one_blas_thread(),
-    ):
-        rngs = settings.rng("chains").spawn(settings.chains)
-        sampler = Sampler(kernel, starts, rngs, crew, options.target_accept, options.max_depth)
-        sampler.warm_up()
-        stretch = sampler.draw(settings.draws)
-        points = pooled(stretch.points)
-        values = restore(plan, coordinates.constrain(points), len(points), settings.rng("restore"))
-        draws = {u.name: by_chain(values[u.node], settings.chains) for u in plan.original.unknowns}
-        checks = [convergence(each, crew) for each in draws.values()]
-    diagnostics = Diagnostics(
-        divergences=int(stretch.statistics["diverged"].sum()),
-        max_rhat=max(np.nanmax(c.rhat, initial=0) for c in checks),
-        min_ess=min(np.nanmin(np.minimum(c.ess_bulk, c.ess_tail), initial=np.inf) for c in checks),
-        gradient_evaluations=sampler.gradient_evaluations,
-    )
-    return Result("nuts", (), diagnostics, draws, independent=False, statistics=stretch.statistics)
+    threads = min(settings.threads or available_cores(), settings.chains)
+    with Progress(settings.progress) as progress, Crew(threads) as crew:
+        run = _Run(plan, settings, options, crew, progress)
+        with one_blas_thread():
+            run.first_attempt()
+            if options.repair:
+                run.repair()
+    return run.result()
+
+
+class _Run:
+    def __init__(
+        self, plan: Plan, settings: Settings, options: NUTS, crew: Crew, progress: Progress
+    ) -> None:
+        self.plan, self.settings, self.crew, self.progress = plan, settings, crew, progress
+        self.clock, self.thin = Stopwatch(), 1
+        self.notes: list[str] = []
+        with self.clock("compile"):
+            coordinates = Coordinates(plan.joint)
+            self.centring = Centring(coordinates, scaled_effects(plan) if settings.rewrite else [])
+            tuning = Tuning(
+                options.target_accept, options.max_depth, has_walls=coordinates.has_walls
+            )
+            rngs = settings.rng("chains").spawn(settings.chains)
+            self.sampler = Sampler(self.centring.compile(), rngs, crew, tuning)
+
+    def first_attempt(self) -> None:
+        sampler, settings = self.sampler, self.settings
+        self._show("Warming up")
+        with self.clock("warm-up"):
+            init = self.plan.original.point(settings.init)
+            score, count = kernel_score(sampler.kernel), settings.chains
+            starts = find_starts(
+                self.centring.coordinates,
+                score,
+                _START_ROUNDS * count,
+                settings.rng("starts"),
+                init,
+            )
+            if passed_over := sampler.start(starts):
+                self.notes.append(
+                    f"{passed_over} of the first {count} starts led far below the others, "
+                    "and were replaced before warm-up."
+                )
+            sampler.warm_up(self.centring.retune)
+        self.notes += self.centring.describe()
+        self._check(
+            self._draw(settings.draws),
+            f"NUTS on {sampler.kernel.size} coordinates, {sampler.metric.describe()} metric",
+        )
+
+    def repair(self) -> None:
+        """Extend a run that mixes slowly, and change one that diverges. No chain is dropped."""
+        sampler, tuning = self.sampler, self.sampler.tuning
+        first = sampler.gradient_evaluations
+        budget = first + max(
+            _BUDGET_FACTOR * first, _BUDGET_WORK / (sampler.kernel.work + _STEP_WORK)
+        )
+        retuned = False
+        for _ in range(_MOST_ATTEMPTS - 1):
+            found = self.verdict.diagnostics
+            runs_left = (budget - sampler.gradient_evaluations) / self.stretch.statistics[
+                "steps"
+            ].sum()
+            # A short run cannot hold many effective draws, however far it is thinned.
+            wanted = min(LEAST_ESS, self.stretch.statistics["steps"].size / 2)
+            slow = self.verdict.disagree or (found.min_ess or 0) < wanted
+            if found.divergences or self.verdict.stuck:
+                if runs_left < 2 or tuning.target_accept > 0.995:
+                    return
+                tuning.target_accept, tuning.tolerance = (
+                    1 - (1 - tuning.target_accept) / 4,
+                    tuning.tolerance / 2,
+                )
+                self._retune(f"Smaller steps (target acceptance {tuning.target_accept:.3g})")
+            elif not slow or runs_left < 1 or self.settings.draws < 20:
+                return
+            elif self.thin > 1 and not retuned and runs_left > 2:
+                retuned, tuning.target_accept = True, max(tuning.target_accept, 0.9)
+                self._retune("A new metric, fitted to that run, and smaller steps")
+            else:
+                shortfall = math.ceil(1.4 * LEAST_ESS / np.fmax(found.min_ess or 0, 1))
+                self._extend(int(min(max(shortfall, 2), 8, runs_left + 1)))
+
+    def _retune(self, what: str) -> None:
+        self._show("Retuning")
+        with self.clock("warm-up"):
+            every = -(-self.settings.draws // 400)
+            self.sampler.refit(
+                self.stretch.points[:, ::-every][:, ::-1], retune=self.centring.retune
+            )
+            self.sampler.settle()
+        self._check(self._draw(self.settings.draws), what)
+
+    def _extend(self, factor: int) -> None:
+        """Go on until the run is `factor` times as long, and keep as many draws as before."""
+        earlier = self.stretch.thinned(factor)
+        self.thin *= factor
+        more = self._draw(self.settings.draws - earlier.points.shape[1])
+        self._check(earlier.then(more), f"Extended to {self.thin} times the length, and thinned")
+
+    def _draw(self, length: int) -> Stretch:
+        self._show("Sampling", length * self.thin * self.settings.chains)
+        with self.clock("sample"):
+            return self.sampler.draw(length, self.thin)
+
+    def _check(self, stretch: Stretch, what: str) -> None:
+        original, points = self.plan.original, pooled(stretch.points)
+        self.crew.on_tick = lambda: None
+        with self.clock("restore"):
+            values = restore(
+                self.plan,
+                self.centring.constrain(points),
+                len(points),
+                self.settings.rng("restore"),
+            )
+            self.draws = {
+                u.name: by_chain(values[u.node], self.settings.chains) for u in original.unknowns
+            }
+        with self.clock("check"):
+            labels = {u.name: original.labels(u) for u in original.unknowns}
+            self.stretch, self.verdict = (
+                stretch,
+                judge(self.draws, labels, stretch.statistics, self.crew),
+            )
+        found = self.verdict.diagnostics
+        self.notes.append(
+            f"{what}: {found.divergences} divergences, R-hat <= {found.max_rhat:.3f}, "
+            f"ESS >= {found.min_ess:.0f}."
+        )
+
+    def _show(self, stage: str, total: int | None = None) -> None:
+        start = self.sampler.transitions
+        self.crew.on_tick = lambda: self.progress.show(
+            stage, self.sampler.transitions - start, total
+        )
+
+    def result(self) -> Result:
+        diagnostics = replace(
+            self.verdict.diagnostics,
+            gradient_evaluations=self.sampler.gradient_evaluations,
+            seconds=self.clock.seconds,
+        )
+        statistics = self.stretch.statistics
+        return Result(
+            "nuts",
+            tuple(self.notes),
+            diagnostics,
+            self.draws,
+            independent=False,
+            statistics=statistics,
+        )

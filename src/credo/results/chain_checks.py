@@ -1,0 +1,129 @@
+"""Judge the draws of Markov chains, and say what to do about each fault."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from credo.graph import Array
+from credo.results.convergence import convergence
+from credo.results.diagnostics import Diagnostics
+from credo.results.labels import scalar_name
+
+LEAST_ESS = 400
+_RHAT, _FALSE_ALARMS = 1.01, 0.01
+
+
+@dataclass(frozen=True)
+class Verdict:
+    diagnostics: Diagnostics
+    #: Whether some R-hat is higher than chance explains, and whether some chain hardly moves.
+    disagree: bool
+    stuck: bool
+
+
+def rhat_limit(ess: Array, chains: int, count: int) -> Array:
+    """The R-hat that `count` healthy quantities stay under in 99 fits of 100, or 1.01 if higher.
+
+    With m half chains, R-hat squared is about 1 + (m / ESS) chi-squared(m - 1) / (m - 1).
+    """
+    freedom = 2 * chains - 1
+    # Each R-hat is the larger of two. The quantile is Wilson and Hilferty's.
+    z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * max(count, 1)))
+    ratio = (1 - 2 / (9 * freedom) + z * math.sqrt(2 / (9 * freedom))) ** 3
+    # Chains that disagree have a small ESS, which must not excuse them.
+    return np.maximum(_RHAT, np.sqrt(1 + 2 * chains * ratio / np.fmax(ess, LEAST_ESS)))
+
+
+def judge(
+    draws: Mapping[str, Array],
+    labels: Mapping[str, Sequence[Sequence[Any]]],
+    statistics: Mapping[str, Array],
+    crew: Any = None,
+) -> Verdict:
+    chains, length = statistics["diverged"].shape
+    found = {name: convergence(each, crew) for name, each in draws.items() if each.size}
+    ess = {name: np.minimum(each.ess_bulk, each.ess_tail) for name, each in found.items()}
+    count = sum(each.size for each in ess.values())
+
+    def worst(excess: Mapping[str, Array]) -> str:
+        """The worst scalar of each of the worst few variables with a positive excess."""
+        peaks = {name: np.nan_to_num(x, nan=0.0) for name, x in excess.items()}
+        names = sorted((n for n, x in peaks.items() if x.max() > 0), key=lambda n: -peaks[n].max())
+        at = [(n, np.unravel_index(peaks[n].argmax(), peaks[n].shape)) for n in names[:4]]
+        return ", ".join(scalar_name(n, labels[n], i) for n, i in at) + (
+            ", ..." if names[4:] else ""
+        )
+
+    max_rhat = _extreme(np.fmax, [each.rhat for each in found.values()])
+    min_ess = _extreme(np.fmin, list(ess.values()))
+    high = worst(
+        {name: each.rhat - rhat_limit(ess[name], chains, count) for name, each in found.items()}
+    )
+    low = worst({name: LEAST_ESS - each for name, each in ess.items()})
+    diverged = statistics["diverged"] > 0
+    stuck = np.flatnonzero(
+        (np.diff(statistics["log_density"], axis=1) != 0).sum(axis=1) < (length - 1) / 20
+    )
+    stuck = stuck[statistics["acceptance"][stuck].mean(axis=1) < 0.1]
+
+    problems = []
+    if broken := [
+        name
+        for name, each in draws.items()
+        if each.dtype.kind == "f" and not np.isfinite(each).all()
+    ]:
+        problems.append(f"Some draws of {', '.join(broken)} are not finite. Use a tighter prior.")
+    if diverged.any():
+        problems.append(
+            f"{int(statistics['diverged'].sum())} transitions diverged"
+            f"{_where(draws, labels, diverged)}, so part of the posterior may be missing. "
+            "Try a tighter prior or another parameterisation there, or cr.NUTS(target_accept=0.99)."
+        )
+    if stuck.size:
+        problems.append(f"Chain {stuck[0]} hardly moves. Check the model's scale, or pass init=.")
+    if high:
+        problems.append(
+            f"The chains disagree about {high} (R-hat up to {max_rhat:.3f}). "
+            + (
+                "There may be several modes, or the data may not identify these: look at the "
+                "traces, then order or constrain them, or tighten their priors."
+                if max_rhat > 1.2
+                else "Ask for more draws, or tighten their priors."
+            )
+        )
+    if low or length < 4:
+        problems.append(
+            f"Too few effective draws of {low or 'everything'} (down to {min_ess:.0f}; "
+            f"{LEAST_ESS} are needed). Ask for more draws."
+        )
+    diagnostics = Diagnostics(
+        tuple(problems), (), int(statistics["diverged"].sum()), max_rhat, min_ess
+    )
+    return Verdict(diagnostics, bool(high), bool(stuck.size))
+
+
+def _extreme(pick: Any, arrays: Sequence[Array]) -> float:
+    return float(pick.reduce([pick.reduce(array, axis=None) for array in arrays], initial=np.nan))
+
+
+def _where(draws: Mapping[str, Array], labels: Mapping[str, Any], diverged: Array) -> str:
+    """The scalar whose values at the divergences are least like its others."""
+    best, text = 0.0, ""
+    for name, each in draws.items():
+        if each.size:
+            share = (each < np.median(each[diverged], axis=0)).mean(axis=(0, 1)) - 0.5
+            at = np.unravel_index(np.abs(share).argmax(), share.shape)
+            # Among many entries one is extreme by chance, so a scalar's evidence counts for more.
+            if (score := abs(share[at]) - 0.03 * math.log(share.size)) > best:
+                side = "high" if share[at] > 0 else "low"
+                best, text = (
+                    score,
+                    f", mostly where {scalar_name(name, labels[name], at)} is {side}",
+                )
+    return text

@@ -1,0 +1,168 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from checks import assert_mean, assert_moments
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import credo as cr
+from credo.engines.nuts.metric import fit_metric
+
+
+def as_written(m, **options):
+    post = cr.fit(m, options.pop("method", "nuts"), rewrite=False, **{"seed": 1} | options)
+    assert post.method == "nuts"
+    return post
+
+
+def bounded_by_data():
+    m = cr.Model()
+    m.observe("y", cr.Uniform(0, m.param("t", cr.Exponential(0.01))), [310, 740, 95])
+    return m
+
+
+def test_the_metric_recovers_a_gaussian_from_a_few_arbitrary_points():
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(5, 5)) * np.logspace(-3, 3, 5)[:, None]
+    covariance, x = root @ root.T, rng.uniform(size=(4, 30, 5)) @ root.T
+
+    metric = fit_metric(x, -x @ np.linalg.inv(covariance), np.ones(5), work=1e9)
+
+    assert_allclose(metric.covariance_times(np.eye(5)), covariance, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("size", "factors", "kind"), [(60, 0, "diagonal"), (150, 2, "low-rank"), (8, 8, "dense")]
+)
+def test_warm_up_chooses_the_metric_that_the_correlations_need(size, factors, kind):
+    rng = np.random.default_rng(2)
+    loadings, scales = rng.choice([-1.0, 1.0], (factors, size)), np.logspace(-2, 2, size)
+    covariance = np.linalg.inv(np.eye(size) + loadings.T @ loadings) * np.outer(scales, scales)
+    m = cr.Model()
+    m.factor("ties", -0.5 * (loadings @ (m.param("x", cr.Normal(0, scales)) / scales)) ** 2)
+
+    post = as_written(m)
+
+    assert kind in post.explain()
+    white = np.linalg.solve(np.linalg.cholesky(covariance), post["x"].draws[..., None])[..., 0]
+    assert_mean(white.mean(axis=-1), 0)
+    assert_mean((white**2).mean(axis=-1), 1)
+
+
+def test_skewed_and_heavy_tailed_targets_have_the_right_tails():
+    m = cr.Model()
+    m.param("g", cr.Gamma(0.7, 3))
+    m.param("t", cr.StudentT(3))
+    m.param("b", cr.Beta(0.5, 4))
+    post = as_written(m, draws=20_000)
+    for name, law in [
+        ("g", stats.gamma(0.7, scale=1 / 3)),
+        ("t", stats.t(3)),
+        ("b", stats.beta(0.5, 4)),
+    ]:
+        shares = np.array([0.01, 0.3, 0.5, 0.9, 0.99])
+        assert_mean(post[name].draws[..., None] < law.ppf(shares), shares)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+@pytest.mark.parametrize("offset", [0.0, 1e4])
+def test_starts_work_at_any_scale(scale, offset):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=40) * 1e3 / scale
+    y = scale * (offset + rng.normal(size=40))
+    m = cr.Model()
+    mean = m.param("a", cr.Flat()) + m.param("b", cr.Flat()) * m.data("x", x)
+    m.observe("y", cr.Normal(mean, m.param("s", cr.HalfFlat())), y)
+
+    post = as_written(m)
+
+    exact = stats.linregress(x, y)
+    inflation = np.sqrt(38 / 35)  # A flat sigma leaves a t with n - 3 degrees of freedom.
+    assert_moments(post["a"].draws, exact.intercept, exact.intercept_stderr * inflation)
+    assert_moments(post["b"].draws, exact.slope, exact.stderr * inflation)
+
+
+def test_a_support_that_the_data_restrict_needs_no_start():
+    assert_moments(as_written(bounded_by_data())["t"].draws, 814.582320629, 76.0810628287)
+
+
+def test_a_narrow_distant_support_is_found():
+    m = cr.Model()
+    centre = m.param("centre", cr.Flat())
+    m.observe("y", cr.Uniform(centre - 0.5, centre + 0.5), [1000.1, 1000.7])
+    assert_moments(as_written(m)["centre"].draws, 1000.4, 0.4 / np.sqrt(12))
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_an_impossible_start_names_the_unknown_and_the_rows(method):
+    with pytest.raises(
+        cr.ModelError, match=r"t = 100 rules out 'y' in row 0 \(y\[0\] = 310, the first of 2"
+    ):
+        cr.fit(bounded_by_data(), method, init={"t": 100})
+
+
+def test_a_bound_may_depend_on_another_unknown():
+    m = cr.Model()
+    m.param("b", cr.Uniform(0, m.param("a", cr.Uniform(0, 1))))
+    assert_moments(as_written(m)["b"].draws, 1 / 4, np.sqrt(1 / 9 - 1 / 16))
+
+
+def test_steps_that_are_far_too_long_are_split_without_bias():
+    m = cr.Model()
+    m.param("g", cr.Gamma(0.05, 1), shape=3)  # On the log scale: a long slope, then a cliff.
+    post = as_written(m, method=cr.NUTS(target_accept=0.4, repair=False), draws=20_000)
+    statistics, shares = post.result.statistics, np.array([0.1, 0.5, 0.9, 0.99])
+    assert (statistics["steps"] >= 2 ** (statistics["depth"] + 1)).mean() > 0.2
+    assert_mean(post["g"].draws[..., None] < stats.gamma(0.05).ppf(shares), shares)
+
+
+def test_a_seed_fixes_the_draws_for_any_number_of_threads():
+    np.random.seed(5)  # noqa: NPY002
+    state = np.random.get_state()[1].copy()  # noqa: NPY002
+    one, many, other = (
+        as_written(bounded_by_data(), seed=s, threads=t)["t"].draws
+        for s, t in [(1, 1), (1, 3), (2, 3)]
+    )
+
+    assert_array_equal(one, many)
+    assert len({chain.tobytes() for chain in (*one, *other)}) == 8
+    assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+
+
+LONG_FIT = """
+import numpy as np, credo as cr
+m = cr.Model()
+x = np.linspace(-1, 1, 200_000)
+m.observe("y", cr.Bernoulli(logit_p=m.param("b", cr.Normal(0, 1)) * x), np.sin(99 * x) > 0)
+cr.fit(m, "nuts", draws=1_000_000, progress=True)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_stops_a_fit_that_shows_progress():
+    terminal = os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
+    with subprocess.Popen(
+        [sys.executable, "-c", LONG_FIT], stderr=subprocess.PIPE, env=terminal
+    ) as child:
+        try:
+            shown = b""
+            while b"Sampling" not in shown and child.poll() is None:
+                shown += child.stderr.read1()
+            child.send_signal(signal.SIGINT)
+            # The fit would take minutes, so this shows that it was stopped, on any machine.
+            assert b"KeyboardInterrupt" in child.communicate(timeout=20)[1]
+        finally:
+            child.kill()
+
+
+def test_progress_stays_out_of_pipes(capfd, monkeypatch):
+    as_written(bounded_by_data())  # The sampler may have to be built, which it says.
+    capfd.readouterr()
+    monkeypatch.setattr("credo.inference.progress._QUIET_SECONDS", 0.0)
+    monkeypatch.setattr("credo.engines.threads._POLL_SECONDS", 1e-4)
+    as_written(bounded_by_data())
+    assert capfd.readouterr() == ("", "")

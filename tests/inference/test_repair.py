@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from checks import assert_mean, assert_moments
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import credo as cr
+from credo.engines.centring import Centring
+from credo.planner import Coordinates, Plan
+from credo.planner.effects import remove_funnels, scaled_effects
+from credo.results.chain_checks import rhat_limit
+from credo.results.restore import restore
+
+
+def multilevel(rng, groups=(4, 30), rows=300):
+    m = cr.Model()
+    eta = m.param("a", cr.Normal(0, 2)) + m.param("b", cr.Normal(0, 2)) * rng.normal(size=rows)
+    truth = np.ones(rows)
+    for k, size in enumerate(groups):
+        scale, index = m.param(f"s{k}", cr.HalfNormal(1)), rng.integers(size, size=rows)
+        truth += rng.normal(0, 0.5, size)[index]
+        if rng.random() < 0.5:
+            eta = eta + m.param(f"u{k}", cr.StudentT(5, mu=0, sigma=scale), shape=size)[index]
+        else:
+            eta = eta + scale * m.param(f"u{k}", cr.Normal(0, 1), shape=size)[index]
+    m.observe("y", cr.Poisson(np.exp(eta)), rng.poisson(np.exp(truth)))
+    return m
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_centring_is_the_same_density_up_to_its_jacobian(seed):
+    rng = np.random.default_rng(seed)
+    m = multilevel(rng, groups=rng.choice([2, 5, 30], 2), rows=60)
+    plan = remove_funnels(Plan(m.joint))
+    coordinates = Coordinates(plan.joint)
+    centring = Centring(coordinates, scaled_effects(plan))
+    kernel, size = centring.compile(), coordinates.size
+    centring.retune(0.3 * rng.normal(size=(2, 20, size)))
+    assert sum(block.constants["precision"].any() for block in centring.blocks) == 2
+
+    def as_written(w):
+        values = restore(plan, centring.constrain(w), len(w), rng)
+        return {node.attrs["name"]: value for node, value in values.items()}
+
+    def flat(w):
+        return np.column_stack(list(as_written(w).values()))
+
+    w, h = 0.5 * rng.normal(size=size), 1e-6 * np.eye(size)
+    log_jacobian = np.linalg.slogdet((flat(w + h) - flat(w - h)) / 2e-6)[1]
+    point = {name: value[0] for name, value in as_written(w[None]).items()}
+    assert_allclose(kernel(w)[0], m.log_density(point) + log_jacobian, rtol=1e-7)
+
+
+def test_neals_funnel_has_its_tail():
+    m = cr.Model()
+    v = m.param("v", cr.Normal(0, 3))
+    m.param("x", cr.Normal(0, np.exp(v / 2)), shape=9)
+    for method in ("auto", "nuts"):
+        assert_mean(cr.fit(m, method, seed=1)["v"].draws < -5, stats.norm.cdf(-5 / 3))
+
+
+def test_recentring_agrees_with_the_model_as_written():
+    m = multilevel(np.random.default_rng(4), groups=(6, 30))
+    tuned, plain = cr.fit(m, seed=1), cr.fit(m, seed=1, rewrite=False, draws=4000)
+    assert "centred" in tuned.explain() and "centred" not in plain.explain()
+    for name in ("a", "b", "s0", "s1"):
+        gap = tuned[name].mean() - plain[name].mean()
+        assert abs(gap) < 4 * np.hypot(tuned[name].mcse(), plain[name].mcse())
+
+
+def banana():
+    m = cr.Model()
+    x = m.param("x", cr.Normal(0, 1))
+    m.param("y", cr.Normal(2 * x**2, 0.2))
+    return m
+
+
+def test_a_slow_run_is_extended_reproducibly_and_keeps_its_shape():
+    first, again = (
+        cr.fit(banana(), "nuts", seed=1, rewrite=False, draws=500, threads=t) for t in (1, 2)
+    )
+    assert "Extended" in first.explain()
+    assert first.diagnostics.min_ess >= 400 and first["x"].draws.shape == (4, 500)
+    assert_array_equal(first["y"].draws, again["y"].draws)
+    assert_moments(first["x"].draws, 0, 1)
+
+
+def test_a_second_mode_is_reported_not_hidden():
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("root", cr.Normal(0, 5)) ** 2, 0.05), [4.0, 4.1])
+    with pytest.warns(cr.InferenceWarning, match="disagree about root.*modes"):
+        post = cr.fit(m, "nuts", seed=1, chains=12)
+    assert str(post).startswith("UNRELIABLE")
+    assert set(np.sign(post["root"].draws[:, -1])) == {-1, 1}
+
+
+def test_divergences_change_the_steps_and_every_attempt_is_listed():
+    m = cr.Model()
+    m.observe("y", cr.Poisson(m.param("s", cr.Normal(0, 1))), [0, 0])  # s can be negative.
+    with pytest.warns(cr.InferenceWarning, match="diverged, mostly where s is low"):
+        post = cr.fit(m, "nuts", seed=1, rewrite=False)
+    assert "Smaller steps" in post.explain()
+    assert post.explain().count("divergences") >= 2
+
+
+def test_too_few_draws_are_not_called_reliable():
+    with pytest.warns(cr.InferenceWarning, match="more draws"):
+        cr.fit(banana(), "nuts", seed=1, rewrite=False, draws=30)
+
+
+def test_the_rhat_gate_widens_with_the_number_of_quantities_but_not_for_a_low_ess():
+    assert rhat_limit(4000, 4, 5) == 1.01
+    assert 1.01 < rhat_limit(700, 4, 5) < rhat_limit(700, 4, 5000) < 1.05
+    assert rhat_limit(10, 4, 5) == rhat_limit(400, 4, 5)
