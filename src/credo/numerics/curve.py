@@ -11,7 +11,7 @@ import numpy as np
 
 from credo.errors import ImproperPosteriorError
 from credo.numerics.grid import Grid, Tail
-from credo.numerics.lines import LEAST_RATE, Lines, integrate
+from credo.numerics.lines import LEAST_RATE, Lines, fails_to_decay, integrate
 from credo.numerics.panels import ORDER, Effort, horner, nodes_of, roughness, rule, split
 from credo.numerics.roots import Array, lowest
 from credo.numerics.scale import REACH, Scale
@@ -35,7 +35,7 @@ class Diverges(ImproperPosteriorError):
 
     @classmethod
     def of(cls, lines: Lines, axis: int = 0) -> Diverges:
-        sides = (lines.rate <= LEAST_RATE + lines.drift).any(axis=0)
+        sides = fails_to_decay(lines.rate, lines.drift).any(axis=0)
         return cls(tuple(np.array([lines.scale.lower, lines.scale.upper])[sides].tolist()), axis)
 
 
@@ -182,10 +182,20 @@ class Curve:
         def depth(points: Array) -> Array:
             return self.scale.log_slope(points) - self.log_free_density(points)
 
+        def top_near(at: int) -> float:
+            x, f = u[max(at - 2, 0) : at + 3], logs[max(at - 2, 0) : at + 3]
+            if len(x) == 5 and x[4] - x[0] < 1e-3 * self.line.width[0]:
+                # Nodes crowd like this at a corner, which lies where the two sides' lines meet.
+                rise, _, _, fall = np.diff(f) / np.diff(x)
+                corner = x[1] + (f[3] - f[1] - fall * (x[3] - x[1])) / (rise - fall)
+                return corner if x[1] < corner < x[3] else u[at]
+            return lowest(depth, u[at - 1 : at + 2])
+
         middle = logs[1:-1]
         local = np.flatnonzero((middle >= logs[:-2]) & (middle >= logs[2:]) & (middle > -np.inf))
         local = local[np.argsort(-middle[local])[:4]]
-        tops = np.array([lowest(depth, u[each : each + 3]) for each in local] or [u[logs.argmax()]])
+        local = local[middle[local] > logs.max() - 1]
+        tops = np.array([top_near(at + 1) for at in local] or [u[logs.argmax()]])
         return float(self.scale.value(tops[np.argmin(depth(tops))]))
 
     def expect(self, function: Function, hints: Array = ()) -> float:
@@ -266,5 +276,6 @@ def expectation(function: Function, log_density: Function, scale: Scale, hints: 
     lines = search(parts, 2, scale, hints, _FOR_A_MEAN, 1.0)
     with np.errstate(all="ignore"):
         # A part that refining cannot settle has a pole that is not integrable.
-        positive, negative = np.where(lines.error > 1e-3, np.inf, np.exp(lines.log_integral))
+        pole = (lines.error > 1e-3) & (lines.log_integral > lines.log_integral.max() - 25)
+        positive, negative = np.where(pole, np.inf, np.exp(lines.log_integral))
         return math.nan if any(undefined) else float(positive - negative)

@@ -28,6 +28,10 @@ from credo.numerics.scale import Scale
 LEAST_RATE = 1e-7
 
 
+def fails_to_decay(rate: Array, drift: Array) -> Array:
+    return rate <= LEAST_RATE + np.fmin(drift, 0.01)
+
+
 @dataclass(frozen=True, eq=False)
 class Lines:
     """Tabulated functions. The tails' arrays have a column for the left and one for the right."""
@@ -183,9 +187,11 @@ def integrate(
     at_last = values[rows[:, None], last]
     # A faint tail counts if it follows a clean power law. Otherwise it may be rounding error.
     counts = matters(rows[:, None], u[last], at_last)
+    overflows = (centre[:, None] - u[last]) * np.array([-1, 1]) > 0
     counts &= (drift < 1e-3) | matters(rows[:, None], u[last], at_last, 40.0)
+    counts |= overflows
     rate = np.where(counts, rate, np.nan)
-    diverges = (rate <= LEAST_RATE + drift).any(axis=1)
+    diverges = fails_to_decay(rate, drift).any(axis=1)
 
     faint = top < (
         -np.inf if rival is None else max(rival, top[~diverges].max(initial=rival)) - 150
@@ -228,7 +234,12 @@ def _tails(scale: Scale, u: Array, values: Array) -> tuple[Array, Array, Array, 
     last = np.stack([finite.argmax(axis=1), len(u) - 1 - finite[:, ::-1].argmax(axis=1)], 1)
     origin, outward = u[last.sum(axis=1) // 2], np.array([-1, 1])
     following = values[rows, np.clip(last + outward, 0, len(u) - 1)]
-    at = np.clip(last[..., None] - outward[:, None] * np.arange(3), 0, len(u) - 1)
+    places = [last]
+    for _ in range(2):  # Step inwards, past candidates that are too close to measure a slope by.
+        out = u[places[-1]] - origin[:, None]
+        target = origin[:, None] + (out - 0.4 * outward if scale.logarithmic else 0.7 * out)
+        places.append(np.clip(np.searchsorted(u, target) - (outward > 0), last[:, :1], last[:, 1:]))
+    at = np.stack(places, axis=-1)
     distance = scale.distance(u[at], origin[:, None, None])
     mass = values[rows[..., None], at] + (0.0 if scale.logarithmic else distance)
     rates = -np.diff(mass) / np.diff(distance)

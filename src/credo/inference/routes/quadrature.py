@@ -13,6 +13,7 @@ from credo.engines.starts import find_starts
 from credo.errors import ImproperPosteriorError, ModelError
 from credo.graph import Array, plain
 from credo.inference.settings import Settings
+from credo.model import Joint
 from credo.numerics import Curve, Diverges, Surface, tabulate_free, tabulate_free_pair
 from credo.planner import Coordinates, Plan
 from credo.results.diagnostics import Diagnostics
@@ -20,8 +21,9 @@ from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
 
 TOLERANCE = 1e-6
-#: A surface takes some 100,000 evaluations. Beyond this many entries in each, NUTS is quicker.
-_MOST_WORK_FOR_TWO = 8000
+#: A surface takes some 100,000 evaluations. With this many entries in each, it takes as long as
+#: a small run of NUTS, or (for a model written with two scalars) as long as anyone should wait.
+_WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
 #: Under "auto", the entries that a rough density may take before NUTS gets its turn.
 _LEAST_BUDGET = 3 * 10**9
 _ADVICE = "Use method='nuts', or smooth or rescale the model."
@@ -31,17 +33,21 @@ def declines(plan: Plan) -> str | None:
     """Why "auto" should not take this route, if it should not."""
     if reason := _obstacle(plan):
         return reason
-    if Coordinates(plan.joint).size == 2 and work_of(plan.joint.log_density()) > _MOST_WORK_FOR_TWO:
+    limit = _MOST_WORK if _scalars(plan.original) <= 2 else _WORK_OF_A_SAMPLER
+    if _scalars(plan.joint) == 2 and work_of(plan.joint.log_density()) > limit:
         return "two scalars are left, but the density costs so much that sampling is quicker"
     return None
+
+
+def _scalars(joint: Joint) -> int:
+    return sum(math.prod(u.support.free_shape(u.shape)) for u in joint.unknowns)
 
 
 def _obstacle(plan: Plan) -> str | None:
     unknowns = plan.joint.unknowns
     if discrete := [u.name for u in unknowns if u.support.discrete]:
         return f"{discrete[0]!r} is discrete and could not be summed out"
-    size = sum(math.prod(u.support.free_shape(u.shape)) for u in unknowns)
-    if size not in (1, 2):
+    if (size := _scalars(plan.joint)) not in (1, 2):
         return f"{size} scalars are left ({_listed(plan)}), and it takes one or two"
     return None
 
@@ -55,7 +61,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
         raise ModelError(f"Quadrature does not apply: {reason}.\n  Use method='auto' or 'nuts'.")
     density = FreeDensity(Coordinates(plan.joint))
     if settings.route == "auto":
-        density.budget = max(_LEAST_BUDGET, 20_000 * density.work)
+        density.budget = max(_LEAST_BUDGET, 300_000 * density.work)
     try:
         table = _tabulate(plan, density, settings)
         points = _draw(table, density, settings)
