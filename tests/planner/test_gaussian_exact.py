@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 import credo as cr
 from credo.graph import evaluate
+from credo.graph.ops.reduction import sum_over
 from credo.planner import Plan, apply_rules
 from credo.planner.gaussian.triangles import reduce_rows
 from credo.planner.gaussian.variance import PowerGamma
@@ -260,3 +261,30 @@ def test_many_independent_groups():
     post = exact(m)
     close(post["u"].mean(), y * 4 / (4 + se**2))
     close(log_z(post), stats.norm.logpdf(y, 0, np.hypot(2, se)).sum())
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("sizes", [(4, 7, 5), (6, 4, 4, 9)])
+def test_groups_with_their_own_variance_are_separate_fits(flat, sizes):
+    rng = np.random.default_rng(5)
+    g = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    y = rng.normal(g, 1 + g)
+
+    def fitted(y, shape, index):
+        m = cr.Model()
+        v = m.param("v", cr.HalfFlat() if flat else cr.InverseGamma(3, 2), shape=shape)
+        u = m.param("u", cr.Flat() if flat else cr.Normal(1, 2 * np.sqrt(v)), shape=shape)
+        if flat:
+            m.factor("scale prior", np.log(2 / v), role="prior")
+        m.observe("y", cr.Normal(u[index], np.sqrt(v[index])), y)
+        return exact(m, "normal_inverse_gamma")
+
+    post, parts = fitted(y, len(sizes), g), [fitted(y[g == k], (), ...) for k in range(len(sizes))]
+    close(log_z(post), sum(map(log_z, parts)))
+    for name in "uv":
+        close(post[name].quantile(0.9), [part[name].quantile(0.9) for part in parts])
+    u = post.joint["u"].node
+    close(evaluate(details(post).covariance_of(u)), np.diag([part["u"].var() for part in parts]))
+    law, draws = parts[1]["u"].distribution, post["u"].draws[..., 1].ravel()
+    assert stats.kstest(draws, stats.t(law.nu, law.mu, law.sigma).cdf)[1] > 1e-3
+    assert details(post).law_of(sum_over(u)) is None

@@ -126,22 +126,33 @@ def _orthogonalise(
     varies = [any(node and node.varies for node in (b.scale, b.mix)) for b in blocks]
     # Columns that few blocks touch go first, so that the others' zeros stay exactly zero.
     first = np.flatnonzero(chosen)
-    first = first[np.argsort(sum(part.any(axis=0) for part in parts)[first], kind="stable")]  # type: ignore[index]
-    order, size = np.concatenate([first, np.setdiff1d(np.arange(width), first, True)]), len(first)
-    change, typical, pivots = np.eye(width), 1.0, np.ones(0)
-    for attempt in range(1 + any(varies) if size else 0):
-        if attempt:
-            left = [part @ change[:, -1] for part, v in zip(parts, varies, strict=True) if v]
-            typical = float(np.linalg.norm(np.concatenate(left))) / math.sqrt(rows or 1) or 1.0
-            typical = typical if rows > 2 * size else 1.0
-        stacked = np.concatenate(
-            [p / typical if v else p for p, v in zip(parts, varies, strict=True)]
-        )
-        r = triangle(stacked[:, order])[:size]
-        pivots = np.abs(np.diagonal(r))
-        right = np.hstack([np.eye(size), -r[:, size:]])
-        change[np.ix_(first, order)] = np.linalg.solve(r[:, :size], right)
-    return change, -float(np.log(pivots).sum()), typical
+    touched = np.sum([part.any(axis=0) for part in parts], axis=0)
+    first = first[np.argsort(touched[first], kind="stable")]
+    order, size = np.concatenate([first, np.delete(np.arange(width), first)]), len(first)
+    change = np.eye(width)
+    if not size:
+        return change, 0.0, 1.0
+    weighed = [part for part, v in zip(parts, varies, strict=True) if v]
+    known = [part for part, v in zip(parts, varies, strict=True) if not v]
+    typical = _balance(weighed, known, first)
+    for again in (False, True)[: 1 + bool(weighed and known and rows > 2 * size)]:
+        if again:  # The residuals suggest a scale, but neither side may drown in the other.
+            scatter = np.linalg.norm(np.concatenate(weighed) @ change[:, -1]) / math.sqrt(rows)
+            typical = float(np.clip(scatter, 1e-6 * typical, 1e6 * typical))
+        r = triangle(np.concatenate([*(part / typical for part in weighed), *known])[:, order])
+        right = np.hstack([np.eye(size), -r[:size, size:]])
+        change[np.ix_(first, order)] = np.linalg.solve(r[:size, :size], right)
+    return change, -float(np.log(np.abs(np.diagonal(r)[:size])).sum()), typical
+
+
+def _balance(weighed: Sequence[Array], known: Sequence[Array], columns: Array) -> float:
+    """The scale at which rows of unknown scale say as much about the columns as the others do."""
+    a, b = (
+        np.sqrt(sum((np.square(part[:, columns]).sum(axis=0) for part in side), 0.0 * columns))
+        for side in (weighed, known)
+    )
+    both = (a > 0) & (b > 0)
+    return float(np.exp(np.log(a[both] / b[both]).mean())) if both.any() else 1.0
 
 
 def _diagonalised(blocks: Sequence[Block], size: int, kept: Node, typical: float) -> Coefficients:

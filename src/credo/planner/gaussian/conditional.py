@@ -22,6 +22,7 @@ from credo.planner.gaussian.linear import Piece, linear_form
 from credo.planner.gaussian.rows import REDUCED, Reduced
 from credo.planner.gaussian.terms import monomial
 from credo.planner.gaussian.triangles import triangle
+from credo.planner.gaussian.variance import StudentScale
 from credo.planner.plan import Restore
 
 #: A longer vector gets the laws of its entries only.
@@ -40,17 +41,6 @@ class _Affine:
     own: Node | None = None
     groups: Array = None
     entries: Array = None
-
-
-@dataclass(frozen=True, eq=False)
-class StudentScale:
-    """A common scale that was integrated out: it turns normal laws into Student's."""
-
-    unknown: Node
-    power: float
-    law: Distribution
-    nu: float
-    spread: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,34 +72,39 @@ class Conditional:
         found = self._affine(node)
         if found is None:
             return None
-        variance = reshape(self._variances(found), node.shape)
+        variance, scale = reshape(self._variances(found), node.shape), self.scale
         if noise is not None:
-            if set(variables([noise])) & {*self.shared, *(each.atom for each in self._layouts)}:
+            if (noise := self._relative(noise)) is None:
                 return None
-            if self.scale:
-                split = monomial(noise, [self.scale.unknown])
-                if (split.base, split.power) != (self.scale.unknown, self.scale.power):
-                    return None
-                noise = split.known
             variance = variance + ew.square(noise)
-        mean = Expr(folded(reshape(found.mean, node.shape)))
-        spread = folded(ew.sqrt(variance) * (self.scale.spread if self.scale else 1.0))
+        mean, spread = Expr(folded(reshape(found.mean, node.shape))), folded(ew.sqrt(variance))
         if not spread.varies and not (evaluate(spread) > 0).all():
             return None
-        if self.scale:
-            return StudentT(self.scale.nu, mu=mean, sigma=Expr(spread))
-        return Normal(mean, Expr(spread))
+        if scale is None:
+            return Normal(mean, Expr(spread))
+        nu, unit = scale.nu, scale.spread
+        if scale.unknown.shape:  # A sum over groups with scales of their own is not Student's.
+            if len(found.groups) != node.size:
+                return None
+            groups = (
+                found.groups if found.entries is None else found.groups[found.entries.argsort()]
+            )
+            nu, unit = (each[groups].reshape(node.shape) for each in (nu, unit))
+        return StudentT(nu, mu=mean, sigma=Expr(folded(spread * constant(unit))))
 
     def covariance_of(self, node: Node) -> Node | None:
         """The covariance matrix of the flattened entries of an affine function, or None."""
-        found = self._affine(node)
-        if found is None:
+        found, scale = self._affine(node), self.scale
+        if found is None or (scale and scale.unknown.shape and (scale.nu <= 2).any()):
             return None
-        loadings, inflation = self._loadings(found), 1.0
-        if self.scale:
-            nu = self.scale.nu
-            inflation = self.scale.spread**2 * nu / (nu - 2) if nu > 2 else np.inf
-        return folded(inflation * matmul(loadings, swap(loadings)))
+        inflation = 1.0
+        if scale and scale.unknown.shape and found.own is not None:
+            stretch = scale.spread * np.sqrt(scale.nu / (scale.nu - 2))
+            found = replace(found, own=found.own * constant(stretch[found.groups, None]))
+        elif scale and not scale.unknown.shape:
+            inflation = scale.spread**2 * scale.nu / (scale.nu - 2) if scale.nu > 2 else np.inf
+        loadings = self._loadings(found)
+        return folded(ew.times(matmul(loadings, swap(loadings)), inflation))
 
     def joint_law_of(self, unknown: Node) -> Distribution | None:
         """`law_of` a removed unknown, but multivariate for a vector with known correlations."""
@@ -132,7 +127,7 @@ class Conditional:
 
     def posterior(self) -> Joint | None:
         """The normalised posterior as a joint with a few pseudo-rows, if nothing was kept."""
-        if self.log_integral.varies:
+        if self.log_integral.varies or (self.scale and self.scale.unknown.shape):
             return None
         outcomes: list[Outcome] = []
         factors = [Factor(f"evidence {REDUCED}", -self.log_integral, ())]
@@ -149,6 +144,7 @@ class Conditional:
         if self.scale:
             steps.append(Restore(self.scale.unknown, self.scale.law))
             scale = ew.power(self.scale.unknown, self.scale.power)
+            scale = expand(scale, -1) if scale.shape else scale
 
         def normals(*shape: int) -> Node:
             steps.append(Restore(variable("noise", shape), Normal(0.0, 1.0)))
@@ -172,6 +168,16 @@ class Conditional:
     @property
     def _layouts(self) -> tuple[Layout, ...]:
         return self.effects.layouts if self.effects else ()
+
+    def _relative(self, noise: Node) -> Node | None:
+        """A standard deviation as a multiple of the common scale, free of what was removed."""
+        if set(variables([noise])) & {*self.shared, *(each.atom for each in self._layouts)}:
+            return None
+        if (scale := self.scale) is None:
+            return noise
+        split = monomial(noise, [scale.unknown])
+        same = (split.base, split.power) == (scale.unknown, scale.power)
+        return split.known if same and not scale.unknown.shape else None
 
     def _values(self, first: Node) -> Node:
         kept = self.columns.vector(self.atoms)

@@ -27,7 +27,7 @@ def describe(
     if given := [node.attrs["name"] for node in variables([details.log_integral])]:
         text += f", given {listed(given)}"
     if details.scale:
-        text += f"; coefficients are Student-t with {details.scale.nu:g} degrees of freedom"
+        text += f"; coefficients are Student-t with {_span(details.scale.nu)} degrees of freedom"
     weights = [] if given else _weights(system, details, laws)
     return "\n".join([text + ".", *weights, *(f"Not integrated out: {why}." for why in reasons)])
 
@@ -44,7 +44,7 @@ def _weights(system: System, details: Conditional, laws: Mapping[str, Distributi
         elif law is not None and prior.chol is None and not prior.mean.varies:
             spread = evaluate(law.nodes[-1])
             variance = np.square(spread).sum(axis=-1) if law.event_shape else np.square(spread)
-            unit = details.scale.spread if details.scale else 1.0
+            unit = np.ravel(details.scale.spread)[prior.scale.which] if details.scale else 1.0
             weight = np.minimum(variance.ravel() / np.square(unit * prior.scale.known), 1.0)
             line = f"{name!r}: the posterior mean puts weight {_span(weight)} on the prior"
             line += f" and {_span(1 - weight)} on the data"

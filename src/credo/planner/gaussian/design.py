@@ -14,8 +14,8 @@ from credo.planner.gaussian import algebra
 from credo.planner.gaussian.linear import ONE, Form, Piece
 from credo.planner.gaussian.terms import Term
 
-#: The most entries that one group's block may have.
-BLOCK_LIMIT = 12
+#: The most entries in one group's block, and in an atom that all rows share.
+BLOCK_LIMIT, COLUMN_LIMIT = 12, 2000
 _ZERO = np.zeros(1)
 
 
@@ -207,5 +207,12 @@ def worth_columns(atom: Node, terms: Iterable[Term]) -> bool:
     uses = [(piece, term.rows) for term in terms for piece in term.form if piece.atom is atom]
     rows = max((rows for _, rows in uses), default=0)
     if all(piece.same_entries_in_each_row for piece, _ in uses):
-        return atom.size <= max(rows, BLOCK_LIMIT)
-    return atom.size <= 64 and 2 * atom.size <= rows
+        return atom.size <= min(max(rows, BLOCK_LIMIT), COLUMN_LIMIT)
+    return 2 * atom.size <= rows and spreads_out(atom.size, rows, wide=False)
+
+
+def spreads_out(size: int, rows: int, wide: bool) -> bool:
+    """Whether indexed entries may each have a dense column. Only if `wide`, more than a few."""
+    if size <= 64:
+        return size * rows <= 2**27
+    return wide and size <= COLUMN_LIMIT and size * rows <= 2**24

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.errors import ImproperPosteriorError
-from credo.graph import Node, constant, evaluate
+from credo.graph import Array, Node, constant, evaluate, gradient
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import concatenate, zeros
 from credo.model import Factor, Joint, Outcome
@@ -19,16 +19,14 @@ from credo.planner.gaussian.coefficients import (
     pooled,
     undetermined,
 )
-from credo.planner.gaussian.conditional import Conditional, StudentScale
+from credo.planner.gaussian.conditional import Conditional
 from credo.planner.gaussian.describe import describe, listed
-from credo.planner.gaussian.design import Columns, worth_columns
 from credo.planner.gaussian.effects import Effect, grouping_of, integrate_effects
-from credo.planner.gaussian.linear import ONE
-from credo.planner.gaussian.rows import REDUCED, Block, merged, reduce_term
+from credo.planner.gaussian.rows import REDUCED, Block, Reduced, merged, reduce_term
 from credo.planner.gaussian.selection import System
 from credo.planner.gaussian.terms import is_gaussian
 from credo.planner.gaussian.triangles import ROUNDING
-from credo.planner.gaussian.variance import common_scale
+from credo.planner.gaussian.variance import CommonScale, common_scale
 from credo.planner.plan import Declined, Plan, Rewrite
 
 RULE = "linear_gaussian"
@@ -36,10 +34,8 @@ RULE = "linear_gaussian"
 
 def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | Declined:
     joint, terms, effects = plan.joint, system.all_terms, system.effects
-    first = [*(u.node for u in system.coefficients), *system.mapped]
-    kept = system.kept_atoms
-    columns = Columns((*first, *(atom for atom in kept if worth_columns(atom, terms)), ONE))
-    grouping = grouping_of(effects)
+    columns, grouping = system.columns, grouping_of(effects)
+    first = len(system.coefficients) + len(system.mapped)
     with np.errstate(all="ignore"):
         reduced = {term: reduce_term(term, columns, grouping) for term in system.terms}
     for term, part in reduced.items():
@@ -47,10 +43,11 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
             return Declined(RULE, f"the mean of {term.source.name!r} is not finite")
     observed = merged([part for t, part in reduced.items() if isinstance(t.source, Outcome)])
     parts = observed + [part for t, part in reduced.items() if not isinstance(t.source, Outcome)]
-    common = None if kept or system.has_unknown_maps else common_scale(joint, terms, plan.keep)
+    common, scaled = _common_scale(plan, system), parts
     if common:
         parts, effects = [part.unscaled() for part in parts], tuple(map(_unscaled, effects))
 
+    between: list[Block] = []
     blocks = [part.within for part in parts]
     logs, solved = [part.log_normaliser() for part in parts], None
     if effects:
@@ -59,17 +56,19 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
         solved, between, log_factor = integrate_effects(effects, rows, columns)
         blocks, logs = blocks + between, [*logs, log_factor]
     blocks = pooled(blocks)
-    freedom = sum(term.count for term in terms) - sum(node.size for node in system.removed)
-    coefficients = _coefficients(system, blocks, columns.vector(len(first)))
+    coefficients = _coefficients(system, blocks, columns.vector(first))
     logs.append(coefficients.log_factor)
 
     scale, removed = None, set(system.removed)
     if common:
-        misfit = float(evaluate(coefficients.misfit))
-        size = sum(np.square(block.matrix[..., -1]).sum() for block in blocks)
-        shape, rate, log_mass = common.update(freedom, misfit * (misfit > ROUNDING**2 * size))
-        marginal, spread = common.law(shape, rate), (rate / shape) ** 0.5
-        scale = StudentScale(common.unknown.node, common.power, marginal, 2 * shape, spread)
+        removed_per_scale = sum(node.size for node in removed) / common.unknown.node.size
+        if common.unknown.shape:
+            counts, misfit = _by_group(common, system, scaled, between)
+        else:
+            counts, misfit = sum(term.count for term in terms), evaluate(coefficients.misfit)
+            size = sum(np.square(block.matrix[..., -1]).sum() for block in blocks)
+            misfit = misfit * (misfit > ROUNDING**2 * size)
+        scale, log_mass = common.integrate(counts - removed_per_scale, misfit)
         log_integral = algebra.added(logs) + log_mass
         removed.add(common.unknown.node)
     else:
@@ -84,7 +83,7 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
     )
     shared = tuple(u.node for u in system.coefficients)
     details = Conditional(
-        columns, shared, len(first), coefficients, solved, scale,
+        columns, shared, first, coefficients, solved, scale,
         priors, tuple(observed), grouping, log_integral,
     )  # fmt: skip
     laws = {
@@ -106,6 +105,41 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
     description = describe(system, details, laws, reasons)
     rule = "normal_inverse_gamma" if common else RULE
     return Rewrite(rule, description, left, tuple(details.restores()), laws, details)
+
+
+def _common_scale(plan: Plan, system: System) -> CommonScale | None:
+    """One conjugate scale for everything, or one for each of some independent groups."""
+    if system.kept_atoms or system.has_unknown_maps:
+        return None
+    common = common_scale(plan.joint, system.all_terms, plan.keep)
+    if common is None or not common.unknown.shape:
+        return common
+    grouping = grouping_of(system.effects)
+    if system.coefficients or grouping.count != common.unknown.node.size:
+        return None
+    for term in system.terms:
+        if not grouping.touches(term) or (term.scale.which != grouping.groups(term)).any():
+            return None
+    for effect in system.effects:
+        if prior := effect.prior:
+            which = np.broadcast_to(prior.scale.which, prior.rows)[effect.layout.order]
+            if (which != np.arange(grouping.count)[:, None]).any():
+                return None
+    return common
+
+
+def _by_group(
+    common: CommonScale, system: System, parts: list[Reduced], between: list[Block]
+) -> tuple[Array, Array]:
+    """Each group's number of rows, its prior's included, and its sum of squares."""
+    counts = sum(part.counts for part in parts)
+    counts += sum(effect.layout.width for effect in system.effects if effect.prior)
+    node, one = common.unknown.node, constant(np.ones(1))
+    blocks = [part.within for part in parts]
+    blocks += [replace(b, scale=(b.scale or one) * ew.power(node, common.power)) for b in between]
+    # The sum is that of misfit / scale² over the groups, so its slopes at 1 tell them apart.
+    (slopes,) = gradient(algebra.added(b.weighted(b.residual(one)) for b in blocks), [node])
+    return counts, evaluate(slopes, {node: np.ones(node.shape)}) / (-2 * common.power)
 
 
 def _unscaled(effect: Effect) -> Effect:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.graph import Array, Node, constant, evaluate, map_rows, plain, row_sources, walk
+from credo.graph.node import is_known
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import views
 from credo.graph.ops.indexing import POSITION, TAKE, take
@@ -46,7 +47,7 @@ class Piece:
         if self.coef.size == 1:  # Share the user's array, which may be huge.
             coef = array.reshape((1,) * (self.coef.ndim - array.ndim) + array.shape)
             return Piece(self.atom, self.index, coef, self.factor * float(self.coef.item()))
-        return replace(self, coef=self.coef * array)
+        return replace(self, coef=np.multiply(self.coef, array, dtype=float))
 
     def summed(self, axis: int, length: int) -> Piece:
         if self.index.shape[axis] == 1:
@@ -230,6 +231,10 @@ def _concatenate(node: Node, form: Forms) -> Form:
 
 def _where(node: Node, form: Forms) -> Form | None:
     if node.args[0].varies:
+        return None
+    # A branch may be undefined where it is not chosen, and a coefficient of zero would not hide it.
+    atoms = [piece.atom for branch in node.args[1:] for piece in form(branch)]
+    if any(n.varies and n.args and n.op is not ew.multiply for n in walk(atoms, is_known)):
         return None
     chosen = evaluate(node.args[0]).astype(bool)
     return [

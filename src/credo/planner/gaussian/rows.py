@@ -22,6 +22,7 @@ from credo.planner.gaussian.triangles import reduce_groups, reduce_rows, triangl
 
 #: Ends the name of each declaration that stands for rows that are gone.
 REDUCED = "(reduced)"
+_PARTS = ("rows", "groups")
 _NONE = np.zeros(0)  # Rows that have been reduced are not kept.
 _CHUNK_ENTRIES = 2**16  # A chunk of rows stays in cache.
 
@@ -107,7 +108,7 @@ class Reduced:
             mean = algebra.applied(constant(rows.own), grouping.vector())
             parts += [(mean + algebra.applied(constant(rows.shared), x), self.scale.of(rows.which))]
         outcomes, surplus = [], []
-        for (mean, scale), part in zip(parts, ("rows", "groups"), strict=False):
+        for (mean, scale), part in zip(parts, _PARTS, strict=False):
             sigma = constant(1.0)
             if scale is not None and scale.size == 1:
                 sigma = reshape(scale, ())
@@ -115,13 +116,18 @@ class Reduced:
                 column = reshape(scale, (scale.size, *[1] * (mean.ndim - 1)))
                 sigma = algebra.flat(broadcast(column, mean.shape))
             dist = Normal(Expr(algebra.flat(mean)), Expr(sigma))
-            label = f"{part} of {name} {REDUCED}"
+            label = f"{name}, by {part} {REDUCED}"
             outcomes.append(Outcome(label, constant(np.zeros(mean.size)), (None,), dist))
             surplus.append(mean.size / sigma.size * sum_over(ew.log(sigma)))
             surplus.append(constant(0.5 * mean.size * math.log(math.tau)))
         return outcomes, Factor(
             f"{name} {REDUCED}", algebra.added([self.log_normaliser(), *surplus]), ()
         )
+
+
+def written_name(name: str) -> str:
+    """The name of the outcome that a pseudo-outcome stands for."""
+    return name.rpartition(", by ")[0] if name.endswith(REDUCED) else name
 
 
 def reduce_term(term: Term, columns: Columns, grouping: Grouping) -> Reduced:

@@ -10,10 +10,17 @@ from credo.distributions import Flat
 from credo.graph import Node, variables
 from credo.model import Outcome, Unknown
 from credo.planner.gaussian import maps
-from credo.planner.gaussian.design import Layout, candidate_axes, worth_columns
+from credo.planner.gaussian.design import (
+    COLUMN_LIMIT,
+    Columns,
+    Layout,
+    candidate_axes,
+    spreads_out,
+    worth_columns,
+)
 from credo.planner.gaussian.effects import Effect, grouping_of
-from credo.planner.gaussian.linear import linear_form
-from credo.planner.gaussian.rows import REDUCED
+from credo.planner.gaussian.linear import ONE, linear_form
+from credo.planner.gaussian.rows import REDUCED, written_name
 from credo.planner.gaussian.terms import (
     Term,
     dist_of,
@@ -25,10 +32,9 @@ from credo.planner.gaussian.terms import (
 from credo.planner.gaussian.variance import may_be_conjugate
 from credo.planner.plan import Plan
 
-#: The most shared coefficients: in all, and if each evaluation must factorise their precision.
-_MOST_COEFFICIENTS, _MOST_FACTORISED = 2000, 40
-#: An indexed unknown that is not the largest gets a column for each entry only up to this size.
-_MOST_DENSE_ENTRIES = 2**24
+#: The most coefficients whose precision is factorised at every evaluation, and, if that means a
+#: pass over the rows, the most entries of their design.
+_MOST_FACTORISED, _MOST_ENTRIES = 40, 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,17 @@ class System:
         return [atom for atom in atoms if atom.varies and atom not in taken]
 
     @property
+    def columns(self) -> Columns:
+        """The coefficients, their mapped atoms, and the kept atoms that are worth columns."""
+        terms, kept = self.all_terms, self.kept_atoms
+        worth = [atom for atom in kept if worth_columns(atom, terms)]
+        if len(worth) < len(kept):  # Every row is visited anyway, and a gather beats many columns.
+            pieces = [piece for term in self.terms for piece in term.form]
+            indexed = {piece.atom for piece in pieces if not piece.same_entries_in_each_row}
+            worth = [atom for atom in worth if atom not in indexed]
+        return Columns((*(u.node for u in self.coefficients), *self.mapped, *worth, ONE))
+
+    @property
     def has_unknown_maps(self) -> bool:
         atoms = [*self.mapped, *(a.atom for effect in self.effects for a in effect.atoms)]
         return not set(variables(atoms)) <= set(self.removed)
@@ -74,9 +91,8 @@ class Selection:
             if (is_gaussian(u) or type(u.prior) is Flat) and u.node.size and u.name not in plan.keep
         }
         self._unknowns = {u.node: u for u in self.joint.unknowns}
-        self._read = functools.cache(
-            functools.partial(read_term, positive=positive_variables(self.joint))
-        )
+        self._positive = positive_variables(self.joint)
+        self._read = functools.cache(functools.partial(read_term, positive=self._positive))
         self._variables = functools.cache(lambda *nodes: variables(nodes))
         self._check_uses()
         while True:
@@ -97,12 +113,10 @@ class Selection:
 
     def _check_uses(self) -> None:
         """Keep whatever anything but a Gaussian mean depends on."""
-        for factor in self.joint.factors:
-            why = "" if factor.name.endswith(REDUCED) else f"enters the factor {factor.name!r}"
-            self._keep(variables([factor.node]), why)
         sources: list[Unknown | Outcome] = [*self.joint.outcomes, *self.joint.unknowns]
         for source in sources:
-            used, name = [n for n in source.nodes if n is not source.node], repr(source.name)
+            used = [node for node in source.nodes if node is not source.node]
+            name = repr(written_name(source.name))
             if not is_gaussian(source):
                 self._keep(variables(used), f"enters {name}, which is {dist_of(source).family}")
             elif fault := obstacle(source):
@@ -116,9 +130,17 @@ class Selection:
                 if labels := [u for u in found if u.support.discrete and u.node.size > 1]:
                     why = f"enters {name} with {labels[0].name!r}, which is summed row by row"
                     self._keep(self._variables(mean), why)
-                for u in map(self._unknowns.__getitem__, self._variables(mean)):
-                    if not is_gaussian(u) and type(u.prior) is not Flat and u.node.size > 1:
-                        self.reasons[u.node] = f"{u.name!r} has a {u.prior.family} prior"
+                self._note_priors(self._variables(mean))
+        for factor in self.joint.factors:
+            why = "" if factor.name.endswith(REDUCED) else f"enters the factor {factor.name!r}"
+            self._keep(variables([factor.node]), why)
+
+    def _note_priors(self, nodes: Sequence[Node]) -> None:
+        """Name the other priors in a mean, but for the scales of non-centred effects."""
+        for u in map(self._unknowns.__getitem__, nodes):
+            is_scale = len(nodes) > 1 and u.node.size == 1 and u.node in self._positive
+            if not (is_gaussian(u) or type(u.prior) is Flat or is_scale):
+                self.reasons[u.node] = f"{u.name!r} has a {u.prior.family} prior"
 
     def _held(self, *nodes: Node) -> list[Node]:
         return [node for node in self._variables(*nodes) if node in self.free]
@@ -139,7 +161,12 @@ class Selection:
         return links
 
     def _check_terms(self, terms: Sequence[Term]) -> None:
-        atoms = {atom: term.source.name for term in terms for atom in term.atoms if atom.args}
+        atoms = {
+            atom: written_name(term.source.name)
+            for term in terms
+            for atom in term.atoms
+            if atom.args
+        }
         for atom, name in atoms.items():
             bent = [node for node in self._held(atom) if not maps.is_linear(atom, node)]
             self._keep(bent, f"enters the mean of {name!r} non-linearly")
@@ -208,39 +235,48 @@ class Selection:
         if len(priors) < len(effects):  # Flat effects need all their rows in one triangle.
             touching = [term for term in others if grouping.touches(term)]
             alike = {t.scale.node if len(t.scale.which) == 1 else t for t in touching}
-            plain = System(tuple(effects), (), tuple(touching), {}).kept_atoms
-            rowwise = any(a not in self.free and not worth_columns(a, touching) for a in plain)
+            others_in = System(tuple(effects), (), tuple(touching), {}).kept_atoms
+            rowwise = not all(worth_columns(atom, touching) for atom in others_in)
             if priors or len(alike) > 1 or (len(touching) > 1 and rowwise):
                 return False
         return grouping.fits(others)
 
     def _check_cost(self, system: System, atoms: dict[Node, list[Node]]) -> None:
         """Keep the shared coefficients that cost more to integrate out than to sample."""
-        terms, nodes = system.all_terms, [u.node for u in system.coefficients]
+        nodes = [u.node for u in system.coefficients]
         for node in nodes:
-            entries = [
-                piece.atom.size * term.rows
-                for term in terms
+            fits = (
+                piece.same_entries_in_each_row or spreads_out(piece.atom.size, term.rows, wide=True)
+                for term in system.all_terms
                 for piece in term.form
-                if piece.atom in atoms[node] and not piece.same_entries_in_each_row
-            ]
-            widest = max(atom.size for atom in (node, *atoms[node]))
-            if widest > _MOST_COEFFICIENTS or (
-                widest > 64 and max(entries, default=0) > _MOST_DENSE_ENTRIES
-            ):
-                return self._keep([node], "has too many entries that rows tie to other unknowns")
+                if piece.atom in atoms[node]
+            )
+            if max(atom.size for atom in (node, *atoms[node])) > COLUMN_LIMIT or not all(fits):
+                self._keep([node], "has too many entries that rows tie to other unknowns")
+                return
+        if nodes and not self._pays(system):
+            self._keep(nodes, "is cheaper to sample than to integrate out at every step")
+
+    def _pays(self, system: System) -> bool:
+        terms, nodes = system.all_terms, [u.node for u in system.coefficients]
         size = sum(node.size for node in (*nodes, *system.mapped))
-        left = sum(node.size for node in self._unknowns if node not in self.free)
         scales = {term.scale.node for term in terms}
+        by_rows = not all(worth_columns(atom, terms) for atom in system.kept_atoms)
         diagonal = (
             len(scales) <= 2
             and all(scale is None or scale.size == 1 for scale in scales)
-            and not any(term.unknown_chol for term in terms)
-            and not system.has_unknown_maps
+            and not (by_rows or system.has_unknown_maps or any(t.unknown_chol for t in terms))
             and (scales <= {None} or not any(effect.prior for effect in system.effects))
-            and all(worth_columns(atom, terms) for atom in system.kept_atoms)
         )
-        needed = self.plan.method == "exact" or self.plan.keep
-        if size > (_MOST_COEFFICIENTS if diagonal or needed else _MOST_FACTORISED * (left <= 2)):
-            self._keep(nodes, "is cheaper to sample than to integrate out at every step")
-        return None
+        if diagonal or self.plan.method == "exact" or self.plan.keep:
+            return size <= 2 * COLUMN_LIMIT
+        outcomes = [term for term in terms if isinstance(term.source, Outcome)]
+        by_rows |= any(t.scale.base and 4 * t.scale.base.size > t.rows for t in outcomes)
+        if size > _MOST_FACTORISED or by_rows * size * sum(t.rows for t in terms) > _MOST_ENTRIES:
+            return False
+        # Either quadrature can take over, or the sampler is spared a funnel.
+        funnel = any(t.value in nodes and t.scale_variables for t in terms) or not set(
+            variables(system.mapped)
+        ).issubset(nodes)
+        left = sum(node.size for node in self._unknowns if node not in self.free)
+        return left <= 2 or (funnel and not by_rows)

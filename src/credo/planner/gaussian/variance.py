@@ -54,24 +54,36 @@ class PowerGamma(Distribution):
         from scipy.special import poch
 
         shift = order * self.power
-        return poch(self.alpha, shift) / self.beta**shift if self.alpha + shift > 0 else math.inf
+        exists = self.alpha + shift > 0
+        return np.where(exists, poch(self.alpha, shift * exists) / self.beta**shift, np.inf)[()]
 
     def mean(self) -> Any:
         return self._moment(1)
 
     def var(self) -> Any:
-        return self._moment(2) - self.mean() ** 2 if self._moment(2) < math.inf else math.inf
+        return self._moment(2) - np.nan_to_num(self.mean(), posinf=0.0) ** 2
 
     def mode(self) -> Any:
-        return (max(self.alpha - self.power, 0.0) / self.beta) ** self.power
+        return (np.maximum(self.alpha - self.power, 0.0) / self.beta) ** self.power
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return self._gamma().draw(rng, size) ** self.power
 
 
 def may_be_conjugate(unknown: Unknown) -> bool:
-    simple = not unknown.shape and not any(node.varies for node in unknown.prior.nodes)
+    simple = unknown.node.ndim <= 1 and not any(node.varies for node in unknown.prior.nodes)
     return simple and type(unknown.prior) in (Gamma, InverseGamma, HalfFlat)
+
+
+@dataclass(frozen=True, eq=False)
+class StudentScale:
+    """A common scale, `unknown ** power`, integrated out: it turns normal laws into Student's."""
+
+    unknown: Node
+    power: float
+    law: Distribution
+    nu: Array
+    spread: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,34 +91,36 @@ class CommonScale:
     """An unknown, of which `power` is the scale, and the factors of its prior.
 
     In the precision t = scale⁻², the prior is exp(log_constant) t^(shape - 1) exp(-rate t).
+    A vector holds the scales of independent groups.
     """
 
     unknown: Unknown
     power: float
     factors: tuple[Factor, ...]
-    shape: float
-    rate: float
+    shape: Array
+    rate: Array
     log_constant: float
 
-    @property
-    def node(self) -> Node:
-        return ew.power(self.unknown.node, self.power)
-
-    def update(self, freedom: float, misfit: float) -> tuple[float, float, float]:
-        """The precision's posterior shape and rate, and the log of the integral over it."""
+    def integrate(self, freedom: Array, misfit: Array) -> tuple[StudentScale, float]:
+        """Its posterior, and the log of its integral, under t^(freedom / 2) exp(-t misfit / 2)."""
         shape, rate, name = self.shape + freedom / 2, self.rate + misfit / 2, self.unknown.name
-        if shape <= 0 or rate <= 0:
-            cause = "there are too few rows" if shape <= 0 else "the mean fits the data exactly"
-            raise ImproperPosteriorError(
-                f"The posterior is improper: {name!r} has an improper prior, and {cause}.\n"
-                f"  Give {name!r} a proper prior."
-            )
-        return shape, rate, self.log_constant + math.lgamma(shape) - shape * math.log(rate)
+        faults = {"there are too few rows": shape <= 0, "the mean fits the data exactly": rate <= 0}
+        for cause, bad in faults.items():
+            if bad.any():
+                where = f" in group {bad.argmax()}" if bad.ndim else ""
+                raise ImproperPosteriorError(
+                    f"The posterior is improper: {name!r} has an improper prior, and {cause}"
+                    f"{where}.\n  Give {name!r} a proper prior."
+                )
+        exponent = -0.5 / self.power
+        family = {1.0: Gamma, -1.0: InverseGamma}.get(exponent)
+        law = family(shape, rate) if family else PowerGamma(shape, rate, exponent)
+        scale = StudentScale(self.unknown.node, self.power, law, 2 * shape, np.sqrt(rate / shape))
+        return scale, self.log_constant + _log_gamma_mass(shape, rate)
 
-    def law(self, shape: float, rate: float) -> Distribution:
-        power = -0.5 / self.power
-        family = {1.0: Gamma, -1.0: InverseGamma}.get(power)
-        return family(shape, rate) if family else PowerGamma(shape, rate, power)
+
+def _log_gamma_mass(shape: Array, rate: Array) -> float:
+    return float(np.sum(lgamma(shape) - shape * np.log(rate)))
 
 
 def common_scale(joint: Joint, terms: Sequence[Term], keep: frozenset[str]) -> CommonScale | None:
@@ -123,23 +137,23 @@ def common_scale(joint: Joint, terms: Sequence[Term], keep: frozenset[str]) -> C
     if base in variables(node for each in others for node in each.nodes):
         return None
     exponent = -0.5 / power  # The unknown is this power of the precision.
-    shape, rate, log_constant = exponent, 0.0, math.log(abs(exponent))
+    ones = np.ones(unknown.shape)
+    shape, rate, log_constant = exponent * ones, 0 * ones, ones.size * math.log(abs(exponent))
     if type(unknown.prior) is not HalfFlat:
         if exponent != (1 if type(unknown.prior) is Gamma else -1):
             return None
-        shape, rate = (float(evaluate(node)) for node in unknown.prior.nodes)
-        log_constant = shape * math.log(rate) - math.lgamma(shape)
+        shape, rate = (evaluate(node) * ones for node in unknown.prior.nodes)
+        log_constant = -_log_gamma_mass(shape, rate)
     factors = tuple(factor for factor in joint.factors if base in variables([factor.node]))
     for piece in (p for factor in factors for p in linear_form(sum_over(factor.node))):
-        weight = piece.factor * float(piece.coef.sum())
-        if piece.atom is ONE:
-            log_constant += weight
+        atom = piece.atom
+        weights = piece.factor * np.bincount(piece.index[:, 0], piece.coef[:, 0], atom.size)
+        if atom is ONE:
+            log_constant += weights.item()
             continue
-        if piece.atom.op is not ew.log or piece.atom.size > 1:
+        inside = monomial(atom.args[0], [unknown.node]) if atom.op is ew.log else None
+        if inside is None or inside.base is not base or atom.size != ones.size:
             return None
-        inside = monomial(piece.atom.args[0], [unknown.node])
-        if inside.base is not base:
-            return None
-        shape += weight * inside.power * exponent
-        log_constant += weight * math.log(evaluate(inside.known).item())
+        shape = shape + weights.reshape(ones.shape) * inside.power * exponent
+        log_constant += float(np.sum(weights * np.log(evaluate(inside.known)).ravel()))
     return CommonScale(unknown, power, factors, shape, rate, log_constant)

@@ -1,0 +1,78 @@
+"""Put a few pseudo-observations in the place of the rows of a Gaussian outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from credo.graph import Node
+from credo.planner.gaussian.design import (
+    Columns,
+    Grouping,
+    Layout,
+    candidate_axes,
+    worth_columns,
+)
+from credo.planner.gaussian.linear import ONE
+from credo.planner.gaussian.rows import REDUCED, reduce_term
+from credo.planner.gaussian.terms import (
+    Term,
+    is_gaussian,
+    obstacle,
+    positive_variables,
+    read_term,
+)
+from credo.planner.plan import Declined, Plan, Rewrite
+
+RULE = "gaussian_rows"
+#: Fewer rows than this cost less to evaluate than to reduce.
+_FEWEST_ROWS = 32
+
+
+def reduce_outcomes(plan: Plan) -> Iterator[Rewrite | Declined]:
+    joint = plan.joint
+    for outcome in joint.outcomes:
+        if not is_gaussian(outcome) or outcome.name.endswith(REDUCED):
+            continue
+        if outcome.events_used < _FEWEST_ROWS or not any(n.varies for n in outcome.dist.nodes):
+            continue
+        name = repr(outcome.name)
+        if why := obstacle(outcome):
+            yield Declined(RULE, f"{name} is {why}")
+            continue
+        term = read_term(outcome, positive_variables(joint))
+        layout = _columns(term)
+        if isinstance(layout, str):
+            yield Declined(RULE, f"{layout} of {name} has no shorter form than its rows")
+            continue
+        with np.errstate(all="ignore"):
+            reduced = reduce_term(term, *layout)
+        if not reduced.finite:
+            continue
+        pseudo, factor = reduced.declarations(outcome.name, *layout)
+        if 2 * (rows := sum(each.node.size for each in pseudo)) <= term.rows:
+            outcomes = (*(each for each in joint.outcomes if each is not outcome), *pseudo)
+            smaller = replace(joint, outcomes=outcomes, factors=(*joint.factors, factor))
+            text = f"reduced the {term.rows} rows of {name} to {rows} by QR."
+            yield Rewrite(RULE, text, smaller)
+
+
+def _columns(term: Term) -> tuple[Columns, Grouping] | str:
+    """A place for each atom, or the part of the term that has none."""
+    base = term.scale.base
+    if term.unknown_chol or (base is not None and 4 * base.size > term.rows):
+        return "the scale"
+    grouping, shared = Grouping(), list[Node]()
+    for atom in sorted((atom for atom in term.atoms if atom.varies), key=lambda atom: -atom.size):
+        wider = (Grouping((*grouping.layouts, Layout(atom, axis))) for axis in candidate_axes(atom))
+        fitting = (each for each in wider if 2 * atom.size <= term.rows and each.fits([term]))
+        if found := next(fitting, None):
+            grouping = found
+        elif worth_columns(atom, [term]):
+            shared.append(atom)
+        else:
+            return "the mean"
+    columns = Columns((*shared, ONE))
+    return (columns, grouping) if 2 * columns.width <= term.rows else "the mean"
