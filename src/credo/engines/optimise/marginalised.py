@@ -64,7 +64,9 @@ class Marginalised:
         # log determinant. With a diagonal Hessian, all axes can be stepped along at once.
         diagonal = found.factor.ndim == 1
         axes = found.factor[None] if diagonal else found.factor.T
-        bend = sum(slope_at(_STEP * a) + slope_at(-_STEP * a) - 2 * slope for a in axes) / _STEP**2
+        bend: Array = (
+            sum(slope_at(_STEP * a) + slope_at(-_STEP * a) - 2 * slope for a in axes) / _STEP**2
+        )
         # The mode moves too, which the log determinant feels.
         whitened = bend[self.latent] * axes[0] if diagonal else axes @ bend[self.latent]
         drift = axes[0] * whitened if diagonal else whitened @ axes

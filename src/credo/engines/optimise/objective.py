@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.graph import Array, Node, evaluate_all, fold_known, gradient, plain, walk
+from credo.graph import Array, Node, evaluate_all, gradient, plain, walk
+from credo.graph.node import is_known
+from credo.graph.transform import known_frontier
 
 #: The value is -inf wherever it or the gradient is not finite.
 Objective = Callable[[Array], tuple[float, Array]]
@@ -37,9 +39,11 @@ class GraphObjective:
     def __init__(self, inputs: Sequence[Node], log_density: Node) -> None:
         self.inputs, self.evaluations = list(inputs), 0
         self._ends = np.cumsum([0, *(node.size for node in inputs)])
-        (self._density,) = fold_known([log_density])
-        self._roots = [self._density, *gradient(self._density, inputs)]
-        cost = sum(_PER_NODE + _PER_ENTRY * node.size for node in walk(self._roots) if node.args)
+        self._roots = [log_density, *gradient(log_density, inputs)]
+        known = known_frontier(self._roots)
+        self._known = dict(zip(known, evaluate_all(known), strict=True))
+        varying = [node for node in walk(self._roots, is_known) if node.varies]
+        cost = sum(_PER_NODE + _PER_ENTRY * node.size for node in varying)
         self._patience = _COMPILING / max(cost, _PER_NODE)
         self._compiled: Objective | None = None
 
@@ -52,10 +56,10 @@ class GraphObjective:
         if self._compiled is None and self.evaluations > self._patience:
             from credo.compiler import compile_density
 
-            self._compiled = kernel_objective(compile_density(self.inputs, self._density))
+            self._compiled = kernel_objective(compile_density(self.inputs, self._roots[0]))
         if self._compiled is not None:
             return self._compiled(x)
-        value, *parts = evaluate_all(self._roots, self.split(x))
+        value, *parts = evaluate_all(self._roots, self._known | self.split(x))
         return _checked(float(value), np.concatenate([np.zeros(0), *(p.ravel() for p in parts)]))
 
 

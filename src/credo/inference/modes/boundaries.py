@@ -76,7 +76,7 @@ def _pin_each(
     """Pin coordinates that do as well at a limit, and release those that do better inside."""
     changed, value = False, objective(x)[0]
     for side, limited in surface.limits.items():
-        for at in np.flatnonzero(limited & allowed):
+        for at in np.flatnonzero(limited & allowed).tolist():
             tolerance = _tolerance(objective, value)
             position, edge = _limit(objective, x, at, side)
             if edge < value - tolerance or (pinned[at] and x[at] * side < 0):

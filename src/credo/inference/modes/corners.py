@@ -73,6 +73,8 @@ class Corners:
             condition = conditions.pop()
             if condition.op in (ew.logical_and, BROADCAST):
                 conditions += condition.args
+            elif condition.op is ew.logical_or and _never(condition.args[1]):
+                conditions.append(condition.args[0])
             elif condition.op is ew.greater_equal and condition.varies:
                 costs.append(-self._add(condition.args[1] - condition.args[0], True))
             else:
@@ -132,6 +134,10 @@ class Corners:
                 terms.append(ew.times(weights.reshape(corner.z.shape), corner.z))
         slopes = evaluate_all(gradient(total(terms), self.surface.free), values)
         return np.concatenate([slope.ravel() for slope in slopes]) != 0
+
+
+def _never(condition: Node) -> bool:
+    return not condition.varies and not evaluate(condition).any()
 
 
 def _typical(stalled: Array, start: Array) -> float:

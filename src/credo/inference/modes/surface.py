@@ -80,7 +80,7 @@ class Surface:
                     )
                     moved[(..., *at)] = side * distance
                     ends.append(evaluate(node, origin | {leaf: moved}))
-                marks[(..., *at)] = np.allclose(*ends, rtol=1e-12, atol=1e-20)
+                marks[(..., *at)] = np.allclose(ends[0], ends[1], rtol=1e-12, atol=1e-20)
             found.append(marks.ravel())
         return np.concatenate(found)
 

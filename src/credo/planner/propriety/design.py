@@ -45,6 +45,7 @@ def predictor(outcome: Outcome) -> Predictor | None:
     """None if the family or its link is not one whose limits are known."""
     dist, family = outcome.dist, builtin_family(outcome.dist)
     shape = plain(outcome.shape)
+    leaning: Array
     censored = 0 if outcome.censored is None else evaluate(outcome.censored)
     if family in ("Bernoulli", "Binomial"):
         argument, node = "p", dist.arguments["p"]

@@ -88,7 +88,7 @@ def split_rows(design: Design) -> tuple[Array, Array]:
 
 
 def entry_name(joint: Joint, unknown: Unknown, position: int) -> str:
-    at = np.unravel_index(position, plain(unknown.shape))
+    at = map(int, np.unravel_index(position, plain(unknown.shape)))
     inside = ", ".join(str(axis[i]) for axis, i in zip(joint.labels(unknown), at, strict=True))
     return repr(f"{unknown.name}[{inside}]" if inside else unknown.name)
 

@@ -1,0 +1,1 @@
+"""How estimators behave over repeated data sets."""

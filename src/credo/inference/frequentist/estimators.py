@@ -1,0 +1,176 @@
+"""Apply an estimator to many data sets: to all at once where the posterior has a closed form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credo.errors import CredoError, ImproperPosteriorError, NoOptimumError
+from credo.graph import (
+    Array,
+    Node,
+    data,
+    evaluate_batch,
+    gradient,
+    plain,
+    substitute,
+    total,
+    variable,
+)
+from credo.inference.fit import fit_joint
+from credo.inference.modes.surface import Surface
+from credo.inference.point_estimates import joint_mode, likelihood_mode
+from credo.inference.settings import Settings
+from credo.model import Joint
+from credo.planner import Plan, apply_rules
+from credo.planner.unweighted import without_priors
+from credo.results.marginal import Marginal
+
+SUMMARIES, MAXIMA = ("mean", "median", "mode"), ("mle", "map")
+_CENTRED = ("Normal", "MvNormal", "StudentT", "MvStudentT")
+#: By name, with data sets along the first axis.
+Estimates = dict[str, Array]
+
+
+class Estimators:
+    """Estimates of `names` from other values of the joint's outcomes, which are data leaves."""
+
+    def __init__(self, joint: Joint, names: list[str], settings: Settings) -> None:
+        self.joint, self.names, self.settings = joint, names, settings
+        self.plan = apply_rules(Plan(joint, "exact"))
+        self.closed_form = not self.plan.joint.unknowns
+        #: How many fits have failed their checks.
+        self.unreliable = 0
+
+    def apply(
+        self, kinds: list[str], sets: Mapping[Node, Array]
+    ) -> dict[str, tuple[Estimates, Estimates]]:
+        """For each estimator: its estimates (NaN where there is none) and their sampling noise."""
+        size = len(next(iter(sets.values())))
+        flat = np.hstack([array.reshape(size, -1) for array in sets.values()])
+        _, first, inverse = np.unique(flat, axis=0, return_index=True, return_inverse=True)
+        batch = _Batch(self, {node: array[first] for node, array in sets.items()}, len(first))
+        found = {kind: batch.estimates(kind) for kind in kinds}
+        return {
+            kind: tuple({name: a[inverse.ravel()] for name, a in part.items()} for part in parts)  # type: ignore[misc]
+            for kind, parts in found.items()
+        }
+
+
+class _Batch:
+    def __init__(self, owner: Estimators, sets: Mapping[Node, Array], size: int) -> None:
+        self.owner, self.joint, self.sets, self.size = owner, owner.joint, sets, size
+        self.leaves = {node: variable(node.attrs["name"], node.shape) for node in sets}
+        self.values = {self.leaves[node]: array.astype(float) for node, array in sets.items()}
+
+    def _blank(self) -> Estimates:
+        shapes = {name: plain(self.joint[name].shape) for name in self.owner.names}
+        return {name: np.full((self.size, *shape), np.nan) for name, shape in shapes.items()}
+
+    def _one(self, at: int) -> Joint:
+        new = {n: data(n.attrs["name"], a[at, ...], n.shape) for n, a in self.sets.items()}
+        return self.joint.given(new)
+
+    def estimates(self, kind: str) -> tuple[Estimates, Estimates]:
+        found, noise = self._blank(), {name: np.zeros_like(a) for name, a in self._blank().items()}
+        if self.owner.closed_form and self.size > 3:
+            found |= self._checked_at_once(kind)
+        lacking = np.any(
+            [np.isnan(a).reshape(self.size, -1).any(axis=1) for a in found.values()], axis=0
+        )
+        for at in np.flatnonzero(lacking).tolist():
+            for name, (value, error) in self._alone(kind, at).items():
+                found[name][at], noise[name][at] = value, error
+        return found, noise
+
+    def _alone(self, kind: str, at: int) -> dict[str, tuple[Any, Any]]:
+        """Estimates and their Monte Carlo errors, by the verbs that a user would call."""
+        try:
+            if kind in MAXIMA:
+                point = (likelihood_mode if kind == "mle" else joint_mode)(self._one(at))
+                return {name: (point[name], 0.0) for name in self.owner.names}
+            settings = replace(self.owner.settings, seed=self.owner.settings.seed + at)
+            posterior = fit_joint(self._one(at), settings)
+        except (NoOptimumError, ImproperPosteriorError):
+            return {}
+        if not posterior.diagnostics.ok:
+            self.owner.unreliable += 1
+        marginals = {name: posterior[name] for name in self.owner.names}
+        return {name: (getattr(m, kind)(), m.mcse()) for name, m in marginals.items()}
+
+    def _checked_at_once(self, kind: str) -> Estimates:
+        """A rule may have looked at the data that it was given, so check some sets one by one."""
+        try:
+            with np.errstate(all="ignore"):
+                found = self._maxima(kind) if kind in MAXIMA else self._from_laws(kind)
+        except (
+            CredoError,
+            ValueError,
+            IndexError,
+            KeyError,
+        ):  # Not every graph has a batched form.
+            return {}
+        for at in {0, self.size // 3, 2 * self.size // 3, self.size - 1}:
+            alone = self._alone(kind, at)
+            for name, array in found.items():
+                value = alone.get(name, (np.nan,))[0]
+                if not np.isnan(array[at]).any() and not np.allclose(array[at], value, 1e-7, 0):
+                    return {}
+        return found
+
+    def _from_laws(self, kind: str) -> Estimates:
+        found, laws = {}, {name: self.owner.plan.laws[name] for name in self.owner.names}
+        # The centre of a Gaussian posterior is the joint mode, however the rule computed it.
+        if centred := [name for name, law in laws.items() if law.family in _CENTRED]:
+            found = {name: a for name, a in self._maxima("map").items() if name in centred}
+        for name in laws.keys() - centred:
+            shape = self.joint[name].shape
+            law = laws[name].map_graph(lambda nodes: substitute(nodes, self.leaves))
+            labels = [range(n) for n in (self.size, *shape)]
+            many = Marginal(name, labels, _no_draws, True, law.over(self.values, self.size, shape))
+            found[name] = np.array(np.broadcast_to(getattr(many, kind)(), many.shape), float)
+        return found
+
+    def _maxima(self, kind: str) -> Estimates:
+        """Newton's method on every data set at once. Those that it does not settle are NaN."""
+        joint, everything = self.joint, [u.name for u in self.joint.unknowns]
+        if kind == "mle" and any(node.varies for u in joint.unknowns for node in u.prior.nodes):
+            return {}
+        surface = Surface(without_priors(joint, everything) if kind == "mle" else joint)
+        (density,) = substitute([total(surface.terms)], self.leaves)
+        slopes, width = gradient(density, surface.free), len(surface.owner)
+        if width > 30:
+            return {}
+
+        def slope(x: Array) -> Array:
+            parts = evaluate_batch(slopes, self.values | surface.coordinates.split(x), self.size)
+            return np.hstack([part.reshape(self.size, -1) for part in parts])
+
+        x = np.zeros((self.size, width))
+        for _ in range(40):
+            steps = 1e-5 * np.where(surface.logarithmic, 1, 1 + np.abs(x))
+            moves = [steps * unit for unit in np.eye(width)]
+            bend = np.stack([slope(x - move) - slope(x + move) for move in moves], 1)
+            sizes, axes = np.linalg.eigh(np.nan_to_num(bend / (2 * steps[:, :, None])))
+            pull = np.einsum("sij,si->sj", axes, slope(x))
+            move = np.einsum("sij,sj->si", axes, pull / np.abs(sizes))
+            longest = np.abs(move * surface.logarithmic).max(axis=1, keepdims=True)
+            x = x + np.nan_to_num(move / np.maximum(longest, 1))
+            settled = (np.abs(move) < 1e-6 * steps).all(axis=1) & (
+                sizes[:, 0] > 1e-12 * sizes[:, -1]
+            )
+            if settled.all():
+                break
+        nodes = [surface.values[joint[name].node] for name in self.owner.names]
+        arrays = evaluate_batch(nodes, surface.coordinates.split(x), self.size)
+        return {
+            name: np.where(settled.reshape(-1, *[1] * (array.ndim - 1)), array, np.nan)
+            for name, array in zip(self.owner.names, arrays, strict=True)
+        }
+
+
+def _no_draws() -> Array:
+    raise KeyError("Only a law with formulas serves many data sets at once.")
