@@ -275,7 +275,10 @@ def expectation(function: Function, log_density: Function, scale: Scale, hints: 
 
     lines = search(parts, 2, scale, hints, _FOR_A_MEAN, 1.0)
     with np.errstate(all="ignore"):
-        # A part that refining cannot settle has a pole that is not integrable.
-        pole = (lines.error > 1e-3) & (lines.log_integral > lines.log_integral.max() - 25)
+        # A part that refining cannot settle has a pole, unless it is only rounding error.
+        unsettled = lines.error > 1e-3
+        pole = unsettled & (
+            lines.log_integral > lines.log_integral[~unsettled].max(initial=-np.inf) - 25
+        )
         positive, negative = np.where(pole, np.inf, np.exp(lines.log_integral))
         return math.nan if any(undefined) else float(positive - negative)

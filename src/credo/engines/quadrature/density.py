@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
-from credo.graph import Array, Node, evaluate, evaluate_batch, fold_known, to_node, walk
+from credo.graph import Array, Node, batch, evaluate, fold_known, to_node, variable, walk
 from credo.graph.node import is_known
 from credo.numerics import Scale
 from credo.planner import Coordinates
 
 #: Entries that NumPy computes in the time that it takes to load Numba and compile.
 _WORTH_COMPILING = 10**9
-#: Few enough that the intermediate arrays stay in the cache.
-_ENTRIES_AT_ONCE = 2**20
+#: For few points and for many. Few enough that the intermediate arrays stay in the cache.
+_ENTRIES_AT_ONCE = (2**17, 2**19)
 
 
 class TooCostly(Exception):
@@ -69,6 +69,7 @@ class FreeDensity:
             for unknown, free in pairs
             for entry in range(free.size)
         ]
+        self._batched: dict[int, tuple[dict[Node, Node], Node]] = {}
         self._signs = np.array([direction.sign for direction in self.directions])
 
     @functools.cached_property
@@ -95,12 +96,20 @@ class FreeDensity:
         if self.work > 2000 and self.evaluations * self.work > _WORTH_COMPILING:
             logs = np.array([self._compiled(point, point) for point in points])
         else:
-            step = max(_ENTRIES_AT_ONCE // max(self.work, 1), 64)
-            parts = [points[start : start + step] for start in range(0, len(points), step)]
-            logs = np.concatenate(
-                [evaluate_batch([self.node], self.coordinates.split(p), len(p))[0] for p in parts]
-            )
+            # Batching a graph costs more than running it, so few sizes are used, with padding.
+            small, large = (max(entries // max(self.work, 1), 1) for entries in _ENTRIES_AT_ONCE)
+            size = min(small, 512) if len(points) <= 4 * min(small, 512) else min(large, 4096)
+            padded = np.resize(points, (-(-len(points) // size), size, points.shape[1]))
+            logs = np.concatenate([self._evaluate(part) for part in padded])[: len(points)]
         return np.fmax(logs, -np.inf)  # As for the sampler, NaN is a place without mass.
+
+    def _evaluate(self, points: Array) -> Array:
+        size = len(points)
+        if size not in self._batched:
+            leaves = {x: variable("points", (size, *x.shape)) for x in self.coordinates.free}
+            self._batched[size] = leaves, batch([self.node], leaves, size)[0]
+        leaves, node = self._batched[size]
+        return evaluate(node, {leaves[x]: v for x, v in self.coordinates.split(points).items()})
 
     @functools.cached_property
     def _compiled(self) -> Any:
