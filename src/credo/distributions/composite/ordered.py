@@ -73,6 +73,10 @@ class Ordered(Composite):
         orders = math.lgamma(x.shape[-1] + 1) if self.exchangeable and self.proper else 0.0
         return self.dist.log_density(x).sum(axis=-1) + orders
 
+    def start(self) -> Array:
+        n = self.event_shape[0]
+        return np.sort(self.dist.quantile(np.arange(1, n + 1) / (n + 1)))
+
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         shape = (*size, *self.event_shape)
         x = self.dist.draw(rng, shape)

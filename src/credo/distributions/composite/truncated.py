@@ -119,6 +119,14 @@ class Truncated(Composite):
         draws = np.asarray(self.quantile(rng.random(size)))
         return draws.astype(np.int64) if self.support.discrete else draws
 
+    def start(self) -> Any:
+        return self.median()
+
+    @classmethod
+    def provides(cls, method: str) -> bool:
+        """Its moments are computed from its quantiles, so they are no guide to them."""
+        return method not in ("mean", "var") and super().provides(method)
+
     def mean(self) -> Any:
         return mean_and_variance(self)[0]
 
