@@ -312,3 +312,18 @@ def test_long_data_are_checked_to_the_last_row(bad):
     m = cr.Model()
     with pytest.raises(cr.DataError, match="row 99999"):
         m.observe("y", cr.Bernoulli(0.5), y)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_wishart_with_a_multivariate_normal(grouped):
+    scale, y, mean = np.array([[2, 0.5], [0.5, 1]]), np.column_stack([X, T]), np.array([1, 2])
+    m = cr.Model()
+    tau = m.param("tau", cr.Wishart(3.5, scale), shape=(3, 2, 2) if grouped else None)
+    m.observe("y", cr.MvNormal(mean, tau=tau[GROUP] if grouped else tau), y)
+    post, prior = cr.fit(m), stats.wishart(3.5, scale)
+    assert (post.method, post.rewrites) == ("exact", ["conjugate_prior"])
+    value = prior.rvs(3 if grouped else 1, random_state=1)
+    joint = sum(map(prior.logpdf, value.reshape(-1, 2, 2)))
+    for row, precision in zip(y, value[GROUP] if grouped else [value] * 4, strict=True):
+        joint += stats.multivariate_normal.logpdf(row, mean, np.linalg.inv(precision))
+    assert_allclose(post["tau"].distribution.log_density(value).sum() + log_evidence(post), joint)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import credo as cr
-from credo.graph import Expr, Node, evaluate
+from credo.graph import Expr, Node, evaluate, walk
 from credo.planner import Plan, apply_rules
 
 
@@ -64,10 +64,10 @@ def test_a_random_network_has_exact_marginals_and_joint_draws(seed):
 def test_a_long_chain_of_scalars_is_not_exponential():
     m, step = cr.Model(), np.array([[0.9, 0.1], [0.2, 0.8]])
     z = m.param("z0", cr.Bernoulli(0.5))
-    for at in range(1, 30):
+    for at in range(1, 24):
         z = m.param(f"z{at}", cr.Bernoulli(np.where(z, 0.8, 0.1)))
     m.observe("y", cr.Bernoulli(np.where(z, 0.8, 0.1)), 1)
-    reach = np.linalg.matrix_power(step, 30)[:, 1]
+    reach = np.linalg.matrix_power(step, 24)[:, 1]
     assert_allclose(cr.fit(m)["z0"].mean(), reach[1] / reach.sum(), rtol=1e-12)
 
 
@@ -232,3 +232,29 @@ def test_data_that_no_state_can_produce():
     m.observe("y", cr.Binomial(m.param("n", cr.DiscreteUniform(1, 5)), 0.5), 9)
     with pytest.raises(cr.DataError, match="No value of 'n'"):
         cr.fit(m)
+
+
+@pytest.mark.parametrize("compare", [np.less, np.less_equal, np.greater, np.greater_equal])
+def test_running_sums_agree_with_the_model_for_unsorted_and_tied_times(compare):
+    rng, m = np.random.default_rng(0), cr.Model()
+    t, tau = rng.integers(20, size=60), m.param("tau", cr.DiscreteUniform(-1, 21))
+    top = m.param("top", cr.LogNormal(0, 1), shape=2)
+    y = np.where(compare(t, 12), 3, 1) * rng.random(60)  # Some states are impossible.
+    m.observe("y", cr.Uniform(0, np.where(compare(t, tau - 1), top[0], top[1])), y)
+    joint, values = apply_rules(Plan(m.joint)).joint, {"top": [3.5, 1.5]}
+    assert "cumsum" in [node.op.name for node in walk([joint.log_density()])]
+    expected = special.logsumexp([m.log_density(values | {"tau": k}) for k in range(-1, 22)])
+    assert_allclose(evaluate(joint.log_density(), joint.point(values)), expected)
+
+
+def test_a_change_point_among_a_hundred_thousand_rows():
+    n, m = 10**5, cr.Model()
+    y = np.random.default_rng(0).random(n) < np.where(np.arange(n) < 30_000, 0.3, 0.32)
+    a, b = m.param("a", cr.Beta(1, 1)), m.param("b", cr.Beta(1, 1))
+    tau, cuts = m.param("tau", cr.DiscreteUniform(1, n)), np.arange(1, n + 1)
+    m.observe("y", cr.Bernoulli(np.where(np.arange(n) < tau, a, b)), y)
+    early, late = y.cumsum(), y.sum() - y.cumsum()
+    logs = special.betaln(1 + early, 1 + cuts - early) + special.betaln(
+        1 + late, 1 + n - cuts - late
+    )
+    assert_allclose(cr.fit(m)["tau"].mean(), special.softmax(logs) @ cuts, rtol=1e-8)

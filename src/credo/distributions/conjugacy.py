@@ -12,13 +12,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from credo import distributions as d
 from credo.distributions import natural
 from credo.distributions.base import Distribution
 from credo.graph import Node, constant
 from credo.graph.ops import elementwise as ew
+from credo.graph.ops.linalg_solve import inverse_positive, log_det_positive
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.special import lgamma, log_rising
+from credo.graph.ops.views import expand
 
 Arguments = tuple[Node, ...]
 
@@ -124,6 +128,24 @@ class _Gamma(Form):
         return a[1] if self.power == 1 else a[0] - 1
 
 
+class _Wishart(Form):
+    """T = (log det θ / 2, −θ / 2), so that the second argument is the inverse of V."""
+
+    def arguments(self, prior: Distribution) -> Arguments | None:
+        if type(prior) is not d.Wishart:
+            return None
+        return prior.arguments["nu"], inverse_positive(prior.arguments["V"])
+
+    def distribution(self, a: Arguments) -> Distribution:
+        return d.Wishart(a[0], inverse_positive(a[1]))
+
+    def log_partition(self, a: Arguments) -> Node:
+        n = int(a[1].shape[-1])
+        gammas = sum_over(lgamma((expand(a[0], -1) - constant(np.arange(n))) / 2), -1)
+        scale = a[0] / 2 * (n * math.log(2) - log_det_positive(a[1]))
+        return gammas + scale + n * (n - 1) / 4 * math.log(math.pi)
+
+
 @dataclass(frozen=True)
 class NaturalForm(Form):
     """T = (η, −A(η)), for a user's exponential family."""
@@ -144,11 +166,12 @@ class NaturalForm(Form):
         return a[1]
 
 
-BETA, DIRICHLET, GAMMA, INVERSE_GAMMA = _Beta(), _Dirichlet(), _Gamma(1), _Gamma(-1)
+BETA, DIRICHLET, WISHART = _Beta(), _Dirichlet(), _Wishart()
+GAMMA, INVERSE_GAMMA = _Gamma(1), _Gamma(-1)
 
 
 def has_form(prior: Distribution) -> bool:
-    forms = BETA, DIRICHLET, GAMMA, INVERSE_GAMMA
+    forms = BETA, DIRICHLET, WISHART, GAMMA, INVERSE_GAMMA
     return isinstance(prior, natural.ConjugatePrior) or any(f.arguments(prior) for f in forms)
 
 

@@ -224,23 +224,31 @@ def _grown_variables(
         length = outcome.shape[0] + new[outcome.node].shape[0]
         per_row = [n for n in rows.row_leaves(joint, outcome) if n.varies and not n.args]
         shapes |= {node: _with_rows(node.shape, length) for node in per_row}
-        if (dim := outcome.dims[0]) is not None:
-            lengths[dim] = length
-            if dim in coords:  # New rows come without labels, so their positions stand in.
-                coords[dim] = (*coords[dim], *range(outcome.shape[0], length))
+        if (rows_dim := outcome.dims[0]) is not None:
+            lengths[rows_dim] = length
+            if rows_dim in coords:
+                coords[rows_dim] = _with_positions(joint.coords[rows_dim], length)
     for outcome in joint.outcomes:
         reached = not outcome.observed and not new.keys().isdisjoint(walk(outcome.nodes))
         if reached and (hit := new.keys() & set(rows.row_leaves(joint, outcome))):
             length = outcome.shape[0] + new[hit.pop()].shape[0]
             shapes[outcome.node] = _with_rows(outcome.shape, length)
-    for each in (*joint.unknowns, *joint.outcomes):
-        named = [isinstance(n, Axis) and n.name in lengths for n in each.shape]
-        if each.node.varies and any(named):
-            shapes[each.node] = tuple(
+    for node in (each.node for each in (*joint.unknowns, *joint.outcomes)):
+        named = [isinstance(n, Axis) and n.name in lengths for n in node.shape]
+        if node.varies and any(named):
+            shapes[node] = tuple(
                 Axis(lengths[n.name], n.name) if grows else n  # type: ignore[attr-defined]
-                for n, grows in zip(shapes.get(each.node, each.shape), named, strict=True)
+                for n, grows in zip(shapes.get(node, node.shape), named, strict=True)
             )
     return {node: variable(node.attrs["name"], shape, node.kind) for node, shape in shapes.items()}
+
+
+def _with_positions(labels: Sequence[Any], length: int) -> Sequence[Any]:
+    """New rows come without labels, so their positions stand in, unless that would repeat one."""
+    if isinstance(labels, range):
+        return range(labels.start, labels.start + length * labels.step, labels.step)
+    more = range(len(labels), length)
+    return (*labels, *more) if set(more).isdisjoint(labels) else range(length)
 
 
 def _all_present(old: Outcome, leaf: Node, present: Array | None) -> Array | None:

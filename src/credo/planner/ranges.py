@@ -46,8 +46,10 @@ def support_range(unknown: Unknown, joint: Joint) -> Range:
         return _ANYTHING
     low = -math.inf if support.lower is None else value_range(to_node(support.lower), joint)[0]
     high = math.inf if support.upper is None else value_range(to_node(support.upper), joint)[1]
+    if support.discrete:
+        return low, high
     # A continuous unknown never sits on a bound.
-    return (low, high) if support.discrete else (low or _TINY, high or -_TINY)
+    return math.nextafter(low, high) + _TINY, math.nextafter(high, low) - _TINY
 
 
 def _product(a: Range, b: Range) -> Range:

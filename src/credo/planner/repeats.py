@@ -1,4 +1,4 @@
-"""Find the rows that some arrays repeat."""
+"""Find the rows on which some expressions repeat themselves."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.graph import Array
+from credo.graph import Array, Node, evaluate_all, row_sources
+from credo.graph.node import is_known
 
-#: Fewer rows cost less to evaluate than to merge.
-FEWEST_ROWS = 200
 #: Merging pays if it leaves at most this share of the rows.
 _LARGEST_SHARE = 0.6
 
@@ -32,10 +31,17 @@ class Repeats:
         return self.sum(values) / self.counts
 
 
-def repeated_rows(columns: Sequence[Array], length: int) -> Repeats | None:
-    """Group the rows on which all the arrays agree, or None if too few of them repeat."""
-    if length < FEWEST_ROWS:
+def repeated_rows(length: int, parts: Sequence[tuple[Node, int]]) -> Repeats | None:
+    """Groups of rows on which each (node, its event axes) agrees, whatever the unknowns are.
+
+    None if too few rows repeat.
+    """
+    per_row = [node for node, event in parts if node.ndim > event and node.shape[0] == length]
+    sources = list(dict.fromkeys(s for node in per_row for s in row_sources(node, stop=is_known)))
+    if not length or any(node.varies for node, _ in sources):
         return None
+    arrays = evaluate_all([node for node, _ in sources])
+    columns = [np.moveaxis(array, at, 0) for array, (_, at) in zip(arrays, sources, strict=True)]
     if not columns:
         return Repeats(np.zeros(1, int), np.zeros(length, int), np.array([float(length)]))
     tables = [column.reshape(length, -1) for column in columns]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +14,10 @@ from credo.distributions.natural import Natural
 from credo.graph import Expr, Node, Shape, constant, evaluate, plain, to_node, variables
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import TAKE, scatter
+from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import all_over, sum_over
 from credo.graph.ops.special import lgamma
-from credo.graph.ops.views import broadcast, reshape, sum_to
+from credo.graph.ops.views import broadcast, expand, reshape, sum_to
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.conjugacy.monomial import Monomial, read_monomial
 from credo.planner.ranges import validity, value_range
@@ -76,6 +78,8 @@ def lesson_of(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
         raise NotConjugate(f"it decides which rows of {outcome.name!r} count")
     if type(dist) in (d.Categorical, d.Multinomial) and names == ["p"]:
         return _of_categories(outcome, unknown, joint)
+    if type(dist) is d.MvNormal and names == ["chol"]:
+        return _of_precision(outcome, unknown)
     if isinstance(dist, Natural):
         return _of_natural(outcome, unknown)
     name, read_form = LIKELIHOODS.get(type(dist), (None, None))
@@ -162,7 +166,8 @@ def _of_rate(likelihood: Rate, monomial: Monomial, rows: _Rows, joint: Joint) ->
 
 def _event_rows(outcome: Outcome, name: str, unknown: Unknown, event_ndim: int) -> _Rows:
     """For an argument that must be whole events of the unknown, as they are or by an index."""
-    node, groups = outcome.dist.arguments[name], unknown.shape[: unknown.node.ndim - event_ndim]
+    node = getattr(outcome.dist.symbolic, name).node
+    groups = unknown.shape[: unknown.node.ndim - event_ndim]
     indexed = node.op is TAKE and len(groups) == 1 and node.attrs["axis"] == -1 - event_ndim
     if (node.args[0] if indexed else node) is not unknown.node or (
         indexed and unknown.node in variables(node.args[1:])
@@ -185,6 +190,18 @@ def _of_categories(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
     return Lesson(conjugacy.DIRICHLET, (counts,), base, sum_over(counts, -1))
 
 
+def _of_precision(outcome: Outcome, unknown: Unknown) -> Lesson:
+    rows, size = _event_rows(outcome, "tau", unknown, 2), unknown.shape[-1]
+    residual = outcome.node - outcome.dist.arguments["mu"]
+    if rows.groups or rows.weight is not None:
+        squares = rows.gather(expand(residual, -1) * expand(residual, -2), (size, size))
+    else:
+        residual = reshape(residual, (math.prod(rows.shape), size))
+        squares = matmul(swap(residual), residual)
+    count, base = rows.gather(constant(1.0)), constant(-0.5 * int(size) * math.log(math.tau))
+    return Lesson(conjugacy.WISHART, (count, squares), rows.weighted(base), count)
+
+
 def _of_natural(outcome: Outcome, unknown: Unknown) -> Lesson:
     family = outcome.dist.arguments["definition"]
     rows = _event_rows(outcome, "eta", unknown, len(family.shape))
@@ -202,8 +219,8 @@ def power_law(factor: Factor, unknown: Unknown) -> Node | None:
     while node.op is not ew.log:
         if node.op is ew.negative:
             node, power = node.args[0], -power
-        elif node.op is ew.multiply and node.args[0].literal is not None:
-            node, power = node.args[1], power * node.args[0].literal
+        elif node.op is ew.multiply and (times := node.args[0].literal) is not None:
+            node, power = node.args[1], power * times
         else:
             return None
     monomial = read_monomial(node.args[0], unknown.node) if node.shape == unknown.shape else None

@@ -108,12 +108,12 @@ def _selection(
     entry = None
     if unknown.shape and (stretch or any(part.entry is not None for part in using)):
         everywhere = constant(np.arange(unknown.size).reshape(plain(unknown.shape)))
-        entry = moved([part and (part.entry or everywhere) for part in parts], constant(0))
+        entry = moved([p.entry or everywhere if p else None for p in parts], constant(0))
     rests = [option if p is None else p.rest for option, p in zip(options, parts, strict=True)]
     return replace(
         using[0],
         entry=entry,
-        scale=moved([part and part.scale for part in parts]),
+        scale=moved([part.scale if part else None for part in parts]),
         mask=moved([constant(False) if part is None else part.mask for part in parts]),
         # A half is valid as a probability, a rate and a scale.
         rest=moved(rests, constant(0.5)) if any(rests) else None,

@@ -12,7 +12,7 @@ def shares(form: Form, prior: Arguments, gains: Arguments, rows: Node, counts: b
     """Sentences on the weights and the prior's worth. `counts` is for Poisson outcomes."""
     size, after = form.size(prior), form.size(added(prior, gains))
     if size is None or after is None:
-        return []
+        return [f"The prior is worth {_span(evaluate(prior[0]))} observations."]
     before, weight = evaluate_all([size, size / after])
     sentences, of = [], " of the expected statistic" if isinstance(form, NaturalForm) else ""
     if (before > 0).all():

@@ -20,12 +20,9 @@ def owners(root: Node, unknown: Node) -> Array | None:
             found[node] = np.arange(node.size).reshape(plain(node.shape))
             continue
         passed = [_passed(node, at, found[arg]) for at, arg in enumerate(node.args) if arg in found]
-        first = passed[0]
-        if any(each is None for each in passed) or any(
-            (each != first).any() for each in passed[1:]
-        ):
+        if any(each is None or np.any(each != passed[0]) for each in passed):
             return None
-        found[node] = first
+        found[node] = passed[0]
     return found[root]
 
 

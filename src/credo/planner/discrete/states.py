@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from credo.distributions.supports import Interval
 from credo.graph import (
@@ -18,11 +20,13 @@ from credo.graph import (
     variable,
     variables,
 )
-from credo.graph.ops.indexing import POSITION, TAKE
+from credo.graph.ops.indexing import POSITION, TAKE, take
 from credo.graph.ops.views import BROADCAST, broadcast, reshape
 from credo.graph.transform import rewrite
 from credo.model import Joint, Unknown
+from credo.planner.discrete.change_points import by_running_sums
 from credo.planner.ranges import support_range
+from credo.planner.usage import discrete_unknowns
 
 #: The most states that are listed at once.
 MOST_STATES = 2**22
@@ -42,12 +46,20 @@ def state_count(unknown: Unknown, joint: Joint) -> float:
     return high - low + 1
 
 
-def enumerable(unknown: Unknown, joint: Joint) -> bool:
-    """Whether the unknown could be summed out even if one term used all its entries."""
-    if not isinstance(unknown.support, Interval) or unknown.prior.event_shape:
+def few_states(unknowns: Sequence[Unknown], joint: Joint, most: int) -> bool:
+    """Whether the unknowns could still be summed out if one term used all their entries."""
+    if not all(isinstance(each.support, Interval) for each in unknowns):
         return False
-    entries = unknown.node.size
-    return entries == 1 or entries * math.log(state_count(unknown, joint)) <= math.log(2**16)
+    entries = sum(each.node.size for each in unknowns)
+    log_states = sum(each.node.size * math.log(state_count(each, joint)) for each in unknowns)
+    return entries <= 3 or log_states <= math.log(most)
+
+
+def scalar_states(joint: Joint) -> dict[Node, range]:
+    """The values of each discrete unknown that is a scalar, and has finitely many."""
+    ends = {u.node: support_range(u, joint) for u in discrete_unknowns(joint) if not u.shape}
+    finite = {node: pair for node, pair in ends.items() if pair[1] - pair[0] < MOST_STATES}
+    return {node: range(int(low), int(high) + 1) for node, (low, high) in finite.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +68,8 @@ class States:
 
     unknown: Node
     values: Array
+    #: The values of other unknowns, over which a result may be tabulated.
+    context: Mapping[Node, range] = field(default_factory=dict)
 
     def over(self, roots: Sequence[Node]) -> list[Node]:
         """The roots in each state, along a new first axis. They are computed if they can be."""
@@ -63,13 +77,32 @@ class States:
         state = variable("state", self.values.shape[1:], "int")
         roots = substitute(roots, {self.unknown: broadcast(state, self.unknown.shape)})
         roots = rewrite(roots, _gather_once)
-        known = all(node is state for node in variables(roots))
+        if not state.shape:
+            roots = rewrite(roots, lambda node: by_running_sums(node, state, self.values))
+        others = [node for node in variables(roots) if node is not state]
         entries = size * max((node.size for node in dependents(roots, {state})), default=1)
-        if entries > (_LARGEST_SUM if known else _LARGEST_ARRAY):
+        if all(node in self.context for node in others):
+            cells = math.prod(len(self.context[node]) for node in others)
+            stored = cells * size * max(root.size for root in roots)
+            if cells * entries <= _LARGEST_SUM and (stored <= _LARGEST_ARRAY or not others):
+                return self._tabulated(roots, state, others, cells)
+        if entries > _LARGEST_ARRAY:
             raise CannotSum(f"its {size:,} states need {entries:.2g} terms, which is too many")
-        if known:
-            return list(map(constant, evaluate_batch(roots, {state: self.values}, size)))
         return batch(roots, {state: constant(self.values)}, size)
+
+    def _tabulated(
+        self, roots: Sequence[Node], state: Node, others: Sequence[Node], cells: int
+    ) -> list[Node]:
+        """Look-ups by the other unknowns, so that graphs stay small along a chain of sums."""
+        cell, size = constant(0), len(self.values)
+        grids = np.meshgrid(*(self.context[node] for node in others), indexing="ij")
+        values = {state: np.tile(self.values, (cells, *[1] * state.ndim))}
+        for node, grid in zip(others, grids, strict=True):
+            cell = cell * len(self.context[node]) + (node - self.context[node].start)
+            values[node] = np.repeat(grid.ravel(), size)
+        arrays = evaluate_batch(roots, values, cells * size)
+        tables = [array.reshape(cells, size, *array.shape[1:]) for array in arrays]
+        return [take(constant(table), cell) if others else constant(table[0]) for table in tables]
 
 
 def _gather_once(node: Node) -> Node | None:

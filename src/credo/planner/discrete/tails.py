@@ -48,7 +48,7 @@ def _log_ceiling(unknown: Unknown, using: Sequence[Declaration], plan: Plan) -> 
     """A bound on the terms that use any one entry of the unknown."""
     bounds = [_log_peak(each) for each in using]
     if None not in bounds:
-        return sum(bounds)  # type: ignore[arg-type]
+        return sum(bounds)
     # Rewrites keep every constant, so all the terms together are still a probability of the data.
     joint = plan.joint
     if _is_probability(plan.original) and len(joint.unknowns) == 1 and unknown.node.size == 1:

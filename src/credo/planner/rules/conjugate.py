@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,13 +11,14 @@ import numpy as np
 from credo import distributions as d
 from credo.distributions.conjugacy import Arguments, Form, added, has_form
 from credo.errors import ImproperPosteriorError, ModelError
-from credo.graph import Node, constant, evaluate, evaluate_all, plain, variables
-from credo.graph.ops.elementwise import add, guard
+from credo.graph import Node, constant, evaluate_all, take_rows, variables
+from credo.graph.ops.elementwise import add, guard, subtract
+from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.conjugacy.lessons import Lesson, NotConjugate, lesson_of, power_law
 from credo.planner.conjugacy.wording import shares
-from credo.planner.discrete.states import enumerable
+from credo.planner.discrete.states import few_states
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
 from credo.planner.ranges import validity
 from credo.planner.repeats import repeated_rows
@@ -43,15 +43,21 @@ def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
     if plan.method not in ("auto", "exact") and discrete_unknowns(joint):
         return  # A forced engine must be left a continuous unknown.
     for unknown in reversed(joint.unknowns):
-        if unknown.name in plan.keep or not has_form(unknown.prior) or not users(joint, unknown):
+        if unknown.name in plan.keep or not has_form(unknown.prior):
             continue
+        using = users(joint, unknown)
+        if not using or any(
+            isinstance(u, Factor) and u not in plan.original.factors for u in using
+        ):
+            continue  # It is a hyperparameter of something that was integrated out.
         try:
-            yield _integrated(unknown, joint)
+            yield _integrated(unknown, plan)
         except NotConjugate as reason:
             yield Declined("conjugate_prior", f"{unknown.name!r} stays, because {reason}.")
 
 
-def _integrated(unknown: Unknown, joint: Joint) -> Rewrite:
+def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
+    joint = plan.joint
     using = users(joint, unknown)
     outcomes = [each for each in using if isinstance(each, Outcome)]
     if children := [each for each in using if isinstance(each, Unknown)]:
@@ -60,7 +66,7 @@ def _integrated(unknown: Unknown, joint: Joint) -> Rewrite:
     if powers and (
         None in powers.values() or type(unknown.prior) is not d.HalfFlat or not outcomes
     ):
-        raise NotConjugate(f"a term that is not a plain likelihood uses it: {listed(powers)}")
+        raise NotConjugate(f"the factor {listed(powers)} uses it")
     _require_known_means(outcomes, unknown)
     lessons = [lesson_of(outcome, unknown, joint) for outcome in outcomes]
     form = lessons[0].form
@@ -71,7 +77,7 @@ def _integrated(unknown: Unknown, joint: Joint) -> Rewrite:
         prior = (prior[0] + form.arguments(unknown.prior)[0] * power, prior[1])  # type: ignore[index]
     parts = zip(*(lesson.gains for lesson in lessons), strict=True)
     gains = _computed([functools.reduce(add, part) for part in parts])
-    _require_few_states(gains, joint)
+    _require_few_states(gains, plan)
 
     updated = _computed(added(prior, gains))
     if unknown.prior.proper:
@@ -110,15 +116,15 @@ def _require_known_means(outcomes: Sequence[Outcome], unknown: Unknown) -> None:
     for outcome in outcomes:
         others = [node for node in uses(outcome) - {unknown.node} if node.kind == "float"]
         mean = outcome.dist.arguments.get("mu")
-        is_gaussian = type(outcome.dist) in (d.Normal, d.LogNormal)
+        is_gaussian = type(outcome.dist) in (d.Normal, d.LogNormal, d.MvNormal)
         if is_gaussian and mean is not None and set(others) & set(variables([mean])):
             raise NotConjugate(f"the mean of {outcome.name!r} is unknown too")
 
 
-def _require_few_states(gains: Arguments, joint: Joint) -> None:
+def _require_few_states(gains: Arguments, plan: Plan) -> None:
     used = variables(gains)
-    tied = [unknown for unknown in discrete_unknowns(joint) if unknown.node in used]
-    if not all(enumerable(unknown, joint) for unknown in tied):
+    tied = [unknown for unknown in discrete_unknowns(plan.joint) if unknown.node in used]
+    if not few_states(tied, plan.joint, 2**16 if plan.method == "exact" else 2**8):
         raise NotConjugate(f"without it {listed(tied)} could not be summed out row by row")
 
 
@@ -137,17 +143,24 @@ def _require_proper(unknown: Unknown, form: Form, updated: Arguments) -> None:
 
 
 def _log_ratio(form: Form, prior: Arguments, gains: Arguments, unknown: Unknown) -> Node:
-    """The evidence of each group. Under shared hyperparameters, equal groups are computed once."""
+    """The evidence of each group, or their sum if they share their hyperparameters."""
     groups = unknown.shape[: unknown.node.ndim - len(unknown.prior.event_shape)]
     ratio = broadcast(form.log_ratio(prior, gains), groups)
-    if unknown.prior.batch_shape or not ratio.varies or any(gain.varies for gain in gains):
-        return ratio
-    count = math.prod(plain(groups))
-    columns = [evaluate(g).reshape(count, *g.shape[len(groups) :]) for g in gains]
-    if (repeats := repeated_rows(columns, count)) is None:
-        return ratio
-    distinct = tuple(constant(column[repeats.first]) for column in columns)
-    return constant(repeats.counts) * form.log_ratio(prior, distinct)
+    shared = len(groups) == 1 and not unknown.prior.batch_shape
+    return (
+        _sum_of_distinct(ratio)
+        if shared and ratio.varies and not any(g.varies for g in gains)
+        else ratio
+    )
+
+
+def _sum_of_distinct(term: Node) -> Node:
+    """The sum of a vector, each of whose addends is computed once for each value it takes."""
+    if term.op in (add, subtract):
+        return term.op(*(_sum_of_distinct(broadcast(arg, term.shape)) for arg in term.args))
+    if repeats := repeated_rows(term.size, [(term, 0)]):
+        term = constant(repeats.counts) * take_rows(term, constant(repeats.first))
+    return sum_over(term)
 
 
 def _describe(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from credo.graph.ops.views import broadcast, pad_batched, reshape
 from credo.model import Joint, Unknown
 from credo.planner.discrete.laws import finite_law, mixed_laws
 from credo.planner.discrete.remainder import summed_out
-from credo.planner.discrete.states import CannotSum, States, state_count
+from credo.planner.discrete.states import CannotSum, States, scalar_states, state_count
 from credo.planner.discrete.tables import conditional
 from credo.planner.discrete.tails import LOG_NEGLIGIBLE, last_state
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
@@ -60,7 +61,7 @@ def _summed(unknown: Unknown, plan: Plan) -> Rewrite:
     endless = not math.isfinite(highest - lowest)
     high = last_state(found, lowest, using, plan) if endless else int(highest)
     low = int(lowest)
-    states = found.states(low, high)
+    states = replace(found.states(low, high), context=scalar_states(joint))
     (table,) = states.over([found.log_density])
     summed, weights = logsumexp(table, 0), ew.exp(log_softmax(table, 0))
     if not table.varies:

@@ -11,18 +11,19 @@ import numpy as np
 from credo.distributions import Bernoulli, Beta, Binomial, Distribution, Normal, Poisson
 from credo.distributions.conjugacy import log_choose
 from credo.distributions.sufficient import STAND_INS
-from credo.graph import Node, constant, evaluate, evaluate_all, row_sources, take_rows
-from credo.graph.node import is_known
+from credo.graph import Node, constant, evaluate, evaluate_all, take_rows
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.special import lgamma
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Outcome
 from credo.planner.plan import Plan, Rewrite
-from credo.planner.repeats import FEWEST_ROWS, Repeats, repeated_rows
+from credo.planner.repeats import Repeats, repeated_rows
 from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns, uses
 
+#: Fewer rows cost less to evaluate than to merge.
+_FEWEST_ROWS = 200
 #: The rows that replace an outcome's, and the constant by which its log likelihood exceeds theirs.
 Merged = tuple[Outcome, Node | None]
 
@@ -35,7 +36,7 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
         return
     for outcome in joint.outcomes:
         if (
-            math.prod(outcome.batch_shape) < FEWEST_ROWS
+            math.prod(outcome.batch_shape) < _FEWEST_ROWS
             or outcome.weight is not None
             or type(outcome.dist) is Normal  # One QR does more for it.
             or not uses(outcome)
@@ -68,18 +69,6 @@ def _along_one_axis(outcome: Outcome) -> Outcome | None:
     return outcome.select(np.flatnonzero(present))
 
 
-def _repeats(rows: Outcome, arguments: list[tuple[Node, int]]) -> Repeats | None:
-    """Groups of rows for which these (node, event axes) are equal whatever the unknowns are."""
-    length = rows.shape[0]
-    per_row = [node for node, event in arguments if node.ndim > event and node.shape[0] == length]
-    sources = list(dict.fromkeys(s for node in per_row for s in row_sources(node, stop=is_known)))
-    if any(node.varies for node, _ in sources):
-        return None
-    arrays = evaluate_all([node for node, _ in sources])
-    columns = [np.moveaxis(array, at, 0) for array, (_, at) in zip(arrays, sources, strict=True)]
-    return repeated_rows(columns, length)
-
-
 def _first_of(node: Node, rows: Outcome, repeats: Repeats) -> Node:
     return take_rows(broadcast(node, rows.shape), constant(repeats.first))
 
@@ -87,14 +76,16 @@ def _first_of(node: Node, rows: Outcome, repeats: Repeats) -> Node:
 def _identical(rows: Outcome) -> Merged | None:
     flags = [] if rows.censored is None else [(rows.censored, 0)]
     values = (rows.node, len(rows.dist.event_shape))
-    repeats = _repeats(rows, [*rows.dist._array_arguments(), values, *flags])
-    return repeats and (replace(rows.select(repeats.first), weight=constant(repeats.counts)), None)
+    repeats = repeated_rows(rows.shape[0], [*rows.dist._array_arguments(), values, *flags])
+    if repeats is None:
+        return None
+    return replace(rows.select(repeats.first), weight=constant(repeats.counts)), None
 
 
 def _successes(rows: Outcome) -> Merged | None:
     """Trials that share a probability are one binomial."""
     p, trials = rows.dist.arguments["p"], rows.dist.arguments.get("n", constant(1))
-    if trials.varies or not (repeats := _repeats(rows, [(p, 0)])):
+    if trials.varies or not (repeats := repeated_rows(rows.shape[0], [(p, 0)])):
         return None
     n, k = (constant(repeats.sum(array)) for array in evaluate_all([trials, rows.node]))
     gap = -sum_over(log_choose(n, k))
@@ -110,7 +101,7 @@ def _events(rows: Outcome) -> Merged | None:
         known, other = sorted(rate.args, key=lambda node: node.varies)
         if not known.varies and (evaluate(known) > 0).all():
             rate, exposure = other, known
-    if not (repeats := _repeats(rows, [(rate, 0)])):
+    if not (repeats := repeated_rows(rows.shape[0], [(rate, 0)])):
         return None
     t, k = (constant(repeats.sum(array)) for array in evaluate_all([exposure, rows.node]))
 
@@ -123,7 +114,7 @@ def _events(rows: Outcome) -> Merged | None:
 
 def _two_stand_ins(rows: Outcome) -> Merged | None:
     """Two values with a group's sufficient statistics have its likelihood, up to their weight."""
-    repeats = _repeats(rows, rows.dist._array_arguments())
+    repeats = repeated_rows(rows.shape[0], rows.dist._array_arguments())
     if not repeats or 4 * len(repeats.first) > rows.shape[0]:
         return None
     statistics, solve = STAND_INS[type(rows.dist)]
