@@ -100,6 +100,16 @@ def test_the_lasso_is_exactly_sparse():
     assert_allclose(found.std_error["b"], [1, np.nan, np.nan, 1], **EXACT)
 
 
+@pytest.mark.parametrize(
+    ("family", "low", "high"),
+    [(lambda t: cr.Laplace(t, 1), 3.5, 4), (lambda t: cr.Uniform(t - 6, t + 6), 8, 9)],
+)
+def test_a_flat_top(family, low, high):
+    found = cr.mle(one(cr.Flat(), family, [3, 4, 3.5, 14]))
+    assert low - 1e-9 <= found["t"] <= high + 1e-9
+    assert "not unique" in str(found)
+
+
 def test_least_absolute_deviations():
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(41), rng.normal(size=(41, 2))])

@@ -46,6 +46,8 @@ class CornerPeak:
     #: The coordinates that a bound holds, and those that a kink does.
     bounded: Array
     kinked: Array
+    #: The coordinates that lie on a level stretch between two corners.
+    level: Array
     #: Numbers in those bounds and kinks, which an estimate within rounding of one is equal to.
     landmarks: Array
 
@@ -118,11 +120,14 @@ class Corners:
         if not error < 1e-9:
             return None
         bounded, kinked = (self._holding(values, lasts, kind) for kind in (True, False))
-        if peak.optimum.converged:  # The curvature that remains, with those coordinates held.
-            rest = settle(surface, objective, x, bounded | kinked)
+        level = np.zeros(size, bool) if peak.optimum.converged else _level(objective, peak)
+        if peak.optimum.converged or level.any():  # The curvature that remains, with those held.
+            rest = settle(surface, objective, x, bounded | kinked | level)
             peak = replace(rest, pinned=rest.pinned | peak.pinned)
         numbers = [np.ravel(evaluate(n)) for n in known_frontier(zs) if n.kind != "bool"]
-        return CornerPeak(peak, objective, bounded, kinked, np.concatenate([[0.0], *numbers]))
+        return CornerPeak(
+            peak, objective, bounded, kinked, level, np.concatenate([[0.0], *numbers])
+        )
 
     def _holding(self, values: dict[Node, Array], multipliers: list[Array], bounds: bool) -> Array:
         """The coordinates on which the active bounds, or the active kinks, depend."""
@@ -134,6 +139,17 @@ class Corners:
                 terms.append(ew.times(weights.reshape(corner.z.shape), corner.z))
         slopes = evaluate_all(gradient(total(terms), self.surface.free), values)
         return np.concatenate([slope.ravel() for slope in slopes]) != 0
+
+
+def _level(objective: Objective, peak: Peak) -> Array:
+    """Where the top is flat but has ends, as around the median of an even number of values."""
+    level = np.zeros(len(peak.x), bool)
+    for at in np.flatnonzero(peak.movable)[:100]:
+        unit = (np.arange(len(level)) == at) * (1 + abs(peak.x[at]))
+        slopes = [objective(peak.x + step * unit)[1] @ unit for step in (-1e-6, 1e-6)]
+        ends = [objective(peak.x + step * unit)[0] for step in (-1e6, 1e6)]
+        level[at] = np.abs(slopes).min() < 1e-12 and max(ends) < peak.value - 1
+    return level
 
 
 def _never(condition: Node) -> bool:

@@ -94,6 +94,9 @@ def _notes(surface: Surface, mode: Mode) -> list[str]:
     if mode.corner is not None and mode.corner.kinked.any():
         names = ", ".join(map(repr, surface.names(mode.corner.kinked)))
         notes.append(f"The density has a kink in {names}, where there is no standard error.")
+    if mode.corner is not None and mode.corner.level.any():
+        names = ", ".join(map(repr, surface.names(mode.corner.level)))
+        notes.append(f"The maximum is not unique: a range of values of {names} is just as good.")
     if peak.idle.any():
         names = ", ".join(map(repr, surface.names(peak.idle)))
         notes.append(f"On this boundary, some or all of {names} has no effect, and is arbitrary.")
