@@ -9,6 +9,7 @@ from credo.distributions.counts import DiscreteUniform, Geometric, NegativeBinom
 from credo.distributions.folded import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
 from credo.distributions.multivariate import *  # noqa: F403
+from credo.distributions.integrated import SkewNormal, VonMises
 from credo.distributions.positive import LogNormal, Pareto, Weibull
 from credo.distributions.real import Cauchy, Flat, Laplace, Logistic, Normal, StudentT
 from credo.distributions.supports import Count, Integer, NonNegative, Positive, Probability, Real
@@ -48,8 +49,10 @@ __all__ = [
     "Positive",
     "Probability",
     "Real",
+    "SkewNormal",
     "StudentT",
     "Uniform",
+    "VonMises",
     "Weibull",
     "supports",
 ]

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
+import abc
 import copy
-import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NoReturn, Self, get_args
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from credo.distributions import fallbacks
 from credo.distributions.arguments import is_softmax
 from credo.distributions.inversion import invert_cdf
 from credo.distributions.supports import Support, real, simplex
+from credo.distributions.subclassing import adopt_attributes, check_log_density, declare_arguments, domain_for, is_foreign
+from credo.distributions.wrappers import FORMULAS, formula, probabilities, summary
 from credo.errors import ModelError, first_offender
 from credo.graph import (
     Array,
@@ -26,36 +28,29 @@ from credo.graph import (
     evaluate_all,
     evaluate_batch,
     plain,
-    to_expression,
     to_node,
 )
 from credo.graph.expression import holds_expression
 from credo.graph.node import broadcast_shapes
 from credo.graph.ops.elementwise import guard
+from credo.math import log1mexp
 
 #: Changes one argument, given how many of its last axes belong to a single event.
 ArgumentMap = Callable[[Node, int], Node]
 
 
-class _Argument:
-    """An argument as an attribute: a number or array if it is one, else an expression."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __get__(self, dist: Distribution | None, owner: type) -> Any:
-        if dist is None:
-            return self
-        value = dist.arguments[self.name]
-        if not isinstance(value, Node):
-            return value
-        found, domain = dist._as_given(Expr(value)), dist.domains[self.name]
-        if isinstance(found, Expr) or value.kind == "float" or (domain and domain.discrete):
-            return found
-        return found.astype(float)  # Powers of whole numbers overflow.
+class _Family(abc.ABCMeta):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        dist = super().__call__(*args, **kwargs)
+        if is_foreign(cls):
+            adopt_attributes(dist)
+            dist._validate()
+            check_log_density(dist)
+        vars(dist)["_sealed"] = True
+        return dist
 
 
-class Distribution:
+class Distribution(metaclass=_Family):
     """A family of distributions. Subclass it with arguments, a support and a log density.
 
         class Rayleigh(cr.Distribution):
@@ -80,25 +75,16 @@ class Distribution:
     support: Any = real
 
     arguments: dict[str, Any]
-    _in_formula = False
+    _in_formula = _sealed = False
 
     def __init_subclass__(cls) -> None:
-        cls.domains, cls.defaults = dict(cls.domains), dict(cls.defaults)
-        for name, annotation in inspect.get_annotations(cls, eval_str=True).items():
-            if name in ("support", "proper", "may_be_infinite") or "ClassVar" in repr(annotation):
-                continue
-            declared = [part for part in get_args(annotation) if isinstance(part, Support)]
-            is_array = annotation in (float, Any, Expr, np.ndarray)
-            cls.domains[name] = declared[0] if declared else real if is_array else None
-            if name in vars(cls):
-                cls.defaults[name] = vars(cls)[name]
-            setattr(cls, name, _Argument(name))
-        for name, finish in _FORMULAS.items():
+        declare_arguments(cls)
+        for name, finish in FORMULAS.items():
             if name in vars(cls):
                 setattr(cls, name, formula(vars(cls)[name], finish))
         for name in ("quantile", "mean", "var", "std", "mode", "entropy"):
             if inspect.isfunction(method := vars(cls).get(name)):
-                setattr(cls, name, _summary(method, name))
+                setattr(cls, name, summary(method, name))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         names = list(self.domains)
@@ -110,11 +96,14 @@ class Distribution:
         ):
             raise ModelError(f"{self.family} takes the arguments ({', '.join(names)}), each once.")
         self.__dict__["arguments"] = {name: self._accept(name, given[name]) for name in names}
+        self._validate()
+
+    def _validate(self) -> None:
         self.batch_shape  # noqa: B018  (Raises if the arguments do not broadcast.)
         self.check(Level.CONSTANT)
 
     def _accept(self, name: str, value: Any) -> Any:
-        domain = self.domains[name]
+        domain = domain_for(self, name, value)
         if domain is None:
             return tuple(value) if isinstance(value, list) else value
         if value is None:
@@ -130,7 +119,7 @@ class Distribution:
         return node
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.domains:
+        if self._sealed and name in self.domains:
             raise AttributeError("A distribution cannot be changed. Make a new one.")
         super().__setattr__(name, value)
 
@@ -140,6 +129,21 @@ class Distribution:
 
     def __repr__(self) -> str:
         return f"{self.family}({', '.join(f'{k}={_show(v)}' for k, v in self.arguments.items())})"
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        mine, theirs = self._state(), other._state()
+        return mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def _state(self) -> dict[str, Any]:
+        """The arguments, and any plain attributes that a user's class keeps beside them."""
+        own = vars(self).items() if is_foreign(type(self)) else ()
+        hidden = ("arguments", "domains", "_in_formula", "_sealed")
+        return {name: value for name, value in own if name not in hidden} | self.arguments
 
     # Structure
 
@@ -154,7 +158,7 @@ class Distribution:
             return change(value, domain.event_ndim) if domain is not None else value
 
         new = copy.copy(self)
-        new.arguments = {k: changed(v, self.domains[k]) for k, v in self.arguments.items()}
+        vars(new)["arguments"] = {k: changed(v, self.domains[k]) for k, v in self.arguments.items()}
         return new
 
     def _array_arguments(self) -> list[tuple[Node, int]]:
@@ -224,7 +228,7 @@ class Distribution:
         if self._in_formula:
             return self
         new = copy.copy(self)
-        new._in_formula = True
+        vars(new)["_in_formula"] = True
         return new
 
     def _as_given(self, value: Expr) -> Any:
@@ -278,11 +282,14 @@ class Distribution:
                 node = guard(node, condition)
         return node
 
+    def _bare(self, name: str, x: Expr) -> Any:
+        """A formula as the family wrote it."""
+        method = getattr(type(self), name)
+        return getattr(method, "__wrapped__", method)(self.symbolic, x)
+
     def log_density_inside(self, x: Expr) -> Node:
         """The log density at an `x` that is known to lie in the support."""
-        this = self.symbolic
-        bare = getattr(type(self).log_density, "__wrapped__", type(self).log_density)
-        value = self._where_valid(bare(this, x))
+        value = self._where_valid(self._bare("log_density", x))
         shape = broadcast_shapes(self.batch_shape, x.shape[: x.ndim - len(self.event_shape)])
         if broadcast_shapes(value.shape, shape) != shape:
             raise ModelError(
@@ -301,37 +308,60 @@ class Distribution:
     def _lacks(self, what: str) -> NoReturn:
         raise ModelError(f"{self.family} has no {what}.")
 
+    def _require_numbers(self, what: str) -> None:
+        """Raise unless a numerical method can stand in for a missing formula."""
+        if self._in_formula or self.event_shape or not self.proper or any(n.varies for n in self.nodes):
+            self._lacks(what)
+
+    def _by_quadrature(self, name: str) -> Any:
+        self._require_numbers(f"formula for its {name.replace('var', 'variance')}")
+        return fallbacks.for_each(getattr(fallbacks, name), self)
+
+    def _missing_tail(self, x: Any, what: str, opposite: str) -> Any:
+        if self.provides(opposite):
+            return log1mexp(getattr(self, opposite)(x))
+        if holds_expression(x):
+            self._lacks(what)
+        self._require_numbers(what)
+        with np.errstate(all="ignore"):
+            return np.log(fallbacks.cdf(self, x, above=opposite == "log_cdf"))
+
     def log_density(self, x: Any) -> Any:
         """The log density (the log mass, if discrete), with every constant kept."""
-        self._lacks("log density")
+        self._lacks("log_density method")
 
     def log_cdf(self, x: Any) -> Any:
         """log P(X <= x)."""
-        self._lacks("log CDF")
+        return self._missing_tail(x, "log CDF", "log_sf")
 
     def log_sf(self, x: Any) -> Any:
         """log P(X > x)."""
-        self._lacks("log survival function")
+        return self._missing_tail(x, "log CDF or log survival function", "log_cdf")
 
+    @np.errstate(all="ignore")
     def quantile(self, q: Any) -> Any:
         """The least x with P(X <= x) >= q."""
-        with np.errstate(all="ignore"):
+        if self.provides("log_cdf") or self.provides("log_sf"):
             return invert_cdf(self, probabilities(q))[()]
+        self._require_numbers("quantile function")
+        return fallbacks.quantile(self, probabilities(q))[()]
 
     def mean(self) -> Any:
-        self._lacks("formula for its mean")
+        return self._by_quadrature("mean")
 
     def var(self) -> Any:
-        self._lacks("formula for its variance")
+        return self._by_quadrature("var")
 
     def mode(self) -> Any:
-        self._lacks("formula for its mode")
+        return self._by_quadrature("mode")
 
     def entropy(self) -> Any:
-        self._lacks("formula for its entropy")
+        return self._by_quadrature("entropy")
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         """Draws of shape `size` + the event's; `size` covers the batch shape."""
+        if self.event_shape or not self.proper:
+            self._lacks("draw method" if self.proper else "draws, since it is improper")
         return self.quantile(rng.random(size))
 
     # What follows from it
@@ -360,81 +390,14 @@ class Distribution:
         )[()]
 
 
-Finish = Callable[[Distribution, Callable[..., Any], Expr], Node]
-
-
-def formula(method: Callable[..., Any], finish: Finish | None = None) -> Callable[..., Any]:
-    """Run a method of one value on expressions, and return numbers if only numbers went in."""
-
-    @functools.wraps(method)
-    def apply(self: Distribution, x: Any) -> Any:
-        value = to_expression(x)
-        node = finish(self, method, value) if finish else to_node(method(self.symbolic, value))
-        numeric = node.level is Level.CONSTANT and not holds_expression(x) and not self._in_formula
-        return evaluate(node)[()] if numeric else Expr(node)
-
-    return apply
-
-
-def _summary(method: Callable[..., Any], name: str) -> Callable[..., Any]:
-    """Let a method overflow in silence, and give one answer for each member of the batch."""
-
-    @functools.wraps(method)
-    def apply(self: Distribution, *args: Any, **kwargs: Any) -> Any:
-        if name == "quantile":
-            args, kwargs = (probabilities(*args, **kwargs),), {}
-        with np.errstate(all="ignore"):
-            value = method(self, *args, **kwargs)
-        shape = self.batch_shape if name == "entropy" else self.shape
-        if isinstance(value, Expr):
-            return np.broadcast_to(value, broadcast_shapes(value.shape, shape))
-        with contextlib.suppress(ValueError):  # A family may know its shape better.
-            value = value * np.ones(plain(shape), int) if np.shape(value) != shape else value
-        return np.asarray(value)[()]
-
-    return apply
-
-
-def probabilities(q: Any) -> Array:
-    """The levels of some quantiles, checked."""
-    levels = np.asarray(q, float)
-    if (bad := ~((levels >= 0) & (levels <= 1))).any():
-        raise ModelError(
-            f"A quantile needs a level from 0 to 1: {first_offender('q', levels, bad)} is not."
-        )
-    return levels[()]
-
-
-def _density_anywhere(dist: Distribution, method: Callable[..., Any], x: Expr) -> Node:
-    # A subclass may be calling its parent's formula, so use `method`, not the subclass's own.
-    own = getattr(type(dist).log_density, "__wrapped__", None) is method
-    inside = dist.log_density_inside(x) if own else to_node(method(dist.symbolic, x))
-    allowed = dist.symbolic.support.contains(x)
-    if not x.node.varies and not dist.event_shape:
-        allowed = (allowed & np.isfinite(x)) | np.isnan(x)
-    return guard(inside, allowed.node)
-
-
-def _tail(below: float, above: float) -> Finish:
-    """Give a log tail probability its limits outside the support, and steps if discrete."""
-
-    def finish(dist: Distribution, method: Callable[..., Any], x: Expr) -> Node:
-        support = dist.symbolic.support
-        at = np.floor(x) if support.discrete else x
-        lower = -np.inf if support.lower is None else support.lower
-        upper = np.inf if support.upper is None else support.upper
-        too_low = (at < lower) | (at == -np.inf) if support.discrete else at <= lower
-        value = np.where(too_low, below, np.where(at >= upper, above, method(dist.symbolic, at)))
-        return dist._where_valid(value)
-
-    return finish
-
-
-_FORMULAS: dict[str, Finish] = {
-    "log_density": _density_anywhere,
-    "log_cdf": _tail(-np.inf, 0.0),
-    "log_sf": _tail(0.0, -np.inf),
-}
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, Node) and isinstance(b, Node):
+        return a.level is b.level is Level.CONSTANT and np.array_equal(*evaluate_all([a, b]))
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return bool(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b)
 
 
 def _show(value: Any) -> str:

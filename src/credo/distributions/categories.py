@@ -8,6 +8,8 @@ import numpy as np
 from credo.distributions.arguments import chosen_form
 from credo.distributions.base import Distribution
 from credo.distributions.bounded import Beta, dirichlet_entropy
+from credo.distributions.counts import Poisson
+from credo.distributions.fallbacks import for_each, mean_of
 from credo.distributions.gamma import log_gamma_draws
 from credo.distributions.saddle import any_large, poisson_mass, poisson_peak
 from credo.distributions.supports import (
@@ -199,6 +201,14 @@ class Multinomial(Distribution):
             best = np.argmax(self.p / (k + 1), axis=-1, keepdims=True) == np.arange(k.shape[-1])
             k = k + (best & (k.sum(axis=-1) < self.n)[..., None])
         return k
+
+    def entropy(self) -> Any:
+        """The counts are independent Poissons given their sum, so each needs only its marginal."""
+
+        def mean_log_mass(count: Binomial) -> float:
+            return mean_of(count, Poisson(count.mean()).log_density)
+
+        return poisson_peak(self.n) - for_each(mean_log_mass, self.marginals()).sum(axis=-1)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         p = self.p / self.p.sum(axis=-1, keepdims=True)

@@ -1,0 +1,182 @@
+"""The Kullback-Leibler divergence between two distributions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.base import Distribution
+from credo.distributions.bounded import Beta
+from credo.distributions.categories import Categorical, Dirichlet, Multinomial
+from credo.distributions.counts import Geometric, Poisson
+from credo.distributions.fallbacks import for_each, mean_of
+from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
+from credo.distributions.members import bounds_of
+from credo.distributions.multivariate import MvNormal
+from credo.distributions.folded import HalfNormal
+from credo.distributions.positive import LogNormal
+from credo.distributions.real import Normal
+from credo.distributions.saddle import stirling_error, stirling_slope
+from credo.distributions.trials import Bernoulli, Binomial
+from credo.errors import ModelError
+from credo.graph import Array, Level, plain
+from credo.math import solve_triangular, xlogy
+
+ClosedForm = Callable[[Any, Any], Any]
+#: By the two families. A form returns None if it does not apply after all.
+CLOSED_FORMS: dict[tuple[type, type], ClosedForm] = {}
+
+
+def kl_divergence(q: Distribution, p: Distribution) -> Array:
+    """KL(q || p), the mean of log q - log p under q, for each member of a batch.
+
+    It is in closed form within an exponential family, and numerical for other pairs of scalar
+    families. It is +inf if q has mass where p has none.
+    """
+    for name, dist in (("q", q), ("p", p)):
+        if not isinstance(dist, Distribution):
+            raise ModelError(
+                f"{name} of kl_divergence must be a distribution, not a {type(dist).__name__}.\n"
+                "  A marginal that has a closed form gives it as .distribution."
+            )
+        if not dist.proper or any(node.varies for node in dist.nodes):
+            raise ModelError(f"kl_divergence needs proper distributions with known arguments, not {dist!r}.")
+    q, p = (d if all(n.level is Level.CONSTANT for n in d.nodes) else d.at() for d in (q, p))
+    if q.event_shape != p.event_shape or q.support.discrete != p.support.discrete:
+        raise ModelError(f"{q!r} and {p!r} do not describe the same kind of value.")
+    try:
+        shape = np.broadcast_shapes(plain(q.batch_shape), plain(p.batch_shape))
+    except ValueError:
+        raise ModelError(f"The shapes {plain(q.shape)} and {plain(p.shape)} do not broadcast.") from None
+    form = CLOSED_FORMS.get((type(q), type(p)))
+    with np.errstate(all="ignore"):
+        value = 0.0 if q == p else form(q, p) if form else None
+        if value is None:
+            if q.event_shape:
+                raise ModelError(f"The divergence of {q.family} from {p.family} has no closed form.")
+            value = for_each(_numerically, q, p)
+        return (np.maximum(value, 0.0) + np.zeros(shape))[()]
+
+
+def _numerically(q: Distribution, p: Distribution) -> float:
+    (q_low, q_high), (p_low, p_high) = bounds_of(q), bounds_of(p)
+    if q.support.discrete:
+        if np.any(q.log_density(np.array([p_low - 1, p_high + 1])) > -np.inf):
+            return np.inf
+    elif q_low < p_low or q_high > p_high:
+        return np.inf
+    uncovered = []
+
+    def log_ratio(x: Array) -> Array:
+        mine, theirs = q.log_density(x), p.log_density(x)
+        inside = q.support.discrete | ((x > q_low) & (x < q_high) & (np.abs(x) < 1e50))
+        uncovered.append(np.any(inside & (mine > -100) & (theirs == -np.inf)))
+        return np.where(np.isfinite(mine) & np.isfinite(theirs), mine - theirs, np.where(mine > theirs, np.inf, 0.0))
+
+    value = mean_of(q, log_ratio)
+    return np.inf if any(uncovered) else value
+
+
+def _within(*families: type) -> Callable[[ClosedForm], ClosedForm]:
+    def register(form: ClosedForm) -> ClosedForm:
+        CLOSED_FORMS.update({(first, second): form for first in families for second in families})
+        return form
+
+    return register
+
+
+def _deviance(ratio: Array) -> Array:
+    return ratio - 1 - np.log(ratio)
+
+
+@_within(HalfNormal)
+def _scales(q: Any, p: Any) -> Array:
+    return 0.5 * ((q.sigma / p.sigma) ** 2 - 1) - np.log(q.sigma / p.sigma)
+
+
+@_within(Normal)
+@_within(LogNormal)
+def _normals(q: Any, p: Any) -> Array:
+    return _scales(q, p) + 0.5 * ((q.mu - p.mu) / p.sigma) ** 2
+
+
+@_within(MvNormal)
+def _multivariate_normals(q: Any, p: Any) -> Array:
+    spread = solve_triangular(p.chol, q.chol, lower=True)
+    shift = solve_triangular(p.chol, (q.mu - p.mu)[..., None], lower=True)
+    log_ratios = np.log(np.diagonal(spread, axis1=-2, axis2=-1)).sum(axis=-1)
+    squares = (spread**2).sum(axis=(-2, -1)) + (shift**2).sum(axis=(-2, -1))
+    return 0.5 * (squares - q.event_shape[0]) - log_ratios
+
+
+def _gammas(a: Array, c: Array, mean_ratio: Array) -> Array:
+    """Between gammas of shapes a and c, arranged so that large shapes do not cancel."""
+    errors = stirling_error(c) - stirling_error(a) + (a - c) * stirling_slope(a)
+    return c * _deviance(mean_ratio) + 0.5 * _deviance(c / a) + errors
+
+
+@_within(Gamma, Exponential, ChiSquared)
+def _gamma_relatives(q: Any, p: Any) -> Array:
+    a, c = (d.alpha if type(d) is Gamma else d.nu / 2 if type(d) is ChiSquared else 1.0 for d in (q, p))
+    return _gammas(a, c, q.mean() / p.mean())
+
+
+@_within(InverseGamma)
+def _inverse_gammas(q: Any, p: Any) -> Array:
+    return _gammas(q.alpha, p.alpha, (q.alpha / q.beta) / (p.alpha / p.beta))
+
+
+def _shares(a: Array, c: Array) -> Array:
+    """Independent gammas are a Dirichlet and their sum, whose means are made to agree."""
+    total, other = a.sum(axis=-1, keepdims=True), c.sum(axis=-1, keepdims=True)
+    return _gammas(a, c, (a / total) / (c / other)).sum(axis=-1) - _gammas(total, other, 1.0)[..., 0]
+
+
+@_within(Dirichlet)
+def _dirichlets(q: Any, p: Any) -> Array:
+    return _shares(q.a, p.a)
+
+
+@_within(Beta)
+def _betas(q: Any, p: Any) -> Array:
+    return _shares(*(np.stack(np.broadcast_arrays(d.alpha, d.beta), -1) for d in (q, p)))
+
+
+def _weighted(mine: Array, theirs: Array) -> Array:
+    """q (log q - log p), from the two logarithms."""
+    terms = np.where(theirs == -np.inf, np.inf, np.exp(mine) * (mine - theirs))
+    return np.where(mine == -np.inf, 0.0, terms)
+
+
+@_within(Bernoulli)
+def _one_trial(q: Any, p: Any) -> Array:
+    first, second = (Bernoulli(d.arguments["p"]) for d in (q, p))
+    return sum(_weighted(first.log_density(k), second.log_density(k)) for k in (0, 1))
+
+
+@_within(Categorical)
+def _one_choice(q: Any, p: Any) -> Array:
+    if q.p.shape[-1] != p.p.shape[-1]:
+        return None
+    return _weighted(*(Categorical(d.arguments["p"]).logit_p for d in (q, p))).sum(axis=-1)
+
+
+@_within(Binomial)
+@_within(Multinomial)
+def _many_trials(q: Any, p: Any) -> Array:
+    each = np.where(q.n == 0, 0.0, q.n * (_one_choice if q.event_shape else _one_trial)(q, p))
+    if q.event_shape:
+        return np.where(q.n == p.n, each, np.inf)
+    return each if np.all(q.n == p.n) else None
+
+
+@_within(Geometric)
+def _geometrics(q: Any, p: Any) -> Array:
+    return _one_trial(q, p) / q.p
+
+
+@_within(Poisson)
+def _poissons(q: Any, p: Any) -> Array:
+    return np.where((q.mu > 0) & (p.mu > 0), q.mu * _deviance(p.mu / q.mu), p.mu - xlogy(q.mu, p.mu))

@@ -1,0 +1,46 @@
+"""The members of a batch of distributions whose arguments are known."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from credo.errors import ModelError
+from credo.graph import Array, Node, Shape, constant, evaluate, plain, to_node
+
+
+def bounds_of(dist: Any) -> tuple[Array, Array]:
+    """The ends of the support of a distribution of scalars, as numbers."""
+    support = dist.support
+    if support.event_ndim:
+        raise ModelError(f"{dist.family} is not a distribution of single numbers.")
+    lower, upper = (
+        np.asarray(default if bound is None else evaluate(to_node(bound)), float)
+        for bound, default in ((support.lower, -np.inf), (support.upper, np.inf))
+    )
+    if support.discrete:
+        lower = np.floor(lower) + 1 if support.open_lower else np.ceil(lower)
+        upper = np.ceil(upper) - 1 if support.open_upper else np.floor(upper)
+    return lower, upper
+
+
+def pick(law: Any, shape: Shape, positions: Array) -> Any:
+    """The law of some events, by their flat `positions` in an array of `shape` of them."""
+    if hasattr(law, "pick"):
+        own = np.arange(int(np.prod(law.batch_shape))).reshape(plain(law.batch_shape))
+        return law.pick(
+            np.broadcast_to(own, plain(shape)).flat[positions.ravel()].reshape(positions.shape)
+        )
+
+    def chosen(node: Node, event_ndim: int) -> Node:
+        array = evaluate(node)
+        event = array.shape[array.ndim - event_ndim :]
+        full = np.broadcast_to(array, (*shape, *event))
+        return constant(
+            full[np.unravel_index(positions, shape)]
+            if shape
+            else np.broadcast_to(full, (*positions.shape, *event))
+        )
+
+    return law.map_arguments(chosen)

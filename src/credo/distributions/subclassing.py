@@ -1,0 +1,170 @@
+"""Find a family's arguments however its class was written, and check its log density."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from dataclasses import MISSING, Field
+from typing import Any, get_args
+
+import numpy as np
+
+from credo.distributions.supports import Support, real
+from credo.errors import ModelError
+from credo.graph import Expr, Level, Node, map_rows, to_node, variable, walk
+from credo.graph.expression import holds_expression
+
+_SETTINGS = ("support", "proper", "may_be_infinite")
+_PROBE_ROWS = 97
+
+
+class Argument:
+    """An argument as an attribute: a number or array if it is one, else an expression."""
+
+    def __init__(self, name: str, default: Any = MISSING) -> None:
+        self.name, self.default = name, default
+
+    def __get__(self, dist: Any, owner: type) -> Any:
+        value = getattr(dist, "arguments", {}).get(self.name, MISSING)
+        if value is MISSING:
+            if self.default is MISSING:
+                raise AttributeError(f"{owner.__name__} has no value for {self.name!r}")
+            return self.default
+        if not isinstance(value, Node):
+            return value
+        found, domain = dist._as_given(Expr(value)), dist.domains[self.name]
+        if isinstance(found, Expr) or value.kind == "float" or (domain and domain.discrete):
+            return found
+        return found.astype(float)  # Powers of whole numbers overflow.
+
+
+def declare_arguments(cls: Any) -> None:
+    """Read the arguments of a new class from its annotations."""
+    cls.domains, cls.defaults = dict(cls.domains), dict(cls.defaults)
+    for name, written in inspect.get_annotations(cls).items():
+        if name in _SETTINGS or "ClassVar" in repr(written):
+            continue
+        annotation = _resolved(written, cls)
+        declared = [a for a in (annotation, *get_args(annotation)) if isinstance(a, Support)]
+        is_array = any(annotation is kind for kind in (float, Any, Expr, np.ndarray))
+        cls.domains[name] = declared[0] if declared else real if is_array else None
+        default = vars(cls).get(name, MISSING)
+        if default is not MISSING and not isinstance(default, Field):
+            cls.defaults[name] = default
+        setattr(cls, name, Argument(name, default))
+    for name in set(cls.domains) & set(vars(cls)) - set(inspect.get_annotations(cls)):
+        if isinstance(default := vars(cls)[name], int | float):  # A new default for a parent's.
+            cls.defaults[name] = default
+            setattr(cls, name, Argument(name, default))
+
+
+def _resolved(annotation: Any, cls: type) -> Any:
+    """An annotation that was left as text. A name that only a function could see counts as Any."""
+    if not isinstance(annotation, str):
+        return annotation
+    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+    names = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    try:
+        return inspect.get_annotations(holder, globals=names, eval_str=True)["value"]
+    except NameError:
+        from credo.distributions import supports
+
+        return getattr(supports, annotation.rpartition(".")[2], object)
+
+
+def is_foreign(cls: type) -> bool:
+    """Whether a user wrote the class."""
+    return not cls.__module__.startswith("credo.")
+
+
+def holds_distribution(value: Any) -> bool:
+    parts = value if isinstance(value, list | tuple) else [value]
+    return any(hasattr(part, "map_arguments") for part in parts)
+
+
+def adopt_attributes(dist: Any) -> None:
+    """Make arguments of what a user's `__init__` stored, so that models can see into them."""
+    stored = {k: v for k, v in vars(dist).items() if k not in ("arguments", "domains", *_SETTINGS)}
+    found = {
+        name: value
+        for name, value in stored.items()
+        if name in dist.domains or holds_expression(value) or holds_distribution(value)
+    }
+    _adopt(dist, found)
+    if missing := [name for name in dist.domains if name not in dist.arguments]:
+        if absent := [name for name in missing if name not in dist.defaults]:
+            raise ModelError(f"{dist.family} declares {absent[0]}, but __init__ does not set it.")
+        _adopt(dist, {name: dist.defaults[name] for name in missing})
+    # An array that nothing declares is an argument if it makes a batch, and otherwise a constant.
+    arrays = {k: v for k, v in stored.items() if k not in found and _is_array(v)}
+    if (arrays or dist.domains != type(dist).domains) and dist.provides("log_density"):
+        try:
+            shape = to_node(dist._bare("log_density", Expr(variable("x", dist.event_shape)))).shape
+        except (ModelError, TypeError):
+            return  # It will say so again when it is used.
+        _adopt(dist, {k: v for k, v in arrays.items() if _stretches(np.shape(v), shape)})
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | list) and np.asarray(value).dtype.kind in "fiub" or (
+        hasattr(value, "to_numpy")
+    )
+
+
+def _stretches(small: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(small[::-1], shape[::-1], strict=False)
+    return 0 < len(small) <= len(shape) and all(n in (1, have) for n, have in pairs)
+
+
+def _adopt(dist: Any, values: dict[str, Any]) -> None:
+    state, cls = vars(dist), type(dist)
+    state.setdefault("arguments", {})
+    for name, value in values.items():
+        state.pop(name, None)
+        if not isinstance(inspect.getattr_static(cls, name, None), Argument):
+            setattr(cls, name, Argument(name, getattr(cls, name, MISSING)))
+        if name not in dist.domains:
+            state["domains"] = dist.domains | {name: None}
+        state["arguments"][name] = dist._accept(name, value)
+
+
+def domain_for(dist: Any, name: str, value: Any) -> Support | None:
+    """The declared domain; for a user's class, the real line if an array turns up without one."""
+    domain = dist.domains[name]
+    if domain is None and is_foreign(type(dist)) and not holds_distribution(value):
+        is_number = isinstance(value, float) or holds_expression(value) or _is_array(value)
+        if is_number:
+            vars(dist)["domains"] = dist.domains | {name: real}
+            return real
+    return domain
+
+
+def check_log_density(dist: Any) -> None:
+    """A log density must treat each event by itself, and use no expression but its arguments."""
+    probes: dict[Node, Node] = {}
+
+    def probe(shape: tuple[int, ...], kind: Any = "float") -> Node:
+        rows = variable("rows", (_PROBE_ROWS, *shape), kind)
+        probes[rows] = variable("others", rows.shape, kind)
+        return rows
+
+    try:
+        many = dist.map_arguments(lambda node, e: probe(node.shape[node.ndim - e :], node.kind))
+        value = to_node(many._bare("log_density", Expr(probe(dist.event_shape))))
+    except (ModelError, TypeError, ValueError, IndexError):
+        return  # It will say so again if it is ever used in that way.
+    for leaf in walk([value]):
+        if not leaf.args and "name" in leaf.attrs and leaf.level > Level.CONSTANT and leaf not in probes:
+            raise ModelError(
+                f"The log density of {dist.family} uses {leaf.attrs['name']!r}, which is not one of "
+                "its arguments.\n  Pass it to the distribution as an argument."
+            )
+    if value.shape == (_PROBE_ROWS,):
+        value = map_rows(value, lambda node, at: node if at else probes.get(node, node), _PROBE_ROWS)
+    if any(node in probes for node in walk([value])):
+        raise ModelError(
+            f"The log density of {dist.family} mixes different observations, or members of a batch.\n"
+            "  Return one value for each, and do not sum them. Declare an argument that is a vector "
+            "as cr.supports.RealVector,\n  and reach into vectors along their last axis: "
+            "x[..., 0], x.sum(axis=-1)."
+        )
