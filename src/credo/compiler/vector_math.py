@@ -286,7 +286,7 @@ def stirling_slope(x: Value) -> Value:
 @vectorised
 def log_rising(a: Value, k: Value) -> Value:
     (start, before, _), (end, after, _) = (_stepped(x, a < STIRLING_FROM) for x in (a, a + k))
-    value = (end - 0.5) * log1p(k / start) + k * (log(start) - 1.0) - log(after / before)
+    value = (end - 0.5) * log1p(k / start) + k * (log(start) - 1.0) + (log(before) - log(after))
     return choose(k == 0.0, 0.0, value + (_lgamma_series(end) - _lgamma_series(start)))
 
 
@@ -294,4 +294,5 @@ def log_rising(a: Value, k: Value) -> Value:
 def rising_slope(a: Value, k: Value) -> Value:
     (start, _, before), (end, _, after) = (_stepped(x, a < STIRLING_FROM) for x in (a, a + k))
     series = _digamma_series(start) - _digamma_series(end)
-    return log1p(k / start) + 0.5 * (k / start) * (1.0 / end) + series + (before - after)
+    value = log1p(k / start) + 0.5 * (k / start) * (1.0 / end) + series + (before - after)
+    return choose(k == 0.0, 0.0, value)

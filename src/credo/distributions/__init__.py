@@ -8,10 +8,12 @@ from credo.distributions.composite import *  # noqa: F403
 from credo.distributions.counts import DiscreteUniform, Geometric, NegativeBinomial, Poisson
 from credo.distributions.folded import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
 from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
-from credo.distributions.multivariate import *  # noqa: F403
 from credo.distributions.integrated import SkewNormal, VonMises
+from credo.distributions.multivariate import *  # noqa: F403
+from credo.distributions.natural import ExponentialFamily
 from credo.distributions.positive import LogNormal, Pareto, Weibull
 from credo.distributions.real import Cauchy, Flat, Laplace, Logistic, Normal, StudentT
+from credo.distributions.series import GaussianRandomWalk, MarkovChain, Recurrent
 from credo.distributions.supports import Count, Integer, NonNegative, Positive, Probability, Real
 from credo.distributions.trials import Bernoulli, BetaBinomial, Binomial
 
@@ -28,8 +30,10 @@ __all__ = [
     "DiscreteUniform",
     "Distribution",
     "Exponential",
+    "ExponentialFamily",
     "Flat",
     "Gamma",
+    "GaussianRandomWalk",
     "Geometric",
     "HalfCauchy",
     "HalfFlat",
@@ -40,6 +44,7 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "Logistic",
+    "MarkovChain",
     "Multinomial",
     "NegativeBinomial",
     "NonNegative",
@@ -49,6 +54,7 @@ __all__ = [
     "Positive",
     "Probability",
     "Real",
+    "Recurrent",
     "SkewNormal",
     "StudentT",
     "Uniform",

@@ -12,16 +12,17 @@ from credo.distributions.bounded import Beta
 from credo.distributions.categories import Categorical, Dirichlet, Multinomial
 from credo.distributions.counts import Geometric, Poisson
 from credo.distributions.fallbacks import for_each, mean_of
-from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
-from credo.distributions.members import bounds_of
-from credo.distributions.multivariate import MvNormal
 from credo.distributions.folded import HalfNormal
+from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
+from credo.distributions.inversion import ends
+from credo.distributions.multivariate import MvNormal
+from credo.distributions.natural import Natural, VectorNatural
 from credo.distributions.positive import LogNormal
 from credo.distributions.real import Normal
 from credo.distributions.saddle import stirling_error, stirling_slope
 from credo.distributions.trials import Bernoulli, Binomial
 from credo.errors import ModelError
-from credo.graph import Array, Level, plain
+from credo.graph import Array, Expr, Level, evaluate_all, gradient, plain, variable
 from credo.math import solve_triangular, xlogy
 
 ClosedForm = Callable[[Any, Any], Any]
@@ -42,26 +43,32 @@ def kl_divergence(q: Distribution, p: Distribution) -> Array:
                 "  A marginal that has a closed form gives it as .distribution."
             )
         if not dist.proper or any(node.varies for node in dist.nodes):
-            raise ModelError(f"kl_divergence needs proper distributions with known arguments, not {dist!r}.")
+            raise ModelError(
+                f"kl_divergence needs proper distributions with known arguments, not {dist!r}."
+            )
     q, p = (d if all(n.level is Level.CONSTANT for n in d.nodes) else d.at() for d in (q, p))
     if q.event_shape != p.event_shape or q.support.discrete != p.support.discrete:
         raise ModelError(f"{q!r} and {p!r} do not describe the same kind of value.")
     try:
         shape = np.broadcast_shapes(plain(q.batch_shape), plain(p.batch_shape))
     except ValueError:
-        raise ModelError(f"The shapes {plain(q.shape)} and {plain(p.shape)} do not broadcast.") from None
+        raise ModelError(
+            f"The shapes {plain(q.shape)} and {plain(p.shape)} do not broadcast."
+        ) from None
     form = CLOSED_FORMS.get((type(q), type(p)))
     with np.errstate(all="ignore"):
         value = 0.0 if q == p else form(q, p) if form else None
         if value is None:
             if q.event_shape:
-                raise ModelError(f"The divergence of {q.family} from {p.family} has no closed form.")
+                raise ModelError(
+                    f"The divergence of {q.family} from {p.family} has no closed form."
+                )
             value = for_each(_numerically, q, p)
         return (np.maximum(value, 0.0) + np.zeros(shape))[()]
 
 
 def _numerically(q: Distribution, p: Distribution) -> float:
-    (q_low, q_high), (p_low, p_high) = bounds_of(q), bounds_of(p)
+    (q_low, q_high), (p_low, p_high) = ends(q), ends(p)
     if q.support.discrete:
         if np.any(q.log_density(np.array([p_low - 1, p_high + 1])) > -np.inf):
             return np.inf
@@ -73,7 +80,11 @@ def _numerically(q: Distribution, p: Distribution) -> float:
         mine, theirs = q.log_density(x), p.log_density(x)
         inside = q.support.discrete | ((x > q_low) & (x < q_high) & (np.abs(x) < 1e50))
         uncovered.append(np.any(inside & (mine > -100) & (theirs == -np.inf)))
-        return np.where(np.isfinite(mine) & np.isfinite(theirs), mine - theirs, np.where(mine > theirs, np.inf, 0.0))
+        return np.where(
+            np.isfinite(mine) & np.isfinite(theirs),
+            mine - theirs,
+            np.where(mine > theirs, np.inf, 0.0),
+        )
 
     value = mean_of(q, log_ratio)
     return np.inf if any(uncovered) else value
@@ -119,7 +130,9 @@ def _gammas(a: Array, c: Array, mean_ratio: Array) -> Array:
 
 @_within(Gamma, Exponential, ChiSquared)
 def _gamma_relatives(q: Any, p: Any) -> Array:
-    a, c = (d.alpha if type(d) is Gamma else d.nu / 2 if type(d) is ChiSquared else 1.0 for d in (q, p))
+    a, c = (
+        d.alpha if type(d) is Gamma else d.nu / 2 if type(d) is ChiSquared else 1.0 for d in (q, p)
+    )
     return _gammas(a, c, q.mean() / p.mean())
 
 
@@ -131,7 +144,9 @@ def _inverse_gammas(q: Any, p: Any) -> Array:
 def _shares(a: Array, c: Array) -> Array:
     """Independent gammas are a Dirichlet and their sum, whose means are made to agree."""
     total, other = a.sum(axis=-1, keepdims=True), c.sum(axis=-1, keepdims=True)
-    return _gammas(a, c, (a / total) / (c / other)).sum(axis=-1) - _gammas(total, other, 1.0)[..., 0]
+    return (
+        _gammas(a, c, (a / total) / (c / other)).sum(axis=-1) - _gammas(total, other, 1.0)[..., 0]
+    )
 
 
 @_within(Dirichlet)
@@ -179,4 +194,20 @@ def _geometrics(q: Any, p: Any) -> Array:
 
 @_within(Poisson)
 def _poissons(q: Any, p: Any) -> Array:
-    return np.where((q.mu > 0) & (p.mu > 0), q.mu * _deviance(p.mu / q.mu), p.mu - xlogy(q.mu, p.mu))
+    return np.where(
+        (q.mu > 0) & (p.mu > 0), q.mu * _deviance(p.mu / q.mu), p.mu - xlogy(q.mu, p.mu)
+    )
+
+
+@_within(Natural)
+@_within(VectorNatural)
+def _bregman(q: Any, p: Any) -> Array:
+    """How far the log partition function lies above its tangent at q."""
+    if q.definition is not p.definition:
+        return None
+    eta = variable("eta", np.shape(q.eta))
+    height = q.definition.log_partition(Expr(eta)).node
+    at_q, slope = evaluate_all([height, *gradient(height, [eta])], {eta: q.eta})
+    [at_p] = evaluate_all([q.definition.log_partition(p.eta).node])
+    rise = (p.eta - q.eta) * slope
+    return at_p - at_q - (rise.sum(axis=-1) if q.definition.shape else rise)

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.members import bounds_of, pick
+from credo.distributions.inversion import ends
+from credo.distributions.members import pick
 from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.numerics.curve import THOROUGH, Curve, Diverges, search, tabulate
@@ -34,7 +35,7 @@ def curve_of(dist: Any) -> Curve:
     """One continuous distribution, tabulated."""
     hints = dist.quantile(np.array([0.01, 0.5, 0.99])) if dist.provides("log_cdf") else ()
     try:
-        curve = tabulate(dist.log_density, *map(float, bounds_of(dist)), hints=hints)
+        curve = tabulate(dist.log_density, *map(float, ends(dist)), hints=hints)
     except Diverges:
         raise ModelError(f"The density of {dist.family} has no finite integral.") from None
     _require_unit_mass(dist, np.exp(curve.log_integral))
@@ -46,7 +47,7 @@ def table_of(dist: Any, may_skip: bool = False) -> tuple[Array, Array]:
 
     With `may_skip`, a wide bell is sampled at a regular stride, which loses nothing in a sum.
     """
-    lower, upper = bounds_of(dist)
+    lower, upper = ends(dist)
     if dist.provides("log_cdf"):
         first, last = dist.quantile(np.array([1e-18, 1 - 2.0**-53]))
         stride = 1 + (last - first) // 4096 if may_skip and lower < first and last < upper else 1
@@ -73,7 +74,9 @@ def table_of(dist: Any, may_skip: bool = False) -> tuple[Array, Array]:
 def for_each(answer: Callable[..., float], *dists: Any) -> Array:
     """An answer for each member of some batches, which are broadcast together."""
     shape = np.broadcast_shapes(*(plain(dist.batch_shape) for dist in dists))
-    members = ([pick(dist, shape, np.asarray(at)) for dist in dists] for at in range(math.prod(shape)))
+    members = (
+        [pick(dist, shape, np.asarray(at)) for dist in dists] for at in range(math.prod(shape))
+    )
     with np.errstate(all="ignore"):
         return np.reshape([answer(*each) for each in members], shape)[()]
 
@@ -81,7 +84,10 @@ def for_each(answer: Callable[..., float], *dists: Any) -> Array:
 def mean_of(dist: Any, function: Callable[[Array], Array]) -> float:
     """The mean of a smooth function of one distribution's value."""
     if not dist.support.discrete:
-        return curve_of(dist).expect(function)
+        # Two parts that are positive everywhere, so that no stretch of either can be overlooked.
+        curve = curve_of(dist)
+        gain = curve.expect(lambda x: np.logaddexp(0, function(x)))
+        return gain - curve.expect(lambda x: np.logaddexp(0, -function(x)))
     k, mass = table_of(dist, may_skip=True)
     return float(np.average(function(k[mass > 0]), weights=mass[mass > 0]))
 
@@ -118,7 +124,11 @@ def cdf(dist: Any, x: Array, above: bool = False) -> Array:
     for members, rows, chosen in groups:
         if dist.support.discrete:
             k, mass = table_of(members)
-            sums = np.append(np.cumsum(mass[::-1])[::-1], 0) if above else np.append(0, np.cumsum(mass))
+            sums = (
+                np.append(np.cumsum(mass[::-1])[::-1], 0)
+                if above
+                else np.append(0, np.cumsum(mass))
+            )
             answer[chosen] = sums[np.searchsorted(k, x[chosen], "right")] / mass.sum()
         else:
             lines, offset, stretch = _lines_of(members, mirrored=above)
@@ -138,7 +148,7 @@ def quantile(dist: Any, q: Array) -> Array:
             lines, offset, stretch = _lines_of(members)
             place = lines.scale.value(lines.quantile(rows, q[chosen]))
             answer[chosen] = offset[rows] + stretch[rows] * place
-    lower, upper = bounds_of(dist)
+    lower, upper = ends(dist)
     return np.where(q == 0, lower, np.where(q == 1, upper, answer))
 
 
@@ -163,7 +173,7 @@ def _by_member(dist: Any, values: Array) -> tuple[Array, Array, Iterator[tuple[A
 def _lines_of(dist: Any, mirrored: bool = False) -> tuple[Lines, Array, Array]:
     """Tables of a vector of distributions, on one scale, with each one's offset and stretch."""
     size, sign = dist.batch_shape[0] if dist.batch_shape else 1, -1.0 if mirrored else 1.0
-    lower, upper = (np.broadcast_to(sign * end, size) for end in bounds_of(dist)[:: int(sign)])
+    lower, upper = (np.broadcast_to(sign * end, size) for end in ends(dist)[:: int(sign)])
     has_lower, has_upper = np.isfinite(lower).all(), np.isfinite(upper).all()
     if has_lower and has_upper:
         scale, offset, stretch = Scale(0.0, 1.0), lower, upper - lower

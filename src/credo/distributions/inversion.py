@@ -7,18 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.members import bounds_of
-from credo.graph import Array, plain
+from credo.errors import ModelError
+from credo.graph import Array, evaluate, plain, to_node
 from credo.graph.evaluate import NUMPY
 from credo.numerics.roots import crossing
 
 _MAX = np.finfo(float).max
 
 
+def ends(dist: Any) -> tuple[Array, Array]:
+    """The ends of the support of a distribution of scalars, as numbers."""
+    support = dist.support
+    if support.event_ndim:
+        raise ModelError(f"{dist.family} is not a distribution of single numbers.")
+    lower, upper = (
+        np.asarray(default if bound is None else evaluate(to_node(bound)), float)
+        for bound, default in ((support.lower, -np.inf), (support.upper, np.inf))
+    )
+    if support.discrete:
+        lower = np.floor(lower) + 1 if support.open_lower else np.ceil(lower)
+        upper = np.ceil(upper) - 1 if support.open_upper else np.floor(upper)
+    return lower, upper
+
+
 def invert_cdf(dist: Any, q: Array) -> Array:
     """The least x with P(X <= x) >= q."""
     discrete, shape = dist.support.discrete, np.broadcast_shapes(np.shape(q), plain(dist.shape))
-    lower, upper = (np.broadcast_to(end, shape) for end in bounds_of(dist))
+    lower, upper = (np.broadcast_to(end, shape) for end in ends(dist))
     level = np.where((q == 0) | (q == 1), 0.5, q)
     high = level > 0.5
     # A step that q only just misses, through the rounding of some CDF, counts as reached.

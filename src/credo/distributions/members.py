@@ -6,23 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import ModelError
-from credo.graph import Array, Node, Shape, constant, evaluate, plain, to_node
-
-
-def bounds_of(dist: Any) -> tuple[Array, Array]:
-    """The ends of the support of a distribution of scalars, as numbers."""
-    support = dist.support
-    if support.event_ndim:
-        raise ModelError(f"{dist.family} is not a distribution of single numbers.")
-    lower, upper = (
-        np.asarray(default if bound is None else evaluate(to_node(bound)), float)
-        for bound, default in ((support.lower, -np.inf), (support.upper, np.inf))
-    )
-    if support.discrete:
-        lower = np.floor(lower) + 1 if support.open_lower else np.ceil(lower)
-        upper = np.ceil(upper) - 1 if support.open_upper else np.floor(upper)
-    return lower, upper
+from credo.graph import Array, Node, Shape, constant, evaluate, plain
 
 
 def pick(law: Any, shape: Shape, positions: Array) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -93,6 +94,13 @@ class Node:
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.attrs.get('name', '')}{plain(self.shape)} at {id(self):x}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.op is CONSTANT:
+            return constant, (self.attrs["value"],)
+        if self.op is VARIABLE or self.op is DATA:
+            return Node, (self.op, (), self.attrs, self.shape, self.kind, self.level)
+        return functools.partial(self.op, **self.attrs), self.args
+
     def __add__(self, other: Any) -> Node:
         return OPS["add"](self, other)
 
@@ -149,6 +157,9 @@ class Op:
         self.name = name
         OPS[name] = self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _op_named, (self.name,)
+
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
         args = tuple(a if isinstance(a, Node) else constant(a) for a in operands)
         shape = self.shape(*args, **attrs)
@@ -200,6 +211,10 @@ class Op:
         It is called as `routine(out, *arguments, *sizes)`, on arrays in C order.
         """
         return None
+
+
+def _op_named(name: str) -> Op:
+    return OPS[name]
 
 
 VARIABLE, DATA, CONSTANT = Op("variable"), Op("data"), Op("constant")
