@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import credo as cr
+from credo.distributions.series import Recurrent
 from credo.graph import evaluate
 
 
@@ -147,6 +148,7 @@ def test_a_sampled_fit_starts_from_an_earlier_draw_unless_it_is_ruled_out():
         (part(slice(2), hours=[1, np.inf]), "'hours' must be finite"),
         (part(slice(2), extra=[1, 2]), "'extra' is not an input"),
         ([1, 2], "dict or a data frame"),
+        (part(slice(2), y=pd.Series([1, 2]), hours=pd.Series([1, 2], [1, 0])), "different orders"),
     ],
 )
 def test_bad_rows_are_named(data, complaint):
@@ -159,3 +161,34 @@ def test_a_plain_array_cannot_take_new_rows_even_of_its_length():
     m.observe("y", cr.Poisson(np.array([1.0, 2.0]) * m.param("r", cr.Gamma(2, 1))), [1, 2])
     with pytest.raises(cr.DataError, match=r"plain array.*\n.*m\.data"):
         cr.fit(m).update({"y": [3, 4]})
+
+
+def test_a_series_runs_on():
+    def model(y):
+        m = cr.Model()
+        b = m.param("b", cr.Normal(0, 1))
+        m.observe("y", Recurrent(lambda last: cr.Normal(b * last, 1), lambda _, y: y, 0.0), y)
+        return m
+
+    y = np.array([1, 2, 1.5, 3, 2, 2.5])
+    post = cr.fit(model(y[:3])).update({"y": y[3:]})
+    assert_allclose(post["b"].mean(), y[1:] @ y[:-1] / (1 + y[:-1] @ y[:-1]), rtol=1e-6)
+
+
+def test_a_gaussian_process_takes_more_points():
+    def model(x, y):
+        m = cr.Model()
+        x = m.data("x", x)
+        cov = np.exp(-np.abs(x[:, None] - x))
+        m.observe("y", cr.MvNormal(m.param("mu", cr.Normal(0, 1)), cov), y)
+        return m
+
+    post = cr.fit(model([0, 1], [1, 2])).update({"x": [1.5, 3], "y": [2, 0]})
+    assert_allclose(post["mu"].mean(), cr.fit(model([0, 1, 1.5, 3], [1, 2, 2, 0]))["mu"].mean())
+
+
+def test_a_declared_input_can_hold_the_censoring():
+    m = cr.Model()
+    rate = m.param("r", cr.Gamma(2, 1))
+    m.observe("t", cr.Exponential(rate), [1, 2], censored=m.data("alive", [False, True]))
+    assert_allclose(cr.fit(m).update({"t": [3, 1], "alive": [1, 0]})["r"].mean(), 4 / 8)

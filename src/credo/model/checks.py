@@ -134,6 +134,19 @@ def _surely_finite(array: Array) -> bool:
         return bool(np.isfinite(array.sum()))
 
 
+def check_row_order(name: str, values: Any, seen: dict[int, tuple[str, Any]]) -> None:
+    """Rows are matched by position, so two pandas objects must not disagree about the order."""
+    index = getattr(values, "index", None)
+    if index is None or not hasattr(index, "equals"):
+        return
+    first, expected = seen.setdefault(len(index), (name, index))
+    if not index.equals(expected) and index.isin(expected).all() and expected.isin(index).all():
+        raise DataError(
+            f"{name!r} and {first!r} have the same pandas index in different orders, and rows "
+            "are matched by position.\n  Align them, or pass .to_numpy() if that is intended."
+        )
+
+
 def check_plain_arrays(name: str, nodes: Iterable[Node]) -> None:
     """Plain arrays have no missing values either."""
     for node in nodes:

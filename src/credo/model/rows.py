@@ -91,6 +91,9 @@ def by_name(data: Any, declarations: Iterable[Declaration]) -> dict[str, Any]:
                 f"{strangers[0]!r} is not an input or an outcome. They are "
                 f"{', '.join(map(repr, names))}."
             )
+        seen: dict[int, tuple[str, Any]] = {}
+        for name, values in data.items():
+            checks.check_row_order(name, values, seen)
         return dict(data)
     columns = getattr(data, "column_names", getattr(data, "columns", None))
     if columns is None:

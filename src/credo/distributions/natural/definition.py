@@ -1,0 +1,105 @@
+"""A user's exponential family as plain data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from credo.distributions.supports import Interval, Support
+from credo.errors import ModelError
+from credo.graph import (
+    Expr,
+    Node,
+    Shape,
+    batch,
+    substitute,
+    to_node,
+    variable,
+    variables,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A user's function of one event, as a graph."""
+
+    argument: Node
+    result: Node
+
+    @classmethod
+    def of(cls, name: str, function: Callable[[Expr], Any], shape: Shape) -> Traced:
+        if not callable(function):
+            raise ModelError(f"{name} of ExponentialFamily must be a function, not {function!r}.")
+        argument = variable(name, shape)
+        result = to_node(function(Expr(argument)))
+        if set(variables([result])) - {argument}:
+            raise ModelError(f"{name} of ExponentialFamily cannot use a model's unknowns.")
+        return cls(argument, result)
+
+    def __call__(self, value: Any) -> Expr:
+        """The function of each event along the leading axes of `value`."""
+        node, argument, result = to_node(value), self.argument, self.result
+        for length in reversed(node.shape[: node.ndim - argument.ndim]):
+            wider = variable("batch", (length, *argument.shape))
+            argument, (result,) = wider, batch([result], {argument: wider}, length)
+        return Expr(substitute([result], {argument: node})[0])
+
+
+@dataclass(frozen=True, eq=False)
+class _Box(Support):
+    """Vectors with an interval for each entry."""
+
+    sides: tuple[Interval, ...]
+    event_ndim = 1
+
+    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+        pairs = [rule for at, side in enumerate(self.sides) for rule in side.rules(x[..., at])]
+        return [(ok, f"has an entry that {why}") for ok, why in pairs]
+
+    def describe(self) -> str:
+        return "vectors of " + "; ".join(side.describe() for side in self.sides)
+
+    def constrain(self, free: Expr) -> tuple[Any, Any]:
+        parts = [side.constrain(free[..., at]) for at, side in enumerate(self.sides)]
+        slopes = sum(np.zeros_like(value) + slope for value, slope in parts)
+        return np.stack([value for value, _ in parts], -1), slopes
+
+    def unconstrain(self, x: Expr) -> Any:
+        return np.stack([side.unconstrain(x[..., at]) for at, side in enumerate(self.sides)], -1)
+
+
+def ends(side: Interval) -> tuple[float, float]:
+    return (
+        -math.inf if side.lower is None else side.lower,
+        math.inf if side.upper is None else side.upper,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    statistic: Traced
+    log_partition: Traced
+    log_base: Traced
+    support: Interval
+    sides: tuple[Interval, ...]
+
+    @property
+    def shape(self) -> Shape:
+        """That of one natural parameter."""
+        return self.statistic.result.shape
+
+    @property
+    def natural_support(self) -> Support:
+        return _Box(self.sides) if self.shape else self.sides[0]
+
+    def exponent(self, eta: Any, nu: Any, kappa: Any) -> Any:
+        """η · ν − κ A(η)."""
+        product = Expr(to_node(eta)) * nu
+        return (product.sum(axis=-1) if self.shape else product) - kappa * self.log_partition(eta)
+
+    def __repr__(self) -> str:
+        return "..."
