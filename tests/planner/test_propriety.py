@@ -50,6 +50,19 @@ def test_an_empty_group_is_named_by_its_label():
     refused(m, r"mean\[y\]")
 
 
+def test_many_flat_groups():
+    def model(groups, used, intercept=False):
+        rng, m = np.random.default_rng(0), cr.Model()
+        mean = m.param("a", cr.Flat(), shape=groups)[np.arange(3 * used) % used]
+        mean = mean + m.param("b", cr.Flat()) * (1 if intercept else rng.normal(size=3 * used))
+        m.observe("y", cr.Normal(mean, scale(m, "s", 0)), rng.normal(size=3 * used))
+        return m
+
+    assert proved(model(20_000, 20_000))
+    refused(model(100, 99), r"a\[99\]")
+    refused(model(100, 100, intercept=True), "'b'.*linearly dependent")
+
+
 def test_a_flat_intercept_beside_a_flat_mean_of_effects():
     m = cr.Model()
     u = m.param("u", cr.Normal(m.param("mu", cr.Flat()), 1), shape=3)

@@ -110,7 +110,7 @@ def read_structure(joint: Joint) -> tuple[list[Predictor], list[Node]]:
 def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
     predictors, others = read_structure(joint)
     leaves = [unknown.node for unknown in unknowns]
-    linear, consumed = _linear_parts([p.node for p in predictors] + others, leaves)
+    linear, consumed = linear_parts([p.node for p in predictors] + others, leaves)
     opaque = [linear[node] for node in dict.fromkeys(consumed + others) if node in linear]
     parts = [linear.get(p.node, zeros(())) for p in predictors] + opaque
     shapes = [p.outcome.shape for p in predictors] + [node.shape for node in opaque]
@@ -135,7 +135,7 @@ def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
     )
 
 
-def _linear_parts(roots: list[Node], leaves: list[Node]) -> tuple[dict[Node, Node], list[Node]]:
+def linear_parts(roots: list[Node], leaves: list[Node]) -> tuple[dict[Node, Node], list[Node]]:
     """B u for each node that is a + B u with B known, and the arguments of all other nodes.
 
     `a` may depend on u through those arguments. Leaving it out, rather than subtracting it,

@@ -9,12 +9,13 @@ import numpy as np
 
 from credo.errors import ImproperPosteriorError
 from credo.graph import evaluate, to_node, variables
-from credo.model import Joint, Outcome, Unknown
+from credo.model import Joint, Unknown
 from credo.planner.propriety.cone import escape_direction, rank
 from credo.planner.propriety.design import Design, design_of
 from credo.planner.propriety.locations import affordable, find_escape, flat_unknowns, split_rows
 from credo.planner.propriety.scales import check_scales, noise_without_residual
 from credo.planner.propriety.tails import Probe, check_concentrations, check_tails, refuse
+from credo.planner.propriety.thinning import thinned
 from credo.planner.standardise import builtin_family, standardise
 
 _ALL_MOMENTS = ("Normal", "HalfNormal", "Laplace", "Logistic", "Exponential", "Gamma", "LogNormal")
@@ -30,13 +31,9 @@ def examine(joint: Joint) -> tuple[str, ...]:
     in_factors = set(variables(joint.factor_terms("prior")))
     suspects = [u.name for u in joint.unknowns if not u.prior.proper or u.node in in_factors]
     joint = observed_part(joint)
-    sample = 300 + 10 * sum(joint[name].node.size for name in suspects)
-    if any(outcome.events_used > 4 * sample for outcome in joint.outcomes):
-        # More rows only multiply a proper posterior by a likelihood. Fewer may be improper.
-        fewer = tuple(_spread_rows(outcome, sample) for outcome in joint.outcomes)
-        with contextlib.suppress(ImproperPosteriorError):
-            if _proved_by_structure(replace(joint, outcomes=fewer), suspects):
-                return ()
+    with contextlib.suppress(ImproperPosteriorError):
+        if (small := thinned(joint, suspects)) and _proved_by_structure(small, suspects):
+            return ()
     if not suspects or _proved_by_structure(joint, suspects) or _proved_by_tails(joint, suspects):
         return ()
     return (
@@ -44,14 +41,6 @@ def examine(joint: Joint) -> tuple[str, ...]:
         "posterior could not be proved proper either. If it is not, these numbers mean nothing; "
         "a proper prior settles it.",
     )
-
-
-def _spread_rows(outcome: Outcome, count: int) -> Outcome:
-    rows = outcome.events_used
-    if rows <= count:
-        return outcome
-    # Multiples of the golden ratio fall in step with no pattern in the rows.
-    return outcome.select(np.unique((np.arange(count) * 0.6180339887 % 1 * rows).astype(int)))
 
 
 def _proved_by_structure(joint: Joint, suspects: list[str]) -> bool:

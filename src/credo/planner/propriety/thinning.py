@@ -1,0 +1,80 @@
+"""A small joint whose being proper shows that a large one is.
+
+More rows only multiply a proper posterior by a likelihood. The reverse does not hold: if the small
+joint is improper, that shows nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from credo.graph import Array, constant, evaluate, plain, variable, variables
+from credo.graph.ops.indexing import scatter
+from credo.model import Joint, Outcome, Unknown
+from credo.planner.propriety.design import linear_parts, read_structure
+from credo.planner.propriety.locations import flat_unknowns
+from credo.planner.standardise import builtin_family
+
+_GROUPS = 30
+
+
+def thinned(joint: Joint, suspects: list[str]) -> Joint | None:
+    """None if the joint is small already."""
+    small = joint
+    if (widest := max(flat_unknowns(joint), key=lambda u: u.node.size, default=None)) is not None:
+        small = _few_groups(joint, widest) or joint
+    rows = 300 + 10 * sum(small[name].node.size for name in suspects)
+    if any(outcome.events_used > 4 * rows for outcome in small.outcomes):
+        fewer = (o.select(_spread(o.events_used, rows)) for o in small.outcomes)
+        small = replace(small, outcomes=tuple(fewer))
+    return None if small is joint else small
+
+
+def _spread(length: int, count: int) -> Array:
+    if length <= count:
+        return np.arange(length)
+    # Multiples of the golden ratio fall in step with no pattern in the rows.
+    return np.unique((np.arange(count) * 0.6180339887 % 1 * length).astype(int))
+
+
+def _few_groups(joint: Joint, unknown: Unknown) -> Joint | None:
+    """Only some groups and their rows, if `unknown` has one flat effect for each of many.
+
+    Each of the other effects integrates to a constant over one row that pins it down.
+    """
+    leaf, size = unknown.node, unknown.node.size
+    if leaf.ndim != 1 or size < 2 * _GROUPS or builtin_family(unknown.prior) != "Flat":
+        return None
+    predictors, others = read_structure(joint)
+    users = [p for p in predictors if leaf in variables([p.node])]
+    if len(users) != 1 or leaf in variables(others):
+        return None
+    linear, consumed = linear_parts([users[0].node], [leaf])
+    if any(node in linear for node in consumed):
+        return None
+    outcome: Outcome = users[0].outcome
+
+    def rows(effects: Array) -> Array:
+        part = evaluate(linear[users[0].node], {leaf: effects})
+        return np.broadcast_to(part, plain(outcome.shape)).ravel()
+
+    weights, noise = rows(np.ones(size)), np.random.default_rng(0).uniform(1, 2, size)
+    with np.errstate(all="ignore"):
+        group = (
+            np.nan_to_num(np.rint(rows(np.arange(size)) / weights)).clip(0, size - 1).astype(int)
+        )
+    pinning = (users[0].leaning == 0) & (weights != 0)
+    one_each = np.allclose(rows(noise), weights * noise[group], rtol=1e-12, atol=0)
+    if not one_each or not np.bincount(group[pinning], minlength=size).all():
+        return None
+    # The largest groups say the most about everything else.
+    kept = np.argsort(-np.bincount(group[pinning]), kind="stable")[:_GROUPS]
+    few = replace(unknown, node=variable(unknown.name, (_GROUPS,)), dims=(None,))
+    chosen = outcome.select(np.flatnonzero(np.isin(group, kept) | (weights == 0)))
+    return replace(
+        joint,
+        unknowns=tuple(few if u is unknown else u for u in joint.unknowns),
+        outcomes=tuple(chosen if o is outcome else o for o in joint.outcomes),
+    ).given({leaf: scatter(few.node, constant(kept), leaf.shape[0])})
