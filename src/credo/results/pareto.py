@@ -61,7 +61,7 @@ def _smooth_rows(rows: Array, tail: int) -> Array:
     k, scale = _fit_pareto(np.exp(largest[:, 1:]) - cutoff)
     depth = -np.log1p(-np.arange(0.5, tail) / tail)
     quantiles = cutoff + scale[:, None] * np.expm1(k[:, None] * depth) / k[:, None]
-    fitted = np.isfinite(k) & (scale > 0)
+    fitted = np.isfinite(k) & (scale > 0) & (np.exp(largest[:, tail // 4 + 1]) > 0)
     smoothed = np.where(fitted[:, None], np.minimum(np.log(quantiles), 0), largest[:, 1:])
     np.put_along_axis(rows, at[:, 1:], smoothed, 1)
     return np.where(largest[:, 1] == 0, -np.inf, np.where(fitted, k, np.inf))
