@@ -6,16 +6,15 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import credo as cr
-from credo.distributions.natural import ExponentialFamily
 from credo.graph import evaluate
 
-POISSON = ExponentialFamily(
+POISSON = cr.ExponentialFamily(
     lambda x: x, np.exp, lambda x: -cr.math.lgamma(x + 1), support=(0, None), discrete=True
 )
-WAITING = ExponentialFamily(
+WAITING = cr.ExponentialFamily(
     lambda x: x, lambda eta: -np.log(-eta), support=(0, np.inf), natural_support=(-np.inf, 0)
 )
-NORMAL = ExponentialFamily(
+NORMAL = cr.ExponentialFamily(
     lambda x: [x, x**2],
     lambda eta: -(eta[0] ** 2) / (4 * eta[1]) - 0.5 * np.log(-2 * eta[1]),
     lambda x: -0.5 * np.log(2 * np.pi),
@@ -93,4 +92,4 @@ def test_mistakes_are_named():
     with pytest.raises(cr.ModelError, match="2 statistics"):
         NORMAL(1.0)
     with pytest.raises(cr.ModelError, match="at most two"):
-        ExponentialFamily(lambda x: [x, x, x], np.sum).conjugate_prior([1, 1, 1], 1)
+        cr.ExponentialFamily(lambda x: [x, x, x], np.sum).conjugate_prior([1, 1, 1], 1)

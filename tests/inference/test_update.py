@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import credo as cr
-from credo.distributions.series import Recurrent
 from credo.graph import evaluate
 
 
@@ -167,7 +166,7 @@ def test_a_series_runs_on():
     def model(y):
         m = cr.Model()
         b = m.param("b", cr.Normal(0, 1))
-        m.observe("y", Recurrent(lambda last: cr.Normal(b * last, 1), lambda _, y: y, 0.0), y)
+        m.observe("y", cr.Recurrent(lambda last: cr.Normal(b * last, 1), lambda _, y: y, 0.0), y)
         return m
 
     y = np.array([1, 2, 1.5, 3, 2, 2.5])

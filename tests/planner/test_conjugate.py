@@ -327,3 +327,10 @@ def test_wishart_with_a_multivariate_normal(grouped):
     for row, precision in zip(y, value[GROUP] if grouped else [value] * 4, strict=True):
         joint += stats.multivariate_normal.logpdf(row, mean, np.linalg.inv(precision))
     assert_allclose(post["tau"].distribution.log_density(value).sum() + log_evidence(post), joint)
+
+
+def test_the_evidence_keeps_its_digits_for_huge_counts():
+    m = cr.Model()
+    m.observe("y", cr.Binomial(10**13, m.param("p", cr.Beta(1, 1))), 3 * 10**12)
+    m.observe("z", cr.Poisson(m.param("r", cr.Exponential(1e-13))), 10**13)
+    assert_allclose(log_evidence(cr.fit(m)), -2 * np.log(1e13) - 1, rtol=1e-10)

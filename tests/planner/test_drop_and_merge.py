@@ -95,3 +95,9 @@ def test_rows_that_differ_are_left_alone(per_row):
     x = 1 if per_row == "unknown" else 1e9 + rng.normal(size=N)
     m.observe("y", cr.Bernoulli(logit_p=b * x), rng.random(N) < 0.5)
     assert not apply_rules(Plan(m.joint)).rewrites
+
+
+def test_a_prior_whose_integral_depends_on_its_parents_stays():
+    m = cr.Model()
+    m.param("cuts", cr.Ordered(cr.Normal(m.param("mu", cr.Cauchy(0, 1), shape=2), 1)))
+    assert not apply_rules(Plan(m.joint)).rewrites

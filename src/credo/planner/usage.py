@@ -32,6 +32,10 @@ def discrete_unknowns(joint: Joint) -> list[Unknown]:
     return [unknown for unknown in joint.unknowns if unknown.node.kind != "float"]
 
 
+def is_normalised(prior: Distribution) -> bool:
+    return bool(prior.proper and getattr(prior, "normalised", True))
+
+
 def listed(declarations: Iterable[Declaration]) -> str:
     """Their names, for a sentence."""
     return ", ".join(dict.fromkeys(repr(each.name) for each in declarations))

@@ -19,7 +19,7 @@ from credo.model.joint import Declaration
 from credo.planner.discrete.states import CannotSum
 from credo.planner.discrete.tables import Conditional, terms_of
 from credo.planner.plan import Plan
-from credo.planner.usage import with_argument
+from credo.planner.usage import is_normalised, with_argument
 
 #: The log of the largest share of the posterior that may be left out.
 LOG_NEGLIGIBLE = math.log(1e-30)
@@ -72,4 +72,4 @@ def _log_peak(declaration: Declaration) -> float | None:
 
 def _is_probability(joint: Joint) -> bool:
     discrete = all(outcome.dist.support.discrete for outcome in joint.outcomes)
-    return discrete and not joint.factors and all(u.prior.proper for u in joint.unknowns)
+    return discrete and not joint.factors and all(is_normalised(u.prior) for u in joint.unknowns)

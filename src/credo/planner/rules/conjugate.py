@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo import distributions as d
-from credo.distributions.conjugacy import Arguments, Form, added, has_form
+from credo.distributions.conjugacy import BETA, DIRICHLET, GAMMA, Arguments, Form, added, has_form
 from credo.errors import ImproperPosteriorError, ModelError
-from credo.graph import Node, constant, evaluate_all, take_rows, variables
+from credo.graph import Expr, Node, constant, evaluate, evaluate_all, take_rows, variables
 from credo.graph.ops.elementwise import add, guard, subtract
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast
@@ -89,19 +89,41 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
     factors = [each for each in joint.factors if each not in powers]
     factors += [Factor(o.name, each.base, ()) for o, each in zip(outcomes, lessons, strict=True)]
     rests = [lesson.rest for lesson in lessons if lesson.rest is not None]
+    left = replace(
+        joint,
+        unknowns=tuple(each for each in joint.unknowns if each is not unknown),
+        outcomes=(*(each for each in joint.outcomes if each not in outcomes), *rests),
+        factors=(*factors, Factor(unknown.name, evidence, ())),
+    )
+    if not rests and not powers and _has_huge_counts(form, gains, law, outcomes):
+        left = _at_the_mean(joint, unknown, law) or left
     return Rewrite(
         "conjugate_prior",
         _describe(unknown, outcomes, lessons, law, prior, gains),
-        replace(
-            joint,
-            unknowns=tuple(each for each in joint.unknowns if each is not unknown),
-            outcomes=(*(each for each in joint.outcomes if each not in outcomes), *rests),
-            factors=(*factors, Factor(unknown.name, evidence, ())),
-        ),
+        left,
         (Restore(unknown.node, law),),
         {unknown.name: law},
         Conjugated(replace(unknown, prior=law)),
     )
+
+
+def _has_huge_counts(
+    form: Form, gains: Arguments, law: d.Distribution, outcomes: Sequence[Outcome]
+) -> bool:
+    known = form in (BETA, DIRICHLET, GAMMA) and not variables(law.nodes)
+    rows = sum(outcome.node.size for outcome in outcomes)
+    return known and evaluate(gains[0]).max(initial=0) > 1e4 * rows
+
+
+def _at_the_mean(joint: Joint, unknown: Unknown, law: d.Distribution) -> Joint | None:
+    """The evidence as likelihood × prior / posterior at one point, where no huge terms cancel."""
+    mean = Expr(constant(law.mean()))
+    posterior = law.log_density(mean).node
+    if not np.isfinite(evaluate(posterior)).all():
+        return None
+    ratio = Factor(unknown.name, unknown.prior.log_density(mean).node - posterior, ())
+    rest = joint.given({unknown.node: mean.node})
+    return replace(rest, factors=(*rest.factors, ratio))
 
 
 def _computed(nodes: Sequence[Node]) -> Arguments:

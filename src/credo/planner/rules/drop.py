@@ -14,7 +14,7 @@ from credo.planner.discrete.states import state_count
 from credo.planner.plan import Plan, Restore, Rewrite
 from credo.planner.ranges import components, validity
 from credo.planner.rules import rule
-from credo.planner.usage import discrete_unknowns, listed, uses
+from credo.planner.usage import discrete_unknowns, is_normalised, listed, uses
 
 
 @rule("drop")
@@ -68,7 +68,7 @@ def _provides(dist: Distribution, *methods: str) -> bool:
 
 
 def _drawable(prior: Distribution) -> bool:
-    return bool(prior.proper) and _provides(prior, "draw", "quantile", "log_cdf")
+    return is_normalised(prior) and _provides(prior, "draw", "quantile", "log_cdf")
 
 
 def _law(unknown: Unknown, prior: Distribution) -> Distribution | None:
