@@ -6,6 +6,7 @@ from scipy import integrate, special, stats
 
 import credo as cr
 from credo.compiler import compile_density
+from credo.graph import Expr, variable
 from credo.planner import Coordinates
 
 W = np.array([0.3, 0.7])
@@ -236,6 +237,33 @@ def test_a_component_that_rules_out_a_row_leaves_the_gradient_finite():
         ).sum()
 
     assert_compiles_to(m, expected, [0.1, 0.4])
+
+
+def test_one_invalid_component_rules_out_the_whole():
+    m = cr.Model()
+    x = m.param("x", cr.Flat(), shape=3)
+    m.observe("y", cr.Mixture(W, cr.Normal(0, x[:2])), [0.5, 1.0])
+    m.observe("k", cr.ZeroInflatedPoisson(0.5, x[2]), [0, 0])
+    assert np.isfinite(m.log_density({"x": [1, 1, 1]}))
+    assert m.log_density({"x": [1, -1, 1]}) == m.log_density({"x": [1, 1, -1]}) == -np.inf
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda a: cr.Truncated(cr.Normal(a, 1), lower=a + np.array([0, 1, 9])),
+        lambda a: cr.Mixture(W, cr.Normal(a + np.arange(6).reshape(3, 2), 1)),
+        lambda a: cr.Mixture(W, [cr.Normal(a, 1), cr.Gamma([1, 2, 3], 1)]),
+        lambda a: cr.HurdlePoisson([0.2, 0.5, 0.9], a),
+        lambda a: cr.OrderedLogistic([0, 1, 2], [a, a + 1]),
+        lambda a: cr.MvNormal(a, a * np.eye(3)),
+    ],
+)
+def test_each_draw_of_an_unknown_gets_its_own_distribution(make):
+    a, values = variable("a"), np.array([0.5, 4.0])
+    draws = make(Expr(a)).over({a: values}, 2, (3,)).sample(2000, seed=0)
+    for at, dist in enumerate(map(make, values)):
+        assert (np.abs(draws[:, at].mean(0) - dist.mean()) < 4 * dist.std() / 2000**0.5).all()
 
 
 def test_a_mixture_of_vectors():

@@ -150,7 +150,7 @@ class Correlations(Covariances):
         return with_unit_diagonal(factor), terms
 
     def unconstrain(self, x: Expr) -> Any:
-        return correlation_factors.unconstrain(np.linalg.cholesky(x))
+        return correlation_factors.unconstrain(Expr(linalg_solve.cholesky(x.node)))
 
 
 cholesky_factors = CholeskyFactors()

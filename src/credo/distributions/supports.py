@@ -213,8 +213,8 @@ class Increasing(Vectors):
         if lower is None and upper is not None:
             return upper - np.cumsum(np.exp(free), axis=-1)[..., ::-1], free
         first = np.arange(free.shape[-1]) == 0
-        steps = np.where(first, free, np.exp(free))
-        value, log_jacobian = self.entries.constrain(np.cumsum(steps, axis=-1))
+        steps: Any = np.where(first, free, np.exp(free))
+        value, log_jacobian = self.entries.constrain(steps.cumsum(axis=-1))
         return value, log_jacobian + np.where(first, 0.0, free)
 
     def unconstrain(self, x: Expr) -> Any:

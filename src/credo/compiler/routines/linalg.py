@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
@@ -20,6 +21,8 @@ from credo.compiler.routines import Floats, routine
 
 #: Up to this order, plain loops beat the cost of calling a library.
 _LOOPS = 12
+#: Keeping sums in order stops LLVM from vectorising them, which costs more than it saves if short.
+_unvectorised = numba.njit(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True)
 
 for _library, _names in (("blas", "dgemm dtrsm dtrsv"), ("lapack", "dpotrf dpotri dgetrf dgetrs")):
     for _name in _names.split():
@@ -62,19 +65,47 @@ def _spoil(out: Floats, size: int) -> None:
         out[at] = math.nan
 
 
+@_unvectorised
+def _factor_small(lower: Floats, n: int) -> bool:
+    for j in range(n):
+        scale = 0.0
+        for i in range(j, n):
+            rest = lower[i * n + j]
+            for k in range(j):
+                rest -= lower[i * n + k] * lower[j * n + k]
+            if i > j:
+                lower[i * n + j] = rest * scale
+            elif rest > 0:
+                lower[j * n + j] = math.sqrt(rest)
+                scale = 1 / lower[j * n + j]
+            else:
+                return False
+    return True
+
+
+@_unvectorised
+def _substitute_small(lower: Floats, x: Floats, n: int, rows: int, transposed: int) -> None:
+    """Four rows at a time share the loads of the matrix. The last repeats to fill a group."""
+    last = (rows - 1) * n
+    for step in range(n):
+        i = n - 1 - step if transposed else step
+        first, stop, start, stride = (i + 1, n, i, n) if transposed else (0, i, i * n, 1)
+        scale = 1 / lower[i * n + i]
+        for a in range(0, rows * n, 4 * n):
+            b, c, d = min(a + n, last), min(a + 2 * n, last), min(a + 3 * n, last)
+            xa, xb, xc, xd = x[a + i], x[b + i], x[c + i], x[d + i]
+            for k in range(first, stop):
+                entry = lower[start + k * stride]
+                xa, xb = xa - entry * x[a + k], xb - entry * x[b + k]
+                xc, xd = xc - entry * x[c + k], xd - entry * x[d + k]
+            x[a + i], x[b + i], x[c + i], x[d + i] = xa * scale, xb * scale, xc * scale, xd * scale
+
+
 @helper
 def _factor(lower: Floats, n: int) -> bool:
     if n > _LOOPS:
         return _fortran("dpotrf", (_UPPER, n, lower, n, 0)) == 0 and lower[n * n - 1] > 0
-    for i in range(n):
-        for j in range(i + 1):
-            rest = lower[i * n + j]
-            for k in range(j):
-                rest -= lower[i * n + k] * lower[j * n + k]
-            if j == i and not rest > 0:
-                return False
-            lower[i * n + j] = math.sqrt(rest) if j == i else rest / lower[j * n + j]
-    return True
+    return _factor_small(lower, n)
 
 
 @helper
@@ -86,18 +117,7 @@ def _substitute(lower: Floats, x: Floats, n: int, rows: int, transposed: int) ->
     elif n > _LOOPS or rows > 4 * _LOOPS:
         _fortran("dtrsm", (_LEFT, _UPPER, mode, _NO, n, rows, 1.0, lower, n, x, n))
     else:
-        for step in range(n):
-            i = n - 1 - step if transposed else step
-            scale = 1 / lower[i * n + i]
-            for row in range(0, rows * n, n):
-                rest = x[row + i]
-                if transposed:
-                    for k in range(i + 1, n):
-                        rest -= lower[k * n + i] * x[row + k]
-                else:
-                    for k in range(i):
-                        rest -= lower[i * n + k] * x[row + k]
-                x[row + i] = rest * scale
+        _substitute_small(lower, x, n, rows, transposed)
 
 
 @routine

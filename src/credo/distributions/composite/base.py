@@ -1,6 +1,6 @@
 """What families that hold other distributions share."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -8,7 +8,11 @@ from credo.distributions.base import ArgumentMap, Distribution
 from credo.distributions.supports import Interval
 from credo.errors import ModelError
 from credo.graph import Array, Level, Node, constant, evaluate, plain
+from credo.graph.ops.elementwise import equal, guard
+from credo.graph.ops.reduction import all_over
 from credo.graph.ops.views import expand
+
+Family = TypeVar("Family", bound=Distribution)
 
 
 class Composite(Distribution):
@@ -45,6 +49,15 @@ class Composite(Distribution):
         inner = [node for part in self._parts() for node in part.unbounded_nodes()]
         return super().unbounded_nodes() + inner
 
+    def _where_valid(self, value: Any) -> Node:
+        """One invalid part spoils the whole, even if another part could explain the value."""
+        node = super()._where_valid(value)
+        for part in self._parts():
+            if (marks := part._where_valid(0.0)).varies:
+                valid = equal(marks, 0.0)
+                node = guard(node, all_over(valid, -1) if self._takes_an_axis else valid)
+        return node
+
     def _require_distribution(self, dist: Any, scalar: bool = True) -> None:
         if not isinstance(dist, Distribution):
             raise ModelError(
@@ -63,7 +76,7 @@ def with_batch_axis(dist: Distribution) -> Distribution:
     return dist.map_arguments(lambda node, event: expand(node, 0) if node.ndim == event else node)
 
 
-def only(dist: Distribution, chosen: Array) -> Distribution:
+def only(dist: Family, chosen: Array) -> Family:
     """The members of a numeric batch that a mask marks, along one axis."""
 
     def select(node: Node, event_ndim: int) -> Node:

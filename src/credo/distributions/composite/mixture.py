@@ -78,7 +78,7 @@ class Mixture(Composite):
             return self._parts()[0].support
         supports = [part.symbolic.support for part in self.separate()]
         if not all(isinstance(each, Interval) for each in supports):
-            if len({type(each) for each in supports}) > 1:
+            if len({each.describe() for each in supports}) > 1:
                 raise ModelError("A Mixture's components must take the same kind of values.")
             return supports[0]
 
@@ -98,7 +98,7 @@ class Mixture(Composite):
     def _log_weighted(self, term: Callable[[Distribution, Expr], Any], x: Expr) -> Any:
         w = self.arguments["w"]
         if self._takes_an_axis and w.shape[-1] > _UNROLLED:
-            spread = np.expand_dims(x, -1 - len(self.event_shape))
+            spread: Any = np.expand_dims(x, -1 - len(self.event_shape))
             return logsumexp(np.log(Expr(w)) + term(self._parts()[0], to_expression(spread)), -1)
         terms = [
             np.log(Expr(_entry(w, -1, k))) + term(part, x) for k, part in enumerate(self.separate())

@@ -133,7 +133,7 @@ class OrderedLogistic(Distribution):
 
     def _padded(self) -> Any:
         """Entries k and k + 1 are the edges of category k."""
-        edge = np.full((*self.cutpoints.shape[:-1], 1), np.inf)
+        edge = np.full_like(self.cutpoints[..., :1], np.inf)
         return np.concatenate([-edge, self.cutpoints, edge], -1)
 
     def _of_category(self, table: Any, x: Any) -> Any:

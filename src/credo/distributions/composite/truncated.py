@@ -55,7 +55,8 @@ class Truncated(Composite):
         base, (lower, upper) = self.dist.symbolic.support, self._cuts()
         bounds = [_tighter(base.lower, lower, np.maximum), _tighter(base.upper, upper, np.minimum)]
         return Interval(
-            *bounds,
+            bounds[0],
+            bounds[1],
             open_lower=base.open_lower and _same_number(bounds[0], base.lower),
             open_upper=base.open_upper and _same_number(bounds[1], base.upper),
             discrete=base.discrete,
@@ -112,7 +113,9 @@ class Truncated(Composite):
         easy = (np.minimum(mass, 1 - p) > _WELL_RESOLVED) & (q > 0) & (p > 1e-300)
         x = np.array(np.clip(self.dist.quantile(np.where(easy, p, 0.5)), *ends(self)), float)
         if (hard := np.asarray(~easy)).any():
-            x[hard] = invert_cdf(only(self, hard), q[hard])
+            rest: Any = only(self, hard)
+            rest.provides = lambda method: False  # Its moments, the usual guess, need quantiles.
+            x[hard] = invert_cdf(rest, q[hard])
         return x[()]
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
@@ -121,11 +124,6 @@ class Truncated(Composite):
 
     def start(self) -> Any:
         return self.median()
-
-    @classmethod
-    def provides(cls, method: str) -> bool:
-        """Its moments are computed from its quantiles, so they are no guide to them."""
-        return method not in ("mean", "var") and super().provides(method)
 
     def mean(self) -> Any:
         return mean_and_variance(self)[0]

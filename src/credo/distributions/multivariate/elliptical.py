@@ -14,7 +14,7 @@ from credo.graph import Array, Expr, Level, Node, Shape, constant, evaluate, pla
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.views import broadcast
-from credo.math import lgamma
+from credo.math import log_rising
 
 
 class _Elliptical(Distribution):
@@ -190,7 +190,7 @@ class MvStudentT(_Elliptical):
 
     def log_density(self, x: Any) -> Any:
         nu, n = self.nu, int(self.event_shape[0])
-        constant = lgamma((nu + n) / 2) - lgamma(nu / 2) - n / 2 * np.log(math.pi * nu)
+        constant = log_rising(nu / 2, n / 2) - n / 2 * np.log(math.pi * nu)
         return constant - self._half_log_det() - (nu + n) / 2 * np.log1p(self._distance(x) / nu)
 
     def mean(self) -> Any:
