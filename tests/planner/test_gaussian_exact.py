@@ -288,3 +288,24 @@ def test_groups_with_their_own_variance_are_separate_fits(flat, sizes):
     law, draws = parts[1]["u"].distribution, post["u"].draws[..., 1].ravel()
     assert stats.kstest(draws, stats.t(law.nu, law.mu, law.sigma).cdf)[1] > 1e-3
     assert details(post).law_of(sum_over(u)) is None
+
+
+def test_updates_continue_from_the_reduced_rows():
+    x, y = np.array([10, 11, 12, 13]), np.array([5, 5.4, 6.1, 6.4])
+    post = exact(line(x[:2], y[:2], 0.5))
+    for row in (2, 3):
+        post = post.update({"x": x[row : row + 1], "y": y[row : row + 1]})
+    close([post["b"].mean(), post["b"].std()], [0.490255185566, 0.216514771739])
+    close(log_z(post), -8.48027914434)
+
+
+def test_a_change_point_is_summed_after_its_levels_are_integrated_out():
+    y, t = np.array([0.1, -0.3, 0.4, 1.9, 2.2, 1.7]), np.arange(6)
+    m = cr.Model()
+    k = m.param("k", cr.Categorical(np.full(6, 1 / 6)))
+    a, b = m.param("a", cr.Normal(0, 3)), m.param("b", cr.Normal(0, 3))
+    m.observe("y", cr.Normal(a + b * (t >= k), 1), y)
+    covariances = [np.eye(6) + 9 + 9 * np.outer(t >= at, t >= at) for at in t]
+    masses = np.array([stats.multivariate_normal(cov=cov).pdf(y) for cov in covariances])
+    post = exact(m)
+    close(post["k"].pdf(t), masses / masses.sum())

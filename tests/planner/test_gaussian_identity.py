@@ -6,9 +6,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import credo as cr
-from credo.graph import Node, evaluate
+from credo.compiler import compile_density
+from credo.graph import Node, evaluate, evaluate_batch
 from credo.graph.ops.views import concatenate, reshape
-from credo.planner import Plan, apply_rules
+from credo.planner import Coordinates, Plan, apply_rules
+from credo.results.restore import restore
 
 EFFECTS = [
     "none", "centred", "non_centred", "scaled_rows", "two_vectors", "columns", "correlated",
@@ -175,3 +177,90 @@ def test_reducing_rows_keeps_the_joint_density():
         reduced += "gaussian_rows" in [rewrite.rule for rewrite in plan.rewrites]
         check_rewrites(plan, seed)
     assert reduced >= 20
+
+
+def unusual(kind):
+    rng, m, normal = np.random.default_rng(0), cr.Model(), cr.Normal(0.5, 2)
+    s, x, y = m.param("s", cr.HalfNormal(1)), rng.normal(size=8), rng.normal(size=(8, 3))
+    kernel = s * np.exp(-np.square(x[:, None] - x) * s) + 0.1 * np.eye(8)
+    noise = np.eye(3) * s + 0.3
+    match kind:
+        case "unknown_covariance":
+            dist = cr.MvNormal(x[:, None] * m.param("b", normal, shape=3), cov=noise)
+        case "covariance_by_row":
+            dist = cr.MvNormal(m.param("b", normal), cov=noise * np.exp(x)[:, None, None])
+        case "latent_rows":
+            u = m.param("u", cr.MvNormal(m.param("b", normal, shape=3), cov=noise), shape=(8, 3))
+            dist = cr.MvNormal(u, cov=np.eye(3) + 0.4)
+        case "process":
+            dist, y = cr.Normal(m.param("f", cr.MvNormal(x, cov=kernel)), s), y[:, 0]
+        case "whitened_process":
+            f = np.linalg.cholesky(kernel) @ m.param("z", cr.Normal(0, 1), shape=8)
+            dist, y = cr.Normal(f + m.param("b", cr.Flat()), 0.5), y[:, 0]
+        case "table":
+            rows, columns = m.param("u", normal, shape=(8, 1)), m.param("v", normal, shape=3)
+            dist, y[2, 1] = cr.Normal(rows + columns, s), np.nan
+        case "cells":
+            dist = cr.Normal(m.param("u", cr.Normal(x[:, None], s), shape=(8, 3)), [1, 2, 3])
+        case "matrix_of_slopes":
+            slopes = m.param("b", normal, shape=(2, 3))
+            dist = cr.Normal(rng.normal(size=(8, 2)) @ slopes, s * np.array([1, 2, 3]))
+        case "reference_level":
+            levels = np.concatenate([np.zeros(1), m.param("u", cr.Normal(0, s), shape=3)])
+            dist, y = cr.Normal(levels[np.arange(8) % 4] + m.param("b", normal), 1), y[:, 0]
+        case "centred_effects":
+            u = m.param("u", cr.Normal(0, s), shape=3)
+            dist = cr.Normal(u - u.mean() + m.param("b", normal, shape=1), 1)
+        case "differences":
+            u = m.param("u", normal, shape=9)
+            dist, y = cr.Normal(u[1:] - s * u[:-1], np.exp(s * x)), y[:, 0]
+        case "one_row":
+            dist, y = cr.Normal(m.param("b", normal) + m.param("a", normal), s), 1.5
+        case "curved_prior":
+            u = m.param("u", cr.Normal(np.exp(s * x), s))
+            dist = cr.Normal(u[:, None] + m.param("b", normal), np.sqrt(s**2 + 1))
+    m.observe("y", dist, y)
+    return m
+
+
+UNUSUAL = [
+    "unknown_covariance", "covariance_by_row", "latent_rows", "process", "whitened_process",
+    "table", "cells", "matrix_of_slopes", "reference_level", "centred_effects", "differences",
+    "one_row", "curved_prior",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", UNUSUAL)
+def test_unusual_forms_leave_only_their_scale(kind):
+    plan = apply_rules(Plan(unusual(kind).joint, "exact"))
+    assert [unknown.name for unknown in plan.joint.unknowns] == ["s"]
+    check_rewrites(plan, 0)
+
+
+@pytest.mark.parametrize("case", [*UNUSUAL, *range(32)])
+def test_what_is_left_batches(case):
+    model = unusual(case) if case in UNUSUAL else random_model(case)
+    plan, rng = apply_rules(Plan(model.joint, "exact")), np.random.default_rng(0)
+    kept = {u.node: rng.uniform(0.3, 1.5, (3, *u.shape)) for u in plan.joint.unknowns}
+    roots = [plan.joint.log_density(), *(n for law in plan.laws.values() for n in law.nodes)]
+    for root, batched in zip(roots, evaluate_batch(roots, kept, 3), strict=True):
+        single = evaluate(root, {node: values[1] for node, values in kept.items()})
+        assert_allclose(batched[1], single, atol=1e-12)
+    for node, draws in restore(plan, kept, 3, rng).items():
+        assert draws.shape == (3, *node.shape)
+        assert np.isfinite(draws).all()
+
+
+@pytest.mark.parametrize("case", ["table", 2, 12])
+def test_what_is_left_compiles_with_its_gradient(case):
+    model = unusual(case) if case in UNUSUAL else random_model(case)
+    coordinates = Coordinates(apply_rules(Plan(model.joint)).joint)
+    density, x = coordinates.log_density(), np.linspace(-0.4, 0.3, coordinates.size)
+    slope = np.empty(len(x))
+    value = compile_density(coordinates.free, density).workspace()(x, slope)
+    steps = 1e-6 * np.eye(len(x))
+    around = evaluate_batch(
+        [density], coordinates.split(np.vstack([x, x + steps, x - steps])), 2 * len(x) + 1
+    )[0]
+    assert_allclose(value, around[0])
+    assert_allclose(slope, np.subtract(*np.split(around[1:], 2)) / 2e-6, rtol=1e-5, atol=1e-5)

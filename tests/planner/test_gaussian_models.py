@@ -1,6 +1,7 @@
 """What the eliminator leaves of whole models, what it declines, and its accuracy at extremes."""
 
 import tracemalloc
+from dataclasses import replace
 
 import mpmath
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import stats
 
 import credo as cr
 from benchmarks.models import MODELS
-from credo.graph import evaluate, walk
+from credo.graph import constant, evaluate, walk
 from credo.graph.node import is_known
 from credo.planner import Plan, apply_rules
 
@@ -38,7 +39,7 @@ def widest(plan):
         ("earnings", set()),
         ("arK", {"sigma"}),
         ("diamonds", {"Intercept", "sigma"}),
-        ("radon_all", {"sigma_alpha", "sigma_y"}),
+        ("radon_all", {"mu_alpha", "beta", "sigma_alpha", "sigma_y"}),
     ],
 )
 def test_what_is_left_of_reference_models(posteriordb, name, left):
@@ -194,7 +195,7 @@ def test_the_tail_of_a_group_scale_is_exact_under_a_flat_intercept():
     slope, tau = m.param("b", cr.Normal(0, 1)), m.param("tau", cr.HalfFlat())
     u = m.param("u", cr.Normal(m.param("mu", cr.Flat()), tau), shape=5)
     m.observe("y", cr.Normal(slope * x + u[g], m.param("s", cr.HalfFlat())), rng.normal(size=30))
-    plan = planned(m)[0]
+    plan = planned(m, method="quadrature")[0]
     near, far = (density(plan, tau=tau, s=1) for tau in (1e10, 1e60))
     assert_allclose(far - near, -4 * np.log(1e50))
 
@@ -205,3 +206,29 @@ def test_whole_number_predictors_do_not_overflow():
     cubes = x.astype(float) ** 3 * 1e-22
     expected = stats.multivariate_normal(cov=np.eye(3) + np.outer(cubes, cubes)).logpdf([1, 2, 3])
     assert_allclose(density(planned(m)[0]), expected)
+
+
+def test_a_scale_that_the_data_say_nothing_about_keeps_its_prior():
+    m = cr.Model()
+    t = m.param("t", cr.Normal(0, m.param("s", cr.HalfCauchy(5))))
+    m.observe("y", cr.Normal(m.param("m", cr.Flat()) + t, 1), 1)
+    post = cr.fit(m, seed=1)
+    assert "linear_gaussian" in post.rewrites
+    assert_allclose([post["s"].median(), post["s"].mean()], [5, np.inf], rtol=1e-6)
+
+
+def test_weighted_rows_count_as_repeated_rows():
+    rng = np.random.default_rng(5)
+    x, y, g, times = *rng.normal(size=(2, 12)), np.arange(12) % 3, rng.integers(0, 4, 12)
+
+    def joint(rows):
+        m = cr.Model()
+        s, u = m.param("s", cr.HalfNormal(1)), m.param("u", cr.Normal(0, 1), shape=3)
+        mean = u[g[rows]] + m.param("b", cr.Normal(0, 1)) * x[rows]
+        m.observe("y", cr.Normal(mean, s * (1 + x[rows] ** 2)), y[rows])
+        return m.joint
+
+    once = joint(np.arange(12))
+    weighted = replace(once, outcomes=(replace(once["y"], weight=constant(times)),))
+    plans = [apply_rules(Plan(each)) for each in (weighted, joint(np.repeat(np.arange(12), times)))]
+    assert_allclose(*(density(plan, s=0.7) for plan in plans))

@@ -25,7 +25,7 @@ def added(nodes: Iterable[Node]) -> Node:
 
 
 def flat(node: Node) -> Node:
-    return reshape(node, (node.size,))
+    return node if node.ndim == 1 else reshape(node, (node.size,))
 
 
 def product(a: Node, b: Node) -> Node:
@@ -35,8 +35,8 @@ def product(a: Node, b: Node) -> Node:
 def applied(matrices: Node, vectors: Node) -> Node:
     """Each matrix of a stack times its vector."""
     if vectors.ndim == 1 and vectors.size > 1:
-        rows = reshape(matrices, (matrices.size // vectors.size, vectors.size))
-        return reshape(linalg.matmul(rows, vectors), matrices.shape[:-1])
+        rows = folded(reshape(matrices, (matrices.size // vectors.size, vectors.size)))
+        return reshape(MATMUL(rows, reshape(vectors, (vectors.size, 1))), matrices.shape[:-1])
     if vectors.shape[-1] == 1:
         return reshape(matrices, matrices.shape[:-1]) * vectors
     return sum_over(matrices * expand(vectors, -2), -1)
@@ -65,11 +65,15 @@ def inverse(lower: Node) -> Node:
 
 def joined(parts: Sequence[Node], axis: int) -> Node:
     """Concatenate stacks, of which some may hold one member that stands for all."""
+    if len(parts) == 1:
+        return folded(parts[0])
     count = max(part.shape[0] for part in parts)
     return folded(concatenate([broadcast(p, (count, *p.shape[1:])) for p in parts], axis))
 
 
 def block_diagonal(blocks: Sequence[Node]) -> Node:
+    if len(blocks) == 1:
+        return blocks[0]
     widths, rows = [block.shape[-1] for block in blocks], []
     for at, block in enumerate(blocks):
         before, after = (

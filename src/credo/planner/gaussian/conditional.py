@@ -27,6 +27,7 @@ from credo.planner.plan import Restore
 
 #: A longer vector gets the laws of its entries only.
 _LONGEST_JOINT_LAW = 200
+_STANDARD = Normal(0.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +71,9 @@ class Conditional:
         deviation: the predictive of `Normal(node, noise)`.
         """
         found = self._affine(node)
-        if found is None:
-            return None
+        return found and self._law(found, node, noise)
+
+    def _law(self, found: _Affine, node: Node, noise: Node | None = None) -> Distribution | None:
         variance, scale = reshape(self._variances(found), node.shape), self.scale
         if noise is not None:
             if (noise := self._relative(noise)) is None:
@@ -108,13 +110,10 @@ class Conditional:
 
     def joint_law_of(self, unknown: Node) -> Distribution | None:
         """`law_of` a removed unknown, but multivariate for a vector with known correlations."""
-        found = self._affine(unknown) if unknown.ndim == 1 else None
-        if (
-            found
-            and found.slopes
-            and not found.mean.varies
-            and 1 < unknown.size <= _LONGEST_JOINT_LAW
-        ):
+        found = self._affine(unknown)
+        assert found is not None
+        vector = unknown.ndim == 1 and 1 < unknown.size <= _LONGEST_JOINT_LAW
+        if vector and found.slopes and not found.mean.varies:
             loadings = self._loadings(found)
             if not loadings.varies:
                 chol = triangle(evaluate(loadings).T).T
@@ -123,7 +122,7 @@ class Conditional:
                     return MvStudentT(self.scale.nu, mu=mean, chol=chol * self.scale.spread)
                 if np.tril(chol, -1).any() and np.diagonal(chol).all():
                     return MvNormal(mean, chol=chol)
-        return self.law_of(unknown)
+        return self._law(found, unknown)
 
     def posterior(self) -> Joint | None:
         """The normalised posterior as a joint with a few pseudo-rows, if nothing was kept."""
@@ -147,7 +146,7 @@ class Conditional:
             scale = expand(scale, -1) if scale.shape else scale
 
         def normals(*shape: int) -> Node:
-            steps.append(Restore(variable("noise", shape), Normal(0.0, 1.0)))
+            steps.append(Restore(variable("noise", shape), _STANDARD))
             return scale * steps[-1].node
 
         drawn = coefficients = self.coefficients.mean

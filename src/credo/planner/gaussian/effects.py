@@ -196,7 +196,7 @@ def _prior_root(effect: Effect) -> tuple[Node, Node]:
     if unknown := prior.scale.of(which.ravel()):
         scale = scale * reshape(unknown, which.shape if unknown.size > 1 else (1, 1))
         valid = ew.guard(valid, all_over(ew.greater_equal(unknown, 0.0)))
-    root = algebra.identity(layout.width) if prior.chol is None else lower_triangle(prior.chol)
+    root = lower_triangle(prior.chol) if prior.chol else algebra.identity(layout.width)
     return algebra.folded(expand(scale, -1) * root), valid
 
 

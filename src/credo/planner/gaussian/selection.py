@@ -272,11 +272,14 @@ class Selection:
             return size <= 2 * COLUMN_LIMIT
         outcomes = [term for term in terms if isinstance(term.source, Outcome)]
         by_rows |= any(t.scale.base and 4 * t.scale.base.size > t.rows for t in outcomes)
+        # As in b * f(x, rate), where the unknowns that stay change the design in every row.
+        by_rows |= any(atom.size > 4 * node.size for atom, node in system.mapped.items())
         if size > _MOST_FACTORISED or by_rows * size * sum(t.rows for t in terms) > _MOST_ENTRIES:
             return False
-        # Either quadrature can take over, or the sampler is spared a funnel.
-        funnel = any(t.value in nodes and t.scale_variables for t in terms) or not set(
-            variables(system.mapped)
-        ).issubset(nodes)
         left = sum(node.size for node in self._unknowns if node not in self.free)
-        return left <= 2 or (funnel and not by_rows)
+        if left <= 1 or (left == 2 and self.plan.method == "quadrature"):
+            return True
+        # A sampler gains only by losing a funnel: it copes well with a few plain coefficients.
+        shrunk = any(term.value in nodes and term.scale_variables for term in terms)
+        shrunk |= not set(variables(system.mapped)) <= set(nodes)
+        return shrunk and not by_rows and not system.effects
