@@ -78,7 +78,10 @@ class RandomGraph:
         args = [x, *(self.partner(x.shape) for _ in range(count - 1))]
         if flat := op.result == "float" and not op.partials:
             args = [ew.floor(a) for a in args]  # It passes no derivative on.
-        for domain in (lambda x: x, *DOMAINS):
+        if op.name == "polygamma":
+            return op(2, DOMAINS[2](x))
+        # Outside its domain, a special function may give anything.
+        for domain in (lambda x: x, *DOMAINS)[op.name not in vars(ew) :]:
             operands = [
                 ew.greater(a, -9.0 if op is ew.guard else 0.1) if at in op.truths else domain(a)
                 for at, a in enumerate(args)

@@ -19,9 +19,9 @@ def kernel_of(model):
 
 def multilevel(rows, groups, scale=3.25, name="u"):
     rng, m = np.random.default_rng(rows), cr.Model()
-    g = m.index("g", np.arange(rows) % groups, into="group")
+    g = m.index("g", np.arange(rows) % groups, into="school")
     x, y = m.data("x", rng.normal(size=(rows, 2))), m.data("past", rng.normal(size=rows))
-    u = m.param(name, cr.Normal(0, m.param("s", cr.HalfNormal(scale))), dims="group")
+    u = m.param(name, cr.Normal(0, m.param("s", cr.HalfNormal(scale))), dims="school")
     mean = u[g] + x @ m.param("b", cr.Normal(0, scale), shape=2)
     m.observe("y", cr.StudentT(4, mu=mean[1:] + u[0] * y[:-1]), y[1:])
     return m
@@ -35,7 +35,7 @@ def test_other_data_and_counts_give_the_same_source():
 
 def test_no_name_or_value_is_in_the_source():
     source = kernel_of(multilevel(317, 41, 3.25, name="évil\nimport os")).source
-    assert not re.search(r"vil|import|group|\b(317|316|41|3\.25)\b", source)
+    assert not re.search(r"vil|import|school|\b(317|316|41|3\.25)\b", source)
 
 
 @pytest.mark.parametrize("shape", [(), (20,)])
@@ -56,3 +56,24 @@ def test_rebinding_reaches_existing_workspaces():
     kernel.rebind({b: np.array(12.0)})
     assert workspace(np.ones(20), out) == 20 * (6 + 12)
     assert_allclose(out, 6)
+
+
+@pytest.mark.parametrize("columns", [(), (2,)])
+@pytest.mark.parametrize("arrange", [np.sort, np.array])
+@pytest.mark.parametrize("rows, groups", [(5003, 7), (5003, 300), (5003, 2000), (14, 20)])
+def test_sums_by_group_in_every_arrangement(rows, groups, arrange, columns):
+    rng = np.random.default_rng(0)
+    index, weights = arrange(rng.integers(groups, size=rows)), rng.normal(size=(rows, *columns))
+    u = variable("u", (groups, *columns))
+    kernel = compile_density([u], (Expr(u)[index] ** 2 * weights).sum().node)
+    expected = np.zeros(u.shape)
+    np.add.at(expected, index, 2 * weights)
+    assert "add_groups" in kernel.source
+    assert_allclose(kernel(np.ones(u.size))[1], expected.ravel(), atol=1e-11)
+
+
+def test_a_remembered_program_takes_the_new_numbers():
+    x = variable("x", (20,))
+    for a, b, c in [(3.0, 5.0, 7), (4.0, 6.0, 8), (3.0, 3.0, 8), (2.0, 5.0, 7)]:
+        value = (a * np.exp(b * Expr(x)) * np.full(20, c)).sum()
+        assert_allclose(compile_density([x], value.node)(np.zeros(20))[1], a * b * c)

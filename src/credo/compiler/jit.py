@@ -24,7 +24,7 @@ helper: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIO
 @functools.cache
 def _digest(folder: Path) -> str:
     """A hash of the kernels beside a function, and of what this package inlines into them."""
-    inlined = ("jit", "instructions", "pointers", "primitives", "vector_math")
+    inlined = ("groups", "jit", "instructions", "pointers", "primitives", "vector_math")
     sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
     kernels = [source for source in sources if b"@helper" in source]
     kernels += [Path(__file__).with_name(f"{name}.py").read_bytes() for name in inlined]

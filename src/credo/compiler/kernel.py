@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from credo.compiler.build import build
-from credo.compiler.source import Known, write_program
-from credo.graph import Array, Node, dependents, evaluate_all, gradient, walk
-from credo.graph.node import is_known
+from credo.compiler.source import Known
+from credo.compiler.templates import template_for
+from credo.graph import Array, Node, dependents, evaluate_all
 
 _CALL = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _LINE = 8  # Floats in a cache line.
@@ -34,19 +33,25 @@ class Workspace:
 
 
 class Kernel:
-    """Maps a flat vector of `inputs` to a scalar `value` and a flat vector of `outputs`."""
+    """Maps a flat vector of `inputs` to a scalar `value` and a flat vector of `outputs`.
 
-    def __init__(self, inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) -> None:
+    Without `outputs`, they are the gradient of `value`.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Node], value: Node, outputs: Sequence[Node] | None = None
+    ) -> None:
         self.size = sum(node.size for node in inputs)
-        self.output_size = sum(node.size for node in outputs)
-        #: Entries computed in a call: a rough cost that does not depend on the clock.
-        self.work = sum(_work(node) for node in walk([value, *outputs], is_known) if node.varies)
-        self._program = write_program(inputs, value, outputs)
+        self.output_size = self.size if outputs is None else sum(node.size for node in outputs)
+        template, leaves = template_for(inputs, value, outputs)
+        #: A rough cost of a call that does not depend on the clock, in about 0.025 ns.
+        self.work = template.work
+        self._program = template.program
         self.address: int = build(self.source).address
-        self._rebound: dict[Node, Array] = {}
+        self._own = dict(zip(leaves, template.leaves, strict=True))
+        self._values = {own: leaf.attrs["value"] for leaf, own in self._own.items()}
         known = [slot for slot in self._program.slots if isinstance(slot, Known)]
-        scalars = self._program.scalars
-        values = evaluate_all([slot.node for slot in known] + scalars)
+        values = evaluate_all([slot.node for slot in known] + self._program.scalars, self._values)
         self._arrays: dict[Known | None, Array] = {
             slot: _laid_out(array, slot) for slot, array in zip(known, values, strict=False)
         }
@@ -58,12 +63,13 @@ class Kernel:
 
     def rebind(self, values: Mapping[Node, Array]) -> None:
         """Give some data leaves other values, in place, so that existing workspaces see them."""
-        self._rebound |= {leaf: np.array(value) for leaf, value in values.items()}
+        values = {self._own[leaf]: np.array(values[leaf]) for leaf in values if leaf in self._own}
+        self._values |= values
         known = [slot for slot in self._arrays if slot is not None]
         scalars = self._program.scalars
         changed = set(dependents([slot.node for slot in known] + scalars, values))
         nodes = [node for node in [slot.node for slot in known] + scalars if node in changed]
-        arrays = dict(zip(nodes, evaluate_all(nodes, self._rebound), strict=True))
+        arrays = dict(zip(nodes, evaluate_all(nodes, self._values), strict=True))
         for slot in known:
             if slot.node in arrays:
                 self._arrays[slot][...] = np.transpose(arrays[slot.node], slot.order)
@@ -98,18 +104,19 @@ class Kernel:
 
 def compile_density(inputs: Sequence[Node], log_density: Node) -> Kernel:
     """A kernel that returns a log density and writes its gradient."""
-    return Kernel(inputs, log_density, gradient(log_density, inputs))
+    return Kernel(inputs, log_density)
 
 
 def aligned_empty(size: int, dtype: Any = np.float64) -> Array:
-    """Eight-byte entries that start on a cache line, so that no vector load straddles two."""
-    padded = np.empty(size + _LINE, dtype)
-    start = -(padded.ctypes.data // 8) % _LINE
+    """Entries that start on a cache line, so that no vector load straddles two."""
+    width = np.dtype(dtype).itemsize
+    padded = np.empty(size + 8 * _LINE // width, dtype)
+    start = -padded.ctypes.data % (8 * _LINE) // width
     return padded[start : start + size]
 
 
 def _laid_out(array: Array, slot: Known) -> Array:
-    dtype = np.int64 if slot.as_index else np.float64
+    dtype = np.int32 if slot.as_index else np.float64
     ordered = np.transpose(array, slot.order)
     ready = ordered.dtype == dtype and ordered.flags.c_contiguous
     if ready and ordered.size > 2**16:
@@ -117,11 +124,3 @@ def _laid_out(array: Array, slot: Known) -> Array:
     copy = aligned_empty(ordered.size, dtype).reshape(ordered.shape)
     copy[...] = ordered
     return copy
-
-
-def _work(node: Node) -> int:
-    if node.op.name == "matmul":
-        return math.ceil(node.size * node.args[0].shape[-1])
-    if node.op.name == "loop":
-        return node.shape[0] * sum(map(_work, walk([node.attrs["body"]])))
-    return node.size

@@ -61,7 +61,7 @@ def _from_table(dtype: Any) -> Any:
     return intrinsic(prefer_literal=True)(array)
 
 
-floats, indices = _from_table(types.float64), _from_table(types.int64)
+floats, indices = _from_table(types.float64), _from_table(types.int32)
 
 
 @intrinsic(prefer_literal=True)

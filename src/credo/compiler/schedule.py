@@ -19,6 +19,9 @@ from credo.graph.ops.loop import LOOP
 
 #: Stands for the subscript that a gather or scatter loads.
 GATHERED = "?"
+#: Beyond this, LLVM would take minutes, and it cannot be interrupted.
+MOST_STEPS = 6000
+_STEPS_PER_LOOP = 12  # What vectorising a loop costs LLVM.
 Read = tuple[Node, Index]
 
 
@@ -56,6 +59,7 @@ def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[
         if node.varies and node.args and node.op not in VIEWS and node not in given:
             steps[node] = list(_steps(node, lengths))
     ordered = [step for group in steps.values() for step in group]
+    _require_compilable(len(ordered))
     for step in ordered:
         for source, index in step.reads:
             base, entry = lengths.through_views(source, index)
@@ -69,7 +73,20 @@ def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[
     loops: dict[int, list[Step]] = defaultdict(list)
     for step in ordered:
         loops[step.loop].append(step)
+    _require_compilable(
+        len(ordered) + _STEPS_PER_LOOP * sum(bool(s.domain) for s, *_ in loops.values())
+    )
     return [loops[at] for at in sorted(loops)]
+
+
+def _require_compilable(size: int) -> None:
+    if size > MOST_STEPS:
+        raise ModelError(
+            f"The model is too large to compile: with its gradient it comes to {size:,} separate "
+            f"operations, and the limit is {MOST_STEPS:,}.\n"
+            "  Work on whole arrays (shape=, x @ b, np.sum, np.cumsum) in place of a Python loop, "
+            "and write a recurrence with cr.scan. The length of an array does not count."
+        )
 
 
 def _steps(node: Node, lengths: Lengths) -> Iterator[Step]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from credo.compiler.groups import RUNS, by_groups
 from credo.compiler.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.lower import COPY, COPY_LIMIT, long_axes, lower
 from credo.compiler.schedule import GATHERED, Step, schedule
@@ -16,9 +17,10 @@ from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ops.indexing import POSITION, TAKE
 from credo.graph.ops.loop import LOOP
 from credo.graph.ops.views import reshape
+from credo.graph.transform import rewrite
 
 #: Numbers that are part of formulas. Any other is read at run time, like the data.
-_LITERALS = frozenset([0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0])
+LITERALS = frozenset([0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0])
 _LONGEST_OPERAND = 36
 _SLOT = Op("slot")
 
@@ -54,7 +56,7 @@ class Program:
 
 def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) -> Program:
     """`kernel(x, out, table)` reads `inputs` from x, writes `outputs` to out, returns `value`."""
-    value, *outputs = lower([reshape(value, ()), *outputs])
+    value, *outputs = lower(rewrite([reshape(value, ()), *outputs], by_groups))
     writer = Writer(Lengths(long_axes([value, *outputs, *inputs])))
     writer.lay_out("x", inputs)
     copies = writer.lay_out_results(outputs)
@@ -145,7 +147,7 @@ class Writer:
         return f"{stored.name}[{self.lengths.flat(node.shape, index, stored.order)}]"
 
     def _known_scalar(self, node: Node) -> str:
-        if node.literal in _LITERALS:
+        if node.literal in LITERALS:
             return repr(node.literal)
         if not self.program.scalars:
             self._prologue.append(f"scalars = floats(table, {self._slot(None)})")
@@ -305,7 +307,7 @@ class Writer:
 
     def _call(self, node: Node) -> None:
         name, sizes = node.op.call(node) or ("", ())
-        arrays = [self.storage(each, c_order=True).name for each in (node, *node.args)]
+        arrays = [self.storage(each, True, each.op is RUNS).name for each in (node, *node.args)]
         self.line(f"{name}({', '.join([*arrays, *map(self.lengths.text, sizes)])})")
 
 

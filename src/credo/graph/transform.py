@@ -93,7 +93,9 @@ def known_frontier(roots: Sequence[Node]) -> list[Node]:
 
 def fold_known(roots: Sequence[Node]) -> list[Node]:
     """Replace whatever depends on no variable by its value, so that it is computed once."""
-    known = [node for node in known_frontier(roots) if node.args]
+    # An index keeps its check, which every gather requires.
+    frontier = [n.args[0] if n.op.name == "position" else n for n in known_frontier(roots)]
+    known = [node for node in frontier if node.args]
     return substitute(roots, dict(zip(known, map(constant, evaluate_all(known)), strict=True)))
 
 

@@ -21,7 +21,9 @@ from numba.extending import intrinsic
 from credo.compiler.jit import cached
 
 Floats = Any  # A pointer to float64.
+Indices = Any  # A pointer to int32.
 _TYPES = {
+    "Indices": types.CPointer(types.int32),
     "Floats": types.CPointer(types.float64),
     "int": types.int64,
     "float": types.float64,

@@ -26,8 +26,9 @@ class Sequences(Support):
     discrete = property(lambda self: self.entries.discrete)  # type: ignore[assignment]
 
     def rules(self, x: Expr) -> list[tuple[Any, str]]:
-        """For a single series there is a condition for each step, so that errors name the row."""
-        return self.entries.rules(x) if x.ndim == self.ndim else self._by_series(x)
+        """One series of numbers has a condition for each entry, so that errors name the row."""
+        by_entry = x.ndim == self.ndim and not self.entries.event_ndim
+        return self.entries.rules(x) if by_entry else self._by_series(x)
 
     def _by_series(self, x: Expr) -> list[tuple[Any, str]]:
         axes = tuple(range(self.entries.event_ndim - self.ndim, 0))
@@ -74,20 +75,16 @@ class Series(Distribution):
     def event_shape(self) -> Shape:
         return (self.arguments["timeline"].shape[-1], *self.step_shape)
 
-    def sized(self, name: str, shape: Shape | None) -> Self:
-        """The series with the length of the variable `name`, whose shape may not be known."""
+    def sized(self, shape: Shape) -> Self:
+        """The series with the length of a variable of `shape`, unless it has another."""
         length, *step = self.event_shape
-        if shape is None or len(shape) <= len(step):
-            if not length:
-                raise ModelError(
-                    f"{name!r} is a {self.family}, so it needs an axis for time"
-                    + (f" before {plain(step)}" if step else "")
-                    + ". Give it shape= or dims=."
-                )
-            return self
-        wanted = shape[-1 - len(step)]
+        wanted = shape[-1 - len(step)] if len(shape) > len(step) else length
         if not wanted:
-            raise ModelError(f"{name!r} is a {self.family}, so it needs at least one value.")
+            raise ModelError(
+                f"A {self.family} needs an axis for time, with at least one value"
+                + (f", before {plain(step)}" if step else "")
+                + ". Declare it with observations, shape= or dims=."
+            )
         return self._changed(timeline=timeline_of(wanted)) if length in (0, wanted) else self
 
     def continued(self, past: Any, steps: int) -> Self:

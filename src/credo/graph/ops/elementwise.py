@@ -162,7 +162,7 @@ minimum = E(
 )  # fmt: skip
 
 exp = E("exp", "exp({0})", lambda y, x: y)
-expm1 = E("expm1", "math.expm1({0})", lambda y, x: exp(x))
+expm1 = E("expm1", "expm1({0})", lambda y, x: exp(x))
 log = E("log", "log({0})", lambda y, x: 1 / x)
 log1p = E("log1p", "log1p({0})", lambda y, x: 1 / (1 + x))
 softplus = E("softplus", "softplus({0})", lambda y, x: expit(x), array=_softplus)

@@ -286,6 +286,8 @@ def item(x: Node, axis: int, index: int) -> Node:
     if not -n <= index < n:
         of = f" of {x.attrs['name']!r}" if "name" in x.attrs else ""
         raise ModelError(f"The index {index} is outside 0..{n - 1}, the range of that axis{of}.")
+    if x.op is TRANSPOSE and x.ndim == 2:  # So that a column has one node, however it is reached.
+        return item(x.args[0], 1 - axis % 2, index)
     return reshape(sliced(x, axis, slice(index, index + 1 or None)), replaced(x.shape, axis, ()))
 
 

@@ -1,0 +1,41 @@
+"""A rough cost of one call of a kernel, which does not depend on the clock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from credo.compiler.indexing import VIEWS
+from credo.compiler.vector_math import FUNCTIONS
+from credo.graph import Node, walk
+from credo.graph.node import is_known
+from credo.graph.ops.elementwise import Elementwise
+
+_BY_NAME = {"take": 8, "scatter": 10, "sqrt": 6, "divide": 2, "cumsum": 40}
+_CHEAP_CALLS = ("select", "times", "fabs", "sign", "floor", "maximum")
+_VECTORISED, _CALLED = 15, 200
+#: How much dearer an operation is when each step waits for the one before.
+_SEQUENTIAL = 20
+
+
+def work(roots: Sequence[Node]) -> int:
+    """In units of one vectorised addition, about 0.025 ns."""
+    return sum(_work(node) for node in walk(roots, is_known) if node.varies and node.args)
+
+
+def _work(node: Node) -> int:
+    op, first = node.op, node.args[0]
+    if op in VIEWS:
+        return 0
+    if op.name == "loop":
+        return node.shape[0] * _SEQUENTIAL * work([node.attrs["body"]])
+    if op.name == "matmul":
+        return 2 * node.size * first.shape[-1]
+    if op.name in _BY_NAME:
+        return _BY_NAME[op.name] * (node.size if op.name == "take" else first.size)
+    if isinstance(op, Elementwise):
+        function, bracket, _ = op.code.lstrip("-").partition("(")
+        if not bracket or function in _CHEAP_CALLS:
+            return node.size
+        return node.size * (_VECTORISED if function in FUNCTIONS else _CALLED)
+    entries = max(node.size, first.size)
+    return entries * first.shape[-1] if op.call(node) and first.ndim > 1 else entries

@@ -1,0 +1,61 @@
+"""Models that Python loops built, term by term."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import credo as cr
+from credo.compiler import compile_density
+from credo.graph import evaluate_all, gradient
+from credo.planner import Coordinates
+
+
+def long_sum(m, x):
+    b, total = m.param("b", cr.Normal(0, 1), shape=len(x)), 0
+    for i, row in enumerate(x):
+        total = total + b[i] * row if i % 3 else total - np.sin(b[i]) * row[0]
+    m.observe("y", cr.Normal(total, 2), x[0])
+
+
+def many_declarations(m, x):
+    level, u = m.param("first", cr.Normal(0, 1)), m.param("u", cr.Normal(0, 1), shape=4)
+    for i, row in enumerate(x):
+        level = m.param(f"level{i}", cr.Normal(level, 1 + i))
+        scale = m.param(f"scale{i}", cr.Uniform(0, 3))
+        m.observe(f"y{i}", cr.Normal(level + u[np.arange(i, i + 3) % 4], scale), row)
+
+
+def long_stack(m, x):
+    a, b = m.param("a", cr.Normal(0, 1)), m.param("b", cr.Normal(0, 1), shape=(len(x), 3))
+    rows = [a * row + b[i] if i % 2 else np.exp(b[-i]) for i, row in enumerate(x)]
+    m.observe("y", cr.Normal(np.stack(rows, axis=1), 1), x.T)
+
+
+def recurrence(m, x):
+    a, level = m.param("a", cr.Normal(0, 1)), 0
+    for row in x:
+        level = np.tanh(a * level + row[0])
+    m.observe("y", cr.Normal(level, 1), 0.3)
+
+
+def coordinates_of(declare, n):
+    m = cr.Model()
+    declare(m, np.random.default_rng(0).normal(size=(n, 3)))
+    return Coordinates(m.joint)
+
+
+@pytest.mark.parametrize("declare", [long_sum, many_declarations, long_stack])
+def test_like_terms_become_loops(declare):
+    coordinates = coordinates_of(declare, 120)
+    density, x = coordinates.log_density(), np.random.default_rng(1).normal(size=coordinates.size)
+    kernel = compile_density(coordinates.free, density)
+    assert kernel.source.count("\n") < 250
+    roots = [density, *gradient(density, coordinates.free)]
+    expected = np.concatenate([a.ravel() for a in evaluate_all(roots, coordinates.split(x))])
+    assert_allclose(np.append(*kernel(x)), expected, rtol=1e-9, atol=1e-9)
+
+
+def test_what_cannot_be_rolled_is_refused_with_the_way_out():
+    coordinates = coordinates_of(recurrence, 800)
+    with pytest.raises(cr.ModelError, match=r"(?s)limit is 6,000.*cr\.scan"):
+        compile_density(coordinates.free, coordinates.log_density())
