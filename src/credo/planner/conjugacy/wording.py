@@ -12,7 +12,7 @@ def shares(form: Form, prior: Arguments, gains: Arguments, rows: Node, counts: b
     """Sentences on the weights and the prior's worth. `counts` is for Poisson outcomes."""
     size, after = form.size(prior), form.size(added(prior, gains))
     if size is None or after is None:
-        return [f"The prior is worth {_span(evaluate(prior[0]))} observations."]
+        return [_worth(evaluate(prior[0]))]
     before, weight = evaluate_all([size, size / after])
     sentences, of = [], " of the expected statistic" if isinstance(form, NaturalForm) else ""
     if (before > 0).all():
@@ -26,8 +26,13 @@ def shares(form: Form, prior: Arguments, gains: Arguments, rows: Node, counts: b
     worth = worth[np.isfinite(worth) & (worth >= 0)]
     if worth.size:
         unit = " of unit exposure" if counts else ""
-        sentences.append(f"The prior is worth {_span(worth)} observations{unit}.")
+        sentences.append(_worth(worth, unit))
     return sentences
+
+
+def _worth(values: Array, unit: str = "") -> str:
+    span = _span(values)
+    return f"The prior is worth {span} observation{'' if span == '1' else 's'}{unit}."
 
 
 def _span(values: Array) -> str:
