@@ -143,7 +143,27 @@ def test_what_cannot_work_is_refused():
         def log_density(self, x):
             return -np.abs(x - hidden)
 
+    class Stale(cr.Distribution):
+        def __init__(self, top):
+            self.top, self.support = top, cr.supports.Interval(0, top)
+
+        def log_density(self, x):
+            return -np.log(self.top)
+
     for attempt, message in [
+        (lambda: Stale(np.exp(hidden)), "must be a property"),
+        (
+            lambda: type(
+                "Mine", (Formula,), {"__annotations__": {"shape": float}, "__module__": __name__}
+            ),
+            "another name",
+        ),
+        (
+            lambda: type(
+                "Mine", (cr.Normal,), {"log_density": lambda self, x: -x, "__module__": __name__}
+            ),
+            "cannot change",
+        ),
         (Summed, "mixes different observations"),
         (Closure, "'hidden', which is not one of its arguments"),
         (lambda: Unnormalised().mean(), "adds up to 2.50663"),

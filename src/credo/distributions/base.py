@@ -13,8 +13,16 @@ import numpy as np
 from credo.distributions import fallbacks
 from credo.distributions.arguments import is_softmax
 from credo.distributions.inversion import invert_cdf
+from credo.distributions.subclassing import (
+    adopt_attributes,
+    check_log_density,
+    declare_arguments,
+    domain_for,
+    is_foreign,
+    require_free_name,
+    require_own_density,
+)
 from credo.distributions.supports import Support, real, simplex
-from credo.distributions.subclassing import adopt_attributes, check_log_density, declare_arguments, domain_for, is_foreign
 from credo.distributions.wrappers import FORMULAS, formula, probabilities, summary
 from credo.errors import ModelError, first_offender
 from credo.graph import (
@@ -78,6 +86,7 @@ class Distribution(metaclass=_Family):
     _in_formula = _sealed = False
 
     def __init_subclass__(cls) -> None:
+        require_own_density(cls, Distribution)
         declare_arguments(cls)
         for name, finish in FORMULAS.items():
             if name in vars(cls):
@@ -119,6 +128,7 @@ class Distribution(metaclass=_Family):
         return node
 
     def __setattr__(self, name: str, value: Any) -> None:
+        require_free_name(type(self), name)
         if self._sealed and name in self.domains:
             raise AttributeError("A distribution cannot be changed. Make a new one.")
         super().__setattr__(name, value)
@@ -310,7 +320,12 @@ class Distribution(metaclass=_Family):
 
     def _require_numbers(self, what: str) -> None:
         """Raise unless a numerical method can stand in for a missing formula."""
-        if self._in_formula or self.event_shape or not self.proper or any(n.varies for n in self.nodes):
+        if (
+            self._in_formula
+            or self.event_shape
+            or not self.proper
+            or any(n.varies for n in self.nodes)
+        ):
             self._lacks(what)
 
     def _by_quadrature(self, name: str) -> Any:

@@ -34,8 +34,9 @@ def _require_unit_mass(dist: Any, mass: Array) -> None:
 def curve_of(dist: Any) -> Curve:
     """One continuous distribution, tabulated."""
     hints = dist.quantile(np.array([0.01, 0.5, 0.99])) if dist.provides("log_cdf") else ()
+    lower, upper = map(float, ends(dist))
     try:
-        curve = tabulate(dist.log_density, *map(float, ends(dist)), hints=hints)
+        curve = tabulate(dist.log_density, lower, upper, hints)
     except Diverges:
         raise ModelError(f"The density of {dist.family} has no finite integral.") from None
     _require_unit_mass(dist, np.exp(curve.log_integral))

@@ -15,6 +15,10 @@ from credo.graph import Expr, Level, Node, map_rows, to_node, variable, walk
 from credo.graph.expression import holds_expression
 
 _SETTINGS = ("support", "proper", "may_be_infinite")
+_RESERVED = (
+    "mean", "var", "std", "mode", "median", "entropy", "quantile", "cdf", "pdf", "draw", "sample",
+    "shape", "batch_shape", "family", "nodes", "check", "at", "over",
+)  # fmt: skip
 _PROBE_ROWS = 97
 
 
@@ -44,6 +48,7 @@ def declare_arguments(cls: Any) -> None:
     for name, written in inspect.get_annotations(cls).items():
         if name in _SETTINGS or "ClassVar" in repr(written):
             continue
+        require_free_name(cls, name)
         annotation = _resolved(written, cls)
         declared = [a for a in (annotation, *get_args(annotation)) if isinstance(a, Support)]
         is_array = any(annotation is kind for kind in (float, Any, Expr, np.ndarray))
@@ -77,6 +82,26 @@ def is_foreign(cls: type) -> bool:
     return not cls.__module__.startswith("credo.")
 
 
+def require_free_name(cls: type, name: str) -> None:
+    if name in _RESERVED and is_foreign(cls):
+        raise ModelError(
+            f"{cls.__name__} cannot call an argument {name!r}: every distribution has a .{name} "
+            "already.\n  Give the argument another name."
+        )
+
+
+def require_own_density(cls: type, base: type) -> None:
+    """A built-in parent's moments, draws and exact routes would not follow a changed density."""
+    if is_foreign(cls) and "log_density" in vars(cls):
+        for parent in cls.__mro__:
+            if not is_foreign(parent) and parent is not base and issubclass(parent, base):
+                raise ModelError(
+                    f"{cls.__name__} cannot change the log density of {parent.__name__}.\n"
+                    f"  Subclass cr.Distribution, and call {parent.__name__}(...).log_density(x) "
+                    "in its own."
+                )
+
+
 def holds_distribution(value: Any) -> bool:
     parts = value if isinstance(value, list | tuple) else [value]
     return any(hasattr(part, "map_arguments") for part in parts)
@@ -106,7 +131,7 @@ def adopt_attributes(dist: Any) -> None:
 
 
 def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | list) and np.asarray(value).dtype.kind in "fiub" or (
+    return (isinstance(value, np.ndarray | list) and np.asarray(value).dtype.kind in "fiub") or (
         hasattr(value, "to_numpy")
     )
 
@@ -150,21 +175,30 @@ def check_log_density(dist: Any) -> None:
 
     try:
         many = dist.map_arguments(lambda node, e: probe(node.shape[node.ndim - e :], node.kind))
-        value = to_node(many._bare("log_density", Expr(probe(dist.event_shape))))
+        x = Expr(probe(dist.event_shape))
+        value, inside = to_node(many._bare("log_density", x)), many.symbolic.support.contains(x)
     except (ModelError, TypeError, ValueError, IndexError):
         return  # It will say so again if it is ever used in that way.
-    for leaf in walk([value]):
-        if not leaf.args and "name" in leaf.attrs and leaf.level > Level.CONSTANT and leaf not in probes:
+    for leaf in walk([value, inside.node]):
+        if (
+            not leaf.args
+            and "name" in leaf.attrs
+            and leaf.level > Level.CONSTANT
+            and leaf not in probes
+        ):
             raise ModelError(
-                f"The log density of {dist.family} uses {leaf.attrs['name']!r}, which is not one of "
-                "its arguments.\n  Pass it to the distribution as an argument."
+                f"The density of {dist.family} uses {leaf.attrs['name']!r}, which is not one of "
+                "its arguments.\n  Pass it as an argument. A support that depends on an argument "
+                "must be a property."
             )
     if value.shape == (_PROBE_ROWS,):
-        value = map_rows(value, lambda node, at: node if at else probes.get(node, node), _PROBE_ROWS)
+        value = map_rows(
+            value, lambda node, at: node if at else probes.get(node, node), _PROBE_ROWS
+        )
     if any(node in probes for node in walk([value])):
         raise ModelError(
-            f"The log density of {dist.family} mixes different observations, or members of a batch.\n"
-            "  Return one value for each, and do not sum them. Declare an argument that is a vector "
-            "as cr.supports.RealVector,\n  and reach into vectors along their last axis: "
-            "x[..., 0], x.sum(axis=-1)."
+            f"The log density of {dist.family} mixes different observations.\n"
+            "  Return one value for each, and do not sum them. Declare an argument that is a "
+            "vector as cr.supports.RealVector,\n"
+            "  and reach into vectors along their last axis: x[..., 0], x.sum(axis=-1)."
         )

@@ -9,7 +9,7 @@ from credo.distributions.base import Distribution
 from credo.distributions.saddle import any_large, binomial_mass
 from credo.distributions.supports import Count, Interval, Positive, Probability
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Shape, evaluate
+from credo.graph import Array, Expr, Level, Shape, evaluate, to_expression
 from credo.graph.ops.elementwise import expit
 from credo.graph.ops.special import ndtr
 from credo.math import (
@@ -23,6 +23,8 @@ from credo.math import (
     xlog1py,
     xlogy,
 )
+
+_MOST_TERMS = 5e7
 
 
 def _log_choose(n: Any, k: Any) -> Any:
@@ -129,7 +131,9 @@ class BetaBinomial(Distribution):
     def _log_sum(self, first: Any, last: Any) -> Any:
         """The log mass from `first` to `last`, term by term."""
         most = np.inf if self.n.node.varies else np.max(evaluate(self.n.node), initial=0)
-        if (most + 1) * np.prod(np.broadcast_shapes(first.shape, last.shape, self.shape)) > 5e7:
+        if (most + 1) * np.prod(
+            np.broadcast_shapes(first.shape, last.shape, self.shape)
+        ) > _MOST_TERMS:
             raise ModelError(
                 "The CDF of BetaBinomial is a sum over 0..n, so n must be known and not huge."
             )
@@ -138,10 +142,25 @@ class BetaBinomial(Distribution):
         masses = _beta_binomial(np.minimum(k, n), a, b, n)
         return np.minimum(logsumexp(np.where((k >= first) & (k <= last), masses, -np.inf), -1), 0.0)
 
+    @property
+    def _is_one_table(self) -> bool:
+        known = all(node.level is Level.CONSTANT for node in self.nodes)
+        return known and not self.shape and evaluate(self.n.node) < _MOST_TERMS / 100
+
+    def _look_up(self, k: Any, direction: int) -> Any:
+        """The log mass up to k, or with direction -1 from k up."""
+        values = to_expression(np.arange(evaluate(self.n.node) + 1)[::direction])
+        sums = np.logaddexp.accumulate(evaluate(self.log_density(values).node))
+        return to_expression((sums - sums[-1])[::direction])[
+            np.where(self.support.contains(k), k, 0)
+        ]
+
     def log_cdf(self, k: Any) -> Any:
-        return self._log_sum(np.zeros_like(k), k)
+        return self._look_up(k, 1) if self._is_one_table else self._log_sum(np.zeros_like(k), k)
 
     def log_sf(self, k: Any) -> Any:
+        if self._is_one_table:
+            return self._look_up(k + 1, -1)
         return self._log_sum(k + 1, self.n)
 
     def mean(self) -> Any:
