@@ -69,6 +69,11 @@ def test_no_spread_between_groups_has_no_optimum(successes):
         cr.empirical_bayes(beta_groups(successes, 12), ["a", "b"])
 
 
+def test_all_or_nothing_groups_have_no_optimum():
+    with pytest.raises(cr.NoOptimumError, match=r"'a' and 'b' go to a bound"):
+        cr.empirical_bayes(beta_groups([0, 5, 5], 5), ["a", "b"])
+
+
 def test_gamma_poisson_groups():
     y, hours = np.array([5, 1, 5, 14, 3, 19, 1]), np.array([94, 16, 63, 126, 5, 31, 1.0])
     m = cr.Model()

@@ -52,6 +52,12 @@ def risk(
 
     joint, kinds = joint_of(model), _checked_kinds(estimators)
     grids = _checked_grids(joint, truth)
+    for name in truth if "mle" in kinds else ():
+        if any(node.varies for node in joint[name].prior.nodes):
+            raise ModelError(
+                f"{name!r} has no MLE, since its prior has unknown arguments and mle integrates it "
+                "out.\n  Leave 'mle' out of the estimators."
+            )
     if simulations is not None:
         require_count("simulations", simulations, 2)
     settings = Settings(seed=entropy_of(seed), progress=False)

@@ -113,10 +113,15 @@ def irregular(surface: Surface, objective: Objective, start: Array, peak: Peak) 
     onward = x + np.where(logarithms, np.sign(away), away)
     back, ahead = objective(x - 0.95 * away)[0], objective(onward)[0]
     if far.any() and back < peak.value - 1e-4 and not -np.inf < ahead < peak.value - 0.01:
-        names = surface.names(far)
+        bounded = far & np.where(x < start, surface.limits[-1], surface.limits[1])
+        motions = [
+            f"{_listed(names)} {'go' if len(names) > 1 else 'goes'} to {end}"
+            for marked, end in ((far & ~bounded, "infinity"), (bounded, "a bound, such as 0"))
+            if (names := surface.names(marked))
+        ]
         raise NoOptimumError(
-            f"No finite maximum exists: the density keeps rising as {_listed(names)} "
-            f"{'go' if len(names) > 1 else 'goes'} to infinity.\n  {_USE_A_PRIOR}"
+            f"No finite maximum exists: the density keeps rising as {' and '.join(motions)}.\n"
+            f"  {_USE_A_PRIOR}"
         )
     raise NoOptimumError(
         f"No unique maximum was found: the density is flat, or not smooth, along "
