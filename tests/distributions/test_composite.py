@@ -165,7 +165,8 @@ def test_a_truncated_prior_keeps_its_constant():
     evidence = integrate.quad(lambda u: math.exp(kernel([u])[0]), -40, 4)[0]
     assert math.log(evidence) == pytest.approx(-3.83816842938)
     post = cr.fit(m, seed=1)
-    assert abs(post["m"].mean() - 0.628242616619) < 4 * post["m"].mcse() + 1e-7
+    assert post.method == "quadrature"
+    assert [post["m"].mean(), post["m"].std()] == pytest.approx([0.628242616619, 0.392079657159])
 
 
 def test_a_truncated_flat_prior_is_improper_unless_bounded():
@@ -199,7 +200,8 @@ def test_a_row_censored_far_in_the_tail():
     ratio = integrate.quad(lambda u: math.exp(kernel([u])[0] + 2030.07242137), 35, 55)[0]
     assert ratio == pytest.approx(1, rel=1e-7)
     post = cr.fit(m, seed=1)
-    assert abs(post["m"].mean() - 45.0111056309) < 4 * post["m"].mcse() + 1e-6
+    assert post.method == "quadrature"
+    assert [post["m"].mean(), post["m"].std()] == pytest.approx([45.0111056309, 0.707193943884])
 
 
 @pytest.mark.parametrize("count", [2, 7])

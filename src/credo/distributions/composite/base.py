@@ -5,9 +5,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from credo.distributions.base import ArgumentMap, Distribution
+from credo.distributions.members import pick
 from credo.distributions.supports import Interval
 from credo.errors import ModelError
-from credo.graph import Array, Level, Node, constant, evaluate, plain
+from credo.graph import Array, Node, plain
 from credo.graph.ops.elementwise import equal, guard
 from credo.graph.ops.reduction import all_over
 from credo.graph.ops.views import expand
@@ -66,10 +67,6 @@ class Composite(Distribution):
         if scalar and (dist.event_shape or not isinstance(dist.support, Interval)):
             raise ModelError(f"{self.family} needs a family of scalars, not {dist.family}.")
 
-    def _require_numbers(self) -> None:
-        if any(node.level is not Level.CONSTANT for node in self.nodes):
-            raise ModelError(f"{self!r} depends on a model, so this has no value yet.")
-
 
 def with_batch_axis(dist: Distribution) -> Distribution:
     """`dist`, with at least one batch axis in every argument."""
@@ -78,14 +75,7 @@ def with_batch_axis(dist: Distribution) -> Distribution:
 
 def only(dist: Family, chosen: Array) -> Family:
     """The members of a numeric batch that a mask marks, along one axis."""
-
-    def select(node: Node, event_ndim: int) -> Node:
-        if node.ndim == event_ndim:
-            return node
-        event = plain(node.shape[node.ndim - event_ndim :])
-        return constant(np.broadcast_to(evaluate(node), chosen.shape + event)[chosen])
-
-    return dist.map_arguments(select)
+    return pick(dist, chosen.shape, np.flatnonzero(chosen))
 
 
 def over_the_batch(dist: Distribution, q: Any) -> Array:

@@ -12,12 +12,10 @@ from credo.distributions.composite.base import (
     only,
     over_the_batch,
 )
-from credo.distributions.composite.moments import mean_and_variance
 from credo.distributions.folded import HalfFlat
 from credo.distributions.inversion import ends, invert_cdf
 from credo.distributions.real import Flat
 from credo.distributions.supports import Interval, Real
-from credo.errors import ModelError
 from credo.graph import Array, Expr, Level, Node, Shape, evaluate, to_expression, to_node
 from credo.math import log1mexp
 
@@ -103,9 +101,7 @@ class Truncated(Composite):
         return self._log_between(x, self._interval()[1]) - self._log_mass()
 
     def quantile(self, q: Any) -> Any:
-        self._require_numbers()
-        if not self.dist.proper:
-            raise ModelError(f"{self!r} is improper, so it has no quantiles, moments or draws.")
+        self._require_numbers("quantile" if self.proper else "quantiles, since it is improper")
         q, after = over_the_batch(self, q), self._interval()[0]
         mass = np.exp(evaluate(self._log_mass().node))
         before = 0.0 if after is None else np.exp(evaluate(self.dist.log_cdf(after).node))
@@ -113,9 +109,7 @@ class Truncated(Composite):
         easy = (np.minimum(mass, 1 - p) > _WELL_RESOLVED) & (q > 0) & (p > 1e-300)
         x = np.array(np.clip(self.dist.quantile(np.where(easy, p, 0.5)), *ends(self)), float)
         if (hard := np.asarray(~easy)).any():
-            rest: Any = only(self, hard)
-            rest.provides = lambda method: False  # Its moments, the usual guess, need quantiles.
-            x[hard] = invert_cdf(rest, q[hard])
+            x[hard] = invert_cdf(only(self, hard), q[hard])
         return x[()]
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
@@ -125,14 +119,18 @@ class Truncated(Composite):
     def start(self) -> Any:
         return self.median()
 
-    def mean(self) -> Any:
-        return mean_and_variance(self)[0]
-
-    def var(self) -> Any:
-        return mean_and_variance(self)[1]
+    def _by_quadrature(self, name: str) -> Any:
+        """Forget bounds that cut off nothing: measuring from a distant one would lose digits."""
+        self._require_numbers(f"formula for its {name}")
+        if self.support.discrete:
+            return super()._by_quadrature(name)
+        this, negligible = self.at(), evaluate(self._log_mass().node) - 750
+        lower = np.where(this.dist.log_cdf(this.lower) < negligible, -np.inf, this.lower)
+        upper = np.where(this.dist.log_sf(this.upper) < negligible, np.inf, this.upper)
+        return Distribution._by_quadrature(Truncated(this.dist, lower, upper), name)
 
     def mode(self) -> Any:
-        self._require_numbers()
+        self._require_numbers("mode")
         lower, upper = ends(self)
         peak = np.clip(self.dist.mode(), lower, upper)
         candidates = np.stack([np.broadcast_to(x, self.shape) for x in (peak, lower, upper)])

@@ -66,7 +66,7 @@ class _WithZeros(Composite):
         return share * (self.dist.var() + (1 - share) * self.dist.mean() ** 2)
 
     def quantile(self, q: Any) -> Any:
-        self._require_numbers()
+        self._require_numbers("quantile")
         q = over_the_batch(self, q)
         x, beyond = np.zeros(q.shape), np.asarray(q > self.cdf(0.0))
         if beyond.any():
