@@ -232,3 +232,12 @@ def test_weighted_rows_count_as_repeated_rows():
     weighted = replace(once, outcomes=(replace(once["y"], weight=constant(times)),))
     plans = [apply_rules(Plan(each)) for each in (weighted, joint(np.repeat(np.arange(12), times)))]
     assert_allclose(*(density(plan, s=0.7) for plan in plans))
+
+
+def test_scalars_declared_in_a_loop_go_in_one_step():
+    m = cr.Model()
+    for k in range(30):
+        m.observe(f"y{k}", cr.Normal(m.param(f"u{k}", cr.Normal(0, 1)), 1), k)
+    post = cr.fit(m)
+    assert post.rewrites == ["linear_gaussian"]
+    assert_allclose(post["u7"].mean(), 3.5)

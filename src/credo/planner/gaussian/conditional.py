@@ -71,7 +71,7 @@ class Conditional:
         deviation: the predictive of `Normal(node, noise)`.
         """
         found = self._affine(node)
-        return found and self._law(found, node, noise)
+        return None if found is None else self._law(found, node, noise)
 
     def _law(self, found: _Affine, node: Node, noise: Node | None = None) -> Distribution | None:
         variance, scale = reshape(self._variances(found), node.shape), self.scale

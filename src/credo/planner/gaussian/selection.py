@@ -105,11 +105,13 @@ class Selection:
                 break
 
     def _keep(self, nodes: Sequence[Node], why: str) -> None:
-        for node in nodes:
+        stack = [(node, why) for node in reversed(nodes)]
+        while stack:
+            node, why = stack.pop()
             if unknown := self.free.pop(node, None):
                 self.reasons[node] = why and f"{unknown.name!r} {why}"
-                parents = variables(unknown.prior.nodes)
-                self._keep(parents, why and f"enters the prior of {unknown.name!r}, which stays")
+                why = why and f"enters the prior of {unknown.name!r}, which stays"
+                stack += [(parent, why) for parent in variables(unknown.prior.nodes)]
 
     def _check_uses(self) -> None:
         """Keep whatever anything but a Gaussian mean depends on."""
@@ -183,10 +185,19 @@ class Selection:
         for linked in links.values():
             joined = linked.union(*(group for group in groups if group & linked))
             groups = [group for group in groups if not group & linked] + [joined]
+        # Scalars given the same unknowns go in one step, however many a loop has declared.
+        alike: dict[object, tuple[set[Node], set[Term]]] = {}
+        for at, group in enumerate(groups):
+            own = {term for term in terms if links[term] & group}
+            given = frozenset(n for t in own for n in self._variables(*dist_of(t.source).nodes))
+            key = at if any(node.shape for node in group) else given.difference(self.free)
+            nodes, shared = alike.setdefault(key, (set(), set()))
+            nodes |= group
+            shared |= own
         free = list(self.free.values())
-        for group in groups:
-            if unknowns := [u for u in free if u.node in group]:
-                yield unknowns, [term for term in terms if links[term] & group]
+        for nodes, shared in alike.values():
+            if unknowns := [u for u in free if u.node in nodes]:
+                yield unknowns, [term for term in terms if term in shared]
 
     def _system(self, unknowns: list[Unknown], terms: list[Term]) -> System:
         atoms: dict[Node, list[Node]] = {u.node: [] for u in unknowns}
