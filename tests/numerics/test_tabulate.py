@@ -58,6 +58,17 @@ def test_expectations_diverge_when_the_function_outgrows_the_tail():
     assert np.isnan(tabulate(stats.norm().logpdf).expect(np.log))
 
 
+def test_an_expectation_finds_every_stretch_of_each_sign():
+    q, p = stats.norm(1, 2), stats.t(3)
+
+    def log_ratio(x):
+        return q.logpdf(x) - p.logpdf(x)
+
+    assert_allclose(tabulate(q.logpdf).expect(log_ratio), q.expect(log_ratio, lb=-40, ub=40))
+    root = tabulate(stats.norm().logpdf).expect(lambda x: np.where(x >= 0, abs(x) ** -0.5, 0))
+    assert_allclose(root, stats.chi(1).expect(lambda x: x**-0.5) / 2, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("log_f", "lower", "direction"),
     [

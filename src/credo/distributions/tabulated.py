@@ -9,31 +9,13 @@ import numpy as np
 
 from credo.distributions.base import Distribution
 from credo.distributions.inversion import ends
+from credo.distributions.members import pick
 from credo.distributions.supports import Interval
-from credo.graph import Array, Node, Shape, constant, evaluate, plain
+from credo.graph import Array, Shape, evaluate, plain
 from credo.numerics import Curve, Grid
 from credo.numerics.roots import crossing
 
-
-def pick(law: Distribution, shape: Shape, positions: Array) -> Distribution:
-    """The law of some events, by their flat `positions` in an array of `shape` of them."""
-    if hasattr(law, "pick"):
-        own = np.arange(int(np.prod(law.batch_shape))).reshape(plain(law.batch_shape))
-        return law.pick(
-            np.broadcast_to(own, plain(shape)).flat[positions.ravel()].reshape(positions.shape)
-        )
-
-    def chosen(node: Node, event_ndim: int) -> Node:
-        array = evaluate(node)
-        event = array.shape[array.ndim - event_ndim :]
-        full = np.broadcast_to(array, (*shape, *event))
-        return constant(
-            full[np.unravel_index(positions, shape)]
-            if shape
-            else np.broadcast_to(full, (*positions.shape, *event))
-        )
-
-    return law.map_arguments(chosen)
+_SKETCH = 256
 
 
 class Numerical(Distribution):
@@ -206,9 +188,9 @@ class Blend(Numerical):
     def _heavy(self) -> tuple[Array, Distribution]:
         """Without the parts that are too light to change a probability."""
         grid, component = self._known
-        kept, shape = np.flatnonzero(grid.weights > 1e-15), self._full_shape
-        positions = np.arange(0, int(np.prod(shape)), shape[-1]).reshape(*shape[:-1], 1) + kept
-        return grid.weights[kept] / grid.weights[kept].sum(), pick(component, shape, positions)
+        kept = np.flatnonzero(grid.weights > 1e-15)
+        weights = grid.weights[kept]
+        return weights / weights.sum(), _parts(component, self._full_shape, kept)
 
     def _mixed(self, method: str, x: Any) -> Array:
         weights, component = self._heavy()
@@ -227,8 +209,24 @@ class Blend(Numerical):
 
     def quantile(self, q: Any) -> Any:
         weights, component = self._heavy()
-        q = np.asarray(q, float)
+        q, support = np.asarray(q, float), self.support
         inside = np.clip(q, 1e-300, 1 - 1e-15)
+        reached = inside * (1 - 1e-14) if support.discrete else inside
+
+        def excess(x: Array) -> Array:
+            return component.cdf(x[..., None]) @ weights - reached
+
+        if len(weights) > 10 * _SKETCH and not support.discrete:
+            # A sketch of a large mixture usually gives a far tighter bracket, for little work.
+            some = np.searchsorted(np.cumsum(weights), (np.arange(_SKETCH) + 0.5) / _SKETCH)
+            shape = (*self.batch_shape, len(weights))
+            sketch = Blend(np.full(_SKETCH, 1 / _SKETCH), _parts(component, shape, some))
+            margin = 0.2 * np.minimum(inside, 1 - inside)
+            x = crossing(
+                excess, sketch.quantile(inside - margin), sketch.quantile(inside + margin), 1e-7
+            )
+            if np.all(abs(excess(np.asarray(x))) < 1e-6 * margin):
+                return x
 
         def bracket(level: Array) -> Array:
             """The mixture's CDF is at most twice `level` here, and likewise for the other tail."""
@@ -238,9 +236,12 @@ class Blend(Numerical):
             at = np.take_along_axis(order, rank.clip(max=len(weights) - 1), -1)
             return np.take_along_axis(points, at, -1)[..., 0]
 
-        support, low, high = self.support, bracket(inside / 2), bracket((1 + inside) / 2)
-        low = low - 1 if support.discrete else low
-        reached = inside * (1 - 1e-14) if support.discrete else inside
-        x = crossing(lambda x: component.cdf(x[..., None]) @ weights - reached, low, high)
+        x = crossing(excess, bracket(inside / 2) - support.discrete, bracket((1 + inside) / 2))
         x = np.round(x) if support.discrete else x
         return np.where(q <= 0, support.lower, np.where(q >= 1, support.upper, x))[()]
+
+
+def _parts(component: Distribution, shape: Shape, which: Array) -> Distribution:
+    """Some positions along the last axis of `shape`, for every entry."""
+    starts = np.arange(0, int(np.prod(shape)), shape[-1]).reshape(*plain(shape[:-1]), 1)
+    return pick(component, shape, starts + which)

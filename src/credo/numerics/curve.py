@@ -176,7 +176,11 @@ class Curve:
         alive = np.flatnonzero(logs > -np.inf)
         noise = 1e-11 + 1e-14 * abs(logs.max()) + 0.01 * self.error
         for bound, end in zip(self.bounds, alive[[0, -1]], strict=True):
-            if math.isfinite(bound) and logs[end] >= logs.max() - noise:
+            # Very near a bound, rounding can lift a level density by more than the usual noise.
+            near = abs(self.scale.value(u[logs.argmax()]) - bound) < 1e-8 * abs(
+                self.quantile(0.5) - bound
+            )
+            if math.isfinite(bound) and logs[end] >= logs.max() - (1e-3 if near else noise):
                 return bound
 
         def depth(points: Array) -> Array:
@@ -200,9 +204,8 @@ class Curve:
 
     def expect(self, function: Function, hints: Array = ()) -> float:
         """The mean of a function of the value. `hints` are values at which it bends or jumps."""
-        panels = self.line.panels
-        edges = np.append(panels.low[:: 1 + len(panels.low) // 200], panels.high[-1])
-        edges = np.concatenate([edges, self.scale.free(np.asarray(hints, float))])
+        some = self.nodes[:: 1 + len(self.nodes) // 200]
+        edges = np.concatenate([some, self.nodes[-1:], self.scale.free(np.asarray(hints, float))])
         return expectation(function, self.log_free_density, self.scale, edges)
 
 
@@ -257,28 +260,30 @@ def tabulate(
     return tabulate_free(free_density, scale, scale.free(np.ravel(hints).astype(float)))
 
 
+@np.errstate(all="ignore")
 def expectation(function: Function, log_density: Function, scale: Scale, hints: Array) -> float:
     """The mean of a function of the value, from the normalised density of the free coordinate.
 
     It is infinite if the integral diverges, and NaN if it does so both ways or is undefined.
     """
-    undefined = []
+    hints = np.unique(hints[np.isfinite(hints)])
+    logs, values = log_density(hints), function(scale.value(hints))
+    bulk = abs(values[logs > np.nanmax(logs) - 10])
+    if np.isnan(bulk).any():
+        return math.nan
+    # The positive and negative parts both get a floor, which cancels. It makes each search cover
+    # all of the density, including stretches where the function has that sign between the hints.
+    floor = 1e-4 * np.median(bulk[bulk < np.inf]) or 1e-12 * (bulk.max() or 1.0)
 
     def parts(row: Array, u: Array) -> Array:
         if not u.size:
             return u
         logs = np.reshape(log_density(u.ravel()), u.shape)
         values = np.reshape(function(scale.value(u).ravel()), u.shape)
-        undefined.append(np.any(np.isnan(values) & (logs > -20) & (abs(u) < 30)))
-        part = np.log(np.maximum((1 - 2 * row) * values, 0.0))
-        return np.where((logs == -np.inf) | (part == -np.inf), -np.inf, part + logs)
+        part = np.log(np.maximum((1 - 2 * row) * values, 0.0) + floor)
+        return np.where(logs == -np.inf, -np.inf, part + logs)
 
     lines = search(parts, 2, scale, hints, _FOR_A_MEAN, 1.0)
-    with np.errstate(all="ignore"):
-        # A part that refining cannot settle has a pole, unless it is only rounding error.
-        unsettled = lines.error > 1e-3
-        pole = unsettled & (
-            lines.log_integral > lines.log_integral[~unsettled].max(initial=-np.inf) - 25
-        )
-        positive, negative = np.where(pole, np.inf, np.exp(lines.log_integral))
-        return math.nan if any(undefined) else float(positive - negative)
+    # A part that refining cannot settle has a pole that is not integrable.
+    positive, negative = np.where(lines.error > 1e-3, np.inf, np.exp(lines.log_integral))
+    return float(positive - negative)

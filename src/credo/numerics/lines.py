@@ -233,7 +233,9 @@ def _tails(scale: Scale, u: Array, values: Array) -> tuple[Array, Array, Array, 
     finite, rows = np.isfinite(values), np.arange(len(values))[:, None]
     last = np.stack([finite.argmax(axis=1), len(u) - 1 - finite[:, ::-1].argmax(axis=1)], 1)
     origin, outward = u[last.sum(axis=1) // 2], np.array([-1, 1])
-    following = values[rows, np.clip(last + outward, 0, len(u) - 1)]
+    # One infinite value with zeros beyond it is a pole at the edge of the support.
+    closed = values[rows, np.clip(last + outward, 0, len(u) - 1)] == -np.inf
+    closed |= values[rows, np.clip(last + 2 * outward, 0, len(u) - 1)] == -np.inf
     places = [last]
     for _ in range(2):  # Step inwards, past candidates that are too close to measure a slope by.
         out = u[places[-1]] - origin[:, None]
@@ -246,4 +248,4 @@ def _tails(scale: Scale, u: Array, values: Array) -> tuple[Array, Array, Array, 
     drift = abs(rates[..., 0] - rates[..., 1])
     # A rate that is still growing is a lighter tail than a power law, not a doubtful one.
     drift = np.where(rates[..., 0] > rates[..., 1], np.fmin(drift, abs(rates[..., 0]) / 2), drift)
-    return last, np.where(following == -np.inf, np.nan, rates[..., 0]), drift, origin
+    return last, np.where(closed, np.nan, rates[..., 0]), drift, origin

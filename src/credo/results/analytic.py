@@ -11,7 +11,8 @@ import numpy as np
 
 from credo.distributions import Distribution
 from credo.distributions.inversion import ends
-from credo.distributions.tabulated import Tabulated, pick
+from credo.distributions.members import pick
+from credo.distributions.tabulated import Tabulated
 from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.numerics import Scale, expectation

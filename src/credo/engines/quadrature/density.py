@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
-from credo.graph import Array, Node, batch, evaluate, fold_known, to_node, variable, walk
+from credo.graph import Array, Node, batch, evaluate, evaluate_all, to_node, variable, walk
 from credo.graph.node import is_known
+from credo.graph.transform import known_frontier
 from credo.numerics import Scale
 from credo.planner import Coordinates
 
@@ -74,7 +75,13 @@ class FreeDensity:
 
     @functools.cached_property
     def node(self) -> Node:
-        return fold_known([self.coordinates.log_density()])[0]
+        return self.coordinates.log_density()
+
+    @functools.cached_property
+    def known(self) -> dict[Node, Array]:
+        """The values of the parts that depend on no unknown."""
+        nodes = known_frontier([self.node])
+        return dict(zip(nodes, evaluate_all(nodes), strict=True))
 
     @functools.cached_property
     def work(self) -> int:
@@ -109,7 +116,8 @@ class FreeDensity:
             leaves = {x: variable("points", (size, *x.shape)) for x in self.coordinates.free}
             self._batched[size] = leaves, batch([self.node], leaves, size)[0]
         leaves, node = self._batched[size]
-        return evaluate(node, {leaves[x]: v for x, v in self.coordinates.split(points).items()})
+        given = {leaves[x]: value for x, value in self.coordinates.split(points).items()}
+        return evaluate(node, self.known | given)
 
     @functools.cached_property
     def _compiled(self) -> Any:

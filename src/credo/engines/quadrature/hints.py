@@ -6,8 +6,7 @@ import numpy as np
 
 from credo.engines.quadrature.density import Direction, FreeDensity
 from credo.errors import ModelError
-from credo.graph import Array, walk
-from credo.graph.node import is_known
+from credo.graph import Array
 
 #: Entries that one scan of the hints may compute.
 _SCAN_WORK = 2 * 10**6
@@ -18,8 +17,7 @@ def hints_for(density: FreeDensity) -> list[Array]:
     """Free coordinates for each direction. A cheap density of one scalar gets the most."""
     single = len(density.directions) == 1
     most = int(np.clip(_SCAN_WORK // max(density.work, 1), 16, 256)) if single else 24
-    leaves = [node for node in walk([density.node], is_known) if "value" in node.attrs]
-    numbers = [_spanning(np.ravel(node.attrs["value"]), most) for node in leaves if node.size]
+    numbers = [_spanning(np.ravel(array), most) for array in density.known.values()]
     found = _spanning(np.concatenate([np.zeros(0), *numbers]), 2 * most)
     return [
         each.scale.free(np.append(found, _prior_quantiles(each, most if single else 12)))

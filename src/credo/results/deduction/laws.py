@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Bernoulli, Distribution
-from credo.distributions.tabulated import Stacked, pick
+from credo.distributions.members import pick
+from credo.distributions.tabulated import Stacked
 from credo.engines.quadrature import FreeDensity
 from credo.errors import ModelError
 from credo.graph import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from credo.distributions import Distribution
+from credo.distributions import Distribution, Normal
 from credo.distributions.inversion import ends
 from credo.distributions.tabulated import Blend, Tabulated
 from credo.engines.quadrature import FreeDensity
@@ -19,8 +19,8 @@ from credo.results.analytic import Analytic
 
 #: Parts of a mixture that are further apart than this, in standard deviations, leave ripples.
 _SMOOTH_STEP = 1.0
-#: The most points times entries. Past this, draws are much quicker.
-_MOST_FOR_A_SURFACE = 5 * 10**6
+#: The most normal CDFs in one of the mixture's. Past this, draws are much quicker.
+_MOST_FOR_A_SURFACE = 10**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def of_surface(surface: Surface, density: FreeDensity) -> Lattice | None:
         if np.any(unbounded & (curve.line.rate[0] < 3)):
             return None
     points, weights = surface.grid(density)
-    points, weights = points[weights > 1e-16], weights[weights > 1e-16]
+    points, weights = points[weights > 1e-15], weights[weights > 1e-15]
     lines = np.flatnonzero(np.diff(points[:, 0], prepend=np.nan) != 0)
     return Lattice(density.values(points), Grid(weights), lines=lines)
 
@@ -83,7 +83,8 @@ def of_surface(surface: Surface, density: FreeDensity) -> Lattice | None:
 def blend(law: Distribution, shape: Shape, lattice: Lattice) -> Distribution | None:
     """The entrywise mixture of `law` over the lattice, if that resolves it."""
     shape = plain(shape)
-    if lattice.lines is not None and lattice.size * np.prod(shape) > _MOST_FOR_A_SURFACE:
+    cost = lattice.size * np.prod(shape) * (1 if isinstance(law, Normal) else 30)
+    if lattice.lines is not None and cost > _MOST_FOR_A_SURFACE:
         return None
     try:
         if lattice.finer is None:
