@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import credo as cr
+from credo.inference.frequentist import estimators
 
 
 def column(table, estimator, name="mse"):
@@ -72,6 +73,16 @@ def test_simulated_risk_is_within_its_error():
         assert (abs(column(table, kind) - mse) < 4 * column(table, kind, "error")).all()
     assert (table.error < 0.03 * table.mse).all()
     assert table.equals(cr.risk(m, {"m": grid}, seed=1))
+
+
+def test_conjugate_data_sets_are_fitted_all_at_once(monkeypatch):
+    fits, fit_joint = [], estimators.fit_joint
+    monkeypatch.setattr(estimators, "fit_joint", lambda *a: fits.append(a) or fit_joint(*a))
+    m = cr.Model()
+    m.observe("y", cr.Poisson(m.param("rate", cr.Gamma(2, 1))), shape=5)
+    row = cr.risk(m, {"rate": 3}, "mean", seed=1).iloc[0]
+    assert abs(row.mse - (15 + 1) / 36) < 4 * row.error
+    assert len(fits) < 10
 
 
 @pytest.mark.parametrize(

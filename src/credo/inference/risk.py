@@ -76,7 +76,7 @@ def risk(
     for point in points:
         if cases is None:
             # The same random numbers at every truth, so that the curves are smooth.
-            size = simulations or _SIMULATIONS[fitter.closed_form]
+            size = simulations or min(_SIMULATIONS[fitter.closed_form], max(most, 30))
             found = fitter.apply(kinds, sample(joint, point, size, settings.rng("data")))
         weights = cases.probabilities(point) if cases else None
         rows += _rows(joint, point, found, weights)

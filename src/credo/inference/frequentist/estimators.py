@@ -12,7 +12,9 @@ from credo.errors import CredoError, ImproperPosteriorError, NoOptimumError
 from credo.graph import (
     Array,
     Node,
+    batch,
     data,
+    dependents,
     evaluate_batch,
     gradient,
     plain,
@@ -20,6 +22,7 @@ from credo.graph import (
     total,
     variable,
 )
+from credo.graph.ops.views import pad_batched
 from credo.inference.fit import fit_joint
 from credo.inference.modes.surface import Surface
 from credo.inference.point_estimates import joint_mode, likelihood_mode
@@ -52,8 +55,8 @@ class Estimators:
         size = len(next(iter(sets.values())))
         flat = np.hstack([array.reshape(size, -1) for array in sets.values()])
         _, first, inverse = np.unique(flat, axis=0, return_index=True, return_inverse=True)
-        batch = _Batch(self, {node: array[first] for node, array in sets.items()}, len(first))
-        found = {kind: batch.estimates(kind) for kind in kinds}
+        distinct = _Batch(self, {node: array[first] for node, array in sets.items()}, len(first))
+        found = {kind: distinct.estimates(kind) for kind in kinds}
         return {
             kind: tuple({name: a[inverse.ravel()] for name, a in part.items()} for part in parts)  # type: ignore[misc]
             for kind, parts in found.items()
@@ -102,10 +105,10 @@ class _Batch:
         return {name: (getattr(m, kind)(), m.mcse()) for name, m in marginals.items()}
 
     def _checked_at_once(self, kind: str) -> Estimates:
-        """A rule may have looked at the data that it was given, so check some sets one by one."""
+        """These shortcuts do not hold for every closed form, so check some sets one by one."""
         try:
             with np.errstate(all="ignore"):
-                found = self._maxima(kind) if kind in MAXIMA else self._from_laws(kind)
+                found = self._maxima(kind) if kind in MAXIMA else self._summaries(kind)
         except (
             CredoError,
             ValueError,
@@ -121,18 +124,42 @@ class _Batch:
                     return {}
         return found
 
-    def _from_laws(self, kind: str) -> Estimates:
-        found, laws = {}, {name: self.owner.plan.laws[name] for name in self.owner.names}
-        # The centre of a Gaussian posterior is the joint mode, however the rule computed it.
-        if centred := [name for name, law in laws.items() if law.family in _CENTRED]:
-            found = {name: a for name, a in self._maxima("map").items() if name in centred}
-        for name in laws.keys() - centred:
-            shape = self.joint[name].shape
-            law = laws[name].map_graph(lambda nodes: substitute(nodes, self.leaves))
-            labels = [range(n) for n in (self.size, *shape)]
-            many = Marginal(name, labels, _no_draws, True, law.over(self.values, self.size, shape))
+    def _summaries(self, kind: str) -> Estimates:
+        plan, names = self.owner.plan, self.owner.names
+        if all(plan.laws[name].family in _CENTRED for name in names):
+            return self._maxima("map")  # The centre of a Gaussian posterior is its joint mode.
+        if any(rewrite.rule != "conjugate_prior" for rewrite in plan.rewrites):
+            return {}
+        laws, found = apply_rules(Plan(self._side_by_side(), "exact")).laws, {}
+        for name in names:
+            labels = [range(n) for n in (self.size, *self.joint[name].shape)]
+            many = Marginal(name, labels, _no_draws, True, laws[name])
             found[name] = np.array(np.broadcast_to(getattr(many, kind)(), many.shape), float)
         return found
+
+    def _side_by_side(self) -> Joint:
+        """One joint that holds a copy of the model for each data set, as independent groups."""
+        joint, size = self.joint, self.size
+        new = {u.node: variable(u.name, (size, *u.shape), u.node.kind) for u in joint.unknowns}
+        new |= {node: data(node.attrs["name"], array) for node, array in self.sets.items()}
+
+        def copied(each: Any, field: str) -> Any:
+            dist = getattr(each, field)
+            ndim = each.node.ndim - len(dist.event_shape)
+
+            def widened(node: Node, event_ndim: int) -> Node:
+                if not dependents([node], new):
+                    return node
+                return pad_batched(batch([node], new, size)[0], ndim + event_ndim)
+
+            changes = {field: dist.map_arguments(widened)}
+            return replace(each, node=new[each.node], dims=(None, *each.dims), **changes)
+
+        return Joint(
+            tuple(copied(u, "prior") for u in joint.unknowns),
+            tuple(copied(o, "dist") for o in joint.outcomes),
+            tuple(replace(f, node=batch([f.node], new, size)[0]) for f in joint.factors),
+        )
 
     def _maxima(self, kind: str) -> Estimates:
         """Newton's method on every data set at once. Those that it does not settle are NaN."""
