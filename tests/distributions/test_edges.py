@@ -112,6 +112,16 @@ def test_far_tails(tail, x, expected):
     assert_allclose(tail(x), float(mp.log(expected())), rtol=1e-11)
 
 
+@pytest.mark.parametrize("z", [-50, -6, -4.2, 1, 4.2, 6, 50])
+@pytest.mark.parametrize("family", [cr.Poisson, lambda mean: cr.Binomial(4 * mean, 0.25)])
+def test_tails_of_huge_counts_are_sums_of_masses(family, z):
+    dist = family(1e8)
+    k, steps = np.round(1e8 + z * dist.std()), np.arange(100_000)
+    near, far = (dist.log_cdf, dist.log_sf) if z < 0 else (dist.log_sf, dist.log_cdf)
+    expected = cr.math.logsumexp(dist.log_density(k - steps if z < 0 else k + 1 + steps))
+    assert_allclose([near(k), far(k)], [expected, np.log1p(-np.exp(expected))], rtol=1e-8)
+
+
 def test_ends_of_supports():
     certain = [
         (cr.Binomial(5, 1), 5),
@@ -129,6 +139,11 @@ def test_ends_of_supports():
     assert_allclose(cr.Gamma([1, 0.5, 2], 3).pdf(0), [3, np.inf, 0])
     assert_allclose(cr.Weibull([1, 0.5, 2], 4).pdf(0), [0.25, np.inf, 0])
     assert_array_equal(cr.Beta([1, 3, 0.5, 0.5], [5, 1, 2, 0.5]).mode(), [0, 1, 0, np.nan])
+
+
+def test_von_mises_with_no_concentration_is_uniform():
+    x = np.array([-3.0, -0.5, 0.0, 2.0])
+    assert_allclose(cr.VonMises(1, 0).cdf(x), 0.5 + x / (2 * np.pi))
 
 
 def test_moments_that_do_not_exist():

@@ -127,6 +127,19 @@ def test_a_stored_table_is_a_constant_and_a_stored_component_is_seen():
     assert_allclose(m.log_density({"c": 0.1}), np.log(stats.norm.pdf(0.2, [-1, 0, 2]).mean()))
 
 
+def test_a_changed_density_does_not_inherit_the_parents_answers():
+    class Pointed(cr.Normal):
+        def log_density(self, x):
+            return -np.abs(x - self.mu) / self.sigma - np.log(2 * self.sigma)
+
+    assert_allclose([Pointed(1, 3).var(), Pointed(1, 3).cdf(-2)], [18, np.exp(-1) / 2], rtol=1e-6)
+    m = cr.Model()
+    m.observe("y", Pointed(m.param("mu", cr.Normal(0, 1)), 1), [3.0])
+    grid = np.linspace(-8, 8, 16001)
+    expected = np.average(grid, weights=np.exp(-0.5 * grid**2 - np.abs(3 - grid)))
+    assert_allclose(cr.fit(m, seed=1)["mu"].mean(), expected, rtol=1e-5)
+
+
 def test_what_cannot_work_is_refused():
     class Summed(cr.Distribution):
         def log_density(self, x):
@@ -157,12 +170,6 @@ def test_what_cannot_work_is_refused():
                 "Mine", (Formula,), {"__annotations__": {"shape": float}, "__module__": __name__}
             ),
             "another name",
-        ),
-        (
-            lambda: type(
-                "Mine", (cr.Normal,), {"log_density": lambda self, x: -x, "__module__": __name__}
-            ),
-            "cannot change",
         ),
         (Summed, "mixes different observations"),
         (Closure, "'hidden', which is not one of its arguments"),

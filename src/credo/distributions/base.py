@@ -18,9 +18,9 @@ from credo.distributions.subclassing import (
     check_log_density,
     declare_arguments,
     domain_for,
+    forget_parents_answers,
     is_foreign,
     require_free_name,
-    require_own_density,
 )
 from credo.distributions.supports import Support, real, simplex
 from credo.distributions.wrappers import FORMULAS, formula, probabilities, summary
@@ -86,7 +86,6 @@ class Distribution(metaclass=_Family):
     _in_formula = _sealed = False
 
     def __init_subclass__(cls) -> None:
-        require_own_density(cls, Distribution)
         declare_arguments(cls)
         for name, finish in FORMULAS.items():
             if name in vars(cls):
@@ -94,6 +93,7 @@ class Distribution(metaclass=_Family):
         for name in ("quantile", "mean", "var", "std", "mode", "entropy"):
             if inspect.isfunction(method := vars(cls).get(name)):
                 setattr(cls, name, summary(method, name))
+        forget_parents_answers(cls, Distribution)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         names = list(self.domains)

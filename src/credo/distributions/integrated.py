@@ -117,10 +117,14 @@ class VonMises(Distribution):
         """
         nodes, log_weights = _rule()
         peaks, downhill = math.tau * np.array([-1, 0, 0, 1]), np.array([1, -1, 1, -1])
-        kappa = (self.kappa + 0.0 * start)[..., None]
-        first, last = (downhill * (np.expand_dims(x - self.mode(), -1) - peaks) for x in (start, stop))
+        kappa = np.expand_dims(self.kappa, -1)
+        first, last = (
+            downhill * (np.expand_dims(x - self.mode(), -1) - peaks) for x in (start, stop)
+        )
         top = np.maximum(np.where(downhill > 0, first, last), 0.0)
-        faded = 2 * np.arcsin(np.sqrt(np.minimum(np.sin(top / 2) ** 2 + _DEPTH / 2 / kappa, 1.0)))
+        faded = 2 * np.arcsin(
+            np.sqrt(np.minimum(np.sin(top / 2) ** 2 + _DEPTH / 2 / abs(kappa), 1.0))
+        )
         width = np.minimum(np.where(downhill > 0, last, first), _fixed(faded)) - top
         angles = top[..., None] + width[..., None] * nodes
         heights = log_weights - 2 * kappa[..., None] * np.sin(angles / 2) ** 2
@@ -130,7 +134,9 @@ class VonMises(Distribution):
 
     def _log_share(self, x: Any, above: bool) -> Any:
         start, stop = np.zeros_like(x) - math.pi, np.zeros_like(x) + math.pi
-        share, rest = (logsumexp(self._points(*ends)[1], (-2, -1)) for ends in ((start, x), (x, stop)))
+        share, rest = (
+            logsumexp(self._points(*ends)[1], (-2, -1)) for ends in ((start, x), (x, stop))
+        )
         share, rest = (rest, share) if above else (share, rest)
         return np.where(share < rest, share, log1mexp(rest))
 
@@ -143,7 +149,9 @@ class VonMises(Distribution):
     def _moments(self) -> tuple[Any, Any]:
         offsets, masses = self._points(np.float64(-math.pi), np.float64(math.pi))
         shift = np.sum(np.exp(masses) * offsets, axis=(-2, -1))
-        return shift, np.sum(np.exp(masses) * (offsets - shift[..., None, None]) ** 2, axis=(-2, -1))
+        return shift, np.sum(
+            np.exp(masses) * (offsets - shift[..., None, None]) ** 2, axis=(-2, -1)
+        )
 
     def mean(self) -> Any:
         return self.mode() + self._moments()[0]

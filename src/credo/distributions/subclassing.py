@@ -15,10 +15,11 @@ from credo.graph import Expr, Level, Node, map_rows, to_node, variable, walk
 from credo.graph.expression import holds_expression
 
 _SETTINGS = ("support", "proper", "may_be_infinite")
-_RESERVED = (
-    "mean", "var", "std", "mode", "median", "entropy", "quantile", "cdf", "pdf", "draw", "sample",
-    "shape", "batch_shape", "family", "nodes", "check", "at", "over",
+_ANSWERS = (
+    "log_cdf", "log_sf", "cdf", "pdf", "quantile", "median",
+    "mean", "var", "std", "mode", "entropy", "draw",
 )  # fmt: skip
+_RESERVED = (*_ANSWERS, "sample", "shape", "batch_shape", "family", "nodes", "check", "at", "over")
 _PROBE_ROWS = 97
 
 
@@ -90,16 +91,12 @@ def require_free_name(cls: type, name: str) -> None:
         )
 
 
-def require_own_density(cls: type, base: type) -> None:
-    """A built-in parent's moments, draws and exact routes would not follow a changed density."""
-    if is_foreign(cls) and "log_density" in vars(cls):
-        for parent in cls.__mro__:
-            if not is_foreign(parent) and parent is not base and issubclass(parent, base):
-                raise ModelError(
-                    f"{cls.__name__} cannot change the log density of {parent.__name__}.\n"
-                    f"  Subclass cr.Distribution, and call {parent.__name__}(...).log_density(x) "
-                    "in its own."
-                )
+def forget_parents_answers(cls: type, base: type) -> None:
+    """A built-in parent's formulas and draws do not hold for a density that a user has changed."""
+    parents = [p for p in cls.__mro__ if issubclass(p, base) and p is not base]
+    if is_foreign(cls) and "log_density" in vars(cls) and not all(map(is_foreign, parents)):
+        for name in set(_ANSWERS) - set(vars(cls)):
+            setattr(cls, name, getattr(base, name))
 
 
 def holds_distribution(value: Any) -> bool:

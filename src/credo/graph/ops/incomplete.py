@@ -13,7 +13,7 @@ import numpy as np
 
 from credo.graph.node import Array, Node
 from credo.graph.ops import elementwise as ew
-from credo.graph.ops.special import betaln, lgamma
+from credo.graph.ops.special import LOG_ROOT_TAU, betaln, lgamma, stirling_error
 
 #: The gamma functions are limits of the beta function, which a shape this large has reached.
 ENDLESS = 2.0**300
@@ -36,45 +36,60 @@ def fraction_terms(m: float, a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
 def _log_fraction(xp: Any, a: Array, b: Array, x: Array, y: Array) -> Array:
     """The fraction, so far out in a tail that few terms are needed."""
     rest = 0.0
-    for m in range(16, 0, -1):
+    for m in range(20, 0, -1):
         numerator, denominator = fraction_terms(m, a, b, x, y)
         rest = numerator / (denominator + rest)
     return xp.log(fraction_terms(0, a, b, x, y)[1] + rest)
 
 
-def _log_share(xp: Any, share: Array, rest: Array, far_tail: Callable[[], Array]) -> Array:
-    """log(share), where share + rest = 1."""
+def _log_power_term(xp: Any, a: Array, gap: Array, log_mean: Array) -> Array:
+    """log(m^a exp(-m) / Gamma(a)) for m = a - gap, in a form that does not cancel."""
+    log_ratio = xp.where(xp.abs(gap) < 0.5 * a, xp.log1p(-gap / a), log_mean - xp.log(a))
+    return a * log_ratio + gap + 0.5 * xp.log(a) - LOG_ROOT_TAU - stirling_error.evaluate(xp, a)
+
+
+def _log_share(xp: Any, share: Array, rest: Array, far: Array, tail: Callable[[], Array]) -> Array:
+    """log(share), where share + rest = 1. Where `far`, `tail` gives the log of the smaller."""
     value = xp.where(share > 0.5, xp.log1p(-rest), xp.log(share))
-    lost = share < _UNDERFLOW
-    return (
-        value
-        if isinstance(value, np.ndarray) and not lost.any()
-        else xp.where(lost, far_tail(), value)
-    )
+    far = far | (share < _UNDERFLOW)
+    if isinstance(value, np.ndarray) and not far.any():
+        return value
+    smaller = tail()
+    return xp.where(far, xp.where(share > 0.5, xp.log1p(-xp.exp(smaller)), smaller), value)
 
 
 def _log_gamma_share(xp: Any, a: Array, x: Array, upper: bool) -> Array:
-    def far_tail() -> Array:
-        limit = (ENDLESS, a, 1.0, x / ENDLESS) if upper else (a, ENDLESS, x / ENDLESS, 1.0)
-        value = a * xp.log(x) - x - xp.special.gammaln(a) - _log_fraction(xp, *limit)
+    def tail() -> Array:
+        lower = (a, ENDLESS, x / ENDLESS, 1.0)
+        limit = (
+            xp.where(x > a, u, v) for u, v in zip((ENDLESS, a, 1.0, lower[2]), lower, strict=True)
+        )
+        value = _log_power_term(xp, a, a - x, xp.log(x)) - _log_fraction(xp, *limit)
         return xp.where(x == np.inf, -np.inf, value)
 
     below, above = xp.special.gammainc(a, x), xp.special.gammaincc(a, x)
     share, rest = (above, below) if upper else (below, above)
-    return _log_share(xp, share, rest, far_tail)
+    # Here SciPy's series stops before it has converged.
+    unfinished = (a > 1e4) & (xp.abs(x - a) > 4 * xp.sqrt(a))
+    return _log_share(xp, share, rest, unfinished, tail)
 
 
 def _log_betainc(xp: Any, a: Array, b: Array, logit: Array) -> Array:
     x, y = xp.special.expit(logit), xp.special.expit(-logit)
 
-    def far_tail() -> Array:
-        front = -a * xp.logaddexp(0, -logit) - b * xp.logaddexp(0, logit) - xp.special.betaln(a, b)
-        return front - _log_fraction(xp, a, b, x, y)
+    def tail() -> Array:
+        gap, log_sum = a * y - b * x, xp.log(a + b)
+        return (
+            _log_power_term(xp, a, gap, log_sum - xp.logaddexp(0, -logit))
+            + _log_power_term(xp, b, -gap, log_sum - xp.logaddexp(0, logit))
+            - _log_power_term(xp, a + b, 0.0, log_sum)
+            - _log_fraction(xp, a, b, x, y)
+        )
 
     flip = logit > 0  # Only the smaller of x and y has all its digits.
     arguments = xp.where(flip, b, a), xp.where(flip, a, b), xp.minimum(x, y)
     near, far = xp.special.betainc(*arguments), xp.special.betaincc(*arguments)
-    return _log_share(xp, xp.where(flip, far, near), xp.where(flip, near, far), far_tail)
+    return _log_share(xp, xp.where(flip, far, near), xp.where(flip, near, far), False, tail)
 
 
 def _difference(function: Callable[[Node], Node], shape: Node, other: Any = ENDLESS) -> Node:
