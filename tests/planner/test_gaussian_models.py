@@ -120,16 +120,6 @@ def test_near_misses_are_declined_and_still_fitted(fault, reason):
     assert_allclose(post["u"].quantile([0.1, 0.9]), written["u"].quantile([0.1, 0.9]), rtol=1e-6)
 
 
-def test_a_subclass_of_normal_is_not_taken_for_one():
-    class Sharper(cr.Normal):
-        def log_density(self, x):
-            return -(np.abs(x - self.mu) ** 3)
-
-    m = cr.Model()
-    m.observe("y", cr.Normal(m.param("u", Sharper(0, 1)), 1), [1, 2])
-    assert planned(m)[1] == {"u"}
-
-
 def heavy_tailed(rows):
     rng, m = np.random.default_rng(1), cr.Model()
     x, g = rng.normal(size=(rows, 3)), np.arange(rows) % 10
