@@ -240,3 +240,48 @@ print(post.method, [name for name in heavy if name in sys.modules])
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.strip() == "quadrature []"
+
+
+def test_label_switching_modes_are_both_found():
+    rng = np.random.default_rng(0)
+    y = np.concatenate([rng.normal(-40, 0.1, 12), rng.normal(700, 0.1, 8)])
+    m = cr.Model()
+    a, b = m.param("a", cr.Normal(0, 1000)), m.param("b", cr.Normal(0, 1000))
+    m.observe("y", cr.Mixture([0.5, 0.5], [cr.Normal(a, 0.1), cr.Normal(b, 0.1)]), y)
+    post = as_written(m)
+    assert_allclose(post["a"].cdf(0), 0.5, rtol=1e-6)
+    assert_allclose(post["b"].mean(), (y[:12].mean() + y[12:].mean()) / 2, rtol=1e-6)
+    assert np.all(abs(abs(post["a"].draws - post["b"].draws) - 740) < 1)
+
+
+def test_an_effect_integrated_out_given_two_scales():
+    y = np.array([[1.0, 2.5, 1.8], [4.1, 3.0, 3.3]])
+    m = cr.Model()
+    u = m.param("u", cr.Normal(0, m.param("tau", cr.LogNormal(1, 0.5))), shape=2)
+    m.observe("y", cr.Normal(u[:, None], m.param("s", cr.LogNormal(0, 0.5))), y)
+    post = cr.fit(m, "quadrature", seed=1)
+    assert post["u"].exact
+
+    logs = np.meshgrid(*[np.linspace(-5, 6, 300)] * 2)
+    tau2, s2 = np.exp(2 * logs[0]), np.exp(2 * logs[1])
+    weights = stats.norm.pdf(logs[0], 1, 0.5) * stats.norm.pdf(logs[1], 0, 0.5)
+    for row in y:
+        weights *= np.exp(-1.5 * row.var() / s2) / s2
+        weights *= stats.norm.pdf(row.mean(), 0, np.sqrt(tau2 + s2 / 3))
+    variance = 1 / (1 / tau2 + 3 / s2)
+    given = stats.norm(variance * y[0].sum() / s2, np.sqrt(variance))
+    assert_allclose(post["u"].mean()[0], np.average(given.mean(), weights=weights), rtol=1e-6)
+    low = post["u"].quantile(0.05)[0]
+    assert_allclose(np.average(given.cdf(low), weights=weights), 0.05, rtol=1e-6)
+
+
+def test_a_few_of_many_groups_need_not_mix_them_all():
+    m = cr.Model()
+    u = m.param("u", cr.Normal(0, m.param("tau", cr.HalfNormal(5))), shape=2000)
+    m.observe("y", cr.Normal(u, 1), np.random.default_rng(0).normal(0, 2, 2000))
+    post = cr.fit(m, seed=1)
+    few = post["u"][5:8]
+    assert few.exact
+    assert "1,990 more" in str(post)
+    assert "law" not in vars(post["u"])
+    assert_allclose([few.mean(), few.var()], [post["u"].mean()[5:8], post["u"].var()[5:8]])

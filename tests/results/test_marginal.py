@@ -213,3 +213,15 @@ def test_the_text_table_keeps_digits_escapes_labels_and_stays_short():
     assert len({len(line) for line in text.splitlines()[1:]}) == 1
     many = Marginal("u", [range(10**6)], pytest.fail, True, cr.Beta(np.arange(1.0, 10**6 + 1), 2))
     assert Quantities({"u": many}).table().splitlines()[-1] == "... 999,990 more"
+
+
+def test_a_function_of_a_discrete_unknown_is_exact():
+    rates, prior = np.array([0.5, 2.25, 6.0]), np.array([0.5, 0.3, 0.2])
+    m = cr.Model()
+    rate = m.derive("rate", cr.constant(rates)[m.param("k", cr.Categorical(prior))])
+    m.observe("y", cr.Poisson(rate), 3)
+    post = cr.fit(m)
+    masses = prior * stats.poisson.pmf(3, rates)
+    assert_allclose(post["rate"].pdf(rates), masses / masses.sum())
+    assert_allclose(post["rate"].mean(), np.average(rates, weights=masses))
+    assert post["rate"].median() == post["rate"].mode() == 2.25

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -38,6 +39,8 @@ class Marginal:
         self.name, self.labels, self.independent = name, labels, independent
         self.shape = tuple(map(len, labels))
         self._draw, self._law = draw, law
+        #: If set, it may find the law of a few flat positions without that of the whole.
+        self.part_law: Callable[[Array], Distribution | None] | None = None
 
     @functools.cached_property
     def draws(self) -> Array:
@@ -196,6 +199,10 @@ class Marginal:
             return array
 
         def law() -> Distribution | None:
+            if self.part_law is not None and "law" not in vars(self):
+                positions = np.arange(math.prod(self.shape)).reshape(self.shape)
+                if (part := self.part_law(np.asarray(choose(positions)))) is not None:
+                    return part
             whole, events = self.law, self.shape[: len(parts)]
             if whole is not None and 0 < len(whole.event_shape) <= len(self.shape) - len(parts):
                 events = self.shape[: len(self.shape) - len(whole.event_shape)]

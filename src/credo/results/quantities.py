@@ -35,6 +35,8 @@ class Quantities:
         self._deduction = deduction or Deduction(
             {self._nodes[name]: functools.partial(getattr, marginals[name], "law") for name in self}
         )
+        for name, each in marginals.items() if deduction else ():
+            each.part_law = functools.partial(self._deduction.part_law, self._nodes[name])
 
     def __getitem__(self, name: str) -> Marginal:
         if not isinstance(name, str) or name not in self.marginals:

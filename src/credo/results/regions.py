@@ -34,10 +34,11 @@ def runs(marked: Array) -> list[tuple[int, int]]:
 
 
 def likeliest_values(values: Array, masses: Array, prob: float) -> Pieces:
-    """The fewest of some increasing whole numbers that hold `prob`, as runs of neighbours."""
+    """The fewest of some increasing values that hold `prob`, as runs of neighbours."""
     order = np.argsort(-masses, kind="stable")
-    chosen = np.sort(values[order[: np.searchsorted(np.cumsum(masses[order]), prob - 1e-12) + 1]])
-    return [(run[0], run[-1]) for run in np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1)]
+    chosen = np.sort(order[: np.searchsorted(np.cumsum(masses[order]), prob - 1e-12) + 1])
+    gaps = np.flatnonzero((np.diff(chosen) > 1) | (np.diff(values[chosen]) > 1))
+    return [(run[0], run[-1]) for run in np.split(values[chosen], gaps + 1)]
 
 
 def shortest_interval(law: Distribution, shape: tuple[int, ...], prob: float) -> tuple[Any, Any]:

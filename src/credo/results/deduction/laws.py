@@ -11,9 +11,7 @@ import numpy as np
 
 from credo.distributions import Bernoulli, Distribution
 from credo.distributions.members import pick
-from credo.distributions.tabulated import Stacked
 from credo.engines.quadrature import FreeDensity
-from credo.errors import ModelError
 from credo.graph import (
     Array,
     Expr,
@@ -22,22 +20,21 @@ from credo.graph import (
     evaluate,
     evaluate_batch,
     plain,
-    substitute,
+    take_rows,
     to_node,
-    variable,
     variables,
     walk,
 )
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import Elementwise
+from credo.graph.ops.views import broadcast, reshape
 from credo.numerics import Curve, Grid, Surface
 from credo.planner import Coordinates, Plan
 from credo.results.analytic import entrywise
 from credo.results.deduction import events, mixing
-from credo.results.deduction.transformed import Function, transformed
+from credo.results.deduction.entries import beneath_elementwise, entry_by_entry, origin
 from credo.results.result import Result
 
-_REARRANGING = ("take", "slice", "reshape", "transpose", "broadcast")
 _ORDERINGS = ("greater", "greater_equal")
 #: Each entry of a transformed law takes a few milliseconds, and each node one walk of the graph.
 _MOST_ENTRIES, _MOST_NODES = 32, 200
@@ -69,6 +66,24 @@ class Deduction:
             return None
         return self._direct(node) or self._comparison(node) or self._function_of_one(node)
 
+    @np.errstate(all="ignore")
+    def part_law(self, node: Node, positions: Array) -> Distribution | None:
+        """The law of a few entries of a mixture so large that the whole is worth avoiding."""
+        if node.size < 1000 or 10 * positions.size > node.size or self._stated(node):
+            return None
+        law = next(self._conditionals(node), None)
+        if law is None or law.event_shape or not (given := variables(law.nodes)):
+            return None
+
+        def chosen(argument: Node, event_ndim: int) -> Node:
+            event = argument.shape[argument.ndim - event_ndim :]
+            full = broadcast(argument, (*node.shape, *event))
+            flat = full if node.ndim == 1 else reshape(full, (node.size, *event))
+            return reshape(take_rows(flat, constant(positions.ravel())), (*positions.shape, *event))
+
+        lattice = self._lattice(given)
+        return lattice and mixing.blend(law.map_arguments(chosen), positions.shape, lattice)
+
     # Variables, entries of them, and whatever a rewrite knows
 
     def _direct(self, node: Node) -> Distribution | None:
@@ -86,7 +101,7 @@ class Deduction:
         return law and (law.at() if getattr(law, "closed_form", True) else law)
 
     def _rearranged(self, node: Node) -> Distribution | None:
-        source, positions = _origin(node)
+        source, positions = origin(node)
         law = None if source is node else self._entries(source)
         return law and pick(law, source.shape, positions)
 
@@ -162,7 +177,7 @@ class Deduction:
         return None if chance is None or np.isnan(chance) else Bernoulli(np.clip(chance, 0, 1))
 
     def _chance_of_two(self, gap: Node) -> float | None:
-        sources = _beneath_elementwise(gap)
+        sources = beneath_elementwise(gap)
         if len(sources) == 2 and self._independent(sources):
             laws = {node: law for node in sources if (law := self._entries(node))}
             return events.between_independent(gap, laws) if len(laws) == 2 else None
@@ -184,7 +199,7 @@ class Deduction:
     def _independent(self, nodes: Sequence[Node]) -> bool:
         """Whether the nodes are entries of independent events, no two of them of the same one."""
         seen: set[tuple[Node, int]] = set()
-        for source, positions in map(_origin, nodes):
+        for source, positions in map(origin, nodes):
             if source in self._loose:
                 width = math.prod(self._loose[source].event_shape)
             elif isinstance(self._table, Curve) and self._is_tabulated([source]):
@@ -204,11 +219,11 @@ class Deduction:
         for source in reversed(order[:-1]):
             above = [n for n in walk([node], lambda n, s=source: n is s or is_known(n)) if n.varies]
             above.remove(source)
-            entry_by_entry = all(isinstance(each.op, Elementwise) for each in above)
-            if any(not each.args for each in above) or not (entry_by_entry or source.size == 1):
+            aligned = all(isinstance(each.op, Elementwise) for each in above)
+            if any(not each.args for each in above) or not (aligned or source.size == 1):
                 continue
             if (law := self._entries(source)) is not None:
-                return _entry_by_entry(node, source, law, above if entry_by_entry else None)
+                return entry_by_entry(node, source, law, above if aligned else None)
         return None
 
     # Covariances
@@ -266,48 +281,3 @@ class Deduction:
                 matrix[at[:, :, None], at[:, None, :]] = blocks.reshape(-1, width, width)
             start += node.size
         return matrix
-
-
-def _origin(node: Node) -> tuple[Node, Array]:
-    """What `node` is a rearrangement of, and the flat position there of each of its entries."""
-    source = node
-    while source.op.name in _REARRANGING and not any(arg.varies for arg in source.args[1:]):
-        source = source.args[0]
-    positions = np.arange(source.size).reshape(plain(source.shape))
-    return source, np.asarray(evaluate(node, {source: positions})).astype(int)
-
-
-def _beneath_elementwise(node: Node) -> list[Node]:
-    def stops(each: Node) -> bool:
-        return not (each.varies and isinstance(each.op, Elementwise))
-
-    return [each for each in walk([node], stops) if each.varies and stops(each)]
-
-
-def _entry_by_entry(
-    node: Node, source: Node, law: Distribution, elementwise: Sequence[Node] | None
-) -> Distribution | None:
-    """Each entry of `node` as a function of one of `source`, through the nodes `elementwise`."""
-    shape, leaf, parts = plain(node.shape), variable("entry", (), source.kind), []
-    positions = np.arange(source.size).reshape(plain(source.shape))
-    for at in np.ndindex(shape):
-        if elementwise is None:
-            whole = to_node(Expr(leaf).reshape(source.shape))
-            entry, position = Expr(substitute([node], {source: whole})[0])[at].node, np.array(0)
-        else:
-            new = {source: leaf}
-            for each in elementwise:
-                args = [
-                    new[arg] if arg.varies else constant(np.broadcast_to(evaluate(arg), shape)[at])
-                    for arg in each.args
-                ]
-                new[each] = each.op(*args)
-            entry, position = new[node], np.asarray(np.broadcast_to(positions, shape)[at])
-        try:
-            part = transformed(pick(law, source.shape, position), Function(entry, leaf))
-        except ModelError:  # The law has too many values to list, or lacks a CDF.
-            return None
-        if part is None:
-            return None
-        parts.append(part)
-    return Stacked(tuple(parts), shape) if shape else parts[0]

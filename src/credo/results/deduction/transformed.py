@@ -51,7 +51,7 @@ def transformed(base: Distribution, function: Function) -> Distribution | None:
     source, root, leaf = Analytic(base, ()), function.node, function.leaf
     if source.discrete:
         values, masses = source.points()
-        return _finite(root, function(values), masses)
+        return _finite(root, function(values.astype(int) if leaf.kind == "int" else values), masses)
     between = dependents([root], [leaf])
     tests = [node for node in between if node.op.name in COMPARISONS]
     if any(node.op.name in _STEPS for node in between) or any(test.shape for test in tests):
