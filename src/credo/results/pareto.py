@@ -21,6 +21,12 @@ def k_limit(draws: int) -> float:
     return min(1 - 1 / math.log10(max(draws, 2)), 0.7)
 
 
+def tail_length(draws: int, efficiency: float = 1.0) -> int:
+    """How many of the largest ratios make up the tail."""
+    long = draws * efficiency > 225
+    return min(int(3 * math.sqrt(draws / efficiency)), draws - 1) if long else draws // 5
+
+
 def log_sum_exp(x: Array, axis: int = 0) -> Array:
     """log(sum(exp(x))) along an axis, without overflow."""
     top = np.nan_to_num(np.max(x, axis, keepdims=True), posinf=0.0, neginf=0.0)
@@ -37,8 +43,7 @@ def pareto_smooth(log_ratios: Array, efficiency: float = 1.0) -> tuple[Array, Ar
     """
     ratios = np.asarray(log_ratios, float)
     draws, columns = len(ratios), ratios.reshape(len(ratios), -1)
-    long = draws * efficiency > 225
-    tail = min(int(3 * math.sqrt(draws / efficiency)), draws - 1) if long else draws // 5
+    tail = tail_length(draws, efficiency)
     weights, k = np.empty(columns.shape[::-1]), np.full(columns.shape[1], np.inf)
     width = max(1, _BLOCK_ENTRIES // draws)
     with np.errstate(all="ignore"):

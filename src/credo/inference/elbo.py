@@ -1,0 +1,100 @@
+"""The evidence lower bound of an approximation, its parts, and its gap to the evidence."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from credo.engines.variational.gaussian import Gaussian, matched_draws
+from credo.errors import ModelError
+from credo.graph import Array, evaluate, evaluate_batch, total
+from credo.inference.routes import quadrature
+from credo.inference.settings import Settings
+from credo.planner import Coordinates, Plan, apply_rules
+from credo.planner.propriety import unnormalised_prior
+from credo.results.approximation import Approximation
+from credo.results.result import Estimate
+
+if TYPE_CHECKING:
+    from credo.inference.posterior import Posterior
+
+
+def approximation(posterior: Posterior) -> Approximation:
+    """The fitted q: its `family`, and its `means`, `scales` and `factors` by name."""
+    if not isinstance(details := posterior.result.details, Approximation):
+        raise ModelError(
+            f"This posterior came by the route {posterior.method!r}, so it has no approximation "
+            "and no ELBO.\n  Use post.log_evidence(), or fit with method='vi' or 'laplace'."
+        )
+    return details
+
+
+def elbo(posterior: Posterior) -> Elbo:
+    """The ELBO: a lower bound on the log evidence, short of it by KL(q ‖ posterior)."""
+    return Elbo(posterior)
+
+
+class Elbo:
+    """`value` = `expected_log_likelihood` - `kl_to_prior`, with the Monte Carlo `error`."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior, self._q = posterior, approximation(posterior)
+        self.value, self.error = self._q.elbo.value, self._q.elbo.error
+        self.trace, self.entropy = self._q.trace, self._q.entropy
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"{self._q.elbo}: a lower bound on the log evidence"
+
+    @functools.cached_property
+    def expected_log_likelihood(self) -> float:
+        """E log p(y | unknowns) under q."""
+        posterior, q = self._posterior, self._q
+        if q.expected_log_likelihood is not None:
+            return q.expected_log_likelihood
+        if posterior.rewrites or q.cholesky is None or not math.isfinite(self.value):
+            likelihood = total(posterior.joint.likelihood_terms())
+            draws = evaluate_batch([likelihood], posterior.values, posterior.draw_count)[0]
+            return float(draws.mean())
+        return self.value - q.entropy - self._expected_log_prior(q.cholesky)
+
+    @property
+    def kl_to_prior(self) -> float:
+        """KL(q ‖ prior). It is NaN unless the prior is known to be normalised."""
+        if unnormalised_prior(self._posterior.joint):
+            return math.nan
+        return self.expected_log_likelihood - self.value
+
+    def _expected_log_prior(self, factor: Array) -> float:
+        """On the unconstrained scale. These draws make it exact for a Gaussian prior."""
+        coordinates = Coordinates(self._posterior.plan.joint)
+        mean = np.concatenate([part.ravel() for part in self._q.means.values()])
+        pairs = int(np.clip(2**22 // len(mean), 64, 4096))
+        z = matched_draws(self._posterior.settings.rng("elbo"), pairs, len(mean))
+        points = coordinates.split(Gaussian(mean, factor).place(z))
+        prior = total(coordinates.prior_terms() + coordinates.jacobian_terms)
+        return float(evaluate_batch([prior], points, len(z))[0].mean())
+
+    @functools.cached_property
+    def gap(self) -> Estimate | None:
+        """KL(q ‖ posterior) = log evidence - ELBO; None if the evidence is out of reach."""
+        found = _known_log_integral(self._posterior) or self._posterior.result.log_integral
+        if found is None:
+            return None
+        error = math.hypot(found.error, self.error)
+        return Estimate(found.value - self.value, error, f"evidence by {found.method}")
+
+
+def _known_log_integral(posterior: Posterior) -> Estimate | None:
+    plan = apply_rules(Plan(posterior.joint))
+    if not plan.joint.unknowns:
+        return Estimate(float(evaluate(plan.joint.log_density())), 0.0, "closed form")
+    if quadrature.declines(plan):
+        return None
+    result = quadrature.solve(plan, Settings(draws=1, chains=1))
+    return result.log_integral if result.diagnostics.ok else None

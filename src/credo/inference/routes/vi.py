@@ -1,0 +1,89 @@
+"""Fit the Gaussian with the highest ELBO to what a plan leaves, and check it."""
+
+from __future__ import annotations
+
+from credo.errors import ModelError
+from credo.inference.routes.approximate import (
+    UNSETTLED,
+    crew_for,
+    gaussian_result,
+    logarithmic,
+    starts_for,
+)
+from credo.inference.settings import Settings
+from credo.inference.vi_options import VI
+from credo.planner import Coordinates, Plan
+from credo.planner.minibatch import Minibatch, plan_minibatch
+from credo.results.result import Result
+
+#: The most coordinates for which "auto" keeps correlations, and for which they can be asked for.
+_RICH_LIMIT, _FULL_RANK_LIMIT = 200, 2000
+#: From this many rows on, minibatches of this size are used unasked, if the rows allow them.
+_MANY_ROWS, _BATCH_SIZE = 50_000, 1024
+
+
+def solve(plan: Plan, settings: Settings) -> Result:
+    options = settings.method if isinstance(settings.method, VI) else VI()
+    if options.family == "conjugate":
+        from credo.inference.routes import vi_conjugate
+
+        return vi_conjugate.solve(plan, settings)
+    return _solve_gaussian(plan, settings, options)
+
+
+def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
+    # These load Numba, which the conjugate family does without.
+    from credo.engines.variational.ascent import ascend
+    from credo.engines.variational.density import Density, Subsampled
+    from credo.engines.variational.modes import find_peak
+
+    coordinates = Coordinates(plan.joint)
+    family = _family(options, coordinates.size)
+    minibatch = _minibatch(coordinates, options)
+    with crew_for(settings) as crew:
+        whole = coordinates.free, coordinates.log_density(), crew
+        rows = settings.rng("rows")
+        density = Subsampled(*whole, minibatch, rows) if minibatch else Density(*whole)
+        starts = starts_for(plan, coordinates, density, settings)
+        dense_limit = max(_RICH_LIMIT, density.size * (family == "full_rank"))
+        peak = find_peak(density, starts, logarithmic(coordinates), dense_limit)
+        ascent = ascend(density, peak, starts[0], family == "full_rank", settings.rng("ascent"))
+        notes = [
+            f"Fitted a {family.replace('_', '-')} Gaussian to {density.size:,} unconstrained "
+            f"coordinates, maximising the ELBO on {ascent.draws:,} draws."
+        ]
+        if minibatch:
+            notes.append(
+                f"Each draw saw a minibatch of {minibatch.size:,} rows, corrected by a gradient on "
+                f"all {sum(minibatch.rows):,}."
+            )
+        elif options.batch_size:
+            notes.append("All rows fit in one batch, so none were left out.")
+        return gaussian_result(
+            plan, coordinates, density, settings,
+            q=ascent.q, family=family, notes=notes, rivals=peak.rivals, trace=ascent.trace,
+            faults=[] if ascent.converged else [UNSETTLED],
+        )  # fmt: skip
+
+
+def _family(options: VI, size: int) -> str:
+    if options.family == "full_rank" and size > _FULL_RANK_LIMIT:
+        raise ModelError(
+            f"A full-rank Gaussian takes at most {_FULL_RANK_LIMIT:,} coordinates, and this model "
+            f"has {size:,}.\n  Use family='mean_field', or method='vi'."
+        )
+    if options.family != "auto":
+        return options.family
+    return "full_rank" if size <= _RICH_LIMIT else "mean_field"
+
+
+def _minibatch(coordinates: Coordinates, options: VI) -> Minibatch | None:
+    if options.batch_size is None:
+        # A minibatch tells little about an unknown that only a few rows involve.
+        rows = max((outcome.events_used for outcome in coordinates.joint.outcomes), default=0)
+        if rows < max(_MANY_ROWS, 1000 * coordinates.size):
+            return None
+    found = plan_minibatch(coordinates, int(options.batch_size or _BATCH_SIZE))
+    if isinstance(found, str) and options.batch_size:
+        raise ModelError(f"Minibatches do not apply: {found}.\n  Leave out batch_size.")
+    return None if isinstance(found, str) else found

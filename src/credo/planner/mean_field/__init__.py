@@ -1,0 +1,6 @@
+"""Read a joint as a conditionally conjugate model, for coordinate ascent."""
+
+from credo.planner.mean_field.reading import read_conjugate
+from credo.planner.mean_field.structure import Block, Label, Obstacle, Statistic, Structure, Term
+
+__all__ = ["Block", "Label", "Obstacle", "Statistic", "Structure", "Term", "read_conjugate"]

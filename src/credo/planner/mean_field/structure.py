@@ -1,0 +1,73 @@
+"""A conditionally conjugate log density, as arrays: linear in each unknown's statistics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from credo.distributions.conjugacy import Form
+from credo.graph import Array, Node
+
+
+class Obstacle(Exception):
+    """Why a model is not conditionally conjugate, as a clause."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """An unknown whose prior has an exponential-family `form`, with these `arguments`."""
+
+    node: Node
+    form: Form
+    arguments: tuple[Array, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    """One of `classes` for each entry of `shape`: a mixture's components, or the unknown `node`."""
+
+    shape: tuple[int, ...]
+    classes: int
+    node: Node | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """For each row, one entry of one of a block's sufficient statistics T."""
+
+    block: Block
+    which: int
+    entries: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Rows of weight * (base + sum of (count * log statistic) + exposure * rate * residual²).
+
+    The residual is `offset + design @ u`, for u all the Gaussian unknowns in order. Any of `rate`,
+    the residual and the weight may be absent, and is then 1.
+    """
+
+    name: str
+    is_likelihood: bool
+    base: Array
+    logs: tuple[tuple[Array, Statistic], ...] = ()
+    exposure: Array = 0.0
+    rate: Statistic | None = None
+    offset: Array | None = None
+    #: A dense or sparse matrix.
+    design: Any = None
+    #: The weight: whether a label has this class.
+    given: tuple[Label, int] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    #: Each Gaussian unknown's stretch of u.
+    gaussians: dict[Node, slice]
+    blocks: tuple[Block, ...]
+    labels: tuple[Label, ...]
+    terms: tuple[Term, ...]
+    #: What the log prior and the log likelihood hold apart from the terms and the blocks' a · T.
+    prior_constant: float
+    likelihood_constant: float
