@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from credo.compiler.instructions import DOUBLE, WORD, Value, choose, inlined
@@ -91,16 +92,25 @@ def _position(x: Value, length: Value) -> Value:
     return x.wrap(x.builder.fptosi(inside.ir, WORD))
 
 
+@functools.cache
+def _has_masks() -> int:
+    features = (
+        codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    )
+    return int("+avx512f" in features)
+
+
 def _mask_loops(value: Value) -> Value:
     """Return `value`. As a function's last statement, this also marks its loops.
 
     Each becomes one masked vector loop, in place of an unrolled one and two for the remainder:
-    faster on short arrays, and a third of the code to compile.
+    faster on short arrays, and a third of the code to compile. Without mask registers, masking
+    costs more than a scalar loop for the remainder.
     """
     function, module = value.builder.function, value.builder.module
     order = {block: at for at, block in enumerate(function.blocks)}
     hints = [
-        module.add_metadata(["llvm.loop.vectorize.predicate.enable", ir.IntType(1)(1)]),
+        module.add_metadata(["llvm.loop.vectorize.predicate.enable", ir.IntType(1)(_has_masks())]),
         module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(1)]),
         module.add_metadata(["llvm.loop.unroll.runtime.disable"]),
     ]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from credo.distributions.series.base import Sequences, Series
-from credo.distributions.series.markov import MarkovChain, Transitions, choose, row_of
+from credo.distributions.series.markov import MarkovChain, Transitions, choose, rows_of
 from credo.distributions.supports import counts, real
 from credo.graph import Array, Expr, Node, Shape, evaluate_all
 from credo.graph.ops.elementwise import guard, stop_gradient
@@ -84,9 +84,9 @@ class HiddenStates(Series):
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         filtered = np.broadcast_to(self.filtered, (*size, *self.filtered.shape[-2:]))
         with np.errstate(divide="ignore"):
-            arrivals = np.log(np.swapaxes(self.transition, -1, -2))
+            arriving = rows_of(np.log(np.swapaxes(self.transition, -1, -2)), size)
         path: list[Array] = []
-        for logs in np.moveaxis(filtered, -2, 0)[::-1]:
-            logs = logs + row_of(arrivals, path[-1]) if path else logs
-            path.append(choose(rng, np.exp(logs - logs.max(axis=-1, keepdims=True))))
+        for logs in np.moveaxis(filtered, (-2, -1), (0, 1))[::-1]:
+            logs = np.add(arriving(path[-1]), logs, order="C") if path else logs
+            path.append(choose(rng, np.exp(logs - logs.max(axis=0))))
         return np.stack(path[::-1], axis=-1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -99,9 +101,10 @@ class MarkovChain(Series):
         return first.sum(axis=-1) + moves.sum(axis=(-2, -1))
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
-        path = [choose(rng, np.broadcast_to(self.initial, (*size, self.states)))]
+        initial = np.broadcast_to(self.initial, (*size, self.states))
+        path, leaving = [choose(rng, np.moveaxis(initial, -1, 0))], rows_of(self.transition, size)
         for _ in range(self.shape[-1] - 1):
-            path.append(choose(rng, row_of(self.transition, path[-1])))
+            path.append(choose(rng, leaving(path[-1])))
         return np.stack(path, axis=-1)
 
     def continued(self, past: Any, steps: int) -> Self:
@@ -111,12 +114,15 @@ class MarkovChain(Series):
 
 
 def choose(rng: np.random.Generator, weights: Array) -> Array:
-    """One state for each row of `weights`, which need not sum to 1."""
-    edges = np.cumsum(weights, axis=-1)
-    return (rng.random(edges.shape[:-1])[..., None] * edges[..., -1:] >= edges[..., :-1]).sum(-1)
+    """A state for each entry, from weights along the first axis that need not sum to 1."""
+    *edges, total = itertools.accumulate(weights)
+    point = rng.random(total.shape) * total
+    return sum((point >= edge for edge in edges), np.zeros(total.shape, int))
 
 
-def row_of(matrices: Array, state: Array) -> Array:
-    """For each entry of `state`, that row of its matrix."""
-    full = np.broadcast_to(matrices, (*state.shape, *matrices.shape[-2:]))
-    return np.take_along_axis(full, np.asarray(state)[..., None, None], -2)[..., 0, :]
+def rows_of(matrices: Array, size: Shape) -> Callable[[Array], Array]:
+    """A function from a state for each entry of `size` to that row of its matrix, states first."""
+    count = matrices.shape[-1]
+    rows = np.broadcast_to(matrices, (*size, count, count)).reshape(-1, count).T.copy()
+    starts = np.arange(0, rows.shape[1], count).reshape(size)
+    return lambda state: rows.take(starts + state, axis=1)

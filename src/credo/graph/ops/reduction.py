@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -23,6 +24,15 @@ Axes = int | tuple[int, ...] | None
 
 def _kept(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple(1 if a in axes else shape[a] for a in range(-len(shape), 0))
+
+
+def _is_short(x: Array, axes: tuple[int, ...]) -> bool:
+    """NumPy is many times slower at reducing a short inner axis than at combining its slices."""
+    return len(axes) == 1 and 1 < x.shape[axes[0]] <= 8 and x.size > 1000
+
+
+def _along_short(xp: Any, combine: Any, x: Array, axes: tuple[int, ...]) -> Array:
+    return functools.reduce(combine, xp.moveaxis(xp.asarray(x, float), axes[0], 0))
 
 
 class Count(Op):
@@ -77,7 +87,7 @@ class Sum(Reduction):
         return None
 
     def evaluate(self, xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
-        return xp.sum(x, axis=axes, dtype=float)
+        return _along_short(xp, xp.add, x, axes) if _is_short(x, axes) else xp.sum(x, axes, float)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         return self.spread(node, adjoint)
@@ -87,6 +97,8 @@ class Max(Reduction):
     masks = True
 
     def evaluate(self, xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
+        if _is_short(x, axes):
+            return _along_short(xp, xp.maximum, x, axes)
         return xp.max(xp.asarray(x, float), axis=axes, initial=-math.inf)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
