@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-import mpmath as mp
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -87,6 +87,8 @@ def test_a_window_of_support_between_all_the_hints():
 
 
 def test_narrow_modes_at_scattered_observations():
+    mp = mpmath.mp.clone()
+    mp.dps = 12
     y = [-4000.0, 3.0, 2500.0]
     m = cr.Model()
     m.observe("y", cr.Cauchy(m.param("m", cr.Normal(0, 5000)), 0.01), y)
@@ -138,8 +140,8 @@ def test_a_funnel_is_exact_in_what_was_integrated_out_too():
         def term(s):
             prior = shared + s * s * np.eye(4)
             gain = prior @ np.linalg.inv(prior + 16 * np.eye(4))
-            weight = stats.multivariate_normal(cov=prior + 16 * np.eye(4)).pdf(y)
-            return function(gain @ y, 16 * gain) * weight * stats.halfnorm(0, 5).pdf(s)
+            weight = stats.multivariate_normal.pdf(y, cov=prior + 16 * np.eye(4))
+            return function(gain @ y, 16 * gain) * weight * stats.halfnorm.pdf(s, 0, 5)
 
         return integrate.quad(term, 0, 50, epsabs=0, epsrel=1e-10)[0] / np.exp(-11.2141110895)
 
@@ -285,3 +287,16 @@ def test_a_few_of_many_groups_need_not_mix_them_all():
     assert "1,990 more" in str(post)
     assert "law" not in vars(post["u"])
     assert_allclose([few.mean(), few.var()], [post["u"].mean()[5:8], post["u"].var()[5:8]])
+
+
+def test_dozens_of_narrow_modes_are_summed_and_thousands_are_flagged():
+    def aliased(spread):
+        m = cr.Model()
+        m.observe("y", cr.Normal(np.sin(m.param("angle", cr.Normal(1, spread))), 1e-3), 0.5)
+        return as_written(m)
+
+    roots = np.add.outer(2 * np.pi * np.arange(-9, 9), [np.pi / 6, 5 * np.pi / 6]).ravel()
+    expected = np.average(roots, weights=stats.norm.pdf(roots, 1, 5))
+    assert_allclose(aliased(5)["angle"].mean(), expected, rtol=1e-6)
+    with pytest.warns(cr.InferenceWarning):
+        aliased(1000)

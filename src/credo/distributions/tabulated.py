@@ -129,12 +129,12 @@ class Stacked(Numerical):
             out[which == at] = getattr(part, method)(x[which == at])
         return out
 
-    mean = functools.partialmethod(_each, "mean")  # type: ignore[assignment]
-    var = functools.partialmethod(_each, "var")  # type: ignore[assignment]
-    mode = functools.partialmethod(_each, "mode")  # type: ignore[assignment]
-    quantile = functools.partialmethod(_at, "quantile")  # type: ignore[assignment]
-    cdf = functools.partialmethod(_at, "cdf")  # type: ignore[assignment]
-    pdf = functools.partialmethod(_at, "pdf")  # type: ignore[assignment]
+    mean = functools.partialmethod(_each, "mean")
+    var = functools.partialmethod(_each, "var")
+    mode = functools.partialmethod(_each, "mode")
+    quantile = functools.partialmethod(_at, "quantile")
+    cdf = functools.partialmethod(_at, "cdf")
+    pdf = functools.partialmethod(_at, "pdf")
 
 
 class Blend(Numerical):

@@ -17,8 +17,8 @@ from credo.numerics.roots import Array, lowest
 from credo.numerics.scale import REACH, Scale
 
 Function = Callable[[Array], Array]
-THOROUGH = Effort(tolerance=1e-8, depth=700.0, most_peaks=64, most_panels=6000, moments=True)
-_FOR_A_MEAN = Effort(tolerance=1e-9, depth=45.0, most_peaks=16, most_panels=2000)
+THOROUGH = Effort(tolerance=1e-8, depth=700.0, most_peaks=256, most_panels=20_000, moments=True)
+_FOR_A_MEAN = Effort(tolerance=1e-9, depth=45.0, most_peaks=256, most_panels=2000)
 
 
 class Diverges(ImproperPosteriorError):

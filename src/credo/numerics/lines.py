@@ -170,6 +170,10 @@ def integrate(
     heaviest = peaks.take(np.argsort(peaks.log_mass))
     top[heaviest.row], centre[heaviest.row] = heaviest.log_mass, heaviest.centre
     width[heaviest.row] = heaviest.width
+    # If the search stopped at its most peaks, those that it left may be as heavy as its lightest.
+    lightest = np.full(size, np.inf)
+    np.minimum.at(lightest, peaks.row, peaks.log_mass)
+    crowded = np.bincount(peaks.row, minlength=size) >= effort.most_peaks
     middle = scale.value(centre)
     spread = abs(scale.value(centre + np.minimum(width, 1.0)) - middle)
     spread = np.maximum(spread if scale.logarithmic else width, 1e-300)
@@ -224,6 +228,7 @@ def integrate(
     shares = np.nan_to_num(np.exp(panels.log_mass - total[panels.row]))
     error = 0.25 * np.bincount(panels.row, shares * panels.error, size)
     error += np.nan_to_num(beyond * np.minimum(drift / rate, 1.0)).sum(axis=1)
+    error += np.where(crowded, np.exp(np.fmin(lightest - total, 0.0)), 0.0)
     total[diverges], total[faint], error[faint] = np.inf, top[faint], 0.0
     return Lines(scale, panels, total, error, centre, width, rate, drift, origin, ends, beyond)
 

@@ -18,10 +18,15 @@ def crossing(
     Where the sign does not change, the answer is the end with the smaller absolute value.
     `tolerance` is a share of the bracket.
     """
-    a, b = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
+    ends: Array = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
+    a, b = ends
+    share: Array
+    best: Array
+    x: Array
+    c: Array
     with np.errstate(all="ignore"):
         fa, fb = function(a), function(b)
-        done = ~(np.sign(fa) * np.sign(fb) < 0)
+        done: Array = ~(np.sign(fa) * np.sign(fb) < 0)
         best, share, least = np.where(abs(fb) < abs(fa), b, a), 0.5, tolerance * abs(b - a)
         for _ in range(200):
             if done.all():

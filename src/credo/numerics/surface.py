@@ -20,8 +20,8 @@ from credo.numerics.scale import REACH, Scale
 
 #: log f at flat arrays of the first and the second coordinate.
 PairFunction = Callable[[Array, Array], Array]
-_OUTER = Effort(tolerance=1e-6, depth=30.0, most_peaks=12, most_panels=400, moments=True)
-_INNER = Effort(tolerance=1e-6, depth=23.0, most_peaks=8, most_panels=300)
+_OUTER = Effort(tolerance=1e-6, depth=30.0, most_peaks=16, most_panels=400, moments=True)
+_INNER = Effort(tolerance=1e-6, depth=23.0, most_peaks=12, most_panels=300)
 _KNOTS = 96
 
 
@@ -111,8 +111,8 @@ def _marginal(
 
     try:
         curve = tabulate_free(log_marginal, scales[axis], hints, _OUTER, 2.0)
-    except Diverges as error:
-        raise Diverges(error.limits, axis) from None
+    except Diverges as tail:
+        raise Diverges(tail.limits, axis) from None
     if curve.log_integral == -math.inf:
         if np.isposinf(seen[0][1].log_integral).any():
             raise Diverges.of(seen[0][1], 1 - axis)

@@ -18,7 +18,8 @@ class Empirical:
     """Entrywise answers from `rows`, one draw in each. It has the methods of `Analytic`."""
 
     def __init__(self, rows: Array) -> None:
-        self.rows, self.shape = np.asarray(rows, float), rows.shape[1:]
+        self.rows: Array = np.asarray(rows, float)
+        self.shape = rows.shape[1:]
 
     @property
     def discrete(self) -> bool:
@@ -142,7 +143,7 @@ def _separate_pieces(draws: Array, prob: float) -> Pieces:
     if len(draws) < 100 or not np.isfinite(draws).all():
         return []
     grid, density, width = _smoothed(draws)
-    heights = np.interp(draws, grid, density, left=0.0, right=0.0)
+    heights: Array = np.interp(draws, grid, density, left=0.0, right=0.0)
     level = np.quantile(heights, 1 - prob)
     noise = 3 * math.sqrt(level / (3.5 * width * len(draws)))  # Standard errors of the density.
     pieces: Pieces = []

@@ -45,7 +45,7 @@ def _along(name: str, axis: Sequence[Any], key: Any) -> Any:
         if not all(x is None or _is_whole(x) for x in (key.start, key.stop, key.step)):
             raise ModelError(f"A slice of {name!r} takes positions. Give labels as a list.")
         return key
-    if isinstance(key, list | range) or getattr(key, "ndim", 0):
+    if isinstance(key, list | range) or (hasattr(key, "ndim") and key.ndim):
         if np.asarray(key).dtype == bool and np.shape(key) == (len(axis),):
             return np.flatnonzero(key).tolist()
         return [_position(name, axis, each) for each in key]

@@ -157,7 +157,7 @@ class Marginal:
         function = losses.checked(loss)
         if isinstance(loss, str):
             return {"squared": self.mean, "absolute": self.median, "zero_one": self.mode}[loss]()
-        entries = map(self._source.entry, np.ndindex(self.shape))
+        entries = [self._source.entry(at) for at in np.ndindex(self.shape)]
         best = [losses.best_action(self.name, entry, function) for entry in entries]
         return np.reshape(best, self.shape)[()]
 
@@ -172,7 +172,7 @@ class Marginal:
         risks = []
         for at in np.ndindex(shape):
             own = tuple(i % n for i, n in zip(at[lead:], self.shape, strict=True))
-            risks.append(losses.expected(self._source.entry(own), function, actions[at]))
+            risks.append(losses.expected(self._source.entry(own), function, float(actions[at])))
         return np.reshape(risks, shape)[()]
 
     def mcse(self) -> Any:
@@ -207,7 +207,9 @@ class Marginal:
             if whole is not None and 0 < len(whole.event_shape) <= len(self.shape) - len(parts):
                 events = self.shape[: len(self.shape) - len(whole.event_shape)]
                 return entries_of(whole, events, choose)
-            return self._analytic and entries_of(self._analytic.law, plain(self.shape), choose)
+            if self._analytic is None:
+                return None
+            return entries_of(self._analytic.law, plain(self.shape), choose)
 
         pairs = list(zip(self.labels, parts, strict=False))
         labels: list[Sequence[Any]] = [

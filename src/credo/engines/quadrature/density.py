@@ -20,6 +20,8 @@ from credo.planner import Coordinates
 _WORTH_COMPILING = 10**9
 #: For few points and for many. Few enough that the intermediate arrays stay in the cache.
 _ENTRIES_AT_ONCE = (2**17, 2**19)
+#: What the quadrature itself spends on a point, in entries.
+_BOOKKEEPING = 100
 
 
 class TooCostly(Exception):
@@ -98,7 +100,7 @@ class FreeDensity:
     def __call__(self, *columns: Array) -> Array:
         points = self.oriented(np.column_stack(columns))
         self.evaluations += len(points)
-        if self.evaluations * self.work > self.budget:
+        if self.evaluations * (self.work + _BOOKKEEPING) > self.budget:
             raise TooCostly
         if self.work > 2000 and self.evaluations * self.work > _WORTH_COMPILING:
             logs = np.array([self._compiled(point, point) for point in points])

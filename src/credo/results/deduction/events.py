@@ -44,10 +44,8 @@ def on_surface(gap: Node, surface: Surface, density: FreeDensity) -> float | Non
         chance, usable = np.zeros(len(u)), first.log_free_density(u) > -60
         if usable.any():
             lines = surface.conditionals(density, u[usable])
-            rows = np.arange(usable.sum())
-            chance[usable] = _given(
-                function, u[usable], *lines.ends.T, lambda v: lines.cdf(rows, v)
-            )
+            rows, (low, high) = np.arange(usable.sum()), lines.ends.T
+            chance[usable] = _given(function, u[usable], low, high, lambda v: lines.cdf(rows, v))
         return np.nan_to_num(chance)[back]
 
     first, zero = surface.marginals[0], np.zeros(len(_LEVELS), int)

@@ -82,7 +82,9 @@ class Deduction:
             return reshape(take_rows(flat, constant(positions.ravel())), (*positions.shape, *event))
 
         lattice = self._lattice(given)
-        return lattice and mixing.blend(law.map_arguments(chosen), positions.shape, lattice)
+        if lattice is None:
+            return None
+        return mixing.blend(law.map_arguments(chosen), positions.shape, lattice)
 
     # Variables, entries of them, and whatever a rewrite knows
 
@@ -156,7 +158,7 @@ class Deduction:
     def _whole_lattice(self) -> mixing.Lattice | None:
         if isinstance(self._table, Curve):
             return mixing.along_curve(self._table, lambda u: self._density.values(u[:, None]))
-        return self._table and mixing.of_surface(self._table, self._density)
+        return None if self._table is None else mixing.of_surface(self._table, self._density)
 
     # Functions and events
 
@@ -213,11 +215,12 @@ class Deduction:
         return True
 
     def _function_of_one(self, node: Node) -> Distribution | None:
-        order = [each for each in walk([node], is_known) if each.varies]
+        reached = walk([node], is_known)
+        order, known = [n for n in reached if n.varies], [n for n in reached if not n.varies]
         if node.size > _MOST_ENTRIES or len(order) > _MOST_NODES:
             return None
         for source in reversed(order[:-1]):
-            above = [n for n in walk([node], lambda n, s=source: n is s or is_known(n)) if n.varies]
+            above = [each for each in walk([node], {source, *known}.__contains__) if each.varies]
             above.remove(source)
             aligned = all(isinstance(each.op, Elementwise) for each in above)
             if any(not each.args for each in above) or not (aligned or source.size == 1):
@@ -243,7 +246,7 @@ class Deduction:
                     n if law is None else law.symbolic.mean()
                     for n, law in zip(nodes, laws, strict=True)
                 ]
-                parts = [
+                parts: list[Any] = [
                     np.broadcast_to(Expr(to_node(mean)), node.shape).ravel()
                     for mean, node in zip(means, nodes, strict=True)
                 ]

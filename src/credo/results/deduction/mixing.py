@@ -87,15 +87,13 @@ def blend(law: Distribution, shape: Shape, lattice: Lattice) -> Distribution | N
     if lattice.lines is not None and cost > _MOST_FOR_A_SURFACE:
         return None
     try:
-        if lattice.finer is None:
-            component = _component(law, shape, lattice)
-            if lattice.lines is not None and not _resolves_surface(component, shape, lattice):
-                return None
-        else:
-            if (lattice := _resolving(law, shape, lattice)) is None:
-                return None
-            component = _component(law, shape, lattice)
-        return Blend(lattice.grid.weights, component, lattice.grid.tails)
+        fine = lattice if lattice.finer is None else _resolving(law, shape, lattice)
+        if fine is None:
+            return None
+        component = _component(law, shape, fine)
+        if fine.lines is not None and not _resolves_surface(component, shape, fine):
+            return None
+        return Blend(fine.grid.weights, component, fine.grid.tails)
     except ModelError:  # Its arguments overflowed somewhere on the lattice.
         return None
 

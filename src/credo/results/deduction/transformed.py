@@ -110,7 +110,7 @@ class Transformed(Numerical):
     pieces: tuple[Array, ...]
 
     @functools.cached_property
-    def support(self) -> Interval:  # type: ignore[override]
+    def support(self) -> Interval:
         reached = np.concatenate([y[[0, -1]] for _, y in self.pieces])
         with np.errstate(all="ignore"):
             limits = self.function(np.array(ends(self.source.law)))
@@ -148,7 +148,7 @@ class Transformed(Numerical):
         return np.where(z >= max(y[-1] for _, y in self.pieces), 1.0, total)
 
     def pdf(self, x: Any) -> Any:
-        z, total = np.asarray(x, float), 0.0
+        z, total = np.asarray(x, float), np.zeros(np.shape(x))
         for piece in self.pieces:
             at = self._inverse(piece, z)
             density = self.source.pdf(at) / abs(self.function.slope(at))
