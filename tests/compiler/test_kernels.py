@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import credo as cr
-from credo.compiler import compile_density
-from credo.graph import Expr, data, variable
+from credo.compiler import Kernel, compile_density
+from credo.graph import Expr, constant, data, variable
 from credo.planner import Coordinates
 
 
@@ -77,3 +78,20 @@ def test_a_remembered_program_takes_the_new_numbers():
     for a, b, c in [(3.0, 5.0, 7), (4.0, 6.0, 8), (3.0, 3.0, 8), (2.0, 5.0, 7)]:
         value = (a * np.exp(b * Expr(x)) * np.full(20, c)).sum()
         assert_allclose(compile_density([x], value.node)(np.zeros(20))[1], a * b * c)
+
+
+def test_logistic_functions_in_stages_keep_their_tails():
+    x = variable("x", (14,))
+    points = np.array(
+        [-np.inf, -800, -700, -30, -1, -1e-9, 0, 1e-9, 1, 30, 700, 800, np.inf, np.nan]
+    )
+    outputs = [cr.math.softplus(Expr(x)), cr.math.expit(-Expr(x)), np.logaddexp(Expr(x), -np.inf)]
+    kernel = Kernel([x], constant(0.0), [each.node for each in outputs])
+    with np.errstate(invalid="ignore"):
+        expected = [np.logaddexp(0, points), special.expit(-points), points]
+    assert "decay" in kernel.source
+    assert_allclose(kernel(points)[1], np.ravel(expected), rtol=1e-14)
+
+
+def test_users_can_read_the_source():
+    assert "for i in range(" in cr.kernel_source(multilevel(30, 4))

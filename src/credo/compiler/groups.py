@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.compiler.lower import SMALL
-from credo.graph import Array, Axis, Node, Shape
+from credo.compiler.indexing import is_short
+from credo.graph import Array, Node, Shape
 from credo.graph.node import Op
 from credo.graph.ops import views
 from credo.graph.ops.indexing import SCATTER
@@ -73,17 +73,13 @@ def by_groups(node: Node) -> Node | None:
     x, index = node.args
     if index.varies or index.ndim != 1 or not 1 < index.size < 2**31 or x.ndim > 2:
         return None
-    if _is_short(index.shape[0]):
+    if is_short(index.shape[0]):
         return None
     runs = RUNS(index, length=node.attrs["length"])
     if x.ndim == 1:
         return ADD_GROUPS(x, runs, length=node.shape[0])
     other = -1 if node.attrs["axis"] == -2 else -2
-    if not x.size or not _is_short(x.shape[other]):
+    if not x.size or not is_short(x.shape[other]):
         return None
     columns = [views.item(x, other, k) for k in range(x.shape[other])]
     return views.stack([ADD_GROUPS(c, runs, length=node.attrs["length"]) for c in columns], other)
-
-
-def _is_short(length: int) -> bool:
-    return length <= SMALL and not isinstance(length, Axis)

@@ -5,15 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from credo.compiler.lower import SMALL
-from credo.graph import Node, Shape
+from credo.graph import Axis, Node, Shape
 from credo.graph.ops import views
 
 Index = tuple[str, ...]  # One subscript for each axis.
 VIEWS = (views.BROADCAST, views.RESHAPE, views.TRANSPOSE, views.SLICE)
 
 
+def is_short(length: int) -> bool:
+    """Whether a length is small whatever the data."""
+    return length <= SMALL and not isinstance(length, Axis)
+
+
 def text_sum(terms: Iterable[str]) -> str:
-    return " + ".join(term for term in terms if term != "0") or "0"
+    parts = list(terms)
+    number = sum(int(term) for term in parts if term.isdigit())
+    return (
+        " + ".join([term for term in parts if not term.isdigit()] + [str(number)] * bool(number))
+        or "0"
+    )
 
 
 def text_product(factors: Iterable[str]) -> str:

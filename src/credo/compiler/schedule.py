@@ -10,6 +10,7 @@ from typing import Literal
 
 from credo.compiler.indexing import VIEWS, Index, Lengths, broadcast_index, text_sum, with_subscript
 from credo.compiler.lower import COPY
+from credo.compiler.stages import DECAY
 from credo.errors import ModelError
 from credo.graph import Node, Shape, walk
 from credo.graph.node import is_known
@@ -67,7 +68,7 @@ def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[
                 aligned = (
                     maker.action == "value" and maker.nest == step.nest and maker.target == entry
                 )
-                maker.readers.append((step, aligned))
+                maker.readers.append((step, aligned and base.op is not DECAY))
     _fuse(ordered)
     _sink(ordered)
     loops: dict[int, list[Step]] = defaultdict(list)

@@ -11,6 +11,7 @@ from credo.compiler.groups import RUNS, by_groups
 from credo.compiler.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.lower import COPY, COPY_LIMIT, long_axes, lower
 from credo.compiler.schedule import GATHERED, Step, schedule
+from credo.compiler.stages import in_stages
 from credo.graph import Level, Node, Shape, substitute
 from credo.graph.node import Op
 from credo.graph.ops.elementwise import Elementwise
@@ -56,7 +57,8 @@ class Program:
 
 def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) -> Program:
     """`kernel(x, out, table)` reads `inputs` from x, writes `outputs` to out, returns `value`."""
-    value, *outputs = lower(rewrite([reshape(value, ()), *outputs], by_groups))
+    roots = rewrite([reshape(value, ()), *outputs], lambda node: by_groups(node) or in_stages(node))
+    value, *outputs = lower(roots)
     writer = Writer(Lengths(long_axes([value, *outputs, *inputs])))
     writer.lay_out("x", inputs)
     copies = writer.lay_out_results(outputs)

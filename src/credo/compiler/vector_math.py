@@ -87,7 +87,8 @@ def exp(x: Value) -> Value:
     return mantissa * _two_to(half) * _two_to(k - half)
 
 
-def _decay(x: Value) -> Value:
+@vectorised
+def decay(x: Value) -> Value:
     """exp(-|x|)."""
     x = -abs(x)
     mantissa, k = _exp_parts(choose(x < -746.0, -746.0, x))
@@ -117,7 +118,8 @@ def log1p(x: Value) -> Value:
     return log(u) + choose(lost.is_nan(), 0.0, lost)
 
 
-def _log1p_of_fraction(e: Value) -> Value:
+@vectorised
+def log1p_of_fraction(e: Value) -> Value:
     """log(1 + e) for e in [0, 1], which needs no exponent."""
     high = e > math.sqrt(2) - 1
     s = choose(high, e - 1.0, e) / (e + choose(high, 3.0, 2.0))
@@ -126,18 +128,18 @@ def _log1p_of_fraction(e: Value) -> Value:
 
 @vectorised
 def softplus(x: Value) -> Value:
-    return choose(x > 0.0, x, 0.0) + _log1p_of_fraction(_decay(x))
+    return choose(x > 0.0, x, 0.0) + log1p_of_fraction(decay(x))
 
 
 @vectorised
 def expit(x: Value) -> Value:
-    small = _decay(x)  # LLVM shares this with a softplus of the same x, or of -x.
+    small = decay(x)  # LLVM shares this with a softplus of the same x, or of -x.
     return choose(x >= 0.0, 1.0, small) * (1.0 / (1.0 + small))
 
 
 @vectorised
 def logaddexp(a: Value, b: Value) -> Value:
-    return choose(a > b, a, b) + _log1p_of_fraction(_decay(choose(a == b, 0.0, a - b)))
+    return choose(a > b, a, b) + log1p_of_fraction(decay(choose(a == b, 0.0, a - b)))
 
 
 @vectorised
@@ -194,13 +196,13 @@ def _erfcx(x: Value) -> Value:
 
 @vectorised
 def erfc(x: Value) -> Value:
-    tail = _decay(x * x) * _erfcx(abs(x))
+    tail = decay(x * x) * _erfcx(abs(x))
     return choose(x < 0.0, 2.0 - tail, tail)
 
 
 def _normal_tail(x: Value) -> tuple[Value, Value]:
     """Two factors of P(Z > |x|): exp(-x^2 / 2), and one that does not underflow."""
-    return _decay(0.5 * (x * x)), 0.5 * _erfcx(ROOT_HALF * abs(x))
+    return decay(0.5 * (x * x)), 0.5 * _erfcx(ROOT_HALF * abs(x))
 
 
 @vectorised

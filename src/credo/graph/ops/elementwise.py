@@ -169,7 +169,7 @@ softplus = E("softplus", "softplus({0})", lambda y, x: expit(x), array=_softplus
 expit = E("expit", "expit({0})", lambda y, x: y * expit(-x), array=_expit)
 logaddexp = E(
     "logaddexp", "logaddexp({0}, {1})",
-    lambda y, a, b: expit(_gap(a, b)), lambda y, a, b: expit(-_gap(a, b)), masks=True,
+    lambda y, a, b: expit(gap(a, b)), lambda y, a, b: expit(-gap(a, b)), masks=True,
 )  # fmt: skip
 sin = E("sin", "math.sin({0})", lambda y, x: cos(x))
 cos = E("cos", "math.cos({0})", lambda y, x: -sin(x))
@@ -215,7 +215,7 @@ stop_gradient = E("stop_gradient", "{0}", array=lambda xp, x: x)
 may_vanish = E("may_vanish", "{0}", _one, array=lambda xp, x: x, linear_in=((0,),), masks=True)
 
 
-def _gap(a: Node, b: Node) -> Node:
+def gap(a: Node, b: Node) -> Node:
     return where(equal(a, b), 0.0, a - b)  # Two equal infinities are 0 apart.
 
 
