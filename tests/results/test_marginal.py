@@ -102,6 +102,18 @@ def test_a_function_with_an_atom_is_left_to_draws():
     assert 0 < abs(payoff.mean() - BETA.expect(lambda x: x - 0.6, lb=0.6)) < 4 * payoff.mcse()
 
 
+@pytest.mark.parametrize(
+    ("event", "expected"),
+    [
+        (lambda v: np.maximum(v["p"], 0.6) == 0.6, BETA.cdf(0.6)),
+        (lambda v: np.log(v["p"] - 0.6) < -2, BETA.cdf(0.6 + np.exp(-2)) - BETA.cdf(0.6)),
+    ],
+)
+def test_an_event_whose_edge_is_not_a_root_is_left_to_draws(event, expected):
+    chance = coin("quadrature").derive(event)
+    assert 0 < abs(chance.mean() - expected) < 4 * chance.mcse()
+
+
 def test_which_of_two_independent_rates_is_higher():
     m = cr.Model(coords={"arm": ["a", "b"]})
     m.observe("y", cr.Binomial([20, 30], m.param("p", cr.Beta(1, 1), dims="arm")), [9, 20])

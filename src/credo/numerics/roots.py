@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Array = Any
+where: Any = np.where  # Its overloads take an untyped condition for the one-argument form.
 
 
 def crossing(
@@ -18,32 +19,28 @@ def crossing(
     Where the sign does not change, the answer is the end with the smaller absolute value.
     `tolerance` is a share of the bracket.
     """
-    ends: Array = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
-    a, b = ends
-    share: Array
-    best: Array
-    x: Array
-    c: Array
+    a, b = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
+    share: Array = 0.5
     with np.errstate(all="ignore"):
         fa, fb = function(a), function(b)
-        done: Array = ~(np.sign(fa) * np.sign(fb) < 0)
-        best, share, least = np.where(abs(fb) < abs(fa), b, a), 0.5, tolerance * abs(b - a)
+        done = ~(np.sign(fa) * np.sign(fb) < 0)
+        best, least = where(abs(fb) < abs(fa), b, a), tolerance * abs(b - a)
         for _ in range(200):
             if done.all():
                 break
-            x = np.where(done, best, a + share * (b - a))
+            x = where(done, best, a + share * (b - a))
             fx = function(x)
             same = np.sign(fx) == np.sign(fa)
-            c, fc = np.where(same, a, b), np.where(same, fa, fb)
-            a, fa, b, fb = x, fx, np.where(same, b, a), np.where(same, fb, fa)
-            best = np.where(done, best, np.where(abs(fb) < abs(fa), b, a))
+            c, fc = where(same, a, b), where(same, fa, fb)
+            a, fa, b, fb = x, fx, where(same, b, a), where(same, fb, fa)
+            best = where(done, best, where(abs(fb) < abs(fa), b, a))
             margin = (least + 4e-16 * abs(best)) / abs(b - a)
             done = done | ~(margin < 0.5) | (fa == 0)
             xi, phi = (a - b) / (c - b), (fa - fb) / (fc - fb)
             quadratic = fa / (fb - fa) * fc / (fb - fc)
             quadratic += (c - a) / (b - a) * fa / (fc - fa) * fb / (fc - fb)
             smooth = (phi**2 < xi) & ((1 - phi) ** 2 < 1 - xi)
-            share = np.clip(np.where(smooth, quadratic, 0.5), margin, 1 - margin)
+            share = np.clip(where(smooth, quadratic, 0.5), margin, 1 - margin)
     return best[()]
 
 
@@ -52,7 +49,7 @@ def lowest(function: Callable[[Array], Array], candidates: Array, rounds: int = 
     x = np.unique(candidates)
     for _ in range(rounds):
         values = function(x)
-        at = int(np.argmin(np.where(np.isnan(values), np.inf, values)))
+        at = int(np.argmin(where(np.isnan(values), np.inf, values)))
         best, low, high = x[at], x[max(at - 1, 0)], x[min(at + 1, len(x) - 1)]
         x = np.unique(np.concatenate([np.linspace(low, best, 9), np.linspace(best, high, 9)]))
     return float(best)

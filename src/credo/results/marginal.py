@@ -135,12 +135,12 @@ class Marginal:
         if not (isinstance(prob, numbers.Real) and 0 < prob < 1):
             raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
         if kind == "equal":
-            return Region(self.quantile([(1 - prob) / 2, (1 + prob) / 2]))
+            return Region.of([self.quantile([(1 - prob) / 2, (1 + prob) / 2])])
         if kind != "hdi":
             raise ModelError(f"kind must be 'equal' or 'hdi', not {kind!r}.")
         found = self._ask("highest_density", prob)
         if isinstance(found, tuple):
-            return Region(end[()] for end in found)
+            return Region.of([found])
         if not found:
             raise ModelError(
                 f"Some highest-density regions of {self.name!r} have several pieces. "

@@ -19,7 +19,8 @@ class Region(tuple[Any, ...]):
 
     @classmethod
     def of(cls, pieces: Sequence[tuple[Any, Any]]) -> Region:
-        return cls(pieces[0] if len(pieces) == 1 else pieces)
+        pairs = [(a, b) if np.ndim(a) else (float(a), float(b)) for a, b in pieces]
+        return cls(pairs[0] if len(pairs) == 1 else pairs)
 
     @property
     def pieces(self) -> Pieces:

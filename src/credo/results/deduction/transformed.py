@@ -66,7 +66,10 @@ def transformed(base: Distribution, function: Function) -> Distribution | None:
     cuts = np.zeros(0)
     for test in tests:  # The value depends on nothing else, so it is constant between their roots.
         gap = Function(test.args[0] - test.args[1], leaf)
-        if len(turns := gap.slope.zeros(grid)) > _MOST_TURNS:
+        gaps, turns = gap(grid), gap.slope.zeros(grid)
+        # Where a gap is undefined or stays at zero, a test can change with no change of sign.
+        level = np.any((gaps[1:] == 0) & (gaps[:-1] == 0))
+        if level or np.isnan(gaps).any() or len(turns) > _MOST_TURNS:
             return None
         cuts = np.union1d(cuts, gap.zeros(np.union1d(grid, turns)))
     edges = np.concatenate([grid[:1], cuts, grid[-1:]])
