@@ -1,0 +1,148 @@
+"""`post.to_arviz`: a fit as the `xarray.DataTree` that ArviZ reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import credo
+from credo.errors import ModelError
+from credo.graph import Array, Node, evaluate, evaluate_batch, plain
+from credo.model import Joint, Outcome
+from credo.model.joint import Declaration
+from credo.model.withheld import is_withheld
+from credo.results.restore import by_chain
+
+if TYPE_CHECKING:
+    from credo.inference.posterior import Posterior
+
+_SAMPLE_DIMS = ("chain", "draw")
+#: Each of the sampler's statistics, as ArviZ names and types it.
+_STATISTICS = {
+    "log_density": ("lp", float),
+    "energy": ("energy", float),
+    "acceptance": ("acceptance_rate", float),
+    "steps": ("n_steps", int),
+    "depth": ("tree_depth", int),
+    "diverged": ("diverging", bool),
+    "step_size": ("step_size", float),
+}
+#: By name: the values, and the declaration whose leading axes they have.
+Group = Mapping[str, tuple[Array, Declaration | None]]
+
+
+def to_arviz(
+    posterior: Posterior,
+    *,
+    log_likelihood: bool = False,
+    log_prior: bool = False,
+    posterior_predictive: bool = False,
+    seed: Any = None,
+) -> Any:
+    """The draws, sampler statistics and data as an `xarray.DataTree`, with their labels.
+
+    The flags add the groups that `az.loo`, `az.psense_summary` and `az.plot_ppc_dist` need. An
+    outcome with missing values is flattened to its observed events in each group that has it.
+    """
+    try:
+        import xarray
+    except ImportError:
+        raise ModelError("to_arviz needs xarray: pip install 'credo[arviz]'.") from None
+
+    joint = posterior.joint
+    observed = [outcome for outcome in joint.outcomes if outcome.observed]
+    sampled: dict[str, Group] = {
+        "posterior": {name: (posterior[name].draws, joint[name]) for name in posterior},
+        "sample_stats": {
+            title: (posterior.result.statistics[name].astype(kind), None)
+            for name, (title, kind) in _STATISTICS.items()
+            if name in posterior.result.statistics
+        },
+    }
+    if log_likelihood:
+        sampled["log_likelihood"] = _factors(posterior, "likelihood") | {
+            each.name: (_pointwise(posterior, each), each) for each in observed
+        }
+    if log_prior:
+        sampled["log_prior"] = _factors(posterior, "prior") | {
+            each.name: (_at_draws(posterior, each.log_prior()), each) for each in joint.unknowns
+        }
+    if posterior_predictive:
+        predicted = posterior.predict(seed=posterior.settings.seed if seed is None else seed)
+        sampled["posterior_predictive"] = {
+            each.name: (predicted[each.name].draws, each) for each in joint.outcomes
+        }
+    known: dict[str, Group] = {
+        title: {d.name: (evaluate(d.node), d) for d in group if not is_withheld(d.node)}
+        for title, group in (("observed_data", observed), ("constant_data", joint.inputs))
+    }
+    attrs = {"inference_library": "credo", "inference_library_version": credo.__version__}
+    attrs["route"] = posterior.method
+    return xarray.DataTree.from_dict(
+        {
+            title: xarray.Dataset(*_labelled(joint, group, lead), attrs)
+            for groups, lead in ((sampled, _SAMPLE_DIMS), (known, ()))
+            for title, group in groups.items()
+            if group
+        }
+    )
+
+
+def _at_draws(posterior: Posterior, node: Node) -> Array:
+    flat = evaluate_batch([node], posterior.values, posterior.draw_count)[0]
+    return by_chain(flat, posterior.settings.chains)
+
+
+def _factors(posterior: Posterior, role: str) -> dict[str, tuple[Array, Declaration | None]]:
+    factors = [factor for factor in posterior.joint.factors if factor.role == role]
+    return {factor.name: (_at_draws(posterior, factor.node), factor) for factor in factors}
+
+
+def _pointwise(posterior: Posterior, outcome: Outcome) -> Array:
+    lead, shape = (posterior.settings.chains, posterior.settings.draws), plain(outcome.batch_shape)
+    terms = np.zeros((*lead, math.prod(shape)))
+    for events, node in outcome.pieces():
+        if events is None:
+            return _at_draws(posterior, node)
+        terms[..., events] = _at_draws(posterior, node)
+    return terms.reshape(*lead, *shape)
+
+
+def _labelled(joint: Joint, group: Group, lead: tuple[str, ...]) -> tuple[Any, Any]:
+    """The variables and the coordinates of one group."""
+    variables, coords = {}, {}
+    for name, (values, declared) in group.items():
+        if name in _SAMPLE_DIMS:
+            raise ModelError(f"ArviZ keeps the name {name!r} for itself. Rename that quantity.")
+        axes = [] if declared is None else _axes(joint, declared)[: values.ndim - len(lead)]
+        if isinstance(declared, Outcome) and declared.present is not None:
+            used, count = declared.present, declared.present.ndim
+            values = values[(*[slice(None)] * len(lead), used)]
+            labels = axes[0][1] if count == 1 else range(used.size)
+            axes[:count] = [(f"{name}_observed", [labels[at] for at in np.flatnonzero(used)])]
+        variables[name] = ((*lead, *(dim for dim, _ in axes)), np.array(values))
+        coords |= {dim: np.arange(n) for dim, n in zip(lead, values.shape, strict=False)}
+        coords |= {dim: _coordinate(labels) for dim, labels in axes}
+    return variables, coords
+
+
+def _axes(joint: Joint, declared: Declaration) -> list[tuple[str, Sequence[Any]]]:
+    """xarray lets a dimension share its name with no variable, and be used once in each."""
+    taken = {*_SAMPLE_DIMS, *(each.name for each in joint.declarations)}
+    axes = []
+    for at, (dim, labels) in enumerate(zip(declared.dims, joint.labels(declared), strict=True)):
+        dim = dim or f"{declared.name}_dim_{at}"
+        while dim in taken:
+            dim += "_dim"
+        taken.add(dim)
+        axes.append((dim, labels))
+    return axes
+
+
+def _coordinate(labels: Sequence[Any]) -> Array:
+    if len(set(map(type, labels))) == 1 and isinstance(labels[0], int | float | str):
+        return np.array(labels)
+    return np.fromiter(labels, object, len(labels))  # Tuples stay whole, and mixed types mixed.
