@@ -107,7 +107,9 @@ def evaluate_batch(roots: Sequence[Node], values: Mapping[Node, Array], size: in
     nodes = walk(roots, lambda node: fixed(node) or node in values)
     used = [node for node in nodes if node in values]
     widest = max((node.size for node in nodes if not fixed(node)), default=1)
-    step = max(1, _CHUNK_ENTRIES // max(widest, 1))
+    # A recurrence takes its Python steps again for every chunk, so it gets larger ones.
+    entries = _CHUNK_ENTRIES * (8 if any(node.op.name == "loop" for node in nodes) else 1)
+    step = max(1, entries // max(widest, 1))
     known = [node for node in nodes if node.args and fixed(node) and node not in values]
     shared = dict(zip(known, evaluate_all(known), strict=True)) if step < size else {}
 
