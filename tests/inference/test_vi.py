@@ -6,6 +6,7 @@ from scipy import special, stats
 import credo as cr
 from benchmarks import accuracy
 from benchmarks.models import MODELS
+from benchmarks.variational import largest_error, reference_moments
 
 MEAN_FIELD, FULL_RANK = cr.VI(family="mean_field"), cr.VI(family="full_rank")
 quiet = pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
@@ -81,14 +82,14 @@ def test_vi_and_laplace_each_reach_their_own_optimum_for_a_gamma():
 def test_neither_scales_nor_the_constant_change_the_answer(method):
     def fit(units, constant):
         m = cr.Model()
-        x = m.param("x", cr.Gumbel(m.data("at", 1e3 * units), m.data("units", units)))
+        x = m.param("x", cr.StudentT(30, mu=m.data("at", 1e3 * units), sigma=m.data("u", units)))
         m.factor("constant", m.data("c", constant))
         post = cr.fit(m, method, seed=0)
         assert "converge" not in str(post.diagnostics) and x.shape == (3,)
         return np.array([post["x"].mean(), post["x"].std()]) / units
 
     plain = fit(np.ones(3), 0.0)
-    assert_allclose(plain, [[1000.5] * 3, [1] * 3], atol=0.1)
+    assert_allclose(plain, [[1000] * 3, [stats.t.std(30)] * 3], atol=0.02)
     assert_allclose(fit(np.array([1e-7, 1, 1e8]), -1e9), plain, atol=0.01)
 
 
@@ -182,6 +183,17 @@ def test_minibatches_are_refused_for_dependent_rows(law, reason):
         cr.fit(m, cr.VI(batch_size=10))
 
 
+def test_minibatch_fits_are_checked_on_every_row():
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=(70_001, 14)), rng.integers(0, 3, 70_001)
+    m = cr.Model()
+    b, u = m.param("b", cr.Normal(0, 1), shape=14), m.param("u", cr.Normal(0, 1), shape=3)
+    m.observe("y", cr.Normal(x @ b + u[group], 1), rng.normal(size=70_001))
+    m.observe("pairs", cr.Normal(u[:2], 2), rng.normal(size=(1500, 2)))
+    gap = cr.fit(m, cr.VI(batch_size=500), seed=0).elbo().gap
+    assert "closed form" in gap.method and -4 * gap.error < gap.value < 0.1
+
+
 def test_a_seed_gives_the_same_draws_for_any_number_of_threads():
     m = logistic(60_000)
     one, three, other = (
@@ -218,16 +230,7 @@ def reference_fits(posteriordb, name, seeds):
     for seed in range(seeds):
         post = cr.fit(m, "vi", seed=seed)
         draws = {variable: post[variable].draws for variable in accuracy.variables(name)}
-        yield post.diagnostics.ok, largest_error(name, draws)
-
-
-def largest_error(name, draws):
-    errors = []
-    for variable, theirs in accuracy.reference(name).items():
-        (mean, _), (sd, _), x = theirs["value"], theirs["sd"], draws[variable]
-        x = np.log(x) if variable in accuracy.CATALOGUE[name].heavy_tailed else x
-        errors += [np.abs((x.mean((0, 1)) - mean) / sd).max(), np.abs(x.std((0, 1)) / sd - 1).max()]
-    return max(errors)
+        yield post.diagnostics.ok, largest_error(name, draws, reference_moments(name))
 
 
 @pytest.mark.parametrize("name", ["kidiq", "earnings", "diamonds", "arK", "wells"])

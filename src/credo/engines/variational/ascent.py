@@ -65,22 +65,24 @@ def _begin(
 ) -> tuple[Gaussian, Array | None]:
     """A first Gaussian with a fair ELBO, and axes that whiten the search for a factorised mean."""
     z = matched_draws(rng, 4, density.size)
+    # Around a mode that is any guide, the density falls by about a half for each coordinate.
+    floor = density.objective(peak.gaussian.mean)[0] - 2 * density.size - 5
 
-    def shrunk(q: Gaussian) -> tuple[float, Gaussian]:
+    def shrunk(q: Gaussian, enough: float = np.inf) -> tuple[float, Gaussian]:
         """Narrow it for as long as that helps, since a curvature can vanish or mislead."""
         best = -np.inf, q
         for _ in range(40):
-            elbo = density.values(q.place(z)).mean() + q.entropy
-            if elbo > best[0]:
-                best = elbo, q
-            elif np.isfinite(best[0]):
+            height = density.values(q.place(z)).mean()
+            if height + q.entropy > best[0]:
+                best = height + q.entropy, q
+            if height > enough or (np.isfinite(best[0]) and best[1] is not q):
                 break
             q = Gaussian(q.mean, q.factor / 4)
         return best
 
-    elbo, q = shrunk(peak.gaussian.with_family(full_rank))
-    # At a regular mode the ELBO is about the height, less a half for each coordinate, plus entropy.
-    if not peak.regular or elbo - q.entropy < density.objective(q.mean)[0] - 2 * density.size - 5:
+    first = peak.gaussian.with_family(full_rank)
+    elbo, q = shrunk(first, floor if peak.regular else np.inf)
+    if not peak.regular or q is not first or not elbo - q.entropy > floor:
         guess = local_guess(density.objective, start)
         modest = Gaussian(start, np.minimum(guess.factor, 0.1 * np.maximum(np.abs(start), 1)))
         other_elbo, other = shrunk(modest.with_family(full_rank))

@@ -12,8 +12,8 @@ from credo.compiler.jit import announcing
 from credo.engines.optimise import Objective, kernel_objective
 from credo.engines.threads import Crew
 from credo.engines.variational.loop import evaluate_draws
-from credo.graph import Array, Node, gradient
-from credo.planner.minibatch import Minibatch
+from credo.graph import Array, Node, batch, constant, evaluate_batch, gradient, total, variable
+from credo.planner.minibatch import RowSum
 
 #: Rows of points to log densities and their gradients.
 Estimator = Callable[[Array], tuple[Array, Array]]
@@ -21,6 +21,7 @@ Estimator = Callable[[Array], tuple[Array, Array]]
 # In units of `Kernel.work`.
 _WORTH_THREADS = 10**7
 _WORTH_ANOTHER_KERNEL = 10**6
+_TILE_DRAWS, _TILE_ROWS = 32, 1024
 
 
 class _Runner:
@@ -105,19 +106,48 @@ class Subsampled(Density):
         free: Sequence[Node],
         log_density: Node,
         crew: Crew,
-        minibatch: Minibatch,
+        row_sum: RowSum,
+        batch_size: int,
         rng: np.random.Generator,
     ) -> None:
         super().__init__(free, log_density, crew)
-        estimate = minibatch.log_density
-        kernel = Kernel([*free, *minibatch.indices], estimate, gradient(estimate, free))
-        self._some_rows = _Runner(kernel, crew, [rng.permutation(n) for n in minibatch.rows])
-        self.batch_size, self._share = minibatch.size, minibatch.size / max(minibatch.rows)
-        self.work, self.least_pairs = kernel.work, -(-max(minibatch.rows) // minibatch.size)
+        indices, estimate = row_sum.minibatch(batch_size)
+        kernel = Kernel([*free, *indices], estimate, gradient(estimate, free))
+        self._some_rows = _Runner(kernel, crew, [rng.permutation(n) for n in row_sum.rows])
+        self._row_sum, self._rows, self.batch_size = row_sum, max(row_sum.rows), batch_size
+        self.work, self.least_pairs = kernel.work, -(-self._rows // batch_size)
 
     @property
     def gradient_evaluations(self) -> int:
-        return self._all_rows.calls + round(self._some_rows.calls * self._share)
+        return self._all_rows.calls + self._some_rows.calls * self.batch_size // self._rows
+
+    def values(self, points: Array) -> Array:
+        """Exact, in tiles of draws by rows, so that the data are read once for many draws."""
+        if self.kernel.work < _WORTH_ANOTHER_KERNEL or self.size > _TILE_ROWS:
+            return super().values(points)
+        ends = np.cumsum([node.size for node in self._free])[:-1]
+
+        def split(x: Array) -> list[Array]:
+            return np.split(x, ends, axis=1)
+
+        parts = zip(self._free, split(points), strict=True)
+        draws = {node: x.reshape(len(x), *node.shape) for node, x in parts}
+        values = evaluate_batch([total(self._row_sum.rest)], draws, len(points))[0].copy()
+        starts = np.arange(0, self._rows, _TILE_ROWS)
+        inputs = np.empty((len(starts), self._tiles.kernel.size))
+        inputs[:, -1] = starts
+        for at in range(0, len(points), _TILE_DRAWS):
+            some = np.resize(points[at : at + _TILE_DRAWS], (_TILE_DRAWS, self.size))
+            inputs[:, :-1] = np.concatenate([x.ravel() for x in split(some)])
+            values[at : at + _TILE_DRAWS] += self._tiles(inputs)[1].sum(axis=0)[: len(points) - at]
+        return values
+
+    @functools.cached_property
+    def _tiles(self) -> _Runner:
+        start, stretch = self._row_sum.stretch(_TILE_ROWS)
+        many = {node: variable("draws", (_TILE_DRAWS, *node.shape)) for node in self._free}
+        sums = batch([stretch], many, _TILE_DRAWS)
+        return _Runner(Kernel([*many.values(), start], constant(0.0), sums), self._all_rows.crew)
 
     def sketch(self) -> Objective | None:
         batches = np.arange(-(-200 * (self.size + 10) // self.batch_size))
@@ -126,9 +156,8 @@ class Subsampled(Density):
 
         def objective(x: Array) -> tuple[float, Array]:
             values, slopes = self._some_rows(np.tile(x, (len(batches), 1)), batches)
-            return (values.mean() if np.isfinite(values.sum() + slopes.sum()) else -np.inf), (
-                slopes.mean(axis=0)
-            )
+            value, slope = values.mean(), slopes.mean(axis=0)
+            return (value if np.isfinite(value + slope.sum()) else -np.inf), slope
 
         return objective
 

@@ -13,7 +13,7 @@ from credo.inference.routes.approximate import (
 from credo.inference.settings import Settings
 from credo.inference.vi_options import VI
 from credo.planner import Coordinates, Plan
-from credo.planner.minibatch import Minibatch, plan_minibatch
+from credo.planner.minibatch import RowSum, split_rows
 from credo.results.result import Result
 
 #: The most coordinates for which "auto" keeps correlations, and for which they can be asked for.
@@ -39,11 +39,12 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
 
     coordinates = Coordinates(plan.joint)
     family = _family(options, coordinates.size)
-    minibatch = _minibatch(coordinates, options)
+    batch_size = int(options.batch_size or _BATCH_SIZE)
+    row_sum = _row_sum(coordinates, batch_size, asked=options.batch_size is not None)
     with crew_for(settings) as crew:
         whole = coordinates.free, coordinates.log_density(), crew
         rows = settings.rng("rows")
-        density = Subsampled(*whole, minibatch, rows) if minibatch else Density(*whole)
+        density = Subsampled(*whole, row_sum, batch_size, rows) if row_sum else Density(*whole)
         starts = starts_for(plan, coordinates, density, settings)
         dense_limit = max(_RICH_LIMIT, density.size * (family == "full_rank"))
         peak = find_peak(density, starts, logarithmic(coordinates), dense_limit)
@@ -52,10 +53,10 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
             f"Fitted a {family.replace('_', '-')} Gaussian to {density.size:,} unconstrained "
             f"coordinates, maximising the ELBO on {ascent.draws:,} draws."
         ]
-        if minibatch:
+        if row_sum:
             notes.append(
-                f"Each draw saw a minibatch of {minibatch.size:,} rows, corrected by a gradient on "
-                f"all {sum(minibatch.rows):,}."
+                f"Each draw saw a minibatch of {batch_size:,} rows, corrected by a gradient on "
+                f"all {sum(row_sum.rows):,}."
             )
         elif options.batch_size:
             notes.append("All rows fit in one batch, so none were left out.")
@@ -77,13 +78,13 @@ def _family(options: VI, size: int) -> str:
     return "full_rank" if size <= _RICH_LIMIT else "mean_field"
 
 
-def _minibatch(coordinates: Coordinates, options: VI) -> Minibatch | None:
-    if options.batch_size is None:
+def _row_sum(coordinates: Coordinates, batch_size: int, asked: bool) -> RowSum | None:
+    if not asked:
         # A minibatch tells little about an unknown that only a few rows involve.
         rows = max((outcome.events_used for outcome in coordinates.joint.outcomes), default=0)
         if rows < max(_MANY_ROWS, 1000 * coordinates.size):
             return None
-    found = plan_minibatch(coordinates, int(options.batch_size or _BATCH_SIZE))
-    if isinstance(found, str) and options.batch_size:
+    found = split_rows(coordinates, batch_size)
+    if isinstance(found, str) and asked:
         raise ModelError(f"Minibatches do not apply: {found}.\n  Leave out batch_size.")
     return None if isinstance(found, str) else found
