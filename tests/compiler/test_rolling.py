@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from random_graphs import RandomGraph
 
 import credo as cr
 from credo.compiler import compile_density
-from credo.graph import evaluate_all, gradient
+from credo.compiler.rolling import roll
+from credo.graph import constant, evaluate, evaluate_all, gradient, substitute, variable
 from credo.planner import Coordinates
 
 
@@ -53,6 +55,21 @@ def test_like_terms_become_loops(declare):
     roots = [density, *gradient(density, coordinates.free)]
     expected = np.concatenate([a.ravel() for a in evaluate_all(roots, coordinates.split(x))])
     assert_allclose(np.append(*kernel(x)), expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rolling_copies_of_a_random_graph_keeps_their_sum(seed):
+    graph, point, value = RandomGraph(seed, moves=6), {}, constant(0.0)
+    for _ in range(17):
+        new = {}
+        for at, (node, array) in enumerate(graph.point.items()):
+            moved = array + 0.01 * graph.rng.normal(size=node.shape)
+            new[node] = constant(moved) if at % 3 == 1 else variable("copy", node.shape)
+            point |= {new[node]: moved} if new[node].varies else {}
+        value = value + substitute([graph.value], new)[0]
+    [flat], rolled = roll(list(point), value)
+    x = np.concatenate([array.ravel() for array in point.values()])
+    assert_allclose(evaluate(rolled, {flat: x}), evaluate(value, point), rtol=1e-9, atol=1e-9)
 
 
 def test_what_cannot_be_rolled_is_refused_with_the_way_out():

@@ -80,9 +80,15 @@ def test_the_source_does_not_depend_on_the_length():
 
 
 def test_a_carry_that_only_lags_needs_no_loop():
-    _, outs = cr.scan(lambda c, y: ((y, c[0]), c[0] - c[1]), (0.0, 5.0), np.array([1.0, 4, 9]))
+    _, outs = cr.scan(lambda c, y: ((y, c[0]), c[0] - c[1]), (0.0, 5.0), cr.constant([1.0, 4, 9]))
     assert "loop" not in {node.op.name for node in walk([outs.node])}
     assert_allclose(evaluate(outs.node), [-5, 1, 3])
+
+
+def test_numbers_give_numbers():
+    last, (before, after) = cr.scan(lambda c, x: (c * x, (c, c * x)), 1, [2, 3, 4])
+    assert (last, list(before), list(after)) == (24, [1, 2, 6], [2, 6, 24])
+    assert cr.scan(lambda c, x: (c * x, c), 7, np.ones(0))[0] == 7
 
 
 def test_a_scan_follows_its_input_to_other_shapes():

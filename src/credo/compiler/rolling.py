@@ -67,7 +67,8 @@ class _Roller:
         return alike and arg.varies and self.uses[arg] == 1
 
     def _terms(self, root: Node) -> list[tuple[int, Node]]:
-        terms, stack = [], [(1, root)]
+        terms: list[tuple[int, Node]] = []
+        stack = [(1, root)]
         while stack:
             sign, node = stack.pop()
             signs = sign, -sign if node.op is ew.subtract else sign

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from credo.errors import ModelError
 from credo.graph.dependence import dependents
-from credo.graph.expression import Expr, to_node
-from credo.graph.node import Node, Shape, broadcast_shapes, plain
+from credo.graph.evaluate import evaluate_all
+from credo.graph.expression import Expr, holds_expression, to_node
+from credo.graph.node import Level, Node, Shape, broadcast_shapes, plain
 from credo.graph.ops import views
 from credo.graph.ops.loop import stand_in, states_of
 from credo.graph.transform import batch, substitute
@@ -26,20 +27,24 @@ def scan(
 
     The carry, `xs` and `out` may each be a tuple. With `length` and no `xs`, x is None.
     `step` is called on expressions, not once for each row, and may use any of the model's.
+    If only plain numbers go in, numbers come out.
     """
     arrays = leaves_of(xs)
     length = _common_length(arrays, length)
     rows = {stand_in(array.shape[1:], array.kind): array for array in arrays}
 
     def traced(carry: Any) -> tuple[Any, Any]:
-        result = step(carry, shaped_like(xs, list(rows)))
+        result = step(carry, shaped_like(xs, map(Expr, rows)))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ModelError("The step of a scan must return a pair: (carry, out).")
         return result[0], result[1]
 
     carries, following, inits, out = trace(traced, init)
     last, outs = run(carries, following, inits, rows, length, leaves_of(out))
-    return shaped_like(init, last), shaped_like(out, outs)
+    results: Sequence[Any] = [Expr(node) for node in (*last, *outs)]
+    if all(r.node.level is Level.CONSTANT for r in results) and not holds_expression((init, xs)):
+        results = [array[()] for array in evaluate_all([*last, *outs])]
+    return shaped_like(init, results[: len(last)]), shaped_like(out, results[len(last) :])
 
 
 def leaves_of(tree: Any) -> list[Node]:
@@ -49,13 +54,13 @@ def leaves_of(tree: Any) -> list[Node]:
     return [] if tree is None else [to_node(tree)]
 
 
-def shaped_like(tree: Any, leaves: Sequence[Node]) -> Any:
-    """`leaves` as expressions, nested as `tree` is."""
+def shaped_like(tree: Any, leaves: Iterable[Any]) -> Any:
+    """`leaves`, nested as `tree` is."""
 
-    def fill(part: Any, rest: Iterator[Node]) -> Any:
+    def fill(part: Any, rest: Iterator[Any]) -> Any:
         if isinstance(part, tuple):
             return getattr(part, "_make", tuple)([fill(each, rest) for each in part])
-        return None if part is None else Expr(next(rest))
+        return None if part is None else next(rest)
 
     return fill(tree, iter(leaves))
 
@@ -70,7 +75,7 @@ def trace(
     inits = leaves_of(init)
     for _ in range(len(inits) + 1):
         carries = [stand_in(node.shape) for node in inits]
-        carry, out = step(shaped_like(init, carries))
+        carry, out = step(shaped_like(init, map(Expr, carries)))
         following = leaves_of(carry)
         if len(following) != len(inits):
             raise ModelError(

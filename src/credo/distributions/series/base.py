@@ -22,8 +22,8 @@ class Sequences(Support):
     entries: Support
     ndim: int = 1
 
-    event_ndim = property(lambda self: self.ndim)  # type: ignore[assignment]
-    discrete = property(lambda self: self.entries.discrete)  # type: ignore[assignment]
+    event_ndim = property(lambda self: self.ndim)
+    discrete = property(lambda self: self.entries.discrete)
 
     def rules(self, x: Expr) -> list[tuple[Any, str]]:
         """One series of numbers has a condition for each entry, so that errors name the row."""

@@ -11,6 +11,7 @@ from credo.distributions.series.markov import MarkovChain, Transitions, choose, 
 from credo.distributions.supports import counts, real
 from credo.graph import Array, Expr, Node, Shape, evaluate_all
 from credo.graph.ops.elementwise import guard, stop_gradient
+from credo.graph.ops.views import move_axis
 from credo.graph.scan import scan
 from credo.graph.transform import known_frontier
 from credo.math import log_softmax, logsumexp
@@ -24,7 +25,7 @@ def forward(chain: MarkovChain, evidence: Node) -> tuple[Node, Node]:
     `evidence[..., t, k]` is the log likelihood of state k at time t.
     """
     this = chain.symbolic
-    logs: Any = np.moveaxis(Expr(evidence), -2, 0)
+    logs: Any = Expr(move_axis(evidence, -2, 0))
     is_first = np.arange(len(logs)).reshape(-1, *[1] * (logs.ndim - 1)) == 0
     logs = logs + np.where(is_first, np.log(this.initial), 0.0)
     method = _in_logs if _may_forbid_moves(this.transition.node) else _rescaled

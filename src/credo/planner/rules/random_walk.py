@@ -10,7 +10,7 @@ import numpy as np
 
 from credo.distributions import Flat, GaussianRandomWalk, Normal
 from credo.graph import Expr, Node, gradient, is_affine, substitute, variable, variables
-from credo.graph.ops.views import zeros
+from credo.graph.ops.views import broadcast, move_axis, zeros
 from credo.graph.scan import scan
 from credo.model import Outcome, Unknown
 from credo.planner.discrete.remainder import summed_out
@@ -57,7 +57,7 @@ def _is_gaussian_in(declaration: Any, level: Node) -> bool:
 
 
 def _time_first(node: Node) -> Any:
-    return np.moveaxis(Expr(node), -1, 0)
+    return Expr(move_axis(node, -1, 0))
 
 
 def _filter(unknown: Unknown, terms: Node) -> tuple[Node, Any, Any]:
@@ -71,7 +71,7 @@ def _filter(unknown: Unknown, terms: Node) -> tuple[Node, Any, Any]:
     at_zero = substitute([slope, -gradient(slope, [level])[0]], {level: zeros(level.shape)})
     pull, precision = map(Expr, at_zero)
     peak: Any = np.where(precision > 0, pull / precision, 0.0)
-    [height] = substitute([terms], {level: np.broadcast_to(peak, level.shape).node})  # type: ignore[attr-defined]
+    [height] = substitute([terms], {level: broadcast(peak.node, level.shape)})
 
     def step(carry: Any, seen: Any) -> Any:
         (mean, variance), (peak, precision) = carry, seen
@@ -81,7 +81,7 @@ def _filter(unknown: Unknown, terms: Node) -> tuple[Node, Any, Any]:
         mean, variance = mean + gain * miss, variance * shrunk
         return (mean + walk.mu, variance + walk.sigma**2), (term, mean, variance)
 
-    first = walk.init_dist.symbolic
+    first: Any = walk.init_dist.symbolic
     seen = _time_first(peak.node), _time_first(precision.node)
     _, (steps, means, variances) = scan(step, (first.mu, first.sigma**2), seen)
     total = first._where_valid(walk._where_valid((steps + _time_first(height)).sum(axis=0)))
