@@ -27,23 +27,40 @@ def multilevel(rng, groups=(4, 30), rows=300):
     return m
 
 
-@pytest.mark.parametrize("seed", range(3))
+def varying_slopes(rng, groups, rows):
+    m = cr.Model()
+    group, x, truth = (
+        rng.integers(groups, size=rows),
+        rng.normal(size=rows),
+        rng.normal(0, 0.5, (groups, 2)),
+    )
+    sd, r = m.param("sd", cr.HalfNormal(1), shape=2), m.param("r", cr.Uniform(-1, 1))
+    root = sd[:, None] * np.stack([np.stack([1 + 0 * r, 0 * r]), np.stack([r, np.sqrt(1 - r**2)])])
+    u = m.param("u", cr.MvNormal(np.zeros(2), chol=root), shape=(groups, 2)) + m.param(
+        "b", cr.Normal(0, 3), shape=2
+    )
+    counts = rng.poisson(np.exp(4 + truth[group, 0] + truth[group, 1] * x))
+    m.observe("y", cr.Poisson(np.exp(u[group, 0] + u[group, 1] * x)), counts)
+    return m
+
+
+@pytest.mark.parametrize("seed", range(4))
 def test_any_centring_is_the_same_density_up_to_its_jacobian(seed):
     rng = np.random.default_rng(seed)
-    m = multilevel(rng, groups=rng.choice([2, 5, 30], 2), rows=60)
+    m = multilevel(rng, rng.choice([2, 5, 30], 2), 60) if seed else varying_slopes(rng, 5, 40)
     plan = remove_funnels(Plan(m.joint))
     coordinates = Coordinates(plan.joint)
     centring = Centring(coordinates, scaled_effects(plan))
     kernel, size = centring.compile(), coordinates.size
     centring.retune(0.3 * rng.normal(size=(2, 20, size)))
-    assert sum(block.constants["precision"].any() for block in centring.blocks) == 2
+    assert len(centring.describe()) == (2 if seed else 1)
 
     def as_written(w):
         values = restore(plan, centring.constrain(w), len(w), rng)
         return {node.attrs["name"]: value for node, value in values.items()}
 
     def flat(w):
-        return np.column_stack(list(as_written(w).values()))
+        return np.hstack([value.reshape(len(w), -1) for value in as_written(w).values()])
 
     w, h = 0.5 * rng.normal(size=size), 1e-6 * np.eye(size)
     log_jacobian = np.linalg.slogdet((flat(w + h) - flat(w - h)) / 2e-6)[1]
@@ -66,6 +83,11 @@ def test_recentring_agrees_with_the_model_as_written():
     for name in ("a", "b", "s0", "s1"):
         gap = tuned[name].mean() - plain[name].mean()
         assert abs(gap) < 4 * np.hypot(tuned[name].mcse(), plain[name].mcse())
+
+
+def test_well_informed_correlated_slopes_take_short_trajectories():
+    post = cr.fit(varying_slopes(np.random.default_rng(5), 30, 900), seed=1)
+    assert post.result.statistics["steps"].mean() < 16  # Non-centred, they take over a hundred.
 
 
 def banana():
@@ -110,5 +132,20 @@ def test_too_few_draws_are_not_called_reliable():
 
 def test_the_rhat_gate_widens_with_the_number_of_quantities_but_not_for_a_low_ess():
     assert rhat_limit(4000, 4, 5) == 1.01
-    assert 1.01 < rhat_limit(700, 4, 5) < rhat_limit(700, 4, 5000) < 1.05
+    assert 1.01 < rhat_limit(700, 4, 5) < rhat_limit(700, 4, 5000) <= 1.05
     assert rhat_limit(10, 4, 5) == rhat_limit(400, 4, 5)
+
+
+def two_modes(weight):
+    m = cr.Model()
+    m.param("x", cr.Mixture([1 - weight, weight], cr.Normal([-1.0, 1.0], [0.02, 0.05])))
+    return m
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mode_with_real_mass_always_gets_a_chain_and_a_negligible_one_never(seed):
+    with pytest.warns(cr.InferenceWarning, match="modes"):
+        cr.fit(two_modes(0.05), cr.NUTS(repair=False), seed=seed, rewrite=False, chains=2)
+    post = cr.fit(two_modes(1e-9), "nuts", seed=seed, rewrite=False)
+    assert "negligible mass" in post.explain()
+    assert_moments(post["x"].draws, -1, 0.02)

@@ -89,9 +89,15 @@ def _plan(joint: Joint, settings: Settings) -> Plan:
     if not settings.rewrite or getattr(settings.method, "as_written", False):
         return plan
     plan = apply_rules(plan)
-    if settings.route not in ("auto", "exact"):
-        while plan.rewrites and not plan.joint.unknowns:
-            plan = replace(plan, rewrites=plan.rewrites[:-1], declined=())
+    if settings.route in ("auto", "exact"):
+        return plan
+    while plan.rewrites and not plan.joint.unknowns:
+        if all(unknown.support.discrete for unknown in joint.unknowns):
+            raise ModelError(
+                f"Every unknown is discrete and was summed out, which leaves {settings.route!r} "
+                "nothing to do. Use method='auto'."
+            )
+        plan = replace(plan, rewrites=plan.rewrites[:-1], declined=())
     return plan
 
 

@@ -62,6 +62,11 @@ class Posterior(Quantities):
         """The names of the rules that were applied, in order."""
         return [rewrite.rule for rewrite in self.plan.rewrites]
 
+    @property
+    def approximation(self) -> Any:
+        """The fitted q of "vi" or "laplace": its `means`, `scales` and `factors` by name."""
+        return importlib.import_module("credo.inference.elbo").approximation(self)
+
     def explain(self) -> str:
         """The plan in words: each rewrite, what was declined and why, and each attempt."""
         steps = [*self.plan.explain(), *self.result.notes]

@@ -34,7 +34,7 @@ class NUTS:
     """Options of the sampler. A higher `target_accept` takes smaller steps."""
 
     name: ClassVar[str] = "nuts"
-    target_accept: float = 0.8
+    target_accept: float = 0.85
     max_depth: int = 10
     #: Whether a fit that fails its checks may spend more gradients to mend itself.
     repair: bool = True

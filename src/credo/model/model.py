@@ -141,7 +141,7 @@ class Model:
         if new not in ("error", "draw"):
             raise ModelError(f"new= of {name!r} must be 'error' or 'draw', not {new!r}.")
         into = name if into is None else into
-        self._check_row_order(name, labels)
+        checks.check_row_order(name, labels, self._row_labels)
         distinct, codes = labelling.factorise(name, labels)
         if into in self._axes:
             levels = self.coords.get(into, range(self._axes[into]))
@@ -233,20 +233,8 @@ class Model:
         return dist.sized(_as_shape(name, shape))
 
     def _array(self, name: str, values: Any) -> Array:
-        self._check_row_order(name, values)
+        checks.check_row_order(name, values, self._row_labels)
         return owned_array(values, name)
-
-    def _check_row_order(self, name: str, values: Any) -> None:
-        """Rows are matched by position, so two pandas objects must not disagree about the order."""
-        index = getattr(values, "index", None)
-        if index is None or not hasattr(index, "equals"):
-            return
-        first, expected = self._row_labels.setdefault(len(index), (name, index))
-        if not index.equals(expected) and index.isin(expected).all() and expected.isin(index).all():
-            raise DataError(
-                f"{name!r} and {first!r} have the same pandas index in different orders, and rows "
-                "are matched by position.\n  Align them, or pass .to_numpy() if that is intended."
-            )
 
     def _observations(self, name: str, values: Any, dims: DimNames) -> tuple[Node, Dims]:
         if not holds_expression(values):

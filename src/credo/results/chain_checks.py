@@ -16,7 +16,7 @@ from credo.results.diagnostics import Diagnostics
 from credo.results.labels import scalar_name
 
 LEAST_ESS = 400
-_RHAT, _FALSE_ALARMS = 1.01, 0.01
+_RHAT_LIMITS, _FALSE_ALARMS = (1.01, 1.05), 0.01
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Verdict:
 
 
 def rhat_limit(ess: Array, chains: int, count: int) -> Array:
-    """The R-hat that `count` healthy quantities stay under in 99 fits of 100, or 1.01 if higher.
+    """The R-hat that `count` healthy quantities stay under in 99 fits of 100, within limits.
 
     With m half chains, R-hat squared is about 1 + (m / ESS) chi-squared(m - 1) / (m - 1).
     """
@@ -36,8 +36,9 @@ def rhat_limit(ess: Array, chains: int, count: int) -> Array:
     # Each R-hat is the larger of two. The quantile is Wilson and Hilferty's.
     z = NormalDist().inv_cdf(1 - _FALSE_ALARMS / (2 * max(count, 1)))
     ratio = (1 - 2 / (9 * freedom) + z * math.sqrt(2 / (9 * freedom))) ** 3
-    # Chains that disagree have a small ESS, which must not excuse them.
-    return np.maximum(_RHAT, np.sqrt(1 + 2 * chains * ratio / np.fmax(ess, LEAST_ESS)))
+    # Spreads mix about half as fast as the bulk and tails. Chains that disagree have a small ESS,
+    # which must not excuse them.
+    return np.clip(np.sqrt(1 + 2 * chains * ratio / np.fmax(ess / 2, LEAST_ESS)), *_RHAT_LIMITS)
 
 
 def judge(

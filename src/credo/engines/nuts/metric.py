@@ -15,7 +15,7 @@ from credo.graph import Array
 _RIDGE = 1e-9
 _LARGEST_BASIS = 256
 # What a step costs, in units of `Kernel.work`: fixed, per coordinate, and per entry of a matrix.
-_STEP_WORK, _COORDINATE_WORK, _MATRIX_WORK = 400.0, 10.0, 0.35
+STEP_WORK, _COORDINATE_WORK, _MATRIX_WORK = 5000.0, 60.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -109,5 +109,5 @@ def _worth_correcting(variances: Array, misfit: float, size: int, work: float) -
     widest = np.maximum.accumulate(left)[::-1]
     error = np.cumsum((1 / left - 1) ** 2)[::-1] + max(misfit, 0) + 0.1
     entries = size * np.minimum(4 * np.arange(len(left)), 2 * size)
-    step = work + _STEP_WORK + _COORDINATE_WORK * size + _MATRIX_WORK * entries
+    step = work + STEP_WORK + _COORDINATE_WORK * size + _MATRIX_WORK * entries
     return order[: int(np.argmin(step * np.sqrt(widest) * error**0.25))]

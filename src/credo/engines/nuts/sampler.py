@@ -14,17 +14,19 @@ from credo.compiler.jit import announcing
 from credo.compiler.kernel import aligned_empty
 from credo.engines.nuts import chain, dynamics, tree
 from credo.engines.nuts.climb import climb
-from credo.engines.nuts.metric import Metric, fit_metric
+from credo.engines.nuts.metric import STEP_WORK, Metric, fit_metric
+from credo.engines.nuts.modes import Climbs, choose_starts
 from credo.engines.threads import Crew
 from credo.graph import Array
 
+_CLIMBS, _CLIMBING = 16, 300  # Trial starts, and the gradients that a chain may spend on them.
 _TRAVEL, _MOST_TRAVELS = 21, 24
 #: Draws of each chain between fits of the metric, and the depth that their trees may reach.
 _WINDOWS = ((15, 5), (21, 6), (40, 7), (100, tree.DEEPEST))
 _MOST_REPEATS = 12
 _FINAL = 50
 #: Below this cost of a gradient, whole trees are nearly free, and their draws are better.
-_CHEAP_WORK = 3000
+_CHEAP_WORK = 20_000
 
 #: Given warm-up draws, it may change the density's coordinates, and return the draws in the new.
 Retune = Callable[[Array], "Array | None"]
@@ -32,8 +34,8 @@ Retune = Callable[[Array], "Array | None"]
 
 @dataclass
 class Tuning:
-    target_accept: float = 0.8
-    max_depth: int = 10
+    target_accept: float
+    max_depth: int
     #: The change of energy beyond which a step is split.
     tolerance: float = 2.0
     has_walls: bool = False
@@ -91,6 +93,11 @@ class _Chain:
         )
         self.step_size = 0.25
 
+    def gradients_at(self, points: Array) -> Array:
+        gradients, space = np.empty(points.shape), self.workspace
+        chain.evaluate_each(space.address, space.table, np.ascontiguousarray(points), gradients)
+        return gradients
+
 
 class Sampler:
     """NUTS on a compiled density. Each chain has its own generator, so threads change nothing."""
@@ -102,6 +109,7 @@ class Sampler:
         self.chains = [_Chain(kernel, rng) for rng in rngs]
         self.metric = Metric.diagonal(np.ones(kernel.size))
         self.gradient_evaluations = 0
+        self.transition_work = math.inf
         self._matrix, self._rank, self._single_steps = _zeros(1, 8), 0, 0.0
         self._build()
 
@@ -110,34 +118,54 @@ class Sampler:
         """How many the chains have made in all. It can be read while they run."""
         return sum(int(each.done[0]) for each in self.chains)
 
-    def start(self, candidates: Array) -> int:
-        """Climb from the candidates, and start at the first that are not far below the best.
+    @property
+    def step_work(self) -> float:
+        """The rough cost of one step, in the units of `Kernel.work`."""
+        return self.kernel.work + STEP_WORK
 
-        Returns how many of the first were passed over.
+    def start(self, scatter: Callable[[int], Array]) -> tuple[int, int]:
+        """Climb from points that `scatter` gives, and start the chains on the way up.
+
+        Returns how many climbs were made, and how many led only to a negligible mode.
         """
-        points, variances = np.array(candidates), np.empty(candidates.shape)
-        count, heights = len(self.chains), np.full(len(points), -np.inf)
+        count = len(self.chains)
+        found = self._climb(scatter(count * -(-_CLIMBS // count)), _CLIMBING)
+        chosen, passed_over = choose_starts(found, self._gradients_here, count)
+        if 2 * passed_over > len(
+            found.points
+        ):  # So rugged that the best mode may not be among them.
+            more = self._climb(scatter(count * -(-2 * _CLIMBS // count)), 4 * _CLIMBING)
+            found = Climbs(*map(np.concatenate, zip(found, more, strict=True)))
+            chosen, passed_over = choose_starts(found, self._gradients_here, count)
+        points, _, variances = found
+        for each, at in zip(self.chains, chosen, strict=True):
+            each.x[:] = each.centre[:] = points[at]
+            each.scale[:] = np.sqrt(variances[at])
+        return len(points), passed_over
 
-        def run(rows: range) -> list[int]:
-            jobs = [
-                functools.partial(self._climb, self.chains[at % count], points[at], variances[at])
-                for at in rows
-            ]
-            for at, (height, spent) in zip(rows, self.crew.run(jobs), strict=True):
-                heights[at] = height
-                self.gradient_evaluations += spent
-            return np.flatnonzero(heights > heights.max() - 30 - 3 * self.kernel.size).tolist()
+    def _climb(self, points: Array, budget: int) -> Climbs:
+        """Each chain climbs twice, and goes on until `budget` is spent."""
+        count, heights, variances = (
+            len(self.chains),
+            np.full(len(points), np.nan),
+            np.empty(points.shape),
+        )
 
-        tried = count
-        while len(good := run(range(tried - count, tried))) < count and tried + count <= len(
-            points
-        ):
-            tried += count
-        for at, each in enumerate(self.chains):
-            chosen = good[at % len(good)]
-            each.x[:] = each.centre[:] = points[chosen]
-            each.scale[:] = np.sqrt(variances[chosen])
-        return count - sum(at < count for at in good)
+        def run(first: int) -> int:
+            space, spent = self.chains[first].workspace, 0
+            for at in range(first, len(points), count):
+                if spent < budget or at < 2 * count:
+                    heights[at], used = climb(
+                        space.address, space.table, points[at], variances[at], self.crew.stop
+                    )
+                    spent += used
+            return spent
+
+        self.gradient_evaluations += sum(
+            self.crew.run([functools.partial(run, at) for at in range(count)])
+        )
+        done = ~np.isnan(heights)
+        return Climbs(points[done], heights[done], variances[done])
 
     def warm_up(self, retune: Retune | None = None) -> None:
         """Find the bulk, the metric and the step size. Nothing adapts after this."""
@@ -171,6 +199,7 @@ class Sampler:
                 each.step_size = float(np.exp(np.log(steps).mean()))
         dear = self.kernel.work > _CHEAP_WORK
         self._single_steps = 0.875 if dear and self._is_nearly_normal(stretch) else 0.0
+        self.transition_work = self.step_work * stretch.statistics["steps"].mean()
 
     def draw(self, length: int, thin: int = 1) -> Stretch:
         """`length` more draws of each chain, keeping one transition in `thin`."""
@@ -199,20 +228,20 @@ class Sampler:
         return moved is not None
 
     def _gradients_at(self, points: Array) -> Array:
-        points, gradients = np.ascontiguousarray(points), np.empty(points.shape)
-        spaces = [each.workspace for each in self.chains]
-        self.crew.run(
-            [
-                functools.partial(chain.evaluate_each, w.address, w.table, x, g)
-                for w, x, g in zip(spaces, points, gradients, strict=True)
-            ]
-        )
+        jobs = [
+            functools.partial(one.gradients_at, x)
+            for one, x in zip(self.chains, points, strict=True)
+        ]
         self.gradient_evaluations += points.shape[0] * points.shape[1]
-        return gradients
+        return np.array(self.crew.run(jobs))
+
+    def _gradients_here(self, points: Array) -> Array:
+        self.gradient_evaluations += len(points)
+        return self.chains[0].gradients_at(points)
 
     def _is_nearly_normal(self, stretch: Stretch) -> bool:
-        full_steps = min(each.step_size for each in self.chains) > 0.9 * chain.QUARTER_TURN
-        return full_steps and stretch.statistics["acceptance"].mean() > 0.87
+        full_steps = min(each.step_size for each in self.chains) > 0.85 * chain.QUARTER_TURN
+        return full_steps and stretch.statistics["acceptance"].mean() > 0.85
 
     def _build(self) -> None:
         """Load the compiled sampler on this thread, where Ctrl-C can reach it."""
@@ -221,7 +250,7 @@ class Sampler:
             space, stopped = one.workspace, np.ones(1, np.int64)
             with announcing("its sampler"):
                 climb(space.address, space.table, np.array(one.x), np.array(one.x), stopped)
-                chain.evaluate_each(space.address, space.table, empty, empty)
+                one.gradients_at(empty)
                 self._advance(
                     one,
                     chain.Stage(0.1, 0.8, 1, 0.0, 1, 1.0, False, False, False, False),
@@ -229,9 +258,6 @@ class Sampler:
                     empty,
                     empty,
                 )
-
-    def _climb(self, one: _Chain, x: Array, variances: Array) -> tuple[float, int]:
-        return climb(one.workspace.address, one.workspace.table, x, variances, self.crew.stop)
 
     def _advance(self, one: _Chain, stage: chain.Stage, *outputs: Array) -> tuple[float, int]:
         space = one.workspace

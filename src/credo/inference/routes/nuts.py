@@ -20,10 +20,10 @@ from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Result
 
 #: Repairs may take this many times the first attempt's gradients, or this much work if it is more.
-_BUDGET_FACTOR, _BUDGET_WORK = 6, 4e10
-_STEP_WORK = 2000
+_BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11
+#: A run with less work than this costs less than setting it up, so it may as well be thinned.
+_FREE_WORK, _MOST_FREE_THINNING = 4e8, 3
 _MOST_ATTEMPTS = 7
-_START_ROUNDS = 3
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
@@ -59,34 +59,32 @@ class _Run:
         self._show("Warming up")
         with self.clock("warm-up"):
             init = self.plan.original.point(settings.init)
-            score, count = kernel_score(sampler.kernel), settings.chains
-            starts = find_starts(
-                self.centring.coordinates,
-                score,
-                _START_ROUNDS * count,
-                settings.rng("starts"),
-                init,
+            score, rng = kernel_score(sampler.kernel), settings.rng("starts")
+            climbs, passed_over = sampler.start(
+                lambda count: find_starts(self.centring.coordinates, score, count, rng, init)
             )
-            if passed_over := sampler.start(starts):
+            if passed_over:
                 self.notes.append(
-                    f"{passed_over} of the first {count} starts led far below the others, "
-                    "and were replaced before warm-up."
+                    f"{passed_over} of {climbs} trial starts led to regions of negligible mass, "
+                    "so no chain began there."
                 )
             sampler.warm_up(self.centring.retune)
         self.notes += self.centring.describe()
+        affordable = _FREE_WORK / (sampler.transition_work * settings.draws * settings.chains)
+        self.thin = int(np.clip(affordable, 1, _MOST_FREE_THINNING))
+        metric = sampler.metric.describe()
+        thinned = f", keeping one draw in {self.thin}" if self.thin > 1 else ""
         self._check(
             self._draw(settings.draws),
-            f"NUTS on {sampler.kernel.size} coordinates, {sampler.metric.describe()} metric",
+            f"NUTS on {sampler.kernel.size} coordinates, {metric} metric{thinned}",
         )
 
     def repair(self) -> None:
         """Extend a run that mixes slowly, and change one that diverges. No chain is dropped."""
         sampler, tuning = self.sampler, self.sampler.tuning
         first = sampler.gradient_evaluations
-        budget = first + max(
-            _BUDGET_FACTOR * first, _BUDGET_WORK / (sampler.kernel.work + _STEP_WORK)
-        )
-        retuned = False
+        budget = first + max(_BUDGET_FACTOR * first, _BUDGET_WORK / sampler.step_work)
+        extended = retuned = False
         for _ in range(_MOST_ATTEMPTS - 1):
             found = self.verdict.diagnostics
             runs_left = (budget - sampler.gradient_evaluations) / self.stretch.statistics[
@@ -105,10 +103,11 @@ class _Run:
                 self._retune(f"Smaller steps (target acceptance {tuning.target_accept:.3g})")
             elif not slow or runs_left < 1 or self.settings.draws < 20:
                 return
-            elif self.thin > 1 and not retuned and runs_left > 2:
+            elif extended and not retuned and runs_left > 2:
                 retuned, tuning.target_accept = True, max(tuning.target_accept, 0.9)
                 self._retune("A new metric, fitted to that run, and smaller steps")
             else:
+                extended = True
                 shortfall = math.ceil(1.4 * LEAST_ESS / np.fmax(found.min_ess or 0, 1))
                 self._extend(int(min(max(shortfall, 2), 8, runs_left + 1)))
 
@@ -127,7 +126,10 @@ class _Run:
         earlier = self.stretch.thinned(factor)
         self.thin *= factor
         more = self._draw(self.settings.draws - earlier.points.shape[1])
-        self._check(earlier.then(more), f"Extended to {self.thin} times the length, and thinned")
+        self._check(
+            earlier.then(more),
+            f"Extended to {factor} times the length, keeping one draw in {self.thin}",
+        )
 
     def _draw(self, length: int) -> Stretch:
         self._show("Sampling", length * self.thin * self.settings.chains)

@@ -1,19 +1,9 @@
-"""posteriordb's reference posteriors, as a Credo user would write them."""
+"""The reference posteriors that are regressions or hierarchies."""
 
 import numpy as np
 
 import credo as cr
-
-#: Short name to (posteriordb's name, a function from its data to a model).
-MODELS = {}
-
-
-def posterior(name):
-    def register(build):
-        MODELS[build.__name__] = name, build
-        return build
-
-    return register
+from benchmarks.models.registry import posterior
 
 
 @posterior("eight_schools-eight_schools_noncentered")

@@ -3,7 +3,7 @@
 import numpy as np
 
 import credo as cr
-from benchmarks.models import posterior
+from benchmarks.models.registry import posterior
 
 
 @posterior("low_dim_gauss_mix-low_dim_gauss_mix")

@@ -1,0 +1,90 @@
+"""Choose where chains start, from climbs that may have ended at different modes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from credo.graph import Array
+
+_LARGEST_HESSIAN, _MOST_MODES = 60, 6
+_NEGLIGIBLE = 12.0  # A mode with less than exp(-12) of the mass would never be visited.
+
+
+class Climbs(NamedTuple):
+    points: Array
+    heights: Array
+    variances: Array
+
+
+@dataclass
+class _Mode:
+    climbs: list[int]
+    #: By Laplace's approximation. NaN where the climb ended too far from a peak to tell.
+    log_mass: float
+    precision: Array
+
+
+def choose_starts(
+    climbs: Climbs, gradients_at: Callable[[Array], Array], count: int
+) -> tuple[list[int], int]:
+    """Which climbs to start from, and how many were passed over as being of negligible mass.
+
+    Every other mode that was found gets a chain while they last, so that the checks will see it.
+    """
+    points, heights, variances = climbs
+    size = points.shape[1]
+    high = np.flatnonzero(heights > heights.max() - 30 - 3 * size).tolist()
+    groups = [high]
+    if size <= _LARGEST_HESSIAN:
+        modes: list[_Mode] = []
+        for at in sorted(high, key=lambda at: -heights[at]):
+            for mode in modes:
+                gap, drop = (
+                    points[at] - points[mode.climbs[0]],
+                    heights[mode.climbs[0]] - heights[at],
+                )
+                # It is on this mode's slope unless it stands far higher than that slope would be.
+                if (
+                    not gap @ mode.precision @ gap > 8 * drop + 50 + 5 * size
+                    or len(modes) == _MOST_MODES
+                ):
+                    mode.climbs.append(at)
+                    break
+            else:
+                log_volume, precision = _laplace(points[at], np.sqrt(variances[at]), gradients_at)
+                modes.append(_Mode([at], heights[at] + log_volume, precision))
+        most = np.fmax.reduce([mode.log_mass for mode in modes])
+        # Without a mass, the height must do.
+        floor = heights.max() - _NEGLIGIBLE - size
+        groups = [
+            sorted(mode.climbs)
+            for mode in modes
+            if mode.log_mass >= most - _NEGLIGIBLE
+            or (math.isnan(mode.log_mass) and heights[mode.climbs[0]] > floor)
+        ]
+    in_turn = itertools.cycle([itertools.cycle(group) for group in groups])
+    return [next(next(in_turn)) for _ in range(count)], len(points) - sum(map(len, groups))
+
+
+def _laplace(
+    point: Array, scale: Array, gradients_at: Callable[[Array], Array]
+) -> tuple[float, Array]:
+    """The log volume around `point`, up to a constant, and the precision there."""
+    nearby = point + np.vstack([np.zeros(len(point)), np.diag(1e-4 * scale)])
+    gradient, *others = gradients_at(nearby)
+    with np.errstate(all="ignore"):
+        precision = (gradient - np.array(others)) / np.diag(nearby[1:] - point)[:, None]
+        precision = (precision + precision.T) / 2
+        try:
+            root = np.linalg.cholesky(precision)
+        except np.linalg.LinAlgError:
+            return math.nan, np.diag(np.abs(np.diag(precision)))
+        still_to_climb = 0.5 * (np.linalg.solve(root, gradient) ** 2).sum()
+        # A promise of much more than the climb's own stopping rule leaves is not to be believed.
+        return min(still_to_climb, len(point)) - np.log(np.diag(root)).sum(), precision
