@@ -32,7 +32,7 @@ class Gaussian:
         """From any square root of the covariance."""
         if factor.ndim == 1:
             return cls(mean, factor)
-        lower = np.linalg.qr(factor.T, mode="r").T
+        lower = np.asarray(np.linalg.qr(factor.T, mode="r")).T
         return cls(mean, lower * np.where(np.diag(lower) < 0, -1, 1))
 
     @property
