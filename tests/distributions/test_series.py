@@ -101,3 +101,16 @@ def test_misuse_is_named():
         cr.MarkovChain([0.5, 0.5], [[0.5, 0.5], [0.5, 0.6]])
     with pytest.raises(cr.ModelError, match="2 by 2"):
         cr.MarkovChain([0.5, 0.5], MOVES)
+
+
+@pytest.mark.parametrize("name", ["garch", "hmm_example"])
+def test_reference_posteriors(name, posteriordb):
+    from benchmarks import models
+
+    full, build = models.MODELS[name]
+    post = cr.fit(build(posteriordb.data(full)), seed=1)
+    for key, draws in posteriordb.reference_draws(full).items():
+        spread = draws.std(axis=(0, 1))
+        error = 4 * np.sqrt(1 / post.diagnostics.min_ess + 1 / np.prod(draws.shape[:2]))
+        assert_allclose((post[key].mean() - draws.mean(axis=(0, 1))) / spread, 0, atol=error)
+        assert_allclose(post[key].std() / spread, 1, atol=error)

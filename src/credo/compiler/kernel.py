@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from credo.compiler.build import build
-from credo.compiler.source import Known
+from credo.compiler.program import Known
 from credo.compiler.templates import template_for
 from credo.graph import Array, Node, dependents, evaluate_all
 

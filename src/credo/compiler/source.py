@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from credo.compiler.groups import RUNS, by_groups
 from credo.compiler.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.lower import COPY, COPY_LIMIT, long_axes, lower
+from credo.compiler.program import Known, Program
 from credo.compiler.schedule import GATHERED, Step, schedule
 from credo.compiler.stages import in_stages
 from credo.graph import Level, Node, Shape, substitute
@@ -32,27 +33,6 @@ class Stored:
 
     name: str
     order: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Known:
-    """A slot of the table that points to the value of a node that depends on no variable."""
-
-    node: Node
-    order: tuple[int, ...]
-    as_index: bool
-
-
-@dataclass
-class Program:
-    """A kernel's source, and what each slot of its table must hold.
-
-    A slot is a length, a known array, scratch for a node, or (None) the array of `scalars`.
-    """
-
-    source: str = ""
-    slots: list[int | Known | Node | None] = field(default_factory=list)
-    scalars: list[Node] = field(default_factory=list)
 
 
 def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) -> Program:
