@@ -138,7 +138,8 @@ def test_the_rhat_gate_widens_with_the_number_of_quantities_but_not_for_a_low_es
 
 def two_modes(weight):
     m = cr.Model()
-    m.param("x", cr.Mixture([1 - weight, weight], cr.Normal([-1.0, 1.0], [0.02, 0.05])))
+    modes = cr.Mixture([1 - weight, weight], cr.Normal([-1.0, 1.0], [0.02, 0.05]))
+    m.factor("modes", modes.log_density(m.param("x", cr.Uniform(-2, 2))))
     return m
 
 

@@ -27,7 +27,7 @@ from credo.planner import Coordinates
 #: The log density at a flat vector of free coordinates; -inf or NaN if it is no place to start.
 Score = Callable[[Array], float]
 _RADII = (1.0, 0.3, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
-_TRIES = 200
+_TRIES, _BOLDER = 200, 1000
 
 
 def kernel_score(kernel: Any) -> Score:
@@ -49,50 +49,49 @@ def find_starts(
     init: Mapping[Node, Array] | None = None,
 ) -> Array:
     """`count` scattered points of finite density. Unknowns in `init` start at the given values."""
-    centre, spread = _prior_guess(coordinates, init or {})
+    centre, width = _prior_guess(coordinates, init or {})
+    spread = np.fmin(width, 1.0)
     if not np.isfinite(best := score(centre)):
         centre = _search(coordinates, score, centre, spread, rng, bool(init))
         best = score(centre)
     starts = []
-    for _ in range(count):
+    for at in range(count):
         # As far out as is not absurdly worse than the centre, which it would be at a wrong scale.
-        offset = spread * rng.uniform(-2, 2, len(centre))
-        floor = best - 3 * abs(best) - 100 * (1 + len(centre))
+        # Every other start is bolder, and every fourth ranges over the prior, to meet other modes.
+        offset = (width if at % 4 == 3 else spread) * rng.uniform(-2, 2, len(centre))
+        floor = best - (3 * abs(best) + 100 * (1 + len(centre))) * (_BOLDER if at % 2 else 1)
         points = (centre + radius * offset for radius in _RADII)
         starts.append(next((x for x in points if score(x) > floor), centre))
     return np.array(starts)
 
 
 def _prior_guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array, Array]:
-    """Free coordinates near each prior's mean, and how far to scatter them (0 where given)."""
+    """Free coordinates near each prior's mean, and the priors' widths in them (0 where given)."""
     values: dict[Node, Array] = {}
     free: dict[Node, Array] = {}
-    spreads = []
+    widths = []
     for unknown, leaf in zip(coordinates.joint.unknowns, coordinates.free, strict=True):
-        given = unknown.node in init
-        guess = (
-            init[unknown.node]
-            if given
-            else _moment(
-                unknown.prior, "start" if hasattr(unknown.prior, "start") else "mean", values
-            )
-        )
+        given, inverse = unknown.node in init, coordinates.inverse(unknown)
+        middle = "start" if hasattr(unknown.prior, "start") else "mean"
+        guess = init[unknown.node] if given else _moment(unknown.prior, middle, values)
         value = np.broadcast_to(guess, unknown.shape)
-        position = evaluate(coordinates.inverse(unknown), values | {unknown.node: value})
+        position = evaluate(inverse, values | {unknown.node: value})
         if given and not np.isfinite(position).all():
             raise ModelError(
                 f"The start of {unknown.name!r} must lie strictly inside its support "
                 f"({unknown.support.describe()})."
             )
+        width = np.full(leaf.shape, 0.0 if given else 1.0)
+        if not given and not unknown.prior.event_shape:
+            nearby = value + 0.1 * _moment(unknown.prior, "std", values)
+            with np.errstate(all="ignore"):
+                step = 10 * np.abs(evaluate(inverse, values | {unknown.node: nearby}) - position)
+            step = step if inverse is unknown.node else np.minimum(step, 2.0)
+            width = np.where((step > 0) & (step < np.inf), step, 1.0)
         free[leaf] = np.where(np.isfinite(position), position, 0.0)
         values[unknown.node] = evaluate(coordinates.values[unknown.node], free)
-        sd = (
-            _moment(unknown.prior, "std", values)
-            if coordinates.values[unknown.node] is leaf
-            else 1.0
-        )
-        spreads.append(np.broadcast_to(0.0 if given else np.fmin(sd, 1.0), leaf.shape).ravel())
-    return np.concatenate([x.ravel() for x in free.values()]), np.concatenate(spreads)
+        widths.append(width.ravel())
+    return np.concatenate([x.ravel() for x in free.values()]), np.concatenate(widths)
 
 
 def _moment(prior: Any, name: str, values: Mapping[Node, Array]) -> Array:

@@ -65,8 +65,8 @@ class _Run:
             )
             if passed_over:
                 self.notes.append(
-                    f"{passed_over} of {climbs} trial starts led to regions of negligible mass, "
-                    "so no chain began there."
+                    f"{passed_over} of {climbs} trial starts ended far below the best, or at modes "
+                    "of negligible mass, so no chain began there."
                 )
             sampler.warm_up(self.centring.retune)
         self.notes += self.centring.describe()
