@@ -23,8 +23,8 @@ from benchmarks import accuracy, posteriordb, processes
 from benchmarks.catalogue import CATALOGUE
 
 PEERS = ("numpyro", "pymc", "pathfinder")
-#: The seconds that a peer's process may spend on compiling and on its whole ladder.
-SECONDS = {"wells": 12, "diamonds": 15, "logistic": 25}
+#: The seconds that a peer may spend on its whole ladder, apart from compiling.
+SECONDS = {"wells": 5, "diamonds": 10, "logistic": 20}
 TOLERANCE = 0.1
 
 
@@ -133,7 +133,7 @@ def run(system, name, moments, seconds):
         done = subprocess.run(
             [*command, "--seconds", str(seconds)], input=json.dumps(moments).encode(),
             capture_output=True, cwd=Path(__file__).parent.parent,
-            timeout=None if system == "credo" else 2 * seconds + 10,
+            timeout=None if system == "credo" else 2 * seconds + 120,
         )  # fmt: skip
         output = done.stdout
         if done.returncode:

@@ -16,12 +16,11 @@ RATES = {"wells": (0.03, 0.01), "diamonds": (0.03, 0.01), "logistic": (0.003,)}
 def attempts(system, name, d, seconds):
     """(setting, seconds with compiling, seconds without, draws), while another should fit in."""
     ladder = {"numpyro": _numpyro, "pymc": _pymc, "pathfinder": _pathfinder}[system]
-    end = None
     for setting, compiling, run in ladder(name, d):
-        end = end or time.perf_counter() - compiling + seconds
         draws, took = _timed(run)
         yield setting, compiling + took, took, {k: np.asarray(x)[None] for k, x in draws.items()}
-        if time.perf_counter() + took > end:
+        seconds -= took
+        if took > seconds:
             return
 
 

@@ -43,7 +43,7 @@ def test_a_posterior_far_from_the_prior_is_reached(method):
 def test_mean_field_on_a_ridge_is_flagged_and_its_elbo_is_not_the_evidence():
     with pytest.warns(cr.InferenceWarning, match="Pareto k"):
         post = cr.fit(ridge(), MEAN_FIELD, seed=0)
-    elbo, q = post.elbo(), post.result.details
+    elbo, q = post.elbo(), post.approximation
     assert_allclose([q.means["a"], q.scales["a"]], [1.49253731343, 0.099503719021], 1e-4)
     assert post.diagnostics.pareto_k > 0.7 and post.result.log_integral is None
     assert abs(elbo.value - (-3.50681186439 - 1.96346806281)) < 4 * elbo.error < 0.07
@@ -69,9 +69,9 @@ def test_vi_and_laplace_each_reach_their_own_optimum_for_a_gamma():
     m.param("x", cr.Gamma(3, 2))
     vi, laplace = (cr.fit(m, method, seed=0, rewrite=False) for method in (MEAN_FIELD, "laplace"))
     # For u = log x the ELBO is 3 m - 2 exp(m + s² / 2) + log s.
-    q = vi.result.details
+    q = vi.approximation
     assert_allclose([q.means["x"], q.scales["x"]], [np.log(1.5) - 1 / 6, 3**-0.5], atol=0.01)
-    q = laplace.result.details
+    q = laplace.approximation
     assert_allclose([q.means["x"], q.scales["x"]], [np.log(1.5), 3**-0.5], 1e-6)
     kl = cr.kl_divergence(vi["x"].distribution, cr.Gamma(3, 2))
     assert abs(vi.elbo().value + kl) < 4 * vi.elbo().error
@@ -91,6 +91,22 @@ def test_neither_scales_nor_the_constant_change_the_answer(method):
     plain = fit(np.ones(3), 0.0)
     assert_allclose(plain, [[1000] * 3, [stats.t.std(30)] * 3], atol=0.02)
     assert_allclose(fit(np.array([1e-7, 1, 1e8]), -1e9), plain, atol=0.01)
+
+
+@pytest.mark.parametrize("method", ["vi", "laplace"])
+def test_predictors_in_wild_units(method):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 2))
+    y = rng.poisson(np.exp(1 + x @ [0.3, 0.2]))
+
+    def fit(units):
+        m = cr.Model()
+        a, b = m.param("a", cr.Normal(0, 5)), m.param("b", cr.Normal(0, 1 / units))
+        m.observe("y", cr.Poisson(np.exp(a + (x * units) @ b)), y)
+        post = cr.fit(m, method, seed=0)
+        return post["b"].mean() * units, post["b"].std() * units
+
+    assert_allclose(fit(np.array([1e-5, 1e6])), fit(np.ones(2)), 0.01)
 
 
 def test_evidence_by_importance_sampling_has_an_honest_error():
@@ -136,7 +152,7 @@ def test_many_coordinates_get_a_mean_field():
     m = cr.Model()
     m.observe("y", cr.Normal(m.param("u", cr.Normal(0, 1), shape=2500), 1), y)
     post = cr.fit(m, "vi", seed=0, rewrite=False, draws=10)
-    assert post.result.details.family == "mean_field"
+    assert post.approximation.family == "mean_field"
     assert_allclose([post["u"].mean(), post["u"].var()], [y / 2, np.full(2500, 0.5)], atol=1e-4)
     with pytest.raises(cr.ModelError, match="at most 2,000"):
         cr.fit(m, FULL_RANK)

@@ -70,9 +70,11 @@ def test_the_gap_is_zero_when_one_factor_is_the_posterior():
     m.observe("y", cr.Normal(x @ m.param("b", cr.MvNormal(np.ones(3), cov=cov)), 0.7), y)
     m.observe("n", cr.Poisson(2.5 * m.param("rate", cr.Gamma(2, 3))), 4)
     m.observe("k", cr.Binomial(9, m.param("p", cr.Beta(2, 5))), 7)
+    m.observe("c", cr.Multinomial(6, m.param("w", cr.Dirichlet([1, 2, 3]))), [4, 0, 2])
     post = fitted(m)
     log_z = stats.multivariate_normal(x.sum(1), x @ cov @ x.T + 0.49 * np.eye(30)).logpdf(y)
     log_z += stats.nbinom.logpmf(4, 2, 3 / 5.5) + stats.betabinom.logpmf(7, 9, 2, 5)
+    log_z += stats.dirichlet_multinomial.logpmf([4, 0, 2], [1, 2, 3], 6)
     assert post.elbo().value == pytest.approx(log_z, abs=1e-9)
     assert_allclose(post["b"].distribution.tau, np.linalg.inv(cov) + x.T @ x / 0.49)
     assert post.diagnostics.ok
@@ -133,6 +135,18 @@ def test_a_gaussian_mixture_in_either_form():
     assert_allclose(np.sort(summed["w"].mean()), np.array([16, 46, 241]) / 303, 0.01)
     assert summed.result.log_integral is None  # It would miss the other labellings.
     assert_elbo_is_the_mean_log_ratio(m, labelled)
+
+
+def test_a_mixture_of_listed_counts_with_a_beta_weight():
+    rng = np.random.default_rng(5)
+    low, high = rng.poisson(2, 300), rng.poisson(40, 100)
+    m = cr.Model()
+    w = m.param("w", cr.Beta(1, 1))
+    rates = [m.param(name, cr.Gamma(2, beta)) for name, beta in (("low", 1), ("high", 0.05))]
+    m.observe("y", cr.Mixture([w, 1 - w], [cr.Poisson(rate) for rate in rates]), np.r_[low, high])
+    post = fitted(m)
+    assert_allclose([post["w"].distribution.alpha, post["w"].distribution.beta], [301, 101], 1e-5)
+    assert post["high"].mean() == pytest.approx((2 + high.sum()) / 100.05, rel=1e-5)
 
 
 @pytest.mark.parametrize(

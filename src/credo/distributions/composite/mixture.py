@@ -64,7 +64,7 @@ class Mixture(Composite):
         if not isinstance(self.components, Distribution):
             return list(self.components)
         return [
-            self.components.map_arguments(lambda node, event, k=k: _entry(node, -1 - event, k))  # type: ignore[misc]
+            self.components.map_arguments(lambda node, event, k=k: entry_along(node, -1 - event, k))  # type: ignore[misc]
             for k in range(self.arguments["w"].shape[-1])
         ]
 
@@ -101,7 +101,8 @@ class Mixture(Composite):
             spread: Any = np.expand_dims(x, -1 - len(self.event_shape))
             return logsumexp(np.log(Expr(w)) + term(self._parts()[0], to_expression(spread)), -1)
         terms = [
-            np.log(Expr(_entry(w, -1, k))) + term(part, x) for k, part in enumerate(self.separate())
+            np.log(Expr(entry_along(w, -1, k))) + term(part, x)
+            for k, part in enumerate(self.separate())
         ]
         return functools.reduce(np.logaddexp, terms)
 
@@ -148,7 +149,7 @@ def _share_a_support(parts: list[Distribution]) -> bool:
     return all(part.support is parts[0].symbolic.support for part in parts)
 
 
-def _entry(node: Node, axis: int, k: int) -> Node:
+def entry_along(node: Node, axis: int, k: int) -> Node:
     """Entry k along an axis. What was stacked comes back as it was written, links and all."""
     if node.op is CONCATENATE and node.attrs["axis"] == axis and len(node.args) == node.shape[axis]:
         return reshape(node.args[k], item(node, axis, k).shape)

@@ -33,7 +33,7 @@ def _inverse(axes: Array) -> Array:
 def curvature(objective: Objective, x: Array, axes: Array, step: float) -> Array:
     """Minus the Hessian in the basis of the columns of `axes`, by central differences.
 
-    A difference that would leave the density's support is taken over a shorter step.
+    A step that would leave the density's support, or span over a standard deviation, is shortened.
     """
     moved, turned = axes.copy(), np.zeros_like(axes)
     for j, axis in enumerate(axes.T):
@@ -44,7 +44,8 @@ def curvature(objective: Objective, x: Array, axes: Array, step: float) -> Array
                 # The step that was really taken, which rounding makes differ from the one meant.
                 moved[:, j] = (ahead - behind) / length
                 turned[:, j] = (backward - forward) / length
-                break
+                if abs((backward - forward) @ (ahead - behind)) < 4:
+                    break
     matrix = axes.T @ turned @ _inverse(_inverse(axes) @ moved)
     return np.nan_to_num((matrix + matrix.T) / 2, posinf=1e150, neginf=-1e150).clip(-1e150, 1e150)
 

@@ -24,8 +24,8 @@ _SETTLED = 0.05
 #: The most KL divergence by which they may move the whole, unless the misfit itself is larger.
 _SETTLED_DIVERGENCE = 0.1
 _ROUNDS, _STEPS = 12, 40  # The coordinates are whitened anew after each round of steps.
-# In units of `Kernel.work`: what an estimate may cost at first, and at most.
-_FIRST_WORK, _MOST_WORK = 2e6, 4e9
+# In units of `Kernel.work`: what an estimate may cost at first, for a fine tolerance, and at most.
+_FIRST_WORK, _COSTLY_WORK, _MOST_WORK = 2e6, 1e8, 4e9
 _MOST_PAIRS, _MOST_ENTRIES = 2**14, 2**22
 
 
@@ -53,7 +53,7 @@ def ascend(
     while True:
         stage = _Stage(density.estimator(q.mean, pairs), matched_draws(rng, pairs, size), trace)
         before = q
-        q, stationary = stage.maximise(q, axes, 0.003 if density.least_pairs == 1 else 0.05)
+        q, stationary = stage.maximise(q, axes, 0.003 if pairs * cost < _COSTLY_WORK else 0.04)
         converged = stationary and _agree(before, q, stage.misfit)
         if converged or 2 * pairs > most:
             return Ascent(q, converged, 2 * pairs, np.array(trace))

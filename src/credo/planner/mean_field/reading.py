@@ -12,6 +12,7 @@ import numpy as np
 
 from credo import distributions as d
 from credo.distributions import Distribution
+from credo.distributions.composite.mixture import entry_along
 from credo.distributions.conjugacy import (
     BETA,
     DIRICHLET,
@@ -39,6 +40,7 @@ from credo.graph import (
     variables,
 )
 from credo.graph.ops.views import broadcast
+from credo.math import lgamma
 from credo.model import Joint, Outcome, Unknown
 from credo.planner.conjugacy.monomial import read_monomial
 from credo.planner.mean_field.structure import Block, Label, Obstacle, Statistic, Structure, Term
@@ -109,12 +111,12 @@ class _Reader:
             raise Obstacle(f"{outcome.name!r} is censored")
         outcome = outcome.used()
         dist, shape = outcome.dist, outcome.batch_shape
-        if dist.family != "Mixture" or not variables(dist.nodes):
+        if not isinstance(dist, d.Mixture) or not variables(dist.nodes):
             yield from self._labelled(dist, outcome.node, shape)
             return
         if dist.event_shape:
             raise Obstacle(f"{outcome.name!r} is a mixture of vectors")
-        components = dist.separate()  # type: ignore[attr-defined]
+        components = dist.separate()
         self.labels.append(label := Label(plain(shape), len(components)))
         yield from self._classes(dist.arguments["w"], label)
         for k, component in enumerate(components):
@@ -138,8 +140,9 @@ class _Reader:
 
     def _classes(self, p: Node, label: Label) -> Iterator[Term]:
         for k in range(label.classes):
-            chance = to_node(Expr(p)[..., k])
-            yield replace(self._logs(chance, constant(1.0), label.shape), given=(label, k))
+            yield replace(
+                self._logs(entry_along(p, -1, k), constant(1.0), label.shape), given=(label, k)
+            )
 
     def _density(self, dist: Distribution, x: Node, shape: Shape) -> Iterator[Term]:
         kind = type(dist)
@@ -152,7 +155,15 @@ class _Reader:
         elif kind is d.Categorical:
             p = dist.arguments["p"]
             for k in range(p.shape[-1]):
-                yield self._logs(to_node(Expr(p)[..., k]), to_node(Expr(x) == k), shape)
+                yield self._logs(entry_along(p, -1, k), to_node(Expr(x) == k), shape)
+        elif kind is d.Multinomial and not dist.arguments["n"].varies:
+            p, orders = (
+                dist.arguments["p"],
+                lgamma(Expr(x).sum(-1) + 1) - lgamma(Expr(x) + 1).sum(-1),
+            )
+            yield self._term(_rows(to_node(orders), shape))
+            for k in range(p.shape[-1]):
+                yield self._logs(entry_along(p, -1, k), entry_along(x, -1, k), shape)
         elif kind in LIKELIHOODS:
             yield from self._tabled(dist, x, shape)
         else:
@@ -255,7 +266,7 @@ def _columns(residual: Node, node: Node, used: list[Node]) -> Iterator[Any]:
     """The sparse Jacobian of an affine residual, a few columns at a time."""
     from scipy import sparse
 
-    if node not in used:
+    if node not in used or not node.size * residual.size:
         yield sparse.csr_array((residual.size, node.size))
         return
     # Differentiating twice gives the linear part alone, with no offset to cancel.
