@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from credo.graph.numpy_derived import as_type
 from credo.graph.ops.linalg_sparse import sparse_matrix
 from credo.graph.ops.views import stack
 from credo.graph.subscripts import subscript
+
+#: The pandas index that each constant came with, so that a model can notice rows out of order.
+ROW_LABELS: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()
 
 
 def _operator(ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
@@ -89,6 +93,7 @@ class Expr:
     take, repeat, round = _method(np.take), _method(np.repeat), _method(np.round)
     diagonal, trace, cumprod = _method(np.diagonal), _method(np.trace), _method(np.cumprod)
     argmax, argmin = _method(np.argmax), _method(np.argmin)
+    __round__ = round
     ravel = flatten = _method(np.ravel)
 
     def astype(self, dtype: Any) -> Expr:
@@ -159,6 +164,14 @@ class Expr:
             "  Use NumPy's functions (np.exp, not math.exp), and np.stack to build a vector."
         )
 
+    __int__ = __float__
+
+    def __index__(self) -> NoReturn:
+        raise ModelError(
+            "An expression has no value yet, so it cannot be a length or index a list.\n"
+            "  For values[expr], write cr.constant(values)[expr] or np.stack(values)[expr]."
+        )
+
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise ModelError("Expressions cannot be changed. Use np.where, np.stack or np.concatenate.")
 
@@ -183,7 +196,18 @@ def to_node(value: Any) -> Node:
         return constant(value)
     if holds_expression(value):
         return stack([to_node(part) for part in value])
-    return sparse_matrix(value) if hasattr(value, "tocoo") else constant(owned_array(value))
+    if hasattr(value, "tocoo"):
+        return sparse_matrix(value)
+    node = constant(owned_array(value))
+    if (index := pandas_index(value)) is not None:
+        ROW_LABELS[node] = index
+    return node
+
+
+def pandas_index(value: Any) -> Any:
+    """The row labels of a pandas series or frame, and None for anything else."""
+    index = getattr(value, "index", None)
+    return index if hasattr(index, "equals") else None
 
 
 def to_expression(value: Any) -> Expr:

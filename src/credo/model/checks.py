@@ -22,8 +22,9 @@ from credo.graph import (
     to_node,
     walk,
 )
+from credo.graph.expression import ROW_LABELS, pandas_index
 from credo.graph.node import CONSTANT, DATA
-from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
+from credo.model.joint import Declaration, Derived, Dims, Input, Outcome, Unknown
 
 _PIECE = 2**15
 _SELECTING = ("where", "maximum", "minimum", "guard", "times")
@@ -136,15 +137,36 @@ def _surely_finite(array: Array) -> bool:
 
 def check_row_order(name: str, values: Any, seen: dict[int, tuple[str, Any]]) -> None:
     """Rows are matched by position, so two pandas objects must not disagree about the order."""
-    index = getattr(values, "index", None)
-    if index is None or not hasattr(index, "equals"):
+    if isinstance(values, Node):
+        index, what = ROW_LABELS.get(values), f"a plain series or frame in {name!r}"
+    else:
+        index, what = pandas_index(values), repr(name)
+    if index is None:
         return
-    first, expected = seen.setdefault(len(index), (name, index))
-    if not index.equals(expected) and index.isin(expected).all() and expected.isin(index).all():
+    first, expected = seen.setdefault(len(index), (what, index))
+    if _is_reordered(index, expected):
         raise DataError(
-            f"{name!r} and {first!r} have the same pandas index in different orders, and rows "
+            f"The same pandas index is in different orders in {what} and in {first}, and rows "
             "are matched by position.\n  Align them, or pass .to_numpy() if that is intended."
         )
+
+
+def check_label_order(name: str, values: Any, dims: Dims, coords: Mapping[str, Any]) -> None:
+    """A pandas object that carries the labels of a dimension must have them in its order."""
+    axes = () if pandas_index(values) is None else values.axes
+    for dim, index in zip(dims, axes, strict=False):
+        # Row numbers that a sort left behind are not labels.
+        if dim in coords and coords[dim] != range(len(index)) and len(coords[dim]) == len(index):
+            expected = index.reindex(list(coords[dim]))[0] if index.is_unique else index
+            if _is_reordered(index, expected):
+                raise DataError(
+                    f"{name!r} has the labels of {dim!r} in another order, and values are matched "
+                    f"by position.\n  Use .reindex(m.coords[{dim!r}]), or pass .to_numpy()."
+                )
+
+
+def _is_reordered(index: Any, expected: Any) -> bool:
+    return not index.equals(expected) and index.isin(expected).all() and expected.isin(index).all()
 
 
 def check_plain_arrays(name: str, nodes: Iterable[Node]) -> None:

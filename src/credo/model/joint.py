@@ -216,6 +216,8 @@ class Joint:
 
     def point(self, values: Mapping[str, Any]) -> dict[Node, Array]:
         """Values of unknowns by name, as arrays of their shapes by node."""
+        if not hasattr(values, "items"):
+            raise ModelError(f"Values of unknowns must be a dict by name, not {values!r}.")
         unknowns = {u.name: u for u in self.unknowns}
         point = {}
         for name, value in values.items():

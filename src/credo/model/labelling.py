@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,10 @@ from credo.graph.arrays import is_missing
 def _label_array(labels: Any) -> Array:
     if isinstance(labels, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(labels), None, labels.data)  # type: ignore[call-overload]
-    array = np.asarray(labels)
+    try:
+        array = np.asarray(labels)
+    except ValueError:  # Ragged, which `factorise` reports.
+        return np.array(labels, object)
     # NumPy turns a list of numbers and text into text, NaN included.
     return (
         np.array(labels, object)
@@ -35,15 +38,23 @@ def checked_labels(dim: str, labels: Any) -> Sequence[Any]:
     """The labels of a dimension, copied. They must be distinct."""
     if isinstance(labels, range):
         return labels
-    if isinstance(labels, str) or not hasattr(labels, "__iter__"):
+    if isinstance(labels, str | set | frozenset) or not hasattr(labels, "__iter__"):
         raise ModelError(
-            f"The labels of {dim!r} must be a sequence, such as range(8), not {labels!r}."
+            f"The labels of {dim!r} must be a sequence in order, such as range(8), not {labels!r}."
         )
     copied = tuple(_as_labels(np.asarray(labels)) if hasattr(labels, "__array__") else labels)
+    _require_hashable(dim, copied)
     if len(set(copied)) < len(copied):
         repeated = Counter(copied).most_common(1)[0][0]
         raise DataError(f"The labels of {dim!r} must differ: {repeated!r} is repeated.")
     return copied
+
+
+def _require_hashable(name: str, labels: Iterable[Any]) -> None:
+    try:
+        hash(tuple(labels))
+    except TypeError as error:
+        raise DataError(f"Each label of {name!r} must be one value, but found {error}.") from None
 
 
 def declared_categories(labels: Any) -> Sequence[Any] | None:
@@ -58,8 +69,9 @@ def declared_categories(labels: Any) -> Sequence[Any] | None:
 
 def factorise(name: str, labels: Any) -> tuple[list[Any], Array]:
     """The distinct labels, and for each row its position among them."""
-    array = _label_array(labels)
+    array = _label_array(list(labels) if isinstance(labels, Iterator) else labels)
     if array.dtype == object:
+        _require_hashable(name, array.flat)
         seen: dict[Any, int] = {}
         codes = np.array([seen.setdefault(x, len(seen)) for x in array.flat], np.int64)
         distinct = [x.item() if isinstance(x, np.generic) else x for x in seen]
@@ -90,7 +102,8 @@ def encode(name: str, distinct: list[Any], codes: Array, levels: Sequence[Any]) 
     )
     if positional:
         lookup = {at: at for at in range(len(levels))}
-    positions = np.array([lookup.get(label, -1) for label in distinct], np.int64)[codes]
+    found = np.array([lookup.get(label, -1) for label in distinct], np.int64)
+    positions = np.asarray(found[codes])
     if positions.size and positions.min() < 0:
         where = first_offender(name, np.array([*distinct, None], object)[codes], positions < 0)
         if positional or levels == range(len(levels)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -38,6 +39,8 @@ class Model:
     """A joint distribution, built one declaration at a time. `coords` labels named dimensions."""
 
     def __init__(self, coords: Mapping[str, Any] | None = None) -> None:
+        if coords is not None and not isinstance(coords, Mapping):
+            raise ModelError(f"coords must be a dict of labels by dimension, not {coords!r}.")
         self.coords = {
             dim: labelling.checked_labels(dim, given) for dim, given in (coords or {}).items()
         }
@@ -61,7 +64,18 @@ class Model:
 
     def __getitem__(self, name: str) -> Expr:
         """The expression that was declared under `name`."""
+        if name not in self:
+            raise ModelError(f"There is no {name!r}. The names are {list(self._declared)}.")
         return Expr(self._declared[name].node)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._declared
+
+    def __copy__(self) -> Model:
+        """A model that shares the declarations so far, and takes further ones of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
+        return twin
 
     def param(
         self, name: str, prior: Distribution, shape: Any = None, dims: DimNames = None
@@ -111,19 +125,19 @@ class Model:
             given = (
                 evaluate(to_node(censored))
                 if holds_expression(censored)
-                else self._array(name, censored)
+                else owned_array(censored, name)
             )
             flags = checks.censoring(name, given, node.shape)
         censoring = None if flags is None else data(f"{name} censored", flags, node.shape)
         if isinstance(censored, Expr) and censored.node.op is DATA and censored.shape == node.shape:
             censoring = censored.node  # A declared input, which `update` can extend by name.
-        return self._add(Outcome(name, node, names, dist, present, censoring))
+        return self._add(Outcome(name, node, names, dist, present, censoring), values, censored)
 
     def data(self, name: str, values: Any, dims: DimNames = None) -> Expr:
         """Declare an input that `predict` and `update` can replace."""
-        array = self._array(name, values)
+        array = self._array(name, values, dims)
         checks.check_finite(name, array, allow_infinite=True)
-        return self._add(Input(name, *self._data_leaf(name, array, dims)))
+        return self._add(Input(name, *self._data_leaf(name, array, dims)), values)
 
     def index(
         self,
@@ -141,7 +155,8 @@ class Model:
         if new not in ("error", "draw"):
             raise ModelError(f"new= of {name!r} must be 'error' or 'draw', not {new!r}.")
         into = name if into is None else into
-        checks.check_row_order(name, labels, self._row_labels)
+        if not isinstance(into, str):
+            raise ModelError(f"into= of {name!r} must be the name of a dimension, not {into!r}.")
         distinct, codes = labelling.factorise(name, labels)
         if into in self._axes:
             levels = self.coords.get(into, range(self._axes[into]))
@@ -150,7 +165,7 @@ class Model:
                 name, distinct
             )
         positions = labelling.encode(name, distinct, codes, levels)
-        index = self._add(Input(name, *self._data_leaf(name, positions, dims), into, new))
+        index = self._add(Input(name, *self._data_leaf(name, positions, dims), into, new), labels)
         self.coords[into] = levels
         self._axes.setdefault(into, Axis(len(levels), into))
         return index
@@ -192,7 +207,7 @@ class Model:
             raise ModelError(f"No value was given for {', '.join(map(repr, absent))}.")
         return joint.point(values)
 
-    def _add(self, declaration: Declaration) -> Expr:
+    def _add(self, declaration: Declaration, *given: Any) -> Expr:
         name = declaration.name
         if not isinstance(name, str) or not name:
             raise ModelError(f"A declaration starts with its name as text, not {name!r}.")
@@ -209,9 +224,12 @@ class Model:
                 raise ModelError(
                     f"{name!r} uses {node.attrs['name']!r}, which belongs to another model."
                 )
+        row_labels = dict(self._row_labels)  # A declaration that fails must leave no trace.
+        for values in (*given, *unseen):
+            checks.check_row_order(name, values, row_labels)
         checks.check_plain_arrays(name, unseen)
         checks.check_declaration(declaration, self._declared)
-        self._declared[name] = declaration
+        self._declared[name], self._row_labels = declaration, row_labels
         self._checked.update(unseen)
         for dim, length in zip(declaration.dims, declaration.shape, strict=True):
             if dim is not None:
@@ -232,13 +250,13 @@ class Model:
             return dist.sized(self._shape_of_dims(name, _as_dims(dims), dist.shape))
         return dist.sized(_as_shape(name, shape))
 
-    def _array(self, name: str, values: Any) -> Array:
-        checks.check_row_order(name, values, self._row_labels)
+    def _array(self, name: str, values: Any, dims: DimNames) -> Array:
+        checks.check_label_order(name, values, _as_dims(dims), self.coords)
         return owned_array(values, name)
 
     def _observations(self, name: str, values: Any, dims: DimNames) -> tuple[Node, Dims]:
         if not holds_expression(values):
-            return self._data_leaf(name, self._array(name, values), dims)
+            return self._data_leaf(name, self._array(name, values, dims), dims)
         if to_node(values).varies:
             raise ModelError(
                 f"The observations of {name!r} depend on unknowns. To add a term to the log "
@@ -258,10 +276,11 @@ class Model:
         if len(names) > len(shape):
             raise DataError(f"{name!r} has shape {plain(shape)}, which does not fit dims {names}.")
         names = (*names, *[None] * (len(shape) - len(names)))
+        known: dict[str, int] = dict(self._axes)
         for dim, length in zip(names, shape, strict=True):
-            if dim is not None and self._axes.get(dim, length) != length:
+            if dim is not None and known.setdefault(dim, length) != length:
                 raise DataError(
-                    f"{name!r} has length {length} along {dim!r}, which has {self._axes[dim]}."
+                    f"{name!r} has length {length} along {dim!r}, which has {known[dim]}."
                 )
         pairs = zip(names, shape, strict=True)
         return tuple(n if dim is None else Axis(n, dim) for dim, n in pairs), names
@@ -301,7 +320,10 @@ class Model:
 
 
 def _as_dims(dims: DimNames) -> Dims:
-    return () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
+    names = () if dims is None else tuple(dims) if isinstance(dims, tuple | list) else (dims,)
+    if not all(name is None or isinstance(name, str) for name in names):
+        raise ModelError(f"dims= takes names of dimensions, not {dims!r}. For lengths, use shape=.")
+    return names
 
 
 def _as_shape(name: str, shape: Any) -> Shape:

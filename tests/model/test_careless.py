@@ -1,0 +1,91 @@
+"""Careless declarations get the right answer or a clear error."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import credo as cr
+
+FRAME = pd.DataFrame({"x": [3.0, 1.0, 2.0], "y": [6.1, 1.9, 4.0]})
+SORTED = FRAME.sort_values("x")
+
+PLAIN_OPERANDS = [
+    lambda b, frame: cr.Normal(frame.x * b, 1),
+    lambda b, frame: cr.Normal(np.multiply(b, frame.x), 1),
+    lambda b, frame: cr.Normal(b, frame.x),
+    lambda b, frame: cr.Normal(cr.constant(frame[["x"]]) @ b[None], 1),
+    lambda b, frame: cr.Normal(np.where(frame.x > 1, b, 0), 1),
+]
+
+
+@pytest.mark.parametrize("dist", PLAIN_OPERANDS)
+def test_plain_pandas_operands_must_be_in_the_order_of_the_outcome(dist):
+    def density(inputs, outcomes):
+        m = cr.Model()
+        m.observe("y", dist(m.param("b", cr.Normal(0, 1)), inputs), outcomes.y)
+        return m.log_density({"b": 2})
+
+    assert density(SORTED, SORTED) == pytest.approx(density(FRAME, FRAME))
+    with pytest.raises(cr.DataError, match="different orders"):
+        density(SORTED, FRAME)
+
+
+def test_labelled_values_must_be_in_the_order_of_their_dimension():
+    m = cr.Model(coords={"school": ["b", "a"], "row": range(3), "column": ["y", "x"]})
+    errors = pd.Series({"a": 1.0, "b": 2.0})
+    with pytest.raises(cr.DataError, match=r"'se'.*'school'"):
+        m.data("se", errors, dims="school")
+    with pytest.raises(cr.DataError, match=r"'X'.*'column'"):
+        m.data("X", SORTED, dims=("row", "column"))
+    m.data("se", errors.reindex(m.coords["school"]), dims="school")
+    m.data("X", SORTED[["y", "x"]], dims=("row", "column"))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda m: cr.Model("name"),
+        lambda m: cr.Model({"school": {"a", "b"}}),
+        lambda m: cr.Model({"school": [[1], [2]]}),
+        lambda m: m["b"],
+        lambda m: m.param("b", cr.Normal(0, 1), dims=3),
+        lambda m: m.param("b", cr.Normal(0, 1), shape=(2, 3), dims=("k", "k")),
+        lambda m: m.index("g", [[1], [1, 2]]),
+        lambda m: m.index("g", {1, 2}),
+        lambda m: m.index("g", [0, 1], into=m["a"]),
+        lambda m: [1.0, 2.0][m.index("g", [0, 1])],
+        lambda m: int(m["a"]),
+        lambda m: cr.fit(m, init=3),
+    ],
+)
+def test_mistakes_get_an_error_of_ours(mistake):
+    m = cr.Model()
+    m.param("a", cr.Normal(0, 1))
+    with pytest.raises(cr.CredoError):
+        mistake(m)
+
+
+def test_an_index_may_be_one_label():
+    m = cr.Model(coords={"g": ["a", "b"]})
+    u = m.param("u", cr.Normal([0, 5], 1), dims="g")
+    m.derive("chosen", u[m.index("which", "b", into="g")])
+    assert cr.fit(m)["chosen"].mean() == pytest.approx(5)
+
+
+def test_a_copy_takes_declarations_of_its_own():
+    m = cr.Model()
+    a = m.param("a", cr.Normal(0, 1))
+    variant = copy.copy(m)
+    variant.observe("y", cr.Normal(a, 1), 2.0)
+    assert "y" in variant
+    assert "y" not in m
+
+
+def test_a_refused_declaration_can_be_mended_either_way():
+    m = cr.Model()
+    dist = cr.Normal(SORTED.x * m.param("b", cr.Normal(0, 1)), 1)
+    with pytest.raises(cr.DataError, match="different orders"):
+        m.observe("y", dist, FRAME.y)
+    m.observe("y", dist, SORTED.y)
