@@ -15,7 +15,7 @@ from credo.model import Factor, Joint
 from credo.model.appending import append_rows
 from credo.planner.plan import Plan, Rewrite
 
-_CARRIED = "earlier_posterior"
+CARRIED = "earlier_posterior"
 
 
 def update(
@@ -29,7 +29,7 @@ def update(
     if posterior.recipe is not None and not isinstance(data, Mapping):
         data = posterior.recipe.inputs(data)
     appended = append_rows(posterior.joint, data, censored or {})
-    carried = None if appended.added is None else _as_prior(posterior.plan)
+    carried = None if appended.added is None else as_prior(posterior.plan)
     if carried is None or appended.added is None:
         settings = replace(posterior.settings, init=_warm_start(posterior, appended.joint))
         return warn_if_unreliable(fit_joint(appended.joint, settings, posterior.recipe))
@@ -37,7 +37,7 @@ def update(
     fitted = fit_joint(small, posterior.settings)
     before = posterior.diagnostics
     step = Rewrite(
-        _CARRIED, f"The posterior from {before.rows_used} earlier rows served as the prior.", small
+        CARRIED, f"The posterior from {before.rows_used} earlier rows served as the prior.", small
     )
     diagnostics = replace(
         fitted.diagnostics,
@@ -49,7 +49,7 @@ def update(
     return warn_if_unreliable(Posterior(plan, result, posterior.settings, posterior.recipe))
 
 
-def _as_prior(plan: Plan) -> Joint | None:
+def as_prior(plan: Plan) -> Joint | None:
     """A joint equal to the plan's original whose size is free of its rows, if there is one."""
     if plan.joint.unknowns:
         return None
@@ -59,7 +59,7 @@ def _as_prior(plan: Plan) -> Joint | None:
             priors = {step.node: step.source for step in rewrite.restores}
             kept = [u for u in plan.original.unknowns if u.node in priors]
             parts.append(Joint(tuple(replace(u, prior=priors[u.node]) for u in kept)))  # type: ignore[arg-type]
-        elif rewrite.rule != _CARRIED:
+        elif rewrite.rule != CARRIED:
             part = rewrite.details.posterior() if hasattr(rewrite.details, "posterior") else None
             if part is None:
                 return None

@@ -39,27 +39,31 @@ def summary_frame(marginals: Sequence[Any], prob: float) -> Any:
 
 
 def text_table(marginals: Sequence[Any]) -> str:
-    """Aligned text. Of a large quantity only the first entries are shown, or computed."""
+    lines = table_cells(marginals)
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(_aligned(line, widths) for line in lines)
+
+
+def table_cells(marginals: Sequence[Any], most_rows: int = _MOST_ROWS) -> list[list[str]]:
+    """Titles, then rows. Of a large quantity only the first entries are shown, or computed."""
     rows: list[dict[str, str]] = []
     for whole in marginals:
         size = math.prod(whole.shape)
-        part = _first_entries(whole) if size > _MOST_ROWS else whole
+        part = first_entries(whole, _SHOWN_ROWS) if size > most_rows else whole
         names = scalar_names(whole.name, part.labels)
         columns = summary_columns(part) if names else {}
         if not np.any(columns.get("mcse", 0)):
             columns.pop("mcse", None)
         for at, name in enumerate(names):
-            rows.append({"": _short(name), **_cells({k: v[at] for k, v in columns.items()})})
+            rows.append({"": shortened(name), **_cells({k: v[at] for k, v in columns.items()})})
         if len(names) < size:
             rows.append({"": f"... {size - len(names):,} more"})
     titles = list(dict.fromkeys(title for row in rows for title in row))
-    lines = [titles, *([row.get(title, "") for title in titles] for row in rows)]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(_aligned(line, widths) for line in lines)
+    return [titles, *([row.get(title, "") for title in titles] for row in rows)]
 
 
-def _first_entries(marginal: Any) -> Any:
-    room, key = _SHOWN_ROWS, []
+def first_entries(marginal: Any, room: int) -> Any:
+    key = []
     for length in reversed(marginal.shape):
         key.append(slice(min(length, room)))
         room = max(room // length, 1)
@@ -88,7 +92,7 @@ def number(x: float, spread: float) -> str:
     return f"{x:.{min(max(digits, 0), 15)}e}"
 
 
-def _short(name: str) -> str:
+def shortened(name: str) -> str:
     name = printable(name)
     return name if len(name) <= _WIDEST_NAME else f"{name[: _WIDEST_NAME - 13]}...{name[-10:]}"
 

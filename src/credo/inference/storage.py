@@ -1,0 +1,280 @@
+"""`post.save` and `load`.
+
+A file holds the model as it was written and what the fit found, but no plan: plans are internal,
+and planning again is cheap and gives the same posterior. docs/saved-fits.md has the format.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import credo
+from credo.distributions import Distribution
+from credo.errors import CredoError, ModelError
+from credo.graph import Array, evaluate, plain, walk
+from credo.graph.transform import fold_known
+from credo.inference.empirical_bayes import EmpiricalPosterior
+from credo.inference.fit import _plan, fit_joint, warn_if_unreliable
+from credo.inference.posterior import Posterior
+from credo.inference.routes import exact
+from credo.inference.settings import NUTS, Settings
+from credo.inference.update import CARRIED, as_prior
+from credo.inference.vi_options import VI
+from credo.model import Joint
+from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
+from credo.planner import Plan, Rewrite, apply_rules
+from credo.planner.effects import remove_funnels
+from credo.results.approximation import Approximation
+from credo.results.diagnostics import Diagnostics
+from credo.results.files import PathLike
+from credo.results.marginal import Marginal
+from credo.results.point_estimate import PointEstimate
+from credo.results.restore import by_chain
+from credo.results.result import Estimate, Result
+from credo.results.storage import CannotSave, Reader, Writer, opened, write_atomically
+
+_OPTIONS = {"nuts": NUTS, "vi": VI}
+_SOLVED_AGAIN = ("exact", "quadrature")
+#: Draws of an exact posterior with more entries than this are made again, not stored.
+_MOST_EXACT_ENTRIES = 2**22
+#: The entries of a fit, and their types.
+_ENTRIES: dict[str, Any] = {
+    "model": Joint,
+    "has_rows": bool,
+    "recipe": Mapping[str, Any] | None,
+    "method": str,
+    "options": Mapping[str, Any] | None,
+    "settings": Mapping[str, Any],
+    "route": str,
+    "explanation": list[str],
+    "notes": tuple[str, ...],
+    "diagnostics": Diagnostics,
+    "draws": Mapping[str, np.ndarray],
+    "independent": bool,
+    "statistics": Mapping[str, np.ndarray],
+    "log_integral": Estimate | None,
+    "approximation": Approximation | None,
+    "hyperparameters": PointEstimate | None,
+    "condensed": Joint | None,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _LoadedPlan(Plan):
+    """Explains the fit as it was made, whatever today's rules would do."""
+
+    explanation: tuple[str, ...] = ()
+
+    def explain(self) -> list[str]:
+        return list(self.explanation)
+
+
+def save(posterior: Posterior, path: PathLike, data: bool = True) -> None:
+    """Write the model, its data and the result to one file, which `cr.load` reads.
+
+    With `data=False` the rows are left out. Summaries and predictions for new rows still work.
+    """
+    if not isinstance(data, bool | np.bool_):
+        raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
+    if data and not _has_rows(posterior.joint):
+        raise ModelError("This fit was loaded without its rows, so save it with data=False.")
+    writer, entries = Writer(), _entries(posterior)
+    laws: Mapping[str, Any] = {} if posterior.method in _SOLVED_AGAIN else posterior.result.laws
+    if not data:
+        entries |= _entries_without_rows(posterior)
+        laws = {name: posterior[name].law for name in entries["draws"]}
+    document = {key: writer.encode(value) for key, value in entries.items()}
+    document |= {"laws": {}, "nodes": writer.nodes}
+    for name, law in laws.items():
+        with contextlib.suppress(CannotSave):  # It is deduced again, or the draws answer for it.
+            document["laws"][name] = writer.encode(law)
+    write_atomically(path, document, writer.arrays, credo.__version__)
+
+
+def _has_rows(joint: Joint) -> bool:
+    return not any(map(is_withheld, walk(n for each in joint.declarations for n in each.nodes)))
+
+
+def _entries(posterior: Posterior) -> dict[str, Any]:
+    joint, result, settings = posterior.joint, posterior.result, posterior.settings
+    size = posterior.draw_count * sum(unknown.node.size for unknown in joint.unknowns)
+    redrawn = result.method == "exact" and size > _MOST_EXACT_ENTRIES
+    return {
+        "model": joint,
+        "has_rows": True,
+        "recipe": posterior.recipe and posterior.recipe.to_dict(),
+        "method": settings.route,
+        "options": None if isinstance(settings.method, str) else asdict(settings.method),
+        "settings": {
+            k: getattr(settings, k) for k in ("draws", "chains", "seed", "init", "rewrite")
+        },
+        "route": result.method,
+        "explanation": posterior.plan.explain(),
+        "notes": result.notes,
+        "diagnostics": result.diagnostics,
+        "draws": {} if redrawn else _draws(posterior),
+        "independent": result.independent,
+        "statistics": result.statistics,
+        "log_integral": result.log_integral,
+        "approximation": result.details if isinstance(result.details, Approximation) else None,
+        "hyperparameters": getattr(posterior, "hyperparameters", None),
+        "condensed": None,
+    }
+
+
+def _draws(posterior: Posterior) -> dict[str, Array]:
+    values, chains = posterior.values, posterior.settings.chains
+    return {u.name: by_chain(values[u.node], chains) for u in posterior.joint.unknowns}
+
+
+def _entries_without_rows(posterior: Posterior) -> dict[str, Any]:
+    rows = Rows.of(posterior.joint)
+    joint = without_rows(posterior.joint, rows)
+    # A derived quantity that sums over the rows keeps its draws. One that runs along them cannot.
+    summaries = [
+        each.name
+        for each, before in zip(joint.derived, posterior.joint.derived, strict=True)
+        if each.name in posterior and before.node.varies
+        if not (needs_withheld(each.node) and rows.run_along(each.shape))
+    ]
+    return {
+        "model": joint,
+        "has_rows": False,
+        "draws": _draws(posterior) | {name: posterior[name].draws for name in summaries},
+        "condensed": _condensed(posterior.plan, rows),
+    }
+
+
+def _condensed(plan: Plan, rows: Rows) -> Joint | None:
+    """An exact posterior as a joint of sufficient statistics, unless some of those are rows."""
+    small = as_prior(plan)
+    if small is None:
+        return None
+    small = replace(small, coords={}).map_graph(fold_known)
+    nodes = walk(node for each in small.declarations for node in each.nodes)
+    held = [node for node in nodes if "value" in node.attrs]
+    if any(node in rows.leaves or rows.run_along(node.shape) for node in held):
+        return None
+    statistics = np.concatenate([np.zeros(0), *(evaluate(o.node).ravel() for o in small.outcomes)])
+    telling = statistics[statistics != np.round(statistics)]
+    readable = [leaf for leaf in rows.leaves if telling.size and not is_withheld(leaf)]
+    return None if any(np.isin(telling, evaluate(leaf)).any() for leaf in readable) else small
+
+
+def load(path: PathLike) -> Posterior:
+    """A posterior from a file that `post.save` wrote. No code in the file, or named by it, runs."""
+    with opened(path) as (document, arrays):
+        reader = Reader(document["nodes"], arrays)
+        fit = {key: reader.read(document[key], kind) for key, kind in _ENTRIES.items()}
+        laws = {k: reader.read(law, Distribution | None) for k, law in document["laws"].items()}
+        method = (
+            fit["method"] if fit["options"] is None else _OPTIONS[fit["method"]](**fit["options"])
+        )
+        settings = Settings(method, **fit["settings"])
+        _check_draws(fit, settings)
+        recipe = fit["recipe"] and importlib.import_module("credo.formulas").Recipe.from_dict(
+            fit["recipe"]
+        )
+        posterior = Posterior(*_resume(fit, settings, laws), settings, recipe)
+        if fit["hyperparameters"] is not None:
+            posterior = EmpiricalPosterior(posterior, fit["hyperparameters"])
+        if not fit["has_rows"]:
+            posterior.marginals = _marginals_without_rows(posterior, fit["draws"], laws)
+    return warn_if_unreliable(posterior)
+
+
+def _check_draws(fit: dict[str, Any], settings: Settings) -> None:
+    joint, lead = fit["model"], (settings.chains, settings.draws)
+    shapes = {each.name: plain(each.shape) for each in (*joint.unknowns, *joint.derived)}
+    absent = [unknown.name for unknown in joint.unknowns if unknown.name not in fit["draws"]]
+    if (
+        (absent and (fit["draws"] or fit["route"] != "exact" or not fit["has_rows"]))
+        or any(draws.shape != (*lead, *shapes[name]) for name, draws in fit["draws"].items())
+        or any(column.shape != lead for column in fit["statistics"].values())
+    ):
+        raise ValueError("its draws do not fit its model")
+
+
+def _resume(
+    fit: dict[str, Any], settings: Settings, laws: Mapping[str, Distribution | None]
+) -> tuple[Plan, Result]:
+    """Plan again, and find again the laws that are cheap to. Failing that, the draws answer."""
+    joint, route = fit["model"], fit["route"]
+    unknowns = [unknown.name for unknown in joint.unknowns]
+    result = Result(
+        route,
+        fit["notes"],
+        fit["diagnostics"],
+        {name: draws for name, draws in fit["draws"].items() if name in unknowns},
+        {name: law for name, law in laws.items() if name in unknowns and law is not None},
+        fit["independent"],
+        fit["statistics"],
+        fit["log_integral"],
+        fit["approximation"],
+    )
+    if unknowns and not result.draws:
+        again = fit_joint(joint, settings)
+        plan, result = again.plan, replace(again.result, diagnostics=result.diagnostics)
+        result = replace(result, notes=fit["notes"]) if again.method == route else again.result
+    else:
+        plan = Plan(joint, settings.route)
+        with contextlib.suppress(CredoError):
+            plan, result = _solved_again(fit, settings, result)
+    steps = plan.explain()[: len(plan.rewrites)]
+    told = [step for step in fit["explanation"] if not step.startswith("Declined ")]
+    if isinstance(result.details, Approximation) and steps != told:
+        result = replace(
+            result, details=replace(result.details, cholesky=None)
+        )  # Other coordinates.
+    return _LoadedPlan(**vars(plan), explanation=tuple(fit["explanation"])), result
+
+
+def _solved_again(fit: dict[str, Any], settings: Settings, result: Result) -> tuple[Plan, Result]:
+    joint, route, small = fit["model"], fit["route"], fit["condensed"]
+    if small is not None:
+        step = Rewrite(CARRIED, "Sufficient statistics stood in for the rows.", small)
+        plan = Plan(joint, "exact", rewrites=(step, *apply_rules(Plan(small, "exact")).rewrites))
+    elif fit["has_rows"]:
+        plan = _plan(joint, settings)
+    else:
+        return Plan(joint, settings.route), result
+    if route == "exact":
+        return plan, replace(result, laws={**result.laws, **exact.solve(plan, settings).laws})
+    if route == "quadrature":
+        from credo.inference.routes import quadrature
+
+        found = quadrature.solve(plan, settings)
+        if found.diagnostics.ok or not result.diagnostics.ok:
+            draws = {**found.draws, **result.draws}
+            return plan, replace(
+                found, notes=result.notes, diagnostics=result.diagnostics, draws=draws
+            )
+    elif (
+        route in ("nuts", "vi")
+        and settings.rewrite
+        and not getattr(settings.method, "as_written", False)
+    ):
+        plan = remove_funnels(plan)
+    return plan, result
+
+
+def _marginals_without_rows(
+    posterior: Posterior, draws: Mapping[str, Array], laws: Mapping[str, Distribution | None]
+) -> dict[str, Marginal]:
+    """A derived quantity answers from what was stored for it, and is left out if nothing can."""
+    marginals = dict(posterior.marginals)
+    for each in posterior.joint.derived:
+        if each.name in marginals and each.name in draws:
+            old, stored = marginals[each.name], functools.partial(draws.get, each.name)
+            law = laws.get(each.name) or (None if needs_withheld(each.node) else old.law)
+            marginals[each.name] = Marginal(each.name, old.labels, stored, old.independent, law)
+        elif needs_withheld(each.node):
+            marginals.pop(each.name, None)
+    return marginals

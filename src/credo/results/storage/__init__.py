@@ -1,0 +1,7 @@
+"""The file format of saved fits: plain data in, the same data out, and nothing run on the way."""
+
+from credo.results.storage.archive import opened, write_atomically
+from credo.results.storage.reading import Reader
+from credo.results.storage.writing import CannotSave, Writer
+
+__all__ = ["CannotSave", "Reader", "Writer", "opened", "write_atomically"]

@@ -1,0 +1,132 @@
+"""The operations that a file may name, and what each must be given.
+
+Kernels check no bounds, and operations trust the functions that build them to pass arguments that
+fit. So these rules repeat, for a node from a file, everything that those functions ensure.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from credo.graph import Node, Shape, numpy_derived, variables, walk  # noqa: F401
+from credo.graph.node import DATA, OPS, VARIABLE
+from credo.graph.ops import incomplete, linalg_solve, loop, special  # noqa: F401  (They fill OPS.)
+from credo.graph.ops.views import Span
+from credo.results.storage.typed import conforms
+
+_ELEMENTWISE = {
+    1: """absolute arccos arccosh arcsin arcsinh arctan arctanh bessel_ratio ceil cos cosh digamma
+        erf erfc exp expit expm1 floor isfinite lgamma log log1mexp log1p log_i0e log_ndtr
+        logical_not may_vanish ndtr negative normal_hazard sign sin sinh softplus sqrt square
+        stirling_error stirling_slope stop_gradient tan tanh whole""",
+    2: """add arctan2 divide equal greater greater_equal guard hypot log_gammainc log_gammaincc
+        log_rising logaddexp logical_and logical_or maximum minimum multiply not_equal polygamma
+        power rising_slope subtract times""",
+    3: "log_betainc where",
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    #: How many arguments it takes; None for one or more.
+    count: int | None
+    #: The type of each attribute.
+    attrs: dict[str, Any] = field(default_factory=dict)
+    #: Whether arguments and attributes fit, beyond what the operation checks itself.
+    fits: Callable[..., bool] = lambda *args, **attrs: True
+
+
+def _has_axis(*args: Node, axis: int, **_: Any) -> bool:
+    return all(-arg.ndim <= axis < 0 for arg in args)
+
+
+def _has_axes(x: Node, axes: tuple[int, ...]) -> bool:
+    return len(set(axes)) == len(axes) and all(_has_axis(x, axis=axis) for axis in axes)
+
+
+def _are_square(*stacks: Node) -> bool:
+    shape = stacks[0].shape
+    return len(shape) > 1 and shape[-1] == shape[-2] and all(a.shape == shape for a in stacks)
+
+
+def _solvable(*args: Node, **_: Any) -> bool:
+    *matrices, vectors = args
+    stack, width = matrices[0].shape[:-2], matrices[0].shape[-1:]
+    lines_up = vectors.shape[: len(stack)] == stack and vectors.shape[len(stack) :][-1:] == width
+    return _are_square(*matrices) and lines_up
+
+
+def _is_closed_loop(*args: Node, body: Node, slots: tuple[Node, ...], rows: int, **_: Any) -> bool:
+    shapes = [arg.shape[1:] if 0 < at <= rows else arg.shape for at, arg in enumerate(args)]
+    return (
+        0 <= rows < len(args) == len(set(slots))
+        and [slot.shape for slot in slots] == shapes
+        and all(slot.op is VARIABLE for slot in slots)
+        and body.shape == shapes[0]
+        and set(variables([body])) <= set(slots)
+        and not any(node.op is DATA for node in walk([body]))
+    )
+
+
+_AXES = {"axes": tuple[int, ...]}
+_LOOP = {"body": Node, "slots": tuple[Node, ...], "rows": int, "length": int, "backward": bool}
+SIGNATURES = {
+    **{name: Signature(count) for count, names in _ELEMENTWISE.items() for name in names.split()},
+    "broadcast": Signature(1, {"shape": Shape}),
+    "reshape": Signature(1, {"shape": Shape}),
+    "transpose": Signature(1, _AXES),
+    "slice": Signature(1, {"axis": int, "span": Span}, _has_axis),
+    "place": Signature(None, {"axis": int, "spans": tuple[Span, ...], "length": int}, _has_axis),
+    "concatenate": Signature(None, {"axis": int}, _has_axis),
+    "position": Signature(1, {"length": int, "label": str}),
+    "take": Signature(2, {"axis": int}, lambda x, index, axis: _has_axis(x, axis=axis)),
+    "scatter": Signature(2, {"axis": int, "length": int}, lambda *_, axis, length: axis < 0),
+    "nonzero": Signature(1, {"axis": int}, lambda x, axis: x.kind == "bool" and 0 <= axis < x.ndim),
+    "sparse": Signature(
+        3, {"shape": tuple[int, int]}, lambda *args, shape: not any(arg.varies for arg in args)
+    ),
+    "count": Signature(0, {"shape": Shape}),
+    "sum": Signature(1, _AXES, _has_axes),
+    "max": Signature(1, _AXES, _has_axes),
+    "cumsum": Signature(1, {"axis": int}, _has_axis),
+    "matmul": Signature(2, {}, lambda a, b: a.shape[-1] == b.shape[-2]),
+    "cholesky": Signature(1, {}, _are_square),
+    "sign_and_log_det": Signature(1, {}, _are_square),
+    "inverse_positive": Signature(2, {}, _are_square),
+    "log_det_positive": Signature(2, {}, _are_square),
+    "solve": Signature(2, {}, _solvable),
+    "solve_lower": Signature(2, {"transposed": bool}, _solvable),
+    "solve_positive": Signature(3, {}, _solvable),
+    "loop": Signature(None, _LOOP, _is_closed_loop),
+}
+
+
+def build(name: str, args: list[Node], attrs: dict[str, Any]) -> Node:
+    """The node, with a shape that its operation has derived."""
+    if name not in SIGNATURES:
+        raise ValueError(f"there is no operation {name!r}")
+    signature = SIGNATURES[name]
+    if not (
+        (len(args) > 0 if signature.count is None else len(args) == signature.count)
+        and attrs.keys() == signature.attrs.keys()
+        and all(conforms(attrs[key], kind) for key, kind in signature.attrs.items())
+        and signature.fits(*args, **attrs)
+    ):
+        raise ValueError(f"the arguments of {name!r} do not fit")
+    node = OPS[name](*args, **attrs)
+    checked_shape(node.shape)
+    return node
+
+
+def checked_shape(shape: Any) -> Shape:
+    """Lengths whose product cannot overflow a kernel's offsets."""
+    if (
+        not conforms(shape, Shape)
+        or min(shape, default=0) < 0
+        or math.prod(n or 1 for n in shape) > 2**48
+    ):
+        raise ValueError("a shape is impossible")
+    return shape
