@@ -1,0 +1,63 @@
+"""Draw the figures of docs/plots.md: python docs/images/make.py [folder]."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import credo as cr
+from credo.plots.risk import plot_risk
+
+
+def coin(prior):
+    m = cr.Model()
+    m.observe("heads", cr.Binomial(10, m.param("p", prior)), 8)
+    return m
+
+
+def schools():
+    m = cr.Model(coords={"school": list("ABCDEFGH")})
+    se = m.data("se", [15, 10, 16, 11, 9, 11, 10, 18], dims="school")
+    mu, tau = m.param("mu", cr.Normal(0, 5)), m.param("tau", cr.HalfCauchy(5))
+    theta = m.param("theta", cr.Normal(mu, tau), dims="school")
+    m.observe("y", cr.Normal(theta, se), [28, 8, -3, 7, -1, 1, 18, 12], dims="school")
+    return m
+
+
+def visits():
+    """Counts with more zeros than a Poisson model can explain."""
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=300)
+    counts = rng.poisson(np.exp(1.2 + 0.3 * x)) * (rng.random(300) > 0.2)
+    m = cr.Model()
+    a, b = m.param("a", cr.Normal(0, 2)), m.param("b", cr.Normal(0, 1))
+    m.observe("visits", cr.Poisson(np.exp(a + b * m.data("x", x))), counts)
+    return m
+
+
+def figures():
+    with warnings.catch_warnings(action="ignore", category=cr.InferenceWarning):
+        funnel = cr.fit(schools(), cr.NUTS(0.4, repair=False), rewrite=False, seed=1)
+    risks = cr.risk(
+        coin(cr.Beta(2, 2)), {"p": np.linspace(0.01, 0.99, 41)}, ("mean", "mode", "mle")
+    )
+    return {
+        "density": cr.fit(coin(cr.Beta(5, 5))).plot(),
+        "forest": cr.fit(schools(), seed=1).plot("theta"),
+        "trace": funnel.plot(["mu", "tau"], "trace"),
+        "pairs": funnel.plot(["mu", "tau", "theta[A]"], "pairs"),
+        "predictive": cr.fit(visits(), seed=1).plot(kind="predictive"),
+        "elbo": cr.fit(visits(), "vi", seed=1).plot(kind="elbo"),
+        "risk": plot_risk(risks),
+    }
+
+
+if __name__ == "__main__":
+    from PIL import Image
+
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
+    for name, figure in figures().items():
+        path = folder / f"{name}.png"
+        figure.savefig(path, dpi=80)
+        Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)

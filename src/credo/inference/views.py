@@ -1,0 +1,89 @@
+"""A posterior to look at: `post.plot`, `post.report`, and its view in a notebook."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import credo
+from credo.errors import CredoError
+from credo.model.markup import html_table, model_html
+from credo.plots.report import figure_html, page, text_html, verdict_html
+from credo.results.files import PathLike, replacing
+from credo.results.tables import table_cells
+
+if TYPE_CHECKING:
+    from credo.inference.posterior import Posterior
+
+#: A report lists this many entries of each quantity in full.
+_MOST_ENTRIES = 200
+#: For each kind of plot in a report: its heading, and how to read it.
+_PLOTS = {
+    "auto": (
+        "Posterior",
+        "What was believed before (prior), what the data say (likelihood), and the two combined "
+        "(posterior). For arrays, crosses mark what each entry's own rows would give alone.",
+    ),
+    "predictive": (
+        "Predictive check",
+        "The data beside data simulated from the fit. Where they part, the model misses something.",
+    ),
+    "trace": ("Chains", "Chains that have mixed overlap, and their ranks are level."),
+    "pairs": ("Divergences", "The sampler could not follow the posterior near the marked draws."),
+    "elbo": ("Convergence", "The ELBO levels off once the approximation stops improving."),
+}
+
+
+def plot(posterior: Posterior, name: Any = None, kind: str = "auto", *, prob: float = 0.95) -> Any:
+    """A matplotlib figure of a name, an entry such as "theta[A]", a marginal, or a list of them.
+
+    "auto" shows a scalar as "density" (prior, likelihood and posterior) and an array as "forest".
+    The other kinds are "trace" (with ranks), "pairs", "predictive" (of outcomes) and "elbo".
+    """
+    from credo.inference.plotting import figure_of
+
+    return figure_of(posterior, name, kind, prob)
+
+
+def posterior_html(posterior: Posterior) -> str:
+    route = f"<summary>Route: {escape(posterior.method)}</summary>{text_html(posterior.explain())}"
+    return f"{verdict_html(posterior.diagnostics)}<details>{route}</details>{_table(posterior, 30)}"
+
+
+def report(posterior: Posterior, path: PathLike, title: str | None = None) -> None:
+    """Write one self-contained HTML page: the verdict, table, model, route and plots."""
+    recipe = "" if posterior.recipe is None else text_html(str(posterior.recipe))
+    sections = [
+        ("Estimates", _table(posterior, _MOST_ENTRIES)),
+        ("Model and priors", recipe + model_html(posterior.joint)),
+        ("Route", text_html(posterior.explain())),
+        *_plots(posterior),
+    ]
+    title = str(title or getattr(posterior.recipe, "formula", "Posterior report"))
+    rows, seed = posterior.diagnostics.rows_used, posterior.settings.seed
+    footer = f"Credo {credo.__version__}. Observations used: {rows:,}. Seed: {seed}."
+    html = page(title, verdict_html(posterior.diagnostics), sections, footer)
+    with replacing(path) as file:
+        file.write(html.encode(errors="backslashreplace"))
+
+
+def _table(posterior: Posterior, most_rows: int) -> str:
+    titles, *rows = table_cells([posterior[name] for name in posterior], most_rows)
+    fixed = getattr(posterior, "hyperparameters", None)
+    return html_table(titles, rows) + ("" if fixed is None else text_html(repr(fixed)))
+
+
+def _plots(posterior: Posterior) -> Iterator[tuple[str, str]]:
+    skipped = {
+        "predictive": not posterior.joint.outcomes,
+        "trace": posterior.result.independent,
+        "pairs": not posterior.diagnostics.divergences,
+        "elbo": posterior.method != "vi",
+    }
+    for kind, (heading, caption) in _PLOTS.items():
+        if not skipped.get(kind):
+            try:
+                yield heading, figure_html(plot(posterior, kind=kind), caption)
+            except CredoError as error:
+                yield heading, text_html(f"Not shown. {error}")

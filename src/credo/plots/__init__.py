@@ -1,0 +1,1 @@
+"""Figures and the report, from plain results. Nothing here knows of a model or a route."""
