@@ -89,3 +89,37 @@ def test_a_refused_declaration_can_be_mended_either_way():
     with pytest.raises(cr.DataError, match="different orders"):
         m.observe("y", dist, FRAME.y)
     m.observe("y", dist, SORTED.y)
+
+
+@pytest.mark.parametrize(
+    ("dist", "values"),
+    [
+        (lambda a: cr.Gamma(a, 1), [0.5, 0]),
+        (lambda a: cr.Gamma(2, a), [0.5, 0]),
+        (lambda a: cr.Weibull(a, 1), [0.5, 0]),
+        (lambda a: cr.Beta(2, a), [0.5, 1]),
+        (lambda a: cr.Dirichlet(a * np.ones(3)), [[0.2, 0.3, 0.5], [0.5, 0.5, 0]]),
+    ],
+)
+def test_an_edge_with_no_finite_density_is_refused(dist, values):
+    m = cr.Model()
+    with pytest.raises(cr.DataError, match=r"'y'.*edge.*row 1"):
+        m.observe("y", dist(m.param("a", cr.Gamma(2, 1))), values)
+
+
+def test_an_edge_with_a_finite_density_is_accepted():
+    m = cr.Model()
+    a = m.param("a", cr.Gamma(2, 1))
+    dists = [cr.Exponential(a), cr.Gamma(1, a), cr.Beta(1, a), cr.HalfNormal(a), cr.Uniform(0, a)]
+    for at, dist in enumerate([*dists, cr.HurdleGamma(0.5, a, 1)]):
+        m.observe(f"y{at}", dist, [0.5, 0, np.nan])
+    m.observe("shifted", cr.Uniform(1, 1 + a), [1, 1.5])
+    m.observe("censored", cr.Weibull(a, 1), [0.5, 0], censored=[0, 1])
+    assert np.isfinite(m.log_density({"a": 2}))
+
+
+def test_quadrature_says_when_rounding_blurs_it():
+    m = cr.Model()
+    m.observe("y", cr.Normal(0, m.param("s", cr.HalfNormal(3))), [1e20, -2e20])
+    with pytest.warns(cr.InferenceWarning):
+        cr.fit(m, "quadrature", seed=1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.supports import Interval
+from credo.distributions.supports import Interval, Simplex
 from credo.errors import DataError, ModelError, first_offender
 from credo.graph import (
     Array,
@@ -16,6 +16,7 @@ from credo.graph import (
     Level,
     Node,
     Shape,
+    constant,
     evaluate,
     evaluate_all,
     plain,
@@ -50,6 +51,7 @@ def check_declaration(declaration: Declaration, earlier: Mapping[str, Declaratio
         check_operands(name, dist, unbounded)
     if isinstance(declaration, Outcome) and declaration.observed:
         check_support(declaration)
+        check_edges(declaration)
         if declaration.censored is not None:
             declaration.pieces()  # Raises for a family that has no log CDF.
 
@@ -254,3 +256,43 @@ def check_support(outcome: Outcome) -> None:
                 f"{outcome.name!r} is {outcome.dist.family}, so its observations must be "
                 f"{support.describe()}: {first_offender(outcome.name, values, bad)} {why}."
             )
+
+
+def check_edges(outcome: Outcome) -> None:
+    """Refuse a value on the edge of the support if the density is 0 or infinite there.
+
+    A Gamma's at 0 is finite only for a shape of exactly 1, which would pin an unknown shape to it.
+    """
+    support, values = outcome.dist.symbolic.support, evaluate(outcome.node)
+    if isinstance(support, Simplex):
+        on_edge, middle = (values == 0).any(axis=-1), 1 / values.shape[-1]
+    elif isinstance(support, Interval) and not support.discrete:
+        ends = [None if x is None else to_node(x).literal for x in (support.lower, support.upper)]
+        if support.lower is None or ends[0] is None or not isinstance(values, np.ndarray):
+            return
+        on_edge = (
+            values == ends[0] if ends[1] is None else (values == ends[0]) | (values == ends[1])
+        )
+        middle = ends[0] + 1 if ends[1] is None else (ends[0] + ends[1]) / 2
+    else:
+        return
+    if outcome.censored is not None:
+        on_edge = on_edge & (evaluate(outcome.censored) == 0)
+    if not on_edge.any():
+        return
+
+    def stand_in(node: Node, _: int) -> Node:
+        return constant(np.full(node.shape, 0.5)) if node.varies else node
+
+    dist = outcome.dist.map_arguments(stand_in)
+    # Where the stand-ins are not valid arguments, the density is not finite inside either.
+    at_edge, inside = (
+        np.isfinite(evaluate(to_node(dist.log_density(Expr(constant(x))))))
+        for x in (values, np.full(values.shape, middle))
+    )
+    if (bad := on_edge & inside & ~at_edge).any():
+        raise DataError(
+            f"{outcome.name!r} is {dist.family}, whose density is 0 or infinite at the edge of its "
+            f"support: {first_offender(outcome.name, values, bad)} lies there.\n"
+            "  Declare rounded values as censored, or give exact zeros a probability (cr.Hurdle)."
+        )

@@ -26,6 +26,7 @@ TOLERANCE = 1e-6
 _WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
 #: Under "auto", the entries that a rough density may take before NUTS gets its turn.
 _LEAST_BUDGET = 3 * 10**9
+_MOST_ROUNDING = 1e-3
 _ADVICE = "Use method='nuts', or smooth or rescale the model."
 
 
@@ -75,6 +76,11 @@ def solve(plan: Plan, settings: Settings) -> Result:
         problems.append(
             f"Quadrature over {_listed(plan)} reached a relative error of only {error:.1g}: the "
             f"density is rough, noisy or close to improper. {_ADVICE}"
+        )
+    elif error > _MOST_ROUNDING:
+        problems.append(
+            f"The log density is near {table.log_integral:.0e}, so rounding blurs the posterior of "
+            f"{_listed(plan)}. Check that the priors and the data are on the same scale."
         )
     values = density.values(points)
     note = (
