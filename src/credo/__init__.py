@@ -37,6 +37,7 @@ _LAZY = {
     "map_estimate": "inference.point_estimates",
     "minimax_prior": "inference.risk",
     "mle": "inference.point_estimates",
+    "plot_risk": "plots.risk",
     "prior_predictive": "inference.predict",
     "regression": "formulas",
     "risk": "inference.risk",

@@ -36,7 +36,7 @@ def test_the_metric_recovers_a_gaussian_from_a_few_arbitrary_points():
 
 
 @pytest.mark.parametrize(
-    ("size", "factors", "kind"), [(60, 0, "diagonal"), (150, 2, "low-rank"), (8, 8, "dense")]
+    ("size", "factors", "kind"), [(60, 0, "diagonal"), (400, 2, "low-rank"), (8, 8, "dense")]
 )
 def test_warm_up_chooses_the_metric_that_the_correlations_need(size, factors, kind):
     rng = np.random.default_rng(2)
@@ -166,3 +166,15 @@ def test_progress_stays_out_of_pipes(capfd, monkeypatch):
     monkeypatch.setattr("credo.engines.threads._POLL_SECONDS", 1e-4)
     as_written(bounded_by_data())
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_jump_in_the_density_is_crossed():
+    m = cr.Model()
+    m.factor("jump", np.where(m.param("x", cr.Normal(0, 1)) > 0, 3.0, 0.0))
+    assert_mean(as_written(m, draws=4000)["x"].draws > 0, 1 / (1 + np.exp(-3)))
+
+
+def test_the_far_tail_of_a_cauchy_is_visited():
+    m = cr.Model()
+    m.param("x", cr.Cauchy(0, 1))
+    assert_mean(np.abs(as_written(m, draws=50_000)["x"].draws) > stats.cauchy.isf(0.002), 0.004)

@@ -57,9 +57,11 @@ def find_starts(
     starts = []
     for at in range(count):
         # As far out as is not absurdly worse than the centre, which it would be at a wrong scale.
-        # Every other start is bolder, and every fourth ranges over the prior, to meet other modes.
-        offset = (width if at % 4 == 3 else spread) * rng.uniform(-2, 2, len(centre))
-        floor = best - (3 * abs(best) + 100 * (1 + len(centre))) * (_BOLDER if at % 2 else 1)
+        # After the first few, most are bolder and some range over the prior, to meet other modes.
+        offset = (width if at > 3 and at % 4 == 3 else spread) * rng.uniform(-2, 2, len(centre))
+        floor = best - (3 * abs(best) + 100 * (1 + len(centre))) * (
+            _BOLDER if at > 3 and at % 4 else 1
+        )
         points = (centre + radius * offset for radius in _RADII)
         starts.append(next((x for x in points if score(x) > floor), centre))
     return np.array(starts)

@@ -20,6 +20,7 @@ from credo.graph import (
     to_node,
     total,
     variable,
+    variables,
     walk,
 )
 from credo.graph.node import is_known
@@ -124,3 +125,17 @@ class Coordinates:
     def inverse(unknown: Unknown) -> Node:
         """An unknown's free coordinates, in terms of itself and the unknowns before it."""
         return to_node(unknown.support.unconstrain(Expr(unknown.node)))
+
+
+def has_jumps(joint: Joint) -> bool:
+    """Whether the model as written compares or rounds a continuous unknown: a change point."""
+    roots = [
+        node for each in (*joint.unknowns, *joint.outcomes, *joint.factors) for node in each.nodes
+    ]
+    guards = {node.args[1] for node in walk(roots, is_known) if node.op.name == "guard"}
+    return any(
+        node.op.name in ("greater", "greater_equal", "sign", "floor", "ceil")
+        and any(leaf.kind == "float" for leaf in variables([node]))
+        for node in walk(roots, lambda node: is_known(node) or node in guards)
+        if node not in guards
+    )

@@ -23,16 +23,21 @@ from credo.graph import Array
 STATISTICS = ("log_density", "energy", "acceptance", "steps", "depth", "diverged", "step_size")
 #: A quarter turn takes a standard normal to an independent draw. More would turn back.
 QUARTER_TURN = math.pi / 2
+_LONGEST_LEAP = 1.7  # With jitter, still inside the leapfrog's limit of stability, which is 2.
 _JITTER = 0.15
 _RECENT = 12  # Draws from which a travelling chain takes its scales.
 
 
 class Stage(NamedTuple):
-    step_size: float
+    #: The step sizes of the two integrators.
+    rotation: float
+    leapfrog: float
+    #: The share of transitions by leapfrog. A stage that adapts has 0 or 1.
+    leapfrog_share: float
+    #: The share that take one rotation only, where that reaches an independent draw.
+    single_share: float
     target_accept: float
     max_depth: int
-    #: The share of transitions that take one step only, where that reaches an independent draw.
-    single_steps: float
     thin: int
     tolerance: float
     has_walls: bool
@@ -96,14 +101,18 @@ def run(
     whiten_gradient(system, state, scratch)
 
     rules = Rules(stage.tolerance, stage.has_walls, stop)
-    spring, longest = (0.0, 2.0) if stage.travelling else (1.0, QUARTER_TURN)
-    step_size, searching, trend = min(stage.step_size, longest), stage.search, 0.0
+    longest = _LONGEST_LEAP if stage.leapfrog_share == 1 else QUARTER_TURN
+    step_size = stage.leapfrog if stage.leapfrog_share == 1 else stage.rotation
+    searching, trend = stage.search, 0.0
     log_sum = weights = 0.0
     spent, t = 1, 0
     while t < len(draws) * stage.thin and not stop[0]:
-        depth = 1 if searching or rng.random() < stage.single_steps else stage.max_depth
-        used = step_size * (1 + _JITTER * (2 * rng.random() - 1))
-        report = transition(system, states, log_density, used, spring, depth, rules, rng)
+        choice = rng.random()
+        leaps, single = choice < stage.leapfrog_share, choice >= 1 - stage.single_share
+        used = stage.leapfrog if leaps and stage.leapfrog_share < 1 else step_size
+        used *= 1 + _JITTER * (2 * rng.random() - 1)
+        depth = 1 if searching or single else stage.max_depth
+        report = transition(system, states, log_density, used, 1.0 - leaps, depth, rules, rng)
         log_density = report.log_density
         spent += report.steps
         miss = report.acceptance - stage.target_accept

@@ -39,7 +39,7 @@ def choose_starts(
     """
     points, heights, variances = climbs
     size = points.shape[1]
-    high = np.flatnonzero(heights > heights.max() - 30 - 3 * size).tolist()
+    high = np.flatnonzero(heights >= heights.max() - 30 - 3 * size).tolist()
     groups = [high]
     if size <= _LARGEST_HESSIAN:
         modes: list[_Mode] = []
@@ -66,7 +66,7 @@ def choose_starts(
             sorted(mode.climbs)
             for mode in modes
             if mode.log_mass >= most - _NEGLIGIBLE
-            or (math.isnan(mode.log_mass) and heights[mode.climbs[0]] > floor)
+            or (math.isnan(mode.log_mass) and heights[mode.climbs[0]] >= floor)
         ]
     in_turn = itertools.cycle([itertools.cycle(group) for group in groups])
     return [next(next(in_turn)) for _ in range(count)], len(points) - sum(map(len, groups))

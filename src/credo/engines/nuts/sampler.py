@@ -24,7 +24,7 @@ _TRAVEL, _MOST_TRAVELS = 21, 24
 #: Draws of each chain between fits of the metric, and the depth that their trees may reach.
 _WINDOWS = ((15, 5), (21, 6), (40, 7), (100, tree.DEEPEST))
 _MOST_REPEATS = 12
-_FINAL = 50
+_FINAL = 40
 #: Below this cost of a gradient, whole trees are nearly free, and their draws are better.
 _CHEAP_WORK = 20_000
 
@@ -39,6 +39,7 @@ class Tuning:
     #: The change of energy beyond which a step is split.
     tolerance: float = 2.0
     has_walls: bool = False
+    has_jumps: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class _Chain:
             self.vectors[1, :size],
             self.vectors[2],
         )
-        self.step_size = 0.25
+        self.rotation, self.leapfrog = 0.5, 0.25  # Step sizes.
 
     def gradients_at(self, points: Array) -> Array:
         gradients, space = np.empty(points.shape), self.workspace
@@ -110,7 +111,8 @@ class Sampler:
         self.metric = Metric.diagonal(np.ones(kernel.size))
         self.gradient_evaluations = 0
         self.transition_work = math.inf
-        self._matrix, self._rank, self._single_steps = _zeros(1, 8), 0, 0.0
+        self._matrix, self._rank = _zeros(1, 8), 0
+        self._shares = 1.0, 0.0  # Of transitions that leap, and that are a single rotation.
         self._build()
 
     @property
@@ -191,15 +193,34 @@ class Sampler:
         self.settle()
 
     def settle(self) -> None:
-        """Tune the step size to the metric and the target acceptance."""
-        stretch = self._run(_FINAL, tree.DEEPEST, search=True, adapt=True)
-        steps = np.array([each.step_size for each in self.chains])
-        if steps.max() < 3 * steps.min():  # They estimate one number, unless they are far apart.
+        """Tune both integrators' step sizes to the metric, and choose how often to use each.
+
+        The rotation wins near a Gaussian, but far out in a heavy tail it errs where the leapfrog
+        is exact. So some transitions always leap.
+        """
+        turning = self._run(_FINAL, tree.DEEPEST, search=True, adapt=True)
+        normal = self._is_nearly_normal(turning)
+        for each in self.chains:
+            each.leapfrog = 0.8 * each.rotation
+        leaping = self._run(
+            _FINAL // 3 if normal else _FINAL, tree.DEEPEST, adapt=True, leapfrog=True
+        )
+        rotation, leapfrog = self._pool("rotation"), self._pool("leapfrog")
+        if normal and self.kernel.work > _CHEAP_WORK:
+            self._shares = 0.05, 0.9
+        else:
+            self._shares = (0.2 if normal or rotation > 1.25 * leapfrog else 1.0), 0.0
+        steps = (leaping if self._shares[0] == 1 else turning).statistics["steps"]
+        self.transition_work = self.step_work * steps.mean()
+
+    def _pool(self, integrator: str) -> float:
+        """The chains' step sizes estimate one number, unless they are far apart."""
+        steps = np.array([getattr(each, integrator) for each in self.chains])
+        typical = float(np.exp(np.log(steps).mean()))
+        if steps.max() < 3 * steps.min():
             for each in self.chains:
-                each.step_size = float(np.exp(np.log(steps).mean()))
-        dear = self.kernel.work > _CHEAP_WORK
-        self._single_steps = 0.875 if dear and self._is_nearly_normal(stretch) else 0.0
-        self.transition_work = self.step_work * stretch.statistics["steps"].mean()
+                setattr(each, integrator, typical)
+        return typical
 
     def draw(self, length: int, thin: int = 1) -> Stretch:
         """`length` more draws of each chain, keeping one transition in `thin`."""
@@ -240,7 +261,7 @@ class Sampler:
         return self.chains[0].gradients_at(points)
 
     def _is_nearly_normal(self, stretch: Stretch) -> bool:
-        full_steps = min(each.step_size for each in self.chains) > 0.85 * chain.QUARTER_TURN
+        full_steps = min(each.rotation for each in self.chains) > 0.85 * chain.QUARTER_TURN
         return full_steps and stretch.statistics["acceptance"].mean() > 0.85
 
     def _build(self) -> None:
@@ -253,7 +274,7 @@ class Sampler:
                 one.gradients_at(empty)
                 self._advance(
                     one,
-                    chain.Stage(0.1, 0.8, 1, 0.0, 1, 1.0, False, False, False, False),
+                    chain.Stage(0.1, 0.1, 1.0, 0.0, 0.8, 1, 1, 1.0, False, False, False, False),
                     empty,
                     empty,
                     empty,
@@ -276,25 +297,31 @@ class Sampler:
         search: bool = False,
         adapt: bool = False,
         travelling: bool = False,
+        leapfrog: bool = False,
     ) -> Stretch:
         count, size, tuning = len(self.chains), self.kernel.size, self.tuning
         points = np.empty((count, length, size))
         slopes = np.empty((count, length if gradients else 0, size))
         statistics = np.zeros((count, length, len(chain.STATISTICS)))
-        single_steps = 0.0 if adapt or travelling else self._single_steps
+        leapfrog = leapfrog or travelling  # The rotation needs a centre.
+        shares = (float(leapfrog), 0.0) if adapt or travelling else self._shares
         # Until there is a metric, a step that is too long is cheaper to lose than to split.
-        tolerance = math.inf if depth <= _WINDOWS[0][1] or travelling else tuning.tolerance
+        # Across a jump in the density, splitting never helps.
+        plain = depth <= _WINDOWS[0][1] or travelling or tuning.has_jumps
+        tolerance = math.inf if plain else tuning.tolerance
         jobs = []
         for at, one in enumerate(self.chains):
             stage = chain.Stage(
-                one.step_size, float(tuning.target_accept), min(depth, tuning.max_depth),
-                single_steps, thin, tolerance, tuning.has_walls, search, adapt, travelling,
+                one.rotation, one.leapfrog, *shares, float(tuning.target_accept),
+                min(depth, tuning.max_depth), thin, tolerance, tuning.has_walls,
+                search, adapt, travelling,
             )  # fmt: skip
             jobs.append(
                 functools.partial(self._advance, one, stage, points[at], slopes[at], statistics[at])
             )
         for one, (step_size, spent) in zip(self.chains, self.crew.run(jobs), strict=True):
-            one.step_size = step_size
+            if adapt or travelling:
+                setattr(one, "leapfrog" if leapfrog else "rotation", step_size)
             self.gradient_evaluations += spent
         columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
         return Stretch(points, slopes, columns)

@@ -14,6 +14,7 @@ from credo.engines.threads import Crew, available_cores, one_blas_thread
 from credo.inference.progress import Progress
 from credo.inference.settings import NUTS, Settings, Stopwatch
 from credo.planner import Coordinates, Plan
+from credo.planner.coordinates import has_jumps
 from credo.planner.effects import scaled_effects
 from credo.results.chain_checks import LEAST_ESS, judge
 from credo.results.restore import by_chain, pooled, restore
@@ -49,7 +50,10 @@ class _Run:
             coordinates = Coordinates(plan.joint)
             self.centring = Centring(coordinates, scaled_effects(plan) if settings.rewrite else [])
             tuning = Tuning(
-                options.target_accept, options.max_depth, has_walls=coordinates.has_walls
+                options.target_accept,
+                options.max_depth,
+                has_walls=coordinates.has_walls,
+                has_jumps=has_jumps(plan.original),
             )
             rngs = settings.rng("chains").spawn(settings.chains)
             self.sampler = Sampler(self.centring.compile(), rngs, crew, tuning)
