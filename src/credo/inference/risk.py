@@ -13,7 +13,7 @@ import numpy as np
 
 from credo.distributions import Beta
 from credo.errors import DataError, InferenceWarning, ModelError, first_offender
-from credo.graph import Array, Node, constant, data, plain, substitute, variable
+from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.graph.arrays import owned_array
 from credo.inference.fit import joint_of
 from credo.inference.frequentist.data_sets import enumerate_all, sample
@@ -21,6 +21,7 @@ from credo.inference.frequentist.estimators import MAXIMA, SUMMARIES, Estimators
 from credo.inference.settings import Settings, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
 from credo.results.labels import scalar_names
+from credo.results.simulation import with_observations
 
 #: With and without a closed form: the most cases to sum over, and the data sets to simulate.
 _CASES, _SIMULATIONS = {True: 50_000, False: 2_000}, {True: 4_000, False: 200}
@@ -149,7 +150,7 @@ def _repeatable(joint: Joint, point: Mapping[Node, Array], rng: np.random.Genera
         raise ModelError("risk needs an outcome: declare one with m.observe(name, dist, shape=n).")
     joint = replace(joint, outcomes=tuple(outcomes), derived=())
     example = sample(joint, point, 1, rng)
-    return joint.given({n: data(n.attrs["name"], a[0, ...], n.shape) for n, a in example.items()})
+    return with_observations(joint, {node: array[0, ...] for node, array in example.items()})
 
 
 def _rows(

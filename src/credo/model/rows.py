@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions import Distribution
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Node, Shape, map_rows, plain, row_sources
 from credo.graph.arrays import owned_array
@@ -16,15 +17,38 @@ from credo.model import checks, labelling
 from credo.model.joint import Declaration, Input, Joint, Outcome, Unknown
 
 
+def distribution_of(declaration: Unknown | Outcome) -> Distribution:
+    return declaration.prior if isinstance(declaration, Unknown) else declaration.dist
+
+
+def arguments_along(declaration: Unknown | Outcome, axis: int) -> list[tuple[Node, int]]:
+    """The arguments of its distribution that vary along one of its axes, each with its own axis."""
+    dist = distribution_of(declaration)
+    batch = declaration.shape[: declaration.node.ndim - len(dist.event_shape)]
+    aligned = [(n, axis - len(batch) + n.ndim - event) for n, event in dist._array_arguments()]
+    return [
+        (n, at) for n, at in aligned if axis < len(batch) and at >= 0 and n.shape[at] == batch[axis]
+    ]
+
+
 def per_row_arguments(declaration: Unknown | Outcome) -> list[Node]:
     """The arguments of its distribution whose first axis is its rows."""
-    dist = declaration.prior if isinstance(declaration, Unknown) else declaration.dist
-    batch = declaration.shape[: declaration.node.ndim - len(dist.event_shape)]
-    return [
-        node
-        for node, event in dist._array_arguments()
-        if batch and node.ndim - event == len(batch) and node.shape[0] == batch[0]
-    ]
+    return [node for node, _ in arguments_along(declaration, 0)]
+
+
+def require_declared(owner: str, source: Node, axis: int) -> None:
+    """What has one value for each row must be an input, with its rows first."""
+    if source.op is CONSTANT:
+        raise DataError(
+            f"{owner!r} uses a plain array of shape {source.shape} that has one "
+            "value for each row, so it cannot take other rows.\n"
+            "  Declare the array with m.data or m.index."
+        )
+    if axis and not source.args:
+        raise DataError(
+            f"The rows of {owner!r} run along axis {axis} of "
+            f"{source.attrs['name']!r}, but rows must be axis 0."
+        )
 
 
 def row_leaves(joint: Joint, outcome: Outcome) -> list[Node]:
@@ -38,17 +62,7 @@ def row_leaves(joint: Joint, outcome: Outcome) -> list[Node]:
     while waiting:
         for root in per_row_arguments(waiting.pop()):
             for node, axis in row_sources(root):
-                if node.op is CONSTANT:
-                    raise DataError(
-                        f"{outcome.name!r} uses a plain array of shape {node.shape} that has one "
-                        "value for each row, so it cannot take other rows.\n"
-                        "  Declare the array with m.data or m.index."
-                    )
-                if axis and not node.args:
-                    raise DataError(
-                        f"The rows of {outcome.name!r} run along axis {axis} of "
-                        f"{node.attrs['name']!r}, but rows must be axis 0."
-                    )
+                require_declared(outcome.name, node, axis)
                 # With a single row, an unknown of length 1 may just as well be shared by all.
                 shared = node in unknowns and node.shape[0] == 1
                 if node not in found and not shared:
@@ -89,7 +103,8 @@ def by_name(data: Any, declarations: Iterable[Declaration]) -> dict[str, Any]:
         if strangers := [name for name in data if name not in names]:
             raise DataError(
                 f"{strangers[0]!r} is not an input or an outcome. They are "
-                f"{', '.join(map(repr, names))}."
+                f"{', '.join(map(repr, names))}.\n  Only what m.data or m.index declares can be "
+                "replaced; a plain array cannot."
             )
         seen: dict[int, tuple[str, Any]] = {}
         for name, values in data.items():

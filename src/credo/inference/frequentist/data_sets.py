@@ -13,7 +13,7 @@ from credo.graph import Array, Node, evaluate, evaluate_all, evaluate_batch, pla
 from credo.model import Joint, Outcome
 from credo.planner.propriety.tails import Probe
 from credo.planner.standardise import builtin_family
-from credo.results.restore import simulate
+from credo.results.simulation import simulate_joint
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +42,7 @@ def sample(
     joint: Joint, truth: Mapping[Node, Array], size: int, rng: np.random.Generator
 ) -> dict[Node, Array]:
     """Data sets, by outcome node. Unknowns without a true value are drawn from their priors."""
-    values = _tiled(truth, size)
-    for unknown in joint.unknowns:
-        if unknown.node not in values:
-            values[unknown.node] = simulate(unknown.prior, unknown.node, values, size, rng)
-    for outcome in joint.outcomes:
-        values[outcome.node] = simulate(outcome.dist, outcome.node, values, size, rng)
+    values = simulate_joint(joint, size, rng, _tiled(truth, size))
     return {outcome.node: values[outcome.node] for outcome in joint.outcomes}
 
 

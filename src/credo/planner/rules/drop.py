@@ -41,7 +41,7 @@ def draw_from_prior(plan: Plan) -> Iterator[Rewrite]:
     limits = [(unknown.name, validity(unknown.prior, joint)) for unknown in unused]
     factors = [Factor(name, guard(0.0, ok), (), "prior") for name, ok in limits if ok.varies]
     priors = {unknown: unknown.prior if uses(unknown) else unknown.prior.at() for unknown in unused}
-    laws = {unknown.name: _law(unknown, prior) for unknown, prior in priors.items()}
+    laws = {unknown.name: prior_as_law(unknown, prior) for unknown, prior in priors.items()}
     yield Rewrite(
         "draw_from_prior",
         f"No observation depends on {listed(unused)}, so the prior is kept and drawn from exactly.",
@@ -71,7 +71,7 @@ def _drawable(prior: Distribution) -> bool:
     return is_normalised(prior) and _provides(prior, "draw", "quantile", "log_cdf")
 
 
-def _law(unknown: Unknown, prior: Distribution) -> Distribution | None:
+def prior_as_law(unknown: Unknown, prior: Distribution) -> Distribution | None:
     """The prior with the unknown's shape, if it can answer for itself."""
     if not _provides(prior, "mean"):
         return None

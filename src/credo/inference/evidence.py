@@ -1,0 +1,176 @@
+"""The marginal likelihood on every route, and Bayes factors."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from credo.errors import InferenceWarning, ModelError
+from credo.graph import Array, Expr, Node, evaluate, evaluate_batch, to_node, variables
+from credo.graph.ops.views import reshape
+from credo.inference.fit import fit_joint
+from credo.inference.posterior import Posterior
+from credo.inference.settings import Settings, entropy_of
+from credo.model import Joint, Model
+from credo.planner import Coordinates, effects
+from credo.planner.propriety import unnormalised_prior
+from credo.results.result import Estimate
+from credo.results.same_data import require_same_data
+
+#: An error under this is not worth trying other coordinates for.
+_GOOD_ERROR = 0.02
+_CHAINS_DISAGREE = 1.05
+
+
+@dataclass(frozen=True)
+class BayesFactor(Estimate):
+    """A ratio of marginal likelihoods. `log` holds its logarithm, which cannot overflow."""
+
+    log: Estimate = field(kw_only=True)
+
+
+def log_evidence(posterior: Posterior, *, seed: Any = None) -> Estimate:
+    """The log marginal likelihood of all the rows seen, with every constant kept.
+
+    It is refused unless the prior is known to be normalised and the error can be told. `seed`
+    is for bridge sampling, which otherwise follows the seed of the fit.
+    """
+    _require_normalised(posterior.joint)
+    estimate = _estimate(posterior, seed)
+    if problems := posterior.diagnostics.problems:
+        message = f"The fit is unreliable, and so is its evidence. {problems[0]}"
+        warnings.warn(message, InferenceWarning, stacklevel=2)
+        estimate = replace(estimate, method=f"{estimate.method}, from an UNRELIABLE fit")
+    if fixed := getattr(posterior, "hyperparameters", None):
+        given = f"given the fitted {', '.join(map(repr, fixed))}"
+        estimate = replace(estimate, method=f"{estimate.method}, {given}")
+    return estimate
+
+
+def bayes_factor(a: Posterior | Model, b: Posterior | Model, *, seed: Any = None) -> BayesFactor:
+    """How much more probable the data are under `a` than under `b`. Models are fitted first."""
+    for each in (a, b):
+        if not isinstance(each, Posterior | Model):
+            raise ModelError(f"bayes_factor takes posteriors or models, not {type(each).__name__}.")
+        _require_normalised(each.joint)
+    require_same_data({"the first": a.joint, "the second": b.joint}, in_order=False)
+    if any(hasattr(each, "hyperparameters") for each in (a, b)):
+        message = (
+            "Empirical Bayes chose its hyperparameters to suit these data, which flatters that "
+            "model. For a true Bayes factor, give them priors and use cr.fit."
+        )
+        warnings.warn(message, InferenceWarning, stacklevel=2)
+    rng = np.random.default_rng(entropy_of(seed))
+    above, below = (
+        log_evidence(
+            each
+            if isinstance(each, Posterior)
+            else fit_joint(each.joint, Settings(seed=entropy_of(rng))),
+            seed=None if seed is None else rng,
+        )
+        for each in (a, b)
+    )
+    method = " over ".join(dict.fromkeys([above.method, below.method]))
+    log = Estimate(above.value - below.value, math.hypot(above.error, below.error), method)
+    with np.errstate(over="ignore"):
+        ratio = float(np.exp(log.value))
+    return BayesFactor(ratio, ratio * log.error if log.error else 0.0, method, log=log)
+
+
+def _require_normalised(joint: Joint) -> None:
+    if culprit := unnormalised_prior(joint):
+        raise ModelError(
+            f"The evidence is undefined, because of {culprit}.\n"
+            "  Use a proper prior, or compare predictions with post.loo()."
+        )
+
+
+def _estimate(posterior: Posterior, seed: Any) -> Estimate:
+    result = posterior.result
+    if posterior.method == "exact":
+        return Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
+    if result.log_integral is not None:
+        return result.log_integral
+    if posterior.method in ("vi", "laplace"):
+        raise ModelError(
+            "This approximation is too far from the posterior for importance sampling to give "
+            "the evidence, and its ELBO (post.elbo()) is only a lower bound.\n"
+            "  Fit with method='auto'."
+        )
+    if (rhat := result.diagnostics.max_rhat or 1.0) > _CHAINS_DISAGREE:
+        raise ModelError(
+            f"The chains disagree (R-hat is {rhat:.2f}), so their draws cannot give the evidence."
+            "\n  Mend the fit first: see post.diagnostics."
+        )
+    settings = posterior.settings
+    return _bridged(
+        posterior, settings if seed is None else replace(settings, seed=entropy_of(seed))
+    )
+
+
+def _bridged(posterior: Posterior, settings: Settings) -> Estimate:
+    from credo.engines.variational.density import Density
+    from credo.inference.routes.approximate import crew_for
+    from credo.results.bridge import bridge
+
+    found, count = [], posterior.draw_count
+    with crew_for(replace(settings, progress=False)) as crew:
+        for joint, values in _forms(posterior):
+            coordinates = Coordinates(joint)
+            parts = evaluate_batch([coordinates.inverse(u) for u in joint.unknowns], values, count)
+            points = np.hstack([part.reshape(count, -1) for part in parts])
+            density = Density(coordinates.free, coordinates.log_density(), crew)
+            chains = points.reshape(settings.chains, settings.draws, -1)
+            attempt = bridge(density.estimator(points[0], 0), chains, settings.rng("bridge"))
+            found += [attempt] * attempt.overlaps
+            if attempt.overlaps and attempt.error < _GOOD_ERROR:
+                break
+    if not found:
+        raise ModelError(
+            f"Bridge sampling cannot give the evidence: in {points.shape[1]} dimensions, the "
+            f"{count} draws overlap too little with a Gaussian fitted to them.\n"
+            f"  Fit with more draws, such as draws={10 * settings.draws}, or use post.loo()."
+        )
+    best = min(found, key=lambda attempt: attempt.error)
+    return Estimate(best.log_integral, best.error, "bridge sampling")
+
+
+def _forms(posterior: Posterior) -> Iterator[tuple[Joint, Mapping[Node, Array]]]:
+    """The joint that was sampled, with its draws; if that was non-centred, the centred too."""
+    plan, values = posterior.plan, dict(posterior.values)
+    if posterior.rewrites[-1:] == [effects.RULE]:
+        standard = {unknown.name: unknown.node for unknown in plan.joint.unknowns}
+        for step in plan.rewrites[-1].restores:
+            assert isinstance(step.source, Node)
+            z = standard[step.node.attrs["name"]]
+            inverse = _solved_for(z, step.source, step.node)
+            values[z] = evaluate_batch([inverse], values, posterior.draw_count)[0]
+        yield plan.joint, values
+        plan = replace(plan, rewrites=plan.rewrites[:-1])
+    yield plan.joint, values
+
+
+def _solved_for(z: Node, node: Node, value: Node) -> Node:
+    """`z` in terms of the `value` of `node`, which shifts, scales and perhaps exponentiates it."""
+    while node is not z:
+        inner = next(arg for arg in node.args if z in variables([arg]))
+        y, other = Expr(value), Expr(node.args[inner is node.args[0]] if node.args[1:] else inner)
+        match node.op.name:
+            case "add":
+                value = to_node(y - other)
+            case "multiply":
+                value = to_node(y / other)
+            case "exp":
+                value = to_node(np.log(y))
+            case "matmul" if inner is node.args[0]:
+                value = to_node(y @ np.linalg.inv(other))
+            case name:
+                assert name == "reshape"
+                value = reshape(value, inner.shape)
+        node = inner
+    return value

@@ -1,0 +1,81 @@
+"""New entries of a series or a Gaussian process, given the entries that were fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import Distribution, MvNormal
+from credo.distributions.series.base import Series
+from credo.distributions.series.recurrent import Recurrent
+from credo.errors import ModelError
+from credo.graph import Expr, Node, constant, evaluate, row_sources, substitute, to_node, walk
+from credo.graph.node import CONSTANT
+from credo.math import solve_triangular
+from credo.model.joint import Outcome, Unknown
+from credo.model.rows import distribution_of
+
+#: Relative to the variances. It lets a new point coincide with another.
+_JITTER = 1e-10
+
+
+def is_time(declared: Unknown | Outcome, axis: int) -> bool:
+    dist = distribution_of(declared)
+    return isinstance(dist, Series) and axis == declared.node.ndim - len(dist.event_shape)
+
+
+def continued(declared: Unknown | Outcome, steps: int) -> Distribution:
+    """The next values of a series."""
+    dist: Any = distribution_of(declared)
+    _require_complete(declared)
+    if isinstance(dist, Recurrent):
+        later = dist.given[len(dist.recurrence.carries) :]
+        timed = [n for n in later if any(a >= dist.event_shape[0] > 1 for a in n.shape)]
+        if timed := [n for n in timed if not all(a.varies for a in walk([n]) if a.shape)]:
+            raise ModelError(
+                f"{declared.name!r} reads data with one value for each time, which a forecast "
+                "does not have.\n  Put the predictors in a regression, beside a latent series."
+            )
+    return dist.continued(Expr(declared.node), steps)
+
+
+def is_gaussian_process(declared: Unknown | Outcome) -> bool:
+    return type(distribution_of(declared)) is MvNormal and declared.node.ndim == 1
+
+
+def mean_and_covariance(dist: Any) -> tuple[Node, Node]:
+    return dist.arguments["mu"], dist._scale()
+
+
+def conditioned(
+    declared: Unknown | Outcome,
+    length: int,
+    carry: Callable[[Node, int, Mapping[Node, Node]], Node],
+) -> MvNormal:
+    """A Gaussian process at new inputs. `carry(root, axis, own)` moves one axis to them."""
+    _require_complete(declared)
+    dist, size = distribution_of(declared), declared.shape[0]
+    mean, covariance = mean_and_covariance(dist)
+    # An identity matrix stands for noise of each point's own, so give the points identities.
+    points, others = constant(np.arange(size)), constant(size + np.arange(length))
+    same = to_node(Expr(points)[:, None] == Expr(points))
+    nuggets = {
+        node: same * float(matrix[0, 0])
+        for node, _ in row_sources(covariance)
+        if node.op is CONSTANT and node.shape == (size, size)
+        if np.array_equal(matrix := evaluate(node), matrix[0, 0] * np.eye(size))
+    }
+    cross = carry(substitute([covariance], nuggets)[0], 0, {points: others})
+    within: Any = Expr(carry(cross, 1, {points: others}))
+    chol = Expr(dist.arguments["chol"])
+    slopes = solve_triangular(chol, Expr(cross).T, lower=True)
+    residual = solve_triangular(chol, Expr(declared.node - mean), lower=True)
+    centre = Expr(carry(mean, 0, {})) + residual @ slopes
+    return MvNormal(centre, cov=within * (1 + _JITTER * np.eye(length)) - slopes.T @ slopes)
+
+
+def _require_complete(declared: Unknown | Outcome) -> None:
+    if isinstance(declared, Outcome) and declared.present is not None:
+        raise ModelError(f"{declared.name!r} has missing values, so it cannot be continued.")

@@ -1,0 +1,142 @@
+"""Draws of a prediction, made when asked for, and of many rows a block at a time."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+
+from credo.graph import Array, Node, constant, evaluate_batch, plain, take_rows, variable, variables
+from credo.model import Unknown
+from credo.model.rows import per_row_arguments
+from credo.results.empirical import Empirical
+from credo.results.labels import located
+from credo.results.marginal import Marginal
+from credo.results.restore import by_chain, simulate
+
+_BLOCK_ENTRIES = 2**20
+
+
+class Simulator:
+    """Each block of each variable has a random stream of its own, so order does not matter."""
+
+    def __init__(
+        self,
+        drawn: Sequence[Unknown],
+        fitted: Callable[[], Mapping[Node, Array]],
+        chains: int,
+        draws: int,
+        seed: Sequence[int],
+    ) -> None:
+        self.chains, self.size = chains, chains * draws
+        self._drawn = {unknown.node: (at, unknown) for at, unknown in enumerate(drawn)}
+        self._fitted, self._seed = fitted, seed
+        self._values: dict[Node, Array] = {}
+        self._lock = threading.RLock()
+
+    def blocks(self, node: Node) -> list[range]:
+        """The rows of each block. A small quantity, or a single event, has none."""
+        event = self._drawn[node][1].prior.event_shape if node in self._drawn else ()
+        if node.ndim == len(event) or node.size * self.size <= _BLOCK_ENTRIES:
+            return []
+        rows = int(node.shape[0])
+        step = max(1, _BLOCK_ENTRIES * rows // (node.size * self.size))
+        return [range(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+    def whole(self, node: Node) -> Array:
+        if node not in self._drawn:
+            return evaluate_batch([node], self._given([node]), self.size)[0]
+        with self._lock:
+            if node not in self._values:
+                self._values[node] = self._joined(node)
+            return self._values[node]
+
+    def _joined(self, node: Node) -> Array:
+        if not (blocks := self.blocks(node)):
+            return self._draw(node, self._drawn[node][1].prior, node, 0)
+        first = self.block(node, blocks[0])
+        whole = np.empty((self.size, *plain(node.shape)), first.dtype)
+        for rows in blocks:
+            part = self.block(node, rows) if rows.start else first
+            whole = whole.astype(np.result_type(whole, part), copy=False)
+            whole[:, rows.start : rows.stop] = part
+        return whole
+
+    def block(self, node: Node, rows: range) -> Array:
+        if node in self._values:
+            return self._values[node][:, rows.start : rows.stop]
+        chosen = constant(np.arange(rows.start, rows.stop))
+        if node not in self._drawn:
+            return self.whole(take_rows(node, chosen))
+        unknown = self._drawn[node][1]
+        new = {root: take_rows(root, chosen) for root in per_row_arguments(unknown)}
+        dist = unknown.prior.map_arguments(lambda argument, _: new.get(argument, argument))
+        return self._draw(node, dist, variable("rows", (len(rows), *node.shape[1:])), rows.start)
+
+    def _draw(self, node: Node, dist: Any, like: Node, start: int) -> Array:
+        rng = np.random.default_rng([self._drawn[node][0], start, *self._seed])
+        return simulate(dist, like, self._given(dist.nodes), self.size, rng)
+
+    def _given(self, roots: Sequence[Node]) -> dict[Node, Array]:
+        used = variables(roots)
+        return {n: self.whole(n) if n in self._drawn else self._fitted()[n] for n in used}
+
+
+class ManyRows(Marginal):
+    """A marginal whose draws are too many to hold unless they are asked for."""
+
+    simulator: Simulator
+    node: Node
+
+    def _blocks(self) -> Iterator[tuple[range, Array]]:
+        return (
+            (rows, self.simulator.block(self.node, rows))
+            for rows in self.simulator.blocks(self.node)
+        )
+
+    def _ask(self, question: str, *args: Any) -> Any:
+        if self.exact or question not in ("mean", "var", "quantile", "cdf", "pdf"):
+            return super()._ask(question, *args)
+        axis, answers = -len(self.shape), []
+        for rows, draws in self._blocks():
+            own = args
+            if question in ("cdf", "pdf"):
+                x = np.broadcast_to(args[0], np.broadcast_shapes(args[0].shape, self.shape))
+                own = (np.take(x, rows, axis),)
+            with np.errstate(all="ignore"):
+                answers.append(getattr(Empirical(draws), question)(*own))
+        return np.concatenate(answers, axis)
+
+    def mcse(self) -> Any:
+        if self.exact or not self.independent:
+            return super().mcse()
+        return self.std() / np.sqrt(self.simulator.size)
+
+    @functools.cached_property
+    def convergence(self) -> Any:
+        from credo.results.convergence import Convergence, convergence
+
+        parts = [
+            astuple(convergence(by_chain(x, self.simulator.chains))) for _, x in self._blocks()
+        ]
+        return Convergence(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def __getitem__(self, key: Any) -> Marginal:
+        part, (first, *rest) = super().__getitem__(key), located(self.name, self.labels, key)
+        wanted = np.arange(self.shape[0])[first]
+
+        def draw() -> Array:
+            blocks = self.simulator.blocks(self.node)
+            which, place = np.divmod(wanted, len(blocks[0]))
+            needed, rank = np.unique(which, return_inverse=True)
+            drawn = [self.simulator.block(self.node, blocks[at]) for at in needed.tolist() or [0]]
+            array = np.concatenate(drawn, axis=1)
+            for axis, own in reversed(list(enumerate([rank * len(blocks[0]) + place, *rest], 1))):
+                array = array[(slice(None),) * axis + (own,)]
+            return by_chain(array, self.simulator.chains)
+
+        return Marginal(part.name, part.labels, draw, self.independent, lambda: part.law)

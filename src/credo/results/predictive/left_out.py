@@ -1,0 +1,111 @@
+"""The density of each observation given all the others, without refitting.
+
+Given any unknowns φ, 1 / p(y_i | the others) is the posterior mean of 1 / p(y_i | the others, φ).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import Normal, StudentT
+from credo.graph import Array, Expr, Node, evaluate, evaluate_batch, to_node, variable, variables
+from credo.graph.ops.views import broadcast
+from credo.model import Outcome, Unknown
+from credo.planner import Plan
+from credo.planner.conjugacy.lessons import NotConjugate, lesson_of
+from credo.planner.usage import with_argument
+from credo.results.deduction import Deduction
+from credo.results.pareto import log_sum_exp, pareto_smooth
+from credo.results.pointwise import in_blocks, used_events
+from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive
+
+_MOST_ENTRIES = 2**22
+#: A row whose own noise explains less of its prediction than this has lost its digits.
+_LEAST_SLACK = 1e-9
+#: The grid was laid for the posterior, and without a row little mass may move to its edges.
+_FAINT, _MOST_ON_FAINT = 1e-11, 1e-4
+
+
+def by_importance(
+    outcome: Outcome, values: Mapping[Node, Array], size: int, efficiency: float
+) -> tuple[Array, Array]:
+    """For each used event: the log density by Pareto-smoothed weights, and their k."""
+    found = np.empty((2, int(np.prod(outcome.batch_shape))))
+    for events, node in in_blocks(outcome, size):
+        terms = evaluate_batch([node], values, size)[0]
+        log_weights, k = pareto_smooth(-terms, efficiency)
+        with np.errstate(all="ignore"):
+            found[:, events] = log_sum_exp(log_weights + terms), k
+    return found[0, used_events(outcome)], found[1, used_events(outcome)]
+
+
+@np.errstate(all="ignore")
+def exactly(outcome: Outcome, plan: Plan, deduction: Deduction | None) -> Array | None:
+    """For each used event: the log density in closed form, or over the grid of a `deduction`."""
+    outcome = outcome.used() if outcome.batch_shape else outcome.select(used_events(outcome))
+    terms = _gaussian(outcome, plan) or _conjugate(outcome, plan) or _as_written(outcome)
+    if terms is None:
+        return None
+    terms = broadcast(terms, outcome.batch_shape)
+    if not terms.varies:
+        found = evaluate(terms).ravel()
+        return found if np.isfinite(found).all() else None
+    lattice = None if deduction is None else deduction._lattice(variables([terms]))
+    if lattice is None or lattice.size * terms.size > _MOST_ENTRIES:
+        return None
+    lattice = lattice.without_faint_points(1e-40)
+    weights = lattice.grid.weights
+    logs = evaluate_batch([terms], lattice.values, lattice.size)[0].reshape(lattice.size, -1)
+    shares = np.log(weights)[:, None] - logs
+    total = log_sum_exp(shares)
+    on_faint = np.exp(shares[weights < _FAINT] - total).sum(axis=0)
+    return -total if np.isfinite(total).all() and (on_faint < _MOST_ON_FAINT).all() else None
+
+
+def _as_written(outcome: Outcome) -> Node | None:
+    return outcome.pieces()[0][1] if outcome.censored is None else None
+
+
+def _gaussian(outcome: Outcome, plan: Plan) -> Node | None:
+    """With leverage h, leaving a row out divides its residual and its noise variance by 1 - h."""
+    if type(outcome.dist) is not Normal or outcome.censored is not None:
+        return None
+    mean, noise = outcome.dist.nodes
+    if (found := gaussian_predictive(plan, broadcast(mean, outcome.shape), noise)) is None:
+        return None
+    law: Any = found[0].symbolic
+    sigma = Expr(found[1])
+    slack = 2 - (law.sigma / sigma) ** 2
+    slack = np.where(slack > _LEAST_SLACK, slack, np.nan)
+    residual, spread = (Expr(outcome.node) - law.mu) / slack, sigma / np.sqrt(slack)
+    if type(law) is StudentT:
+        left = (law.nu - (residual / spread) ** 2) / (law.nu - 1)
+        spread = spread * np.sqrt(np.where(left > _LEAST_SLACK, left, np.nan))
+        law = with_argument(StudentT(1, mu=0, sigma=1), "nu", to_node(law.nu - 1))
+    else:
+        law = Normal(0, 1)
+    return to_node(law.log_density(residual / spread) - np.log(spread))
+
+
+def _conjugate(outcome: Outcome, plan: Plan) -> Node | None:
+    """Take each row's gains out of the posterior's arguments, and ask what evidence they add."""
+    for pair in fitted_pairs(plan, outcome.dist):
+        argument, monomial = outcome.dist.arguments[pair.name], pair.monomial
+        event = argument.shape[argument.ndim - len(pair.law.event_shape) :]
+        # With an unknown of its own, each row's lesson stays apart from the others'.
+        own = variable(pair.name, (*outcome.batch_shape, *event))
+        value = 1 - Expr(own) if monomial.complement else Expr(own)
+        value = value if event else Expr(monomial.scale) * value**monomial.power
+        alone = replace(outcome, dist=with_argument(outcome.dist, pair.name, value.node))
+        try:
+            lesson = lesson_of(alone, Unknown(pair.name, own, (), pair.law), plan.original)
+        except NotConjugate:
+            continue
+        if lesson.form == pair.form:
+            without = tuple(a - gain for a, gain in zip(pair.arguments, lesson.gains, strict=True))
+            return lesson.base + pair.form.log_ratio(without, lesson.gains)
+    return None
