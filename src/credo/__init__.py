@@ -42,6 +42,7 @@ _LAZY = {
     "regression": "formulas",
     "risk": "inference.risk",
     "scan": "graph.scan",
+    "to_jax": "inference.export",
 }
 
 
