@@ -94,6 +94,11 @@ class Conditional:
             nu, unit = (each[groups].reshape(node.shape) for each in (nu, unit))
         return StudentT(nu, mu=mean, sigma=Expr(folded(spread * constant(unit))))
 
+    def mean_of(self, node: Node) -> Node | None:
+        """The mean of the flattened entries of an affine function, or None."""
+        found = self._affine(node)
+        return None if found is None else folded(found.mean)
+
     def covariance_of(self, node: Node) -> Node | None:
         """The covariance matrix of the flattened entries of an affine function, or None."""
         found, scale = self._affine(node), self.scale
