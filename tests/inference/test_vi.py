@@ -1,3 +1,7 @@
+import _thread
+import threading
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,6 +11,9 @@ import credo as cr
 from benchmarks import accuracy
 from benchmarks.models import MODELS
 from benchmarks.variational import largest_error, reference_moments
+from credo.engines.threads import Crew
+from credo.engines.variational.density import Density
+from credo.planner import Coordinates
 
 MEAN_FIELD, FULL_RANK = cr.VI(family="mean_field"), cr.VI(family="full_rank")
 quiet = pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
@@ -218,6 +225,18 @@ def test_a_seed_gives_the_same_draws_for_any_number_of_threads():
     assert "minibatch" in one.explain()
     assert_array_equal(one["b"].draws, three["b"].draws)
     assert one.diagnostics.pareto_k == three.diagnostics.pareto_k != other.diagnostics.pareto_k
+
+
+def test_ctrl_c_stops_the_compiled_loop():
+    coordinates = Coordinates(logistic(200_000).joint)
+    with Crew(2) as crew:
+        density = Density(coordinates.free, coordinates.log_density(), crew)
+        density.values(np.zeros((1, 3)))
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        start = time.process_time()
+        with pytest.raises(KeyboardInterrupt):
+            density.values(np.zeros((200_000, 3)))  # About a minute's work.
+    assert time.process_time() - start < 5
 
 
 @pytest.mark.parametrize(
