@@ -123,3 +123,23 @@ def test_quadrature_says_when_rounding_blurs_it():
     m.observe("y", cr.Normal(0, m.param("s", cr.HalfNormal(3))), [1e20, -2e20])
     with pytest.warns(cr.InferenceWarning):
         cr.fit(m, "quadrature", seed=1)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_a_spread_whose_square_is_out_of_range(scale):
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("b", cr.Normal(0, scale)), scale), [2 * scale])
+    b = cr.fit(m, seed=1)["b"]
+    assert b.std() / scale == pytest.approx(0.5**0.5, rel=0.05)
+    assert abs(b.mean() - scale) <= 4 * b.mcse() < 0.1 * scale
+
+
+@pytest.mark.parametrize(
+    "wall", [lambda a: np.where(a > 1e8, 0, -np.inf), lambda a: np.where(a < 1e8, -np.inf, 0)]
+)
+def test_a_start_is_found_behind_a_distant_wall(wall):
+    m = cr.Model()
+    m.factor("wall", wall(m.param("a", cr.Normal(0, 1e8), shape=5)))
+    with pytest.warns(cr.InferenceWarning, match="effective draws"):
+        assert cr.fit(m, draws=10, seed=1)["a"].draws.min() >= 1e8

@@ -21,7 +21,7 @@ from credo.graph import (
     variables,
 )
 from credo.graph.node import walk
-from credo.graph.ops.elementwise import guard
+from credo.graph.ops.elementwise import guard, where
 from credo.planner import Coordinates
 
 #: The log density at a flat vector of free coordinates; -inf or NaN if it is no place to start.
@@ -140,13 +140,7 @@ def _search(
 
 def _satisfy_guards(coordinates: Coordinates, start: Array, movable: Array) -> Array:
     """Push each violated inequality of the density towards holding, by projections."""
-    gaps = []
-    for node in walk([coordinates.log_density()]):
-        if node.op is guard:
-            for test in walk([node.args[1]], lambda n: n.op.name.startswith("greater")):
-                if test.varies and test.op.name.startswith("greater"):
-                    gaps.append(to_node(np.maximum(Expr(test.args[1] - test.args[0]), 0.0)))
-    violation = total(gaps)
+    violation = total([gap for node in walk([coordinates.log_density()]) for gap in _gaps(node)])
     roots, x = [violation, *gradient(violation, coordinates.free)], start
     for _ in range(_TRIES):
         gap, *parts = evaluate_all(roots, coordinates.split(x))
@@ -163,6 +157,22 @@ def _satisfy_guards(coordinates: Coordinates, start: Array, movable: Array) -> A
             step = step / 2
         x = x + step
     return x
+
+
+def _gaps(node: Node) -> list[Node]:
+    """How far each inequality that keeps this node from being -inf is from holding."""
+    if node.op is guard:
+        condition, sign = node.args[1], 1.0
+    elif node.op is where and -np.inf in (branches := [arg.literal for arg in node.args[1:]]):
+        condition, sign = node.args[0], -1.0 if branches[0] == -np.inf else 1.0
+    else:
+        return []
+
+    def compares(test: Node) -> bool:
+        return test.op.name.startswith("greater")
+
+    tests = [test for test in walk([condition], compares) if test.varies and compares(test)]
+    return [to_node(np.maximum(Expr(sign * (t.args[1] - t.args[0])), 0.0)) for t in tests]
 
 
 def check_start(joint: Any, point: Mapping[Node, Array]) -> None:
@@ -197,8 +207,8 @@ def _ruled_out(joint: Any, point: Mapping[Node, Array]) -> str | None:
                     shape = declaration.batch_shape
                     bad = np.isin(np.arange(math.prod(shape)), events[bad]).reshape(shape)
                 at = ", ".join(f"{node.attrs['name']} = {_short(point[node])}" for node in used)
-                where = first_offender(declaration.name, evaluate(declaration.node, point), bad)
-                return f"{at or 'any value'} rules out {declaration.name!r} in {where}."
+                row = first_offender(declaration.name, evaluate(declaration.node, point), bad)
+                return f"{at or 'any value'} rules out {declaration.name!r} in {row}."
     return None
 
 

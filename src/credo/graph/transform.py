@@ -35,7 +35,7 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
     lengths = {
         was.name: now
         for old, new in replacements.items()
-        if old.ndim == new.ndim
+        if old.shape and old.shape is not new.shape and old.ndim == new.ndim
         for was, now in zip(old.shape, new.shape, strict=True)
         if isinstance(was, Axis) and was != now
     }

@@ -65,6 +65,9 @@ class Analytic:
     def var(self) -> Array:
         return self._full(self.law.var())
 
+    def std(self) -> Array:
+        return self._full(self.law.std())
+
     def quantile(self, q: Array) -> Array:
         return self._full(self.law.quantile(q.reshape(q.shape + (1,) * len(self.shape))), q.shape)
 

@@ -34,6 +34,11 @@ class Empirical:
     def var(self) -> Array:
         return self.rows.var(axis=0, ddof=1) if len(self.rows) > 1 else np.full(self.shape, np.nan)
 
+    def std(self) -> Array:
+        # In units of a power of two, so that the squares of extreme values stay in range.
+        exponent = np.frexp(np.abs(self.rows).max(axis=0))[1]
+        return np.ldexp(np.sqrt(Empirical(np.ldexp(self.rows, -exponent)).var()), exponent)
+
     def quantile(self, q: Array) -> Array:
         method: Any = "inverted_cdf" if self.discrete else "linear"
         return np.quantile(self.rows, q, axis=0, method=method)

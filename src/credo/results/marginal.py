@@ -89,7 +89,7 @@ class Marginal:
         return self._ask("var")
 
     def std(self) -> Any:
-        return np.sqrt(self.var())
+        return self._ask("std")
 
     def median(self) -> Any:
         return self.quantile(0.5)

@@ -80,7 +80,7 @@ class Conditional:
                 return None
             variance = variance + ew.square(noise)
         mean, spread = Expr(folded(reshape(found.mean, node.shape))), folded(ew.sqrt(variance))
-        if not spread.varies and not (evaluate(spread) > 0).all():
+        if not spread.varies and not np.all(((sd := evaluate(spread)) > 0) & (sd < np.inf)):
             return None
         if scale is None:
             return Normal(mean, Expr(spread))
