@@ -22,8 +22,8 @@ RUNS = {
     "GLMM_Poisson": (10_000, 0.95, True),
     "irt_2pl": (5_000, 0.95, False),
     "radon_all": (5_000, 0.9, False),
-    "election88": (4_000, 0.99, False),
-    "ovarian": (2_500, 0.99, False),
+    "election88": (2_500, 0.95, False),
+    "ovarian": (2_000, 0.95, False),
 }
 SEED = 100
 
