@@ -29,6 +29,17 @@ def entropy_of(seed: Any) -> int:
     return int(seed)
 
 
+def executor_of(given: Any) -> Any:
+    """None, or something with the `submit` of `concurrent.futures`. A Dask client gives its own."""
+    if hasattr(given, "get_executor"):
+        return given.get_executor(pure=False)
+    if given is not None and (isinstance(given, type) or not hasattr(given, "submit")):
+        raise ModelError(
+            f"executor must be a concurrent.futures executor or a Dask client, not {given!r}."
+        )
+    return given
+
+
 @dataclass(frozen=True)
 class NUTS:
     """Options of the sampler. A higher `target_accept` takes smaller steps."""
@@ -59,10 +70,17 @@ class Settings:
     threads: int | None = None
     rewrite: bool = True
     progress: bool | None = None
+    #: The names whose draws are stored; None for all.
+    keep: tuple[str, ...] | None = None
+    #: How many transitions of a chain each of the `draws` stands for.
+    thin: int = 1
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         require_count("draws", self.draws)
         require_count("chains", self.chains)
+        if self.device not in ("cpu", "gpu", "jax"):
+            raise ModelError(f"device must be 'cpu', 'gpu' or 'jax', not {self.device!r}.")
         if self.threads is not None:
             require_count("threads", self.threads)
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.compiler import Kernel, compile_density
 from credo.engines.centring.blocks import Block, Correlated, Scaled
 from credo.engines.centring.expansion import Expansion
+from credo.engines.kernels import AnyKernel, density_kernel
 from credo.graph import (
     Array,
     Expr,
@@ -41,7 +41,7 @@ class Centring:
             id(a): data("centring", a) for b in self.blocks for a in b.constants.values()
         }
 
-    def compile(self) -> Kernel:
+    def compile(self) -> AnyKernel:
         """The density of the tuned coordinates, which follows every later `retune`."""
         flats = [np.concatenate([Expr(leaf).reshape(-1) for leaf in b.leaves]) for b in self.blocks]
         scales = [b.scale and Expr(b.scale).reshape(-1) for b in self.blocks]
@@ -54,7 +54,8 @@ class Centring:
                 values[leaf] = part.reshape(leaf.shape).node
         terms = self.coordinates.terms()
         terms = [*(substitute(terms, values) if values else terms), *map(to_node, jacobians)]
-        self.kernel = compile_density(self.coordinates.free, total(terms))
+        self.log_density = total(terms)
+        self.kernel = density_kernel(self.coordinates.free, self.log_density)
         return self.kernel
 
     def constrain(self, points: Array) -> dict[Node, Array]:

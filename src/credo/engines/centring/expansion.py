@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from credo.compiler import Kernel
 from credo.engines.centring.blocks import Block, Gaussian
+from credo.engines.kernels import AnyKernel
 from credo.graph import Array
 
 _STEP = 1e-4  # Of a standard deviation, for differences of the gradient.
 
 
 class Expansion:
-    def __init__(self, kernel: Kernel, centre: Array, spread: Array) -> None:
+    def __init__(self, kernel: AnyKernel, centre: Array, spread: Array) -> None:
         self._call, self._centre = kernel.workspace(), centre
         self._steps = _STEP * np.where(spread > 0, spread, 1e-3)
         self._gradient = self._gradient_at(centre)

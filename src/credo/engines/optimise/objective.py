@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from credo.graph import Array, Node, evaluate_all, gradient, plain, walk
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
+from credo.planner.long_sums import split_by_rows
 
 #: The value is -inf wherever it or the gradient is not finite.
 Objective = Callable[[Array], tuple[float, Array]]
@@ -40,12 +42,17 @@ class GraphObjective:
         self.inputs, self.evaluations = list(inputs), 0
         self._ends = np.cumsum([0, *(node.size for node in inputs)])
         self._roots = [log_density, *gradient(log_density, inputs)]
-        known = known_frontier(self._roots)
-        self._known = dict(zip(known, evaluate_all(known), strict=True))
         varying = [node for node in walk(self._roots, is_known) if node.varies]
         cost = sum(_PER_NODE + _PER_ENTRY * node.size for node in varying)
         self._patience = _COMPILING / max(cost, _PER_NODE)
+        if split_by_rows(log_density):  # NumPy would make temporaries as large as the data.
+            self._patience = 0
         self._compiled: Objective | None = None
+
+    @functools.cached_property
+    def _known(self) -> dict[Node, Array]:
+        known = known_frontier(self._roots)
+        return dict(zip(known, evaluate_all(known), strict=True))
 
     def split(self, x: Array) -> dict[Node, Array]:
         spans = zip(self.inputs, self._ends, self._ends[1:], strict=False)
@@ -54,9 +61,9 @@ class GraphObjective:
     def __call__(self, x: Array) -> tuple[float, Array]:
         self.evaluations += 1
         if self._compiled is None and self.evaluations > self._patience:
-            from credo.compiler import compile_density
+            from credo.engines.kernels import density_kernel
 
-            self._compiled = kernel_objective(compile_density(self.inputs, self._roots[0]))
+            self._compiled = kernel_objective(density_kernel(self.inputs, self._roots[0]))
         if self._compiled is not None:
             return self._compiled(x)
         value, *parts = evaluate_all(self._roots, self._known | self.split(x))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import replace
 
@@ -9,8 +10,11 @@ import numpy as np
 
 from credo.engines.centring import Centring
 from credo.engines.nuts import Sampler, Stretch, Tuning
+from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts, kernel_score
 from credo.engines.threads import Crew, available_cores, one_blas_thread
+from credo.graph import Array, evaluate_batch
+from credo.graph.shipping import Shipped
 from credo.inference.progress import Progress
 from credo.inference.settings import NUTS, Settings, Stopwatch
 from credo.planner import Coordinates, Plan
@@ -25,11 +29,15 @@ _BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11
 #: A run with less work than this costs less than setting it up, so it may as well be thinned.
 _FREE_WORK, _MOST_FREE_THINNING = 4e8, 3
 _MOST_ATTEMPTS = 7
+#: If only some quantities are kept, this many numbers of the others are held at a time.
+_PIECE_ENTRIES = 2**22
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
     options = settings.method if isinstance(settings.method, NUTS) else NUTS()
-    threads = min(settings.threads or available_cores(), settings.chains)
+    # Chains that wait for a device share its calls, so each needs a thread but not a core.
+    cores = available_cores() if settings.device == "cpu" else settings.chains
+    threads = min(settings.threads or cores, settings.chains)
     with Progress(settings.progress) as progress, Crew(threads) as crew:
         run = _Run(plan, settings, options, crew, progress)
         with one_blas_thread():
@@ -57,6 +65,12 @@ class _Run:
             )
             rngs = settings.rng("chains").spawn(settings.chains)
             self.sampler = Sampler(self.centring.compile(), rngs, crew, tuning)
+        if (executor := current_resources().executor) is not None:
+            free, value = coordinates.free, self.centring.log_density
+            self.sampler.elsewhere = executor, Shipped((free, value), [value])
+        original = plan.original
+        self.stored = [original[name] for name in settings.keep or ()] or list(original.unknowns)
+        self._restoring = settings.rng("restore")
 
     def first_attempt(self) -> None:
         sampler, settings = self.sampler, self.settings
@@ -75,7 +89,7 @@ class _Run:
             sampler.warm_up(self.centring.retune)
         self.notes += self.centring.describe()
         affordable = _FREE_WORK / (sampler.transition_work * settings.draws * settings.chains)
-        self.thin = int(np.clip(affordable, 1, _MOST_FREE_THINNING))
+        self.thin = max(int(min(affordable, _MOST_FREE_THINNING)), settings.thin)
         metric = sampler.metric.describe()
         thinned = f", keeping one draw in {self.thin}" if self.thin > 1 else ""
         self._check(
@@ -119,9 +133,10 @@ class _Run:
         self._show("Retuning")
         with self.clock("warm-up"):
             every = -(-self.settings.draws // 400)
-            self.sampler.refit(
-                self.stretch.points[:, ::-every][:, ::-1], retune=self.centring.retune
-            )
+            points = self.stretch.points[:, ::-every][:, ::-1]
+            if self.settings.keep:
+                points = self.sampler.draw(min(self.settings.draws, 100)).points
+            self.sampler.refit(points, retune=self.centring.retune)
             self.sampler.settle()
         self._check(self._draw(self.settings.draws), what)
 
@@ -138,23 +153,44 @@ class _Run:
     def _draw(self, length: int) -> Stretch:
         self._show("Sampling", length * self.thin * self.settings.chains)
         with self.clock("sample"):
-            return self.sampler.draw(length, self.thin)
+            if not self.settings.keep:
+                return self.sampler.draw(length, self.thin)
+            width = self.settings.chains * sum(u.node.size for u in self.plan.original.unknowns)
+            step = max(_PIECE_ENTRIES // width, 1)
+            pieces = (min(step, length - at) for at in range(0, max(length, 1), step))
+            kept = (self._kept(self.sampler.draw(n, self.thin)) for n in pieces)
+            return functools.reduce(Stretch.then, kept)
+
+    def _values(self, points: Array, rng: np.random.Generator) -> list[Array]:
+        """What is to be stored, at (chain, draw, coordinate) points."""
+        flat = pooled(points)
+        values = restore(self.plan, self.centring.constrain(flat), len(flat), rng)
+        found = evaluate_batch([each.node for each in self.stored], values, len(flat))
+        return [by_chain(each, len(points)) for each in found]
+
+    def _kept(self, stretch: Stretch) -> Stretch:
+        """The stretch with the kept quantities, side by side, in the place of its points."""
+        parts = zip(self._values(stretch.points, self._restoring), self.stored, strict=True)
+        columns = [x.reshape(*x.shape[:2], each.node.size) for x, each in parts]
+        points = np.concatenate(columns, axis=2, dtype=float)
+        return Stretch(points, points[:, :0], stretch.statistics)
+
+    def _stored_values(self, points: Array) -> list[Array]:
+        if not self.settings.keep:
+            return self._values(points, self.settings.rng("restore"))
+        nodes, flat = [each.node for each in self.stored], pooled(points)
+        parts = np.split(flat, np.cumsum([node.size for node in nodes])[:-1], axis=1)
+        return [
+            by_chain(x.reshape(len(x), *node.shape).astype(node.kind), len(points))
+            for x, node in zip(parts, nodes, strict=True)
+        ]
 
     def _check(self, stretch: Stretch, what: str) -> None:
-        original, points = self.plan.original, pooled(stretch.points)
         self.crew.on_tick = lambda: None
+        labels = {each.name: self.plan.original.labels(each) for each in self.stored}
         with self.clock("restore"):
-            values = restore(
-                self.plan,
-                self.centring.constrain(points),
-                len(points),
-                self.settings.rng("restore"),
-            )
-            self.draws = {
-                u.name: by_chain(values[u.node], self.settings.chains) for u in original.unknowns
-            }
+            self.draws = dict(zip(labels, self._stored_values(stretch.points), strict=True))
         with self.clock("check"):
-            labels = {u.name: original.labels(u) for u in original.unknowns}
             self.stretch, self.verdict = (
                 stretch,
                 judge(self.draws, labels, stretch.statistics, self.crew),

@@ -1,0 +1,128 @@
+"""Evaluate a graph with JAX, from the same table of operations."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from credo.errors import ModelError
+from credo.graph import Array, Node, evaluate_all, gradient, plain, walk
+from credo.graph.ops.loop import LOOP, Loop
+from credo.graph.ops.views import BROADCAST, RESHAPE, TRANSPOSE
+from credo.graph.transform import rewrite
+
+
+def import_jax() -> Any:
+    try:
+        import jax
+    except ImportError:
+        raise ModelError("This needs JAX: pip install 'credo[jax]'.") from None
+    return jax
+
+
+def find_device(name: str) -> Any:
+    """The first GPU, or for "jax" whichever device JAX prefers."""
+    jax = import_jax()
+    try:
+        return jax.devices("gpu" if name == "gpu" else None)[0]
+    except RuntimeError:
+        raise ModelError(
+            "device='gpu' was asked for, but JAX finds no GPU on this machine.\n"
+            "  Install JAX's build for your card, or leave device= out to use the CPU."
+        ) from None
+
+
+class _Special:
+    """SciPy's special functions, with those that JAX lacks."""
+
+    def __getattr__(self, name: str) -> Any:
+        import jax.scipy.special
+
+        return getattr(jax.scipy.special, name)
+
+    def betaincc(self, a: Array, b: Array, x: Array) -> Array:
+        return self.betainc(b, a, 1 - x)
+
+    def polygamma(self, n: Array, x: Array) -> Array:
+        return self.__getattr__("polygamma")(import_jax().numpy.asarray(n).astype(int), x)
+
+
+class JaxBackend:
+    special = _Special()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_jax().numpy, name)
+
+    def add_at(self, out: Array, index: tuple[Any, ...], values: Array) -> Array:
+        return out.at[index].add(self.asarray(values, float))
+
+
+class _RolledLoop(Loop):
+    """A recurrence as one loop of XLA's, which would otherwise compile every step."""
+
+    def evaluate(self, xp: Any, *values: Array, **attrs: Any) -> Array:
+        slots, moving = attrs["slots"], 1 + attrs["rows"]
+        [body] = _rolled([attrs["body"]])
+
+        def step(state: Array, row: Sequence[Array]) -> tuple[Array, Array]:
+            given = dict(zip(slots, (state, *row, *values[moving:]), strict=True))
+            return xp.asarray(evaluate_all([body], given, xp)[0], float), state
+
+        first, rows, length = xp.asarray(values[0], float), values[1:moving], int(attrs["length"])
+        return import_jax().lax.scan(step, first, rows, length, reverse=attrs["backward"])[1]
+
+
+_ROLLED = _RolledLoop("rolled loop")
+
+
+def _rolled(roots: Sequence[Node]) -> list[Node]:
+    return rewrite(roots, lambda n: _ROLLED(*n.args, **n.attrs) if n.op is LOOP else None)
+
+
+class JaxDensity:
+    """`density(known, x)` is the value and gradient at a flat vector, for JAX to trace."""
+
+    def __init__(self, inputs: Sequence[Node], log_density: Node) -> None:
+        self._inputs = inputs
+        self._roots = _rolled([log_density, *gradient(log_density, inputs)])
+
+        def is_stored(node: Node) -> bool:  # A view of the data is not worth a second copy.
+            return not node.varies and node.op not in (BROADCAST, RESHAPE, TRANSPOSE)
+
+        stored = [node for node in walk(self._roots, is_stored) if is_stored(node)]
+        #: The parts that depend on no unknown, whose values are the first argument.
+        self.known = [node for node in stored if node.literal is None]
+
+    def known_values(self, nodes: Sequence[Node], given: Mapping[Node, Array]) -> list[Array]:
+        """Numbers are float64 on the device, but for the indices."""
+        arrays = evaluate_all(nodes, given)
+        exact = [node.op.name == "position" or node.kind == "bool" for node in nodes]
+        return [
+            np.asarray(a, None if keep else float) for a, keep in zip(arrays, exact, strict=True)
+        ]
+
+    def __call__(self, known: Sequence[Array], x: Array) -> tuple[Array, Array]:
+        xp, given, start = JaxBackend(), dict(zip(self.known, known, strict=True)), 0
+        for node in self._inputs:
+            given[node] = x[start : start + node.size].reshape(plain(node.shape))
+            start += node.size
+        value, *slopes = evaluate_all(self._roots, given, xp)
+        return value, xp.concatenate([slope.ravel() for slope in slopes])
+
+    def exported(self) -> Callable[[Array], Array]:
+        """The log density alone. Its derivative is the graph's own, which is safe at edges."""
+        jax = import_jax()
+        both = functools.partial(
+            self, [jax.numpy.asarray(a) for a in self.known_values(self.known, {})]
+        )
+        function = jax.custom_jvp(lambda x: both(x)[0])
+
+        @function.defjvp
+        def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+            value, slope = both(primals[0])
+            return value, slope @ tangents[0]
+
+        return function

@@ -1,0 +1,25 @@
+"""A density behind the engines' one interface, wherever its rows are. This loads Numba."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from credo.compiler import Kernel
+from credo.engines.kernels.callback import CallbackKernel
+from credo.engines.kernels.chunked import ChunkedKernel
+from credo.engines.kernels.device import DeviceKernel
+from credo.engines.resources import current_resources
+from credo.graph import Node
+from credo.planner.long_sums import split_by_rows
+
+AnyKernel = Kernel | CallbackKernel
+
+
+def density_kernel(inputs: Sequence[Node], log_density: Node, slopes: bool = True) -> AnyKernel:
+    """A kernel that returns a log density and, with `slopes`, writes its gradient."""
+    resources = current_resources()
+    if resources.device != "cpu":
+        return DeviceKernel(inputs, log_density, slopes, resources)
+    if split := split_by_rows(log_density):
+        return ChunkedKernel(inputs, *split, slopes, resources)
+    return Kernel(inputs, log_density, None if slopes else [])
