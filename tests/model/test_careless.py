@@ -143,3 +143,9 @@ def test_a_start_is_found_behind_a_distant_wall(wall):
     m.factor("wall", wall(m.param("a", cr.Normal(0, 1e8), shape=5)))
     with pytest.warns(cr.InferenceWarning, match="effective draws"):
         assert cr.fit(m, draws=10, seed=1)["a"].draws.min() >= 1e8
+
+
+def test_a_name_stays_text_in_a_notebook():
+    m = cr.Model()
+    m.param("<b>", cr.Normal(0, 1))
+    assert "&lt;b&gt;" in m._repr_html_()

@@ -158,8 +158,9 @@ def check_label_order(name: str, values: Any, dims: Dims, coords: Mapping[str, A
     axes = () if pandas_index(values) is None else values.axes
     for dim, index in zip(dims, axes, strict=False):
         # Row numbers that a sort left behind are not labels.
-        if dim in coords and coords[dim] != range(len(index)) and len(coords[dim]) == len(index):
-            expected = index.reindex(list(coords[dim]))[0] if index.is_unique else index
+        labels = coords.get(dim or "", ())
+        if labels != range(len(index)) and len(labels) == len(index):
+            expected = index.reindex(list(labels))[0] if index.is_unique else index
             if _is_reordered(index, expected):
                 raise DataError(
                     f"{name!r} has the labels of {dim!r} in another order, and values are matched "

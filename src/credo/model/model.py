@@ -31,6 +31,7 @@ from credo.graph.expression import holds_expression
 from credo.graph.node import DATA
 from credo.model import checks, labelling
 from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
+from credo.model.markup import model_html
 
 DimNames = str | Sequence[str | None] | None
 
@@ -200,6 +201,9 @@ class Model:
 
     def __repr__(self) -> str:
         return "\n".join(["Model", *(f"  {each.describe()}" for each in self._declared.values())])
+
+    def _repr_html_(self) -> str:
+        return model_html(self.joint)
 
     def _point(self, values: Mapping[str, Any]) -> dict[Node, Array]:
         joint = self.joint
