@@ -163,7 +163,7 @@ def test_separation():
 
 def test_separation_behind_a_hand_written_link():
     x = np.array([-2, -1, 1, 2])
-    m = one(cr.Flat(), lambda b: cr.Bernoulli(1 / (1 + np.exp(-b * x))), [0, 0, 1, 1])
+    m = one(cr.Flat(), lambda b: cr.Bernoulli((1 + np.tanh(b * x)) / 2), [0, 0, 1, 1])
     with pytest.raises(cr.NoOptimumError, match=r"'t' goes to infinity"):
         cr.mle(m)
 

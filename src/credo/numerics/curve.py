@@ -14,7 +14,7 @@ from credo.numerics.grid import Grid, Tail
 from credo.numerics.lines import LEAST_RATE, Lines, fails_to_decay, integrate
 from credo.numerics.panels import ORDER, Effort, horner, nodes_of, roughness, rule, split
 from credo.numerics.roots import Array, lowest
-from credo.numerics.scale import REACH, Scale
+from credo.numerics.scale import REACH, RoundedScale, Scale
 
 Function = Callable[[Array], Array]
 THOROUGH = Effort(tolerance=1e-8, depth=700.0, most_peaks=256, most_panels=20_000, moments=True)
@@ -252,7 +252,7 @@ def tabulate(
 
     `hints` are values near which mass may lie. NaN counts as no mass.
     """
-    scale = Scale(float(lower), float(upper))
+    scale = RoundedScale(float(lower), float(upper))
 
     def free_density(u: Array) -> Array:
         return np.fmax(log_f(scale.value(u)), -np.inf) + scale.log_slope(u)
@@ -283,7 +283,7 @@ def expectation(function: Function, log_density: Function, scale: Scale, hints: 
         part = np.log(np.maximum((1 - 2 * row) * values, 0.0) + floor)
         return np.where(logs == -np.inf, -np.inf, part + logs)
 
-    lines = search(parts, 2, scale, hints, _FOR_A_MEAN, 1.0)
+    lines = search(parts, 2, RoundedScale(scale.lower, scale.upper), hints, _FOR_A_MEAN, 1.0)
     # A part that refining cannot settle has a pole that is not integrable.
     positive, negative = np.where(lines.error > 1e-3, np.inf, np.exp(lines.log_integral))
     return float(positive - negative)

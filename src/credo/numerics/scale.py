@@ -71,7 +71,22 @@ class Scale:
 
     def _limit(self, bound: float, side: int) -> float:
         """The last u at which the value still differs usefully from the bound."""
-        if bound == 0 or math.isinf(bound) or (self.lower, self.upper) == (0, 1):
+        if self._resolves(bound):
             return side * 340.0
         gap = min(1e-12 * abs(bound), 1e-3 * (self.upper - self.lower))
         return float(self.free(np.float64(bound - side * gap)))
+
+    def _resolves(self, bound: float) -> bool:
+        """Graphs keep the distance from a probability to 1, through their logistic link."""
+        return bound == 0 or math.isinf(bound) or (self.lower, self.upper) == (0, 1)
+
+
+class RoundedScale(Scale):
+    """For functions that see only the value, whose distance to a bound is rounded."""
+
+    def _resolves(self, bound: float) -> bool:
+        return bound == 0 or math.isinf(bound)
+
+    def candidates(self, hints: Array, step: float, reach: float = REACH) -> Array:
+        """Those that stand for a value exactly, so that a tail's rate is free of rounding."""
+        return np.unique(self.free(self.value(super().candidates(hints, step, reach))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ NAMED: dict[str, Loss] = {
     "absolute": lambda theta, action: abs(theta - action),
     "zero_one": lambda theta, action: theta != action,
 }
+_OUT_OF_DOMAIN = re.compile("math domain error|expected a")
 
 
 def checked(loss: str | Loss) -> Loss:
@@ -29,14 +31,25 @@ def checked(loss: str | Loss) -> Loss:
         names = ", ".join(map(repr, NAMED))
         raise ModelError(f"loss must be {names} or a function loss(theta, action), not {loss!r}.")
 
+    def of_one(theta: float, action: float) -> Any:
+        try:
+            return function(theta, action)
+        except (ArithmeticError, ValueError) as error:
+            # Where NumPy would give NaN or infinity, `math` raises.
+            if isinstance(error, ValueError) and not _OUT_OF_DOMAIN.match(str(error)):
+                raise
+            return np.inf if isinstance(error, ArithmeticError) else np.nan
+        except TypeError as error:
+            raise ModelError(f"loss(theta, action) must take two numbers: {error}") from error
+
     def vectorised(theta: Array, action: float) -> Array:
         try:
             values = np.asarray(function(theta, action), float)
             if values.shape == theta.shape:
                 return values
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, ArithmeticError):
             pass  # It uses `if`, `max` or `math`, so it gets one value at a time.
-        return np.array([function(x, action) for x in theta.flat], float).reshape(theta.shape)
+        return np.array([of_one(x, action) for x in theta.flat], float).reshape(theta.shape)
 
     return vectorised
 

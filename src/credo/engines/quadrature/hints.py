@@ -6,7 +6,9 @@ import numpy as np
 
 from credo.engines.quadrature.density import Direction, FreeDensity
 from credo.errors import ModelError
-from credo.graph import Array
+from credo.graph import Array, Node, evaluate_batch, walk
+from credo.graph.node import is_known
+from credo.numerics.roots import crossing
 
 #: Entries that one scan of the hints may compute.
 _SCAN_WORK = 2 * 10**6
@@ -19,10 +21,40 @@ def hints_for(density: FreeDensity) -> list[Array]:
     most = int(np.clip(_SCAN_WORK // max(density.work, 1), 16, 256)) if single else 24
     numbers = [_spanning(np.ravel(array), most) for array in density.known.values()]
     found = _spanning(np.concatenate([np.zeros(0), *numbers]), 2 * most)
-    return [
+    hints = [
         each.scale.free(np.append(found, _prior_quantiles(each, most if single else 12)))
         for each in density.directions
     ]
+    return [np.append(hints[0], _perfect_fits(density, hints[0], 2 * most))] if single else hints
+
+
+def _perfect_fits(density: FreeDensity, hints: Array, most: int) -> Array:
+    """Where a difference, such as a residual, vanishes, if the density holds a sum of densities.
+
+    Beside a broad term of such a sum, a narrow one leaves no slope that would lead to it.
+    """
+    nodes = [node for node in walk([density.node], is_known) if node.varies]
+    gaps = [node for node in nodes if node.op.name == "subtract"]
+    size = sum(gap.size for gap in gaps)
+    if not any(map(_is_log_of_a_sum, nodes)) or not 0 < size * most <= _SCAN_WORK:
+        return np.zeros(0)
+
+    def differences(u: Array) -> Array:
+        given = density.coordinates.split(density.oriented(u[:, None]))
+        return np.hstack([each.reshape(len(u), -1) for each in evaluate_batch(gaps, given, len(u))])
+
+    u = density.directions[0].scale.candidates(hints, 0.5, reach=5.0)
+    signs = np.sign(differences(u))
+    at, entry = np.nonzero(signs[1:] * signs[:-1] < 0)
+    if not len(at):
+        return np.zeros(0)
+    at, entry = (each[:: 1 + len(each) // (4 * most)] for each in (at, entry))
+    return crossing(lambda x: differences(x)[np.arange(len(x)), entry], u[at], u[at + 1], 1e-10)
+
+
+def _is_log_of_a_sum(node: Node) -> bool:
+    name = node.op.name
+    return name == "logaddexp" or (name == "log" and node.args[0].op.name in ("add", "sum"))
 
 
 def _spanning(values: Array, most: int) -> Array:

@@ -286,6 +286,20 @@ def _dividing_by_one(a: Node, b: Node) -> Node | None:
     return a if b.literal == 1 and a.kind == "float" else None
 
 
+def _exp_plus_one(x: Node) -> Node | None:
+    """The exponential e, if `x` is 1 + e."""
+    orders = (x.args, x.args[::-1]) if x.op is add else ()
+    return next((e for one, e in orders if one.literal == 1 and e.op is exp), None)
+
+
+@divide.rule
+def _logistic_by_hand(a: Node, b: Node) -> Node | None:
+    """As written it overflows, and hides the link from the checks for separation."""
+    if (e := _exp_plus_one(b)) is None:
+        return None
+    return expit(e.args[0]) if a is e else expit(-e.args[0]) if a.literal == 1 else None
+
+
 @power.rule
 def _small_power(a: Node, b: Node) -> Node | None:
     """Small powers are products, which vectorise."""
@@ -323,6 +337,8 @@ def _log_of_a_link(x: Node) -> Node | None:
         return x.args[0]
     if x.op is expit:
         return -softplus(-x.args[0])
+    if (e := _exp_plus_one(x)) is not None:
+        return softplus(e.args[0])
     if x.op is subtract and x.args[0].literal == 1:
         return log1p(-x.args[1])
     if x.op in (multiply, divide) and any(_origin(a).op in (exp, expit) for a in x.args):

@@ -15,6 +15,7 @@ from credo.graph import Array, Node, evaluate
 from credo.inference.modes import absence
 from credo.inference.modes.boundaries import Peak, rises_for_ever, settle
 from credo.inference.modes.corners import CornerPeak, Corners
+from credo.inference.modes.scanning import higher_along_axes
 from credo.inference.modes.surface import Surface
 
 _HOPS = (5, 30, 300)  # In standard deviations, from the first maximum.
@@ -58,6 +59,8 @@ def highest_mode(surface: Surface, init: Mapping[Node, Array], count: int | None
         search.start_from(start)
     if explore and search.modes:
         for start in _hops(surface, search.best.peak):
+            search.start_from(start, only_if_higher=True)
+        for start in higher_along_axes(surface, [mode.peak.x for mode in search.modes]):
             search.start_from(start, only_if_higher=True)
     return search.conclude()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ops.views import broadcast, reshape
 from credo.numerics import Curve, Grid, Surface
 from credo.planner import Coordinates, Plan
+from credo.planner.gaussian.variance import StudentScale
 from credo.results.analytic import entrywise
 from credo.results.deduction import events, mixing
 from credo.results.deduction.entries import beneath_elementwise, entry_by_entry, origin
@@ -238,21 +240,40 @@ class Deduction:
             return np.zeros((1, 1))
         if not any(node.args for node in nodes) and self._independent(nodes):
             return self._block_diagonal(nodes)
+        if 0 < sum(of_scale := [self._is_of_common_scale(node) for node in nodes]) < len(nodes):
+            return self._apart_from_scale(nodes, of_scale)
         flat = to_node(np.concatenate([Expr(node).ravel() for node in nodes]))
         for rewrite in [] if self._plan is None else self._plan.rewrites:
             if (within := self._ask(rewrite, "covariance_of", flat)) is not None:
-                laws = [self._ask(rewrite, "law_of", node) for node in nodes]
-                means = [
-                    n if law is None else law.symbolic.mean()
-                    for n, law in zip(nodes, laws, strict=True)
-                ]
-                parts: list[Any] = [
-                    np.broadcast_to(Expr(to_node(mean)), node.shape).ravel()
-                    for mean, node in zip(means, nodes, strict=True)
-                ]
-                return self._total_covariance(to_node(np.concatenate(parts)), within)
+                return self._total_covariance(self._ask(rewrite, "mean_of", flat), within)
         tests = any(each.kind == "bool" for each in walk([flat], is_known) if each.varies)
         return None if tests else self._total_covariance(flat, constant(0.0))
+
+    def _is_of_common_scale(self, node: Node) -> bool:
+        """Whether it depends only on the scale of a normal-inverse-gamma system."""
+        rewrites = [] if self._plan is None else self._plan.rewrites
+        scales = [getattr(rewrite.details, "scale", None) for rewrite in rewrites]
+        return any(
+            isinstance(scale, StudentScale) and list(variables([node])) == [scale.unknown]
+            for scale in scales
+        )
+
+    def _apart_from_scale(self, nodes: Sequence[Node], of_scale: list[bool]) -> Array | None:
+        """The scale moves no coefficient's mean, so it is uncorrelated with each of them."""
+        own, others = (list(compress(nodes, np.equal(of_scale, side))) for side in (True, False))
+        assert self._plan is not None
+        if not all(
+            any(self._ask(rewrite, "mean_of", node) for rewrite in self._plan.rewrites)
+            for node in others
+        ):
+            return None
+        marks = np.repeat(of_scale, [node.size for node in nodes])
+        matrix = np.zeros((len(marks),) * 2)
+        for group, at in ((own, marks), (others, ~marks)):
+            if (block := self.covariance(group)) is None:
+                return None
+            matrix[np.ix_(at, at)] = block
+        return matrix
 
     def _total_covariance(self, mean: Node, within: Node) -> Array | None:
         """The mean of the conditional covariance, plus the covariance of the conditional mean."""

@@ -1,0 +1,84 @@
+"""Small models whose answers hide: in a spike, among many peaks, or within rounding of a bound."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import credo as cr
+
+Y = np.array([0.5, 1.2, 2.2, 0.3])
+
+
+def model(prior, likelihood, y):
+    m = cr.Model()
+    m.observe("y", likelihood(m.param("u", prior)), y)
+    return m
+
+
+@pytest.mark.parametrize("location", [lambda u: 3 * u + 1, np.exp])
+def test_spikes_of_a_mixture_are_found_where_no_number_points(location):
+    def likelihood(u):
+        return cr.Mixture([0.5, 0.5], [cr.Normal(location(u), 0.001), cr.Normal(0, 5)])
+
+    x = np.linspace(-8, 8, 200_001)
+    rows = stats.norm.pdf(Y, location(x[:, None]), 0.001) + stats.norm.pdf(Y, 0, 5)
+    weights = stats.norm.pdf(x) * rows.prod(axis=1)
+    m = model(cr.Normal(0, 1), likelihood, Y)
+    post = cr.fit(m, seed=1)
+    assert post.method == "quadrature"
+    assert post["u"].mean() == pytest.approx(np.average(x, weights=weights), rel=1e-6)
+    assert cr.map_estimate(m)["u"] == pytest.approx(x[weights.argmax()], abs=1e-4)
+
+
+@pytest.mark.parametrize("estimate", [cr.map_estimate, cr.mle])
+@pytest.mark.parametrize("amplitude", [False, True])
+def test_the_highest_of_many_maxima_is_found(estimate, amplitude):
+    times, m = np.random.default_rng(0).uniform(0, 5, 30), cr.Model()
+    wave = np.sin(m.param("rate", cr.Uniform(0, 50)) * times)
+    size = m.param("size", cr.Flat()) if amplitude else 1
+    m.observe("y", cr.Normal(size * wave, 0.1), np.sin(3 * times))
+    assert estimate(m)["rate"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    "link", [lambda z: 1 / (1 + np.exp(-z)), lambda z: np.exp(z) / (np.exp(z) + 1)]
+)
+def test_separation_is_seen_through_a_logistic_written_by_hand(link):
+    m = model(cr.Flat(), lambda u: cr.Bernoulli(link(u * np.array([-2, -1, 1, 2]))), [0, 0, 1, 1])
+    with pytest.raises(cr.ImproperPosteriorError, match="separation"):
+        cr.fit(m)
+    with pytest.raises(cr.NoOptimumError, match="separation"):
+        cr.mle(m)
+
+
+@pytest.mark.parametrize("method", ["exact", "quadrature"])
+@pytest.mark.parametrize("beta", [0.5, 1, 1.5, 2, 2.5, 6])
+def test_moments_of_the_odds_are_infinite_where_the_tail_says_so(method, beta):
+    post = cr.fit(model(cr.Beta(2, beta), lambda p: cr.Binomial(5, p), 5), method, seed=1)
+    odds, truth = post.derive(lambda v: v["u"] / (1 - v["u"])), stats.betaprime(7, beta)
+    assert odds.exact
+    assert odds.mean() == pytest.approx(truth.mean(), rel=1e-6)
+    assert odds.var() == pytest.approx(truth.var(), rel=1e-6)
+    logit = post.derive(lambda v: cr.math.logit(v["u"]))
+    assert logit.mean() == pytest.approx(special.digamma(7) - special.digamma(beta), rel=1e-6)
+
+
+def test_a_loss_may_be_undefined_for_some_actions_but_must_take_two_arguments():
+    p = cr.fit(model(cr.Beta(2, 3), lambda p: cr.Binomial(12, p), 9))["u"]
+    best = p.estimate(lambda t, a: -t * math.log(a) - (1 - t) * math.log(1 - a))
+    assert best == pytest.approx(11 / 17)
+    with pytest.raises(cr.ModelError, match="two numbers"):
+        p.estimate(lambda t: t)
+
+
+def test_covariances_of_coefficients_and_their_variance_are_exact():
+    x, m = np.column_stack([np.ones(4), np.arange(4)]), cr.Model()
+    v = m.param("v", cr.InverseGamma(5, 2))
+    m.observe("y", cr.Normal(x @ m.param("b", cr.Normal(0, v**0.5), shape=2), v**0.5), Y)
+    spread = np.linalg.inv(np.eye(2) + x.T @ x)
+    variance = stats.invgamma(7, scale=2 + (Y @ Y - Y @ x @ spread @ x.T @ Y) / 2)
+    expected = np.diag([variance.var(), 0, 0])
+    expected[1:, 1:] = variance.mean() * spread
+    np.testing.assert_allclose(cr.fit(m).cov(), expected, rtol=1e-9)
