@@ -130,15 +130,18 @@ def _pymc(name, d):
 
     with pm.Model():
         if name == "logistic":
-            x, y = pm.Minibatch(d["X"], d["y"], batch_size=BATCH)
+            x, y = pm.Minibatch(
+                *(pytensor.shared(d[k], borrow=True) for k in "Xy"), batch_size=BATCH
+            )
             eta = pm.Normal("alpha", 0, 2.5) + x @ pm.Normal("beta", 0, 2.5, shape=d["K"])
             pm.Bernoulli("y", logit_p=eta, observed=y, total_size=d["N"])
         else:
             getattr(pymc_models, name)(d)
         start, learning_rate = time.perf_counter(), pytensor.shared(0.01)
         advi = pm.FullRankADVI(random_seed=0)
-        adam = pm.adam(learning_rate=learning_rate, beta2=0.99)
-        step = advi.objective.step_function(obj_optimizer=adam, score=False)
+        adam = pm.adam(learning_rate=learning_rate)
+        # Without the score, PyMC would reuse one random draw at every step.
+        step = advi.objective.step_function(obj_optimizer=adam, score=True)
     group = advi.approx.groups[0]
     # Start as narrow as NumPyro does. The diagonal is stored before a softplus.
     rows, columns = np.tril_indices(group.ddim)

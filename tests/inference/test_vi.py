@@ -274,6 +274,6 @@ def test_nearly_gaussian_references_are_matched_on_every_seed(posteriordb, name)
 
 
 @quiet
-@pytest.mark.parametrize("name", ["eight_schools_centered", "GLMM_Poisson", "seeds", "dugongs"])
+@pytest.mark.parametrize("name", ["eight_schools_centered", "seeds", "dugongs", "garch"])
 def test_other_references_are_matched_or_flagged(posteriordb, name):
     assert all(error < 0.1 or not ok for ok, error in reference_fits(posteriordb, name, 3))

@@ -16,15 +16,16 @@ from credo.results.result import Estimate
 Proposal = Callable[[int], tuple[Array, Mapping[str, Array]]]
 
 #: How far weighting may move a mean, in standard deviations, or a standard deviation, relatively.
-#: It is under the 0.1 that is promised, since the move is itself an estimate.
-_TOLERANCE = 0.075
+#: It is under the 0.1 that is promised, since the move is itself an estimate; and further under
+#: if the weights have a heavy tail, which makes that estimate too low.
+_TOLERANCE, _HEAVY_TOLERANCE, _HEAVY_K = 0.075, 0.05, 0.4
 _GOOD_K, _HOPELESS_K = 0.5, 1.2
 #: Weights count as nearly equal if their effective number is this share of the draws.
 _EVEN = 0.9
 _VERY_EVEN = 0.02  # A variance of the weights, relative to their mean.
 _FEWEST, _USUAL, _MOST = 128, 4096, 16384
 # In units of `Kernel.work`: what the first look may cost, a look for safety, and all of them.
-_FIRST_WORK, _CHEAP_WORK, _MOST_WORK = 2e7, 1e9, 1e11
+_FIRST_WORK, _CHEAP_WORK, _MOST_WORK = 2e7, 4e9, 1e11
 _MOST_ENTRIES = 2**24
 
 
@@ -59,7 +60,8 @@ class Verdict:
             return [f"the model rules out {ruled_out} of {count} draws from it"]
         if not self.k < (limit := k_limit(count)):
             return [f"its Pareto k is {self.k:.2f}, over {limit:.2g}: it misses posterior mass"]
-        return [f"importance weighting {self.moved}"] if self.move > _TOLERANCE else []
+        tolerance = _TOLERANCE if self.k < _HEAVY_K else _HEAVY_TOLERANCE
+        return [f"importance weighting {self.moved}"] if self.move > tolerance else []
 
     @property
     def clearly_good(self) -> bool:
@@ -120,8 +122,9 @@ def judge(propose: Proposal, work: float) -> Verdict:
     while True:
         verdict, count = Verdict.of(log_ratios, draws), len(log_ratios)
         hopeless = count >= 4 * _FEWEST and (verdict.k > _HOPELESS_K or verdict.move > 0.5)
-        # Uneven weights may have a tail that shows only in more draws: look, if that is cheap.
-        searched = count * verdict.noise**2 < _VERY_EVEN or count * work > _CHEAP_WORK
+        # Uneven weights may have a tail that shows only in more draws.
+        costly = count * work > _CHEAP_WORK
+        searched = count * verdict.noise**2 < (1 / _EVEN - 1 if costly else _VERY_EVEN)
         if (verdict.clearly_good and searched) or hopeless or 2 * count > most:
             return verdict
         more_ratios, more = propose(count)

@@ -43,6 +43,12 @@ def _highest(objective: Objective, starts: Array, logarithmic: Array, dense_limi
         return peak
     first = Point(peak.gaussian.mean, *objective(peak.gaussian.mean))
     ends = [_climb_whitened(objective, peak.gaussian, start, 0.5) for start in starts[1:]]
+    # A rough climb can stall on a shoulder, so one that ends far away has to go on.
+    ends = [
+        _climb_whitened(objective, peak.gaussian, end.x, 1e-3)
+        for end in ends
+        if is_remote(peak.gaussian, end.x)
+    ]
     others = [end for end in ends if end.value > first.value - _NEGLIGIBLE]
     best = max([first, *others], key=lambda point: point.value)
     if best.value > first.value + 1:
