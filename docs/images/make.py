@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 import credo as cr
-from credo.plots.risk import plot_risk
 
 
 def coin(prior):
@@ -25,6 +24,13 @@ def schools():
     return m
 
 
+def funnel():
+    m = cr.Model()
+    log_scale = m.param("log_scale", cr.Normal(0, 5))
+    m.param("x", cr.Normal(0, np.exp(log_scale)), shape=2)
+    return m
+
+
 def visits():
     """Counts with more zeros than a Poisson model can explain."""
     rng = np.random.default_rng(1)
@@ -38,18 +44,19 @@ def visits():
 
 def figures():
     with warnings.catch_warnings(action="ignore", category=cr.InferenceWarning):
-        funnel = cr.fit(schools(), cr.NUTS(0.4, repair=False), rewrite=False, seed=1)
+        stuck = cr.fit(funnel(), cr.NUTS(repair=False), rewrite=False, seed=1)
+        rough = cr.fit(schools(), "vi", seed=1)
     risks = cr.risk(
         coin(cr.Beta(2, 2)), {"p": np.linspace(0.01, 0.99, 41)}, ("mean", "mode", "mle")
     )
     return {
         "density": cr.fit(coin(cr.Beta(5, 5))).plot(),
         "forest": cr.fit(schools(), seed=1).plot("theta"),
-        "trace": funnel.plot(["mu", "tau"], "trace"),
-        "pairs": funnel.plot(["mu", "tau", "theta[A]"], "pairs"),
+        "trace": stuck.plot("log_scale", "trace"),
+        "pairs": stuck.plot(["x[0]", "log_scale"], "pairs"),
         "predictive": cr.fit(visits(), seed=1).plot(kind="predictive"),
-        "elbo": cr.fit(visits(), "vi", seed=1).plot(kind="elbo"),
-        "risk": plot_risk(risks),
+        "elbo": rough.plot(kind="elbo"),
+        "risk": cr.plot_risk(risks),
     }
 
 

@@ -1,7 +1,11 @@
+import contextlib
+import importlib
+
 import arviz_stats as azs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from saved_fits import FITS
 from scipy import stats
 
 import credo as cr
@@ -64,3 +68,27 @@ def test_dimensions_that_xarray_would_refuse_are_renamed():
     tree = cr.fit(m, seed=1, draws=5).to_arviz()
     assert tree.posterior["square"].dims == ("chain", "draw", "draw_dim", "draw_dim_dim")
     assert list(tree.posterior["g_dim"].values) == ["u", "v"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+def test_arviz_draws_traces_and_predictions(sampled):
+    with contextlib.suppress(ImportError):
+        # The arviz-plots that Python 3.11 gets uses this module without importing it.
+        importlib.import_module("matplotlib.style.core")
+    azp, plt = map(importlib.import_module, ["arviz_plots", "matplotlib.pyplot"])
+    tree = sampled.to_arviz(posterior_predictive=True)
+    assert tree.posterior_predictive["y"].dims == ("chain", "draw", "school")
+    with plt.rc_context({"axes.prop_cycle": plt.cycler(color=list("rgbk"))}):  # It needs names.
+        assert "mu" in azp.plot_trace(tree, var_names=["mu"], backend="matplotlib").viz["trace"]
+        assert "y" in azp.plot_ppc_dist(tree, num_samples=3, backend="matplotlib").viz["plot"]
+    plt.close("all")
+
+
+@pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
+@pytest.mark.parametrize("name", ["conjugate", "laplace", "empirical", "updated", "series"])
+def test_every_route_gives_groups_that_line_up(name):
+    flags = {"log_likelihood": True, "log_prior": True, "posterior_predictive": True}
+    tree = FITS[name][0](20).to_arviz(**flags)
+    assert "sample_stats" not in tree
+    assert tree.posterior_predictive["y"].dims[2:] == tree.observed_data["y"].dims
+    assert all(np.isfinite(x).all() for group in tree.children.values() for x in group.values())

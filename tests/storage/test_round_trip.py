@@ -54,6 +54,38 @@ def test_a_loaded_fit_answers_as_the_original(name, data, reloaded):
         assert_allclose(loaded.cov("a", "b"), post.cov("a", "b"), atol=1e-12)
 
 
+@pytest.mark.parametrize("data", [True, False])
+@pytest.mark.parametrize("name", FITS)
+def test_a_loaded_fit_predicts_as_the_original(name, data, reloaded):
+    post, rows = fitted(name), FITS[name][1]
+    loaded, request = reloaded(post, data), {"data": rows} if rows else {"steps": 2}
+    if not data and not rows:
+        with pytest.raises(cr.DataError, match="data=False"):
+            loaded.predict(**request).summary()  # A forecast starts from the series.
+        return
+    ours, theirs = (each.predict(**request, seed=1)["y"] for each in (loaded, post))
+    assert_allclose(ours.draws, theirs.draws, rtol=1e-9)
+    assert ours.exact == theirs.exact or not (data or post.method == "exact")
+    assert np.all(abs(ours.mean() - theirs.mean()) <= 1e-7 + 4 * ours.mcse())
+
+
+@pytest.mark.parametrize("name", [name for name in FITS if name != "laplace"])
+def test_evidence_and_leave_one_out_survive_or_refuse(name, reloaded):
+    post = fitted(name)
+    loaded, bare = reloaded(post), reloaded(post, data=False)
+    assert loaded.log_evidence().value == pytest.approx(post.log_evidence().value)
+    if name != "series":
+        assert loaded.loo().elpd == pytest.approx(post.loo().elpd)
+        for needs_rows in (bare.loo, lambda: bare.predict().summary()):
+            with pytest.raises(cr.DataError, match="data=False"):
+                needs_rows()
+    if name == "nuts":
+        with pytest.raises(cr.DataError, match="data=False"):
+            bare.log_evidence()
+    else:
+        assert bare.log_evidence().value == pytest.approx(post.log_evidence().value)
+
+
 def test_updating_in_a_new_process_equals_one_fit_on_all_rows(tmp_path):
     m = cr.Model()
     a, b = m.param("a", cr.Normal(0, 10)), m.param("b", cr.Normal(0, 10))
@@ -214,3 +246,5 @@ def test_files_of_every_format_still_open(path):
     name = path.stem.removesuffix("-no-rows")
     means, post = json.loads(path.with_name(f"{name}.json").read_text()), cr.load(path)
     assert_allclose(post.summary()["mean"][list(means)], list(means.values()), rtol=1e-5)
+    if rows := FITS[name][1]:
+        assert np.isfinite(post.predict(rows)["y"].draws).all()

@@ -152,9 +152,8 @@ def _with_methods(names: frozenset[str]) -> type[Traced]:
 
         return apply
 
-    return type(Traced)(
-        "Traced", (Traced,), {"__module__": __name__} | {n: method(n) for n in names}
-    )
+    metaclass: Any = type(Traced)
+    return metaclass("Traced", (Traced,), {"__module__": __name__} | {n: method(n) for n in names})
 
 
 class Traced(Distribution):
@@ -180,7 +179,7 @@ class Traced(Distribution):
             if isinstance(part, Expr):
                 return self._as_given(Expr(self._applied([part.node])[0]))
             if isinstance(part, Support) and is_dataclass(part):
-                return replace(part, **{f.name: bound(getattr(part, f.name)) for f in fields(part)})  # type: ignore[type-var]
+                return replace(part, **{f.name: bound(getattr(part, f.name)) for f in fields(part)})
             return part
 
         return bound(self.formulas.support)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +9,11 @@ import numpy as np
 
 import credo
 from credo.errors import ModelError
-from credo.graph import Array, Node, evaluate, evaluate_batch, plain
+from credo.graph import Array, Node, evaluate, evaluate_batch
 from credo.model import Joint, Outcome
 from credo.model.joint import Declaration
 from credo.model.withheld import is_withheld
+from credo.results import pointwise
 from credo.results.restore import by_chain
 
 if TYPE_CHECKING:
@@ -102,18 +102,13 @@ def _factors(posterior: Posterior, role: str) -> dict[str, tuple[Array, Declarat
 
 
 def _pointwise(posterior: Posterior, outcome: Outcome) -> Array:
-    lead, shape = (posterior.settings.chains, posterior.settings.draws), plain(outcome.batch_shape)
-    terms = np.zeros((*lead, math.prod(shape)))
-    for events, node in outcome.pieces():
-        if events is None:
-            return _at_draws(posterior, node)
-        terms[..., events] = _at_draws(posterior, node)
-    return terms.reshape(*lead, *shape)
+    terms = pointwise.log_likelihood(outcome, posterior.values, posterior.draw_count)
+    return by_chain(terms, posterior.settings.chains)
 
 
 def _labelled(joint: Joint, group: Group, lead: tuple[str, ...]) -> tuple[Any, Any]:
     """The variables and the coordinates of one group."""
-    variables, coords = {}, {}
+    variables, coords = {}, dict[str, Array]()
     for name, (values, declared) in group.items():
         if name in _SAMPLE_DIMS:
             raise ModelError(f"ArviZ keeps the name {name!r} for itself. Rename that quantity.")
@@ -122,7 +117,9 @@ def _labelled(joint: Joint, group: Group, lead: tuple[str, ...]) -> tuple[Any, A
             used, count = declared.present, declared.present.ndim
             values = values[(*[slice(None)] * len(lead), used)]
             labels = axes[0][1] if count == 1 else range(used.size)
-            axes[:count] = [(f"{name}_observed", [labels[at] for at in np.flatnonzero(used)])]
+            axes[:count] = [
+                (f"{name}_observed", [labels[at] for at in np.flatnonzero(used).tolist()])
+            ]
         variables[name] = ((*lead, *(dim for dim, _ in axes)), np.array(values))
         coords |= {dim: np.arange(n) for dim, n in zip(lead, values.shape, strict=False)}
         coords |= {dim: _coordinate(labels) for dim, labels in axes}

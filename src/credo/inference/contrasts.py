@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from credo.distributions import Distribution
 from credo.distributions.inversion import ends
 from credo.distributions.members import pick
 from credo.errors import CredoError
@@ -26,44 +26,52 @@ from credo.graph import (
     variables,
 )
 from credo.graph.transform import fold_known
-from credo.model import Unknown
+from credo.model import Joint, Unknown
 from credo.model.withheld import needs_withheld
 from credo.plots.density import Beliefs, Function
 from credo.results.analytic import entrywise
 from credo.results.marginal import Marginal
 from credo.results.restore import simulate
+from credo.results.simulation import simulate_joint
 
 if TYPE_CHECKING:
     from credo.inference.posterior import Posterior
 
-_PRIOR_DRAWS, _MOST_PRIOR_ENTRIES = 4000, 2 * 10**7
+_PRIOR_DRAWS, _MOST_PRIOR_ENTRIES = 50_000, 10**7
 #: The share of each tail in which a density estimated from draws is too noisy to divide.
 _NOISY_TAIL = 0.005
+
+
+@dataclass(frozen=True)
+class _Prior:
+    pdf: Function
+    support: tuple[float, float]
+    #: If `pdf` is an estimate, where it is steady enough to divide by.
+    span: tuple[float, float] | None = None
 
 
 @np.errstate(all="ignore")
 def beliefs(posterior: Posterior, name: str, at: int, marginal: Marginal) -> Beliefs:
     """Those about the scalar `marginal`, which is at the flat position `at` of `name`."""
-    joint = posterior.joint
-    unknown, support = joint[name], (-np.inf, np.inf)
-    if not isinstance(unknown, Unknown):
+    joint, prior = posterior.joint, None
+    if not isinstance(unknown := joint[name], Unknown):
         return Beliefs(marginal, support=range_of(marginal))
-    alone, prior = sum(each.node.size for each in joint.unknowns) == 1, None
     with contextlib.suppress(CredoError):  # The plot does without a prior that cannot be found.
-        prior, support = _marginal_prior(posterior, unknown, at)
-    if prior is None:
-        support = range_of(marginal)
-    terms = _likelihood(posterior)
-    if alone and terms is not None:
-        log_likelihood = functools.partial(_along, terms, unknown.node)
-    elif prior is not None and posterior.diagnostics.rows_used:
-        trusted = marginal.exact and posterior.method not in ("vi", "laplace")
-        tail = 1e-7 if trusted else _NOISY_TAIL
-        span = marginal.quantile([tail, 1 - tail])
-        log_likelihood = functools.partial(_log_ratio, marginal, prior, span)
-    else:
-        log_likelihood = None
-    return Beliefs(marginal, prior, bool(unknown.prior.proper), log_likelihood, alone, support)
+        prior = _marginal_prior(posterior, unknown, at)
+    alone = sum(each.node.size for each in joint.unknowns) == 1
+    found = Beliefs(marginal, alone=alone, support=range_of(marginal))
+    if prior is not None:
+        proper = bool(unknown.prior.proper)
+        found = replace(found, prior=prior.pdf, proper=proper, support=prior.support)
+    if alone and (terms := _likelihood(joint)) is not None:
+        return replace(found, log_likelihood=functools.partial(_along, terms, unknown.node))
+    if prior is None or not (posterior.diagnostics.rows_used or joint.factors):
+        return found
+    rough = not marginal.exact or posterior.method in ("vi", "laplace") or prior.span is not None
+    tail = _NOISY_TAIL if rough else 1e-7
+    span = np.clip(marginal.quantile([tail, 1 - tail]), *(prior.span or prior.support))
+    ratio = functools.partial(_log_ratio, marginal, prior.pdf, span)
+    return replace(found, log_likelihood=ratio, rough=rough)
 
 
 def range_of(marginal: Marginal) -> tuple[float, float]:
@@ -71,9 +79,9 @@ def range_of(marginal: Marginal) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _likelihood(posterior: Posterior) -> Node | None:
+def _likelihood(joint: Joint) -> Node | None:
     with contextlib.suppress(CredoError):
-        node = total(posterior.joint.likelihood_terms())
+        node = total(joint.likelihood_terms())
         return node if node.varies and not needs_withheld(node) else None
     return None
 
@@ -90,10 +98,8 @@ def _log_ratio(marginal: Marginal, prior: Function, span: Array, x: Array) -> Ar
     return logs
 
 
-def _marginal_prior(
-    posterior: Posterior, unknown: Unknown, at: int
-) -> tuple[Function | None, tuple[float, float]]:
-    """The mean of its conditional density over draws of its ancestors, and its support."""
+def _marginal_prior(posterior: Posterior, unknown: Unknown, at: int) -> _Prior | None:
+    """Its own density if that has known arguments, and otherwise an estimate from draws."""
     joint, needed = posterior.joint, {unknown.node}
     for each in reversed(joint.unknowns):
         needed |= set(variables(each.prior.nodes)) if each.node in needed else set()
@@ -103,23 +109,19 @@ def _marginal_prior(
     tilted = joint.factor_terms("prior") or any(variables(u.prior.nodes) for u in odd)
     size = min(_PRIOR_DRAWS, _MOST_PRIOR_ENTRIES // sum(node.size for node in needed))
     if tilted or any(u in odd for u in ancestors) or size < 200:
-        return None, (-np.inf, np.inf)
-    rng, values = posterior.settings.rng("prior"), dict[Node, Array]()
-    for each in ancestors:
-        values[each.node] = simulate(each.prior, each.node, values, size, rng)
-    count = size if ancestors else 1
-    law = entrywise(unknown.prior.over(values, count, unknown.shape))
-    if law is None:
-        draws = simulate(unknown.prior, unknown.node, values, size, rng).reshape(1, size, -1)
-        sampled = Marginal(unknown.name, [], lambda: draws[..., at], True)
-        return sampled.pdf, (-np.inf, np.inf)
-    parts = pick(law, (count, *plain(unknown.shape)), at + unknown.node.size * np.arange(count))
-    lower, upper = ends(parts)
-    return functools.partial(_mean_density, parts), (float(lower.min()), float(upper.max()))
-
-
-def _mean_density(parts: Distribution, x: Array) -> Array:
-    return np.nanmean(parts.pdf(x[:, None]), axis=1)
+        return None
+    rng = posterior.settings.rng("prior")
+    values = simulate_joint(Joint(tuple(ancestors)), size, rng)
+    count, support = size if ancestors else 1, (-np.inf, np.inf)
+    if (law := entrywise(unknown.prior.over(values, count, unknown.shape))) is not None:
+        parts = pick(law, (count, *plain(unknown.shape)), at + unknown.node.size * np.arange(count))
+        lower, upper = ends(parts)
+        support = float(lower.min()), float(upper.max())
+        if not ancestors:
+            return _Prior(parts.pdf, support)
+    draws = simulate(unknown.prior, unknown.node, values, size, rng).reshape(1, size, -1)[..., at]
+    sampled = Marginal(unknown.name, [], lambda: draws, True)
+    return _Prior(sampled.pdf, support, tuple(sampled.quantile([_NOISY_TAIL, 1 - _NOISY_TAIL])))
 
 
 def _medians(posterior: Posterior, nodes: list[Node]) -> dict[Node, Array]:
@@ -139,17 +141,28 @@ def prior_centre(posterior: Posterior, name: str) -> float | None:
     return None
 
 
+def _domain(terms: Node, free: Node, inside: Array) -> tuple[float, float]:
+    """Rates end at 0, and probabilities at 1 too."""
+
+    def ends_at(bound: float, side: int) -> bool:
+        beyond = evaluate(terms, {free: np.full(inside.shape, bound + side / 2)})
+        return bool(np.all((bound - inside) * side > 0) and not np.isfinite(beyond))
+
+    return 1e-300 if ends_at(0, -1) else -np.inf, 1 - 1e-15 if ends_at(1, 1) else np.inf
+
+
 @np.errstate(all="ignore")
 def unpooled(posterior: Posterior, name: str) -> Array | None:
     """Each entry's maximum likelihood estimate, with the other unknowns at their medians.
 
     It is NaN for an entry that has none, and None unless each row informs a single entry.
     """
-    node, terms = posterior.joint[name].node, _likelihood(posterior)
-    if terms is None or node.kind != "float" or not node.varies or node.size < 2:
+    node = posterior.joint[name].node
+    if node.kind != "float" or not node.varies or node.size < 2 or needs_withheld(node):
         return None
     free = variable("unpooled", node.shape)
-    [terms] = substitute([terms], {node: free})
+    if (terms := _likelihood(posterior.joint.given({node: free}))) is None:
+        return None
     others = _medians(posterior, [each for each in variables([terms]) if each is not free])
     [terms] = substitute([terms], {each: constant(value) for each, value in others.items()})
     if not terms.varies:
@@ -165,9 +178,10 @@ def unpooled(posterior: Posterior, name: str) -> Array | None:
         moved = (positions >> bit) & 1 == 1
         if not np.allclose(slope(np.where(moved, upper, middle))[~moved], here[~moved]):
             return None
-    # Bisect for the point where the likelihood stops rising, or stops being defined.
+    # Bisect for the point where the likelihood stops rising, or its domain ends.
     near, far = middle, middle + 50 * (upper - lower) * np.sign(here)
-    rises_on = slope(far) * here > 0
+    reach, far = far, np.clip(far, *_domain(terms, free, middle))
+    rises_on = (slope(far) * here > 0) & (far == reach)
     for _ in range(24):
         between = (near + far) / 2
         rising = slope(between) * here > 0

@@ -144,9 +144,13 @@ def _entries_without_rows(posterior: Posterior) -> dict[str, Any]:
         if each.name in posterior and before.node.varies
         if not (needs_withheld(each.node) and rows.run_along(each.shape))
     ]
+    evidence = posterior.result.log_integral
+    if evidence is None and posterior.method == "exact":
+        evidence = Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
     return {
         "model": joint,
         "has_rows": False,
+        "log_integral": evidence,
         "draws": _draws(posterior) | {name: posterior[name].draws for name in summaries},
         "condensed": _condensed(posterior.plan, rows),
     }

@@ -41,6 +41,12 @@ def needs_withheld(node: Node) -> bool:
     return any(map(is_withheld, walk([node])))
 
 
+def require_rows(node: Node) -> None:
+    """Refuse now what could not be evaluated later."""
+    for leaf in filter(is_withheld, walk([node])):
+        evaluate(leaf)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The leaves that hold a joint's rows, and how many there are. Where in doubt, a leaf does."""

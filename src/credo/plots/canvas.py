@@ -9,6 +9,8 @@ from typing import Any
 
 import matplotlib.figure
 from matplotlib.axes import Axes
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import offset_copy
 
 from credo.results.tables import shortened
 
@@ -39,7 +41,7 @@ class Figure(matplotlib.figure.Figure):
 
 
 def new_figure(width: float, height: float) -> Figure:
-    return Figure(figsize=(width, height), layout="constrained")
+    return Figure(figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09))
 
 
 def tidy(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
@@ -52,8 +54,6 @@ def tidy(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
 
 def legend_below(axes: Axes, columns: int = 3) -> None:
     """Outside the axes, where it can hide nothing."""
-    from matplotlib.transforms import offset_copy
-
     below = offset_copy(axes.transAxes, axes.figure, y=-32, units="points")  # type: ignore[arg-type]
     legend = axes.legend(
         loc="upper center",

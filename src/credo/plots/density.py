@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,6 +30,8 @@ class Beliefs:
     #: Whether there are no other unknowns, so that marginal maxima are the joint ones.
     alone: bool = False
     support: tuple[float, float] = (-np.inf, np.inf)
+    #: Whether the likelihood is a ratio of estimates, whose bumps may be mere noise.
+    rough: bool = False
 
 
 @np.errstate(all="ignore")
@@ -43,7 +46,9 @@ def draw_density(axes: Axes, beliefs: Beliefs, prob: float) -> None:
     x = _grid(beliefs, _view(beliefs, mle))
     if not posterior.discrete:
         x = np.union1d(x, np.linspace(low, high, _POINTS // 4))
-    dots = {"marker": "o", "markersize": 4} if posterior.discrete and len(x) <= 60 else {}
+    dots: dict[str, Any] = (
+        {"marker": "o", "markersize": 4} if posterior.discrete and len(x) <= 60 else {}
+    )
     density, inside = posterior.pdf(x), (x >= low) & (x <= high)
     curves = [density]
     if beliefs.prior is not None:
@@ -60,7 +65,7 @@ def draw_density(axes: Axes, beliefs: Beliefs, prob: float) -> None:
 
     def shown(value: float) -> str:
         whole = posterior.discrete and float(value).is_integer()
-        return f"{value:.0f}" if whole else number(value, (high - low) or 1)
+        return f"{value:z.0f}" if whole else number(value, (high - low) or 1)
 
     label = f"{100 * prob:.6g}% interval {shown(low)} to {shown(high)}"
     if dots:
@@ -72,7 +77,7 @@ def draw_density(axes: Axes, beliefs: Beliefs, prob: float) -> None:
     marks = [
         (f"{marginal}MAP", posterior.mode(), INK, ":"),
         ("mean", posterior.mean(), GREEN, "-."),
-        (f"{marginal}MLE", mle, ORANGE, "--"),
+        (f"{marginal}MLE{' ≈' * beliefs.rough}", mle, ORANGE, "--"),
     ]
     for name, at, colour, style in marks:
         if np.isfinite(at):
@@ -115,6 +120,13 @@ def _view(beliefs: Beliefs, mle: float) -> tuple[float, float]:
     width = (high - low) or 1
     if np.isfinite(mle):
         low, high = min(low, mle - width / 2), max(high, mle + width / 2)
+    if beliefs.prior is not None and beliefs.proper:
+        # Widen the view for a prior that is near, and no more than a few times as broad.
+        x = _grid(beliefs, (low - 2 * width, high + 2 * width))
+        heights = np.nan_to_num(beliefs.prior(x), posinf=0)
+        held = x[heights > 0.1 * heights.max()]
+        if held.size and x[0] < held[0] and held[-1] < x[-1]:
+            low, high = min(low, held[0]), max(high, held[-1])
     margin = (0.1 if beliefs.prior is None else 0.25) * width
     lower, upper = beliefs.support
     # An end of the support that is near is worth showing.
@@ -135,6 +147,8 @@ def _likelihood_peak(beliefs: Beliefs) -> float:
     told = ~np.isnan(logs) & (logs < np.inf)
     x, logs = x[told], logs[told]
     if not np.isfinite(logs).any() or np.ptp(logs) < 1e-6:
+        return np.nan
+    if beliefs.rough and max(logs[0], logs[-1]) > logs.max() - 1:
         return np.nan
     at, nearly = int(np.argmax(logs)), np.flatnonzero(logs > logs.max() - 1e-9)
     for end, bound in zip((0, len(x) - 1), beliefs.support, strict=True):

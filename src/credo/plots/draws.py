@@ -41,7 +41,7 @@ def trace_figure(scalars: Sequence[Marginal], diverged: Array | None) -> Figure:
 
 def _checks(scalar: Marginal) -> str:
     found = scalar.convergence
-    return f"    R-hat {float(found.rhat):.3f}, ESS {float(found.ess_bulk):.0f}"
+    return f" (R-hat {float(found.rhat):.3f}, ESS {float(found.ess_bulk):.0f})"
 
 
 def _draw_ranks(axes: Axes, draws: Array) -> None:
@@ -71,7 +71,7 @@ def pairs_figure(scalars: Sequence[Marginal], diverged: Array | None) -> Figure:
     for column, row in itertools.combinations_with_replacement(range(count), 2):
         axes, x, y = figure.add_subplot(grid[row, column]), columns[column], columns[row]
         if row == column:
-            axes.hist(x, 30, views[column], color=GREY)
+            axes.hist(x, 30, range=views[column], color=GREY)
             axes.set_yticks([])
         else:
             axes.plot(x[some], y[some], ".", color=BLUE, ms=2, alpha=0.25, rasterized=True)

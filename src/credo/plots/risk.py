@@ -26,7 +26,7 @@ def plot_risk(table: Any, measure: str = "mse") -> Figure:
     if not needed <= set(getattr(table, "columns", ())) or not len(table):
         raise ModelError("plot_risk takes a table from cr.risk, with at least one row.")
     groups = list(table.groupby("parameter", sort=False))
-    panels = [Panel(functools.partial(_draw, *group, measure)) for group in groups[:_MOST_PANELS]]
+    panels = [Panel(functools.partial(_draw, k, v, measure)) for k, v in groups[:_MOST_PANELS]]
     return grid_of(
         panels, f"{len(panels)} of {len(groups)} parameters" * (len(groups) > len(panels))
     )
@@ -42,8 +42,7 @@ def _draw(name: str, rows: Any, measure: str, axes: Axes) -> None:
         # A truth that repeats comes with different values of other parameters: it is no curve.
         curve = own["truth"].is_unique and len(own) > 1
         marker = "" if curve and len(own) > 12 else "o"
-        look = {"color": colour, "linestyle": style if curve else "", "marker": marker, "ms": 4}
-        axes.plot(x, y, label=str(estimator), **look)
+        axes.plot(x, y, color=colour, ls=style * curve, marker=marker, ms=4, label=str(estimator))
         if measure == "mse" and (error := 2 * own["error"].to_numpy(float)).any():
             axes.vlines(x, y - error, y + error, colour, alpha=0.4)
     if measure != "bias":

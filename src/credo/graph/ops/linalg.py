@@ -30,6 +30,8 @@ class Matmul(Op):
     linear_in = ((0,), (1,))
 
     def shape(self, a: Node, b: Node) -> Shape:
+        if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
+            raise ModelError(f"The matrices {plain(a.shape)} and {plain(b.shape)} do not multiply.")
         return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
     def kind(self, *args: Node) -> Kind:

@@ -23,8 +23,19 @@ from credo.graph.ops.views import batch_all, broadcast, expand, item, reshape, s
 Call = tuple[str, tuple[int, ...]]
 
 
+def _square_shape(*stacks: Node) -> Shape:
+    """Kernels check no bounds, so no node may hold matrices that do not fit."""
+    shape = stacks[0].shape
+    if len(shape) < 2 or shape[-1] != shape[-2] or any(a.shape != shape for a in stacks):
+        raise ModelError(f"Expected square matrices, not shape {plain(stacks[-1].shape)}.")
+    return shape
+
+
 class _OnSquares(Op):
     """An operation on each matrix of the stack that is its first argument."""
+
+    def shape(self, *args: Any, **attrs: Any) -> Shape:
+        return _square_shape(*args)
 
     def kind(self, *args: Node) -> Kind:
         return "float"
@@ -59,7 +70,10 @@ class _Solve(_OnSquares):
     """Its last argument has the stack's axes, then any number of its own, then the vectors'."""
 
     def shape(self, *args: Node, **attrs: Any) -> Shape:
-        return args[-1].shape
+        (*stack, _, width), shape = _square_shape(*args[:-1]), args[-1].shape
+        if list(shape[: len(stack)]) != stack or shape[len(stack) :][-1:] != (width,):
+            raise ModelError(f"Shape {plain(shape)} does not fit matrices {plain(args[0].shape)}.")
+        return shape
 
     def evaluate(self, xp: Any, *values: Array, **attrs: Any) -> Array:
         matrix, vectors = (xp.asarray(v, float) for v in values[-2:])
@@ -123,7 +137,7 @@ class Solve(_Solve):
 
 class SignAndLogDet(_OnSquares):
     def shape(self, a: Node) -> Shape:
-        return (*a.shape[:-2], 2)
+        return (*_square_shape(a)[:-2], 2)
 
     def evaluate(self, xp: Any, a: Array) -> Array:
         return xp.stack(tuple(xp.linalg.slogdet(xp.asarray(a, float))), -1)
@@ -157,7 +171,7 @@ class InversePositive(_OnSquares):
 
 class LogDetPositive(_OnSquares):
     def shape(self, a: Node, lower: Node) -> Shape:
-        return a.shape[:-2]
+        return _square_shape(a, lower)[:-2]
 
     def evaluate(self, xp: Any, a: Array, lower: Array) -> Array:
         return 2 * xp.sum(xp.log(xp.diagonal(lower, 0, -2, -1)), -1)

@@ -1,7 +1,7 @@
 """The operations that a file may name, and what each must be given.
 
-Kernels check no bounds, and operations trust the functions that build them to pass arguments that
-fit. So these rules repeat, for a node from a file, everything that those functions ensure.
+Kernels check no bounds. Operations check that shapes fit, and these rules add what they take on
+trust from their callers: the number of arguments, the types of attributes and the range of axes.
 """
 
 from __future__ import annotations
@@ -47,18 +47,6 @@ def _has_axes(x: Node, axes: tuple[int, ...]) -> bool:
     return len(set(axes)) == len(axes) and all(_has_axis(x, axis=axis) for axis in axes)
 
 
-def _are_square(*stacks: Node) -> bool:
-    shape = stacks[0].shape
-    return len(shape) > 1 and shape[-1] == shape[-2] and all(a.shape == shape for a in stacks)
-
-
-def _solvable(*args: Node, **_: Any) -> bool:
-    *matrices, vectors = args
-    stack, width = matrices[0].shape[:-2], matrices[0].shape[-1:]
-    lines_up = vectors.shape[: len(stack)] == stack and vectors.shape[len(stack) :][-1:] == width
-    return _are_square(*matrices) and lines_up
-
-
 def _is_closed_loop(*args: Node, body: Node, slots: tuple[Node, ...], rows: int, **_: Any) -> bool:
     shapes = [arg.shape[1:] if 0 < at <= rows else arg.shape for at, arg in enumerate(args)]
     return (
@@ -92,14 +80,14 @@ SIGNATURES = {
     "sum": Signature(1, _AXES, _has_axes),
     "max": Signature(1, _AXES, _has_axes),
     "cumsum": Signature(1, {"axis": int}, _has_axis),
-    "matmul": Signature(2, {}, lambda a, b: a.shape[-1] == b.shape[-2]),
-    "cholesky": Signature(1, {}, _are_square),
-    "sign_and_log_det": Signature(1, {}, _are_square),
-    "inverse_positive": Signature(2, {}, _are_square),
-    "log_det_positive": Signature(2, {}, _are_square),
-    "solve": Signature(2, {}, _solvable),
-    "solve_lower": Signature(2, {"transposed": bool}, _solvable),
-    "solve_positive": Signature(3, {}, _solvable),
+    "matmul": Signature(2),
+    "cholesky": Signature(1),
+    "sign_and_log_det": Signature(1),
+    "inverse_positive": Signature(2),
+    "log_det_positive": Signature(2),
+    "solve": Signature(2),
+    "solve_lower": Signature(2, {"transposed": bool}),
+    "solve_positive": Signature(3),
     "loop": Signature(None, _LOOP, _is_closed_loop),
 }
 
