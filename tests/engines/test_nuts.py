@@ -178,3 +178,24 @@ def test_the_far_tail_of_a_cauchy_is_visited():
     m = cr.Model()
     m.param("x", cr.Cauchy(0, 1))
     assert_mean(np.abs(as_written(m, draws=50_000)["x"].draws) > stats.cauchy.isf(0.002), 0.004)
+
+
+@pytest.mark.parametrize(
+    "wall",
+    [
+        lambda t: cr.Uniform(0, t).log_density(np.array([0.5, 2.0])) + np.log(t),
+        lambda t: np.log(t > 2),
+    ],
+)
+def test_a_wall_in_a_factor_is_no_divergence(wall):
+    m = cr.Model()
+    m.factor("wall", wall(m.param("t", cr.Exponential(1))))
+    assert_moments(as_written(m, draws=4000)["t"].draws, 3, 1)
+
+
+def test_a_continuous_change_point_is_sampled():
+    t, y = np.arange(12.0), np.array([0.3, -1, 0.4, 0, 1.1, 0.2, 1.5, 0.9, 2.2, 1.1, 1.9, 0.8])
+    m = cr.Model()
+    m.observe("y", cr.Normal(np.where(t > m.param("at", cr.Uniform(0, 11)), 1.5, 0.0), 1), y)
+    weights = np.array([stats.norm.pdf(y, 1.5 * (t > k)).prod() for k in range(11)])
+    assert_mean(as_written(m)["at"].draws, np.average(np.arange(11) + 0.5, weights=weights))

@@ -100,7 +100,7 @@ class Coordinates:
         ]
         factors = walk([factor.node for factor in self.joint.factors], is_known)
         return any(bound is not None and to_node(bound).varies for bound in bounds) or any(
-            node.op is where and -np.inf in [arg.literal for arg in node.args] for node in factors
+            map(_is_wall, factors)
         )
 
     def split(self, points: Array) -> dict[Node, Array]:
@@ -125,6 +125,18 @@ class Coordinates:
     def inverse(unknown: Unknown) -> Node:
         """An unknown's free coordinates, in terms of itself and the unknowns before it."""
         return to_node(unknown.support.unconstrain(Expr(unknown.node)))
+
+
+def _is_wall(node: Node) -> bool:
+    """Whether it is -inf unless a condition holds. A check that an argument is positive is not."""
+    if node.op.name == "guard":
+        tests = [n for n in walk([node.args[1]], is_known) if n.op.name.startswith("greater")]
+        return any(
+            test.varies and all(arg.literal not in (0, 1) for arg in test.args) for test in tests
+        )
+    if node.op is where:
+        return -np.inf in [arg.literal for arg in node.args]
+    return node.varies and node.op.name == "log" and node.args[0].kind == "bool"
 
 
 def has_jumps(joint: Joint) -> bool:

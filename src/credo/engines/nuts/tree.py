@@ -216,9 +216,13 @@ def transition(
             if outcome != _TAKEN or not leaf_energy - start_energy < _DIVERGENCE:
                 diverged, ended = outcome != _REJECTED, True
                 break
-            near_energy = leaf_energy
+            change, near_energy = abs(leaf_energy - near_energy), leaf_energy
             leaf_weight = math.exp(min(start_energy - leaf_energy, 600.0))
-            accepted += min(leaf_weight, 1.0) * whole  # A split step was too long.
+            if rules.tolerance == math.inf:
+                # A jump in the density costs the same at any step size, so it must count only once.
+                accepted += math.exp(-change)
+            elif whole:  # A split step was too long.
+                accepted += min(leaf_weight, 1.0)
             new_weight += leaf_weight
             if n == 0 or rng.random() * new_weight < leaf_weight:
                 copy(candidate, state, POSITION_VECTORS * blocks)
