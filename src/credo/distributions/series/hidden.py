@@ -29,9 +29,9 @@ def forward(chain: MarkovChain, evidence: Node) -> tuple[Node, Node]:
     is_first = np.arange(len(logs)).reshape(-1, *[1] * (logs.ndim - 1)) == 0
     logs = logs + np.where(is_first, np.log(this.initial), 0.0)
     method = _in_logs if _may_forbid_moves(this.transition.node) else _rescaled
-    steps, filtered = method(logs, this.transition)
-    log_sum = guard(chain._where_valid(steps.sum(axis=0)), np.all(steps > -np.inf, axis=0).node)
-    return log_sum, np.moveaxis(filtered, 0, -2).node
+    log_sum, filtered = method(logs, this.transition)
+    possible = (log_sum > -np.inf).node
+    return guard(chain._where_valid(log_sum), possible), np.moveaxis(filtered, 0, -2).node
 
 
 def _may_forbid_moves(transition: Node) -> bool:
@@ -49,11 +49,13 @@ def _rescaled(logs: Any, transition: Any) -> tuple[Any, Any]:
 
     def step(prior: Any, likelihood: Any) -> Any:
         joint = prior * likelihood
-        total = joint.sum(axis=-1, keepdims=True)
+        total = Expr(stop_gradient(joint.sum(axis=-1, keepdims=True).node))
         return (joint[..., None] * transition).sum(axis=-2) / total, (joint, total)
 
     _, (joint, total) = scan(step, np.ones(logs.shape[1:]), np.exp(logs - peak))
-    return (np.log(total) + peak)[..., 0], np.log(joint / total)
+    # Any scales would give the same sum, so the last state alone carries the whole derivative.
+    left = np.log(joint[-1].sum(axis=-1) / total[-1, ..., 0])
+    return (np.log(total) + peak)[..., 0].sum(axis=0) + left, np.log(joint / total)
 
 
 def _in_logs(logs: Any, transition: Any) -> tuple[Any, Any]:
@@ -64,7 +66,8 @@ def _in_logs(logs: Any, transition: Any) -> tuple[Any, Any]:
         filtered = log_softmax(joint, -1)
         return logsumexp(filtered[..., None] + log_transition, -2), (logsumexp(joint, -1), filtered)
 
-    return scan(step, np.zeros(logs.shape[1:]), logs)[1]
+    _, (steps, filtered) = scan(step, np.zeros(logs.shape[1:]), logs)
+    return steps.sum(axis=0), filtered
 
 
 class HiddenStates(Series):

@@ -46,13 +46,13 @@ def state_count(unknown: Unknown, joint: Joint) -> float:
     return high - low + 1
 
 
-def few_states(unknowns: Sequence[Unknown], joint: Joint, most: int) -> bool:
+def few_states(unknowns: Sequence[Unknown], joint: Joint, method: str) -> bool:
     """Whether the unknowns could still be summed out if one term used all their entries."""
     if not all(isinstance(each.support, Interval) for each in unknowns):
         return False
     entries = sum(each.node.size for each in unknowns)
     log_states = sum(each.node.size * math.log(state_count(each, joint)) for each in unknowns)
-    return entries <= 3 or log_states <= math.log(most)
+    return entries <= 3 or log_states <= math.log(2**16 if method == "exact" else 2**8) + 1e-9
 
 
 def scalar_states(joint: Joint) -> dict[Node, range]:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from credo.distributions import Flat
 from credo.graph import Node, variables
 from credo.model import Outcome, Unknown
+from credo.planner.discrete.states import few_states
+from credo.planner.discrete.ties import is_tied
 from credo.planner.gaussian import maps
 from credo.planner.gaussian.design import (
     COLUMN_LIMIT,
@@ -129,13 +131,18 @@ class Selection:
                 mean, spread = dist_of(source).nodes
                 self._keep(variables([spread]), f"enters the scale of {name}")
                 found = [self._unknowns[node] for node in self._variables(mean, spread)]
-                if labels := [u for u in found if u.support.discrete and u.node.size > 1]:
+                if labels := [u for u in found if self._is_summed_by_rows(u)]:
                     why = f"enters {name} with {labels[0].name!r}, which is summed row by row"
                     self._keep(self._variables(mean), why)
                 self._note_priors(self._variables(mean))
         for factor in self.joint.factors:
             why = "" if factor.name.endswith(REDUCED) else f"enters the factor {factor.name!r}"
             self._keep(variables([factor.node]), why)
+
+    def _is_summed_by_rows(self, u: Unknown) -> bool:
+        if not u.support.discrete or u.node.size <= 1:
+            return False
+        return not (few_states([u], self.joint, self.plan.method) and is_tied(u, self.joint))
 
     def _note_priors(self, nodes: Sequence[Node]) -> None:
         """Name the other priors in a mean, but for the scales of non-centred effects."""

@@ -8,7 +8,9 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from credo.planner.discrete.ties import newly_tied
 from credo.planner.plan import Declined, Plan, Rewrite
+from credo.planner.usage import listed
 
 #: Yields reasons for what it passes over. The first rewrite that it yields is applied.
 Rule = Callable[[Plan], Iterator[Rewrite | Declined]]
@@ -37,9 +39,13 @@ def apply_rules(plan: Plan) -> Plan:
     while True:
         declined: list[Declined] = []
         for finding in (found for each in _rules() for found in each(plan)):
-            if isinstance(finding, Rewrite):
+            if isinstance(finding, Declined):
+                declined.append(finding)
+            elif tied := newly_tied(plan, finding):
+                reason = f"after it, {listed(tied)} could not be summed out entry by entry"
+                declined.append(Declined(finding.rule, reason))
+            else:
                 plan = plan.then(finding)
                 break
-            declined.append(finding)
         else:
             return replace(plan, declined=tuple(dict.fromkeys(declined)))

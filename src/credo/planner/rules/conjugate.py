@@ -146,7 +146,7 @@ def _require_known_means(outcomes: Sequence[Outcome], unknown: Unknown) -> None:
 def _require_few_states(gains: Arguments, plan: Plan) -> None:
     used = variables(gains)
     tied = [unknown for unknown in discrete_unknowns(plan.joint) if unknown.node in used]
-    if not few_states(tied, plan.joint, 2**16 if plan.method == "exact" else 2**8):
+    if not few_states(tied, plan.joint, plan.method):
         raise NotConjugate(f"without it {listed(tied)} could not be summed out row by row")
 
 

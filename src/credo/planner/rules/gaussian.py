@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from credo.distributions import Flat, MvNormal, Normal
+from credo.planner.discrete.ties import is_tied
 from credo.planner.plan import Declined, Plan, Rewrite
 from credo.planner.rules import rule
+from credo.planner.usage import discrete_unknowns
 
 
 def _has_gaussian_outcome(plan: Plan) -> bool:
@@ -27,6 +29,13 @@ def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
             yield eliminate(plan, system, reasons)
         if expected or plan.method == "exact":
             yield from (Declined(RULE, reason) for reason in reasons)
+
+
+@rule("discrete")
+def gaussian_rows_first(plan: Plan) -> Iterator[Rewrite | Declined]:
+    """A sum over joint states, as in variable selection, would visit every row in each of them."""
+    if any(is_tied(unknown, plan.joint) for unknown in discrete_unknowns(plan.joint)):
+        yield from gaussian_rows(plan)
 
 
 @rule("reduce")
