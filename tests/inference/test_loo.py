@@ -39,7 +39,13 @@ def pooled_rates(m):
     return cr.Poisson(m.param("r", cr.Gamma(2, m.param("b", cr.Gamma(3, 2))), shape=6))
 
 
+def two_kinds(m):
+    kind = m.param("kind", cr.Bernoulli(0.3), shape=6)
+    return cr.Normal(kind * m.param("b", cr.StudentT(5)), 1)
+
+
 MODELS = {
+    "kinds": (two_kinds, Y, "quadrature"),
     "origin": (through_the_origin, Y, "exact"),
     "student": (unknown_variance, Y, "exact"),
     "variance": (lambda m: cr.Normal(X, m.param("t", cr.Gamma(2, 1)) ** -0.5), Y, "exact"),

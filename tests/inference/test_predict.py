@@ -291,19 +291,24 @@ def test_forecast_of_a_hidden_chain():
     assert_mean(forecast["y"].draws, 10 * chances)
 
 
-@pytest.mark.parametrize("latent", [True, False])
-def test_a_gaussian_process_at_new_inputs(latent):
+@pytest.mark.parametrize("form", ["marginal", "centred", "non-centred"])
+def test_a_gaussian_process_at_new_inputs(form):
     def kernel(x):
         return np.exp(-0.5 * (x[:, None] - x[None, :]) ** 2) + 0.01 * np.eye(len(x))
 
     m, x, y = cr.Model(), np.array([0.0, 1, 2, 0.5, 1, 4]), np.array([1.0, 0, -1])
     cov = kernel(m.data("x", x[:3]))
-    if latent:
+    if form == "non-centred":
+        f = np.linalg.cholesky(cov) @ m.param("z", cr.Normal(0, 1), shape=3)
+        m.observe("y", cr.Normal(m.derive("f", f), 0.5), y)
+    elif form == "centred":
         m.observe("y", cr.Normal(m.param("f", cr.MvNormal(0, cov=cov)), 0.5), y)
     else:
         m.observe("y", cr.MvNormal(0, cov=cov + 0.25 * np.eye(3)), y)
     expected = conditional(kernel(x) + 0.25 * np.eye(6), y)
-    assert_gaussian(cr.fit(m, seed=1).predict({"x": x[3:]}), "y", *expected, exact=not latent)
+    assert_gaussian(
+        cr.fit(m, seed=1).predict({"x": x[3:]}), "y", *expected, exact=form == "marginal"
+    )
 
 
 def test_the_prior_predictive():
@@ -360,12 +365,14 @@ def test_threads_and_seeds():
 
 def test_many_rows_are_summarised_without_holding_their_draws():
     post = cr.fit(line(), "nuts", rewrite=False, seed=1)
-    y = post.predict({"x": np.linspace(0, 1, 12_000)})["y"]
+    y = post.predict({"x": np.linspace(0, 1, 6_000)})["y"]
+    assert not y.exact
+    repr(post)  # What it imports is not the prediction's memory.
     tracemalloc.start()
-    mean, some, text = y.mean(), y[[11_999, 5]].draws, repr(y)
+    mean, some, text = y.mean(), y[[5_999, 5]].draws, repr(y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 12_000 * 4000 * 8 / 2
-    assert "11,990 more" in text
-    assert_array_equal(some, y.draws[..., [11_999, 5]])
+    assert peak < y.shape[0] * 4000 * 8 / 2
+    assert "5,990 more" in text
+    assert_array_equal(some, y.draws[..., [5_999, 5]])
     assert_allclose(mean, y.draws.mean(axis=(0, 1)), atol=1e-12)

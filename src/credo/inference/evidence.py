@@ -92,10 +92,10 @@ def _require_normalised(joint: Joint) -> None:
 
 def _estimate(posterior: Posterior, seed: Any) -> Estimate:
     result = posterior.result
-    if posterior.method == "exact":
-        return Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
     if result.log_integral is not None:
         return result.log_integral
+    if posterior.method == "exact":
+        return Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
     if posterior.method in ("vi", "laplace"):
         raise ModelError(
             "This approximation is too far from the posterior for importance sampling to give "

@@ -17,7 +17,7 @@ from credo.model import Joint, Outcome
 from credo.results.labels import printable, scalar_name
 from credo.results.pareto import k_limit
 from credo.results.pointwise import used_events
-from credo.results.predictive.left_out import by_importance, exactly
+from credo.results.predictive.left_out import by_importance, exactly, without_own_states
 from credo.results.same_data import observed, require_same_data
 
 _MOST_NAMED = 10
@@ -118,9 +118,10 @@ def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
     problems = [f"The fit failed its checks. {each}" for each in posterior.diagnostics.problems[:1]]
     methods: dict[str, None] = {}
     parts, bad, efficiency = [], [], None
-    for outcome in outcomes:
+    for declared in outcomes:
+        outcome = without_own_states(declared, joint)
         events, shape = used_events(outcome), plain(outcome.batch_shape)
-        moving = _has_moving_support(outcome)
+        moving = _has_moving_support(declared)
         terms = None if moving or not len(events) else exactly(outcome, posterior.plan, on_a_grid)
         k = np.zeros(len(events))
         if len(events):

@@ -15,7 +15,7 @@ from credo.graph import Array, Axis, Node, constant, data, evaluate, map_rows, v
 from credo.graph.dependence import AxisOf, row_sources
 from credo.graph.node import CONSTANT, DATA
 from credo.graph.ops.indexing import POSITION, TAKE, position, take
-from credo.graph.ops.views import concatenate
+from credo.graph.ops.views import concatenate, expand
 from credo.graph.transform import rebuilt
 from credo.model import rows
 from credo.model.future import processes
@@ -118,7 +118,11 @@ class Mover:
         def source(node: Node, at: int) -> Node:
             return own[node] if own and node in own else self._source(node, at, entries, owner)
 
-        return self._with_new_groups(map_rows(root, source, entries.length, axis), owner)
+        def is_process(node: Node) -> bool:
+            return processes.non_centred(node, self.random) is not None
+
+        moved = map_rows(root, source, entries.length, axis, is_process)
+        return self._with_new_groups(moved, owner)
 
     def _source(self, node: Node, axis: int, entries: Entries, owner: str) -> Node:
         if node in self.given and not axis:
@@ -129,6 +133,8 @@ class Mover:
             if node.shape[axis] == 1 and isinstance(declared, Unknown) and not declared.dims[axis]:
                 return take(node, constant(np.zeros(entries.length, int)), axis)
             return self.redrawn(declared, axis, entries)
+        if not axis and (process := processes.non_centred(node, self.random)):
+            return expand(self.redrawn(process, 0, entries), -1)
         if node.op is CONSTANT and entries.dim and not np.ptp(1.0 * evaluate(node), axis).any():
             return take(node, constant(np.zeros(entries.length, int)), axis)
         if node.op is CONSTANT or node.op is DATA:
@@ -141,7 +147,7 @@ class Mover:
         raise ModelError(
             f"Each entry of {owner!r} depends on those around it (through {node.op.name}), so it "
             f"cannot be predicted for {self._describe(entries)}.\n  Write a series with "
-            "cr.Recurrent, a Gaussian process with cr.MvNormal, or the mixed values as an input."
+            "cr.Recurrent, a Gaussian process as cholesky(K) @ z, or the mixed values as an input."
         )
 
     def _describe(self, entries: Entries) -> str:

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions import Distribution, MvNormal
+from credo.distributions import Distribution, MvNormal, Normal
 from credo.distributions.series.base import Series
 from credo.distributions.series.recurrent import Recurrent
 from credo.errors import ModelError
 from credo.graph import Expr, Node, constant, evaluate, row_sources, substitute, to_node, walk
 from credo.graph.node import CONSTANT
+from credo.graph.ops.linalg import MATMUL
+from credo.graph.ops.linalg_solve import CHOLESKY
+from credo.graph.ops.views import RESHAPE, reshape
 from credo.math import solve_triangular
 from credo.model.joint import Outcome, Unknown
 from credo.model.rows import distribution_of
@@ -43,6 +46,19 @@ def continued(declared: Unknown | Outcome, steps: int) -> Distribution:
 
 def is_gaussian_process(declared: Unknown | Outcome) -> bool:
     return type(distribution_of(declared)) is MvNormal and declared.node.ndim == 1
+
+
+def non_centred(node: Node, random: Mapping[Node, Any]) -> Unknown | None:
+    """The Gaussian process that a column cholesky(K) @ z stands for, if z is standard normal."""
+    if node.op is not MATMUL or node.args[0].op is not CHOLESKY or node.shape[1:] != (1,):
+        return None
+    chol, column = node.args
+    z = random.get(column.args[0]) if column.op is RESHAPE else None
+    if not isinstance(z, Unknown) or type(z.prior) is not Normal:
+        return None
+    if [each.literal for each in z.prior.nodes] != [0, 1]:
+        return None
+    return Unknown(z.name, reshape(node, node.shape[:1]), (None,), MvNormal(0, chol=Expr(chol)))
 
 
 def mean_and_covariance(dist: Any) -> tuple[Node, Node]:

@@ -32,6 +32,7 @@ from credo.model.future import processes
 from credo.model.future.moving import Entries, Mover
 from credo.model.joint import Declaration, Derived, Joint, Outcome, Unknown
 from credo.model.new_rows import with_row_axes
+from credo.model.withheld import require_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,11 +209,14 @@ class _Request:
             replicas[outcome.node] = node
         for node, (axis, entries) in self.moving.items():
             mover.redrawn(mover.random[node], axis, entries)
-        own = {*replicas.values(), *(n for e in self._entries.values() for n in e.fresh.values())}
+        fresh = [pair for entries in self._entries.values() for pair in entries.fresh.items()]
+        own = {*replicas.values(), *(new for (old, _), new in fresh if old in mover.random)}
         reported |= {u.name: Derived(u.name, u.node, u.dims) for u in drawn if u.node in own}
         for each in joint.derived:
             try:
-                reported[each.name] = self._derived(each, replicas)
+                derived = self._derived(each, replicas)
+                require_rows(derived.node)
+                reported[each.name] = derived
             except CredoError as error:
                 if not self.moving:
                     raise

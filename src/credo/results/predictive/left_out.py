@@ -11,23 +11,63 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions import Normal, StudentT
-from credo.graph import Array, Expr, Node, evaluate, evaluate_batch, to_node, variable, variables
+from credo.distributions import Distribution, Mixture, Normal, StudentT
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    constant,
+    evaluate,
+    evaluate_batch,
+    map_rows,
+    to_node,
+    variable,
+    variables,
+)
 from credo.graph.ops.views import broadcast
-from credo.model import Outcome, Unknown
+from credo.model import Joint, Outcome, Unknown
+from credo.model.rows import per_row_arguments
 from credo.planner import Plan
 from credo.planner.conjugacy.lessons import NotConjugate, lesson_of
-from credo.planner.usage import with_argument
+from credo.planner.ranges import support_range
+from credo.planner.usage import discrete_unknowns, users, with_argument
 from credo.results.deduction import Deduction
 from credo.results.pareto import log_sum_exp, pareto_smooth
 from credo.results.pointwise import in_blocks, used_events
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive
 
-_MOST_ENTRIES = 2**22
+_MOST_ENTRIES, _MOST_STATES = 2**22, 50
 #: A row whose own noise explains less of its prediction than this has lost its digits.
 _LEAST_SLACK = 1e-9
 #: The grid was laid for the posterior, and without a row little mass may move to its edges.
 _FAINT, _MOST_ON_FAINT = 1e-11, 1e-4
+
+
+def without_own_states(outcome: Outcome, joint: Joint) -> Outcome:
+    """As a mixture, if each row has a discrete unknown of its own.
+
+    No draw of such an unknown says what it would be without its row.
+    """
+    for z in discrete_unknowns(joint):
+        if z.shape != outcome.shape or z.node.ndim != 1 or z.prior.event_shape:
+            continue
+        low, high = support_range(z, joint)
+        if not 0 < high - low < _MOST_STATES:
+            continue
+        states = range(int(low), int(high) + 1)
+        parts = [_in_state(outcome, z.node, state) for state in states]
+        if users(joint, z) == [outcome] and z.node not in variables(parts[0].nodes):
+            chances = [z.prior.symbolic.pdf(Expr(constant(state))) for state in states]
+            return replace(outcome, dist=Mixture(np.stack(chances, axis=-1), parts))
+    return outcome
+
+
+def _in_state(outcome: Outcome, z: Node, state: int) -> Distribution:
+    def source(node: Node, _: int) -> Node:
+        return broadcast(constant(state), z.shape) if node is z else node
+
+    new = {root: map_rows(root, source, z.shape[0]) for root in per_row_arguments(outcome)}
+    return outcome.dist.map_arguments(lambda node, _: new.get(node, node))
 
 
 def by_importance(
@@ -57,7 +97,7 @@ def exactly(outcome: Outcome, plan: Plan, deduction: Deduction | None) -> Array 
     lattice = None if deduction is None else deduction._lattice(variables([terms]))
     if lattice is None or lattice.size * terms.size > _MOST_ENTRIES:
         return None
-    lattice = lattice.without_faint_points(1e-40)
+    lattice = lattice.without_faint_points(0.0)
     weights = lattice.grid.weights
     logs = evaluate_batch([terms], lattice.values, lattice.size)[0].reshape(lattice.size, -1)
     shares = np.log(weights)[:, None] - logs
