@@ -159,16 +159,10 @@ class Distribution(metaclass=_Family):
 
     def map_arguments(self, change: ArgumentMap) -> Self:
         """The same family, unchecked, with each array argument changed, in components too."""
-
-        def changed(value: Any, domain: Support | None) -> Any:
-            if isinstance(value, Distribution):
-                return value.map_arguments(change)
-            if isinstance(value, tuple):
-                return tuple(changed(part, None) for part in value)
-            return change(value, domain.event_ndim) if domain is not None else value
-
         new = copy.copy(self)
-        vars(new)["arguments"] = {k: changed(v, self.domains[k]) for k, v in self.arguments.items()}
+        vars(new)["arguments"] = {
+            k: _mapped(v, self.domains[k], change) for k, v in self.arguments.items()
+        }
         return new
 
     def _array_arguments(self) -> list[tuple[Node, int]]:
@@ -403,6 +397,15 @@ class Distribution(metaclass=_Family):
         return np.asarray(
             self.draw(np.random.default_rng(seed), plain((*lead, *self.batch_shape)))
         )[()]
+
+
+def _mapped(value: Any, domain: Support | None, change: ArgumentMap) -> Any:
+    # As a recursive closure this would be a reference cycle, which keeps arrays of draws alive.
+    if isinstance(value, Distribution):
+        return value.map_arguments(change)
+    if isinstance(value, tuple):
+        return tuple(_mapped(part, None, change) for part in value)
+    return change(value, domain.event_ndim) if domain is not None else value
 
 
 def _same(a: Any, b: Any) -> bool:
