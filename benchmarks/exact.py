@@ -1,7 +1,9 @@
 """Time the exact route: `python -m benchmarks.exact`. Each figure is the best of several runs."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import timeit
 
 import numpy as np
@@ -35,7 +37,9 @@ def best(function, runs=5):
 
 def process(code):
     command = [sys.executable, "-c", code]
-    return best(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
+    with tempfile.TemporaryDirectory() as cache:  # An installed package has its bytecode.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        return best(lambda: subprocess.run(command, check=True, env=env, stdout=subprocess.DEVNULL))
 
 
 def fit(prior, likelihood, y, shape=()):

@@ -82,3 +82,49 @@ def test_covariances_of_coefficients_and_their_variance_are_exact():
     expected = np.diag([variance.var(), 0, 0])
     expected[1:, 1:] = variance.mean() * spread
     np.testing.assert_allclose(cr.fit(m).cov(), expected, rtol=1e-9)
+
+
+def test_overflow_is_no_proof_that_a_tail_decays():
+    def likelihood(u):
+        odds = np.exp(u * np.array([-2, -1, 1, 2]))
+        return cr.Bernoulli(odds / (2 + odds))
+
+    (caution,) = cr.fit(model(cr.Flat(), likelihood, [0, 0, 1, 1])).diagnostics.cautions
+    assert "could not be proved proper" in caution
+
+
+@pytest.mark.parametrize("noise", [0, 1e-11])
+def test_a_perfect_fit_is_refused_under_proper_priors_too(noise):
+    x, m = 0.37 * np.arange(1, 9), cr.Model()
+    line = m.param("a", cr.Normal(0, 5)) + m.param("b", cr.Normal(0, 5)) * x
+    m.observe(
+        "y", cr.Normal(line, m.param("s", cr.HalfNormal(1))), 2 * x + 0.1 + noise * np.sin(9 * x)
+    )
+    if noise:
+        assert 0.3 * noise < cr.fit(m, seed=1)["s"].median() < 3 * noise
+    else:
+        with pytest.raises(cr.ImproperPosteriorError, match=r"'y' exactly.*'s'"):
+            cr.fit(m, seed=1)
+
+
+def test_a_surface_that_is_compiled_agrees_with_a_grid(monkeypatch):
+    monkeypatch.setattr("credo.engines.quadrature.density._WORTH_COMPILING", 10**6)
+    rng, m = np.random.default_rng(0), cr.Model()
+    y = rng.poisson(np.exp(0.5 * (x := rng.normal(size=800))))
+    rate = np.exp(m.param("a", cr.Normal(0, 1)) + m.param("b", cr.Normal(0, 1)) * x)
+    m.observe("y", cr.Poisson(rate), y)
+    a, b = np.linspace(-0.4, 0.4, 200)[:, None], np.linspace(0.1, 0.9, 200)
+    logs = a * y.sum() + b * (x @ y) - np.exp(a) * np.exp(np.outer(b, x)).sum(axis=1)
+    weights = special.softmax(logs - (a**2 + b**2) / 2).sum(axis=0)
+    post = cr.fit(m, seed=1)
+    assert post.method == "quadrature"
+    assert post["b"].mean() == pytest.approx(weights @ b, rel=1e-6)
+
+
+def test_a_surface_that_outruns_its_budget_is_sampled(monkeypatch):
+    monkeypatch.setattr("credo.inference.routes.quadrature._LEAST_BUDGET", 0)
+    (x, y), m = np.random.default_rng(0).normal(size=(2, 40)), cr.Model()
+    line = m.param("a", cr.Normal(0, 3)) + m.param("b", cr.Normal(0, 3)) * x
+    m.observe("y", cr.Laplace(line, 1), y)
+    post = cr.fit(m, seed=1)
+    assert post.method == "nuts" and "too rough for quadrature" in post.explain()

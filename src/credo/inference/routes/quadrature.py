@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from credo.distributions.tabulated import Stacked, Tabulated
 from credo.engines.quadrature import FreeDensity, TooCostly, hints_for, work_of
 from credo.engines.starts import find_starts
 from credo.errors import ImproperPosteriorError, ModelError
-from credo.graph import Array, plain
+from credo.graph import Array, Node, evaluate, evaluate_batch, plain, variables
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.numerics import Curve, Diverges, Surface, tabulate_free, tabulate_free_pair
 from credo.planner import Coordinates, Plan
+from credo.planner.standardise import location_and_scale
 from credo.results.diagnostics import Diagnostics
 from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
@@ -27,6 +29,7 @@ _WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
 #: Under "auto", the entries that a rough density may take before NUTS gets its turn.
 _LEAST_BUDGET = 3 * 10**9
 _MOST_ROUNDING = 1e-3
+_ROUNDING = 8 * np.finfo(float).eps
 _ADVICE = "Use method='nuts', or smooth or rescale the model."
 
 
@@ -83,6 +86,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
             f"{_listed(plan)}. Check that the priors and the data are on the same scale."
         )
     values = density.values(points)
+    _check_noise(plan.original, values)
     note = (
         f"Integrated over {_listed(plan)} by adaptive quadrature, in {density.evaluations:,} "
         f"evaluations, to a relative error of about {error:.0e}."
@@ -133,6 +137,25 @@ def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | S
     if table.log_integral == -math.inf:
         raise ModelError(f"Quadrature found no mass for {_listed(plan)}. Pass init=, or use NUTS.")
     return table
+
+
+def _check_noise(joint: Joint, values: Mapping[Node, Array]) -> None:
+    """An exact fit sends the noise to 0, but rounding in the residuals stops it just short."""
+    few = {node: draws[:25] for node, draws in values.items()}
+    for outcome in joint.outcomes:
+        names = location_and_scale(outcome.dist)
+        if not names or not outcome.observed or not outcome.events_used:
+            continue
+        noise = outcome.dist.arguments[names[1]]
+        if noise.size == 1 and (used := variables([noise])) and set(used) <= set(few):
+            drawn = evaluate_batch([noise], few, len(few[used[0]]))[0]
+            if drawn.max() < _ROUNDING * np.abs(evaluate(outcome.used().node).flat[:1000]).max():
+                raise ImproperPosteriorError(
+                    f"The posterior is improper, or within rounding of it: the model fits "
+                    f"{outcome.name!r} exactly, and leaves no noise for "
+                    f"{used[0].attrs['name']!r}.\n  Use a prior that keeps the noise away from "
+                    "zero, such as an InverseGamma."
+                )
 
 
 def _draw(table: Curve | Surface, density: FreeDensity, settings: Settings) -> Array:

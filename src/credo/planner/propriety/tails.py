@@ -81,6 +81,11 @@ class Probe:
     def log_density(self, points: Array) -> Array:
         return evaluate_batch([self.density], self.coordinates.split(points), len(points))[0]
 
+    def overflows(self, points: Array) -> bool:
+        """Whether an outcome's argument is NaN, as from inf / inf: that only looks like decay."""
+        nodes = [node for outcome in self.joint.outcomes for node in outcome.dist.nodes]
+        return any(np.isnan(each).any() for each in self.at(nodes, points))
+
     def prior_growth(self, names: Sequence[str], sign: int) -> float:
         """The prior's mass goes as exp(growth t) when free coordinates go to sign t. May be NaN."""
         chosen = [(at, u) for at, u in enumerate(self.joint.unknowns) if u.name in names]
@@ -147,7 +152,7 @@ def check_tails(probe: Probe, suspects: Sequence[str]) -> bool:
                         "its prior has infinite mass there, and the likelihood does not fall fast "
                         "enough to make up for it",
                     )
-                decays &= slope < 0
+                decays &= slope < 0 and not probe.overflows(points)
         if unbounded and free.size > 1:
             _check_common_shift(probe, unknown.name)
     return decays
