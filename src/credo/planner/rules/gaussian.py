@@ -16,6 +16,18 @@ def _has_gaussian_outcome(plan: Plan) -> bool:
 
 
 @rule("gaussian")
+def gaussian_process(plan: Plan) -> Iterator[Rewrite]:
+    """A long latent vector with an unknown covariance, seen through Gaussian noise."""
+    # Given its covariance, as in empirical Bayes, `linear_gaussian` answers more questions exactly.
+    if _has_gaussian_outcome(plan) and plan.method != "exact":
+        from credo.planner.gaussian.process import integrate_process, observer_of
+
+        for unknown in plan.joint.unknowns:
+            if unknown.name not in plan.keep and (outcome := observer_of(unknown, plan.joint)):
+                yield integrate_process(unknown, outcome, plan.joint)
+
+
+@rule("gaussian")
 def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
     """Normal or flat unknowns that enter only Gaussian means, and linearly, integrate out."""
     expected = _has_gaussian_outcome(plan)

@@ -1,0 +1,130 @@
+"""Integrate out a latent Gaussian process by adding its covariance to that of the noise.
+
+The other eliminations work with precisions, which would invert the covariance at every step.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from credo.distributions import MvNormal, Normal
+from credo.graph import (
+    Array,
+    Node,
+    batch,
+    constant,
+    evaluate,
+    is_affine,
+    substitute,
+    take_rows,
+    variable,
+    variables,
+    walk,
+)
+from credo.graph.differentiate import pull_back
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops import linalg_solve as la
+from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.views import broadcast, zeros
+from credo.model import Factor, Joint, Outcome, Unknown
+from credo.planner.gaussian import algebra
+from credo.planner.gaussian.design import COLUMN_LIMIT
+from credo.planner.gaussian.terms import is_gaussian, obstacle, positive_variables, read_term
+from credo.planner.plan import Restore, Rewrite
+from credo.planner.ranges import validity
+from credo.planner.usage import discrete_unknowns, users
+
+#: A shorter vector is cheap to invert, and may go together with the other coefficients.
+_FEWEST_VALUES = 12
+
+
+def observer_of(unknown: Unknown, joint: Joint) -> Outcome | None:
+    """The one outcome that sees the unknown, if it is a process with about one row a value."""
+    node = unknown.node
+    if node.ndim != 1 or not _FEWEST_VALUES <= node.size <= COLUMN_LIMIT:
+        return None
+    outcome, *others = users(joint, unknown) or [None]
+    if others or not isinstance(outcome, Outcome) or type(outcome.dist) is not Normal:
+        return None
+    if not is_gaussian(unknown) or obstacle(unknown) or obstacle(outcome):
+        return None
+    if not 1 < outcome.events_used <= 2 * node.size or discrete_unknowns(joint):
+        return None
+    mean, noise = outcome.dist.nodes
+    if type(unknown.prior) is MvNormal:
+        dense = read_term(unknown, positive_variables(joint)).unknown_chol is not None
+    else:
+        dense = any(n.op is la.CHOLESKY and n.varies and n.size > node.size for n in walk([mean]))
+    return outcome if dense and is_affine(mean, {node}) and node not in variables([noise]) else None
+
+
+def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewrite:
+    """With u ~ N(m, K) and y ~ N(c + A u, D), y ~ N(c + A m, A K A' + D)."""
+    node, prior = unknown.node, unknown.prior.symbolic
+    rows = outcome.used() if len(outcome.shape) == 1 else outcome.select(_present(outcome))
+    mean, noise = (broadcast(each, rows.shape) for each in rows.dist.nodes)
+    centre = broadcast(prior.arguments["mu"], node.shape)
+    normals = variable(f"noise of {unknown.name}", node.shape)
+    errors = variable(f"noise of {outcome.name} given {unknown.name}", rows.shape)
+    design = _design(mean, node)
+    if isinstance(prior, MvNormal):
+        simulated = centre + matmul(prior.arguments["chol"], normals)
+        cross = _times(design, prior.cov.node)
+        variances = la.diagonal(prior.cov.node)
+    else:
+        simulated = centre + prior.arguments["sigma"] * normals
+        variances = broadcast(ew.square(prior.arguments["sigma"]), node.shape)
+        cross = design * variances
+    covariance = _times(design, swap(cross)) + np.eye(rows.node.size) * ew.square(noise)
+
+    def moved(start: Node, target: Node) -> Node:
+        miss = target - substitute([mean], {node: start})[0]
+        return start + matmul(la.solve_positive(covariance, miss), cross)
+
+    explained = algebra.squares(la.solve_lower(la.cholesky(covariance), swap(cross)), -1)
+    law = Normal(moved(centre, rows.node), ew.sqrt(ew.maximum(variances - explained, 1e-300)))
+    marginal = replace(rows, dist=MvNormal(substitute([mean], {node: centre})[0], cov=covariance))
+    at_centre = rows.dist.map_graph(lambda nodes: substitute(nodes, {node: centre}))
+    valid = ew.guard(ew.guard(0.0, validity(unknown.prior, joint)), validity(at_centre, joint))
+    return Rewrite(
+        "gaussian_process",
+        f"The {node.size} values of {unknown.name!r} were integrated out, by adding their "
+        f"covariance to that of the noise in {outcome.name!r}.",
+        replace(
+            joint,
+            unknowns=tuple(each for each in joint.unknowns if each is not unknown),
+            outcomes=tuple(marginal if each is outcome else each for each in joint.outcomes),
+            factors=(*joint.factors, Factor(unknown.name, valid, (), "prior")),
+        ),
+        (
+            Restore(normals, Normal(0, 1)),
+            Restore(errors, Normal(0, 1)),
+            # A draw from the prior, moved by how far its own simulated data miss the real ones.
+            Restore(node, moved(simulated, rows.node - noise * errors)),
+        ),
+        {unknown.name: law},
+    )
+
+
+def _present(outcome: Outcome) -> Array:
+    return np.flatnonzero(np.ones(outcome.shape) if outcome.present is None else outcome.present)
+
+
+def _design(mean: Node, unknown: Node) -> Node:
+    """The slopes of each row's mean."""
+    seed = variable("row", mean.shape)
+    slopes = substitute(pull_back({mean: seed}, [unknown]), {unknown: zeros(unknown.shape)})
+    return algebra.folded(batch(slopes, {seed: algebra.identity(mean.size)}, mean.size)[0])
+
+
+def _times(design: Node, matrix: Node) -> Node:
+    """`design @ matrix`, which is only a choice of rows if each row sees one value as it is."""
+    if not design.varies:
+        entries = evaluate(design)
+        chosen = entries.argmax(axis=1)
+        if np.array_equal(entries, np.eye(entries.shape[1])[chosen]):
+            whole = np.array_equal(chosen, np.arange(entries.shape[1]))
+            return matrix if whole else take_rows(matrix, constant(chosen))
+    return matmul(design, matrix)
