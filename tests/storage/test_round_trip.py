@@ -143,6 +143,16 @@ def test_without_data_plain_arrays_and_single_rows_stay_out_too(tmp_path):
     assert len(cr.load(tmp_path / "fit").summary()) == 4
 
 
+def test_without_data_the_tables_of_quadrature_show_no_row(reloaded, tmp_path):
+    y = np.random.default_rng(0).normal(size=21)
+    m = cr.Model()
+    m.observe("y", cr.Laplace(m.param("centre", cr.Normal(0, 3)), 1), y)  # It peaks at a row.
+    post = cr.fit(m, seed=1)
+    assert np.isin(post["centre"].law.curve.line.panels.low, y).any()
+    assert_allclose(reloaded(post, False)["centre"].interval(), post["centre"].interval(), 1e-5)
+    assert not any(x.tobytes() in (tmp_path / "fit.credo").read_bytes() for x in y)
+
+
 class Shifted(cr.Distribution):
     """It has a moving support, a component, and methods that cannot be traced."""
 

@@ -7,7 +7,6 @@ and planning again is cheap and gives the same posterior. docs/saved-fits.md has
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -18,23 +17,22 @@ import numpy as np
 import credo
 from credo.distributions import Distribution
 from credo.errors import CredoError, ModelError
-from credo.graph import Array, evaluate, plain, walk
-from credo.graph.transform import fold_known
+from credo.graph import Array, plain, walk
 from credo.inference.empirical_bayes import EmpiricalPosterior
 from credo.inference.fit import _plan, fit_joint, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
 from credo.inference.settings import NUTS, Settings
-from credo.inference.update import CARRIED, as_prior
+from credo.inference.update import CARRIED
 from credo.inference.vi_options import VI
+from credo.inference.without_rows import entries_without_rows, marginals_without_rows, retabulated
 from credo.model import Joint
-from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
+from credo.model.withheld import is_withheld
 from credo.planner import Plan, Rewrite, apply_rules
 from credo.planner.effects import remove_funnels
 from credo.results.approximation import Approximation
 from credo.results.diagnostics import Diagnostics
 from credo.results.files import PathLike
-from credo.results.marginal import Marginal
 from credo.results.point_estimate import PointEstimate
 from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
@@ -88,8 +86,8 @@ def save(posterior: Posterior, path: PathLike, data: bool = True) -> None:
     writer, entries = Writer(), _entries(posterior)
     laws: Mapping[str, Any] = {} if posterior.method in _SOLVED_AGAIN else posterior.result.laws
     if not data:
-        entries |= _entries_without_rows(posterior)
-        laws = {name: posterior[name].law for name in entries["draws"]}
+        entries |= entries_without_rows(posterior, _draws(posterior))
+        laws = {name: retabulated(posterior[name].law) for name in entries["draws"]}
     document = {key: writer.encode(value) for key, value in entries.items()}
     document |= {"laws": {}, "nodes": writer.nodes}
     for name, law in laws.items():
@@ -134,44 +132,6 @@ def _draws(posterior: Posterior) -> dict[str, Array]:
     return {u.name: by_chain(values[u.node], chains) for u in posterior.joint.unknowns}
 
 
-def _entries_without_rows(posterior: Posterior) -> dict[str, Any]:
-    rows = Rows.of(posterior.joint)
-    joint = without_rows(posterior.joint, rows)
-    # A derived quantity that sums over the rows keeps its draws. One that runs along them cannot.
-    summaries = [
-        each.name
-        for each, before in zip(joint.derived, posterior.joint.derived, strict=True)
-        if each.name in posterior and before.node.varies
-        if not (needs_withheld(each.node) and rows.run_along(each.shape))
-    ]
-    evidence = posterior.result.log_integral
-    if evidence is None and posterior.method == "exact":
-        evidence = Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
-    return {
-        "model": joint,
-        "has_rows": False,
-        "log_integral": evidence,
-        "draws": _draws(posterior) | {name: posterior[name].draws for name in summaries},
-        "condensed": _condensed(posterior.plan, rows),
-    }
-
-
-def _condensed(plan: Plan, rows: Rows) -> Joint | None:
-    """An exact posterior as a joint of sufficient statistics, unless some of those are rows."""
-    small = as_prior(plan)
-    if small is None:
-        return None
-    small = replace(small, coords={}).map_graph(fold_known)
-    nodes = walk(node for each in small.declarations for node in each.nodes)
-    held = [node for node in nodes if "value" in node.attrs]
-    if any(node in rows.leaves or rows.run_along(node.shape) for node in held):
-        return None
-    statistics = np.concatenate([np.zeros(0), *(evaluate(o.node).ravel() for o in small.outcomes)])
-    telling = statistics[statistics != np.round(statistics)]
-    readable = [leaf for leaf in rows.leaves if telling.size and not is_withheld(leaf)]
-    return None if any(np.isin(telling, evaluate(leaf)).any() for leaf in readable) else small
-
-
 def load(path: PathLike) -> Posterior:
     """A posterior from a file that `post.save` wrote. No code in the file, or named by it, runs."""
     with opened(path) as (document, arrays):
@@ -190,7 +150,7 @@ def load(path: PathLike) -> Posterior:
         if fit["hyperparameters"] is not None:
             posterior = EmpiricalPosterior(posterior, fit["hyperparameters"])
         if not fit["has_rows"]:
-            posterior.marginals = _marginals_without_rows(posterior, fit["draws"], laws)
+            posterior.marginals = marginals_without_rows(posterior, fit["draws"], laws)
     return warn_if_unreliable(posterior)
 
 
@@ -267,18 +227,3 @@ def _solved_again(fit: dict[str, Any], settings: Settings, result: Result) -> tu
     ):
         plan = remove_funnels(plan)
     return plan, result
-
-
-def _marginals_without_rows(
-    posterior: Posterior, draws: Mapping[str, Array], laws: Mapping[str, Distribution | None]
-) -> dict[str, Marginal]:
-    """A derived quantity answers from what was stored for it, and is left out if nothing can."""
-    marginals = dict(posterior.marginals)
-    for each in posterior.joint.derived:
-        if each.name in marginals and each.name in draws:
-            old, stored = marginals[each.name], functools.partial(draws.get, each.name)
-            law = laws.get(each.name) or (None if needs_withheld(each.node) else old.law)
-            marginals[each.name] = Marginal(each.name, old.labels, stored, old.independent, law)
-        elif needs_withheld(each.node):
-            marginals.pop(each.name, None)
-    return marginals

@@ -1,0 +1,99 @@
+"""What a fit that is saved with `data=False` keeps in place of its rows."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.distributions.tabulated import Stacked, Tabulated
+from credo.graph import Array, evaluate, walk
+from credo.graph.transform import fold_known
+from credo.inference.posterior import Posterior
+from credo.inference.update import as_prior
+from credo.model import Joint
+from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
+from credo.numerics import tabulate_free
+from credo.planner import Plan
+from credo.results.marginal import Marginal
+from credo.results.result import Estimate
+
+
+def entries_without_rows(posterior: Posterior, draws: dict[str, Array]) -> dict[str, Any]:
+    """The entries of a file that differ, given the draws of the unknowns."""
+    rows = Rows.of(posterior.joint)
+    joint = without_rows(posterior.joint, rows)
+    # A derived quantity that sums over the rows keeps its draws. One that runs along them cannot.
+    summaries = [
+        each.name
+        for each, before in zip(joint.derived, posterior.joint.derived, strict=True)
+        if each.name in posterior and before.node.varies
+        if not (needs_withheld(each.node) and rows.run_along(each.shape))
+    ]
+    evidence = posterior.result.log_integral
+    if evidence is None and posterior.method == "exact":
+        evidence = Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
+    return {
+        "model": joint,
+        "has_rows": False,
+        "log_integral": evidence,
+        "draws": draws | {name: posterior[name].draws for name in summaries},
+        "condensed": _condensed(posterior.plan, rows),
+    }
+
+
+def _condensed(plan: Plan, rows: Rows) -> Joint | None:
+    """An exact posterior as a joint of sufficient statistics, unless some of those are rows."""
+    small = as_prior(plan)
+    if small is None:
+        return None
+    small = replace(small, coords={}).map_graph(fold_known)
+    nodes = walk(node for each in small.declarations for node in each.nodes)
+    held = [node for node in nodes if "value" in node.attrs]
+    if any(node in rows.leaves or rows.run_along(node.shape) for node in held):
+        return None
+    statistics = np.concatenate([np.zeros(0), *(evaluate(o.node).ravel() for o in small.outcomes)])
+    telling = statistics[statistics != np.round(statistics)]
+    readable = [leaf for leaf in rows.leaves if telling.size and not is_withheld(leaf)]
+    return None if any(np.isin(telling, evaluate(leaf)).any() for leaf in readable) else small
+
+
+def retabulated(law: Distribution | None) -> Distribution | None:
+    """Quadrature starts its search at values of the data, and its panels may show them."""
+    if isinstance(law, Stacked):
+        parts = tuple(map(retabulated, law.parts))
+        return None if any(part is None for part in parts) else Stacked(parts, law.size)
+    if not isinstance(law, Tabulated):
+        return law
+    old, levels = law.curve, np.linspace(0.001, 0.999, 99)
+    # Where no tail was left over, the table ends.
+    low, high = np.where(np.isnan(old.line.rate[0]), old.line.ends[0], [-np.inf, np.inf])
+
+    def log_density(u: Array) -> Array:
+        return np.where((u >= low) & (u <= high), old.log_free_density(u), -np.inf)
+
+    with np.errstate(all="ignore"):
+        quantiles = old.quantile(levels)
+        new = tabulate_free(log_density, old.scale, old.scale.free(quantiles))
+        same = np.allclose(new.cdf(quantiles), levels, rtol=0, atol=1e-6)
+        same &= np.isclose(new.var(), old.var(), rtol=1e-5, atol=0, equal_nan=True)
+    return Tabulated(new) if same else None
+
+
+def marginals_without_rows(
+    posterior: Posterior, draws: Mapping[str, Array], laws: Mapping[str, Distribution | None]
+) -> dict[str, Marginal]:
+    """A derived quantity answers from what was stored for it, and is left out if nothing can."""
+    marginals = dict(posterior.marginals)
+    for each in posterior.joint.derived:
+        if each.name in marginals and each.name in draws:
+            old, stored = marginals[each.name], functools.partial(draws.get, each.name)
+            law = laws.get(each.name) or (None if needs_withheld(each.node) else old.law)
+            marginals[each.name] = Marginal(each.name, old.labels, stored, old.independent, law)
+        elif needs_withheld(each.node):
+            marginals.pop(each.name, None)
+    return marginals
