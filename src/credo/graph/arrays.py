@@ -8,15 +8,19 @@ import numpy as np
 
 from credo.errors import CredoError, DataError, first_offender
 from credo.graph.node import Array
+from credo.graph.partitioned import is_dask, partitioned
 
 
 def owned_array(values: Any, name: str = "array") -> Array:
     """A read-only numeric copy of `values`, with NaN for what is missing.
 
-    Memory maps are not copied. Floats are float64; integers and booleans keep their type.
+    Memory maps are not copied, and Dask's data not computed. Floats are float64; integers and
+    booleans keep their type.
     """
     if isinstance(values, np.memmap) and values.dtype.kind in "fiub":
         return values
+    if is_dask(values) and values.ndim:
+        return partitioned(values, name)
     if hasattr(values, "tocoo"):
         raise DataError(
             f"{name!r} is a sparse matrix, which can only be a constant: cr.constant(matrix) @ b."

@@ -10,19 +10,20 @@ from dataclasses import replace
 from typing import Any
 
 from credo.distributions.series.base import Series
-from credo.engines.resources import Resources
+from credo.engines.resources import Resources, current_resources
 from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError
+from credo.graph.ops.elsewhere import functions_elsewhere
+from credo.graph.partitioned import is_partitioned
+from credo.inference.executing import executor_of
 from credo.inference.memory import require_room
 from credo.inference.posterior import Posterior
-from credo.inference.settings import Settings, Stopwatch, entropy_of, executor_of, require_count
+from credo.inference.settings import Settings, Stopwatch, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
 from credo.planner import Declined, Plan, apply_rules
 from credo.planner.effects import remove_funnels
 from credo.planner.propriety import check_propriety
 from credo.results.result import Result
-
-_METHODS = ("auto", "exact", "quadrature", "nuts", "vi", "laplace")
 
 
 def fit(
@@ -52,6 +53,25 @@ def fit(
     many `draws`. `device="gpu"` evaluates the gradients with JAX.
     """
     joint = joint_of(model)
+    settings = settings_for(
+        joint, method, draws=draws, chains=chains, seed=seed, init=init, threads=threads,
+        rewrite=rewrite, progress=progress, keep=keep, thin=thin, device=device,
+    )  # fmt: skip
+    return warn_if_unreliable(fit_joint(joint, settings, model.recipe, executor_of(executor)))
+
+
+def settings_for(
+    joint: Joint,
+    method: Any,
+    *,
+    draws: int = 1000,
+    seed: Any = None,
+    init: Mapping[str, Any] | None = None,
+    keep: Any = None,
+    thin: int = 1,
+    **others: Any,
+) -> Settings:
+    """The arguments of `fit`, checked against the model."""
     point = joint.point(init or {})
     check_start(joint, point)
     starts = {node.attrs["name"]: value for node, value in point.items()}
@@ -59,11 +79,8 @@ def fit(
     require_count("thin", thin)
     if thin > draws:
         raise ModelError(f"thin={thin} would store none of the {draws} draws. Raise draws.")
-    settings = Settings(
-        method, draws // thin, chains, entropy_of(seed), starts, threads, rewrite, progress,
-        _kept_names(joint, keep), thin, device,
-    )  # fmt: skip
-    return warn_if_unreliable(fit_joint(joint, settings, model.recipe, executor_of(executor)))
+    others |= {"seed": entropy_of(seed), "init": starts, "keep": _kept_names(joint, keep)}
+    return Settings(method, draws // thin, thin=thin, **others)
 
 
 def _kept_names(joint: Joint, keep: Any) -> tuple[str, ...] | None:
@@ -92,16 +109,17 @@ def warn_if_unreliable(posterior: Posterior) -> Posterior:
 def fit_joint(
     joint: Joint, settings: Settings, recipe: Any = None, executor: Any = None
 ) -> Posterior:
-    if settings.route not in _METHODS:
-        raise ModelError(f"method must be one of {', '.join(_METHODS)}, not {settings.method!r}.")
     if settings.device != "cpu":
         importlib.import_module("credo.engines.jax_graph").find_device(settings.device)
         if executor is not None:
             raise ModelError("The chains share one device, so they cannot go to an executor too.")
     clock = Stopwatch()
     with clock("plan"):
-        cautions = check_propriety(joint)
-        plan = _plan(joint, settings)
+        plan = in_memory(joint, settings.route, not settings.as_written)
+        cautions = check_propriety(plan.joint if plan.rewrites else joint)
+        used = {o.name: o.events_used for o in joint.outcomes}
+        used |= plan.rewrites[0].details if plan.rewrites else {}
+        plan = make_plan(plan, settings)
     with clock("solve"), Resources(settings.threads, settings.device, settings.chains, executor):
         plan, result = _solve(plan, settings)
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
@@ -109,7 +127,7 @@ def fit_joint(
         result.diagnostics,
         # A closed form that exists is proper, whatever the checks could not prove.
         cautions=result.diagnostics.cautions + (() if result.method == "exact" else cautions),
-        rows_used=sum(outcome.events_used * _steps(outcome) for outcome in observed),
+        rows_used=sum(used[outcome.name] * _steps(outcome) for outcome in observed),
         rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
     )
@@ -121,16 +139,24 @@ def _steps(outcome: Outcome) -> int:
     return int(outcome.dist.event_shape[0]) if isinstance(outcome.dist, Series) else 1
 
 
-def _plan(joint: Joint, settings: Settings) -> Plan:
+def in_memory(joint: Joint, method: str = "auto", rewrite: bool = True) -> Plan:
+    """A plan whose joint holds no Dask data. It has a rewrite only if `joint` holds some."""
+    if not any(is_partitioned(each.node) for each in (*joint.inputs, *joint.outcomes)):
+        return Plan(joint, method)
+    from credo.inference.partitions import local_plan
+
+    return local_plan(joint, method, rewrite)
+
+
+def make_plan(start: Plan, settings: Settings) -> Plan:
     """Rewrite for the method. A forced engine gets something to run on."""
-    plan = Plan(joint, settings.route)
-    if not settings.rewrite or getattr(settings.method, "as_written", False):
-        return plan
-    plan = apply_rules(plan)
+    if settings.as_written:
+        return start
+    plan = apply_rules(start)
     if settings.route in ("auto", "exact"):
         return plan
-    while plan.rewrites and not plan.joint.unknowns:
-        if all(unknown.support.discrete for unknown in joint.unknowns):
+    while len(plan.rewrites) > len(start.rewrites) and not plan.joint.unknowns:
+        if all(unknown.support.discrete for unknown in start.joint.unknowns):
             raise ModelError(
                 f"Every unknown is discrete and was summed out, which leaves {settings.route!r} "
                 "nothing to do. Use method='auto'."
@@ -143,13 +169,30 @@ def _route(name: str) -> Any:
     return importlib.import_module(f"credo.inference.routes.{name}")
 
 
+def _require_reachable_rows(plan: Plan, settings: Settings) -> None:
+    """Rows that stay on Dask's workers cost a pass for each gradient, which must be asked for."""
+    names = [repr(f.name) for f in plan.joint.factors if functions_elsewhere([f.node])]
+    if names and (settings.device != "cpu" or current_resources().executor):
+        raise ModelError(
+            f"The rows of {names[0]} stay in Dask, so leave out device= and executor=."
+        )
+    if names and settings.route == "auto":
+        raise ModelError(
+            f"The rows of {', '.join(names)} have no shorter form, so sampling would gather the "
+            "whole table from Dask, or pass over it for each of thousands of gradients.\n"
+            "  Use method='laplace' or 'vi', or cr.map_estimate, which sum gradients on the "
+            "workers; call .compute() on the data if they fit in memory; or insist on "
+            "method='nuts'."
+        )
+
+
 def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
-    route, unknowns = settings.route, plan.joint.unknowns
+    route, unknowns = settings.route, [u for u in plan.joint.unknowns if u.node.size]
     if route == "exact" or (route == "auto" and not unknowns):
         return plan, _route("exact").solve(plan, settings)
     if not unknowns:
         raise ModelError(f"The model has no unknowns, so there is nothing for {route!r} to do.")
-    as_written = not settings.rewrite or getattr(settings.method, "as_written", False)
+    as_written = settings.as_written
     discrete = [unknown.name for unknown in unknowns if unknown.support.discrete]
     if discrete and not getattr(settings.method, "takes_discrete", False):
         reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
@@ -157,6 +200,7 @@ def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
             f"{', '.join(map(repr, discrete))} is discrete, so it must be summed out, but "
             + ("the model is to run as written." if as_written else f"that failed.{reasons}")
         )
+    _require_reachable_rows(plan, settings)
     if route == "auto":
         route, reason = "nuts", _route("quadrature").declines(plan)
         if reason is None:

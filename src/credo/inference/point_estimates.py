@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from credo.errors import ModelError
 from credo.graph import variables
-from credo.inference.fit import joint_of
+from credo.graph.partitioned import partitioned_leaves
+from credo.inference.fit import in_memory, joint_of
 from credo.inference.modes import find_mode
 from credo.inference.modes.absence import check_coefficients, check_funnels
 from credo.model import Joint, Model
@@ -21,7 +23,7 @@ def map_estimate(model: Model, *, init: Mapping[str, Any] | None = None) -> Poin
 
     `init` gives a start by name, and the answer is then the maximum that lies uphill of it.
     """
-    return joint_mode(joint_of(model), init)
+    return joint_mode(_local(model), init)
 
 
 def mle(model: Model, *, init: Mapping[str, Any] | None = None) -> PointEstimate:
@@ -29,7 +31,7 @@ def mle(model: Model, *, init: Mapping[str, Any] | None = None) -> PointEstimate
 
     Their priors are dropped but their supports kept. The unknowns below them are integrated out.
     """
-    return likelihood_mode(joint_of(model), init)
+    return likelihood_mode(_local(model), init)
 
 
 def joint_mode(joint: Joint, init: Mapping[str, Any] | None = None) -> PointEstimate:
@@ -56,6 +58,12 @@ def marginal_likelihood(joint: Joint, names: Collection[str]) -> Plan:
     plan = Plan(without_priors(joint, names), "exact", frozenset(names))
     check_coefficients(plan.joint)
     return apply_rules(plan) if len(names) < len(joint.unknowns) else plan
+
+
+def _local(model: Model) -> Joint:
+    plan = in_memory(joint_of(model))
+    derived = tuple(d for d in plan.original.derived if not partitioned_leaves([d.node]))
+    return replace(plan.joint, derived=derived) if plan.rewrites else plan.original
 
 
 def _with_unknowns(joint: Joint) -> Joint:

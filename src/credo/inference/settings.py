@@ -15,6 +15,8 @@ import numpy as np
 from credo.errors import ModelError
 from credo.graph import Array
 
+METHODS = ("auto", "exact", "quadrature", "nuts", "vi", "laplace")
+
 
 def require_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -27,17 +29,6 @@ def entropy_of(seed: Any) -> int:
         return int(np.random.default_rng(seed).integers(2**63))
     require_count("seed", seed, 0)
     return int(seed)
-
-
-def executor_of(given: Any) -> Any:
-    """None, or something with the `submit` of `concurrent.futures`. A Dask client gives its own."""
-    if hasattr(given, "get_executor"):
-        return given.get_executor(pure=False)
-    if given is not None and (isinstance(given, type) or not hasattr(given, "submit")):
-        raise ModelError(
-            f"executor must be a concurrent.futures executor or a Dask client, not {given!r}."
-        )
-    return given
 
 
 @dataclass(frozen=True)
@@ -77,6 +68,8 @@ class Settings:
     device: str = "cpu"
 
     def __post_init__(self) -> None:
+        if self.route not in METHODS:
+            raise ModelError(f"method must be one of {', '.join(METHODS)}, not {self.method!r}.")
         require_count("draws", self.draws)
         require_count("chains", self.chains)
         if self.device not in ("cpu", "gpu", "jax"):
@@ -87,6 +80,10 @@ class Settings:
     @property
     def route(self) -> str:
         return str(getattr(self.method, "name", self.method))
+
+    @property
+    def as_written(self) -> bool:
+        return not self.rewrite or getattr(self.method, "as_written", False)
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A generator that depends on the seed and the purpose, and on nothing drawn elsewhere."""

@@ -19,7 +19,7 @@ from credo.distributions import Distribution
 from credo.errors import CredoError, ModelError
 from credo.graph import Array, plain, walk
 from credo.inference.empirical_bayes import EmpiricalPosterior
-from credo.inference.fit import _plan, fit_joint, warn_if_unreliable
+from credo.inference.fit import fit_joint, make_plan, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
 from credo.inference.settings import NUTS, Settings
@@ -111,7 +111,8 @@ def _entries(posterior: Posterior) -> dict[str, Any]:
         "method": settings.route,
         "options": None if isinstance(settings.method, str) else asdict(settings.method),
         "settings": {
-            k: getattr(settings, k) for k in ("draws", "chains", "seed", "init", "rewrite")
+            k: getattr(settings, k)
+            for k in ("draws", "chains", "seed", "init", "rewrite", "keep", "thin")
         },
         "route": result.method,
         "explanation": posterior.plan.explain(),
@@ -206,7 +207,7 @@ def _solved_again(fit: dict[str, Any], settings: Settings, result: Result) -> tu
         step = Rewrite(CARRIED, "Sufficient statistics stood in for the rows.", small)
         plan = Plan(joint, "exact", rewrites=(step, *apply_rules(Plan(small, "exact")).rewrites))
     elif fit["has_rows"]:
-        plan = _plan(joint, settings)
+        plan = make_plan(Plan(joint, settings.route), settings)
     else:
         return Plan(joint, settings.route), result
     if route == "exact":
@@ -220,10 +221,6 @@ def _solved_again(fit: dict[str, Any], settings: Settings, result: Result) -> tu
             return plan, replace(
                 found, notes=result.notes, diagnostics=result.diagnostics, draws=draws
             )
-    elif (
-        route in ("nuts", "vi")
-        and settings.rewrite
-        and not getattr(settings.method, "as_written", False)
-    ):
+    elif route in ("nuts", "vi") and not settings.as_written:
         plan = remove_funnels(plan)
     return plan, result

@@ -25,6 +25,7 @@ from credo.graph import (
 )
 from credo.graph.expression import ROW_LABELS, pandas_index
 from credo.graph.node import CONSTANT, DATA
+from credo.graph.partitioned import Partitioned, is_partitioned
 from credo.model.joint import Declaration, Derived, Dims, Input, Outcome, Unknown
 
 _PIECE = 2**15
@@ -46,6 +47,8 @@ def check_declaration(declaration: Declaration, earlier: Mapping[str, Declaratio
             raise ModelError(f"{name!r} uses {used.name!r}, which has no values.")
         if isinstance(used, Input | Outcome) and "value" in node.attrs and node not in unbounded:
             check_finite(used.name, node.attrs["value"])
+    if any(map(is_partitioned, walk(declaration.nodes))):
+        return  # Each partition is checked when a fit reads it.
     if isinstance(declaration, Unknown | Outcome):
         check_arguments(name, dist)
         check_operands(name, dist, unbounded)
@@ -134,7 +137,7 @@ def check_finite(name: str, array: Array, allow_infinite: bool = False) -> None:
 
 def _surely_finite(array: Array) -> bool:
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(array.sum()))
+        return isinstance(array, Partitioned) or bool(np.isfinite(array.sum()))
 
 
 def check_row_order(name: str, values: Any, seen: dict[int, tuple[str, Any]]) -> None:
@@ -208,6 +211,8 @@ def censoring(name: str, flags: Array, shape: Shape) -> Array | None:
         raise DataError(
             f"{name!r} has shape {plain(shape)}, but `censored` has shape {flags.shape}."
         )
+    if isinstance(flags, Partitioned):
+        return flags
     if (bad := ~np.isin(flags, (-1, 0, 1))).any():
         raise DataError(
             f"`censored` of {name!r} must be 0 (exact), 1 (right) or -1 (left): "

@@ -11,6 +11,7 @@ import numpy as np
 from credo.errors import DataError, ModelError, first_offender
 from credo.graph import Array
 from credo.graph.arrays import is_missing
+from credo.graph.partitioned import is_dask, partitioned_index
 
 
 def _label_array(labels: Any) -> Array:
@@ -59,6 +60,8 @@ def _require_hashable(name: str, labels: Iterable[Any]) -> None:
 
 def declared_categories(labels: Any) -> Sequence[Any] | None:
     """The levels that a pandas categorical or a polars enum was declared with."""
+    if is_dask(labels) and not getattr(getattr(labels, "cat", None), "known", False):
+        return None
     categories = getattr(getattr(labels, "dtype", None), "categories", None)
     return (
         None
@@ -67,8 +70,18 @@ def declared_categories(labels: Any) -> Sequence[Any] | None:
     )
 
 
-def factorise(name: str, labels: Any) -> tuple[list[Any], Array]:
-    """The distinct labels, and for each row its position among them."""
+def _distinct_in_dask(name: str, labels: Any) -> Iterator[Any]:
+    found = np.unique(labels).compute() if hasattr(labels, "chunks") else labels.unique().compute()
+    yield from factorise(name, [label for label in found.tolist() if not is_missing(label)])[0]
+
+
+def factorise(name: str, labels: Any) -> tuple[Any, Array]:
+    """The distinct labels, and for each row its position among them.
+
+    Dask's labels stay as they are, and the distinct ones are found only if they are asked for.
+    """
+    if is_dask(labels):
+        return _distinct_in_dask(name, labels), labels
     array = _label_array(list(labels) if isinstance(labels, Iterator) else labels)
     if array.dtype == object:
         _require_hashable(name, array.flat)
@@ -96,6 +109,8 @@ def sorted_levels(name: str, distinct: list[Any]) -> tuple[Any, ...]:
 
 def encode(name: str, distinct: list[Any], codes: Array, levels: Sequence[Any]) -> Array:
     """Positions in `levels`. Whole numbers are positions already, if the levels are all text."""
+    if is_dask(codes):
+        return partitioned_index(codes, name, levels)
     lookup: dict[Any, int] = {level: at for at, level in enumerate(levels)}
     positional = all(isinstance(level, str) for level in levels) and all(
         type(x) is int for x in distinct

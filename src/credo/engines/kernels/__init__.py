@@ -8,8 +8,10 @@ from credo.compiler import Kernel
 from credo.engines.kernels.callback import CallbackKernel
 from credo.engines.kernels.chunked import ChunkedKernel
 from credo.engines.kernels.device import DeviceKernel
+from credo.engines.kernels.interpreted import InterpretedKernel
 from credo.engines.resources import current_resources
 from credo.graph import Node
+from credo.graph.ops.elsewhere import functions_elsewhere
 from credo.planner.long_sums import split_by_rows
 
 AnyKernel = Kernel | CallbackKernel
@@ -18,6 +20,8 @@ AnyKernel = Kernel | CallbackKernel
 def density_kernel(inputs: Sequence[Node], log_density: Node, slopes: bool = True) -> AnyKernel:
     """A kernel that returns a log density and, with `slopes`, writes its gradient."""
     resources = current_resources()
+    if functions_elsewhere([log_density]):
+        return InterpretedKernel(inputs, log_density, slopes, resources)
     if resources.device != "cpu":
         return DeviceKernel(inputs, log_density, slopes, resources)
     if split := split_by_rows(log_density):

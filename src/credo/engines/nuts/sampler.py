@@ -6,16 +6,18 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from credo.compiler import Kernel
 from credo.compiler.jit import announcing
 from credo.compiler.kernel import aligned_empty
+from credo.engines.kernels import AnyKernel
 from credo.engines.nuts import chain, dynamics, tree
 from credo.engines.nuts.climb import climb
 from credo.engines.nuts.metric import STEP_WORK, Metric, fit_metric
 from credo.engines.nuts.modes import Climbs, choose_starts
+from credo.engines.nuts.shipping import Errand
 from credo.engines.threads import Crew
 from credo.graph import Array
 
@@ -80,7 +82,7 @@ class Stretch:
 class _Chain:
     """The memory of one chain."""
 
-    def __init__(self, kernel: Kernel, rng: np.random.Generator) -> None:
+    def __init__(self, kernel: AnyKernel, rng: np.random.Generator) -> None:
         self.workspace, self.rng = kernel.workspace(), rng
         size, self.width = kernel.size, -(-kernel.size // 8) * 8
         self.memory = _zeros(tree.SLOTS, dynamics.STATE_VECTORS, self.width)
@@ -104,7 +106,7 @@ class Sampler:
     """NUTS on a compiled density. Each chain has its own generator, so threads change nothing."""
 
     def __init__(
-        self, kernel: Kernel, rngs: Sequence[np.random.Generator], crew: Crew, tuning: Tuning
+        self, kernel: AnyKernel, rngs: Sequence[np.random.Generator], crew: Crew, tuning: Tuning
     ) -> None:
         self.kernel, self.crew, self.tuning = kernel, crew, tuning
         self.chains = [_Chain(kernel, rng) for rng in rngs]
@@ -113,6 +115,8 @@ class Sampler:
         self.transition_work = math.inf
         self._matrix, self._rank = _zeros(1, 8), 0
         self._shares = 1.0, 0.0  # Of transitions that leap, and that are a single rotation.
+        #: An executor for the draws after warm-up, and the density as an `Errand` takes it.
+        self.elsewhere: tuple[Any, Any] | None = None
         self._build()
 
     @property
@@ -287,6 +291,24 @@ class Sampler:
             stage, *outputs, self.crew.stop, one.done, one.rng,
         )  # fmt: skip
 
+    def _send(
+        self, one: _Chain, stage: chain.Stage, outputs: Sequence[Array], executor: Any, density: Any
+    ) -> Callable[[], tuple[float, int]]:
+        """Start what `_advance` does on an executor. The job that it returns awaits the end."""
+        metric = one.vectors, self._matrix, self._rank
+        future = executor.submit(Errand(density, stage, metric, one.memory, outputs, one.rng).run)
+
+        def collect() -> tuple[float, int]:
+            done = future.result()
+            for own, found in zip(
+                (one.memory, *outputs), (done.memory, *done.outputs), strict=True
+            ):
+                own[...] = found
+            one.rng = done.rng
+            return done.answer
+
+        return collect
+
     def _run(
         self,
         length: int,
@@ -316,9 +338,11 @@ class Sampler:
                 min(depth, tuning.max_depth), thin, tolerance, tuning.has_walls,
                 search, adapt, travelling,
             )  # fmt: skip
-            jobs.append(
-                functools.partial(self._advance, one, stage, points[at], slopes[at], statistics[at])
-            )
+            outputs = points[at], slopes[at], statistics[at]
+            if self.elsewhere and not gradients:
+                jobs.append(self._send(one, stage, outputs, *self.elsewhere))
+            else:
+                jobs.append(functools.partial(self._advance, one, stage, *outputs))
         for one, (step_size, spent) in zip(self.chains, self.crew.run(jobs), strict=True):
             if adapt or travelling:
                 setattr(one, "leapfrog" if leapfrog else "rotation", step_size)

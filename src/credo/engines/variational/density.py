@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from credo.compiler import Kernel, compile_density
+from credo.compiler import Kernel
 from credo.compiler.jit import announcing
+from credo.engines.kernels import AnyKernel, density_kernel
 from credo.engines.optimise import Objective, kernel_objective
 from credo.engines.threads import Crew
 from credo.engines.variational.loop import evaluate_draws
@@ -27,7 +28,7 @@ _TILE_DRAWS, _TILE_ROWS = 32, 1024
 class _Runner:
     """Runs a kernel over draws. Each draw's answer is its own, whichever thread computes it."""
 
-    def __init__(self, kernel: Kernel, crew: Crew, orders: Sequence[Array] = ()) -> None:
+    def __init__(self, kernel: AnyKernel, crew: Crew, orders: Sequence[Array] = ()) -> None:
         self.kernel, self.crew, self.calls = kernel, crew, 0
         self._orders = np.concatenate([np.zeros(0, np.int64), *orders])
         self._ends = np.cumsum([0, *map(len, orders)])
@@ -36,6 +37,9 @@ class _Runner:
     def __call__(self, points: Array, batches: Array | None = None) -> tuple[Array, Array]:
         count, kernel = len(points), self.kernel
         points = np.ascontiguousarray(points, float)
+        self.calls += count
+        if hasattr(kernel, "at_points"):  # One trip to a device or a cluster serves all the draws.
+            return kernel.at_points(points)
         numbers = np.zeros(count, np.int64) if batches is None else batches
         values, slopes = np.empty(count), np.empty((count, kernel.output_size))
 
@@ -55,7 +59,6 @@ class _Runner:
         else:
             threads = min(self.crew.threads, count)
             self.crew.run([functools.partial(job, thread, threads) for thread in range(threads)])
-        self.calls += count
         return values, slopes
 
 
@@ -64,7 +67,7 @@ class Density:
 
     def __init__(self, free: Sequence[Node], log_density: Node, crew: Crew) -> None:
         self._free, self._log_density = free, log_density
-        self.kernel = compile_density(free, log_density)
+        self.kernel = density_kernel(free, log_density)
         self.size = self.kernel.size
         #: The cost of one draw to an `estimator`, and the fewest pairs that it needs.
         self.work, self.least_pairs = self.kernel.work, 1
@@ -87,7 +90,7 @@ class Density:
     def _for_values(self) -> _Runner:
         if self.kernel.work < _WORTH_ANOTHER_KERNEL:
             return self._all_rows
-        return _Runner(Kernel(self._free, self._log_density, []), self._all_rows.crew)
+        return _Runner(density_kernel(self._free, self._log_density, False), self._all_rows.crew)
 
     def sketch(self) -> Objective | None:
         """A cheaper density of much the same shape, if there is one."""

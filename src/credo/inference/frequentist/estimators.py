@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,7 @@ from credo.graph import (
     variable,
 )
 from credo.graph.ops.views import pad_batched
+from credo.inference.executing import run_each
 from credo.inference.fit import fit_joint
 from credo.inference.modes.surface import Surface
 from credo.inference.point_estimates import joint_mode, likelihood_mode
@@ -41,8 +43,10 @@ Estimates = dict[str, Array]
 class Estimators:
     """Estimates of `names` from other values of the joint's outcomes, which are data leaves."""
 
-    def __init__(self, joint: Joint, names: list[str], settings: Settings) -> None:
-        self.joint, self.names, self.settings = joint, names, settings
+    def __init__(
+        self, joint: Joint, names: list[str], settings: Settings, executor: Any = None
+    ) -> None:
+        self.joint, self.names, self.settings, self.executor = joint, names, settings, executor
         self.plan = apply_rules(Plan(joint, "exact"))
         self.closed_form = not self.plan.joint.unknowns
         #: How many fits have failed their checks.
@@ -63,6 +67,24 @@ class Estimators:
         }
 
 
+def _estimate(
+    kind: str, names: list[str], settings: Settings, joint: Joint, item: tuple[int, list[Array]]
+) -> tuple[dict[str, tuple[Any, Any]], bool]:
+    """Estimates with their Monte Carlo errors, by the users' verbs, and whether to trust them."""
+    at, arrays = item
+    pairs = zip(joint.outcomes, arrays, strict=True)
+    joint = joint.given({o.node: data(o.name, array, o.shape) for o, array in pairs})
+    try:
+        if kind in MAXIMA:
+            point = (likelihood_mode if kind == "mle" else joint_mode)(joint)
+            return {name: (point[name], 0.0) for name in names}, True
+        posterior = fit_joint(joint, replace(settings, seed=settings.seed + at))
+    except (NoOptimumError, ImproperPosteriorError):
+        return {}, True
+    found = {name: (getattr(posterior[name], kind)(), posterior[name].mcse()) for name in names}
+    return found, posterior.diagnostics.ok
+
+
 class _Batch:
     def __init__(self, owner: Estimators, sets: Mapping[Node, Array], size: int) -> None:
         self.owner, self.joint, self.sets, self.size = owner, owner.joint, sets, size
@@ -73,10 +95,6 @@ class _Batch:
         shapes = {name: plain(self.joint[name].shape) for name in self.owner.names}
         return {name: np.full((self.size, *shape), np.nan) for name, shape in shapes.items()}
 
-    def _one(self, at: int) -> Joint:
-        new = {n: data(n.attrs["name"], a[at, ...], n.shape) for n, a in self.sets.items()}
-        return self.joint.given(new)
-
     def estimates(self, kind: str) -> tuple[Estimates, Estimates]:
         found, noise = self._blank(), {name: np.zeros_like(a) for name, a in self._blank().items()}
         if self.owner.closed_form and self.size > 3:
@@ -84,25 +102,19 @@ class _Batch:
         lacking = np.any(
             [np.isnan(a).reshape(self.size, -1).any(axis=1) for a in found.values()], axis=0
         )
-        for at in np.flatnonzero(lacking).tolist():
-            for name, (value, error) in self._alone(kind, at).items():
+        rest = np.flatnonzero(lacking).tolist()
+        for at, estimates in zip(rest, self._alone(kind, rest), strict=True):
+            for name, (value, error) in estimates.items():
                 found[name][at], noise[name][at] = value, error
         return found, noise
 
-    def _alone(self, kind: str, at: int) -> dict[str, tuple[Any, Any]]:
-        """Estimates and their Monte Carlo errors, by the verbs that a user would call."""
-        try:
-            if kind in MAXIMA:
-                point = (likelihood_mode if kind == "mle" else joint_mode)(self._one(at))
-                return {name: (point[name], 0.0) for name in self.owner.names}
-            settings = replace(self.owner.settings, seed=self.owner.settings.seed + at)
-            posterior = fit_joint(self._one(at), settings)
-        except (NoOptimumError, ImproperPosteriorError):
-            return {}
-        if not posterior.diagnostics.ok:
-            self.owner.unreliable += 1
-        marginals = {name: posterior[name] for name in self.owner.names}
-        return {name: (getattr(m, kind)(), m.mcse()) for name, m in marginals.items()}
+    def _alone(self, kind: str, sets: Iterable[int]) -> Iterator[dict[str, tuple[Any, Any]]]:
+        owner = self.owner
+        estimate = functools.partial(_estimate, kind, owner.names, owner.settings, owner.joint)
+        items = [(at, [self.sets[o.node][at, ...] for o in owner.joint.outcomes]) for at in sets]
+        for found, reliable in run_each(estimate, items, owner.executor):
+            owner.unreliable += not reliable
+            yield found
 
     def _checked_at_once(self, kind: str) -> Estimates:
         """These shortcuts do not hold for every closed form, so check some sets one by one."""
@@ -117,7 +129,7 @@ class _Batch:
         ):  # Not every graph has a batched form.
             return {}
         for at in {0, self.size // 3, 2 * self.size // 3, self.size - 1}:
-            alone = self._alone(kind, at)
+            [alone] = self._alone(kind, [at])
             for name, array in found.items():
                 value = alone.get(name, (np.nan,))[0]
                 if not np.isnan(array[at]).any() and not np.allclose(array[at], value, 1e-7, 0):

@@ -28,7 +28,7 @@ from credo.results.result import Result
 _BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11
 #: A run with less work than this costs less than setting it up, so it may as well be thinned.
 _FREE_WORK, _MOST_FREE_THINNING = 4e8, 3
-_MOST_ATTEMPTS = 7
+_MOST_ATTEMPTS, _REACH_FACTOR = 7, 14
 #: If only some quantities are kept, this many numbers of the others are held at a time.
 _PIECE_ENTRIES = 2**22
 
@@ -60,7 +60,7 @@ class _Run:
             tuning = Tuning(
                 options.target_accept,
                 options.max_depth,
-                has_walls=coordinates.has_walls,
+                has_walls=coordinates.has_walls or Coordinates(plan.original).has_walls,
                 has_jumps=has_jumps(plan.original),
             )
             rngs = settings.rng("chains").spawn(settings.chains)
@@ -105,9 +105,11 @@ class _Run:
         extended = retuned = False
         for _ in range(_MOST_ATTEMPTS - 1):
             found = self.verdict.diagnostics
-            runs_left = (budget - sampler.gradient_evaluations) / self.stretch.statistics[
-                "steps"
-            ].sum()
+            run = self.stretch.statistics["steps"].sum()
+            runs_left = (budget - sampler.gradient_evaluations) / run
+            # An extension that is predicted to succeed may go beyond the budget.
+            near = (found.min_ess or 0) >= LEAST_ESS / 2
+            reach = runs_left + near * _REACH_FACTOR * first / run
             # A short run cannot hold many effective draws, however far it is thinned.
             wanted = min(LEAST_ESS, self.stretch.statistics["steps"].size / 2)
             slow = self.verdict.disagree or (found.min_ess or 0) < wanted
@@ -119,15 +121,15 @@ class _Run:
                     tuning.tolerance / 2,
                 )
                 self._retune(f"Smaller steps (target acceptance {tuning.target_accept:.3g})")
-            elif not slow or runs_left < 1 or self.settings.draws < 20:
+            elif not slow or reach < 1 or self.settings.draws < 20:
                 return
-            elif extended and not retuned and runs_left > 2:
+            elif extended and not retuned and not near and runs_left > 2:
                 retuned, tuning.target_accept = True, max(tuning.target_accept, 0.9)
                 self._retune("A new metric, fitted to that run, and smaller steps")
             else:
                 extended = True
                 shortfall = math.ceil(1.4 * LEAST_ESS / np.fmax(found.min_ess or 0, 1))
-                self._extend(int(min(max(shortfall, 2), 8, runs_left + 1)))
+                self._extend(int(min(max(shortfall, 2), 8, reach + 1)))
 
     def _retune(self, what: str) -> None:
         self._show("Retuning")

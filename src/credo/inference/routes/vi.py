@@ -40,7 +40,10 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
     coordinates = Coordinates(plan.joint)
     family = _family(options, coordinates.size)
     batch_size = int(options.batch_size or _BATCH_SIZE)
-    row_sum = _row_sum(coordinates, batch_size, asked=options.batch_size is not None)
+    asked, on_cpu = options.batch_size is not None, settings.device == "cpu"
+    if asked and not on_cpu:
+        raise ModelError("Minibatches run on the CPU. Leave out either batch_size or device.")
+    row_sum = _row_sum(coordinates, batch_size, asked) if on_cpu else None
     with crew_for(settings) as crew:
         whole = coordinates.free, coordinates.log_density(), crew
         rows = settings.rng("rows")

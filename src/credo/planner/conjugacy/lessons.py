@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,6 +38,14 @@ class Lesson:
     #: How many observations each entry of u has.
     rows: Node
     rest: Outcome | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Taught(Factor):
+    """The log likelihood of an outcome whose rows are elsewhere, and the lesson that they gave."""
+
+    lesson: Lesson = field(kw_only=True)
+    family: str = field(kw_only=True)
 
 
 @dataclass(frozen=True)

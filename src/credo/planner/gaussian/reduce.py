@@ -43,7 +43,7 @@ def reduce_outcomes(plan: Plan) -> Iterator[Rewrite | Declined]:
             yield Declined(RULE, f"{name} is {why}")
             continue
         term = read_term(outcome, positive_variables(joint))
-        layout = _columns(term)
+        layout = lay_out(term, term.rows)
         if isinstance(layout, str):
             yield Declined(RULE, f"{layout} of {name} has no shorter form than its rows")
             continue
@@ -59,15 +59,15 @@ def reduce_outcomes(plan: Plan) -> Iterator[Rewrite | Declined]:
             yield Rewrite(RULE, text, smaller)
 
 
-def _columns(term: Term) -> tuple[Columns, Grouping] | str:
-    """A place for each atom, or the part of the term that has none."""
+def lay_out(term: Term, rows: int) -> tuple[Columns, Grouping] | str:
+    """A place for each atom, or the part of the term that has none, if it is to save `rows`."""
     base = term.scale.base
-    if term.unknown_chol or (base is not None and 4 * base.size > term.rows):
+    if term.unknown_chol or (base is not None and 4 * base.size > rows):
         return "the scale"
     grouping, shared = Grouping(), list[Node]()
     for atom in sorted((atom for atom in term.atoms if atom.varies), key=lambda atom: -atom.size):
         wider = (Grouping((*grouping.layouts, Layout(atom, axis))) for axis in candidate_axes(atom))
-        fitting = (each for each in wider if 2 * atom.size <= term.rows and each.fits([term]))
+        fitting = (each for each in wider if 2 * atom.size <= rows and each.fits([term]))
         if found := next(fitting, None):
             grouping = found
         elif worth_columns(atom, [term]):
@@ -75,4 +75,4 @@ def _columns(term: Term) -> tuple[Columns, Grouping] | str:
         else:
             return "the mean"
     columns = Columns((*shared, ONE))
-    return (columns, grouping) if 2 * columns.width <= term.rows else "the mean"
+    return (columns, grouping) if 2 * columns.width <= rows else "the mean"

@@ -16,7 +16,7 @@ from credo.graph.ops.elementwise import add, guard, subtract
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Joint, Outcome, Unknown
-from credo.planner.conjugacy.lessons import Lesson, NotConjugate, lesson_of, power_law
+from credo.planner.conjugacy.lessons import Lesson, NotConjugate, Taught, lesson_of, power_law
 from credo.planner.conjugacy.wording import shares
 from credo.planner.discrete.states import few_states
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
@@ -46,9 +46,7 @@ def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
         if unknown.name in plan.keep or not has_form(unknown.prior):
             continue
         using = users(joint, unknown)
-        if not using or any(
-            isinstance(u, Factor) and u not in plan.original.factors for u in using
-        ):
+        if not using or any(type(u) is Factor and u not in plan.original.factors for u in using):
             continue  # It is a hyperparameter of something that was integrated out.
         try:
             yield _integrated(unknown, plan)
@@ -60,19 +58,22 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
     joint = plan.joint
     using = users(joint, unknown)
     outcomes = [each for each in using if isinstance(each, Outcome)]
+    taught = [each for each in using if isinstance(each, Taught)]
+    teachers: list[Outcome | Taught] = [*outcomes, *taught]
     if children := [each for each in using if isinstance(each, Unknown)]:
         raise NotConjugate(f"the prior of {listed(children)} uses it")
-    powers = {each: power_law(each, unknown) for each in using if isinstance(each, Factor)}
+    powers = {each: power_law(each, unknown) for each in using if type(each) is Factor}
     if powers and (
-        None in powers.values() or type(unknown.prior) is not d.HalfFlat or not outcomes
+        None in powers.values() or type(unknown.prior) is not d.HalfFlat or not teachers
     ):
         raise NotConjugate(f"the factor {listed(powers)} uses it")
     _require_known_means(outcomes, unknown)
     lessons = [lesson_of(outcome, unknown, joint) for outcome in outcomes]
+    lessons += [each.lesson for each in taught]
     form = lessons[0].form
     prior = form.arguments(unknown.prior)
     if prior is None or any(lesson.form is not form for lesson in lessons):
-        raise NotConjugate(f"a {unknown.prior.family} prior is not conjugate to {listed(outcomes)}")
+        raise NotConjugate(f"a {unknown.prior.family} prior is not conjugate to {listed(teachers)}")
     for power in powers.values():  # HalfFlat's first argument is the sign of log u in its form.
         prior = (prior[0] + form.arguments(unknown.prior)[0] * power, prior[1])  # type: ignore[index]
     parts = zip(*(lesson.gains for lesson in lessons), strict=True)
@@ -86,8 +87,8 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
         _require_proper(unknown, form, updated)
         evidence = form.log_partition(updated)
     law = form.distribution(updated)
-    factors = [each for each in joint.factors if each not in powers]
-    factors += [Factor(o.name, each.base, ()) for o, each in zip(outcomes, lessons, strict=True)]
+    factors = [each for each in joint.factors if each not in using]
+    factors += [Factor(o.name, each.base, ()) for o, each in zip(teachers, lessons, strict=True)]
     rests = [lesson.rest for lesson in lessons if lesson.rest is not None]
     left = replace(
         joint,
@@ -95,11 +96,11 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
         outcomes=(*(each for each in joint.outcomes if each not in outcomes), *rests),
         factors=(*factors, Factor(unknown.name, evidence, ())),
     )
-    if not rests and not powers and _has_huge_counts(form, gains, law, outcomes):
+    if not (rests or powers or taught) and _has_huge_counts(form, gains, law, outcomes):
         left = _at_the_mean(joint, unknown, law) or left
     return Rewrite(
         "conjugate_prior",
-        _describe(unknown, outcomes, lessons, law, prior, gains),
+        _describe(unknown, teachers, lessons, law, prior, gains),
         left,
         (Restore(unknown.node, law),),
         {unknown.name: law},
@@ -187,18 +188,19 @@ def _sum_of_distinct(term: Node) -> Node:
 
 def _describe(
     unknown: Unknown,
-    outcomes: Sequence[Outcome],
+    teachers: Sequence[Outcome | Taught],
     lessons: Sequence[Lesson],
     law: d.Distribution,
     prior: Arguments,
     gains: Arguments,
 ) -> str:
     start = f"The {unknown.prior.family} prior of {unknown.name!r} is conjugate to "
-    start += ", ".join(f"{each.name!r} ({each.dist.family})" for each in outcomes)
+    families = [(t.name, t.family if isinstance(t, Taught) else t.dist.family) for t in teachers]
+    start += ", ".join(f"{name!r} ({family})" for name, family in families)
     if given := variables(law.nodes):
         names = ", ".join(repr(node.attrs["name"]) for node in given)
         return f"{start}, so it was integrated out. Given {names} it is {law.family}."
-    counts = any(type(each.dist) is d.Poisson for each in outcomes)
+    counts = any(family == "Poisson" for _, family in families)
     rows = functools.reduce(add, [lesson.rows for lesson in lessons])
     with np.errstate(all="ignore"):
         more = shares(lessons[0].form, prior, gains, rows, counts) if unknown.node.size else []

@@ -1,0 +1,44 @@
+"""A density whose long sums are done elsewhere, so that NumPy is quick enough for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from credo.engines.kernels.callback import CallbackKernel, Function
+from credo.engines.resources import Resources
+from credo.graph import Array, Node, constant, evaluate_batch, gradient, plain, substitute
+from credo.graph.ops.elsewhere import functions_elsewhere
+
+
+class InterpretedKernel(CallbackKernel):
+    def __init__(
+        self, inputs: Sequence[Node], log_density: Node, slopes: bool, resources: Resources
+    ) -> None:
+        super().__init__(inputs, slopes, resources)
+        self._inputs, self._bound = inputs, dict[Node, Node]()
+        self._roots = self._written = [
+            log_density,
+            *(gradient(log_density, inputs) if slopes else ()),
+        ]
+        self.work = sum(each.work for each in functions_elsewhere([log_density]))
+
+    def rebind(self, values: Mapping[Node, Array]) -> None:
+        self._bound |= {leaf: constant(np.array(value)) for leaf, value in values.items()}
+        self._roots = substitute(self._written, self._bound)
+
+    def at_points(self, points: Array) -> tuple[Array, Array]:
+        count, ends = len(points), np.cumsum([node.size for node in self._inputs])
+        parts = zip(self._inputs, np.split(points, ends[:-1], axis=1), strict=True)
+        given = {node: part.reshape(count, *plain(node.shape)) for node, part in parts}
+        values, *slopes = evaluate_batch(self._roots, given, count)
+        flat = [np.zeros((count, 0)), *(slope.reshape(count, -1) for slope in slopes)]
+        return np.array(values), np.concatenate(flat, axis=1)
+
+    def function(self) -> Function:
+        def density(x: Array, out: Array) -> float:
+            [value], [out[: self.output_size]] = self.at_points(x[None])
+            return float(value)
+
+        return density

@@ -1,0 +1,105 @@
+"""Data that stay in Dask's partitions. Whatever would gather them into memory is an error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from credo.errors import DataError
+from credo.graph.node import DATA, Node, Shape, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned:
+    """Stands in for the array of a Dask array, series or frame."""
+
+    name: str
+    source: Any
+    shape: Shape
+    dtype: Any
+    #: Columns with the same origin have the same partitions. None for an array.
+    origin: str | None = None
+    #: For an index, what its labels stand for positions in.
+    levels: Sequence[Any] | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise DataError(
+            f"This would gather all {self.shape[0]:,} rows of {self.name!r} from Dask.\n"
+            "  If they fit, call .compute() on the data first. To leave them where they are, "
+            "declare them with m.data, m.index or m.observe, and use each row on its own."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers get their own rows, so the recipe for all of them stays behind."""
+        return Partitioned, (self.name, None, self.shape, self.dtype, self.origin, self.levels)
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(type(values), "__dask_graph__") and hasattr(type(values), "ndim")
+
+
+def is_partitioned(node: Node) -> bool:
+    # Other attributes than a dict's belong to a leaf whose value is made when it is read.
+    return (
+        node.op is DATA
+        and isinstance(node.attrs, dict)
+        and isinstance(node.attrs["value"], Partitioned)
+    )
+
+
+def partitioned_leaves(roots: Iterable[Node]) -> list[Node]:
+    return [node for node in walk(roots) if is_partitioned(node)]
+
+
+#: A column of each frame in use, so that a frame's rows are counted once.
+_counted: WeakValueDictionary[str, Partitioned] = WeakValueDictionary()
+
+
+def partitioned(values: Any, name: str) -> Partitioned:
+    """Numbers. Only their count is found, which Parquet files and most arrays state."""
+    found = _described(values, name)
+    dtypes = list(values.dtypes) if found.origin and found.ndim == 2 else [values.dtype]
+    if bad := [dtype for dtype in dtypes if dtype.kind not in "fiub"]:
+        raise DataError(
+            f"{name!r} must hold real numbers, not {bad[0]}.\n"
+            "  Convert it, or declare labels with m.index."
+        )
+    # Pandas' own types may hold missing values, which become NaN.
+    whole = all(isinstance(dtype, np.dtype) and dtype.kind != "f" for dtype in dtypes)
+    return _remembered(replace(found, dtype=np.result_type(*dtypes) if whole else np.dtype(float)))
+
+
+def partitioned_index(labels: Any, name: str, levels: Sequence[Any]) -> Partitioned:
+    return _remembered(replace(_described(labels, name), levels=levels))
+
+
+def _remembered(column: Partitioned) -> Partitioned:
+    if column.origin:
+        _counted.setdefault(column.origin, column)
+    return column
+
+
+def _described(values: Any, name: str) -> Partitioned:
+    origin = None
+    if hasattr(values, "chunks"):
+        if np.isnan(values.shape).any():
+            values = values.copy().compute_chunk_sizes()
+        rows, rest = values.shape[0], values.shape[1:]
+    else:
+        count, rest = values.shape[0].simplify(), values.shape[1:]
+        origin = str(count.__dask_keys__()[0])
+        rows = known.shape[0] if (known := _counted.get(origin)) else len(values)
+    return Partitioned(name, values, (int(rows), *rest), np.dtype(np.int64), origin)
