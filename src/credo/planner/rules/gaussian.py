@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from credo.distributions import Flat, MvNormal, Normal
+from credo.graph import Node
 from credo.planner.discrete.ties import is_tied
+from credo.planner.gaussian.entries import integrate_entries
 from credo.planner.plan import Declined, Plan, Rewrite
 from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns
@@ -37,10 +39,22 @@ def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
 
         selection = Selection(plan)
         reasons = [reason for reason in selection.reasons.values() if reason]
+        yield from _by_entries(plan, [n for each in selection.systems for n in each.removed])
         for system in selection.systems:
             yield eliminate(plan, system, reasons)
         if expected or plan.method == "exact":
             yield from (Declined(RULE, reason) for reason in reasons)
+
+
+def _by_entries(plan: Plan, removed: list[Node]) -> Iterator[Rewrite]:
+    """Effects that the reduced rows cannot remove, if they outnumber all that those can."""
+    if discrete_unknowns(plan.joint):
+        return
+    least = sum(node.size for node in removed)
+    for unknown in sorted(plan.joint.unknowns, key=lambda each: -each.node.size):
+        wanted = unknown.node.size > least and unknown.name not in plan.keep
+        if wanted and (rewrite := integrate_entries(unknown, plan)):
+            yield rewrite
 
 
 @rule("discrete")

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Flat, GaussianRandomWalk, Normal
-from credo.graph import Expr, Node, gradient, is_affine, substitute, variable, variables
-from credo.graph.ops.views import broadcast, move_axis, zeros
+from credo.graph import Expr, Node, variable
+from credo.graph.ops.views import move_axis
 from credo.graph.scan import scan
-from credo.model import Outcome, Unknown
+from credo.model import Unknown
 from credo.planner.discrete.remainder import summed_out
 from credo.planner.discrete.tables import conditional
+from credo.planner.gaussian.entries import is_quadratic_in, parabolas
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
 from credo.planner.rules import rule
 from credo.planner.usage import listed, users
@@ -29,7 +30,7 @@ def kalman_filter(plan: Plan) -> Iterator[Rewrite | Declined]:
         using, name = users(plan.joint, unknown), repr(unknown.name)
         if type(unknown.prior.init_dist) is not Normal:
             yield Declined("kalman_filter", f"the first value of {name} is not Normal")
-        elif others := [each for each in using if not _is_gaussian_in(each, unknown.node)]:
+        elif others := [each for each in using if not is_quadratic_in(each, unknown.node)]:
             reason = f"{listed(others)} is not a Normal outcome with a mean linear in {name}"
             yield Declined("kalman_filter", reason)
         elif (found := conditional(replace(unknown, prior=Flat()), using)).coupling:
@@ -48,30 +49,15 @@ def kalman_filter(plan: Plan) -> Iterator[Rewrite | Declined]:
             )
 
 
-def _is_gaussian_in(declaration: Any, level: Node) -> bool:
-    if not isinstance(declaration, Outcome) or type(declaration.dist) is not Normal:
-        return False
-    mu, sigma = (declaration.dist.arguments[key] for key in ("mu", "sigma"))
-    plain = declaration.censored is None and level not in variables([sigma])
-    return plain and is_affine(mu, {level})
-
-
 def _time_first(node: Node) -> Any:
     return Expr(move_axis(node, -1, 0))
 
 
 def _filter(unknown: Unknown, terms: Node) -> tuple[Node, Any, Any]:
-    """The log integral, and the mean and variance of each level given the data up to its time.
-
-    Each of `terms` is its value at its peak, less half a precision times the squared distance.
-    """
+    """The log integral, and the mean and variance of each level given the data up to its time."""
     level, walk = unknown.node, unknown.prior.symbolic
     assert isinstance(walk, GaussianRandomWalk)
-    [slope] = gradient(terms, [level])
-    at_zero = substitute([slope, -gradient(slope, [level])[0]], {level: zeros(level.shape)})
-    pull, precision = map(Expr, at_zero)
-    peak: Any = np.where(precision > 0, pull / precision, 0.0)
-    [height] = substitute([terms], {level: broadcast(peak.node, level.shape)})
+    height, precision, peak = parabolas(terms, level)
 
     def step(carry: Any, seen: Any) -> Any:
         (mean, variance), (peak, precision) = carry, seen
@@ -84,7 +70,7 @@ def _filter(unknown: Unknown, terms: Node) -> tuple[Node, Any, Any]:
     first: Any = walk.init_dist.symbolic
     seen = _time_first(peak.node), _time_first(precision.node)
     _, (steps, means, variances) = scan(step, (first.mu, first.sigma**2), seen)
-    total = first._where_valid(walk._where_valid((steps + _time_first(height)).sum(axis=0)))
+    total = first._where_valid(walk._where_valid((steps + _time_first(height.node)).sum(axis=0)))
     return total, means, variances
 
 
