@@ -122,19 +122,12 @@ class PredictiveDeduction(Deduction):
             split = self._noise.split(flat)
             if split is None or not self._drawn.keys().isdisjoint(variables([split.mean])):
                 return None
-            between = self._covariance_of_mean(split.mean)
+            between = super().covariance([split.mean])
             if between is None or split.loadings is None:
                 return between
             products = matmul(swap(split.loadings), split.loadings)
             within = self._total_covariance(constant(np.zeros(flat.size)), products)
         return None if within is None else between + within
-
-    def _covariance_of_mean(self, mean: Node) -> Array | None:
-        """The mean of an unseen group may be a constant, which has a covariance but no law."""
-        for rewrite in [] if self._plan is None else self._plan.rewrites:
-            if (within := self._ask(rewrite, "covariance_of", mean)) is not None:
-                return self._total_covariance(self._ask(rewrite, "mean_of", mean), within)
-        return super().covariance([mean])
 
     def _mean(self, node: Node) -> Node:
         """An outcome's mean given its arguments, where that has a formula."""
