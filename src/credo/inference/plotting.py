@@ -95,7 +95,11 @@ def _defaults(posterior: Posterior) -> list[_Shown]:
         if each.name in posterior and each.node.varies
         if each.shape[:1] not in rows or each.shape in {u.shape for u in joint.unknowns}
     ]
-    found = [_Shown(posterior[each.name], each.name) for each in (*joint.unknowns, *derived)]
+    found = [
+        _Shown(posterior[each.name], each.name)
+        for each in (*joint.unknowns, *derived)
+        if each.reported
+    ]
     return sorted(found, key=lambda each: bool(each.marginal.shape))
 
 

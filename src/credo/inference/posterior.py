@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from credo.graph import Array, Node, evaluate_batch
@@ -44,6 +44,10 @@ class Posterior(Quantities):
         marginals = {each.name: self._marginal(each, deduction) for each in declared}
         super().__init__(marginals, {each.name: each.node for each in declared}, deduction)
 
+    def __iter__(self) -> Iterator[str]:
+        hidden = {each.name for each in self.joint.declarations if not each.reported}
+        return (name for name in self.marginals if name not in hidden)
+
     @property
     def joint(self) -> Joint:
         """The model as it was written."""
@@ -75,7 +79,8 @@ class Posterior(Quantities):
         )
 
     def __str__(self) -> str:
-        return f"{self.diagnostics}\nRoute: {self.method}.\n\n{self.table()}"
+        recipe = "" if self.recipe is None else f"{self.recipe}\n"
+        return f"{self.diagnostics}\nRoute: {self.method}.\n{recipe}\n{self.table()}"
 
     __repr__ = __str__
 

@@ -26,8 +26,8 @@ def update(
     A conjugate posterior serves as the prior, so the earlier rows are not read again. Any other
     model is fitted to all the rows. `censored` gives the new rows' flags, by outcome.
     """
-    if posterior.recipe is not None and not isinstance(data, Mapping):
-        data = posterior.recipe.inputs(data)
+    if posterior.recipe is not None:
+        data = posterior.recipe.observations(data)
     appended = append_rows(posterior.joint, data, censored or {})
     carried = None if appended.added is None else as_prior(posterior.plan)
     if carried is None or appended.added is None:

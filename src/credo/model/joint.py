@@ -36,6 +36,8 @@ class Declaration:
     name: str
     node: Node
     dims: Dims
+    #: Whether a posterior lists it. If not, it can still be asked for by name.
+    reported: bool = field(default=True, kw_only=True)
 
     @property
     def shape(self) -> Shape:

@@ -78,15 +78,30 @@ class Model:
         vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
         return twin
 
+    def dimension(self, name: str, labels: Any) -> str:
+        """Label one more dimension, as `coords` does, and return its name."""
+        checked = labelling.checked_labels(name, labels)
+        if name in self._axes and checked != self.coords.get(name):
+            raise ModelError(f"The dimension {name!r} is declared twice.")
+        self.coords[name] = checked
+        self._axes.setdefault(name, Axis(len(checked), name))
+        return name
+
     def param(
-        self, name: str, prior: Distribution, shape: Any = None, dims: DimNames = None
+        self,
+        name: str,
+        prior: Distribution,
+        shape: Any = None,
+        dims: DimNames = None,
+        *,
+        report: bool = True,
     ) -> Expr:
         """Declare an unknown. Its shape is `shape`, else that of `dims`, else the prior's."""
         self._require_distribution(name, prior)
         prior = self._sized(name, prior, shape, dims)
         shape, names = self._declared_shape(name, shape, dims, prior)
         kind: Any = "int" if prior.support.discrete else "float"
-        return self._add(Unknown(name, variable(name, shape, kind), names, prior))
+        return self._add(Unknown(name, variable(name, shape, kind), names, prior, reported=report))
 
     def observe(
         self,
@@ -171,12 +186,14 @@ class Model:
         self._axes.setdefault(into, Axis(len(levels), into))
         return index
 
-    def derive(self, name: str, expr: Any, dims: DimNames = None) -> Expr:
-        """Declare a quantity to report."""
+    def derive(self, name: str, expr: Any, dims: DimNames = None, *, report: bool = True) -> Expr:
+        """Declare a quantity. With `report=False`, a posterior gives it only when asked by name."""
         node = to_node(expr)
-        if dims is not None:
-            return self._add(Derived(name, node, self._named_shape(name, node.shape, dims)[1]))
-        return self._add(Derived(name, node, self._inherited_dims(node.shape)))
+        if dims is None:
+            names = self._inherited_dims(node.shape)
+        else:
+            names = self._named_shape(name, node.shape, dims)[1]
+        return self._add(Derived(name, node, names, reported=report))
 
     def factor(
         self, name: str, expr: Any, role: Literal["prior", "likelihood"] = "likelihood"
@@ -200,7 +217,9 @@ class Model:
         return {u.name: np.array(array)[()] for u, array in zip(unknowns, arrays, strict=True)}
 
     def __repr__(self) -> str:
-        return "\n".join(["Model", *(f"  {each.describe()}" for each in self._declared.values())])
+        lines = [] if self.recipe is None else [str(self.recipe)]
+        lines += ["Model", *(f"  {each.describe()}" for each in self._declared.values())]
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return model_html(self.joint)

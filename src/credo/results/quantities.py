@@ -115,7 +115,7 @@ class Quantities:
 
     def table(self) -> str:
         """The summary as text, cut short for large quantities."""
-        return text_table(list(self.marginals.values()))
+        return text_table([self[name] for name in self])
 
     def __repr__(self) -> str:
         return self.table()

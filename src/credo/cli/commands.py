@@ -1,0 +1,107 @@
+"""What each command does. Each returns whether its result is reliable."""
+
+from __future__ import annotations
+
+import warnings
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import credo as cr
+from credo.cli import output
+from credo.cli.priors import parse_priors
+from credo.results.labels import printable
+
+
+def fit(options: Namespace) -> bool:
+    """Fit a formula to a table."""
+    from credo.cli.tables import read_table
+    from credo.formulas.syntax import columns_of, parse
+
+    _require_writable([options.save, options.report], options.data)
+    priors, parsed = parse_priors(options.prior), parse(options.formula)
+    others = columns_of([*parsed.predictors, *parsed.offsets, parsed.response.variable])
+    labels = [v.name for v in parsed.groupings if v.name not in others]
+    frame = read_table(
+        options, parsed.columns, labels, every=parse(options.formula, [""]) != parsed
+    )
+    model = cr.regression(options.formula, frame, options.family, priors, options.missing)
+    posterior = cr.fit(
+        model, options.method, draws=options.draws, chains=options.chains, seed=options.seed
+    )
+    if options.save:
+        posterior.save(options.save)
+        output.say(f"Saved the fit as {options.save}.")
+    return _present(posterior, options)
+
+
+def summary(options: Namespace) -> bool:
+    """Print a saved fit."""
+    _require_writable([options.report], options.fit)
+    return _present(cr.load(options.fit), options)
+
+
+def predict(options: Namespace) -> bool:
+    """Predict each row of a table from a saved fit, as CSV."""
+    from credo.cli.tables import read_table
+
+    posterior = cr.load(options.fit)
+    recipe = posterior.recipe
+    if recipe is None:
+        raise cr.ModelError(f"{options.fit} has no formula. Predict from it in Python.")
+    names = recipe.parsed.input_columns
+    frame = read_table(options, names, recipe.text_columns, every=not names)
+    prediction = posterior.predict(frame, seed=options.seed)
+    columns = [(name, list(frame[name])) for name in names]
+    for name in ("mu", recipe.predicted[0]):
+        marginal = prediction[name]
+        figures = marginal.mean(), marginal.std(), *marginal.interval(0.95)
+        titles = (f"{name}_{title}" for title in ("mean", "sd", "lower", "upper"))
+        columns += zip(titles, (figure.tolist() for figure in figures), strict=True)
+    if len(dict(columns)) < len(columns):
+        columns = columns[len(names) :]  # The predictors' names clash with the results'.
+    (output.print_records if options.json else output.print_csv)(dict(columns))
+    for note in recipe.notes:
+        output.say(note)
+    if not posterior.diagnostics.ok:
+        output.say(str(posterior.diagnostics))
+    return bool(posterior.diagnostics.ok)
+
+
+def compare(options: Namespace) -> bool:
+    """Rank saved fits by leave-one-out cross-validation."""
+    fits = {printable(str(path)): cr.load(path) for path in options.fits}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", cr.InferenceWarning)
+        table = cr.compare(fits)
+    for warning in caught:
+        output.say(str(warning.message))
+    if options.json:
+        output.print_records({"fit": list(table.index), **table.to_dict("list")})
+    else:
+        print(table.to_string(float_format="{:.2f}".format))
+    return bool(table["reliable"].all())
+
+
+def _present(posterior: Any, options: Namespace) -> bool:
+    if options.report:
+        posterior.report(options.report)
+        output.say(f"Wrote the report {options.report}.")
+    if options.json:
+        output.print_posterior_json(posterior)
+    else:
+        print(posterior)
+    if not posterior.diagnostics.ok:
+        output.say("The fit is UNRELIABLE: see its problems in the result.")
+    return bool(posterior.diagnostics.ok)
+
+
+def _require_writable(paths: list[Path | None], source: Path) -> None:
+    """Fail before a long fit, and never write over the input."""
+    taken = [source.resolve()]
+    for path in filter(None, paths):
+        if path.resolve() in taken:
+            raise cr.DataError(f"{path} is given twice, and would be overwritten.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise cr.DataError(f"{path} cannot be written: name a file in a folder that exists.")
+        taken.append(path.resolve())

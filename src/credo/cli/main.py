@@ -1,0 +1,101 @@
+"""The command's options, and its exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import credo
+from credo.cli import commands
+from credo.cli.output import say
+
+SUCCESS, BAD_INPUT, UNRELIABLE, INTERRUPTED, CLOSED_PIPE = 0, 2, 3, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            # Each command prints the verdict itself.
+            warnings.simplefilter("ignore", credo.InferenceWarning)
+            reliable = options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        say(f"credo: {error.filename}: {error.strerror}" if error.filename else f"credo: {error}")
+        return BAD_INPUT
+    except MemoryError:
+        say("credo: There is not enough memory. Ask for fewer draws, rows or terms.")
+        return BAD_INPUT
+    except credo.CredoError as error:
+        message = str(error).replace("missing='drop'", "--missing drop")
+        counting = "\n  Rows count from 0, below the header." if " row " in message else ""
+        say(f"credo: {message}{counting}")
+        return BAD_INPUT
+    return SUCCESS if reliable else UNRELIABLE
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "credo",
+        description="Bayesian regression from a table.",
+        epilog=f"Exit status: {SUCCESS} success, {BAD_INPUT} bad input, {UNRELIABLE} unreliable.",
+    )
+    parser.add_argument("--version", action="version", version=f"credo {credo.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Any) -> Any:
+        each = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        each.set_defaults(run=run)
+        each.add_argument("--json", action="store_true", help="print the result as JSON")
+        return each
+
+    fit, predict = command(commands.fit), command(commands.predict)
+    summary, compare = command(commands.summary), command(commands.compare)
+    for each in (predict, summary):
+        each.add_argument("fit", type=Path, help="a file from credo fit --save")
+    compare.add_argument("fits", type=Path, nargs="+", help="files from credo fit --save")
+    for each in (fit, predict):
+        each.add_argument("data", type=Path, help="a CSV, TSV, xlsx or Parquet file")
+        each.add_argument("--seed", type=int, help="makes the result repeatable")
+        files = each.add_argument_group("reading the data")
+        files.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+        files.add_argument("--encoding", help="if not UTF-8, UTF-16 or Windows-1252")
+        files.add_argument("--sheet", help="the name of a workbook's sheet (default: the first)")
+        files.add_argument(
+            "--na", action="append", help="a missing value, in place of NA, N/A and the like"
+        )
+    fit.add_argument("formula", help="such as 'y ~ x + (1 | g)'")
+    fit.add_argument(
+        "--family",
+        default="gaussian",
+        help="gaussian (default), student_t, bernoulli, binomial, poisson, negative_binomial, "
+        "gamma, beta or ordinal",
+    )
+    fit.add_argument(
+        "--prior", action="append", default=[], help="'x=Normal(0, 1)' or 'sigma=2'; repeatable"
+    )
+    fit.add_argument(
+        "--method", default="auto", help="auto (default), exact, quadrature, nuts, vi or laplace"
+    )
+    fit.add_argument(
+        "--missing", choices=["error", "drop"], default="error", help="for a missing predictor"
+    )
+    fit.add_argument("--draws", type=int, default=1000, help="for each chain (default: 1000)")
+    fit.add_argument("--chains", type=int, default=4, help="default: 4")
+    fit.add_argument("--save", type=Path, metavar="FILE", help="keep the fit for other commands")
+    for each in (fit, summary):
+        each.add_argument("--report", type=Path, metavar="FILE", help="write an HTML report")
+    return parser

@@ -1,0 +1,183 @@
+"""`regression`: from a formula and a table to a model."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from credo.distributions import Distribution, Normal, Ordered
+from credo.errors import DataError, ModelError
+from credo.formulas import families
+from credo.formulas.columns import Labelled, column_names, listed
+from credo.formulas.design import Design, design
+from credo.formulas.groups import block_dims, group_effects, joined, of_block
+from credo.formulas.priors import Parameters, Scale, rounded
+from credo.formulas.recipe import (
+    FIXED,
+    Recipe,
+    fitting_table,
+    group_input,
+    read_inputs,
+    require_missing_option,
+    slopes_input,
+)
+from credo.formulas.syntax import Formula, parse
+from credo.formulas.values import Evaluator
+from credo.graph import Expr
+from credo.math import expit
+from credo.model import Model
+
+
+def regression(
+    formula: str,
+    frame: Any,
+    family: str = "gaussian",
+    priors: Mapping[str, Any] | None = None,
+    missing: str = "error",
+) -> Model:
+    """The model of a formula such as "y ~ x * f + (1 + x | g)", for a frame or a dict of columns.
+
+    `priors` maps names (`Intercept`, `x`, `sigma`, `1|g_sigma`, `g_corr`) to distributions, or to
+    numbers that fix them. A missing outcome is integrated out. A missing predictor is an error,
+    unless `missing="drop"`.
+    """
+    require_missing_option(missing)
+    columns = column_names(frame)
+    parsed = parse(formula, columns)
+    family = families.family_name(family, parsed.response)
+    if family == "ordinal" and () not in parsed.terms:
+        raise ModelError("The thresholds of an ordinal model are its intercepts: drop the 0 or -1.")
+    evaluator = Evaluator(fitting_table(parsed, frame, missing))
+    parameters = Parameters(Model(), priors)
+    inputs = read_inputs(parsed, evaluator)
+    predicted = _declare(parsed, family, evaluator, inputs, parameters)
+    parameters.require_all_used()
+    parameters.model.recipe = Recipe(
+        formula,
+        family,
+        missing,
+        tuple(name for name in columns if name in parsed.columns or name in formula),
+        json.dumps(evaluator.memory),
+        predicted,
+        tuple(_notes(parsed, family, evaluator, inputs.get(FIXED))),
+        tuple(parameters.lines.values()),
+    )
+    return parameters.model
+
+
+def _declare(
+    formula: Formula, family: str, evaluator: Evaluator, inputs: Any, parameters: Parameters
+) -> tuple[str, ...]:
+    """Fill the model, and return the names that a prediction gives."""
+    model, response, spec = parameters.model, formula.response, families.FAMILIES[family]
+    y = families.outcome(family, response, evaluator)
+    scale = Scale.of(spec.link, y, inputs.get("total offset", 0.0))
+    _declare_inputs(model, formula, inputs)
+    parts = [_fixed_effects(inputs[FIXED], scale, family, parameters)] if formula.terms else []
+    for group in formula.groups:
+        slopes = inputs.get(slopes_input(group.name)) or design(group.terms, evaluator)
+        parts.append(group_effects(group, slopes, scale, parameters))
+    parts += [model["total offset"]] if formula.offsets else []
+    if not parts:
+        raise ModelError("The formula has no terms. For the mean alone, write y ~ 1.")
+    eta: Any = sum(parts[1:], parts[0])
+    mean = families.INVERSE_LINKS[spec.link](eta)
+    others = {
+        n: parameters.positive(n, prior(scale.spread)) for n, prior in spec.parameters.items()
+    }
+    derived: dict[str, tuple[Any, Any]] = {"mu": (mean, None)}
+    if family == "binomial":
+        others["trials"] = model["number of trials"]
+        derived = {"mu": (others["trials"] * mean, None), "p": (mean, None)}
+    elif family == "ordinal":
+        levels = evaluator.memory["levels"][response.variable.name]
+        cuts = others["threshold"] = _thresholds(levels, inputs[FIXED], scale, parameters)
+        above = expit(eta[:, None] - cuts)
+        ones = np.ones_like(above[:, :1])
+        p = np.concatenate([ones, above], 1) - np.concatenate([above, 0 * ones], 1)
+        dims = (None, model.dimension(f"{response.name}_dim", levels))
+        derived = {"mu": (above.sum(axis=1), None), "p": (p, dims)}
+    parameters.reserve(response.name)
+    try:
+        model.observe(response.name, spec.likelihood(eta, **others), y)
+    except DataError as error:
+        if evaluator.table.kept.all():
+            raise
+        raise DataError(f"{error}\n  The rows that were dropped are not counted.") from None
+    if "p" in (response.name, *parameters.lines):
+        derived.pop("p", None)
+    for name, (value, dims) in derived.items():
+        parameters.reserve(name)
+        model.derive(name, value, dims, report=False)
+    return (response.name, *derived)
+
+
+def _declare_inputs(model: Model, formula: Formula, inputs: Mapping[str, Any]) -> None:
+    groupings = {group_input(group.grouping): group.grouping for group in formula.groups}
+    for name, each in inputs.items():
+        if isinstance(each, Labelled):
+            into = model.dimension(groupings[name], each.levels)
+            model.index(name, np.array(each.levels)[each.codes], into, new="draw")
+        else:
+            model.data(name, each.matrix if isinstance(each, Design) else each)
+
+
+def _fixed_effects(fixed: Design, scale: Scale, family: str, parameters: Parameters) -> Expr:
+    model = parameters.model
+    centres, widths = scale.coefficients(fixed)
+    coefficients = [
+        parameters.declare(
+            block.name,
+            Normal(of_block(centres, block).flat[0], of_block(widths, block)[()]),
+            block_dims(model, block.name, block),
+        )
+        for block in fixed.blocks[family == "ordinal" :]
+    ]
+    x: Any = model[FIXED]
+    if family == "ordinal":
+        return x[:, 1:] @ joined(coefficients) if coefficients else 0 * x[:, 0]
+    return x @ joined(coefficients)
+
+
+def _thresholds(levels: list[Any], fixed: Design, scale: Scale, parameters: Parameters) -> Expr:
+    labels = [f"{low}|{high}" for low, high in itertools.pairwise(levels)]
+    dim = parameters.model.dimension("threshold_dim", labels)
+    width = rounded(2 * scale.at_zero(fixed.matrix[:, 1:]))
+    prior = parameters.prior("threshold", Normal(0 - scale.centre, width))
+    if isinstance(prior, Distribution) and not isinstance(prior, Ordered):
+        prior = Ordered(prior)
+    return parameters.declare_as("threshold", prior, (dim,))
+
+
+def _notes(formula: Formula, family: str, evaluator: Evaluator, fixed: Any) -> Iterator[str]:
+    """What was decided on the user's behalf, or might surprise them."""
+    response, known, kept = formula.response, evaluator.memory["levels"], evaluator.table.kept
+    if (levels := known.get(response.variable.name)) and family == "bernoulli":
+        yield f"Success is {response.name} = {levels[families.success(response, levels)]!r}."
+    elif levels:
+        yield f"The levels of {response.name} are {listed(levels)}, numbered from 0."
+    if not kept.all():
+        yield (
+            f"{kept.sum()} of {kept.size} rows were used; the rest had a missing predictor and "
+            "were dropped."
+        )
+    for name, levels in known.items():
+        spellings = defaultdict(list)
+        for level in levels:
+            spellings[str(level).strip().casefold()].append(level)
+        if alike := next((each for each in spellings.values() if len(each) > 1), None):
+            yield f"Note: {listed(alike)} count as different levels of {name}."
+    if fixed is not None and _is_collinear(fixed.matrix):
+        yield "Note: the predictors are collinear, so only their priors tell some effects apart."
+
+
+def _is_collinear(x: Any) -> bool:
+    sizes = np.linalg.norm(x, axis=0)
+    if x.shape[1] > 500:
+        return False  # The factorisation would take longer than the fit.
+    return bool(np.linalg.matrix_rank(x / np.where(sizes > 0, sizes, 1)) < x.shape[1])

@@ -1,0 +1,191 @@
+"""The columns of any kind of frame, as numbers or labels."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from credo.errors import DataError, first_offender
+from credo.graph import Array
+from credo.model import checks, labelling
+
+Label = str | int | float | bool
+
+#: Whether each of these words, in any case, means success.
+TRUTHS = {"no": False, "yes": True, "false": False, "true": True}
+_NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_NUMBER_LIKE = re.compile(r"[-+−$€£\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£]?")
+
+
+def key(label: object) -> str:
+    """What labels are matched by: 1, 1.0 and "1" are one label, and so are "yes" and "YES"."""
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    return text.lower() if text.lower() in TRUTHS else text
+
+
+def listed(labels: Sequence[Any]) -> str:
+    return ", ".join(map(repr, labels[:20])) + (", ..." if len(labels) > 20 else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """For each row, its position in `levels`, or -1 if it is missing."""
+
+    levels: list[Any]
+    codes: Array
+    #: Whether the order of the levels was chosen by the user.
+    declared: bool = False
+
+    @classmethod
+    def of(cls, values: Any) -> Labelled:
+        """Distinct labels, sorted, each spelled as it first was."""
+        codes, distinct = pd.factorize(values)
+        labels = [_plain(label) for label in distinct.tolist()]
+        spelled = {key(label): label for label in reversed(labels)}
+        numbers = not any(isinstance(label, str) for label in spelled.values())
+        by_value: Any = float if numbers else key
+        return cls(labels, codes).recoded(sorted(spelled.values(), key=by_value), False)
+
+    def recoded(self, levels: Sequence[Any], declared: bool = True) -> Labelled:
+        """The same rows among other levels. A label that is not one of them becomes missing."""
+        positions = {key(level): at for at, level in enumerate(levels)}
+        table = np.array([*(positions.get(key(each), -1) for each in self.levels), -1])
+        return Labelled(list(levels), table[self.codes], declared)
+
+    @property
+    def values(self) -> Array:
+        return np.array([*self.levels, None], object)[self.codes]
+
+    def matches(self, pattern: re.Pattern[str]) -> Array:
+        fits = [bool(pattern.fullmatch(str(level))) for level in self.levels]
+        return np.array([*fits, False])[self.codes]
+
+    @property
+    def words(self) -> Array:
+        """The rows that do not spell a number."""
+        return ~self.matches(_NUMBER) & (self.codes >= 0)
+
+    @property
+    def mostly_numbers(self) -> bool:
+        return bool(2 * self.matches(_NUMBER_LIKE).sum() >= (self.codes >= 0).sum())
+
+
+def _plain(label: Any) -> Label:
+    label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, float) and label.is_integer() and abs(label) < 2**53:
+        return int(label)
+    finite = isinstance(label, float) and np.isfinite(label)
+    return label if finite or isinstance(label, str | int) else str(label)
+
+
+def column_names(frame: Any) -> list[str]:
+    if isinstance(frame, Mapping):
+        names = list(frame)
+    elif isinstance(frame, pd.DataFrame):
+        names = frame.columns
+    else:
+        names = getattr(frame, "column_names", None) or getattr(frame, "columns", None)
+    if names is None or not hasattr(frame, "__getitem__") or hasattr(frame, "collect"):
+        raise DataError(
+            "The data must be a pandas, polars or Arrow frame in memory, or a dict of columns, "
+            f"not {type(frame).__name__}."
+        )
+    return [name for name in names if isinstance(name, str)]
+
+
+def require_columns(wanted: Sequence[str], names: Sequence[str]) -> None:
+    for name in wanted:
+        if name not in names:
+            by_case = {each.lower(): each for each in names}
+            close = difflib.get_close_matches(name.lower(), list(by_case), 1)
+            guess = f" Did you mean {by_case[close[0]]!r}?" if close else ""
+            raise DataError(
+                f"The data have no column {name!r}.{guess}\n  The columns are {listed(names)}."
+            )
+        if names.count(name) > 1:
+            raise DataError(f"The data have {names.count(name)} columns called {name!r}.")
+
+
+class Table:
+    """Some columns of a frame. Errors count its rows as the frame does, whatever was dropped."""
+
+    def __init__(self, frame: Any, wanted: Sequence[str]) -> None:
+        names = column_names(frame)
+        require_columns(wanted, names)
+        seen: dict[int, tuple[str, Any]] = {}
+        for name in wanted if isinstance(frame, Mapping) else ():
+            checks.check_row_order(name, frame[name], seen)
+        self.columns = {name: _read(name, frame[name]) for name in wanted or names[:1]}
+        lengths = {name: len(self.missing(name)) for name in self.columns}
+        if len(set(lengths.values())) > 1:
+            shown = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+            raise DataError(f"The columns must have the same number of rows, but {shown}.")
+        self.kept = np.ones(max(lengths.values(), default=0), bool)
+        if not self.kept.size:
+            raise DataError("The data have no rows.")
+
+    def __len__(self) -> int:
+        return int(self.kept.sum())
+
+    def missing(self, name: str) -> Array:
+        column = self.columns[name]
+        return column.codes < 0 if isinstance(column, Labelled) else np.isnan(column)
+
+    def require_complete(self, names: Sequence[str], advice: str) -> None:
+        for name in names:
+            if (bad := self.missing(name)).any():
+                where = self.offender(name, np.full(len(bad), np.nan), bad)
+                raise DataError(f"{name!r} has a missing value: {where}.\n  {advice}")
+
+    def drop_incomplete(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.kept &= ~self.missing(name)
+        if not self.kept.any():
+            raise DataError("Every row has a missing predictor, so none is left.")
+        self.columns = {
+            name: Labelled(column.levels, column.codes[self.kept], True)
+            if isinstance(column, Labelled) and column.declared
+            else Labelled.of(column.values[self.kept])
+            if isinstance(column, Labelled)
+            else column[self.kept]
+            for name, column in self.columns.items()
+        }
+
+    def offender(self, name: str, values: Array, bad: Array) -> str:
+        all_values, all_bad = np.empty(self.kept.size, object), np.zeros(self.kept.size, bool)
+        all_values[self.kept], all_bad[self.kept] = values, bad
+        return first_offender(name, all_values, all_bad)
+
+
+def _read(name: str, column: Any) -> Array | Labelled:
+    if hasattr(getattr(column, "type", None), "index_type"):
+        column = column.to_pandas()  # An Arrow dictionary.
+    declared = labelling.declared_categories(column)
+    if isinstance(column, np.ma.MaskedArray):
+        column = column.tolist()
+    array = np.array(column, object) if isinstance(column, list | tuple) else np.asarray(column)
+    if array.ndim != 1:
+        raise DataError(f"The column {name!r} needs one value a row, but has shape {array.shape}.")
+    if array.dtype.kind in "mM":
+        array = pd.Series(array).to_numpy(object)
+    try:
+        if declared is not None:
+            return Labelled.of(array).recoded(list({key(x): _plain(x) for x in declared}.values()))
+        if array.dtype.kind in "fiub":
+            return array
+        missing = pd.isna(array)
+        kind = pd.api.types.infer_dtype(array[~missing])
+        if kind in ("integer", "boolean") and not missing.any():
+            return np.array(array.tolist(), bool if kind == "boolean" else np.int64)
+        if kind in _NUMERIC:
+            return np.where(missing, np.nan, array).astype(float)
+        return Labelled.of(array)
+    except (TypeError, OverflowError) as error:
+        raise DataError(f"The column {name!r} holds neither numbers nor labels: {error}.") from None

@@ -1,0 +1,137 @@
+"""Families of outcomes: how each is read, linked to its predictor, and distributed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from credo import distributions as d
+from credo.errors import DataError, ModelError
+from credo.formulas.columns import TRUTHS, key, listed
+from credo.formulas.syntax import Response
+from credo.formulas.values import Evaluator, position
+from credo.graph import Array
+from credo.math import expit
+
+INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
+    "identity": lambda eta: eta,
+    "log": np.exp,
+    "logit": expit,
+}
+
+
+@dataclass(frozen=True)
+class Family:
+    link: str
+    #: The outcome's distribution, from the linear predictor and the other parameters by name.
+    likelihood: Callable[..., d.Distribution]
+    #: The default priors of the other parameters, from the outcome's spread.
+    parameters: Mapping[str, Callable[[float], d.Distribution]] = field(default_factory=dict)
+
+
+def _noise(spread: float) -> d.Distribution:
+    return d.HalfStudentT(4, spread)
+
+
+def _shape(_: float) -> d.Distribution:
+    return d.LogNormal(1.5, 2)
+
+
+FAMILIES = {
+    "gaussian": Family("identity", lambda eta, sigma: d.Normal(eta, sigma), {"sigma": _noise}),
+    "student_t": Family(
+        "identity",
+        lambda eta, sigma, nu: d.StudentT(nu, mu=eta, sigma=sigma),
+        {"sigma": _noise, "nu": lambda _: d.Gamma(2, 0.1)},
+    ),
+    "bernoulli": Family("logit", lambda eta: d.Bernoulli(logit_p=eta)),
+    "binomial": Family("logit", lambda eta, trials: d.Binomial(trials, logit_p=eta)),
+    "poisson": Family("log", lambda eta: d.Poisson(np.exp(eta))),
+    "negative_binomial": Family(
+        "log", lambda eta, alpha: d.NegativeBinomial(np.exp(eta), alpha), {"alpha": _shape}
+    ),
+    "gamma": Family(
+        "log", lambda eta, alpha: d.Gamma(alpha, alpha * np.exp(-eta)), {"alpha": _shape}
+    ),
+    "beta": Family(
+        "logit",
+        lambda eta, kappa: d.Beta(kappa * expit(eta), kappa * expit(-eta)),
+        {"kappa": lambda _: d.LogNormal(2.5, 2)},
+    ),
+    "ordinal": Family("logit", lambda eta, threshold: d.OrderedLogistic(eta, threshold)),
+}
+_BAMBI_NAMES = {"t": "student_t", "negativebinomial": "negative_binomial", "cumulative": "ordinal"}
+
+
+def family_name(name: Any, response: Response) -> str:
+    """The family's own name, if it suits the way the outcome is written."""
+    name = _BAMBI_NAMES.get(name, name) if isinstance(name, str) else repr(name)
+    if name not in FAMILIES:
+        raise ModelError(f"The family must be one of {', '.join(FAMILIES)}, not {name!r}.")
+    if (name == "binomial") != (response.trials is not None):
+        raise ModelError(
+            "The binomial family, and no other, takes an outcome with its trials: "
+            "p(successes, trials) ~ x.\n  For one trial a row, use the bernoulli family."
+        )
+    if response.success is not None and name != "bernoulli":
+        raise ModelError("Only the bernoulli family takes a level that counts as success.")
+    return str(name)
+
+
+def outcome(family: str, response: Response, evaluator: Evaluator) -> Array:
+    """The observations as numbers, with NaN for the missing ones."""
+    variable = response.variable
+    labelled = family == "ordinal" or response.success is not None
+    if not (labelled or (family == "bernoulli" and evaluator.is_labelled(variable))):
+        try:
+            return evaluator.numbers(variable)
+        except DataError as error:
+            if evaluator.learning and evaluator.is_labelled(variable):
+                raise DataError(
+                    f"{error}\n  For labels, use the bernoulli or ordinal family."
+                ) from None
+            raise
+    if family == "ordinal" and evaluator.learning:
+        _require_order(response, evaluator)
+    elif evaluator.learning and len(seen := evaluator.seen_labels(variable).levels) == 1:
+        _add_opposite(variable.name, seen[0], evaluator)
+    found = evaluator.labels(variable)
+    values = found.codes if family == "ordinal" else found.codes == success(response, found.levels)
+    return np.where(found.codes < 0, np.nan, values)
+
+
+def _require_order(response: Response, evaluator: Evaluator) -> None:
+    name, found = response.name, evaluator.seen_labels(response.variable)
+    evaluator.is_labelled(response.variable)  # Raises for a stray word among numbers.
+    if not found.declared and any(isinstance(level, str) for level in found.levels):
+        raise DataError(
+            f"The order of {name!r} is not known: its levels are {listed(found.levels)}.\n"
+            f"  Give them from lowest to highest: C({name}, levels=[...]) ~ ..."
+        )
+    if not 2 <= len(found.levels) <= 100:
+        raise DataError(
+            f"An ordinal outcome has 2 to 100 levels; {name!r} has {len(found.levels)}."
+        )
+
+
+def _add_opposite(name: str, label: Any, evaluator: Evaluator) -> None:
+    """An outcome that was always "no" might still have been "yes"."""
+    for pair in (["no", "yes"], ["false", "true"]):
+        if key(label) in pair:
+            evaluator.memory["levels"][name] = pair
+
+
+def success(response: Response, levels: list[Any]) -> int:
+    """The position of the level that counts as success."""
+    name = response.name
+    if response.success is not None:
+        return position(name, levels, response.success)
+    if len(levels) != 2:
+        raise DataError(
+            f"A bernoulli outcome has two levels, but {name!r} has {len(levels)}: "
+            f"{listed(levels)}.\n  To count one of them as success, write {name}['level'] ~ ..."
+        )
+    return 0 if [TRUTHS.get(key(level)) for level in levels] == [True, False] else 1

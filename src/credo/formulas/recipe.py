@@ -1,0 +1,148 @@
+"""The `Recipe`: plain data that turns further rows into a regression's inputs."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from credo.errors import DataError, ModelError
+from credo.formulas import families
+from credo.formulas.columns import Labelled, Table
+from credo.formulas.design import Design, design, group_labels
+from credo.formulas.syntax import Formula, parse
+from credo.formulas.values import Evaluator
+from credo.graph import Array
+from credo.results.labels import printable
+
+FIXED = "design matrix"
+
+
+def group_input(grouping: str) -> str:
+    return f"group {grouping}"
+
+
+def slopes_input(group_term: str) -> str:
+    return f"{FIXED} of {group_term}"
+
+
+def fitting_table(formula: Formula, frame: Any, missing: str) -> Table:
+    table = Table(frame, formula.columns)
+    if missing == "drop":
+        table.drop_incomplete(formula.input_columns)
+    advice = "Fill it in, or ask for such rows to be dropped: missing='drop'."
+    table.require_complete(formula.input_columns, advice)
+    return table
+
+
+def read_inputs(formula: Formula, evaluator: Evaluator) -> dict[str, Design | Labelled | Array]:
+    """Everything but the outcome, by the name that it has in the model."""
+    inputs: dict[str, Design | Labelled | Array] = {}
+    if formula.terms:
+        inputs[FIXED] = design(formula.terms, evaluator)
+    for group in formula.groups:
+        inputs[group_input(group.grouping)] = group_labels(group.by, evaluator)
+        if any(group.terms):
+            inputs[slopes_input(group.name)] = design(group.terms, evaluator)
+    if formula.offsets:
+        inputs["total offset"] = np.sum([evaluator.numbers(x) for x in formula.offsets], axis=0)
+    if formula.response.trials is not None:
+        inputs["number of trials"] = evaluator.numbers(formula.response.trials)
+    return inputs
+
+
+@dataclass(frozen=True)
+class Recipe:
+    formula: str
+    family: str
+    missing: str
+    #: The columns that a dot in the formula may stand for.
+    columns: tuple[str, ...]
+    #: JSON text of the levels and scalings that were learned from the fitted rows.
+    memory: str
+    #: The quantities that a prediction gives.
+    predicted: tuple[str, ...]
+    notes: tuple[str, ...]
+    priors: tuple[str, ...]
+
+    @cached_property
+    def parsed(self) -> Formula:
+        return parse(self.formula, self.columns)
+
+    def inputs(self, frame: Any) -> dict[str, Any]:
+        """The inputs for every row of a frame, to predict from."""
+        table = Table(frame, self.parsed.input_columns)
+        advice = "Every row gets a prediction, so fill it in or leave the row out."
+        table.require_complete(self.parsed.input_columns, advice)
+        return self._inputs(Evaluator(table, json.loads(self.memory)))
+
+    def observations(self, frame: Any) -> dict[str, Any]:
+        """The inputs and the outcome of further rows, to fit."""
+        response = self.parsed.response
+        table = fitting_table(self.parsed, frame, self.missing)
+        evaluator = Evaluator(table, json.loads(self.memory))
+        outcome = families.outcome(self.family, response, evaluator)
+        return self._inputs(evaluator) | {response.name: outcome}
+
+    def _inputs(self, evaluator: Evaluator) -> dict[str, Any]:
+        return {
+            name: each.matrix
+            if isinstance(each, Design)
+            else each.values
+            if isinstance(each, Labelled)
+            else each
+            for name, each in read_inputs(self.parsed, evaluator).items()
+        }
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns whose labels were text, and stay so even if they look like numbers."""
+        memory, parsed = json.loads(self.memory), self.parsed
+        texts = [name for name, numbered in memory["numbered"].items() if not numbered]
+        texts += [n for n, levels in memory["levels"].items() if isinstance(levels[0], str)]
+        texts += [v.name for group in parsed.groups if len(group.by) > 1 for v in group.by]
+        variables = [*parsed.predictors, *parsed.groupings]
+        return [column for v in variables if v.name in texts for column in v.columns]
+
+    def __str__(self) -> str:
+        link = families.FAMILIES[self.family].link
+        lines = [
+            f"Formula: {' '.join(self.formula.split())}",
+            f"Family: {self.family}, with the {link} link.",
+            *self.notes,
+            "Priors:",
+            *(f"  {line}" for line in self.priors),
+        ]
+        return "\n".join(map(printable, lines))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {k: v if isinstance(v, str) else list(v) for k, v in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, saved: Any) -> Recipe:
+        """Revive a recipe. Its formula passes the same checks as a new one."""
+        try:
+            recipe = cls(**{k: v if isinstance(v, str) else tuple(v) for k, v in saved.items()})
+            memory = json.loads(recipe.memory)
+            texts = [*recipe.columns, *recipe.predicted, *recipe.notes, *recipe.priors]
+            intact = (
+                all(isinstance(text, str) for text in texts)
+                and recipe.family in families.FAMILIES
+                and all(isinstance(memory[part], dict) for part in ("state", "numbered"))
+                and all(isinstance(x, list) and x for x in memory["levels"].values())
+            )
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+            intact = False
+        if not intact:
+            raise DataError("The saved formula is damaged.")
+        families.family_name(recipe.family, recipe.parsed.response)
+        require_missing_option(recipe.missing)
+        return recipe
+
+
+def require_missing_option(missing: Any) -> None:
+    if missing not in ("error", "drop"):
+        raise ModelError(f"missing must be 'error' or 'drop', not {missing!r}.")
