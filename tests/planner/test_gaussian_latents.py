@@ -21,14 +21,14 @@ def kernel(a):
     return np.exp(-((X[:, None] - X) ** 2) / a) + 0.01 * np.eye(SIZE)
 
 
-#: The rule, and given an unknown `a`: the prior, the design and the noise.
+#: The rule, and given two unknowns: the prior, the design and the noise.
 CASES = {
-    "centred process": ("gaussian_process", lambda a: (cr.MvNormal(1, cov=kernel(a)), PICK, a)),
+    "centred process": ("gaussian_process", lambda a, b: (cr.MvNormal(1, cov=kernel(a)), PICK, b)),
     "whitened process": (
         "gaussian_process",
-        lambda a: (cr.Normal(0.5, 2), PICK @ np.linalg.cholesky(kernel(a)), a * KNOWN),
+        lambda a, b: (cr.Normal(0.5, 2), PICK @ np.linalg.cholesky(kernel(a)), b * KNOWN),
     ),
-    "noise by row": ("gaussian_entries", lambda a: (cr.Normal(1, a), PICK, np.sqrt(a + KNOWN))),
+    "noise by row": ("gaussian_entries", lambda a, b: (cr.Normal(1, a), PICK, np.sqrt(b + KNOWN))),
 }
 
 
@@ -36,14 +36,14 @@ CASES = {
 def test_the_integral_the_marginals_and_the_draws(case):
     rule, parts = CASES[case]
     m = cr.Model()
-    prior, design, noise = parts(m.param("a", cr.HalfNormal(1)))
+    prior, design, noise = parts(*m.param("a", cr.HalfNormal(1), shape=2))
     u = m.param("u", prior, shape=SIZE)
     m.observe("y", cr.Normal(3 + (u[GROUP] if design is PICK else design @ u), noise), Y)
     plan = apply_rules(Plan(m.joint))
     assert [rewrite.rule for rewrite in plan.rewrites] == [rule]
 
-    a, seen = 0.7, ~np.isnan(Y)
-    prior, design, noise = parts(a)
+    a, seen = [0.7, 1.3], ~np.isnan(Y)
+    prior, design, noise = parts(*a)
     centre = np.broadcast_to(prior.mu, SIZE)
     spread = prior.cov if isinstance(prior, cr.MvNormal) else prior.sigma**2 * np.eye(SIZE)
     design, noise = design[seen], np.broadcast_to(noise, len(Y))[seen]
@@ -52,11 +52,11 @@ def test_the_integral_the_marginals_and_the_draws(case):
     mean, cov = centre + gain @ miss, spread - gain @ design @ spread
 
     at = m.joint.point({"a": a})
-    expected = stats.multivariate_normal(cov=total).logpdf(miss) + stats.halfnorm.logpdf(a)
+    expected = stats.multivariate_normal(cov=total).logpdf(miss) + stats.halfnorm.logpdf(a).sum()
     assert evaluate(plan.joint.log_density(), at) == pytest.approx(expected, rel=1e-10)
     found = [evaluate(node, at) for node in plan.laws["u"].nodes]
     np.testing.assert_allclose(found, [mean, np.sqrt(np.diag(cov))], rtol=1e-8)
-    kept = {node: np.full(DRAWS, a) for node in at}
+    kept = {node: np.tile(a, (DRAWS, 1)) for node in at}
     draws = restore(plan, kept, DRAWS, np.random.default_rng(1))[m.joint["u"].node]
     white = np.linalg.solve(np.linalg.cholesky(cov), (draws - mean).T)
     np.testing.assert_allclose(white @ white.T / DRAWS, np.eye(SIZE), atol=4 * np.sqrt(2 / DRAWS))
