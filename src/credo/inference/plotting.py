@@ -51,9 +51,7 @@ class _Shown:
             yield self
             return
         for at, labels in enumerate(itertools.product(*self.marginal.labels)):
-            yield _Shown(
-                functools.reduce(lambda m, x: m[(x,)], labels, self.marginal), self.name, at
-            )
+            yield _Shown(self.marginal[labels], self.name, at)
 
 
 def figure_of(posterior: Posterior, name: Any, kind: str, prob: float) -> Figure:

@@ -81,9 +81,10 @@ def grid_of(panels: Sequence[Panel], note: str = "") -> Figure:
     rows = [panels[at : at + columns] for at in range(0, len(panels), columns)]
     heights = [max(panel.height for panel in row) for row in rows]
     figure = new_figure(7.0 if columns == 1 else 11.0, sum(heights) + 0.5 * (columns == 1))
-    grid = figure.add_gridspec(len(rows), columns, height_ratios=[h - 1 for h in heights])
+    grid = figure.add_gridspec(len(rows), columns, height_ratios=heights)
     for at, panel in enumerate(panels):
-        panel.draw(figure.add_subplot(grid[divmod(at, columns)]))
+        # Each has margins of its own, so that one's long labels do not squeeze the others.
+        panel.draw(figure.add_subfigure(grid[divmod(at, columns)]).add_subplot())
     return with_note(figure, note)
 
 

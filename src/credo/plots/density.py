@@ -60,7 +60,8 @@ def draw_density(axes: Axes, beliefs: Beliefs, prob: float) -> None:
         curves.append(prior)
     if beliefs.log_likelihood is not None:
         curves.append(_unit_area(beliefs.log_likelihood(x), x, dots))
-        axes.plot(x, curves[-1], color=ORANGE, label="likelihood (scaled)", **dots)
+        # Broad, so that it still shows beneath a posterior that it dominates.
+        axes.plot(x, curves[-1], color=ORANGE, lw=4, alpha=0.6, label="likelihood (scaled)", **dots)
     axes.plot(x, density, color=BLUE, linewidth=0 if dots else 2, label="posterior", **dots)
 
     def shown(value: float) -> str:
