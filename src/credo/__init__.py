@@ -4,9 +4,9 @@ Importing it loads only NumPy. Everything heavier loads on first use.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from credo import math
+from credo import distributions, math
 from credo.distributions import *  # noqa: F403
 from credo.errors import (
     CredoError,
@@ -21,6 +21,24 @@ from credo.inference.fit import fit
 from credo.inference.posterior import Posterior
 from credo.inference.settings import NUTS
 from credo.model import Model
+
+if TYPE_CHECKING:
+    from credo.distributions.divergence import kl_divergence
+    from credo.formulas import regression
+    from credo.graph.scan import scan
+    from credo.inference.calibrate import calibrate
+    from credo.inference.empirical_bayes import empirical_bayes
+    from credo.inference.evidence import bayes_factor
+    from credo.inference.export import to_jax
+    from credo.inference.loo import compare
+    from credo.inference.many import fit_many
+    from credo.inference.point_estimates import map_estimate, mle
+    from credo.inference.predict import prior_predictive
+    from credo.inference.risk import minimax_prior, risk
+    from credo.inference.source import kernel_source
+    from credo.inference.storage import load
+    from credo.inference.vi_options import VI
+    from credo.plots.risk import plot_risk
 
 __version__ = "0.1.0"
 
@@ -45,6 +63,40 @@ _LAZY = {
     "to_jax": "inference.export",
 }
 
+__all__ = [
+    "NUTS",
+    "VI",
+    "CredoError",
+    "DataError",
+    "ImproperPosteriorError",
+    "InferenceWarning",
+    "Model",
+    "ModelError",
+    "NoOptimumError",
+    "Posterior",
+    "bayes_factor",
+    "calibrate",
+    "compare",
+    "constant",
+    "empirical_bayes",
+    "fit",
+    "fit_many",
+    "kernel_source",
+    "kl_divergence",
+    "load",
+    "map_estimate",
+    "math",
+    "minimax_prior",
+    "mle",
+    "plot_risk",
+    "prior_predictive",
+    "regression",
+    "risk",
+    "scan",
+    "to_jax",
+]
+__all__ += distributions.__all__
+
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
@@ -53,4 +105,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*globals(), *_LAZY])
+    return sorted(__all__)
