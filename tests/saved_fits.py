@@ -96,6 +96,12 @@ FITS = {
         ),
         {"when": [datetime.date(2024, 1, 1)]},
     ),
+    "formula": (
+        lambda n: cr.fit(
+            cr.regression("y ~ scale(x) + g", {"y": Y, "x": X, "g": GROUPS}), **_options(n)
+        ),
+        {"x": [0.5], "g": ["west"]},
+    ),
     "series": (lambda n: cr.fit(series(), **_options(n)), None),
 }
 

@@ -246,6 +246,7 @@ def test_the_format_covers_every_public_family_and_operation():
     of_graphs = {
         name for name, op in OPS.items() if type(op).__module__.startswith("credo.graph.ops")
     }
+    of_graphs -= {"elsewhere", "slope elsewhere"}  # They hold code, and occur only in plans.
     assert of_graphs <= set(SIGNATURES) <= set(OPS)
 
 

@@ -80,7 +80,7 @@ def retabulated(law: Distribution | None) -> Distribution | None:
         quantiles = old.quantile(levels)
         new = tabulate_free(log_density, old.scale, old.scale.free(quantiles))
         same = np.allclose(new.cdf(quantiles), levels, rtol=0, atol=1e-6)
-        same &= np.isclose(new.var(), old.var(), rtol=1e-5, atol=0, equal_nan=True)
+        same &= np.allclose(new.var(), old.var(), rtol=1e-5, atol=0, equal_nan=True)
     return Tabulated(new) if same else None
 
 
