@@ -19,12 +19,13 @@ def fit(options: Namespace) -> bool:
     from credo.formulas.syntax import columns_of, parse
 
     _require_writable([options.save, options.report], options.data)
-    priors, parsed = parse_priors(options.prior), parse(options.formula)
+    priors = parse_priors(options.prior)
+    unread = ("", " ")  # Stand-ins for the file's columns, which only a dot would use.
+    parsed = parse(options.formula, unread)
+    wanted = [name for name in parsed.columns if name not in unread]
     others = columns_of([*parsed.predictors, *parsed.offsets, parsed.response.variable])
     labels = [v.name for v in parsed.groupings if v.name not in others]
-    frame = read_table(
-        options, parsed.columns, labels, every=parse(options.formula, [""]) != parsed
-    )
+    frame = read_table(options, wanted, labels, every=wanted != parsed.columns)
     model = cr.regression(options.formula, frame, options.family, priors, options.missing)
     posterior = cr.fit(
         model, options.method, draws=options.draws, chains=options.chains, seed=options.seed

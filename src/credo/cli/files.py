@@ -15,7 +15,7 @@ from credo.errors import DataError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-_LINE_END = re.compile(r"[\r\n]")
+_LINE_END, _BLANK_LINE = re.compile(r"\r+\n?"), re.compile(r"(?m)^ +$")
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
@@ -28,7 +28,7 @@ def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
 
     try:
         with path.open("rb") as file:
-            book = python_calamine.CalamineWorkbook.from_filelike(file)
+            book = python_calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
         if sheet is not None and sheet not in book.sheet_names:
             raise DataError(f"{path} has no sheet {sheet!r}. Its sheets are {book.sheet_names}.")
         cells = book.get_sheet_by_name(sheet or book.sheet_names[0]).to_python()
@@ -57,7 +57,7 @@ def read_delimited(path: Path, encoding: str | None) -> pd.DataFrame:
         raise DataError(f"{path} is not text in {' or '.join(encodings)}. Give its --encoding.")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table.csv")
-        copy.write_text("\n".join(filter(None, _LINE_END.split(str(text)))), "utf-8", newline="")
+        copy.write_text(_BLANK_LINE.sub("", _LINE_END.sub("\n", str(text))), "utf-8", newline="")
         query = (
             "FROM read_csv(?, header = false, all_varchar = true, comment = '', quote = '\"', "
             "escape = '\"', sample_size = -1, hive_partitioning = false)"

@@ -14,6 +14,7 @@ from credo.errors import DataError, first_offender
 from credo.formulas.columns import require_columns
 
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "<na>")
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _HEADER_WITHIN = 100
 #: A number by its decimal mark. Thousands may be set apart by the other mark or by spaces.
 _NUMBERS = {
@@ -50,8 +51,10 @@ def read_table(
 
 def _columns(path: Path, grid: Any, wanted: Sequence[str], every: bool) -> dict[str, Any]:
     """The cells below the header, which is the row that has the formula's names."""
-    grid = grid.fillna("").astype(str).apply(lambda cells: cells.str.strip())
-    grid = grid[(grid != "").any(axis=1)]
+    grid = grid.fillna("").astype(str).apply(lambda cells: cells.str.strip().str.normalize("NFC"))
+    filled = (grid != "").any(axis=1)
+    # In a file of one column, an empty line before the end is a missing value.
+    grid = grid[filled if grid.shape[1] > 1 else filled[::-1].cummax()[::-1]]
     top = grid.head(_HEADER_WITHIN).to_numpy().tolist()
     if not top:
         raise DataError(f"{path} is empty.")
@@ -65,6 +68,8 @@ def _columns(path: Path, grid: Any, wanted: Sequence[str], every: bool) -> dict[
             f"In {path}: {error}\n  It needs a header, and as many fields in every line."
         ) from None
     below = grid.iloc[at + 1 :].reset_index(drop=True)
+    if len(below) and below.iloc[-1, 0].lower().rstrip(":") in _TOTALS:
+        raise DataError(f"The last row of {path} is {below.iloc[-1, 0]!r}, not data. Delete it.")
     return {name: below.iloc[:, top[at].index(name)] for name in (names if every else wanted)}
 
 

@@ -64,7 +64,7 @@ def regression(
         tuple(name for name in columns if name in parsed.columns or name in formula),
         json.dumps(evaluator.memory),
         predicted,
-        tuple(_notes(parsed, family, evaluator, inputs.get(FIXED))),
+        tuple(_notes(parsed, family, evaluator, inputs)),
         tuple(parameters.lines.values()),
     )
     return parameters.model
@@ -154,7 +154,7 @@ def _thresholds(levels: list[Any], fixed: Design, scale: Scale, parameters: Para
     return parameters.declare_as("threshold", prior, (dim,))
 
 
-def _notes(formula: Formula, family: str, evaluator: Evaluator, fixed: Any) -> Iterator[str]:
+def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> Iterator[str]:
     """What was decided on the user's behalf, or might surprise them."""
     response, known, kept = formula.response, evaluator.memory["levels"], evaluator.table.kept
     if (levels := known.get(response.variable.name)) and family == "bernoulli":
@@ -166,13 +166,14 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, fixed: Any) -> I
             f"{kept.sum()} of {kept.size} rows were used; the rest had a missing predictor and "
             "were dropped."
         )
-    for name, levels in known.items():
+    groups = {g.grouping: inputs[group_input(g.grouping)].levels for g in formula.groups}
+    for name, levels in (known | groups).items():
         spellings = defaultdict(list)
         for level in levels:
             spellings[str(level).strip().casefold()].append(level)
         if alike := next((each for each in spellings.values() if len(each) > 1), None):
             yield f"Note: {listed(alike)} count as different levels of {name}."
-    if fixed is not None and _is_collinear(fixed.matrix):
+    if FIXED in inputs and _is_collinear(inputs[FIXED].matrix):
         yield "Note: the predictors are collinear, so only their priors tell some effects apart."
 
 

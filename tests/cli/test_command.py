@@ -1,0 +1,153 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import credo as cr
+from credo.cli.main import main
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "made_up_plants.csv"
+CLEAN = EXAMPLE.read_text("utf-8")
+FORMULA = "height ~ light + fed + (1 | tray)"
+FIXED = "--prior", "sigma=1.5", "--prior", "1|tray_sigma=2"
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def credo(capsys):
+    def run(*arguments):
+        return main([str(each) for each in arguments]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def posterior():
+    priors = {"sigma": 1.5, "1|tray_sigma": 2}
+    return cr.fit(cr.regression(FORMULA, pd.read_csv(EXAMPLE), priors=priors))
+
+
+def _written(method, **options):
+    file = io.BytesIO()
+    getattr(pd.read_csv(EXAMPLE), method)(file, index=False, **options)
+    return file.getvalue()
+
+
+VARIANTS = {
+    "clean.csv": CLEAN,
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "semicolons.csv": EUROPEAN,
+    "mark.csv": CLEAN.encode("utf-8-sig"),
+    "utf16.csv": CLEAN.encode("utf-16"),
+    "windows.csv": EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
+    "title.csv": "Plants, spring\n\n" + CLEAN,
+    "european title.csv": "Plants, spring\n\n" + EUROPEAN,
+    "padded title.csv": "Plants;;;\n;;;\n" + EUROPEAN,
+    "empty rows.csv": CLEAN.replace("\nDill", "\n\n  \n,,,\nDill"),
+    "spaces [1].csv": CLEAN.replace(",", " , "),
+    "case.csv": CLEAN.replace("yes", "Yes").replace("Yes", "yes", 1).replace("Yes", "YES", 5),
+    "book.xlsx": _written("to_excel", startrow=2, startcol=1),
+    "table.parquet": _written("to_parquet"),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_files_as_people_save_them_give_the_clean_result(credo, saved, posterior, name):
+    assert credo("fit", saved(VARIANTS[name], name), FORMULA, *FIXED) == (0, f"{posterior}\n", "")
+
+
+@pytest.mark.parametrize("blank", ["", "NA", " n/a "])
+def test_missing_outcomes(credo, saved, blank):
+    data = saved(f"id,y\n1,1.2\n2,{blank}\n3,0.7\n4,2.0\n")
+    priors = "--prior", "Intercept ~ Normal(0, sigma=2)", "--prior", "sigma=1"
+    result = json.loads(credo("fit", data, "y ~ 1", *priors, "--json")[1])
+    assert_allclose(result["summary"]["Intercept"]["sd"], 0.554700196225)
+    assert result["diagnostics"]["rows_given"] == 4
+
+
+def test_an_empty_line_is_a_missing_value_if_there_is_one_column(credo, saved):
+    assert "3 of 4" in credo("fit", saved("y\n1.2\n\n0.7\n2.0\n"), "y ~ 1", "--prior", "sigma=1")[1]
+
+
+def test_an_ambiguous_comma_needs_an_option(credo, saved):
+    arguments = "fit", saved("id;y\na;1,200\nb;1,400\n"), "y ~ 1", "--json", "--prior", "sigma=1"
+    status, _, message = credo(*arguments)
+    assert status == 2 and "--decimal" in message
+    for mark, mean in ((",", 1.3), (".", 1300)):
+        result = json.loads(credo(*arguments, "--decimal", mark)[1])
+        assert_allclose(result["summary"]["Intercept"]["mean"], mean)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN + "Dill,dim,no,3\n", [], "row 48 (light[48] = 'dim')"),
+        (CLEAN + "Dill,,no,3\n", [], "--missing drop"),
+        (CLEAN + "Dill,1,no,3,5\n", [], "fields"),
+        (CLEAN + "Total,400,,1200\n", [], "'Total'"),
+        (CLEAN.replace("light", "Light"), [], "Did you mean 'Light'"),
+        ("", [], "empty"),
+        (CLEAN, ["--prior", "light=Normal(0, -1)"], "sigma"),
+        (CLEAN, ["--prior", "light=print(1)"], "The distributions are"),
+        (CLEAN, ["--family", "weird"], "gaussian"),
+        (CLEAN, ["--save", "no/such/folder"], "cannot be written"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_mistakes_get_a_message_and_status_2(credo, saved, content, options, message):
+    status, out, err = credo("fit", saved(content), FORMULA, *options)
+    assert (status, out) == (2, "") and message in err
+
+
+@pytest.mark.parametrize("name", ["bad.xlsx", "bad.parquet"])
+def test_damaged_files(credo, saved, name):
+    assert credo("fit", saved(CLEAN, name), FORMULA)[0] == 2
+
+
+def test_an_unreliable_fit_has_status_3(credo):
+    options = "--method", "nuts", "--draws", 5, "--seed", 1
+    status, out, _ = credo("fit", EXAMPLE, FORMULA, *options)
+    assert status == 3 and out.startswith("UNRELIABLE")
+
+
+def test_saved_fits_are_summarised_compared_and_predicted_from(credo, saved, posterior, tmp_path):
+    good, poor, report = tmp_path / "good", tmp_path / "poor", tmp_path / "report.html"
+    fitted = credo("fit", EXAMPLE, FORMULA, *FIXED, "--save", good, "--seed", 1)
+    credo("fit", EXAMPLE, "height ~ 1", "--save", poor, "--seed", 1)
+    assert credo("summary", good, "--report", report)[1] == fitted[1]
+    assert "fed[yes]" in report.read_text("utf-8")
+    assert json.loads(credo("compare", poor, good, "--json")[1])[0]["fit"] == str(good)
+
+    new = saved("fed,light,tray\nYES,8,Dill\nno,5,=1+1\nno,5,\x1b[31m\n")
+    table = pd.read_csv(io.StringIO(credo("predict", good, new)[1]))
+    expected = posterior.predict(pd.read_csv(new))
+    assert_allclose(table["mu_mean"], expected["mu"].mean())
+    assert_allclose(table["height_sd"], expected["height"].std())
+    assert list(table["tray"]) == ["Dill", "'=1+1", r"\x1b[31m"]
+    assert len(json.loads(credo("predict", poor, new, "--json")[1])) == 3
+
+
+def test_group_labels_that_look_like_numbers_stay_as_written(credo, saved):
+    data = saved("g,y\n1.1,1\n1.10,2\n007,3\n")
+    out = credo("fit", data, "y ~ (1|g)", "--prior", "sigma=1", "--prior", "1|g_sigma=1")[1]
+    assert all(f"1|g[{label}]" in out for label in ("1.1", "1.10", "007"))
+
+
+def test_the_module_runs_and_a_missing_file_shows_no_traceback():
+    command = [sys.executable, "-m", "credo", "summary", "absent.credo"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and done.stderr.startswith("credo: absent.credo")
