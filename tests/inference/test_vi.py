@@ -258,6 +258,40 @@ def test_only_approximations_have_an_elbo():
         cr.fit(ridge()).elbo()
 
 
+def plateau(m):
+    """Below 0 the likelihood levels off. The posterior's sd is 1.7 times that of the best q."""
+    m.observe("y", cr.Poisson(5 + np.exp(m.param("a", cr.Normal(0, 10)))), np.full(5, 10))
+
+
+def far_root(m):
+    m.observe("y", cr.Normal((m.param("a", cr.Normal(0, 20)) - 10) ** 2, 0.5), 25.0)
+
+
+def far_root_in_many_rows(m):
+    rng = np.random.default_rng(0)
+    x, a = rng.normal(size=20_000), m.param("a", cr.Normal(0, 20))
+    m.observe("y", cr.Bernoulli(logit_p=x * (a - 10) ** 2 / 25), x > rng.logistic(size=len(x)))
+
+
+def small_second_mode(m):
+    m.param("x", cr.Mixture([0.98, 0.02], [cr.Normal(0, 1), cr.Normal(7, 1)]))
+
+
+def rare_outliers(m):
+    m.param("x", cr.Mixture([0.99, 0.01], [cr.Normal(0, 1), cr.Normal(0, 10)]))
+
+
+@pytest.mark.parametrize("method", [FULL_RANK, "laplace"])
+@pytest.mark.parametrize(
+    "declare", [plateau, far_root, far_root_in_many_rows, small_second_mode, rare_outliers]
+)
+def test_mass_that_q_never_visits_is_flagged(declare, method):
+    declare(m := cr.Model())
+    for seed in range(4):
+        with pytest.warns(cr.InferenceWarning):
+            cr.fit(m, method, seed=seed, rewrite=False)
+
+
 def reference_fits(posteriordb, name, seeds):
     """For each seed: whether its checks passed, and its largest error of a mean or an sd."""
     source, build = MODELS[name]

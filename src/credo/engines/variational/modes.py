@@ -14,16 +14,13 @@ from credo.engines.variational.density import Density
 from credo.engines.variational.gaussian import Gaussian, pull, stretch
 from credo.graph import Array
 
-#: A mode this much lower than the highest, in log density, is taken to hold no mass.
-_NEGLIGIBLE = 6.0
-
 
 @dataclass(frozen=True, eq=False)
 class Peak:
     #: The Laplace approximation if `regular`; otherwise a guess at the scales.
     gaussian: Gaussian
     regular: bool
-    #: Other modes of a similar height.
+    #: Other modes that are high enough to matter.
     rivals: tuple[Array, ...] = ()
 
 
@@ -49,14 +46,24 @@ def _highest(objective: Objective, starts: Array, logarithmic: Array, dense_limi
         for end in ends
         if is_remote(peak.gaussian, end.x)
     ]
-    others = [end for end in ends if end.value > first.value - _NEGLIGIBLE]
-    best = max([first, *others], key=lambda point: point.value)
+    best = max([first, *ends], key=lambda point: point.value)
     if best.value > first.value + 1:
         higher = _peak_above(objective, best.x, logarithmic, dense_limit)
         peak, best = (higher, best) if higher.regular else (peak, first)
-    floor = best.value - _NEGLIGIBLE
-    rivals = [end.x for end in (first, *others) if end.value > floor]
-    return Peak(peak.gaussian, True, tuple(x for x in rivals if is_remote(peak.gaussian, x)))
+    rivals = [end.x for end in (first, *ends) if _is_rival(peak.gaussian, best.value, end)]
+    return Peak(peak.gaussian, True, tuple(rivals))
+
+
+def climbs_to_rival(objective: Objective, q: Gaussian, start: Array) -> bool:
+    """Whether the mode uphill of `start` is one that `q` should not have left out."""
+    return _is_rival(q, objective(q.mean)[0], _climb_whitened(objective, q, start, 1e-3))
+
+
+def _is_rival(q: Gaussian, height: float, mode: Point) -> bool:
+    """A far mode needs little mass to matter: it adds that times its squared distance."""
+    if not is_remote(q, mode.x):
+        return False
+    return bool(mode.value > height - 3 - 2 * np.log(np.linalg.norm(q.whiten(mode.x))))
 
 
 def is_remote(q: Gaussian, x: Array) -> bool:

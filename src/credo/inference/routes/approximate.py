@@ -25,9 +25,12 @@ from credo.results.result import Result
 if TYPE_CHECKING:
     from credo.engines.variational.density import Density
 
-_STARTS = 4
+#: Starts near the priors' centre, and across their width if the density costs little `Kernel.work`.
+_NEAR_STARTS, _WIDE_STARTS, _CHEAP_WORK = 4, 4, 5e4
+#: How much wider than q the density may be along a line.
+_WIDEST = 1.1
 UNSETTLED = "the search for it did not converge"
-_RIVAL = "the posterior has another mode of a similar height, which it leaves out"
+_RIVAL = "the posterior has another mode, which it leaves out"
 
 
 @contextlib.contextmanager
@@ -45,8 +48,10 @@ def starts_for(plan: Plan, coordinates: Coordinates, density: Density, settings:
     def score(x: Array) -> float:
         return density.objective(x)[0]
 
-    starts = find_starts(coordinates, score, _STARTS, settings.rng("starts"), init)
-    return np.vstack([starts, -starts[0]])
+    # After the first four, every fourth start ranges over the priors.
+    count = _NEAR_STARTS + 4 * _WIDE_STARTS * (density.kernel.work < _CHEAP_WORK)
+    starts = find_starts(coordinates, score, count, settings.rng("starts"), init)
+    return np.vstack([starts[:_NEAR_STARTS], -starts[0], starts[_NEAR_STARTS + 3 :: 4]])
 
 
 def logarithmic(coordinates: Coordinates) -> Array:
@@ -103,15 +108,13 @@ def gaussian_result(
     faults: Sequence[str] = (),
     trace: Array | None = None,
 ) -> Result:
-    from credo.engines.variational.modes import is_remote
-
     def draw(count: int, rng: np.random.Generator) -> tuple[Array, dict[Node, Array]]:
         z = rng.standard_normal((count, density.size))
         points = q.place(z)
         return density.values(points) - q.log_density(z), coordinates.constrain(points)
 
     verdict = check(plan, draw, density.kernel.work, settings)
-    faults = [*faults, *verdict.faults, *[_RIVAL] * any(is_remote(q, x) for x in rivals)]
+    faults = [*faults, *verdict.faults] or _unseen_faults(coordinates, density, q, rivals, settings)
     z = settings.rng("draws").standard_normal((settings.chains * settings.draws, density.size))
     values = coordinates.constrain(q.place(z))
     names = [unknown.name for unknown in plan.joint.unknowns]
@@ -138,6 +141,29 @@ def gaussian_result(
             family, means, scales, factors, q.entropy, verdict.elbo, trace, q.factor
         ),
     )
+
+
+def _unseen_faults(
+    coordinates: Coordinates,
+    density: Density,
+    q: Gaussian,
+    rivals: Sequence[Array],
+    settings: Settings,
+) -> list[str]:
+    """What is wrong with q beyond the reach of its own draws."""
+    from credo.engines.variational.modes import climbs_to_rival, is_remote
+    from credo.engines.variational.outskirts import survey
+
+    if any(is_remote(q, x) for x in rivals):
+        return [_RIVAL]
+    outskirts = survey(density, q, logarithmic(coordinates), settings.rng("outskirts"))
+    if any(climbs_to_rival(density.objective, q, hill) for hill in outskirts.hills):
+        return [_RIVAL]
+    return [
+        f"the posterior of {free.attrs['name']!r} has a long tail, which it leaves out"
+        for free, widths in coordinates.split(outskirts.widths).items()
+        if (widths > _WIDEST).any()
+    ]
 
 
 def _draws(plan: Plan, values: Mapping[Node, Array], settings: Settings) -> dict[str, Array]:
