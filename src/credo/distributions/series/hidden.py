@@ -9,9 +9,10 @@ import numpy as np
 from credo.distributions.series.base import Sequences, Series
 from credo.distributions.series.markov import MarkovChain, Transitions, choose, rows_of
 from credo.distributions.supports import counts, real
-from credo.graph import Array, Expr, Node, Shape, evaluate_all
-from credo.graph.ops.elementwise import guard, stop_gradient
-from credo.graph.ops.views import move_axis
+from credo.graph import Array, Expr, Node, Shape, constant, evaluate, evaluate_all
+from credo.graph.ops.elementwise import guard, log, stop_gradient
+from credo.graph.ops.linalg import swap
+from credo.graph.ops.views import broadcast, move_axis, reshape
 from credo.graph.scan import scan
 from credo.graph.transform import known_frontier
 from credo.math import log_softmax, logsumexp
@@ -19,19 +20,25 @@ from credo.math import log_softmax, logsumexp
 _NEARLY_IMPOSSIBLE = 1e-100
 
 
-def forward(chain: MarkovChain, evidence: Node) -> tuple[Node, Node]:
-    """The log of the sum over paths, and log P(z_t | the evidence up to t).
+def log_sum_of_paths(chain: MarkovChain, evidence: Node) -> Node:
+    """`evidence[..., t, k]` is the log likelihood of state k at time t."""
+    transition = chain.arguments["transition"]
+    logs = _with_initial(chain, evidence)
+    forward = _in_logs if _may_forbid_moves(transition) else _rescaled
+    log_sum, _ = forward(_leading(logs, logs.ndim), _leading(transition, logs.ndim))
+    return guard(chain._where_valid(log_sum), (log_sum > -np.inf).node)
 
-    `evidence[..., t, k]` is the log likelihood of state k at time t.
-    """
-    this = chain.symbolic
-    logs: Any = Expr(move_axis(evidence, -2, 0))
-    is_first = np.arange(len(logs)).reshape(-1, *[1] * (logs.ndim - 1)) == 0
-    logs = logs + np.where(is_first, np.log(this.initial), 0.0)
-    method = _in_logs if _may_forbid_moves(this.transition.node) else _rescaled
-    log_sum, filtered = method(logs, this.transition)
-    possible = (log_sum > -np.inf).node
-    return guard(chain._where_valid(log_sum), possible), np.moveaxis(filtered, 0, -2).node
+
+def _with_initial(chain: MarkovChain, evidence: Node) -> Node:
+    is_first = np.arange(evidence.shape[-2]) == 0
+    start = np.where(is_first, np.log(chain.symbolic.initial)[..., None], 0.0)
+    return swap(swap(evidence) + start.node)
+
+
+def _leading(matrices: Node, ndim: int) -> Any:
+    """The last two axes first, so that the innermost loops run over many series or draws."""
+    padded = reshape(matrices, (*[1] * (ndim - matrices.ndim), *matrices.shape))
+    return Expr(move_axis(move_axis(padded, -1, 0), -1, 0))
 
 
 def _may_forbid_moves(transition: Node) -> bool:
@@ -41,56 +48,62 @@ def _may_forbid_moves(transition: Node) -> bool:
 
 
 def _rescaled(logs: Any, transition: Any) -> tuple[Any, Any]:
-    """With probabilities, so that no exp or log is in the sequential loop.
+    """Like `_in_logs`, but with unnormalised probabilities: no exp or log is in the loop.
 
     A state whose probability underflows is lost, which is harmless if any state can reach it.
     """
-    peak = Expr(stop_gradient(logs.max(axis=-1, keepdims=True).node))
+    peak = Expr(stop_gradient(logs.max(axis=1).node))
 
     def step(prior: Any, likelihood: Any) -> Any:
         joint = prior * likelihood
-        total = Expr(stop_gradient(joint.sum(axis=-1, keepdims=True).node))
-        return (joint[..., None] * transition).sum(axis=-2) / total, (joint, total)
+        total = Expr(stop_gradient(joint.sum(axis=0).node))
+        return (joint[:, None] * transition).sum(axis=0) / total, (joint, total)
 
-    _, (joint, total) = scan(step, np.ones(logs.shape[1:]), np.exp(logs - peak))
+    _, (joint, total) = scan(step, np.ones(logs.shape[1:]), np.exp(logs - peak[:, None]))
     # Any scales would give the same sum, so the last state alone carries the whole derivative.
-    left = np.log(joint[-1].sum(axis=-1) / total[-1, ..., 0])
-    return (np.log(total) + peak)[..., 0].sum(axis=0) + left, np.log(joint / total)
+    return (np.log(total) + peak).sum(axis=0) + np.log(joint[-1].sum(axis=0) / total[-1]), joint
 
 
 def _in_logs(logs: Any, transition: Any) -> tuple[Any, Any]:
+    """The log of the sum over paths, and the logs of each time's filtered probabilities."""
     log_transition = np.log(transition)
 
     def step(prior: Any, likelihood: Any) -> Any:
         joint = prior + likelihood
-        filtered = log_softmax(joint, -1)
-        return logsumexp(filtered[..., None] + log_transition, -2), (logsumexp(joint, -1), filtered)
+        filtered = log_softmax(joint, 0)
+        return logsumexp(filtered[:, None] + log_transition, 0), (logsumexp(joint, 0), filtered)
 
     _, (steps, filtered) = scan(step, np.zeros(logs.shape[1:]), logs)
     return steps.sum(axis=0), filtered
 
 
 class HiddenStates(Series):
-    """Paths of a chain given all the evidence, from the log probabilities that `forward` gives."""
+    """Paths of a chain given `evidence`, whose first row includes the initial probabilities."""
 
-    filtered: Annotated[Any, Sequences(real, 2)]
+    evidence: Annotated[Any, Sequences(real, 2)]
     transition: Transitions
     support = Sequences(counts)
 
     @classmethod
-    def given(cls, filtered: Node, chain: MarkovChain) -> Self:
+    def given(cls, evidence: Node, chain: MarkovChain) -> Self:
         """Unchecked, so that nothing is computed until paths are wanted."""
         new = cls.__new__(cls)
         new.arguments = {key: chain.arguments[key] for key in ("timeline", "transition")}
-        new.arguments["filtered"] = filtered
+        new.arguments["evidence"] = _with_initial(chain, evidence)
         return new
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
-        filtered = np.broadcast_to(self.filtered, (*size, *self.filtered.shape[-2:]))
-        with np.errstate(divide="ignore"):
-            arriving = rows_of(np.log(np.swapaxes(self.transition, -1, -2)), size)
+        """Filter forwards, and sample backwards."""
+        evidence, moves = self.arguments["evidence"], self.arguments["transition"]
+        whole = broadcast(evidence, (*size, *evidence.shape[-2:]))
+        laid_out = evaluate_all([_leading(each, whole.ndim).node for each in (whole, moves)])
+        logs, transition = (Expr(constant(np.ascontiguousarray(each))) for each in laid_out)
+        in_logs = _may_forbid_moves(moves)
+        filtered = evaluate((_in_logs if in_logs else _rescaled)(logs, transition)[1].node)
+        arriving = rows_of(evaluate(swap(log(moves) if in_logs else moves)), size)
         path: list[Array] = []
-        for logs in np.moveaxis(filtered, (-2, -1), (0, 1))[::-1]:
-            logs = np.add(arriving(path[-1]), logs, order="C") if path else logs
-            path.append(choose(rng, np.exp(logs - logs.max(axis=0))))
+        for weights in filtered[::-1]:
+            if path:
+                weights = (np.add if in_logs else np.multiply)(arriving(path[-1]), weights)
+            path.append(choose(rng, np.exp(weights - weights.max(axis=0)) if in_logs else weights))
         return np.stack(path[::-1], axis=-1)

@@ -9,8 +9,8 @@ import numpy as np
 
 from credo.distributions import Categorical, Flat
 from credo.distributions.series import MarkovChain
-from credo.distributions.series.hidden import HiddenStates, forward
-from credo.graph import Node, gradient, substitute, variable
+from credo.distributions.series.hidden import HiddenStates, log_sum_of_paths
+from credo.graph import gradient, substitute, variable
 from credo.graph.ops.views import move_axis
 from credo.model import Joint, Unknown
 from credo.planner.discrete.remainder import summed_out
@@ -42,18 +42,15 @@ def _summed(unknown: Unknown, chain: MarkovChain, joint: Joint) -> Rewrite:
         )
     [table] = States(unknown.node, np.arange(chain.states)).over([found.log_density])
     evidence = move_axis(table, 0, -1)
-    log_sum, filtered = forward(chain, evidence)
+    # P(z_t = k | everything else) is the derivative of the log sum by evidence[t, k].
+    leaf = variable("evidence", evidence.shape)
+    of_leaf = log_sum_of_paths(chain, leaf)
+    log_sum, probabilities = substitute([of_leaf, *gradient(of_leaf, [leaf])], {leaf: evidence})
     return Rewrite(
         "sum_markov_chain",
         f"{unknown.name!r} was summed out by the forward algorithm, over {chain.states} states "
         f"at each of {unknown.shape[-1]} times. Its paths are drawn by backward sampling.",
         summed_out(joint, unknown, using, log_sum, 0),
-        (Restore(unknown.node, HiddenStates.given(filtered, chain)),),
-        {unknown.name: Categorical(_state_probabilities(chain, evidence))},
+        (Restore(unknown.node, HiddenStates.given(evidence, chain)),),
+        {unknown.name: Categorical(probabilities)},
     )
-
-
-def _state_probabilities(chain: MarkovChain, evidence: Node) -> Node:
-    """P(z_t = k | everything else) is the derivative of the log sum by evidence[t, k]."""
-    leaf = variable("evidence", evidence.shape)
-    return substitute(gradient(forward(chain, leaf)[0], [leaf]), {leaf: evidence})[0]
