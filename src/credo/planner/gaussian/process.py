@@ -26,7 +26,7 @@ from credo.graph import (
 from credo.graph.differentiate import pull_back
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
-from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.linalg import MATMUL, matmul, swap
 from credo.graph.ops.views import broadcast, zeros
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.gaussian import algebra
@@ -77,7 +77,13 @@ def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewri
         simulated = centre + prior.arguments["sigma"] * normals
         variances = broadcast(ew.square(prior.arguments["sigma"]), node.shape)
         cross = design * variances
-    covariance = _times(design, swap(cross)) + np.eye(rows.node.size) * ew.square(noise)
+    signal, valid = _times(design, swap(cross)), ew.guard(0.0, validity(unknown.prior, joint))
+    if type(prior) is Normal and prior.arguments["sigma"].literal == 1 and _ends_in_factor(design):
+        # L L' is the matrix that was factorised, so the gradient need not go through L.
+        outer, factor = design.args
+        signal = _times(outer, swap(_times(outer, factor.args[0])))
+        valid = ew.guard(valid, validity(MvNormal(cov=factor.args[0]), joint))
+    covariance = signal + np.eye(rows.node.size) * ew.square(noise)
 
     def moved(start: Node, target: Node) -> Node:
         miss = target - substitute([mean], {node: start})[0]
@@ -87,7 +93,7 @@ def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewri
     law = Normal(moved(centre, rows.node), ew.sqrt(ew.maximum(variances - explained, 1e-300)))
     marginal = replace(rows, dist=MvNormal(substitute([mean], {node: centre})[0], cov=covariance))
     at_centre = rows.dist.map_graph(lambda nodes: substitute(nodes, {node: centre}))
-    valid = ew.guard(ew.guard(0.0, validity(unknown.prior, joint)), validity(at_centre, joint))
+    valid = ew.guard(valid, validity(at_centre, joint))
     return Rewrite(
         "gaussian_process",
         f"The {node.size} values of {unknown.name!r} were integrated out, by adding their "
@@ -117,6 +123,10 @@ def _design(mean: Node, unknown: Node) -> Node:
     seed = variable("row", mean.shape)
     slopes = substitute(pull_back({mean: seed}, [unknown]), {unknown: zeros(unknown.shape)})
     return algebra.folded(batch(slopes, {seed: algebra.identity(mean.size)}, mean.size)[0])
+
+
+def _ends_in_factor(design: Node) -> bool:
+    return design.op is MATMUL and design.args[1].op is la.CHOLESKY
 
 
 def _times(design: Node, matrix: Node) -> Node:
