@@ -151,3 +151,10 @@ def test_the_module_runs_and_a_missing_file_shows_no_traceback():
     command = [sys.executable, "-m", "credo", "summary", "absent.credo"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.startswith("credo: absent.credo")
+
+
+def test_a_workbooks_numbers_ignore_the_decimal_option(credo, tmp_path):
+    pd.DataFrame({"y": [1.234, 1.236]}).to_excel(tmp_path / "book.xlsx", index=False)
+    options = "--decimal", ",", "--prior", "sigma=1", "--json"
+    result = json.loads(credo("fit", tmp_path / "book.xlsx", "y ~ 1", *options)[1])
+    assert_allclose(result["summary"]["Intercept"]["mean"], 1.235)

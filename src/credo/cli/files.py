@@ -23,24 +23,26 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return _query(path, "FROM read_parquet(?, hive_partitioning = false)", path)
 
 
-def read_workbook(path: Path, sheet: str | None) -> pd.DataFrame:
+def read_workbook(path: Path, sheet: str | None, decimal: str) -> pd.DataFrame:
+    """Numeric cells are spelled with the `decimal` mark, like numbers that were typed as text."""
     import python_calamine
 
     try:
         with path.open("rb") as file:
-            book = python_calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            book = python_calamine.CalamineWorkbook.from_filelike(file)
         if sheet is not None and sheet not in book.sheet_names:
             raise DataError(f"{path} has no sheet {sheet!r}. Its sheets are {book.sheet_names}.")
-        cells = book.get_sheet_by_name(sheet or book.sheet_names[0]).to_python()
+        name = sheet or book.sheet_names[0]
+        cells = book.get_sheet_by_name(name, load_merged_cells=False).to_python()
     except python_calamine.CalamineError as error:
         raise DataError(f"{path} cannot be read as a workbook: {error}.") from None
-    return pd.DataFrame([[_text(cell) for cell in row] for row in cells], dtype=object)
+    return pd.DataFrame([[_text(cell, decimal) for cell in row] for row in cells], dtype=object)
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, decimal: str) -> str:
     if not isinstance(cell, float):
         return str(cell)
-    return str(int(cell)) if cell.is_integer() else repr(cell)
+    return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal)
 
 
 def read_delimited(path: Path, encoding: str | None) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -41,7 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except credo.CredoError as error:
         message = str(error).replace("missing='drop'", "--missing drop")
-        counting = "\n  Rows count from 0, below the header." if " row " in message else ""
+        names_row = re.search(r"\brow \d", message)
+        counting = "\n  Rows count from 0, below the header." if names_row else ""
         say(f"credo: {message}{counting}")
         return BAD_INPUT
     return SUCCESS if reliable else UNRELIABLE

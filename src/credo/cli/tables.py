@@ -33,7 +33,7 @@ def read_table(
     if path.suffix.lower() in files.PARQUET:
         return files.read_parquet(path)
     if path.suffix.lower() in files.WORKBOOKS:
-        grid, decimal = files.read_workbook(path, options.sheet), decimal or "."
+        grid = files.read_workbook(path, options.sheet, decimal or ".")
     else:
         grid = files.read_delimited(path, options.encoding)
     columns = _columns(path, grid, wanted, every)
@@ -64,9 +64,10 @@ def _columns(path: Path, grid: Any, wanted: Sequence[str], every: bool) -> dict[
         require_columns(names if every else (), names)
         require_columns(wanted, names)
     except DataError as error:
-        raise DataError(
-            f"In {path}: {error}\n  It needs a header, and as many fields in every line."
-        ) from None
+        advice = "It needs a header, and as many fields in every line."
+        if path.suffix.lower() in files.WORKBOOKS:
+            advice = "If the table is on another sheet, name it with --sheet."
+        raise DataError(f"In {path}: {error}\n  {advice}") from None
     below = grid.iloc[at + 1 :].reset_index(drop=True)
     if len(below) and below.iloc[-1, 0].lower().rstrip(":") in _TOTALS:
         raise DataError(f"The last row of {path} is {below.iloc[-1, 0]!r}, not data. Delete it.")

@@ -86,6 +86,7 @@ def _plain(label: Any) -> Label:
 
 
 def column_names(frame: Any) -> list[str]:
+    names: Any
     if isinstance(frame, Mapping):
         names = list(frame)
     elif isinstance(frame, pd.DataFrame):

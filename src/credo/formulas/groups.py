@@ -31,7 +31,7 @@ def of_block(values: Any, block: Block) -> Any:
 def joined(parts: list[Expr]) -> Any:
     """Numbers and vectors, one after another."""
     if not any(part.ndim for part in parts):
-        return np.stack(parts)  # type: ignore[call-overload]
+        return np.stack(parts)
     return np.concatenate([part if part.ndim else part[None] for part in parts])
 
 
@@ -75,7 +75,7 @@ def group_effects(group: GroupTerm, design: Design, scale: Scale, parameters: Pa
     for name, block, own in zip(names, design.blocks, dims, strict=True):
         parameters.reserve(name)
         model.derive(name, of_block(effects, block), dims=(grouping, *own))
-    return (effects[index] * z).sum(axis=-1)  # type: ignore[no-any-return]
+    return (effects[index] * z).sum(axis=-1)
 
 
 def _correlation_factor(name: str, terms: str, parameters: Parameters) -> Any:

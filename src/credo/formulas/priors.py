@@ -118,7 +118,7 @@ class Parameters:
     def positive(self, name: str, default: Distribution, dims: tuple[str, ...] = ()) -> Expr:
         prior = self.prior(name, default)
         if not isinstance(prior, Distribution):
-            valid = np.all(_fixed(name, prior, np.shape(prior)) > 0)
+            valid = bool(np.all(_fixed(name, prior, np.shape(prior)) > 0))
         else:
             valid = not self.is_given(name) or not np.any(prior.log_density(-1e-9) > -np.inf)
         if not valid:

@@ -125,7 +125,8 @@ class Recipe:
     def from_dict(cls, saved: Any) -> Recipe:
         """Revive a recipe. Its formula passes the same checks as a new one."""
         try:
-            recipe = cls(**{k: v if isinstance(v, str) else tuple(v) for k, v in saved.items()})
+            fields: Any = {k: v if isinstance(v, str) else tuple(v) for k, v in saved.items()}
+            recipe = cls(**fields)
             memory = json.loads(recipe.memory)
             texts = [*recipe.columns, *recipe.predicted, *recipe.notes, *recipe.priors]
             intact = (
