@@ -16,7 +16,7 @@ from credo.formulas import families
 from credo.formulas.columns import Labelled, column_names, listed
 from credo.formulas.design import Design, design
 from credo.formulas.groups import block_dims, group_effects, joined, of_block
-from credo.formulas.priors import Parameters, Scale, rounded
+from credo.formulas.priors import MOST_FACTORISED, Parameters, Scale, rounded
 from credo.formulas.recipe import (
     FIXED,
     Recipe,
@@ -147,7 +147,7 @@ def _fixed_effects(fixed: Design, scale: Scale, family: str, parameters: Paramet
 def _thresholds(levels: list[Any], fixed: Design, scale: Scale, parameters: Parameters) -> Expr:
     labels = [f"{low}|{high}" for low, high in itertools.pairwise(levels)]
     dim = parameters.model.dimension("threshold_dim", labels)
-    width = rounded(2 * scale.at_zero(fixed.matrix[:, 1:]))
+    width = rounded(2 * scale.coefficients(fixed)[1][0])
     prior = parameters.prior("threshold", Normal(0 - scale.centre, width))
     if isinstance(prior, Distribution) and not isinstance(prior, Ordered):
         prior = Ordered(prior)
@@ -179,6 +179,6 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
 
 def _is_collinear(x: Any) -> bool:
     sizes = np.linalg.norm(x, axis=0)
-    if x.shape[1] > 500:
-        return False  # The factorisation would take longer than the fit.
+    if x.shape[1] > MOST_FACTORISED:
+        return False
     return bool(np.linalg.matrix_rank(x / np.where(sizes > 0, sizes, 1)) < x.shape[1])

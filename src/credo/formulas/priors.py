@@ -19,6 +19,8 @@ from credo.model import Model
 
 #: How many of the outcome's spreads one spread of a predictor is expected to be worth, at most.
 _WIDTH = 2.5
+#: With more columns, factorising the design matrix would take longer than the fit.
+MOST_FACTORISED = 500
 
 
 def rounded(x: Any) -> Any:
@@ -61,24 +63,44 @@ class Scale:
             if np.allclose(x[:, block.columns].sum(axis=1), 1):
                 spans[block.columns] = True  # An intercept, or one for each level of a factor.
                 break
-        if not spans.any():
-            sizes = np.sqrt(np.mean(x**2, axis=0))
-            reach = math.hypot(self.spread, self.centre * level)
-            return np.zeros(len(sizes)), rounded(_WIDTH * reach / np.where(sizes > 0, sizes, 1))
-        scales = _WIDTH * self.spread / spreads
-        scales[spans] = self.at_zero(x[:, ~spans])
-        return np.where(spans, self.centre, 0.0), rounded(scales)
-
-    def at_zero(self, x: Array) -> float:
-        """The scale of an intercept, which is wider the further the predictors lie from zero."""
-        distance = np.linalg.norm(x.mean(axis=0) / self._spreads(x))
-        return _WIDTH * self.spread * math.hypot(1, distance)
+        if spans.any():
+            reach, steps = self.spread, 1 / spreads
+            steps[spans] = math.hypot(1, *(x.mean(axis=0) / spreads)[~spans])
+        else:
+            reach, steps = math.hypot(self.spread, self.centre * level), 1 / _sizes(x)
+        # An indicator's step stays 1, however rare it is, unless other columns mimic it.
+        rarity = np.where(self._indicators(x), x.std(axis=0), 1)
+        steps = np.maximum(steps, rarity * _adjusted_steps(x))
+        return np.where(spans, self.centre, 0.0), rounded(_WIDTH * reach * steps)
 
     def _spreads(self, x: Array) -> Array:
-        constant = np.ptp(x, axis=0) == 0
-        spreads = np.where(constant, np.where(x[0] == 0, 1, np.abs(x[0])), x.std(axis=0))
-        # However rare an indicator is, its effect on the log odds need not be larger.
-        return spreads if self.has_units else np.where(((x == 0) | (x == 1)).all(0), 1, spreads)
+        spreads = np.where(np.ptp(x, axis=0) == 0, _sizes(x), x.std(axis=0))
+        return np.where(self._indicators(x), 1, spreads)
+
+    def _indicators(self, x: Array) -> Array:
+        """However rare an indicator is, its effect on the log odds need not be larger."""
+        binary = ((x == 0) | (x == 1)).all(axis=0) & (np.ptp(x, axis=0) > 0)
+        return np.asarray(binary & (not self.has_units))
+
+
+def _sizes(x: Array) -> Array:
+    sizes = np.sqrt(np.mean(x**2, axis=0))
+    return np.where(sizes > 0, sizes, 1)
+
+
+def _adjusted_steps(x: Array) -> Array:
+    """One over the size of what the other columns leave unexplained of each.
+
+    In `year * f`, a modest effect takes huge coefficients that nearly cancel. Directions that are
+    collinear to rounding error are left out, since the data say nothing about them.
+    """
+    if x.shape[1] > MOST_FACTORISED:
+        return np.zeros(x.shape[1])
+    sizes = _sizes(x)
+    _, values, directions = np.linalg.svd(np.linalg.qr(x / sizes, "r"), full_matrices=False)
+    seen = values > 1e-7 * values[0]
+    lengths = np.linalg.norm(directions[seen] / values[seen, None], axis=0)
+    return np.asarray(math.sqrt(len(x)) * lengths / sizes)
 
 
 class Parameters:

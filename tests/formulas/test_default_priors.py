@@ -1,0 +1,57 @@
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import credo as cr
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "year": RNG.integers(2000, 2021, 400),
+        "kelvin": RNG.normal(290, 3, 400),
+        "f": RNG.choice(["a", "b"], 400),
+        "z": RNG.normal(size=400),
+    }
+)
+TREND = (FRAME.year - 2010) / 6
+#: Modest effects that take huge coefficients, because the predictors lie far from zero.
+EFFECTS = {
+    "year * f": np.where(FRAME.f == "a", TREND, -TREND),
+    "0 + f + f:year": np.where(FRAME.f == "a", TREND, -TREND),
+    "year + I(year**2)": TREND**2 - 1,
+    "kelvin * z": FRAME.z * (FRAME.kelvin - 290) / 3,
+}
+
+
+def assert_near(table, estimates, errors):
+    assert np.all(abs(table["mean"] - estimates) < 0.3 * errors)
+    np.testing.assert_allclose(table["sd"], errors, rtol=0.1)
+
+
+@pytest.mark.parametrize("terms", EFFECTS)
+def test_cancelling_coefficients_agree_with_least_squares(terms):
+    y = np.asarray(EFFECTS[terms]) + np.random.default_rng(1).normal(size=400)
+    x = formulaic.model_matrix(terms, FRAME).to_numpy()
+    solver = np.linalg.pinv(x)
+    errors = np.std(y - x @ solver @ y) * np.linalg.norm(solver, axis=1)
+    post = cr.fit(cr.regression(f"y ~ {terms}", FRAME.assign(y=y)), seed=1)
+    assert_near(post.summary().drop("sigma"), solver @ y, errors)
+
+
+def test_cancelling_coefficients_agree_with_an_unpenalised_logistic_fit():
+    y = np.random.default_rng(1).binomial(1, expit(EFFECTS["year * f"]))
+    x, estimates = formulaic.model_matrix("year * f", FRAME).to_numpy(), np.zeros(4)
+    for _ in range(20):
+        p = expit(x @ estimates)
+        roots = np.sqrt(p * (1 - p))
+        solver = np.linalg.pinv(roots[:, None] * x)
+        estimates += solver @ ((y - p) / roots)
+    post = cr.fit(cr.regression("y ~ year * f", FRAME.assign(y=y), "bernoulli"), seed=1)
+    assert_near(post.summary(), estimates, np.linalg.norm(solver, axis=1))
+
+
+def test_a_repeated_column_keeps_a_modest_prior():
+    frame = FRAME.assign(y=TREND, again=FRAME.z.astype(np.float32))
+    assert cr.fit(cr.regression("y ~ z + again", frame), seed=1)["z"].std() < 2.5
