@@ -1,11 +1,14 @@
 """Time to a good approximation: every mean within 0.1 sd, and every sd within 10%.
 
-    python -m benchmarks.variational [wells diamonds logistic] [--peers numpyro] [--seconds 60]
+    python -m benchmarks.variational [wells diamonds logistic] [--peers numpyro] [--scale 3]
 
 Credo runs with its defaults, and its time includes its checks. Each peer climbs a ladder of
 settings (benchmarks/peers/variational.py), and is credited with the time of the first that gets
-there, as if it had been told which to use. Everyone is judged on 4000 draws. "First" includes
-compiling and "again" does not; imports count in neither.
+there, as if it had been told which to use. Everyone is judged on 4000 draws, and Credo on the
+worst of four seeds. "First" includes building and compiling the model. "Again" is a refit with the
+compiled code at hand. Imports count in neither: every system first fits a small unrelated model.
+PyMC alone keeps compiled models on disk, which shortens its "first" if it has seen one before.
+The whole run ends in about three minutes, or `--scale` times that.
 """
 
 import argparse
@@ -24,7 +27,10 @@ from benchmarks.catalogue import CATALOGUE
 
 PEERS = ("numpyro", "pymc", "pathfinder")
 #: The seconds that a peer may spend on its whole ladder, apart from compiling.
-SECONDS = {"wells": 5, "diamonds": 10, "logistic": 20}
+SECONDS = {"wells": 3, "diamonds": 6, "logistic": 12}
+#: For a peer's whole process, plus what earlier ones left over. Then it is stopped, and keeps the
+#: attempts that it finished.
+ALLOWANCES = {"wells": 12, "diamonds": 16, "logistic": 27}
 TOLERANCE = 0.1
 
 
@@ -94,18 +100,20 @@ def credo_attempts(name):
     idle = peak_bytes()
     d = logistic_data() if name == "logistic" else posteriordb.data(MODELS[name][0])
     build = logistic if name == "logistic" else MODELS[name][1]
-    model, times = build(d), []
+    start = time.perf_counter()
+    model, times, samples, ok = build(d), [], [], True
     for seed in range(4):
-        start = time.perf_counter()
         post = cr.fit(model, "vi", seed=seed)
-        draws = {variable: post[variable].draws for variable in post}
+        samples.append({variable: post[variable].draws for variable in post})
+        ok &= post.diagnostics.ok
         times.append(time.perf_counter() - start)
-    setting = "defaults" + ("" if post.diagnostics.ok else ", flagged")
+        start = time.perf_counter()
+    setting = "defaults" + ("" if ok else ", flagged")
     if name == "logistic":
         size = d["X"].nbytes + d["y"].nbytes
         setting += f"; peak memory {(peak_bytes() - idle) / size:.2f}x the data"
         setting += f" ({peak_bytes() / size:.2f}x with Python and the libraries)"
-    yield setting, times[0], float(np.median(times[1:])), draws
+    yield setting, times[0], float(np.median(times[1:])), samples
 
 
 def work(system, name, seconds):
@@ -118,28 +126,29 @@ def work(system, name, seconds):
 
         d = logistic_data() if name == "logistic" else common.data(name)
         attempts = variational.attempts(system, name, d, seconds)
-    for setting, first, again, draws in attempts:
-        error = largest_error(name, draws, moments)
+    for setting, first, again, samples in attempts:
+        error = max(largest_error(name, draws, moments) for draws in samples)
         print(json.dumps([setting, first, again, error]), flush=True)
         if error < TOLERANCE:
             return
 
 
-def run(system, name, moments, seconds):
+def run(system, name, moments, scale, timeout):
     """(setting, first, again, error) for each attempt that ended in time."""
     python = sys.executable if system == "credo" else processes.peers_python()
     command = [python, "-m", "benchmarks.variational", name, "--worker", system]
     try:
         done = subprocess.run(
-            [*command, "--seconds", str(seconds)], input=json.dumps(moments).encode(),
+            [*command, "--scale", str(scale)], input=json.dumps(moments).encode(),
             capture_output=True, cwd=Path(__file__).parent.parent,
-            timeout=None if system == "credo" else 2 * seconds + 120,
+            timeout=timeout,
         )  # fmt: skip
         output = done.stdout
         if done.returncode:
             print(f"{system} failed on {name}: {done.stderr.decode()[-400:]}", file=sys.stderr)
     except subprocess.TimeoutExpired as expired:
         output = expired.stdout or b""
+        print(f"{system} was stopped on {name} after {timeout:.0f} s.", file=sys.stderr)
     return [json.loads(line) for line in output.splitlines() if line.startswith(b"[")]
 
 
@@ -149,9 +158,9 @@ def row(name, system, attempts, ours):
     setting, first, again, error = min(attempts, key=lambda attempt: attempt[3])
     mark = ""
     if not error < TOLERANCE:
+        mark, setting = "> ", f"did not get there; closest, in {again:.3g} s: {setting}"
         # All that is known is that it needs longer than its longest attempt.
         first, again = (max(attempt[at] for attempt in attempts) for at in (1, 2))
-        mark, setting = "> ", f"did not get there; closest: {setting}"
     ratios = f"{mark}{first / ours[1]:.1f}x, {mark}{again / ours[2]:.1f}x"
     times = f"{mark}{first:.3g} | {mark}{again:.3g}"
     return f"| {name} | {system} | {times} | {ratios} | {error:.2f} | {setting} |"
@@ -161,22 +170,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("problems", nargs="*", default=list(SECONDS))
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
-    parser.add_argument("--seconds", type=float, help="for each peer's ladder on each problem")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every time limit")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        return work(options.worker, options.problems[0], options.seconds)
+        name = options.problems[0]
+        return work(options.worker, name, options.scale * SECONDS[name])
+    spare = 0.0
     print(processes.setting(), "\n")
     print("| Problem | System | First (s) | Again (s) | Over Credo's | Error | Setting |")
-    print("|---" * 7 + "|")
+    print("|---" * 7 + "|", flush=True)
     for name in options.problems:
         large = name == "logistic"
         moments = logistic_moments(logistic_data()) if large else reference_moments(name)
-        seconds = options.seconds or SECONDS[name]
-        (ours,) = run("credo", name, moments, seconds)
+        (ours,) = run("credo", name, moments, options.scale, None)
         print(row(name, "credo", [ours], ours), flush=True)
         for peer in options.peers:
-            print(row(name, peer, run(peer, name, moments, seconds), ours), flush=True)
+            start, timeout = time.monotonic(), spare + options.scale * ALLOWANCES[name]
+            attempts = run(peer, name, moments, options.scale, timeout)
+            spare = max(timeout - (time.monotonic() - start), 0.0)
+            print(row(name, peer, attempts, ours), flush=True)
     return None
 
 

@@ -14,11 +14,14 @@ RATES = {"wells": (0.03, 0.01), "diamonds": (0.03, 0.01), "logistic": (0.003,)}
 
 
 def attempts(system, name, d, seconds):
-    """(setting, seconds with compiling, seconds without, draws), while another should fit in."""
+    """(setting, seconds with compiling, seconds without, [draws]), while another should fit in."""
     ladder = {"numpyro": _numpyro, "pymc": _pymc, "pathfinder": _pathfinder}[system]
+    (_warm_pymc if system == "pymc" else _warm_jax)()
     for setting, compiling, run in ladder(name, d):
         draws, took = _timed(run)
-        yield setting, compiling + took, took, {k: np.asarray(x)[None] for k, x in draws.items()}
+        # A compiled function's first call is slow, which shows only in a short run.
+        again = float(np.median([_timed(run)[1] for _ in range(3)])) if took < 0.1 else took
+        yield setting, compiling + took, again, [{k: np.asarray(x)[None] for k, x in draws.items()}]
         seconds -= took
         if took > seconds:
             return
@@ -27,6 +30,26 @@ def attempts(system, name, d, seconds):
 def _timed(function):
     start = time.perf_counter()
     return function(), time.perf_counter() - start
+
+
+def _warm_jax():
+    import jax
+    import numpyro
+    from numpyro.infer import util
+
+    def model():
+        numpyro.sample("a", numpyro.distributions.Normal(0, 1))
+
+    numpyro.enable_x64()
+    jax.jit(lambda key: util.initialize_model(key, model).param_info)(jax.random.PRNGKey(0))
+
+
+def _warm_pymc():
+    import pymc as pm
+
+    with pm.Model() as model:
+        pm.Normal("a")
+    model.compile_dlogp()(model.initial_point())
 
 
 def _schedules(name):
@@ -128,6 +151,7 @@ def _pymc(name, d):
 
     from benchmarks.peers import pymc_models
 
+    start = time.perf_counter()
     with pm.Model():
         if name == "logistic":
             x, y = pm.Minibatch(
@@ -137,7 +161,7 @@ def _pymc(name, d):
             pm.Bernoulli("y", logit_p=eta, observed=y, total_size=d["N"])
         else:
             getattr(pymc_models, name)(d)
-        start, learning_rate = time.perf_counter(), pytensor.shared(0.01)
+        learning_rate = pytensor.shared(0.01)
         advi = pm.FullRankADVI(random_seed=0)
         adam = pm.adam(learning_rate=learning_rate)
         # Without the score, PyMC would reuse one random draw at every step.

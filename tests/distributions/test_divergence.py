@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, special
+from scipy import integrate, special, stats
 
 import credo as cr
 
@@ -89,3 +89,25 @@ def test_batches_and_refusals():
     for q, p in [(cr.Poisson(1), cr.Normal()), (cr.Normal(), cr.Flat()), (1.0, cr.Normal())]:
         with pytest.raises(cr.ModelError):
             cr.kl_divergence(q, p)
+
+
+def test_independent_normals_beside_a_multivariate_one():
+    full = cr.MvNormal([1.0, 2.0], cov=[[2.0, 0.5], [0.5, 1.0]])
+    for sigma in (3.0, np.array([1.0, 3.0])):
+        apart, joined = cr.Normal(0, sigma), cr.MvNormal([0, 0], cov=np.eye(2) * sigma**2)
+        assert_allclose(cr.kl_divergence(full, apart), cr.kl_divergence(full, joined))
+        assert_allclose(cr.kl_divergence(apart, full), cr.kl_divergence(joined, full))
+
+
+def test_wisharts():
+    a, b = np.array([[2.0, 0.5], [0.5, 1.0]]), np.array([[1.0, -0.3], [-0.3, 3.0]])
+    q, p = stats.wishart(4, a), stats.wishart(6.5, b)
+    cross = p.logpdf(q.rvs(4000, random_state=0).T)
+    found = cr.kl_divergence(cr.Wishart(4, a), cr.Wishart(6.5, b))
+    assert abs(found + q.entropy() + cross.mean()) < 4 * cross.std() / np.sqrt(len(cross))
+
+
+@pytest.mark.parametrize("shape", [0.01, 0.1, 0.5])
+def test_mass_that_crowds_an_end(shape):
+    found = cr.kl_divergence(cr.Beta(shape, shape), cr.Uniform(0, 1))
+    assert_allclose(found, -stats.beta(shape, shape).entropy(), rtol=1e-7)

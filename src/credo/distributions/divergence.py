@@ -15,7 +15,7 @@ from credo.distributions.fallbacks import for_each, mean_of
 from credo.distributions.folded import HalfNormal
 from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
 from credo.distributions.inversion import ends
-from credo.distributions.multivariate import MvNormal
+from credo.distributions.multivariate import MvNormal, Wishart
 from credo.distributions.natural import Natural, VectorNatural
 from credo.distributions.positive import LogNormal
 from credo.distributions.real import Normal
@@ -47,6 +47,7 @@ def kl_divergence(q: Distribution, p: Distribution) -> Array:
                 f"kl_divergence needs proper distributions with known arguments, not {dist!r}."
             )
     q, p = (d if all(n.level is Level.CONSTANT for n in d.nodes) else d.at() for d in (q, p))
+    q, p = _as_vector(q, p), _as_vector(p, q)
     if q.event_shape != p.event_shape or q.support.discrete != p.support.discrete:
         raise ModelError(f"{q!r} and {p!r} do not describe the same kind of value.")
     try:
@@ -67,6 +68,16 @@ def kl_divergence(q: Distribution, p: Distribution) -> Array:
         return (np.maximum(value, 0.0) + np.zeros(shape))[()]
 
 
+def _as_vector(dist: Any, other: Distribution) -> Distribution:
+    """Beside a multivariate normal, normals along the last axis are its independent entries."""
+    if type(dist) is not Normal or type(other) is not MvNormal:
+        return dist
+    size = int(other.event_shape[0])
+    if plain(dist.shape)[-1:] not in ((), (1,), (size,)):
+        return dist
+    return MvNormal(dist.mu + np.zeros(size), chol=np.expand_dims(dist.sigma, -1) * np.eye(size))
+
+
 def _numerically(q: Distribution, p: Distribution) -> float:
     (q_low, q_high), (p_low, p_high) = ends(q), ends(p)
     if q.support.discrete:
@@ -75,18 +86,22 @@ def _numerically(q: Distribution, p: Distribution) -> float:
     elif q_low < p_low or q_high > p_high:
         return np.inf
     uncovered = []
+    # Mass can crowd an end more closely than floats resolve, and there log q is infinite.
+    crowded = not q.support.discrete and np.isposinf(q.log_density(np.array([q_low, q_high]))).any()
 
     def log_ratio(x: Array) -> Array:
         mine, theirs = q.log_density(x), p.log_density(x)
         inside = q.support.discrete | ((x > q_low) & (x < q_high) & (np.abs(x) < 1e50))
         uncovered.append(np.any(inside & (mine > -100) & (theirs == -np.inf)))
+        if crowded:  # Its entropy stands in for log q.
+            mine = np.zeros_like(mine)
         return np.where(
             np.isfinite(mine) & np.isfinite(theirs),
             mine - theirs,
             np.where(mine > theirs, np.inf, 0.0),
         )
 
-    value = mean_of(q, log_ratio)
+    value = mean_of(q, log_ratio) - (float(q.entropy()) if crowded else 0.0)
     return np.inf if any(uncovered) else value
 
 
@@ -134,6 +149,16 @@ def _gamma_relatives(q: Any, p: Any) -> Array:
         d.alpha if type(d) is Gamma else d.nu / 2 if type(d) is ChiSquared else 1.0 for d in (q, p)
     )
     return _gammas(a, c, q.mean() / p.mean())
+
+
+@_within(Wishart)
+def _wisharts(q: Any, p: Any) -> Array:
+    """By Bartlett's decomposition: gammas on the diagonal, and what the scales add to that."""
+    size = int(q.event_shape[0])
+    a, c = ((np.expand_dims(d.nu, -1) - np.arange(size)) / 2 for d in (q, p))
+    ratio = np.linalg.solve(p.V, q.V)
+    trace, log_det = np.trace(ratio, axis1=-2, axis2=-1), np.linalg.slogdet(ratio)[1]
+    return _gammas(a, c, a / c).sum(axis=-1) + (q.nu * (trace - size) - p.nu * log_det) / 2
 
 
 @_within(InverseGamma)
