@@ -199,3 +199,12 @@ def test_bayes_factor_refuses_different_data():
         cr.bayes_factor(with_a_gap(), with_a_gap([1.2, 1, 0.7, 2.0]))
     with pytest.raises(cr.DataError, match="not the same ones"):
         cr.bayes_factor(with_a_gap(), with_a_gap([1.2, 1, 0.7]))
+
+
+def test_the_error_allows_for_a_tail_that_the_chains_barely_saw():
+    m = cr.Model()  # So nearly symmetric in logs that only its rare draws differ from the fit.
+    m.observe("y", cr.Poisson(m.param("rate", cr.Gamma(2, 1))), [1, 0, 3])
+    truth = cr.fit(m).log_evidence().value
+    found = [cr.fit(m, "nuts", seed=seed, rewrite=False).log_evidence() for seed in range(50)]
+    z = np.array([(each.value - truth) / each.error for each in found])
+    assert stats.chi2.ppf(0.001, 50) < z @ z < stats.chi2.ppf(0.999, 50)

@@ -165,3 +165,11 @@ def test_compare():
         cr.compare(fits | {"fewer": fit(unknown_variance, np.r_[np.nan, Y[1:]])})
     with pytest.raises(cr.DataError, match="same order"):
         cr.compare(fits | {"reversed": fit(unknown_variance, Y[::-1])})
+
+
+def test_empirical_bayes_does_not_win_a_comparison_unremarked():
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("mean", cr.Normal(0, 5)), 1), Y)
+    fits = {"full": cr.fit(m), "tuned": cr.empirical_bayes(m, ["mean"])}
+    with pytest.warns(cr.InferenceWarning, match="flatters"):
+        assert cr.compare(fits)["reliable"].to_dict() == {"tuned": False, "full": True}

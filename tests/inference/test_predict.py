@@ -376,3 +376,36 @@ def test_many_rows_are_summarised_without_holding_their_draws():
     assert "5,990 more" in text
     assert_array_equal(some, y.draws[..., [5_999, 5]])
     assert_allclose(mean, y.draws.mean(axis=(0, 1)), atol=1e-12)
+
+
+def test_an_unseen_group_does_not_inherit_the_effect_of_the_only_one():
+    def fitted(mean):
+        m = cr.Model()
+        g = m.index("g", ["A", "A"], new="draw")
+        m.observe("y", cr.Normal(mean(m, m.param("u", cr.Normal(0, 2), shape=1))[g], 1), [4, 5])
+        return cr.fit(m, seed=1)
+
+    new = fitted(lambda m, u: u).predict({"g": ["B", "A"]})["y"]
+    assert_allclose([new.mean(), new.var()], [[0, 4], [5, 13 / 9]], atol=1e-12)
+    ambiguous = fitted(lambda m, u: u + m.param("level", cr.Normal(0, 1), shape=1))
+    with pytest.raises(cr.ModelError, match="dims='g'"):
+        ambiguous.predict({"g": ["B"]})
+
+
+def test_a_regression_takes_one_row_as_plain_values():
+    rows = {"x": [1.0, 2, 3, 4, 5], "f": list("ababa"), "y": [1.2, 2.9, 2.8, 5.1, 5.3]}
+    post = cr.fit(cr.regression("y ~ x + f", pd.DataFrame(rows)), seed=1)
+    one = post.predict({"x": 2.0, "f": "b"})["mu"].mean()
+    assert_allclose(one, post.predict()["mu"].mean()[[1]])
+
+
+def test_quantiles_of_counts_mixed_over_a_grid():
+    m = cr.Model()
+    rate = m.param("rate", cr.LogNormal(0, 2))
+    m.observe("y", cr.Poisson(rate * m.data("exposure", [1.0, 2.0])), [1, 4])
+    y = cr.fit(m, seed=1).predict({"exposure": [0.01, 3.0, 200.0]})["y"]
+    assert y.exact
+    for level in (1e-4, 0.025, 0.5, 0.975, 1 - 1e-6):
+        found = y.quantile(level)
+        assert np.all(y.cdf(found - 1) < level) and np.all(y.cdf(found) >= level)
+    assert_array_equal(y.quantile([0, 1]), [[0] * 3, [np.inf] * 3])

@@ -176,3 +176,9 @@ def test_labels_stay_text_and_the_report_needs_no_other_file(sampled, tmp_path):
     assert re.search(
         r">\$5 to \$10</text>", base64.b64decode(report.links[0].split(",")[1]).decode()
     )
+
+
+def test_shares_have_no_unpooled_estimates():
+    m = cr.Model()
+    m.observe("y", cr.Multinomial(10, m.param("p", cr.Dirichlet(np.ones(3)))), [2, 3, 5])
+    assert "unpooled" not in cr.fit(m, seed=1).plot().axes[0].get_legend_handles_labels()[1]

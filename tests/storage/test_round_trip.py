@@ -259,3 +259,35 @@ def test_files_of_every_format_still_open(path):
     assert_allclose(post.summary()["mean"][list(means)], list(means.values()), rtol=1e-5)
     if rows := FITS[name][1]:
         assert np.isfinite(post.predict(rows)["y"].draws).all()
+
+
+def lone_value(m):
+    m.observe("y", cr.Normal(m.param("a", cr.Normal(0, 3)) * m.data("x", X[0]), 1), Y[0])
+
+
+def group_of_one(m):
+    m.observe("y", cr.Normal(m.param("u", cr.Normal(0, 3), shape=2)[[0] * 6 + [1]], 1), Y)
+
+
+def picked_rows(m):
+    a = m.param("a", cr.Normal(0, 3))
+    m.derive("first", m.observe("y", cr.Normal(a, 1), Y)[:3] + 0 * a)
+
+
+@pytest.mark.parametrize("declare", [lone_value, group_of_one, picked_rows])
+def test_without_data_no_statistic_or_draw_is_a_row(declare, reloaded, tmp_path):
+    declare(m := cr.Model())
+    reloaded(cr.fit(m, seed=1, draws=10), False)
+    with np.load(tmp_path / "fit.credo") as members:
+        arrays = [members[name].ravel() for name in members if name.startswith("arrays")]
+    held = abs(np.concatenate(arrays))[:, None]
+    assert not np.isclose(held, abs(np.r_[X, Y]), rtol=1e-12, atol=0).any()
+
+
+def test_without_data_a_mean_of_some_rows_keeps_its_value(reloaded):
+    m = cr.Model()
+    x = m.data("x", X)
+    m.observe("y", cr.Normal(m.param("b", cr.Normal(0, 1)) * (x - x[:3].mean()), 1), Y)
+    post = cr.fit(m, seed=1)
+    predicted = reloaded(post, False).predict({"x": [2.0]})["y"].mean()
+    assert_allclose(predicted, post["b"].mean() * (2 - X[:3].mean()))

@@ -45,11 +45,7 @@ def invert_cdf(dist: Any, q: Array) -> Array:
         above = target - dist.log_sf(x) if high.any() else 0.0
         return np.where(high, above, below) + slack
 
-    if discrete:
-        guess = np.clip(np.round(_normal_guess(dist, level)), lower, upper)
-        x = _first_whole_number(excess, guess)
-    else:
-        x = _root(excess, lower, upper)
+    x = first_whole_number(excess, dist, level) if discrete else _root(excess, lower, upper)
     return np.where(q == 0, lower, np.where(q == 1, upper, x))
 
 
@@ -60,8 +56,10 @@ def _normal_guess(dist: Any, q: Array) -> Array:
     return np.where(np.isfinite(guess), guess, 0.0)
 
 
-def _first_whole_number(excess: Callable[[Array], Array], x: Array) -> Array:
-    """Gallop from `x` until the step is bracketed, then bisect."""
+def first_whole_number(excess: Callable[[Array], Array], dist: Any, q: Array) -> Array:
+    """Gallop from a guess at a quantile until `excess` changes sign, then bisect."""
+    shape = np.broadcast_shapes(np.shape(q), plain(dist.shape))
+    x = np.broadcast_to(np.clip(np.round(_normal_guess(dist, q)), *ends(dist)), shape)
     low, high = np.full(x.shape, -np.inf), np.full(x.shape, np.inf)
     for step in 4.0 ** np.minimum(np.arange(1200), 511):
         reached = ~(excess(x) < 0)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.inversion import ends
+from credo.distributions.inversion import ends, first_whole_number
 from credo.distributions.members import pick
 from credo.distributions.supports import Interval
 from credo.graph import Array, Shape, evaluate, plain
@@ -216,7 +216,12 @@ class Blend(Numerical):
         def excess(x: Array) -> Array:
             return component.cdf(x[..., None]) @ weights - reached
 
-        if len(weights) > 10 * _SKETCH and not support.discrete:
+        def with_ends(x: Array) -> Any:
+            return np.where(q <= 0, support.lower, np.where(q >= 1, support.upper, x))[()]
+
+        if support.discrete:
+            return with_ends(first_whole_number(excess, self, inside))
+        if len(weights) > 10 * _SKETCH:
             # A sketch of a large mixture usually gives a far tighter bracket, for little work.
             some = np.searchsorted(np.cumsum(weights), (np.arange(_SKETCH) + 0.5) / _SKETCH)
             shape = (*self.batch_shape, len(weights))
@@ -236,9 +241,7 @@ class Blend(Numerical):
             at = np.take_along_axis(order, rank.clip(max=len(weights) - 1), -1)
             return np.take_along_axis(points, at, -1)[..., 0]
 
-        x = crossing(excess, bracket(inside / 2) - support.discrete, bracket((1 + inside) / 2))
-        x = np.round(x) if support.discrete else x
-        return np.where(q <= 0, support.lower, np.where(q >= 1, support.upper, x))[()]
+        return with_ends(crossing(excess, bracket(inside / 2), bracket((1 + inside) / 2)))
 
 
 def _parts(component: Distribution, shape: Shape, which: Array) -> Distribution:

@@ -160,6 +160,8 @@ def unpooled(posterior: Posterior, name: str) -> Array | None:
     node = posterior.joint[name].node
     if node.kind != "float" or not node.varies or node.size < 2 or needs_withheld(node):
         return None
+    if np.allclose(posterior[name].draws.sum(axis=-1), 1):  # No share can move alone.
+        return None
     free = variable("unpooled", node.shape)
     if (terms := _likelihood(posterior.joint.given({node: free}))) is None:
         return None

@@ -143,6 +143,11 @@ def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
         part = np.full((3, math.prod(shape)), np.nan)
         part[:, events] = terms, k, np.ones(len(events))
         parts.append(part.reshape(3, *(shape or (1,))) if len(outcomes) == 1 else part)
+    if fixed := getattr(posterior, "hyperparameters", None):
+        problems.append(
+            f"Empirical Bayes chose {', '.join(map(repr, fixed))} from all the rows, which "
+            "flatters each prediction. To allow for that, use cr.fit."
+        )
     if bad:
         named = ", ".join(map(printable, bad[:_MOST_NAMED])) + ", ..." * (len(bad) > _MOST_NAMED)
         problems.append(

@@ -79,6 +79,8 @@ def _future(joint: Joint, recipe: Any, data: Any, **options: Any) -> Future:
         )
     if data is None:
         return future_of(joint, **options)
+    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
+        data = {name: [value] for name, value in data.items()}
     inputs = recipe.inputs(data)
     columns = list(data.values()) if isinstance(data, Mapping) else [data]
     count = None if inputs or not columns else len(columns[0])

@@ -27,12 +27,13 @@ def entries_without_rows(posterior: Posterior, draws: dict[str, Array]) -> dict[
     """The entries of a file that differ, given the draws of the unknowns."""
     rows = Rows.of(posterior.joint)
     joint = without_rows(posterior.joint, rows)
-    # A derived quantity that sums over the rows keeps its draws. One that runs along them cannot.
+    # A derived quantity that sums over the rows keeps its draws. One that shows them cannot.
     summaries = [
         each.name
         for each, before in zip(joint.derived, posterior.joint.derived, strict=True)
         if each.name in posterior and before.node.varies
         if not (needs_withheld(each.node) and rows.run_along(each.shape))
+        if not rows.are_picked_by(before.node)
     ]
     evidence = posterior.result.log_integral
     if evidence is None and posterior.method == "exact":
@@ -56,10 +57,16 @@ def _condensed(plan: Plan, rows: Rows) -> Joint | None:
     held = [node for node in nodes if "value" in node.attrs]
     if any(node in rows.leaves or rows.run_along(node.shape) for node in held):
         return None
-    statistics = np.concatenate([np.zeros(0), *(evaluate(o.node).ravel() for o in small.outcomes)])
-    telling = statistics[statistics != np.round(statistics)]
-    readable = [leaf for leaf in rows.leaves if telling.size and not is_withheld(leaf)]
-    return None if any(np.isin(telling, evaluate(leaf)).any() for leaf in readable) else small
+    written = set(walk(node for each in plan.original.declarations for node in each.nodes))
+    statistics = np.concatenate([[], *(evaluate(n).ravel() for n in held if n not in written)])
+    # A factorisation of a single row may change its sign and its last digits.
+    telling = np.sort(abs(statistics[statistics != np.round(statistics)]))
+    for leaf in (leaf for leaf in rows.leaves if telling.size and not is_withheld(leaf)):
+        values = abs(1.0 * evaluate(leaf))
+        below, above = (np.searchsorted(telling, values * (1 + gap)) for gap in (-1e-14, 1e-14))
+        if np.any(below < above):
+            return None
+    return small
 
 
 def retabulated(law: Distribution | None) -> Distribution | None:

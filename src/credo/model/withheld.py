@@ -59,6 +59,8 @@ class Rows:
         outcomes = [outcome for outcome in joint.outcomes if outcome.observed]
         leaves = {node for o in outcomes for node in (o.node, o.censored) if node is not None}
         leaves |= set(_arrays([*_sources(joint, outcomes), *joint.factor_terms("likelihood")]))
+        alone = walk(node for o in outcomes if not o.shape for node in o.nodes)
+        leaves |= {node for node in alone if node.op is DATA}  # The inputs of a lone value.
         lengths = {int(leaf.shape[0]) for leaf in leaves if leaf.shape} - {1}
         others = _arrays([node for each in joint.declarations for node in each.nodes])
         leaves |= {leaf for leaf in others if not lengths.isdisjoint(leaf.shape)}
@@ -69,8 +71,22 @@ class Rows:
         return any(n in self.lengths or (isinstance(n, Axis) and n.name[:1] == "(") for n in shape)
 
     def are_reduced_by(self, node: Node) -> bool:
-        reduces = node.op.name in ("sum", "max", "matmul", "scatter") and not node.varies
-        return reduces and self.run_along(node.args[0].shape) and not self.run_along(node.shape)
+        """Whether a node that depends on the rows pools several of them."""
+        if node.op.name not in ("sum", "max", "matmul", "scatter"):
+            return False
+        before = node.args[0]
+        if node.size == 1:
+            return before.size > 1
+        return self.run_along(before.shape) and not self.run_along(node.shape)
+
+    def are_picked_by(self, root: Node) -> bool:
+        """Whether it uses chosen rows, such as the first, without pooling them."""
+        return any(
+            node.op.name in ("slice", "take")
+            and self.run_along(node.args[0].shape)
+            and dependents([node], self.leaves)
+            for node in walk([root], self.are_reduced_by)
+        )
 
 
 def _arrays(roots: list[Node]) -> list[Node]:
@@ -100,7 +116,7 @@ def without_rows(joint: Joint, rows: Rows) -> Joint:
         for node in dependents(roots, rows.leaves):
             if node in rows.leaves or node.op.name == "nonzero":  # Its shape needs its mask.
                 new[node] = withheld(node.attrs.get("name"), node.shape, node.kind)
-            elif rows.are_reduced_by(node) and not needs_withheld(node):
+            elif not node.varies and rows.are_reduced_by(node) and not needs_withheld(node):
                 value = evaluate(node)
                 new[node] = constant(value.astype(int) if node.kind == "int" else value)
         return substitute(roots, new)

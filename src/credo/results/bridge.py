@@ -23,6 +23,8 @@ _MOST_FOR_A_FULL_COVARIANCE = 1500
 #: With fewer effective terms than this in either average, their variance cannot be told.
 _FEWEST_TERMS = 50
 _WORST_ERROR = 0.25
+#: The error allows for this many more terms as extreme as the most extreme one seen.
+_UNSEEN_TERMS = 2
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,10 @@ def _join(own: Array, proposed: Array) -> Bridge:
     else:
         return Bridge(estimate, math.inf, 0.0)
     a, b = (np.exp(terms - terms.max()) for terms in (above, below))
-    variance = a.var() / a.mean() ** 2 / a.size + b.var() / b.mean() ** 2 / _effective_size(b)
+    size = _effective_size(b)
+    variance = a.var() / a.mean() ** 2 / a.size + b.var() / b.mean() ** 2 / size
+    # Where the fit is close, the error comes from a tail that the chains may barely have seen.
+    variance += (_UNSEEN_TERMS * abs(b / b.mean() - 1).max() / size) ** 2
     error = math.sqrt(math.log1p(variance)) + 1e-10 + 1e-14 * abs(estimate)
     return Bridge(estimate, error, min(terms.sum() ** 2 / (terms**2).sum() for terms in (a, b)))
 

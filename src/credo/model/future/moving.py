@@ -130,7 +130,7 @@ class Mover:
         if node in self.random:
             declared = self.random[node]
             # Beside a single row or group, an unknown of length 1 is shared, unless it says not.
-            if node.shape[axis] == 1 and isinstance(declared, Unknown) and not declared.dims[axis]:
+            if self._may_be_shared(node, axis) and (node, axis) not in entries.fresh:
                 return take(node, constant(np.zeros(entries.length, int)), axis)
             return self.redrawn(declared, axis, entries)
         if not axis and (process := processes.non_centred(node, self.random)):
@@ -149,6 +149,23 @@ class Mover:
             f"cannot be predicted for {self._describe(entries)}.\n  Write a series with "
             "cr.Recurrent, a Gaussian process as cholesky(K) @ z, or the mixed values as an input."
         )
+
+    def _may_be_shared(self, node: Node, axis: int) -> bool:
+        declared = self.random.get(node)
+        return isinstance(declared, Unknown) and node.shape[axis] == 1 and not declared.dims[axis]
+
+    def _more_groups(self, table: Node, axis: int, entries: Entries, owner: str) -> Node:
+        """The entries of a table for unseen labels, which must not just repeat a lone group's."""
+        sources = [key for key in row_sources(table, axis) if key[0].varies]
+        if sources and all(self._may_be_shared(*key) for key in sources):
+            if len(sources) > 1:
+                names = " or ".join(repr(node.attrs["name"]) for node, _ in sources)
+                raise ModelError(
+                    f"With one fitted group, {names} could be the effect to draw for "
+                    f"{self._describe(entries)}.\n  Declare it with dims={entries.dim!r}."
+                )
+            self.redrawn(self.random[sources[0][0]], sources[0][1], entries)
+        return self.carried(table, axis, entries, owner)
 
     def _describe(self, entries: Entries) -> str:
         if entries.dim is None:
@@ -193,7 +210,7 @@ class Mover:
                     continue
             if node.op is TAKE and args[1] in longer:
                 table, axis = args[0], node.attrs["axis"] + args[0].ndim
-                more = self.carried(table, axis, self.groups[str(longer[args[1]].into)], owner)
+                more = self._more_groups(table, axis, self.groups[str(longer[args[1]].into)], owner)
                 new[node] = take(concatenate([table, more], axis), args[1], axis)
                 continue
             if tangled := [longer[arg].name for arg in args if arg in longer]:
