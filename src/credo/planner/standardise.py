@@ -14,6 +14,7 @@ from credo.graph.node import is_known
 from credo.graph.ops.elementwise import exp
 from credo.model import Joint, Unknown
 from credo.planner.plan import Restore
+from credo.planner.usage import with_argument
 
 #: The prior of a new variable z and an unknown's value in terms of it, or None to leave it be.
 Form = Callable[[Unknown, Node, Joint], tuple[Distribution, Node] | None]
@@ -78,11 +79,14 @@ def _without_parents(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribut
 
 
 def without_funnel(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribution, Node] | None:
-    """Only for a prior whose scale is unknown, LogNormal and MvNormal included."""
+    """Only for a prior whose scale is unknown, LogNormal, MvNormal and ZeroSumNormal included."""
     prior: Any = unknown.prior.symbolic
     family = builtin_family(prior)
     if family == "MvNormal" and prior.chol.node.varies and prior.chol.ndim == 2:
         return Normal(0, 1), to_node(prior.mu + Expr(z) @ prior.chol.T)
+    if family == "ZeroSumNormal" and (sigma := prior.sigma.node).varies and not sigma.shape:
+        unit = with_argument(unknown.prior, "sigma", constant(1.0))
+        return (unit, sigma * z) if _surely_positive(sigma, joint) else None
     if family == "LogNormal":
         found = without_funnel(replace(unknown, prior=Normal(prior.mu, prior.sigma)), z, joint)
         return found and (found[0], exp(found[1]))

@@ -142,7 +142,8 @@ class Selection:
     def _is_summed_by_rows(self, u: Unknown) -> bool:
         if not u.support.discrete or u.node.size <= 1:
             return False
-        return not (few_states([u], self.joint, self.plan.method) and is_tied(u, self.joint))
+        # Tied states are listed anyway, and then every unknown that goes saves a sampler's work.
+        return not (few_states([u], self.joint, "exact") and is_tied(u, self.joint))
 
     def _note_priors(self, nodes: Sequence[Node]) -> None:
         """Name the other priors in a mean, but for the scales of non-centred effects."""
