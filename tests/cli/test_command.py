@@ -83,11 +83,13 @@ def test_an_empty_line_is_a_missing_value_if_there_is_one_column(credo, saved):
     assert "3 of 4" in credo("fit", saved("y\n1.2\n\n0.7\n2.0\n"), "y ~ 1", "--prior", "sigma=1")[1]
 
 
-def test_an_ambiguous_comma_needs_an_option(credo, saved):
-    arguments = "fit", saved("id;y\na;1,200\nb;1,400\n"), "y ~ 1", "--json", "--prior", "sigma=1"
+@pytest.mark.parametrize("marks", [",.", ".,"])
+def test_an_ambiguous_mark_needs_an_option(credo, saved, marks):
+    data = saved("id;y\na;1,200\nb;1,400\n".replace(",", marks[0]))
+    arguments = "fit", data, "y ~ 1", "--json", "--prior", "sigma=1"
     status, _, message = credo(*arguments)
     assert status == 2 and "--decimal" in message
-    for mark, mean in ((",", 1.3), (".", 1300)):
+    for mark, mean in zip(marks, (1.3, 1300), strict=True):
         result = json.loads(credo(*arguments, "--decimal", mark)[1])
         assert_allclose(result["summary"]["Intercept"]["mean"], mean)
 

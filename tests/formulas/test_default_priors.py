@@ -55,3 +55,17 @@ def test_cancelling_coefficients_agree_with_an_unpenalised_logistic_fit():
 def test_a_repeated_column_keeps_a_modest_prior():
     frame = FRAME.assign(y=TREND, again=FRAME.z.astype(np.float32))
     assert cr.fit(cr.regression("y ~ z + again", frame), seed=1)["z"].std() < 2.5
+
+
+@pytest.mark.parametrize("column", ["y", "z"])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_units_that_would_overflow_are_refused(column, unit):
+    frame = FRAME.assign(y=TREND)
+    with pytest.raises(cr.DataError, match=f"'{column}' is too"):
+        cr.regression("y ~ z", frame.assign(**{column: unit * frame[column]}))
+
+
+@pytest.mark.parametrize(("slope", "noted"), [("year", True), ("center(year)", False)])
+def test_group_slopes_far_from_zero_are_pointed_out(slope, noted):
+    model = cr.regression(f"z ~ year + ({slope} | f)", FRAME)
+    assert ("far from zero" in str(model.recipe)) == noted

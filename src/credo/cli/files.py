@@ -45,7 +45,8 @@ def _text(cell: Any, decimal: str) -> str:
     return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal)
 
 
-def read_delimited(path: Path, encoding: str | None) -> pd.DataFrame:
+def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, bool]:
+    """The cells, and whether semicolons separate them."""
     import charset_normalizer
 
     try:
@@ -60,11 +61,13 @@ def read_delimited(path: Path, encoding: str | None) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table.csv")
         copy.write_text(_BLANK_LINE.sub("", _LINE_END.sub("\n", str(text))), "utf-8", newline="")
-        query = (
-            "FROM read_csv(?, header = false, all_varchar = true, comment = '', quote = '\"', "
+        arguments = (
+            "(?, header = false, all_varchar = true, comment = '', quote = '\"', "
             "escape = '\"', sample_size = -1, hive_partitioning = false)"
         )
-        return _query(path, query, copy)
+        grid = _query(path, f"FROM read_csv{arguments}", copy)
+        sniff = f"SELECT Delimiter FROM sniff_csv{arguments}"
+        return grid, ";" in str(text) and _query(path, sniff, copy).iloc[0, 0] == ";"
 
 
 def _query(shown: Path, query: str, path: Path) -> pd.DataFrame:

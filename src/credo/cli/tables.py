@@ -29,13 +29,13 @@ def read_table(
 ) -> Any:
     """The `wanted` columns of the file, or `every` one. Those among `labels` stay text."""
     path: Path = options.data
-    decimal = options.decimal
+    decimal, semicolons = options.decimal, False
     if path.suffix.lower() in files.PARQUET:
         return files.read_parquet(path)
     if path.suffix.lower() in files.WORKBOOKS:
         grid = files.read_workbook(path, options.sheet, decimal or ".")
     else:
-        grid = files.read_delimited(path, options.encoding)
+        grid, semicolons = files.read_delimited(path, options.encoding)
     columns = _columns(path, grid, wanted, every)
     missing = [text.strip().lower() for text in options.na or _MISSING]
     columns = {n: c.mask(c.str.lower().isin(["", *missing])) for n, c in columns.items()}
@@ -43,8 +43,10 @@ def read_table(
     # The marks that some column leaves no doubt about.
     marks = {mark for each in readings.values() if len(each) == 1 for mark in each}
     decimal = decimal or (marks.pop() if len(marks) == 1 else None)
+    # Semicolons come from countries where 1.234 is a whole number.
+    doubts = "[,.]" if semicolons else ","
     return {
-        name: _typed(name, cells, readings.get(name, {}), decimal).to_numpy()
+        name: _typed(name, cells, readings.get(name, {}), decimal, doubts).to_numpy()
         for name, cells in columns.items()
     }
 
@@ -87,15 +89,17 @@ def _readings(cells: Any) -> dict[str, Any]:
     return {mark: numbers for mark, numbers in found.items() if numbers.count() == most}
 
 
-def _typed(name: str, cells: Any, readings: Mapping[str, Any], decimal: str | None) -> Any:
+def _typed(
+    name: str, cells: Any, readings: Mapping[str, Any], decimal: str | None, doubts: str
+) -> Any:
     if not readings:
         return cells
     numbers = readings.get(decimal or ".", next(iter(readings.values())))
     if decimal is None and len(readings) > 1:
-        doubtful = cells.str.contains(",", na=False) & numbers.notna()
+        doubtful = cells.str.contains(doubts, na=False) & numbers.notna()
         if doubtful.any():
             raise DataError(
-                f"In {first_offender(name, cells.to_numpy(), doubtful)}, the comma may mark "
+                f"In {first_offender(name, cells.to_numpy(), doubtful)}, the mark may set off "
                 "decimals or thousands.\n  Say which: --decimal , or --decimal ."
             )
     if numbers.count() == cells.count():

@@ -173,6 +173,15 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
             spellings[str(level).strip().casefold()].append(level)
         if alike := next((each for each in spellings.values() if len(each) > 1), None):
             yield f"Note: {listed(alike)} count as different levels of {name}."
+    for group in formula.groups:
+        slopes = inputs.get(slopes_input(group.name))
+        for block in slopes.blocks if slopes else ():
+            x = slopes.matrix[:, block.columns]
+            if np.any((np.ptp(x, axis=0) > 0) & (abs(x.mean(axis=0)) > 5 * x.std(axis=0))):
+                yield (
+                    f"Note: {block.name} lies far from zero, so the model favours equal slopes "
+                    f"across {group.grouping}. Centre it, as with center(...)."
+                )
     if FIXED in inputs and _is_collinear(inputs[FIXED].matrix):
         yield "Note: the predictors are collinear, so only their priors tell some effects apart."
 

@@ -26,6 +26,8 @@ from credo.graph import Array
 
 _BASES = ("bs", "cc", "cr", "poly")
 _LARGEST_BASIS = 200
+#: Beyond this or its inverse, the squares of slopes overflow.
+_LARGEST_VALUE = 1e75
 
 
 class Evaluator:
@@ -104,6 +106,14 @@ class Evaluator:
         if (bad := ~np.isfinite(values) & ~missing).any():
             where = self.table.offender(name, values, bad)
             raise DataError(f"{name!r} must be finite, but {where} is not.")
+        sizes = np.where(missing, 0, np.abs(values))
+        peak = sizes.max()
+        if self.learning and peak and not 1 / _LARGEST_VALUE < peak < _LARGEST_VALUE:
+            where = self.table.offender(name, values, sizes == peak)
+            raise DataError(
+                f"{name!r} is too {'large' if peak > 1 else 'small'} to compute with: its largest "
+                f"value is in {where}.\n  Mend that value, or change the units."
+            )
         return np.where(missing, np.nan, values)
 
     def _numeric(self, tree: ast.expr) -> Array:
