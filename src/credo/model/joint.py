@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
@@ -125,11 +127,11 @@ class Outcome(Declaration):
         """The shape of its array of events."""
         return self.shape[: self.node.ndim - len(self.dist.event_shape)]
 
-    @property
+    @functools.cached_property
     def events_used(self) -> int:
         if self.present is not None:
             return int(self.present.sum())
-        return int(np.prod(self.batch_shape)) if self.observed else 0
+        return math.prod(self.batch_shape) if self.observed else 0
 
     def select(self, events: Array) -> Outcome:
         """Only some events, given by their flat positions, along one axis."""
@@ -200,7 +202,15 @@ class Joint:
         return (*self.inputs, *self.unknowns, *self.outcomes, *self.factors, *self.derived)
 
     def __getitem__(self, name: str) -> Any:
-        return {each.name: each for each in self.declarations}[name]
+        return self._by_name[name]
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Declaration]:
+        return {each.name: each for each in self.declarations}
+
+    @functools.cached_property
+    def unknown_of(self) -> dict[Node, Unknown]:
+        return {unknown.node: unknown for unknown in self.unknowns}
 
     def prior_terms(self) -> list[Node]:
         return [u.log_prior() for u in self.unknowns] + self.factor_terms("prior")

@@ -7,21 +7,23 @@ slanted or curved. It is integrated in both orders: each gives one marginal, and
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from credo.numerics.curve import Curve, Diverges, tabulate_free
 from credo.numerics.lines import Lines, integrate
-from credo.numerics.panels import ORDER, Effort, nodes_of, rule
+from credo.numerics.panels import ORDER, Effort, LogFunction, nodes_of, rule
+from credo.numerics.patch import PairFunction, Patch
 from credo.numerics.roots import Array
 from credo.numerics.scale import REACH, Scale
 
-#: log f at flat arrays of the first and the second coordinate.
-PairFunction = Callable[[Array, Array], Array]
-_OUTER = Effort(tolerance=1e-6, depth=30.0, most_peaks=16, most_panels=400, moments=True)
-_INNER = Effort(tolerance=1e-6, depth=23.0, most_peaks=12, most_panels=300)
+OUTER = Effort(tolerance=1e-6, depth=30.0, most_peaks=16, most_panels=400, moments=True)
+INNER = Effort(tolerance=1e-6, depth=23.0, most_peaks=12, most_panels=300)
+#: How many hints a line takes at first, and the steps between blind candidates across and along it.
+FEW_HINTS, OUTER_STEP, INNER_STEP = 16, 2.0, 5.0
+INNER_REACH = REACH + 7
 _KNOTS = 96
 
 
@@ -32,14 +34,22 @@ class Surface:
     error: float
     #: Where each line along the second coordinate starts its search.
     candidates: Array
+    #: What stands in for the density around its peak, and whether all the mass is there.
+    patch: Patch | None = None
+    confined: bool = False
 
     @property
     def log_integral(self) -> float:
         return self.marginals[0].log_integral
 
+    def _cheapest(self, log_f: PairFunction) -> PairFunction:
+        if self.patch is None:
+            return log_f
+        return self.patch if self.confined else self.patch.over(log_f)
+
     def conditionals(self, log_f: PairFunction, first: Array) -> Lines:
         """The second free coordinate, given each of some values of the first."""
-        return _across(log_f, first, self.marginals[1].scale, self.candidates)
+        return _across(self._cheapest(log_f), first, self.marginals[1].scale, self.candidates)
 
     def grid(self, log_f: PairFunction) -> tuple[Array, Array]:
         """Rows of free coordinates, line by line, and weights that sum to 1."""
@@ -76,7 +86,7 @@ class Surface:
         second = found[0]
         trusted = abs(second - previous) < 0.02 * lines.width[rows].min(axis=0)
         trusted &= (first >= nodes[0]) & (first <= nodes[-1])
-        again = np.flatnonzero(~(trusted & (log_f(first, second) > -np.inf)))
+        again = np.flatnonzero(~(trusted & (self._cheapest(log_f)(first, second) > -np.inf)))
         if len(again):
             lines = self.conditionals(log_f, first[again])
             exact = lines.quantile(np.arange(len(again)), level[again])
@@ -84,14 +94,18 @@ class Surface:
         return np.column_stack([first, second])
 
 
-def _across(
-    log_f: PairFunction, first: Array, scale: Scale, candidates: Array, rival: float | None = None
-) -> Lines:
+def lines_at(log_f: PairFunction, first: Array) -> LogFunction:
     def on_rows(row: Array, u: Array) -> Array:
         fixed = np.broadcast_to(first[row], u.shape).ravel()
         return np.reshape(log_f(fixed, u.ravel()), u.shape) if u.size else u
 
-    return integrate(on_rows, len(first), scale, candidates, _INNER, rival)
+    return on_rows
+
+
+def _across(
+    log_f: PairFunction, first: Array, scale: Scale, candidates: Array, rival: float | None = None
+) -> Lines:
+    return integrate(lines_at(log_f, first), len(first), scale, candidates, INNER, rival)
 
 
 def _marginal(
@@ -110,7 +124,7 @@ def _marginal(
         return np.where(unknown, np.nan, lines.log_integral)
 
     try:
-        curve = tabulate_free(log_marginal, scales[axis], hints, _OUTER, 2.0)
+        curve = tabulate_free(log_marginal, scales[axis], hints, OUTER, OUTER_STEP)
     except Diverges as tail:
         raise Diverges(tail.limits, axis) from None
     if curve.log_integral == -math.inf:
@@ -132,7 +146,7 @@ def _marginal(
     return curve, float(error), centres[typical] + widths[typical] * np.resize([-1, 0, 1], 9)
 
 
-def _thinned(hints: Array, most: int) -> Array:
+def thinned(hints: Array, most: int) -> Array:
     hints = np.unique(hints[np.isfinite(hints)])
     return hints[np.linspace(0, len(hints) - 1, min(most, len(hints))).round().astype(int)]
 
@@ -143,12 +157,14 @@ def tabulate_free_pair(
     """Like `tabulate_pair`, from the log density of the free coordinates and hints in them."""
     given = [np.asarray(each, float) for each in hints]
     learnt = [np.zeros(0), np.zeros(0)]
-    for most in (16, 128):  # If the two orders disagree, each searches where the other found mass.
+    # If the two orders disagree, each searches where the other found mass.
+    for most in (FEW_HINTS, 128):
         curves, errors, starts = [], [], []
         for axis in (0, 1):
-            outer = np.append(_thinned(given[axis], 2 * most), learnt[axis])
-            inner = np.append(_thinned(given[1 - axis], most), learnt[1 - axis])
-            starts.append(scales[1 - axis].candidates(inner, 5.0 if most == 16 else 1.5, REACH + 7))
+            outer = np.append(thinned(given[axis], 2 * most), learnt[axis])
+            inner = np.append(thinned(given[1 - axis], most), learnt[1 - axis])
+            step = INNER_STEP if most == FEW_HINTS else 1.5
+            starts.append(scales[1 - axis].candidates(inner, step, INNER_REACH))
             curve, error, learnt[1 - axis] = _marginal(log_f, axis, scales, outer, starts[-1])
             if math.isfinite(error):
                 levels = np.linspace(0.02, 0.98, 9)

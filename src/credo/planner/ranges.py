@@ -23,15 +23,14 @@ _REARRANGING = ("take", "slice", "reshape", "transpose", "broadcast", "position"
 
 def value_range(root: Node, joint: Joint) -> Range:
     """Bounds that hold for every entry of `root` with probability 1. They need not be tight."""
-    unknowns = {unknown.node: unknown for unknown in joint.unknowns}
     found: dict[Node, Range] = {}
     with np.errstate(all="ignore"):
         for node in walk([root], is_known):
             if not node.varies:
                 array = np.asarray(evaluate(node), float)
                 ends = array.min(initial=math.inf), array.max(initial=-math.inf)
-            elif node in unknowns:
-                ends = support_range(unknowns[node], joint)
+            elif node in joint.unknown_of:
+                ends = support_range(joint.unknown_of[node], joint)
             else:
                 ends = _of_operation(node, [found[arg] for arg in node.args])
             found[node] = _ANYTHING if np.isnan(ends).any() else (float(ends[0]), float(ends[1]))
@@ -106,10 +105,10 @@ def _surely(condition: Node, joint: Joint) -> bool:
 
 def validity(dist: Distribution, joint: Joint) -> Node:
     """Whether the arguments of `dist` are valid: a scalar condition, or True if they must be."""
-    supports = {unknown.node: unknown.support for unknown in joint.unknowns}
     valid = constant(True)
     for condition, value, name, _ in dist._argument_rules():
-        by_support = value in supports and supports[value] is dist.domains[name]
+        unknown = joint.unknown_of.get(value) if condition.varies else None
+        by_support = unknown and unknown.support is dist.domains[name]
         if condition.varies and not by_support and not _surely(condition, joint):
             valid = ew.logical_and(valid, all_over(condition))
     for part in components(dist):

@@ -11,6 +11,7 @@ import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
 from credo.graph import Array, Node, batch, evaluate, evaluate_all, to_node, variable, walk
+from credo.graph.concavity import is_concave
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
 from credo.numerics import Scale
@@ -89,6 +90,18 @@ class FreeDensity:
     def work(self) -> int:
         return work_of(self.node)
 
+    @functools.cached_property
+    def concave(self) -> bool:
+        return is_concave(self.node, self.known)
+
+    @functools.cached_property
+    def mixes(self) -> bool:
+        """Whether it holds a sum of densities, where a narrow term can hide under a broad one."""
+        return any(_is_log_of_a_sum(node) for node in walk([self.node], is_known) if node.varies)
+
+    def cost(self, evaluations: int) -> int:
+        return evaluations * (self.work + _BOOKKEEPING)
+
     def oriented(self, points: Array) -> Array:
         """Rows of this density's coordinates as the joint's own, or the reverse."""
         return points * self._signs
@@ -100,7 +113,7 @@ class FreeDensity:
     def __call__(self, *columns: Array) -> Array:
         points = self.oriented(np.column_stack(columns))
         self.evaluations += len(points)
-        if self.evaluations * (self.work + _BOOKKEEPING) > self.budget:
+        if self.cost(self.evaluations) > self.budget:
             raise TooCostly
         if self.work > 2000 and self.evaluations * self.work > _WORTH_COMPILING:
             logs = np.array([self._compiled(point, point) for point in points])
@@ -126,6 +139,11 @@ class FreeDensity:
         from credo.compiler import Kernel
 
         return Kernel(self.coordinates.free, self.node, []).workspace()
+
+
+def _is_log_of_a_sum(node: Node) -> bool:
+    name = node.op.name
+    return name == "logaddexp" or (name == "log" and node.args[0].op.name in ("add", "sum"))
 
 
 def _scale_of(unknown: Any, entry: int) -> Scale | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from credo.engines.quadrature.density import Direction, FreeDensity
 from credo.errors import ModelError
-from credo.graph import Array, Node, evaluate_batch, walk
+from credo.graph import Array, evaluate_batch, walk
 from credo.graph.node import is_known
 from credo.numerics.roots import crossing
 
@@ -36,7 +36,7 @@ def _perfect_fits(density: FreeDensity, hints: Array, most: int) -> Array:
     nodes = [node for node in walk([density.node], is_known) if node.varies]
     gaps = [node for node in nodes if node.op.name == "subtract"]
     size = sum(gap.size for gap in gaps)
-    if not any(map(_is_log_of_a_sum, nodes)) or not 0 < size * most <= _SCAN_WORK:
+    if not density.mixes or not 0 < size * most <= _SCAN_WORK:
         return np.zeros(0)
 
     def differences(u: Array) -> Array:
@@ -50,11 +50,6 @@ def _perfect_fits(density: FreeDensity, hints: Array, most: int) -> Array:
         return np.zeros(0)
     at, entry = (each[:: 1 + len(each) // (4 * most)] for each in (at, entry))
     return crossing(lambda x: differences(x)[np.arange(len(x)), entry], u[at], u[at + 1], 1e-10)
-
-
-def _is_log_of_a_sum(node: Node) -> bool:
-    name = node.op.name
-    return name == "logaddexp" or (name == "log" and node.args[0].op.name in ("add", "sum"))
 
 
 def _spanning(values: Array, most: int) -> Array:

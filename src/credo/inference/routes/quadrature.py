@@ -15,7 +15,14 @@ from credo.errors import ImproperPosteriorError, ModelError
 from credo.graph import Array, Node, evaluate, evaluate_batch, plain, variables
 from credo.inference.settings import Settings
 from credo.model import Joint
-from credo.numerics import Curve, Diverges, Surface, tabulate_free, tabulate_free_pair
+from credo.numerics import (
+    Curve,
+    Diverges,
+    Surface,
+    tabulate_free,
+    tabulate_free_pair,
+    tabulate_smooth_pair,
+)
 from credo.planner import Coordinates, Plan
 from credo.planner.standardise import location_and_scale
 from credo.results.diagnostics import Diagnostics
@@ -28,6 +35,8 @@ TOLERANCE = 1e-6
 _WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
 #: Under "auto", the entries that a rough density may take before NUTS gets its turn.
 _LEAST_BUDGET = 3 * 10**9
+#: The work at which a polynomial is cheaper than the density, and the most that fitting one takes.
+_WORTH_A_PATCH, _EVALUATIONS_OF_A_PATCH = 300, 5000
 _MOST_ROUNDING = 1e-3
 _ROUNDING = 8 * np.finfo(float).eps
 _ADVICE = "Use method='nuts', or smooth or rescale the model."
@@ -37,10 +46,15 @@ def declines(plan: Plan) -> str | None:
     """Why "auto" should not take this route, if it should not."""
     if reason := _obstacle(plan):
         return reason
-    limit = _MOST_WORK if _scalars(plan.original) <= 2 else _WORK_OF_A_SAMPLER
-    if _scalars(plan.joint) == 2 and work_of(plan.joint.log_density()) > limit:
+    if _is_costly(plan) and not FreeDensity(Coordinates(plan.joint)).concave:
         return "two scalars are left, but the density costs so much that sampling is quicker"
     return None
+
+
+def _is_costly(plan: Plan) -> bool:
+    """Whether a surface must be searched for too long, unless it is known to have one peak."""
+    limit = _MOST_WORK if _scalars(plan.original) <= 2 else _WORK_OF_A_SAMPLER
+    return _scalars(plan.joint) == 2 and work_of(plan.joint.log_density()) > limit
 
 
 def _scalars(joint: Joint) -> int:
@@ -66,6 +80,8 @@ def solve(plan: Plan, settings: Settings) -> Result:
     density = FreeDensity(Coordinates(plan.joint))
     if settings.route == "auto":
         density.budget = max(_LEAST_BUDGET, 300_000 * density.work)
+        if _is_costly(plan):
+            density.budget = density.cost(_EVALUATIONS_OF_A_PATCH)
     try:
         table = _tabulate(plan, density, settings)
         points = _draw(table, density, settings)
@@ -109,6 +125,8 @@ def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | S
         wider = [np.append(own, start) for own, start in zip(hints, starts.T, strict=True)]
         if len(scales) == 1:
             return tabulate_free(density, scales[0], wider[0])
+        if density.concave or (density.work > _WORTH_A_PATCH and not density.mixes):
+            return tabulate_smooth_pair(density, scales, wider, density.concave)
         return tabulate_free_pair(density, scales, wider)
 
     def find(count: int) -> Array:
