@@ -34,6 +34,8 @@ from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, 
 from credo.model.markup import model_html
 
 DimNames = str | Sequence[str | None] | None
+#: Planning can take time in proportion to the square of this count, but not of the arrays' sizes.
+_MOST_UNKNOWNS = 2000
 
 
 class Model:
@@ -47,6 +49,7 @@ class Model:
         }
         self._axes = {dim: Axis(len(given), dim) for dim, given in self.coords.items()}
         self._declared: dict[str, Declaration] = {}
+        self._unknown_count = 0
         self._checked: set[Node] = set()
         self._row_labels: dict[int, tuple[str, Any]] = {}
         #: Plain data that turns a frame into inputs, if a front end built this model.
@@ -101,7 +104,14 @@ class Model:
         prior = self._sized(name, prior, shape, dims)
         shape, names = self._declared_shape(name, shape, dims, prior)
         kind: Any = "int" if prior.support.discrete else "float"
-        return self._add(Unknown(name, variable(name, shape, kind), names, prior, reported=report))
+        if self._unknown_count == _MOST_UNKNOWNS:
+            raise ModelError(
+                f"{name!r} is one too many: a model takes {_MOST_UNKNOWNS:,} calls of param, each "
+                "of any size.\n  Declare similar unknowns as one array, with shape= or dims=."
+            )
+        value = self._add(Unknown(name, variable(name, shape, kind), names, prior, reported=report))
+        self._unknown_count += 1
+        return value
 
     def observe(
         self,

@@ -24,12 +24,11 @@ def draw_from_prior(plan: Plan) -> Iterator[Rewrite]:
     outcomes = tuple(outcome for outcome in joint.outcomes if outcome.events_used)
     used = set().union(*map(uses, (*joint.unknowns, *outcomes, *joint.factors)))
     # Summing a discrete parent gives its children exact marginals too, so leave it to be summed.
-    awaited = set(variables(node for law in plan.laws.values() for node in law.nodes))
-    used |= {
-        u.node for u in discrete_unknowns(joint) if u.node in awaited and _few_states(u, joint)
-    }
+    if parents := discrete_unknowns(joint):
+        awaited = set(variables(node for law in plan.laws.values() for node in law.nodes))
+        used |= {u.node for u in parents if u.node in awaited and _few_states(u, joint)}
     # A forced engine must be left a continuous unknown, so the discrete ones go first.
-    discrete = discrete_unknowns(joint) if plan.method not in ("auto", "exact") else []
+    discrete = parents if plan.method not in ("auto", "exact") else []
     unused = [
         unknown
         for unknown in discrete or joint.unknowns
