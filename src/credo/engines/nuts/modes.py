@@ -37,39 +37,48 @@ def choose_starts(
 
     Every other mode that was found gets a chain while they last, so that the checks will see it.
     """
+    heights, size = climbs.heights, climbs.points.shape[1]
+    # The highest climb may have fallen into a spike of no mass, so it cannot set the standard.
+    standard, margin = np.sort(heights)[-1 - len(heights) // 4], 30 + 3 * size
+    high = np.flatnonzero(heights >= standard - margin).tolist()
+    if size <= _LARGEST_HESSIAN:
+        groups = _weighty_modes(climbs, high, standard, gradients_at)
+    else:
+        above = [at for at in high if heights[at] > standard + margin]
+        groups = [group for group in ([at for at in high if at not in above], above) if group]
+    in_turn = itertools.cycle([itertools.cycle(group) for group in groups])
+    return [next(next(in_turn)) for _ in range(count)], len(heights) - sum(map(len, groups))
+
+
+def _weighty_modes(
+    climbs: Climbs, among: list[int], standard: float, gradients_at: Callable[[Array], Array]
+) -> list[list[int]]:
+    """The climbs at each mode whose mass is not negligible."""
     points, heights, variances = climbs
     size = points.shape[1]
-    high = np.flatnonzero(heights >= heights.max() - 30 - 3 * size).tolist()
-    groups = [high]
-    if size <= _LARGEST_HESSIAN:
-        modes: list[_Mode] = []
-        for at in sorted(high, key=lambda at: -heights[at]):
-            for mode in modes:
-                gap, drop = (
-                    points[at] - points[mode.climbs[0]],
-                    heights[mode.climbs[0]] - heights[at],
-                )
-                # It is on this mode's slope unless it stands far higher than that slope would be.
-                if (
-                    not gap @ mode.precision @ gap > 8 * drop + 50 + 5 * size
-                    or len(modes) == _MOST_MODES
-                ):
-                    mode.climbs.append(at)
-                    break
-            else:
+    modes: list[_Mode] = []
+    for at in sorted(among, key=lambda at: -heights[at]):
+        for mode in modes:
+            gap, drop = points[at] - points[mode.climbs[0]], heights[mode.climbs[0]] - heights[at]
+            # It is on this mode's slope unless it stands far higher than that slope would be.
+            if not gap @ mode.precision @ gap > 8 * drop + 50 + 5 * size:
+                mode.climbs.append(at)
+                break
+        else:
+            if len(modes) < _MOST_MODES:
                 log_volume, precision = _laplace(points[at], np.sqrt(variances[at]), gradients_at)
                 modes.append(_Mode([at], heights[at] + log_volume, precision))
-        most = np.fmax.reduce([mode.log_mass for mode in modes])
-        # Without a mass, the height must do.
-        floor = heights.max() - _NEGLIGIBLE - size
-        groups = [
-            sorted(mode.climbs)
-            for mode in modes
-            if mode.log_mass >= most - _NEGLIGIBLE
-            or (math.isnan(mode.log_mass) and heights[mode.climbs[0]] >= floor)
-        ]
-    in_turn = itertools.cycle([itertools.cycle(group) for group in groups])
-    return [next(next(in_turn)) for _ in range(count)], len(points) - sum(map(len, groups))
+    best = max(modes, key=lambda mode: np.nan_to_num(mode.log_mass, nan=-np.inf, neginf=-np.inf))
+    # Where there is no estimate of a mass, the height must do.
+    floor = (
+        (standard if math.isnan(best.log_mass) else heights[best.climbs[0]]) - _NEGLIGIBLE - size
+    )
+    return [
+        sorted(at for at in mode.climbs if heights[at] >= heights[mode.climbs[0]] - 30 - 3 * size)
+        for mode in modes
+        if mode.log_mass >= best.log_mass - _NEGLIGIBLE
+        or (math.isnan(mode.log_mass) and heights[mode.climbs[0]] >= floor)
+    ]
 
 
 def _laplace(
