@@ -99,6 +99,11 @@ def test_missing_predictors_are_dropped_only_on_request():
         cr.compare({"a": post, "b": cr.fit(cr.regression("y ~ z", frame, priors={"sigma": 1}))})
 
 
+def test_an_update_says_how_many_rows_it_dropped():
+    post = cr.fit(cr.regression("y ~ x", FRAME, priors={"sigma": 1}, missing="drop"))
+    assert "1 of 2 further rows" in str(post.update({"x": [None, 1.0], "y": [0.0, 1.0]}))
+
+
 def test_update_after_saving_equals_one_fit(tmp_path):
     priors = {"Intercept": cr.Normal(0, 3), "x": cr.Normal(0, 1), "1|g_sigma": 1, "sigma": 1}
     frame = FRAME.sort_values("g")

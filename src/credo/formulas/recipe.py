@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -79,13 +79,16 @@ class Recipe:
         table.require_complete(self.parsed.input_columns, advice)
         return self._inputs(Evaluator(table, json.loads(self.memory)))
 
-    def observations(self, frame: Any) -> dict[str, Any]:
-        """The inputs and the outcome of further rows, to fit."""
+    def observations(self, frame: Any) -> tuple[dict[str, Any], Recipe]:
+        """The inputs and the outcome of further rows, and the recipe once they are fitted."""
         response = self.parsed.response
         table = fitting_table(self.parsed, frame, self.missing)
         evaluator = Evaluator(table, json.loads(self.memory))
         outcome = families.outcome(self.family, response, evaluator)
-        return self._inputs(evaluator) | {response.name: outcome}
+        notes = self.notes
+        if self.missing == "drop":
+            notes += (f"An update used {len(table)} of {table.kept.size} further rows.",)
+        return self._inputs(evaluator) | {response.name: outcome}, replace(self, notes=notes)
 
     def _inputs(self, evaluator: Evaluator) -> dict[str, Any]:
         return {

@@ -26,13 +26,14 @@ def update(
     A conjugate posterior serves as the prior, so the earlier rows are not read again. Any other
     model is fitted to all the rows. `censored` gives the new rows' flags, by outcome.
     """
-    if posterior.recipe is not None:
-        data = posterior.recipe.observations(data)
+    recipe = posterior.recipe
+    if recipe is not None:
+        data, recipe = recipe.observations(data)
     appended = append_rows(posterior.joint, data, censored or {})
     carried = None if appended.added is None else as_prior(posterior.plan)
     if carried is None or appended.added is None:
         settings = replace(posterior.settings, init=_warm_start(posterior, appended.joint))
-        return warn_if_unreliable(fit_joint(appended.joint, settings, posterior.recipe))
+        return warn_if_unreliable(fit_joint(appended.joint, settings, recipe))
     small = replace(carried, outcomes=(*carried.outcomes, *appended.added))
     fitted = fit_joint(small, posterior.settings)
     before = posterior.diagnostics
@@ -46,7 +47,7 @@ def update(
     )
     plan = replace(fitted.plan, original=appended.joint, rewrites=(step, *fitted.plan.rewrites))
     result = replace(fitted.result, diagnostics=diagnostics)
-    return warn_if_unreliable(Posterior(plan, result, posterior.settings, posterior.recipe))
+    return warn_if_unreliable(Posterior(plan, result, posterior.settings, recipe))
 
 
 def as_prior(plan: Plan) -> Joint | None:
