@@ -31,7 +31,7 @@ def log_sum_of_paths(chain: MarkovChain, evidence: Node) -> Node:
 
 def _with_initial(chain: MarkovChain, evidence: Node) -> Node:
     is_first = np.arange(evidence.shape[-2]) == 0
-    start = np.where(is_first, np.log(chain.symbolic.initial)[..., None], 0.0)
+    start: Any = np.where(is_first, np.log(chain.symbolic.initial)[..., None], 0.0)
     return swap(swap(evidence) + start.node)
 
 

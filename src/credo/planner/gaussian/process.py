@@ -45,8 +45,9 @@ def observer_of(unknown: Unknown, joint: Joint) -> Outcome | None:
     node = unknown.node
     if node.ndim != 1 or not _FEWEST_VALUES <= node.size <= COLUMN_LIMIT:
         return None
-    outcome, *others = users(joint, unknown) or [None]
-    if others or not isinstance(outcome, Outcome) or type(outcome.dist) is not Normal:
+    using = users(joint, unknown)
+    outcome = using[0] if len(using) == 1 else None
+    if not isinstance(outcome, Outcome) or type(outcome.dist) is not Normal:
         return None
     if not is_gaussian(unknown) or obstacle(unknown) or obstacle(outcome):
         return None

@@ -166,7 +166,8 @@ class Selection:
         """The unknowns that tie a term to others: its free ones, and a conjugate variance."""
         mean, spread = dist_of(source).nodes
         links = self._held(mean, source.node)
-        if self.free and sum(node.size for node in self.free) <= _MOST_FACTORISED:
+        few = 0 < len(self.free) <= _MOST_FACTORISED
+        if few and sum(node.size for node in self.free) <= _MOST_FACTORISED:
             links += [n for n in self._variables(spread) if may_be_conjugate(self._unknowns[n])]
         return links
 
