@@ -16,6 +16,7 @@ import pandas as pd
 import credo as cr
 from benchmarks import processes
 from benchmarks.scores import figure, markdown
+from credo.compiler.build import build
 from credo.inference.fit import make_plan
 from credo.inference.settings import Settings
 from credo.planner import Plan
@@ -90,6 +91,7 @@ def measure(timed, data, folder):
     model = timed("Build", multilevel, data)
     timed("Build from a formula", cr.regression, "count ~ x + (1 | group)", data, "poisson")
     timed("Plan", make_plan, Plan(model.joint), Settings())
+    build.cache_clear()  # The sizes of the data are not in a kernel's source.
     timed("Compile, and fit 10 draws", cr.fit, model, seed=0, draws=10)
     exact = timed.fit("Fit: exact", linear(data), "exact")
     timed.fit("Fit: quadrature, one scalar", robust(data), "quadrature")
@@ -119,7 +121,7 @@ def measure(timed, data, folder):
 def command_line(data, folder):
     """Wall time, from the start of a process to its summary."""
     data.to_csv(folder / "data.csv", index=False)
-    command = [sys.executable, "-m", "credo", "fit", "size ~ x", folder / "data.csv"]
+    command = [sys.executable, "-m", "credo", "fit", folder / "data.csv", "size ~ x"]
     clock = Clock(time.perf_counter)
     clock("Command line", subprocess.run, command, check=True, capture_output=True)
     return clock.milliseconds

@@ -13,6 +13,7 @@ from numba.core.compiler import CompilerBase
 from numba.core.compiler_machinery import PassManager
 
 from credo.compiler import routines
+from credo.compiler.collector import collector_paused
 from credo.compiler.primitives import PRIMITIVES
 from credo.compiler.vector_math import FUNCTIONS
 
@@ -41,6 +42,7 @@ class _ScalarLoops(CompilerBase):
 
 
 @functools.cache
+@collector_paused()
 def build(source: str) -> Any:
     """The Numba `cfunc` for a kernel's source."""
     scope: dict[str, Any] = {"__name__": "credo.generated", "math": math, "inf": math.inf}

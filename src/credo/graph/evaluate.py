@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,32 +32,44 @@ class NumPyBackend:
 NUMPY = NumPyBackend()
 
 
-def evaluate_all(
-    roots: Sequence[Node], values: Mapping[Node, Array] | None = None, backend: Any = NUMPY
-) -> list[Array]:
-    """The value of each root, given `values` for its variables (or for any other nodes)."""
-    given = values or {}
-    known = dict(given)
-    order = [node for node in walk(roots, given.__contains__) if node not in given]
-    last_use = {arg: node for node in order for arg in node.args}
-    for root in roots:
-        last_use.pop(root, None)
-    with np.errstate(all="ignore"):
-        for node in order:
+class Evaluator:
+    """The steps that give some roots from the nodes `given`, to be taken any number of times."""
+
+    def __init__(self, roots: Sequence[Node], given: Container[Node]) -> None:
+        self.roots = roots
+        self._order = [node for node in walk(roots, given.__contains__) if node not in given]
+        self._last_use = {arg: node for node in self._order for arg in node.args}
+        for root in roots:
+            self._last_use.pop(root, None)
+
+    @np.errstate(all="ignore")
+    def __call__(self, values: Mapping[Node, Array], backend: Any = NUMPY) -> list[Array]:
+        known, last_use, asarray = dict(values), self._last_use, backend.asarray
+        for node in self._order:
             if "value" in node.attrs:
                 known[node] = node.attrs["value"]
             elif node.op is VARIABLE:
                 raise ModelError(f"No value was given for {node.attrs['name']!r}.")
             else:
-                arrays = [backend.asarray(known[arg]) for arg in node.args]
+                arrays = [asarray(known[arg]) for arg in node.args]
                 known[node] = node.op.evaluate(backend, *arrays, **node.attrs)
                 for arg in node.args:
                     if last_use.get(arg) is node:
                         known.pop(arg, None)
-    return [_as_kind(backend.asarray(known[root]), root) for root in roots]
+        return [_as_kind(asarray(known[root]), root) for root in self.roots]
+
+
+def evaluate_all(
+    roots: Sequence[Node], values: Mapping[Node, Array] | None = None, backend: Any = NUMPY
+) -> list[Array]:
+    """The value of each root, given `values` for its variables (or for any other nodes)."""
+    given = values or {}
+    return Evaluator(roots, given)(given, backend)
 
 
 def evaluate(root: Node, values: Mapping[Node, Array] | None = None) -> Array:
+    if not values and "value" in root.attrs:
+        return _as_kind(np.asarray(root.attrs["value"]), root)
     return evaluate_all([root], values)[0]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from credo.distributions.supports import Interval, Vectors
 from credo.graph import Array, Node, batch, evaluate, evaluate_all, to_node, variable, walk
 from credo.graph.concavity import is_concave
+from credo.graph.evaluate import Evaluator
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
 from credo.numerics import Scale
@@ -73,7 +74,7 @@ class FreeDensity:
             for unknown, free in pairs
             for entry in range(free.size)
         ]
-        self._batched: dict[int, tuple[dict[Node, Node], Node]] = {}
+        self._batched: dict[int, tuple[dict[Node, Node], Evaluator]] = {}
         self._signs = np.array([direction.sign for direction in self.directions])
 
     @functools.cached_property
@@ -129,10 +130,11 @@ class FreeDensity:
         size = len(points)
         if size not in self._batched:
             leaves = {x: variable("points", (size, *x.shape)) for x in self.coordinates.free}
-            self._batched[size] = leaves, batch([self.node], leaves, size)[0]
-        leaves, node = self._batched[size]
+            roots = batch([self.node], leaves, size)
+            self._batched[size] = leaves, Evaluator(roots, {*self.known, *leaves.values()})
+        leaves, evaluator = self._batched[size]
         given = {leaves[x]: value for x, value in self.coordinates.split(points).items()}
-        return evaluate(node, self.known | given)
+        return evaluator(self.known | given)[0]
 
     @functools.cached_property
     def _compiled(self) -> Any:

@@ -55,7 +55,9 @@ class Elementwise(Op):
 
     def shape(self, *args: Node) -> Shape:
         shaped = [a.shape for a in args if a.shape]
-        return shaped[0] if len(shaped) == 1 else broadcast_shapes(*shaped)
+        if len(shaped) < 2:
+            return shaped[0] if shaped else ()
+        return broadcast_shapes(*shaped)
 
     def kind(self, *args: Node) -> Kind:
         if self.result == "float" or self.result == "bool":
@@ -64,7 +66,7 @@ class Elementwise(Op):
         return "int" if kind == "bool" and self.result == "whole" else kind
 
     def simplify(self, result: Shape, /, *args: Node) -> Node | None:
-        if any(a.op is BROADCAST for a in args):  # Work on the small arrays, then stretch.
+        if BROADCAST in [a.op for a in args]:  # Work on the small arrays, then stretch.
             return broadcast(self(*(a.args[0] if a.op is BROADCAST else a for a in args)), result)
         for rule in self.rules:
             simpler = rule(*args)

@@ -40,6 +40,8 @@ def aligned_axis(arg: Node, node: Node, axis: int) -> int | None:
 
 def pad_batched(arg: Node, ndim: int) -> Node:
     """Insert axes after the batch axis of `arg`, until `ndim` follow it."""
+    if arg.ndim > ndim:
+        return arg
     return reshape(arg, (arg.shape[0], *[1] * (ndim + 1 - arg.ndim), *arg.shape[1:]))
 
 
