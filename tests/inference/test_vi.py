@@ -1,6 +1,7 @@
 import _thread
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -215,6 +216,19 @@ def test_minibatch_fits_are_checked_on_every_row():
     m.observe("pairs", cr.Normal(u[:2], 2), rng.normal(size=(1500, 2)))
     gap = cr.fit(m, cr.VI(batch_size=500), seed=0).elbo().gap
     assert "closed form" in gap.method and -4 * gap.error < gap.value < 0.1
+
+
+def test_minibatches_make_no_second_copy_of_the_rows():
+    rng, m = np.random.default_rng(0), cr.Model()
+    x, b = rng.normal(size=(200_000, 30)), m.param("b", cr.Normal(0, 1), shape=30)
+    m.observe("y", cr.Bernoulli(logit_p=x @ b), rng.random(len(x)) < 0.5)
+    cr.fit(m, "vi", seed=0, threads=1)  # Compiling takes memory of its own.
+    tracemalloc.start()
+    try:
+        cr.fit(m, "vi", seed=0, threads=1)
+        assert tracemalloc.get_traced_memory()[1] < 0.75 * x.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_seed_gives_the_same_draws_for_any_number_of_threads():

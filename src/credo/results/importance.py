@@ -125,7 +125,10 @@ def judge(propose: Proposal, work: float) -> Verdict:
         # Uneven weights may have a tail that shows only in more draws.
         costly = count * work > _CHEAP_WORK
         searched = count * verdict.noise**2 < (1 / _EVEN - 1 if costly else _VERY_EVEN)
-        if (verdict.clearly_good and searched) or hopeless or 2 * count > most:
+        # The largest of many moves can be noise, which is worth more draws than usual to rule out.
+        doubtful = verdict.faults and verdict.k < _GOOD_K and verdict.move < 4 * verdict.noise
+        limit = max(most, min(4 * most, _USUAL)) if doubtful else most
+        if (verdict.clearly_good and searched) or hopeless or 2 * count > limit:
             return verdict
         more_ratios, more = propose(count)
         log_ratios = np.concatenate([log_ratios, more_ratios])

@@ -20,7 +20,7 @@ from credo.planner.minibatch import RowSum
 Estimator = Callable[[Array], tuple[Array, Array]]
 
 # In units of `Kernel.work`.
-_WORTH_THREADS = 10**7
+_WORTH_THREADS = 10**8
 _WORTH_ANOTHER_KERNEL = 10**6
 _TILE_DRAWS, _TILE_ROWS = 32, 1024
 
@@ -67,12 +67,15 @@ class Density:
 
     def __init__(self, free: Sequence[Node], log_density: Node, crew: Crew) -> None:
         self._free, self._log_density = free, log_density
-        self.kernel = density_kernel(free, log_density)
+        self.kernel = self._compile()
         self.size = self.kernel.size
         #: The cost of one draw to an `estimator`, and the fewest pairs that it needs.
         self.work, self.least_pairs = self.kernel.work, 1
         self._all_rows = _Runner(self.kernel, crew)
         self._objective = kernel_objective(self.kernel)
+
+    def _compile(self) -> AnyKernel:
+        return density_kernel(self._free, self._log_density)
 
     @property
     def gradient_evaluations(self) -> int:
@@ -119,6 +122,10 @@ class Subsampled(Density):
         self._some_rows = _Runner(kernel, crew, [rng.permutation(n) for n in row_sum.rows])
         self._row_sum, self._rows, self.batch_size = row_sum, max(row_sum.rows), batch_size
         self.work, self.least_pairs = kernel.work, -(-self._rows // batch_size)
+
+    def _compile(self) -> AnyKernel:
+        """So few passes over all rows would not repay a second copy of them, laid out in chunks."""
+        return Kernel(self._free, self._log_density)
 
     @property
     def gradient_evaluations(self) -> int:
