@@ -161,6 +161,15 @@ def test_arrays_with_other_chunks_and_a_large_offset():
     np.testing.assert_allclose(cr.fit(m)["b"].mean(), expected[1:], rtol=1e-6)
 
 
+def test_a_few_columns_of_parquet_and_an_array_together(frame, tmp_path):
+    dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
+    lazy, expected = dd.read_parquet(tmp_path), cr.fit(exposures(frame))
+    assert_same(cr.fit(exposures(lazy)), expected)
+    mixed = {"g": lazy["g"], "t": lazy["t"], "k": da.from_array(frame.k.to_numpy(), chunks=700)}
+    assert_same(cr.fit(exposures(mixed)), expected)
+    assert_same(cr.fit(exposures(lazy[lazy.z > 0])), cr.fit(exposures(frame[frame.z > 0])))
+
+
 def test_declaring_reads_nothing_and_fitting_reads_once(frame):
     reads = []
 

@@ -96,9 +96,10 @@ def test_keep_and_thin(monkeypatch, tmp_path):
     whole, some = cr.fit(model, **options), cr.fit(model, keep=["s", "rise"], **options)
     assert whole["b"].draws.shape == (4, 500, 2)
     assert whole.diagnostics.gradient_evaluations > 4 * 5000
+    assert list(some.result.draws) == ["s", "rise"]
     some.save(tmp_path / "fit")
     for post in (some, cr.load(tmp_path / "fit")):
-        assert list(post) == list(post.result.draws) == ["s", "rise"]
+        assert list(post) == ["s", "rise"]
         assert abs(post["rise"].mean() - whole["rise"].mean()) < 6 * post["rise"].mcse()
         assert 0.9 < post.derive(lambda v: v["rise"] > v["s"]).mean() <= 1
         with pytest.raises(cr.ModelError, match="keep="):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import credo as cr
-from credo.cli import output
+from credo.cli import cluster, output
 from credo.cli.priors import parse_priors
 from credo.results.labels import printable
 
@@ -25,13 +25,14 @@ def fit(options: Namespace) -> bool:
     wanted = [name for name in parsed.columns if name not in unread]
     others = columns_of([*parsed.predictors, *parsed.offsets, parsed.response.variable])
     labels = [v.name for v in parsed.groupings if v.name not in others]
-    frame = read_table(options, wanted, labels, every=wanted != parsed.columns)
-    model = cr.regression(options.formula, frame, options.family, priors, options.missing)
-    posterior = cr.fit(
-        model, options.method, draws=options.draws, chains=options.chains, seed=options.seed
-    )
+    with cluster.partitions_of(options.data, options.scheduler) as lazy:
+        frame = read_table(options, wanted, labels, wanted != parsed.columns) if lazy is None else lazy
+        model = cr.regression(options.formula, frame, options.family, priors, options.missing)
+        posterior = cr.fit(
+            model, options.method, draws=options.draws, chains=options.chains, seed=options.seed
+        )
     if options.save:
-        posterior.save(options.save)
+        posterior.save(options.save, data=lazy is None)
         output.say(f"Saved the fit as {options.save}.")
     return _present(posterior, options)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate_all, gradient, plain, walk
+from credo.graph.node import OPS
 from credo.graph.ops.loop import LOOP, Loop
 from credo.graph.ops.views import BROADCAST, RESHAPE, TRANSPOSE
 from credo.graph.transform import rewrite
@@ -76,6 +77,7 @@ class _RolledLoop(Loop):
 
 
 _ROLLED = _RolledLoop("rolled loop")
+del OPS[_ROLLED.name]  # Graphs outside this module never hold it.
 
 
 def _rolled(roots: Sequence[Node]) -> list[Node]:

@@ -29,6 +29,7 @@ from credo.formulas.recipe import (
 from credo.formulas.syntax import Formula, parse
 from credo.formulas.values import Evaluator
 from credo.graph import Expr
+from credo.graph.partitioned import is_dask
 from credo.math import expit
 from credo.model import Model
 
@@ -49,6 +50,10 @@ def regression(
     require_missing_option(missing)
     columns = column_names(frame)
     parsed = parse(formula, columns)
+    if is_dask(frame):
+        from credo.formulas.partitions import on_partitions
+
+        return on_partitions(parsed, frame, lambda rows: regression(formula, rows, family, priors, missing))
     family = families.family_name(family, parsed.response)
     if family == "ordinal" and () not in parsed.terms:
         raise ModelError("The thresholds of an ordinal model are its intercepts: drop the 0 or -1.")

@@ -92,6 +92,15 @@ def _remembered(column: Partitioned) -> Partitioned:
     return column
 
 
+def _origin(expression: Any) -> str:
+    """The name of the frame that a column is computed from row by row."""
+    from dask.dataframe.dask_expr._expr import Elemwise
+
+    while isinstance(expression, Elemwise):
+        expression = max(expression.dependencies(), key=lambda part: part.ndim > 0)
+    return str(expression._name)
+
+
 def _described(values: Any, name: str) -> Partitioned:
     origin = None
     if hasattr(values, "chunks"):
@@ -99,7 +108,6 @@ def _described(values: Any, name: str) -> Partitioned:
             values = values.copy().compute_chunk_sizes()
         rows, rest = values.shape[0], values.shape[1:]
     else:
-        count, rest = values.shape[0].simplify(), values.shape[1:]
-        origin = str(count.__dask_keys__()[0])
+        origin, rest = _origin(values.expr), values.shape[1:]
         rows = known.shape[0] if (known := _counted.get(origin)) else len(values)
     return Partitioned(name, values, (int(rows), *rest), np.dtype(np.int64), origin)

@@ -18,7 +18,8 @@ def executor_of(given: Any) -> Any:
         raise ModelError(
             f"executor must be a concurrent.futures executor or a Dask client, not {given!r}."
         )
-    return given.get_executor(pure=False) if hasattr(given, "get_executor") else given
+    own = getattr(given, "get_executor", None)
+    return own(pure=False) if own else given
 
 
 def attempt_each(

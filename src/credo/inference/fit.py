@@ -115,13 +115,16 @@ def fit_joint(
             raise ModelError("The chains share one device, so they cannot go to an executor too.")
     clock = Stopwatch()
     with clock("plan"):
-        plan = in_memory(joint, settings.route, not settings.as_written)
-        cautions = check_propriety(plan.joint if plan.rewrites else joint)
-        used = {o.name: o.events_used for o in joint.outcomes}
-        used |= plan.rewrites[0].details if plan.rewrites else {}
-        plan = make_plan(plan, settings)
+        reading = in_memory(joint, not settings.as_written)
+        local = replace(reading.joint, derived=reading.original.derived) if reading.rewrites else joint
+        cautions = check_propriety(local)
+        plan = make_plan(local, settings)
     with clock("solve"), Resources(settings.threads, settings.device, settings.chains, executor):
         plan, result = _solve(plan, settings)
+    used = {outcome.name: outcome.events_used for outcome in joint.outcomes}
+    if reading.rewrites:
+        used |= reading.rewrites[0].details
+        plan = replace(plan, original=reading.original, rewrites=reading.rewrites + plan.rewrites)
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
     diagnostics = replace(
         result.diagnostics,
@@ -139,24 +142,25 @@ def _steps(outcome: Outcome) -> int:
     return int(outcome.dist.event_shape[0]) if isinstance(outcome.dist, Series) else 1
 
 
-def in_memory(joint: Joint, method: str = "auto", rewrite: bool = True) -> Plan:
+def in_memory(joint: Joint, rewrite: bool = True) -> Plan:
     """A plan whose joint holds no Dask data. It has a rewrite only if `joint` holds some."""
     if not any(is_partitioned(each.node) for each in (*joint.inputs, *joint.outcomes)):
-        return Plan(joint, method)
+        return Plan(joint)
     from credo.inference.partitions import local_plan
 
-    return local_plan(joint, method, rewrite)
+    return local_plan(joint, rewrite)
 
 
-def make_plan(start: Plan, settings: Settings) -> Plan:
+def make_plan(joint: Joint, settings: Settings) -> Plan:
     """Rewrite for the method. A forced engine gets something to run on."""
+    plan = Plan(joint, settings.route)
     if settings.as_written:
-        return start
-    plan = apply_rules(start)
+        return plan
+    plan = apply_rules(plan)
     if settings.route in ("auto", "exact"):
         return plan
-    while len(plan.rewrites) > len(start.rewrites) and not plan.joint.unknowns:
-        if all(unknown.support.discrete for unknown in start.joint.unknowns):
+    while plan.rewrites and not plan.joint.unknowns:
+        if all(unknown.support.discrete for unknown in joint.unknowns):
             raise ModelError(
                 f"Every unknown is discrete and was summed out, which leaves {settings.route!r} "
                 "nothing to do. Use method='auto'."

@@ -136,8 +136,7 @@ def _fit_one(
     values, seed = item
     if isinstance(source, Shipped):
         joint, recipe = source.value
-        is_frame = recipe is not None and not isinstance(values, Mapping)
-        joint = with_data(joint, recipe.inputs(values) if is_frame else values)
+        joint = with_data(joint, values if recipe is None else recipe.observations(values)[0])
     else:
         model = source(values)
         joint, recipe = joint_of(model), model.recipe

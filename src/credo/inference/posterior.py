@@ -8,7 +8,8 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from credo.graph import Array, Node, evaluate_batch
+from credo.errors import ModelError
+from credo.graph import Array, Node, evaluate_batch, variable, variables
 from credo.inference.settings import Settings
 from credo.model import Derived, Joint, Unknown
 from credo.planner import Plan
@@ -40,9 +41,17 @@ class Posterior(Quantities):
     def __init__(self, plan: Plan, result: Result, settings: Settings, recipe: Any = None) -> None:
         self.plan, self.result, self.settings, self.recipe = plan, result, settings, recipe
         declared: list[Unknown | Derived] = [*self.joint.unknowns, *self.joint.derived]
+        declared = [each for each in declared if not settings.keep or each.name in settings.keep]
         deduction = Deduction.of(plan, result)
         marginals = {each.name: self._marginal(each, deduction) for each in declared}
-        super().__init__(marginals, {each.name: each.node for each in declared}, deduction)
+        nodes = {each.name: each.node for each in declared}
+        if settings.keep:  # What a derived quantity is computed from may be gone.
+            gone = {name: x for name, x in nodes.items() if set(variables([x])) - {*nodes.values()}}
+            nodes |= {name: variable(name, x.shape, x.kind) for name, x in gone.items()}
+        super().__init__(marginals, nodes, deduction)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Posterior, (self.plan, self.result, self.settings, self.recipe)
 
     def __iter__(self) -> Iterator[str]:
         hidden = {each.name for each in self.joint.declarations if not each.reported}
@@ -103,6 +112,11 @@ class Posterior(Quantities):
         draws, unknowns = self.result.draws, self.joint.unknowns
         if all(unknown.name in draws for unknown in unknowns):
             return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
+        if self.settings.keep and self.method == "nuts":
+            raise ModelError(
+                "This needs draws of every unknown, and the fit kept only "
+                f"{', '.join(map(repr, self.settings.keep))}.\n  Fit again without keep=."
+            )
         kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
         return restore(self.plan, kept, self.draw_count, self.settings.rng("restore"))
 
@@ -112,6 +126,8 @@ class Posterior(Quantities):
 
     def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
         def draw() -> Array:
+            if self.settings.keep and declared.name in self.result.draws:
+                return self.result.draws[declared.name]
             flat = evaluate_batch([declared.node], self.values, self.draw_count)[0]
             return by_chain(flat, self.settings.chains)
 

@@ -15,6 +15,7 @@ from credo.distributions import Beta
 from credo.errors import DataError, InferenceWarning, ModelError, first_offender
 from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.graph.arrays import owned_array
+from credo.inference.executing import executor_of
 from credo.inference.fit import joint_of
 from credo.inference.frequentist.data_sets import enumerate_all, sample
 from credo.inference.frequentist.estimators import MAXIMA, SUMMARIES, Estimators
@@ -42,12 +43,14 @@ def risk(
     *,
     simulations: int | None = None,
     seed: Any = None,
+    executor: Any = None,
 ) -> Any:
     """A pandas table of the bias, variance and mean squared error of each estimator.
 
     `truth` maps unknowns to grids of true values, and every combination is used. Estimators are
     the posterior "mean", "median" and "mode", "mle" and "map". Finite outcomes are summed over
-    exactly. Others are simulated, and `error` is then the standard error of `mse`.
+    exactly. Others are simulated, and `error` is then the standard error of `mse`. Data sets that
+    must be fitted one by one go to the `executor`, if there is one.
     """
     import pandas as pd
 
@@ -68,7 +71,7 @@ def risk(
     for point in points:
         _check_possible(joint, point)
     joint = _repeatable(joint, points[len(points) // 2], settings.rng("example"))
-    fitter = Estimators(joint, list(truth), settings)
+    fitter = Estimators(joint, list(truth), settings, executor_of(executor))
     entries = sum(outcome.node.size for outcome in joint.outcomes)
     most = min(_CASES[fitter.closed_form], int(_MOST_ENTRIES / entries))
     cases = enumerate_all(joint, most) if len(grids) == len(joint.unknowns) else None

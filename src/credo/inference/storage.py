@@ -19,6 +19,7 @@ from credo.distributions import Distribution
 from credo.errors import CredoError, ModelError
 from credo.graph import Array, plain, walk
 from credo.inference.empirical_bayes import EmpiricalPosterior
+from credo.graph.partitioned import partitioned_leaves
 from credo.inference.fit import fit_joint, make_plan, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
@@ -83,6 +84,8 @@ def save(posterior: Posterior, path: PathLike, data: bool = True) -> None:
         raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
     if data and not _has_rows(posterior.joint):
         raise ModelError("This fit was loaded without its rows, so save it with data=False.")
+    if data and partitioned_leaves(each.node for each in posterior.joint.declarations):
+        raise ModelError("Saving the rows would gather them from Dask, so save with data=False.")
     writer, entries = Writer(), _entries(posterior)
     laws: Mapping[str, Any] = {} if posterior.method in _SOLVED_AGAIN else posterior.result.laws
     if not data:
@@ -129,6 +132,8 @@ def _entries(posterior: Posterior) -> dict[str, Any]:
 
 
 def _draws(posterior: Posterior) -> dict[str, Array]:
+    if posterior.settings.keep and posterior.method == "nuts":
+        return dict(posterior.result.draws)
     values, chains = posterior.values, posterior.settings.chains
     return {u.name: by_chain(values[u.node], chains) for u in posterior.joint.unknowns}
 
@@ -159,6 +164,8 @@ def _check_draws(fit: dict[str, Any], settings: Settings) -> None:
     joint, lead = fit["model"], (settings.chains, settings.draws)
     shapes = {each.name: plain(each.shape) for each in (*joint.unknowns, *joint.derived)}
     absent = [unknown.name for unknown in joint.unknowns if unknown.name not in fit["draws"]]
+    if settings.keep and fit["route"] == "nuts":
+        absent = [name for name in settings.keep if name not in fit["draws"]]
     if (
         (absent and (fit["draws"] or fit["route"] != "exact" or not fit["has_rows"]))
         or any(draws.shape != (*lead, *shapes[name]) for name, draws in fit["draws"].items())
@@ -177,7 +184,7 @@ def _resume(
         route,
         fit["notes"],
         fit["diagnostics"],
-        {name: draws for name, draws in fit["draws"].items() if name in unknowns},
+        {name: draws for name, draws in fit["draws"].items() if settings.keep or name in unknowns},
         {name: law for name, law in laws.items() if name in unknowns and law is not None},
         fit["independent"],
         fit["statistics"],
@@ -207,7 +214,7 @@ def _solved_again(fit: dict[str, Any], settings: Settings, result: Result) -> tu
         step = Rewrite(CARRIED, "Sufficient statistics stood in for the rows.", small)
         plan = Plan(joint, "exact", rewrites=(step, *apply_rules(Plan(small, "exact")).rewrites))
     elif fit["has_rows"]:
-        plan = make_plan(Plan(joint, settings.route), settings)
+        plan = make_plan(joint, settings)
     else:
         return Plan(joint, settings.route), result
     if route == "exact":

@@ -12,6 +12,7 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.distributions.tabulated import Stacked, Tabulated
 from credo.graph import Array, evaluate, walk
+from credo.graph.partitioned import is_partitioned
 from credo.graph.transform import fold_known
 from credo.inference.posterior import Posterior
 from credo.inference.update import as_prior
@@ -62,6 +63,8 @@ def _condensed(plan: Plan, rows: Rows) -> Joint | None:
     # A factorisation of a single row may change its sign and its last digits.
     telling = np.sort(abs(statistics[statistics != np.round(statistics)]))
     for leaf in (leaf for leaf in rows.leaves if telling.size and not is_withheld(leaf)):
+        if is_partitioned(leaf):  # It cannot be searched for those values.
+            return None
         values = abs(1.0 * evaluate(leaf))
         below, above = (np.searchsorted(telling, values * (1 + gap)) for gap in (-1e-14, 1e-14))
         if np.any(below < above):

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from credo.errors import DataError, ModelError
-from credo.graph import Array, Node, data, substitute
+from credo.graph import Array, Node, data, substitute, walk
 from credo.graph.arrays import owned_array
+from credo.graph.partitioned import is_dask, partitioned_index
+from credo.model.model import Model
 from credo.model import checks, rows
 from credo.model.joint import Joint, Outcome
 from credo.model.new_rows import with_rows
@@ -21,7 +23,9 @@ def with_data(joint: Joint, values: Any) -> Joint:
         raise DataError(f"The data set gives no values for {', '.join(map(repr, omitted))}.")
     arrays = {o.node: owned_array(given[o.name], o.name) for o in observed}
     for each in joint.inputs:
-        if each.name in given:
+        if each.into and is_dask(given.get(each.name)):
+            arrays[each.node] = partitioned_index(given[each.name], each.name, joint.coords[each.into])
+        elif each.name in given:
             closed = replace(each, new="error")
             arrays[each.node] = rows.read_input(closed, given[each.name], dict(joint.coords))
     for outcome in observed:
@@ -47,6 +51,13 @@ def with_data(joint: Joint, values: Any) -> Joint:
     return joint
 
 
+def replace_data(model: Model, values: Any) -> None:
+    """Change a model in place, for a front end that has built it on a part of its data."""
+    new = {each.name: each for each in with_data(model.joint, values).declarations}
+    model._declared = {name: new[name] for name in model._declared}
+    model._checked.update(walk(node for each in new.values() for node in each.nodes))
+
+
 def _leaf(old: Node, array: Array) -> Node:
     name = old.attrs["name"]
     if array.ndim != old.ndim or array.shape[1:] != old.shape[1:]:
@@ -54,7 +65,7 @@ def _leaf(old: Node, array: Array) -> Node:
             f"{name!r} was declared with shape {tuple(map(int, old.shape))}, and only its number "
             f"of rows may change, but the data set gives shape {array.shape}."
         )
-    return data(name, array, with_rows(old.shape, len(array)) if old.shape else ())
+    return data(name, array, with_rows(old.shape, array.shape[0]) if old.shape else ())
 
 
 def _with_missing(outcome: Outcome) -> Outcome:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph.node import Array, Kind, Node, Op, Shape, constant, walk
+from credo.graph.node import OPS, Array, Kind, Node, Op, Shape, constant, walk
 from credo.graph.ops.views import expand
 
 
@@ -41,6 +41,7 @@ class Elsewhere(Op):
 
 
 VALUE, SLOPE = Elsewhere("elsewhere"), Elsewhere("slope elsewhere")
+del OPS[VALUE.name], OPS[SLOPE.name]  # They hold a function, so no file or worker may name them.
 
 
 def elsewhere(x: Node | None, function: Function) -> Node:

@@ -32,12 +32,12 @@ RULE = "reduce_partitions"
 _LARGEST_SHARE = 0.6
 
 
-def local_plan(joint: Joint, method: str, rewrite: bool) -> Plan:
+def local_plan(joint: Joint, rewrite: bool) -> Plan:
     """One pass over each table checks its rows, and reduces those that have a shorter form.
 
     The rewrite's `details` hold how many events of each outcome were observed.
     """
-    plan = Plan(_with_column_totals(joint), method)
+    plan = Plan(_with_column_totals(joint))
     joint = plan.joint
     long = [
         d for d in (*joint.unknowns, *joint.outcomes, *joint.factors) if partitioned_leaves(d.nodes)

@@ -56,7 +56,7 @@ class Table:
             parts = [dask.delayed(_later)(steps, *parts[at : at + _FAN_IN]) for at in starts]
         whole = parts[0].compute()
         if whole.fault is not None:
-            raise DataError(_counted_from(whole.fault, whole.rows))
+            raise DataError(counted_from(whole.fault, whole.rows))
         if whole.rows != self.rows:
             raise DataError(
                 f"The Dask data had {self.rows:,} rows when they were declared, and have "
@@ -96,7 +96,7 @@ def _later(steps: bytes, *parts: _Part) -> _Part:
     return _Part(rows, cloudpickle.loads(steps)[1](summaries) if summaries else None)
 
 
-def _counted_from(message: str, start: int) -> str:
+def counted_from(message: str, start: int) -> str:
     """A message about a partition, with the row that it names counted over the whole table."""
 
     def moved(match: re.Match[str]) -> str:
@@ -118,6 +118,10 @@ def _array(column: Partitioned, values: Any) -> Array:
 
 
 def _positions(name: str, labels: Any, levels: Sequence[Any]) -> Array:
+    if levels == range(len(levels)) and isinstance(labels.dtype, np.dtype) and labels.dtype.kind == "i":
+        positions = np.asarray(labels, np.int64)
+        if positions.min() >= 0 and positions.max() < len(levels):
+            return positions
     codes, distinct = pd.factorize(labels) if labels.ndim == 1 else (None, None)
     if codes is None or codes.min() < 0:  # The slow way names a missing label.
         return labelling.encode(name, *labelling.factorise(name, labels), levels)
@@ -133,7 +137,7 @@ def _zipped(columns: Sequence[Partitioned]) -> list[Any]:
         sources, nothing = [column.source for column in columns], pd.Series(dtype=object)
         options = {"meta": nothing, "enforce_metadata": False, "align_dataframes": False}
         return list(dd.map_partitions(_together, *sources, **options).to_delayed())
-    arrays = [c.source.to_dask_array(lengths=True) if c.origin else c.source for c in columns]
+    arrays = [_as_array(c) if c.origin else c.source for c in columns]
     # The widest has the chunks that the user chose with memory in mind.
     chunks = max(arrays, key=lambda array: array.size).chunks[0]
     arrays = [array.rechunk((chunks, *array.shape[1:])) for array in arrays]
@@ -141,5 +145,21 @@ def _zipped(columns: Sequence[Partitioned]) -> list[Any]:
     return [dask.delayed(_together)(*block) for block in zip(*pieces, strict=True)]
 
 
+def _as_array(column: Partitioned) -> Any:
+    """A frame's own `to_dask_array` counts the partitions before it merges some."""
+    import dask.array as da
+
+    parts, dtype = column.source.to_delayed(), column.dtype if column.levels is None else object
+    lengths = dask.compute(*map(dask.delayed(len), parts))
+    options = {"na_value": np.nan} if np.dtype(dtype).kind == "f" else {}
+    pieces = [
+        da.from_delayed(part.to_numpy(dtype, **options), (rows, *column.shape[1:]), dtype)
+        for part, rows in zip(parts, lengths, strict=True)
+    ]
+    return da.concatenate(pieces)
+
+
 def _together(*pieces: Any) -> tuple[Any, ...]:
+    if len({len(piece) for piece in pieces}) > 1:
+        raise DataError("The Dask columns have different partitions. Take them from one frame.")
     return pieces

@@ -14,6 +14,7 @@ from credo.graph import Array
 
 #: What is left of a column after a projection is rounding error if it is relatively this small.
 ROUNDING = 8 * np.finfo(float).eps
+_TALL, _NARROW, _LEAST_EIGENVALUE = 4096, 32, 0.01
 
 
 def triangle(matrix: Array) -> Array:
@@ -22,6 +23,14 @@ def triangle(matrix: Array) -> Array:
         return matrix
     if matrix.shape[-1] == 1:
         return np.sqrt(np.einsum("...ij,...ij->...j", matrix, matrix))[..., None]
+    if matrix.ndim == 2 and len(matrix) >= _TALL and 0 < matrix.shape[1] <= _NARROW:
+        # Products are several times quicker, and as good while no column nearly repeats others.
+        products = matrix.T @ matrix
+        sizes = np.sqrt(products.diagonal())
+        if ((sizes > 1e-100) & (sizes < 1e100)).all():
+            correlations = products / np.outer(sizes, sizes)
+            if np.linalg.eigvalsh(correlations)[0] > _LEAST_EIGENVALUE:
+                return np.linalg.cholesky(correlations).T * sizes
     return np.linalg.qr(matrix, mode="r")
 
 
@@ -67,6 +76,10 @@ def _centred(
     return reduced
 
 
+def _length(column: Array, rows: int) -> float:
+    return float(np.linalg.norm(column) * math.sqrt(rows / len(column)))
+
+
 def reduce_groups(
     groups: Array, count: int, columns: Sequence[Array], weights: Array, leading: int
 ) -> tuple[Array, list[Array], list[Array]]:
@@ -77,13 +90,17 @@ def reduce_groups(
     """
     columns, squares = list(columns), np.square(weights)
 
+    members = np.bincount(groups, minlength=count)
+
     def inner(a: Array, b: Array) -> Array:
-        return np.bincount(groups, np.broadcast_to(a * b, groups.shape), count)
+        if len(a) > 1:
+            return np.bincount(groups, a * b, count)
+        return a * (b * members if len(b) == 1 else np.bincount(groups, b, count))
 
     r, q = np.zeros((count, leading, len(columns))), []
     live = [at for at, column in enumerate(columns) if len(column) > 1 or column.any()]
     sizes = {at: inner(columns[at] * squares, columns[at]) for at in live if at < leading}
-    totals = {at: np.linalg.norm(np.broadcast_to(columns[at], groups.shape)) for at in live}
+    totals = {at: _length(columns[at], len(groups)) for at in live}
     for at in range(leading):
         if at not in live:
             q.append(np.zeros(len(groups)))
@@ -94,12 +111,19 @@ def reduce_groups(
         size = np.where(size > ROUNDING**2 * sizes[at], size, 0.0)
         inverse = np.divide(1.0, size, out=np.zeros(count), where=size > 0)
         r[:, at, at] = length = np.sqrt(size)
-        q.append(pivot * weights * (length * inverse)[groups])
+        unit = pivot * weights
+        q.append((unit * length * inverse)[groups] if len(unit) == 1 else unit * (length * inverse)[groups])
         for later in live[live.index(at) + 1 :]:
+            if len(weighted) == len(columns[later]) == 1 and pivot[0]:  # A multiple of the pivot.
+                r[:, at, later], columns[later] = length * columns[later] / pivot, np.zeros(1)
+                continue
             for _ in range(2):  # The second pass removes what rounding left of the first.
                 share = inner(weighted, columns[later]) * inverse
-                columns[later] = columns[later] - pivot * share[groups]
+                taken = (pivot * share)[groups] if len(pivot) == 1 else pivot * share[groups]
+                left = columns[later] = np.subtract(columns[later], taken, out=taken)
                 r[:, at, later] += share * length
+                if len(weighted) == 1 and np.square(pivot * share).max() * len(left) < 100 * (left @ left):
+                    break  # Little cancelled, so rounding left nothing.
     for at in live:
         if at >= leading and np.linalg.norm(columns[at]) <= ROUNDING * totals[at]:
             columns[at] = np.zeros(1)

@@ -1,0 +1,101 @@
+"""A regression on a Dask frame: its formula is learned on a sample, and then given all the rows."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+
+from credo.errors import DataError
+from credo.formulas.columns import require_columns
+from credo.formulas.expressions import called
+from credo.formulas.recipe import Recipe
+from credo.formulas.syntax import Formula
+from credo.inference.partitions.table import counted_from
+from credo.model import Model
+from credo.model.replacing import replace_data
+
+#: The rows that scale the default priors and the transforms, and the most that labels may add.
+_SAMPLE, _MOST_ROWS = 100_000, 2_000_000
+
+
+def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -> Model:
+    """`build` makes the model of a frame in memory."""
+    require_columns(formula.columns, list(frame.columns))
+    frame = frame[[name for name in frame.columns if name in formula.columns]]
+    every, parts = max(-(-len(frame) // _SAMPLE), 1), frame.to_delayed()
+    looking = dask.delayed(_look, nout=3)
+    labelled, inputs = _labelled(formula, frame), list(formula.input_columns)
+    looks = dask.compute(*(tuple(looking(part, every, labelled, inputs)) for part in parts))
+    samples, lengths, complete = zip(*looks, strict=True)
+    sample = pd.concat(samples, ignore_index=True)
+    try:
+        model = build(sample)
+    except DataError as error:
+        counting = "\n  Rows are counted in a sample of the table." if every > 1 else ""
+        raise DataError(f"{error}{counting}") from None
+    recipe = model.recipe
+    used = complete if recipe.missing == "drop" else lengths
+    read = dask.delayed(_Reader(recipe).read)
+    starts = np.cumsum([0, *lengths]).tolist()
+    blocks = [(read(*at[:2]), at[2]) for at in zip(parts, starts, used, strict=False) if at[2]]
+    columns = {
+        name: da.concatenate(
+            [da.from_delayed(found[name], (n, *like.shape[1:]), like.dtype) for found, n in blocks]
+        )
+        for name, like in recipe.observations(sample)[0].items()
+    }
+    replace_data(model, columns)
+    if every > 1:
+        note = (
+            f"{sum(used):,} of {sum(lengths):,} rows are used. A sample of {len(sample):,} set the "
+            "default priors, and any centring, scaling or knots."
+        )
+        model.recipe = replace(recipe, notes=(*recipe.notes, note))
+    return model
+
+
+def _labelled(formula: Formula, frame: Any) -> list[list[str]]:
+    """The sets of columns of which the sample must have every combination that occurs."""
+    found = [[name] for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"]
+    found += [[name for v in group.by for name in v.columns] for group in formula.groups]
+    factors = [v for v in formula.predictors if isinstance(v.tree, ast.Call)]
+    found += [list(v.columns) for v in factors if called(v.tree) == "C"]
+    outcome = formula.response.variable.columns
+    return found + [[name] for name in outcome if frame.dtypes[name].kind in "iu"]
+
+
+def _look(
+    part: Any, every: int, labelled: Sequence[list[str]], inputs: list[str]
+) -> tuple[Any, int, int]:
+    """A sample of a partition, and how many rows and complete rows it has."""
+    complete = part.dropna(subset=inputs)
+    if every == 1:
+        return part, len(part), len(complete)
+    # Multiples of the golden ratio fall in step with no pattern in the rows.
+    chosen = np.arange(len(complete)) * 0.6180339887498949 % 1 < 1 / every
+    for names in labelled:
+        chosen |= ~complete.duplicated(names).to_numpy()
+    if chosen.sum() * every * _SAMPLE > _MOST_ROWS * max(len(part), _SAMPLE):
+        raise DataError(
+            "The formula's factors have so many levels that finding them would gather much of the "
+            "table from Dask.\n  Write the model with m.index, and give the levels as coords."
+        )
+    return complete[chosen], len(part), len(complete)
+
+
+class _Reader:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe.to_dict()
+
+    def read(self, part: Any, start: int) -> dict[str, Any]:
+        try:
+            return Recipe.from_dict(self._recipe).observations(part)[0]
+        except DataError as error:
+            raise DataError(counted_from(str(error), start)) from None
