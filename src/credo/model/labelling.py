@@ -71,7 +71,8 @@ def declared_categories(labels: Any) -> Sequence[Any] | None:
 
 
 def _distinct_in_dask(name: str, labels: Any) -> Iterator[Any]:
-    found = np.unique(labels).compute() if hasattr(labels, "chunks") else labels.unique().compute()
+    lazy: Any = np.unique(labels) if hasattr(labels, "chunks") else labels.unique()
+    found = lazy.compute()
     yield from factorise(name, [label for label in found.tolist() if not is_missing(label)])[0]
 
 

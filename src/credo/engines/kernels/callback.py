@@ -72,4 +72,6 @@ class CallbackKernel:
 
 
 def _floats(address: int, size: int) -> Array:
-    return np.frombuffer((ctypes.c_double * size).from_address(address)) if size else np.empty(0)
+    if not size:
+        return np.empty(0)
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
