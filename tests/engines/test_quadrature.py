@@ -300,3 +300,10 @@ def test_dozens_of_narrow_modes_are_summed_and_thousands_are_flagged():
     assert_allclose(aliased(5)["angle"].mean(), expected, rtol=1e-6)
     with pytest.warns(cr.InferenceWarning):
         aliased(1000)
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e-200, 1e-300])
+def test_a_spread_whose_square_underflows(unit):
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("m", cr.Normal(0, unit)), unit), [unit, 2 * unit])
+    assert_allclose(as_written(m)["m"].std(), unit / np.sqrt(3), rtol=1e-8)

@@ -46,6 +46,9 @@ class Tabulated(Numerical):
     def var(self) -> Any:
         return self.curve.var()
 
+    def std(self) -> Any:
+        return self.curve.std()
+
     def mode(self) -> Any:
         return self.curve.mode()
 
@@ -131,6 +134,7 @@ class Stacked(Numerical):
 
     mean = functools.partialmethod(_each, "mean")
     var = functools.partialmethod(_each, "var")
+    std = functools.partialmethod(_each, "std")
     mode = functools.partialmethod(_each, "mode")
     quantile = functools.partialmethod(_at, "quantile")
     cdf = functools.partialmethod(_at, "cdf")

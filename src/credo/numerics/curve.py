@@ -110,6 +110,15 @@ class Curve:
     def var(self) -> float:
         return float(self._moments[1])
 
+    @np.errstate(all="ignore")
+    def std(self) -> float:
+        if self.var() < 1e-290:  # The squares underflow, so take them in a smaller unit.
+            u, grid = self.grid()
+            return (
+                float(np.sqrt(grid.moments((self.scale.value(u) - self.mean()) * 1e200)[1])) / 1e200
+            )
+        return float(np.sqrt(self.var()))
+
     def cdf(self, x: Array) -> Array:
         u = self.scale.free(np.asarray(x, float))
         return self.line.cdf(np.zeros(np.shape(u), int), u)[()]
