@@ -17,12 +17,15 @@ from credo.formulas.columns import require_columns
 from credo.formulas.expressions import called
 from credo.formulas.recipe import Recipe
 from credo.formulas.syntax import Formula
+from credo.formulas.table_scaling import scaled_by_all_rows
 from credo.inference.partitions.table import counted_from
 from credo.model import Model
 from credo.model.replacing import replace_data
 
-#: The rows that scale the default priors and the transforms, and the most that labels may add.
+#: The rows that scale the default priors and the bases, and the most that labels may add.
 _SAMPLE, _MOST_ROWS = 100_000, 2_000_000
+#: A whole-numbered outcome with more values than this is a quantity, not a set of categories.
+_MOST_CATEGORIES = 100
 
 
 def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -> Model:
@@ -32,7 +35,10 @@ def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -
     every, parts = max(-(-len(frame) // _SAMPLE), 1), frame.to_delayed()
     looking = dask.delayed(_look, nout=3)
     labelled, inputs = _labelled(formula, frame), list(formula.input_columns)
-    looks = dask.compute(*(tuple(looking(part, every, labelled, inputs)) for part in parts))
+    outcome = [n for n in formula.response.variable.columns if frame.dtypes[n].kind in "iu"]
+    looks = dask.compute(
+        *(tuple(looking(part, every, labelled, inputs, outcome)) for part in parts)
+    )
     samples, lengths, complete = zip(*looks, strict=True)
     sample = pd.concat(samples, ignore_index=True)
     try:
@@ -42,6 +48,8 @@ def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -
         raise DataError(f"{error}{counting}") from None
     recipe = model.recipe
     used = complete if recipe.missing == "drop" else lengths
+    if every > 1:
+        recipe = scaled_by_all_rows(recipe, [p for p, n in zip(parts, used, strict=True) if n])
     read = dask.delayed(_Reader(recipe).read)
     starts = np.cumsum([0, *lengths]).tolist()
     blocks = [(read(*at[:2]), at[2]) for at in zip(parts, starts, used, strict=False) if at[2]]
@@ -55,7 +63,7 @@ def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -
     if every > 1:
         note = (
             f"{sum(used):,} of {sum(lengths):,} rows are used. A sample of {len(sample):,} set the "
-            "default priors, and any centring, scaling or knots."
+            "default priors, and any splines or polynomials."
         )
         model.recipe = replace(recipe, notes=(*recipe.notes, note))
     return model
@@ -66,13 +74,11 @@ def _labelled(formula: Formula, frame: Any) -> list[list[str]]:
     found = [[name] for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"]
     found += [[name for v in group.by for name in v.columns] for group in formula.groups]
     factors = [v for v in formula.predictors if isinstance(v.tree, ast.Call)]
-    found += [list(v.columns) for v in factors if called(v.tree) == "C"]
-    outcome = formula.response.variable.columns
-    return found + [[name] for name in outcome if frame.dtypes[name].kind in "iu"]
+    return found + [list(v.columns) for v in factors if called(v.tree) == "C"]
 
 
 def _look(
-    part: Any, every: int, labelled: Sequence[list[str]], inputs: list[str]
+    part: Any, every: int, labelled: Sequence[list[str]], inputs: list[str], outcome: list[str]
 ) -> tuple[Any, int, int]:
     """A sample of a partition, and how many rows and complete rows it has."""
     complete = part.dropna(subset=inputs)
@@ -80,7 +86,8 @@ def _look(
         return part, len(part), len(complete)
     # Multiples of the golden ratio fall in step with no pattern in the rows.
     chosen = np.arange(len(complete)) * 0.6180339887498949 % 1 < 1 / every
-    for names in labelled:
+    categories = [[name] for name in outcome if complete[name].nunique() <= _MOST_CATEGORIES]
+    for names in (*labelled, *categories):
         chosen |= ~complete.duplicated(names).to_numpy()
     if chosen.sum() * every * _SAMPLE > _MOST_ROWS * max(len(part), _SAMPLE):
         raise DataError(
