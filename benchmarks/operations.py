@@ -17,9 +17,7 @@ import credo as cr
 from benchmarks import processes
 from benchmarks.scores import figure, markdown
 from credo.compiler.build import build
-from credo.inference.fit import make_plan
-from credo.inference.settings import Settings
-from credo.planner import Plan
+from credo.planner import Plan, apply_rules
 
 #: Rows and groups.
 SIZES = {"Small": (200, 6), "Large": (10_000, 50)}
@@ -90,7 +88,7 @@ def _draw(post, name, kind):
 def measure(timed, data, folder):
     model = timed("Build", multilevel, data)
     timed("Build from a formula", cr.regression, "count ~ x + (1 | group)", data, "poisson")
-    timed("Plan", make_plan, Plan(model.joint), Settings())
+    timed("Plan", apply_rules, Plan(model.joint))
     build.cache_clear()  # The sizes of the data are not in a kernel's source.
     timed("Compile, and fit 10 draws", cr.fit, model, seed=0, draws=10)
     exact = timed.fit("Fit: exact", linear(data), "exact")
