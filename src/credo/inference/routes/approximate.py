@@ -23,6 +23,7 @@ from credo.results.restore import by_chain, restore
 from credo.results.result import Result
 
 if TYPE_CHECKING:
+    from credo.engines.optimise import Objective
     from credo.engines.variational.density import Density
 
 #: Starts near the priors' centre, and across their width if the density costs little `Kernel.work`.
@@ -45,12 +46,17 @@ def starts_for(plan: Plan, coordinates: Coordinates, density: Density, settings:
     """Scattered starts, and the first one's mirror image, since modes often differ by a sign."""
     init = plan.original.point(settings.init)
 
-    def score(x: Array) -> float:
-        return density.objective(x)[0]
-
     # After the first four, every fourth start ranges over the priors.
     count = _NEAR_STARTS + 4 * _WIDE_STARTS * (density.kernel.work < _CHEAP_WORK)
-    starts = find_starts(coordinates, score, count, settings.rng("starts"), init)
+
+    def scatter(objective: Objective) -> Array:
+        rng = settings.rng("starts")
+        return find_starts(coordinates, lambda x: objective(x)[0], count, rng, init)
+
+    sketch = density.sketch()
+    starts = scatter(sketch or density.objective)
+    if sketch and not np.isfinite(density.objective(starts[0])[0]):  # Another row rules it out.
+        starts = scatter(density.objective)
     return np.vstack([starts[:_NEAR_STARTS], -starts[0], starts[_NEAR_STARTS + 3 :: 4]])
 
 
