@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from credo.graph import Array, Node, evaluate_all, gradient, plain, walk
+from credo.graph.evaluate import Evaluator
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
 from credo.planner.long_sums import split_by_rows
@@ -54,6 +55,10 @@ class GraphObjective:
         known = known_frontier(self._roots)
         return dict(zip(known, evaluate_all(known), strict=True))
 
+    @functools.cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._roots, {*self._known, *self.inputs})
+
     def split(self, x: Array) -> dict[Node, Array]:
         spans = zip(self.inputs, self._ends, self._ends[1:], strict=False)
         return {node: x[start:stop].reshape(plain(node.shape)) for node, start, stop in spans}
@@ -66,7 +71,7 @@ class GraphObjective:
             self._compiled = kernel_objective(density_kernel(self.inputs, self._roots[0]))
         if self._compiled is not None:
             return self._compiled(x)
-        value, *parts = evaluate_all(self._roots, self._known | self.split(x))
+        value, *parts = self._evaluator(self._known | self.split(x))
         return _checked(float(value), np.concatenate([np.zeros(0), *(p.ravel() for p in parts)]))
 
 
