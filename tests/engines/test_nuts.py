@@ -48,7 +48,7 @@ def test_warm_up_chooses_the_metric_that_the_correlations_need(size, factors, ki
     post = as_written(m)
 
     assert kind in post.explain()
-    white = np.linalg.solve(np.linalg.cholesky(covariance), post["x"].draws[..., None])[..., 0]
+    white = post["x"].draws @ np.linalg.inv(np.linalg.cholesky(covariance)).T
     assert_mean(white.mean(axis=-1), 0)
     assert_mean((white**2).mean(axis=-1), 1)
 
@@ -134,7 +134,8 @@ def test_a_seed_fixes_the_draws_for_any_number_of_threads():
 
 
 LONG_FIT = """
-import numpy as np, credo as cr
+import signal, numpy as np, credo as cr
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 m = cr.Model()
 x = np.linspace(-1, 1, 200_000)
 m.observe("y", cr.Bernoulli(logit_p=m.param("b", cr.Normal(0, 1)) * x), np.sin(99 * x) > 0)

@@ -161,12 +161,12 @@ class Op:
         return _op_named, (self.name,)
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
-        args = tuple(a if isinstance(a, Node) else constant(a) for a in operands)
+        args = tuple([a if isinstance(a, Node) else constant(a) for a in operands])
         shape = self.shape(*args, **attrs)
         simpler = self.simplify(shape, *args, **attrs)
         if simpler is not None:
             return simpler
-        level = max((a.level for a in args), default=Level.CONSTANT)
+        level = max([a.level for a in args]) if args else Level.CONSTANT
         kind = self.kind(*args)
         # repr tells an Axis from the int that equals it.
         key = (self, args, repr(attrs) if attrs else None)

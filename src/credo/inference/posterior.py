@@ -126,7 +126,7 @@ class Posterior(Quantities):
 
     def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
         def draw() -> Array:
-            if self.settings.keep and declared.name in self.result.draws:
+            if self.method == "nuts" and declared.name in self.result.draws:
                 return self.result.draws[declared.name]
             flat = evaluate_batch([declared.node], self.values, self.draw_count)[0]
             return by_chain(flat, self.settings.chains)

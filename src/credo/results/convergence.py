@@ -16,7 +16,7 @@ import numpy as np
 from credo.compiler.jit import announcing, entry, helper
 from credo.graph import Array
 
-_BLOCK = 64  # Quantities sorted at once: few enough to stay in the cache.
+_BLOCK = 12  # Quantities sorted at once: few enough to stay in the cache and to share out.
 
 
 @dataclass(frozen=True)

@@ -90,11 +90,20 @@ def _add_rows(out: Pointer, matrix: Pointer, weights: Pointer, rows: int, blocks
 
 
 @helper
-def _stretch(system: System, v: Pointer, scratch: Pointer) -> None:
-    """Apply the low-rank part of the metric in place."""
-    for k in range(system.rank):
-        scratch[k] = system.stretch[k] * dot(vector(system, system.matrix, k), v, system.blocks)
-    _add_rows(v, system.matrix, scratch, system.rank, system.blocks)
+def _stretch(system: System, v: Pointer, scratch: Pointer) -> float:
+    """Apply the low-rank part of the metric in place. Four directions share each load of `v`."""
+    width, stretch = system.blocks << 3, system.stretch
+    for k in range(0, system.rank, 4):
+        u = vector(system, system.matrix, k)
+        s0 = s1 = s2 = s3 = 0.0
+        for i in range(width):
+            s0 += u[i] * v[i]
+            s1 += u[width + i] * v[i]
+            s2 += u[2 * width + i] * v[i]
+            s3 += u[3 * width + i] * v[i]
+        scratch[k], scratch[k + 1] = stretch[k] * s0, stretch[k + 1] * s1
+        scratch[k + 2], scratch[k + 3] = stretch[k + 2] * s2, stretch[k + 3] * s3
+    return mask_loops(_add_rows(v, system.matrix, scratch, system.rank, system.blocks))
 
 
 @helper

@@ -15,7 +15,7 @@ from credo.graph import Array
 _RIDGE = 1e-9
 _LARGEST_BASIS = 256
 # What a step costs, in units of `Kernel.work`: fixed, per coordinate, and per entry of a matrix.
-STEP_WORK, _COORDINATE_WORK, _MATRIX_WORK = 5000.0, 60.0, 2.0
+STEP_WORK, _COORDINATE_WORK, _MATRIX_WORK = 5000.0, 60.0, 4.0
 
 
 @dataclass(frozen=True)

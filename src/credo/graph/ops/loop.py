@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from credo.errors import ModelError
-from credo.graph.dependence import dependents
+from credo.graph.dependence import dependents, variables
 from credo.graph.differentiate import pull_back
 from credo.graph.evaluate import evaluate_all
 from credo.graph.node import Array, Kind, Node, Op, Shape, plain, variable, walk
+from credo.graph.ops.elementwise import isfinite, times, where
 from credo.graph.ops.indexing import POSITION
 from credo.graph.ops.views import broadcast, item, move_axis, zeros
-from credo.graph.transform import batch, substitute
+from credo.graph.transform import batch, rewrite, substitute
 
 
 class Loop(Op):
@@ -72,6 +74,7 @@ class Loop(Op):
 
         later, here = stand_in(body.shape), stand_in(body.shape)
         [through] = pull_back({body: later}, slots[:1], masked=True)
+        [through] = rewrite([through], functools.partial(_plain_product, set(fixed)))
         rows = {here: adjoint} | {slot: arrays[slot] for slot in slots[:moving]}
         [earlier] = substitute([here + through], fixed)
         after = states_of(later, earlier, zeros(body.shape), rows, length, not backward)
@@ -100,6 +103,14 @@ class Loop(Op):
 
 
 LOOP = Loop("loop")
+
+
+def _plain_product(fixed: set[Node], node: Node) -> Node | None:
+    """Move the care for 0 x infinity out of a recurrence, where it would lengthen every step."""
+    if node.op is not times or not fixed.issuperset(variables(node.args[1:])):
+        return None
+    adjoint, slope = node.args
+    return adjoint * where(isfinite(slope), slope, 0.0)
 
 
 def stand_in(shape: Shape, kind: Kind = "float") -> Node:

@@ -27,10 +27,11 @@ from credo.results.result import Result
 #: Repairs may take this many times the first attempt's gradients, or this much work if it is more.
 _BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11
 #: A run with less work than this costs less than setting it up, so it may as well be thinned.
-_FREE_WORK, _MOST_FREE_THINNING = 4e8, 3
+_FREE_WORK, _MOST_FREE_THINNING = 1.6e9, 3
 _MOST_ATTEMPTS, _REACH_FACTOR = 7, 14
 #: If only some quantities are kept, this many numbers of the others are held at a time.
 _PIECE_ENTRIES = 2**22
+_WORTH_THREADS = 300_000  # Numbers to redraw.
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
@@ -45,6 +46,14 @@ def solve(plan: Plan, settings: Settings) -> Result:
             if options.repair:
                 run.repair()
     return run.result()
+
+
+def _restored_at_once(plan: Plan) -> Plan:
+    """Labels and hidden states, if nothing else was removed, can wait until they are asked for."""
+    kept, declared = ({u.node for u in joint.unknowns} for joint in (plan.joint, plan.original))
+    only_discrete = kept <= declared and all(node.kind == "int" for node in declared - kept)
+    unknowns = tuple(u for u in plan.original.unknowns if u.node in kept)
+    return Plan(replace(plan.original, unknowns=unknowns)) if only_discrete else plan
 
 
 class _Run:
@@ -68,7 +77,8 @@ class _Run:
         if (executor := current_resources().executor) is not None:
             free, value = coordinates.free, self.centring.log_density
             self.sampler.elsewhere = executor, Shipped((free, value), [value])
-        original = plan.original
+        self.restored = plan if settings.keep else _restored_at_once(plan)
+        original = self.restored.original
         self.stored = [original[name] for name in settings.keep or ()] or list(original.unknowns)
         self._restoring = settings.rng("restore")
 
@@ -165,10 +175,24 @@ class _Run:
 
     def _values(self, points: Array, rng: np.random.Generator) -> list[Array]:
         """What is to be stored, at (chain, draw, coordinate) points."""
-        flat = pooled(points)
-        values = restore(self.plan, self.centring.constrain(flat), len(flat), rng)
-        found = evaluate_batch([each.node for each in self.stored], values, len(flat))
-        return [by_chain(each, len(points)) for each in found]
+
+        def values(flat: Array, rng: np.random.Generator) -> list[Array]:
+            found = restore(self.restored, self.centring.constrain(flat), len(flat), rng)
+            return evaluate_batch([each.node for each in self.stored], found, len(flat))
+
+        entries = points.shape[0] * points.shape[1] * sum(each.node.size for each in self.stored)
+        if entries < _WORTH_THREADS:
+            return [by_chain(each, len(points)) for each in values(pooled(points), rng)]
+        arrays = [np.empty((*points.shape[:2], *e.shape), e.node.kind) for e in self.stored]
+
+        def fill(chain: int, rng: np.random.Generator) -> None:
+            for array, part in zip(arrays, values(points[chain], rng), strict=True):
+                array[chain] = part
+
+        self.crew.run(
+            [functools.partial(fill, *each) for each in enumerate(rng.spawn(len(points)))]
+        )
+        return [by_chain(pooled(array), len(points)) for array in arrays]
 
     def _kept(self, stretch: Stretch) -> Stretch:
         """The stretch with the kept quantities, side by side, in the place of its points."""

@@ -46,7 +46,9 @@ def declines(plan: Plan) -> str | None:
     """Why "auto" should not take this route, if it should not."""
     if reason := _obstacle(plan):
         return reason
-    if _is_costly(plan) and not FreeDensity(Coordinates(plan.joint)).concave:
+    # What integrating out leaves is mostly scales, in which concavity is not worth looking for.
+    declared = _scalars(plan.original) <= 2
+    if _is_costly(plan) and not (declared and FreeDensity(Coordinates(plan.joint)).concave):
         return "two scalars are left, but the density costs so much that sampling is quicker"
     return None
 

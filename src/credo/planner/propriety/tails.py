@@ -130,7 +130,8 @@ def growth(values: Array) -> float:
 
 def check_tails(probe: Probe, suspects: Sequence[str]) -> bool:
     """Refuse if some entry of a suspect has a tail of infinite mass. True if all tails decay."""
-    decays = True
+    decays, vectors = True, []
+    rays: list[tuple[Unknown, int, int, bool]] = []
     for unknown, free in zip(probe.joint.unknowns, probe.coordinates.free, strict=True):
         if unknown.name not in suspects:
             continue
@@ -139,23 +140,28 @@ def check_tails(probe: Probe, suspects: Sequence[str]) -> bool:
             decays = False  # Far out, differences of log gamma functions are only rounding.
             continue
         unbounded = probe.coordinates.values[unknown.node] is free
-        for entry in range(min(free.size, _MOST_PROBES)):
-            for sign in (1, -1):
-                points = np.tile(probe.base, (len(FAR), 1))
-                far = sign * (np.exp(FAR) if unbounded else FAR)
-                points[:, probe.spans[unknown.name].start + entry] = far
-                slope = growth(probe.log_density(points) + unbounded * FAR)
-                if slope >= 0:
-                    name = entry_name(probe.joint, unknown, entry)
-                    refuse(
-                        f"{name} goes to {probe.limit(unknown, sign)}",
-                        "its prior has infinite mass there, and the likelihood does not fall fast "
-                        "enough to make up for it",
-                    )
-                decays &= slope < 0 and not probe.overflows(points)
-        if unbounded and free.size > 1:
-            _check_common_shift(probe, unknown.name)
-    return decays
+        entries = range(min(free.size, _MOST_PROBES))
+        rays += [(unknown, entry, sign, unbounded) for entry in entries for sign in (1, -1)]
+        vectors += [unknown.name] if unbounded and free.size > 1 else []
+    if not rays:
+        return decays
+    points = np.tile(probe.base, (len(rays), len(FAR), 1))
+    for ray, (unknown, entry, sign, unbounded) in zip(points, rays, strict=True):
+        ray[:, probe.spans[unknown.name].start + entry] = sign * (np.exp(FAR) if unbounded else FAR)
+    points = points.reshape(-1, len(probe.base))
+    heights = probe.log_density(points).reshape(len(rays), -1)
+    for along, (unknown, entry, sign, unbounded) in zip(heights, rays, strict=True):
+        slope = growth(along + unbounded * FAR)
+        if slope >= 0:
+            refuse(
+                f"{entry_name(probe.joint, unknown, entry)} goes to {probe.limit(unknown, sign)}",
+                "its prior has infinite mass there, and the likelihood does not fall fast "
+                "enough to make up for it",
+            )
+        decays &= slope < 0
+    for name in vectors:
+        _check_common_shift(probe, name)
+    return decays and not probe.overflows(points)
 
 
 def _check_common_shift(probe: Probe, name: str) -> None:
