@@ -24,6 +24,11 @@ def garch(scan, p, y):
     return outs.sum() + last
 
 
+def compounding(scan, p, y):
+    """A linear recurrence with no input at each step."""
+    return (scan(lambda v, _: (p[0] - p[1] * v, v), p[2], y)[1] * y).sum()
+
+
 def filter_with_matrices(scan, p, y):
     move = np.stack([p[:2], p[2:]]) * 0.5
 
@@ -61,7 +66,9 @@ def restarted(scan, p, y):
 
 
 @pytest.mark.parametrize("length", [1, 30])
-@pytest.mark.parametrize("formula", [garch, filter_with_matrices, nested, indexed, restarted])
+@pytest.mark.parametrize(
+    "formula", [garch, compounding, filter_with_matrices, nested, indexed, restarted]
+)
 def test_values_and_gradients_equal_a_python_loop(formula, length):
     y, p = np.random.default_rng(0).normal(size=length), np.array([0.3, 0.2, 0.6, 0.4])
     node = variable("p", (4,))

@@ -7,11 +7,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from credo.graph import Axis, Node, Shape, walk
+from credo.graph import Axis, Node, Shape, batch, gradient, is_affine, substitute, variables, walk
 from credo.graph.node import VARIABLE, Op, is_known
 from credo.graph.ops import views
 from credo.graph.ops.elementwise import add
 from credo.graph.ops.linalg import MATMUL, swap
+from credo.graph.ops.loop import LOOP
 from credo.graph.ops.reduction import sum_over
 from credo.graph.transform import rewrite
 
@@ -60,13 +61,28 @@ class MatrixMatrix(Op):
         return self.name, (math.prod(stack), m, inner, n, *map(int, flipped))
 
 
+class LinearRecurrence(Op):
+    """The states of s -> offset[t] + slope s, for a single number s."""
+
+    def shape(self, offsets: Node, slope: Node, init: Node, backward: bool) -> Shape:
+        return offsets.shape
+
+    def kind(self, *args: Node) -> Any:
+        return "float"
+
+    def call(self, node: Node) -> tuple[str, tuple[int, ...]]:
+        return self.name, (node.shape[0], int(node.attrs["backward"]))
+
+
+LINEAR_RECURRENCE = LinearRecurrence("linear_recurrence")
 MULTIPLY_MATRICES = MatrixMatrix("multiply_matrices")
 COPY, DOT_ROWS, ADD_ROWS = Copy("copy"), MatrixVector("dot_rows", 0), MatrixVector("add_rows", 1)
 
 
 def lower(roots: Sequence[Node]) -> list[Node]:
-    """Turn products into loops or routines, and give routines arrays in C order."""
-    return rewrite(rewrite(roots, _lower_product), _lower_layout)
+    """Turn products and recurrences into loops or routines, on arrays in C order."""
+    lowered = rewrite(rewrite(roots, _lower_recurrence), _lower_product)
+    return rewrite(lowered, _lower_layout)
 
 
 def long_axes(roots: Sequence[Node]) -> set[int]:
@@ -89,6 +105,23 @@ def _lower_layout(node: Node) -> Node | None:
 def _in_c_order(x: Node) -> Node:
     stored = not x.varies or x.op in (VARIABLE, COPY) or x.op.call(x)
     return x if stored else COPY(x, shape=x.shape)
+
+
+def _lower_recurrence(node: Node) -> Node | None:
+    """A number that decays at a fixed rate, as in GARCH and smoothing, can skip ahead."""
+    if node.op is not LOOP or node.args[0].size != 1 or node.shape[0] < 2:
+        return None
+    body, slots, moving = node.attrs["body"], node.attrs["slots"], 1 + node.attrs["rows"]
+    if not is_affine(body, slots[:1]):
+        return None
+    [slope] = gradient(body, slots[:1])
+    if not set(variables([slope])) <= set(slots[moving:]):
+        return None
+    fixed = dict(zip(slots[moving:], node.args[moving:], strict=True))
+    slope, offset = substitute([slope, body], fixed | {slots[0]: views.zeros(body.shape)})
+    rows = dict(zip(slots[1:moving], node.args[1:moving], strict=True))
+    [offsets] = batch([offset], rows, node.shape[0])
+    return LINEAR_RECURRENCE(offsets, slope, node.args[0], backward=node.attrs["backward"])
 
 
 def _lower_product(node: Node) -> Node | None:

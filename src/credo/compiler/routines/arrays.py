@@ -14,6 +14,27 @@ def cumsum(out: Floats, x: Floats, outer: int, length: int, inner: int) -> None:
 
 
 @routine
+def linear_recurrence(
+    out: Floats, offsets: Floats, slope: Floats, init: Floats, length: int, backward: int
+) -> None:
+    """The state before each step. Four steps at a time wait for only one product."""
+    b, state = slope[0], init[0]
+    b2, b3, b4 = b * b, b * b * b, b * b * b * b
+    t, way = (length - 1, -1) if backward else (0, 1)
+    for _ in range(length // 4):
+        a1 = offsets[t]
+        a2 = offsets[t + way] + b * a1
+        a3 = offsets[t + 2 * way] + b * a2
+        a4 = offsets[t + 3 * way] + b * a3
+        out[t], out[t + way] = state, a1 + b * state
+        out[t + 2 * way], out[t + 3 * way] = a2 + b2 * state, a3 + b3 * state
+        state, t = a4 + b4 * state, t + 4 * way
+    for _ in range(length % 4):
+        out[t] = state
+        state, t = offsets[t] + b * state, t + way
+
+
+@routine
 def dot_rows(out: Floats, matrix: Floats, vector: Floats, rows: int, columns: int) -> None:
     """matrix @ vector. Four rows at a time share the loads of the vector."""
     for row in range(0, rows - 3, 4):

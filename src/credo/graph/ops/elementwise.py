@@ -137,7 +137,7 @@ subtract = E("subtract", "{0} - {1}", _one, _minus_one, result="whole", linear_i
 negative = E("negative", "-{0}", _minus_one, result="whole", linear_in=((0,),))
 multiply = E("multiply", "{0} * {1}", *_PRODUCT_RULE, result="whole", linear_in=_EITHER)
 divide = E(
-    "divide", "{0} / {1}", lambda y, a, b: 1 / b, lambda y, a, b: y * (-1 / b), linear_in=((0,),)
+    "divide", "{0} / {1}", lambda y, a, b: 1 / b, lambda y, a, b: -y * (1 / b), linear_in=((0,),)
 )
 #: A product in which a first factor of zero wins over infinity and NaN.
 times = E(
@@ -149,7 +149,7 @@ power = E(
     lambda y, a, b: times(b, power(a, b - 1)), lambda y, a, b: times(y, log(a)),
 )  # fmt: skip
 square = E("square", "{0} * {0}", lambda y, x: 2.0 * x, result="whole")
-sqrt = E("sqrt", "sqrt({0})", lambda y, x: 0.5 / y)
+sqrt = E("sqrt", "sqrt({0})", lambda y, x: 0.5 * (1 / y))
 absolute = E("absolute", "fabs({0})", lambda y, x: sign(x), result="whole")
 sign = E("sign", "sign({0})", result="whole")
 floor = E("floor", "floor({0})", result="whole")
@@ -341,6 +341,8 @@ def _log_of_a_link(x: Node) -> Node | None:
         return -softplus(-x.args[0])
     if (e := _exp_plus_one(x)) is not None:
         return softplus(e.args[0])
+    if x.op is sqrt:
+        return 0.5 * log(x.args[0])
     if x.op is subtract and x.args[0].literal == 1:
         return log1p(-x.args[1])
     if x.op in (multiply, divide) and any(_origin(a).op in (exp, expit) for a in x.args):
