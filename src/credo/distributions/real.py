@@ -1,6 +1,7 @@
 """Symmetric families on the whole real line."""
 
 import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,9 @@ class Normal(Symmetric):
         return log_ndtr(z)
 
     def _lower_quantile(self, q: Array) -> Array:
+        q = np.asarray(q)
+        if q.size <= 8 and ((q > 0) & (q < 1)).all():  # Importing SciPy would double a small fit.
+            return np.vectorize(NormalDist().inv_cdf, otypes=[float])(q)
         return NUMPY.special.ndtri(q)
 
     def var(self) -> Any:
