@@ -36,9 +36,7 @@ def main():
     theirs, their_seconds, their_peak = measure(lambda: arviz_stats.loo(tree, pointwise=True))
     their_peak += tree["log_likelihood"].nbytes / 1e6
     print(f"ArviZ: elpd {theirs.elpd:.3f}, {their_seconds:.2f} s, {their_peak:.0f} MB")
-    print(
-        f"Credo over ArviZ: time {seconds / their_seconds:.2f}, memory {peak / their_peak:.2f}"
-    )
+    print(f"Credo over ArviZ: time {seconds / their_seconds:.2f}, memory {peak / their_peak:.2f}")
 
 
 if __name__ == "__main__":

@@ -117,7 +117,9 @@ def test_every_answer_has_the_shape_of_the_batch(dist, oracle):
         value = evaluate(node)
         batch = type(dist)(**dist.arguments | {name: np.stack([value] * 3)})
         for method in ("mean", "var", "std", "mode", "median", "entropy"):
-            assert_allclose(getattr(batch, method)(), np.full(3, getattr(dist, method)(), float), strict=False)
+            assert_allclose(
+                getattr(batch, method)(), np.full(3, getattr(dist, method)(), float), strict=False
+            )
             assert getattr(batch, method)().shape == (3,)
         for method in (batch.pdf, batch.cdf, batch.log_sf, batch.quantile):
             assert method(np.full((2, 1), 0.5)).shape == (2, 3)
@@ -144,9 +146,13 @@ def with_free_arguments(dist, oracle):
         dist = cr.Categorical(logit_p=free(dist.logit_p))
     else:
         fixed = [name for name, domain in dist.domains.items() if domain.discrete]
-        dist = type(dist)(**{k: v if k in fixed else free(evaluate(v)) for k, v in dist.arguments.items()})
+        dist = type(dist)(
+            **{k: v if k in fixed else free(evaluate(v)) for k, v in dist.arguments.items()}
+        )
     x = cr.constant(x)
-    tail = np.where(x < (np.inf if dist.support.upper is None else dist.support.upper), dist.log_sf(x), 0.0)
+    tail = np.where(
+        x < (np.inf if dist.support.upper is None else dist.support.upper), dist.log_sf(x), 0.0
+    )
     return total(map(to_node, [dist.log_density(x), 0.7 * dist.log_cdf(x), 0.4 * tail])), point
 
 

@@ -26,7 +26,9 @@ def fit(options: Namespace) -> bool:
     others = columns_of([*parsed.predictors, *parsed.offsets, parsed.response.variable])
     labels = [v.name for v in parsed.groupings if v.name not in others]
     with cluster.partitions_of(options.data, options.scheduler) as lazy:
-        frame = read_table(options, wanted, labels, wanted != parsed.columns) if lazy is None else lazy
+        frame = (
+            read_table(options, wanted, labels, wanted != parsed.columns) if lazy is None else lazy
+        )
         model = cr.regression(options.formula, frame, options.family, priors, options.missing)
         posterior = cr.fit(
             model, options.method, draws=options.draws, chains=options.chains, seed=options.seed

@@ -70,7 +70,11 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("fit", type=Path, help="a file from credo fit --save")
     compare.add_argument("fits", type=Path, nargs="+", help="files from credo fit --save")
     for each in (fit, predict):
-        each.add_argument("data", type=Path, help="a CSV, TSV, xlsx or Parquet file; fit also takes a folder of Parquet files")
+        each.add_argument(
+            "data",
+            type=Path,
+            help="a CSV, TSV, xlsx or Parquet file; fit also takes a folder of Parquet files",
+        )
         each.add_argument("--seed", type=int, help="makes the result repeatable")
         files = each.add_argument_group("reading the data")
         files.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
@@ -95,7 +99,9 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--missing", choices=["error", "drop"], default="error", help="for a missing predictor"
     )
-    fit.add_argument("--scheduler", metavar="ADDRESS", help="of Dask, for a folder of Parquet files")
+    fit.add_argument(
+        "--scheduler", metavar="ADDRESS", help="of Dask, for a folder of Parquet files"
+    )
     fit.add_argument("--draws", type=int, default=1000, help="for each chain (default: 1000)")
     fit.add_argument("--chains", type=int, default=4, help="default: 4")
     fit.add_argument("--save", type=Path, metavar="FILE", help="keep the fit for other commands")

@@ -53,7 +53,9 @@ def regression(
     if is_dask(frame):
         from credo.formulas.partitions import on_partitions
 
-        return on_partitions(parsed, frame, lambda rows: regression(formula, rows, family, priors, missing))
+        return on_partitions(
+            parsed, frame, lambda rows: regression(formula, rows, family, priors, missing)
+        )
     family = families.family_name(family, parsed.response)
     if family == "ordinal" and () not in parsed.terms:
         raise ModelError("The thresholds of an ordinal model are its intercepts: drop the 0 or -1.")

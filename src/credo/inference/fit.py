@@ -116,7 +116,9 @@ def fit_joint(
     clock = Stopwatch()
     with clock("plan"):
         reading = in_memory(joint, not settings.as_written)
-        local = replace(reading.joint, derived=reading.original.derived) if reading.rewrites else joint
+        local = (
+            replace(reading.joint, derived=reading.original.derived) if reading.rewrites else joint
+        )
         cautions = check_propriety(local)
         plan = make_plan(local, settings)
     with clock("solve"), Resources(settings.threads, settings.device, settings.chains, executor):

@@ -18,8 +18,8 @@ import credo
 from credo.distributions import Distribution
 from credo.errors import CredoError, ModelError
 from credo.graph import Array, plain, walk
-from credo.inference.empirical_bayes import EmpiricalPosterior
 from credo.graph.partitioned import partitioned_leaves
+from credo.inference.empirical_bayes import EmpiricalPosterior
 from credo.inference.fit import fit_joint, make_plan, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact

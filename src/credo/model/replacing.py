@@ -9,9 +9,9 @@ from credo.errors import DataError, ModelError
 from credo.graph import Array, Node, data, substitute, walk
 from credo.graph.arrays import owned_array
 from credo.graph.partitioned import is_dask, partitioned_index
-from credo.model.model import Model
 from credo.model import checks, rows
 from credo.model.joint import Joint, Outcome
+from credo.model.model import Model
 from credo.model.new_rows import with_rows
 
 
@@ -24,7 +24,9 @@ def with_data(joint: Joint, values: Any) -> Joint:
     arrays = {o.node: owned_array(given[o.name], o.name) for o in observed}
     for each in joint.inputs:
         if each.into and is_dask(given.get(each.name)):
-            arrays[each.node] = partitioned_index(given[each.name], each.name, joint.coords[each.into])
+            arrays[each.node] = partitioned_index(
+                given[each.name], each.name, joint.coords[each.into]
+            )
         elif each.name in given:
             closed = replace(each, new="error")
             arrays[each.node] = rows.read_input(closed, given[each.name], dict(joint.coords))

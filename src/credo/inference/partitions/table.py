@@ -118,7 +118,11 @@ def _array(column: Partitioned, values: Any) -> Array:
 
 
 def _positions(name: str, labels: Any, levels: Sequence[Any]) -> Array:
-    if levels == range(len(levels)) and isinstance(labels.dtype, np.dtype) and labels.dtype.kind == "i":
+    if (
+        levels == range(len(levels))
+        and isinstance(labels.dtype, np.dtype)
+        and labels.dtype.kind == "i"
+    ):
         positions = np.asarray(labels, np.int64)
         if positions.min() >= 0 and positions.max() < len(levels):
             return positions

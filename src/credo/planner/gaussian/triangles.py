@@ -112,7 +112,11 @@ def reduce_groups(
         inverse = np.divide(1.0, size, out=np.zeros(count), where=size > 0)
         r[:, at, at] = length = np.sqrt(size)
         unit = pivot * weights
-        q.append((unit * length * inverse)[groups] if len(unit) == 1 else unit * (length * inverse)[groups])
+        q.append(
+            (unit * length * inverse)[groups]
+            if len(unit) == 1
+            else unit * (length * inverse)[groups]
+        )
         for later in live[live.index(at) + 1 :]:
             if len(weighted) == len(columns[later]) == 1 and pivot[0]:  # A multiple of the pivot.
                 r[:, at, later], columns[later] = length * columns[later] / pivot, np.zeros(1)
@@ -122,7 +126,9 @@ def reduce_groups(
                 taken = (pivot * share)[groups] if len(pivot) == 1 else pivot * share[groups]
                 left = columns[later] = np.subtract(columns[later], taken, out=taken)
                 r[:, at, later] += share * length
-                if len(weighted) == 1 and np.square(pivot * share).max() * len(left) < 100 * (left @ left):
+                if len(weighted) == 1 and np.square(pivot * share).max() * len(left) < 100 * (
+                    left @ left
+                ):
                     break  # Little cancelled, so rounding left nothing.
     for at in live:
         if at >= leading and np.linalg.norm(columns[at]) <= ROUNDING * totals[at]:
