@@ -178,6 +178,24 @@ def small_fits_by_nutpie(sets):
     ]
 
 
+def small_fits_by_stanli(sets):
+    import stanli
+
+    code = """
+    data { int n; int p; matrix[n, p] x; array[n] int y; }
+    parameters { vector[p] b; }
+    model { b ~ std_normal(); y ~ bernoulli_logit_glm(x, 0, b); }
+    """
+    draws = []
+    for at, data in enumerate(sets):
+        n, p = data["x"].shape
+        given = {"n": n, "p": p, "x": data["x"], "y": data["y"].astype(int)}
+        model = stanli.Model(stan_code=code, data=given, fast_math=True)
+        fit = model.sample(chains=4, parallel_chains=1, seed=at + 1, refresh=0)
+        draws.append(fit.draws("b"))
+    return draws
+
+
 def numpyro_logistic(x, y):
     import numpyro
     import numpyro.distributions as dist
@@ -196,7 +214,8 @@ def fits(options):
     seconds, found = timed(lambda: cr.fit_many(logistic(sets[0]), sets, extract=_least_ess, seed=1))
     ess = np.median([*found.values()])
     print(f"credo: {len(found):,} fits in {seconds:.1f} s, median ESS {ess:.0f}")
-    for name, loop in (("numpyro", small_fits_by_numpyro), ("nutpie", small_fits_by_nutpie)):
+    for loop in (small_fits_by_stanli, small_fits_by_numpyro, small_fits_by_nutpie):
+        name = loop.__name__.removeprefix("small_fits_by_")
         if importlib.util.find_spec(name) is None:
             print(f"{name}: not installed")
             continue
