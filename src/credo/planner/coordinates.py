@@ -20,11 +20,7 @@ from credo.graph import (
     to_node,
     total,
     variable,
-    variables,
-    walk,
 )
-from credo.graph.node import is_known
-from credo.graph.ops.elementwise import where
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Unknown
 
@@ -90,19 +86,6 @@ class Coordinates:
         """The log density of the free variables, with every constant kept."""
         return total(self.terms(jacobian))
 
-    @property
-    def has_walls(self) -> bool:
-        """Whether some free coordinates may have zero density by design, not by overflow."""
-        bounds = [
-            getattr(o.dist.symbolic.support, end, None)
-            for o in self.joint.outcomes
-            for end in ("lower", "upper")
-        ]
-        factors = walk([factor.node for factor in self.joint.factors], is_known)
-        return any(bound is not None and to_node(bound).varies for bound in bounds) or any(
-            map(_is_wall, factors)
-        )
-
     def split(self, points: Array) -> dict[Node, Array]:
         """Flat vectors (along the last axis) as values of the free variables."""
         ends = np.cumsum([0, *(node.size for node in self.free)])
@@ -125,29 +108,3 @@ class Coordinates:
     def inverse(unknown: Unknown) -> Node:
         """An unknown's free coordinates, in terms of itself and the unknowns before it."""
         return to_node(unknown.support.unconstrain(Expr(unknown.node)))
-
-
-def _is_wall(node: Node) -> bool:
-    """Whether it is -inf unless a condition holds. A check that an argument is positive is not."""
-    if node.op.name == "guard":
-        tests = [n for n in walk([node.args[1]], is_known) if n.op.name.startswith("greater")]
-        return any(
-            test.varies and all(arg.literal not in (0, 1) for arg in test.args) for test in tests
-        )
-    if node.op is where:
-        return -np.inf in [arg.literal for arg in node.args]
-    return node.varies and node.op.name == "log" and node.args[0].kind == "bool"
-
-
-def has_jumps(joint: Joint) -> bool:
-    """Whether the model as written compares or rounds a continuous unknown: a change point."""
-    roots = [
-        node for each in (*joint.unknowns, *joint.outcomes, *joint.factors) for node in each.nodes
-    ]
-    guards = {node.args[1] for node in walk(roots, is_known) if node.op.name == "guard"}
-    return any(
-        node.op.name in ("greater", "greater_equal", "sign", "floor", "ceil")
-        and any(leaf.kind == "float" for leaf in variables([node]))
-        for node in walk(roots, lambda node: is_known(node) or node in guards)
-        if node not in guards
-    )

@@ -18,7 +18,7 @@ from credo.graph.shipping import Shipped
 from credo.inference.progress import Progress
 from credo.inference.settings import NUTS, Settings, Stopwatch
 from credo.planner import Coordinates, Plan
-from credo.planner.coordinates import has_jumps
+from credo.planner.discontinuities import has_jumps, has_walls
 from credo.planner.effects import scaled_effects
 from credo.results.chain_checks import LEAST_ESS, judge
 from credo.results.restore import by_chain, pooled, restore
@@ -69,7 +69,7 @@ class _Run:
             tuning = Tuning(
                 options.target_accept,
                 options.max_depth,
-                has_walls=coordinates.has_walls or Coordinates(plan.original).has_walls,
+                has_walls=has_walls(plan.joint) or has_walls(plan.original),
                 has_jumps=has_jumps(plan.original),
             )
             rngs = settings.rng("chains").spawn(settings.chains)

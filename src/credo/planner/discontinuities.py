@@ -1,0 +1,49 @@
+"""Where a density is not smooth, which the sampler must not take for a failure of its own."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from credo.graph import Node, to_node, variables, walk
+from credo.graph.node import is_known
+from credo.graph.ops.elementwise import where
+from credo.model import Joint
+
+
+def has_walls(joint: Joint) -> bool:
+    """Whether some free coordinates may have zero density by design, not by overflow."""
+    bounds = [
+        getattr(o.dist.symbolic.support, end, None)
+        for o in joint.outcomes
+        for end in ("lower", "upper")
+    ]
+    factors = walk([factor.node for factor in joint.factors], is_known)
+    return any(bound is not None and to_node(bound).varies for bound in bounds) or any(
+        map(_is_wall, factors)
+    )
+
+
+def _is_wall(node: Node) -> bool:
+    """Whether it is -inf unless a condition holds. A check that an argument is positive is not."""
+    if node.op.name == "guard":
+        tests = [n for n in walk([node.args[1]], is_known) if n.op.name.startswith("greater")]
+        return any(
+            test.varies and all(arg.literal not in (0, 1) for arg in test.args) for test in tests
+        )
+    if node.op is where:
+        return -np.inf in [arg.literal for arg in node.args]
+    return node.varies and node.op.name == "log" and node.args[0].kind == "bool"
+
+
+def has_jumps(joint: Joint) -> bool:
+    """Whether the model as written compares or rounds a continuous unknown: a change point."""
+    roots = [
+        node for each in (*joint.unknowns, *joint.outcomes, *joint.factors) for node in each.nodes
+    ]
+    guards = {node.args[1] for node in walk(roots, is_known) if node.op.name == "guard"}
+    return any(
+        node.op.name in ("greater", "greater_equal", "sign", "floor", "ceil")
+        and any(leaf.kind == "float" for leaf in variables([node]))
+        for node in walk(roots, lambda node: is_known(node) or node in guards)
+        if node not in guards
+    )
