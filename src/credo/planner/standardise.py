@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution, Normal
+from credo.distributions.subclassing import is_foreign
 from credo.graph import Expr, Node, constant, evaluate, to_node, variable, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import exp
@@ -34,7 +35,7 @@ _KEEPS_FIRST_POSITIVE = ("sqrt", "power", "take")
 
 def builtin_family(dist: Distribution) -> str:
     """The name of one of Credo's families; empty for a user's, whatever it is called."""
-    return dist.family if type(dist).__module__.startswith("credo.") else ""
+    return "" if is_foreign(type(dist)) else dist.family
 
 
 def location_and_scale(dist: Distribution) -> tuple[str, str] | None:
