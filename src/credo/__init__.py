@@ -27,38 +27,38 @@ if TYPE_CHECKING:
     from credo.formulas import regression
     from credo.graph.scan import scan
     from credo.inference.calibrate import calibrate
-    from credo.inference.empirical_bayes import empirical_bayes
-    from credo.inference.evidence import bayes_factor
+    from credo.inference.comparison.evidence import bayes_factor
+    from credo.inference.comparison.loo import compare
+    from credo.inference.estimates.empirical_bayes import empirical_bayes
+    from credo.inference.estimates.point import map_estimate, mle
     from credo.inference.export import to_jax
-    from credo.inference.loo import compare
+    from credo.inference.exports.source import kernel_source
+    from credo.inference.frequentist.risk import minimax_prior, risk
     from credo.inference.many import fit_many
-    from credo.inference.point_estimates import map_estimate, mle
     from credo.inference.predict import prior_predictive
-    from credo.inference.risk import minimax_prior, risk
-    from credo.inference.source import kernel_source
-    from credo.inference.storage import load
-    from credo.inference.vi_options import VI
+    from credo.inference.routes.vi_options import VI
+    from credo.inference.saving.fits import load
     from credo.plots.risk import plot_risk
 
 __version__ = "0.1.0"
 
 _LAZY = {
-    "VI": "inference.vi_options",
-    "bayes_factor": "inference.evidence",
+    "VI": "inference.routes.vi_options",
+    "bayes_factor": "inference.comparison.evidence",
     "calibrate": "inference.calibrate",
-    "compare": "inference.loo",
-    "empirical_bayes": "inference.empirical_bayes",
+    "compare": "inference.comparison.loo",
+    "empirical_bayes": "inference.estimates.empirical_bayes",
     "fit_many": "inference.many",
-    "kernel_source": "inference.source",
+    "kernel_source": "inference.exports.source",
     "kl_divergence": "distributions.divergence",
-    "load": "inference.storage",
-    "map_estimate": "inference.point_estimates",
-    "minimax_prior": "inference.risk",
-    "mle": "inference.point_estimates",
+    "load": "inference.saving.fits",
+    "map_estimate": "inference.estimates.point",
+    "minimax_prior": "inference.frequentist.risk",
+    "mle": "inference.estimates.point",
     "plot_risk": "plots.risk",
     "prior_predictive": "inference.predict",
     "regression": "formulas",
-    "risk": "inference.risk",
+    "risk": "inference.frequentist.risk",
     "scan": "graph.scan",
     "to_jax": "inference.export",
 }

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import credo as cr
-from credo.results.pointwise import log_likelihood
+from credo.results.comparison.pointwise import log_likelihood
 
 X = np.array([-1.0, 0, 0.5, 1, 2, 3])
 Y = np.array([-0.8, 0.4, 0.1, 1.9, 1.5, 4.0])

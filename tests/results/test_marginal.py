@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize, stats
 
 import credo as cr
-from credo.results.marginal import Marginal
+from credo.results.marginals.marginal import Marginal
 from credo.results.quantities import Quantities
 
 BETA = stats.beta(11, 6)

@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 
-from credo.results.pareto import k_limit, pareto_smooth
+from credo.results.weighting.pareto import k_limit, pareto_smooth
 
 
 @pytest.mark.parametrize(("draws", "efficiency"), [(40, 1.0), (200, 1.0), (4000, 1.0), (999, 0.4)])

@@ -29,8 +29,8 @@ from credo.graph.transform import fold_known
 from credo.model import Joint, Unknown
 from credo.model.withheld import needs_withheld
 from credo.plots.density import Beliefs, Function
-from credo.results.analytic import entrywise
-from credo.results.marginal import Marginal
+from credo.results.marginals.analytic import entrywise
+from credo.results.marginals.marginal import Marginal
 from credo.results.restore import simulate
 from credo.results.simulation import simulate_joint
 

@@ -14,7 +14,7 @@ import numpy as np
 from credo.errors import ModelError
 from credo.graph import Array, evaluate, plain
 from credo.inference import contrasts
-from credo.inference.elbo import approximation
+from credo.inference.comparison.elbo import approximation
 from credo.model import Outcome
 from credo.plots import checks
 from credo.plots.canvas import Figure, Panel, grid_of, with_note
@@ -22,7 +22,7 @@ from credo.plots.density import Beliefs, draw_density
 from credo.plots.draws import pairs_figure, trace_figure
 from credo.plots.forest import forest
 from credo.results.labels import scalar_names
-from credo.results.marginal import Marginal
+from credo.results.marginals.marginal import Marginal
 from credo.results.restore import simulate
 
 if TYPE_CHECKING:

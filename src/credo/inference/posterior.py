@@ -15,7 +15,7 @@ from credo.model import Derived, Joint, Unknown
 from credo.planner import Plan
 from credo.results.deduction import Deduction
 from credo.results.diagnostics import Diagnostics
-from credo.results.marginal import Marginal
+from credo.results.marginals.marginal import Marginal
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Result
@@ -78,7 +78,7 @@ class Posterior(Quantities):
     @property
     def approximation(self) -> Any:
         """The fitted q of "vi" or "laplace": its `means`, `scales` and `factors` by name."""
-        return importlib.import_module("credo.inference.elbo").approximation(self)
+        return importlib.import_module("credo.inference.comparison.elbo").approximation(self)
 
     def explain(self) -> str:
         """The plan in words: each rewrite, what was declined and why, and each attempt."""
@@ -97,11 +97,11 @@ class Posterior(Quantities):
 
     predict = _Verb("predict")
     update = _Verb("update")
-    log_evidence = _Verb("evidence")
-    elbo = _Verb("elbo")
-    loo = _Verb("loo")
-    save = _Verb("storage")
-    to_arviz = _Verb("arviz")
+    log_evidence = _Verb("comparison.evidence")
+    elbo = _Verb("comparison.elbo")
+    loo = _Verb("comparison.loo")
+    save = _Verb("saving.fits")
+    to_arviz = _Verb("exports.arviz")
     plot = _Verb("views")
     report = _Verb("views")
     _repr_html_ = _Verb("views", "posterior_html")

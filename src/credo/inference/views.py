@@ -11,7 +11,7 @@ from credo.errors import CredoError
 from credo.model.markup import html_table, model_html
 from credo.plots.report import figure_html, page, text_html, verdict_html
 from credo.results.files import PathLike, replacing
-from credo.results.tables import table_cells
+from credo.results.marginals.tables import table_cells
 
 if TYPE_CHECKING:
     from credo.inference.posterior import Posterior

@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from credo.graph import Array
 from credo.plots.canvas import BLUE, GREEN, GREY, INK, ORANGE, legend_below, tidy
-from credo.results.marginal import Marginal
-from credo.results.tables import number
+from credo.results.marginals.marginal import Marginal
+from credo.results.marginals.tables import number
 
 Function = Callable[[Array], Array]
 _POINTS = 400

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from credo.graph import Array
 from credo.plots.canvas import BLUE, GREY, LITERAL, ORANGE, Panel, legend_below, tidy
 from credo.results.labels import scalar_names
-from credo.results.marginal import Marginal
-from credo.results.tables import first_entries, shortened
+from credo.results.marginals.marginal import Marginal
+from credo.results.marginals.tables import first_entries, shortened
 
 _MOST_LABELLED, _MOST_SHOWN = 40, 400
 

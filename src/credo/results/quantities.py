@@ -12,9 +12,9 @@ from credo.errors import ModelError
 from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variable, variables
 from credo.results.deduction import Deduction
 from credo.results.labels import Labels, scalar_names
-from credo.results.marginal import Marginal
+from credo.results.marginals.marginal import Marginal
+from credo.results.marginals.tables import summary_frame, text_table
 from credo.results.restore import by_chain, pooled
-from credo.results.tables import summary_frame, text_table
 
 
 class Quantities:

@@ -24,15 +24,15 @@ from credo.graph import (
     variable,
 )
 from credo.graph.ops.views import pad_batched
+from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.point import joint_mode, likelihood_mode
 from credo.inference.executing import run_each
 from credo.inference.fit import fit_joint
-from credo.inference.modes.surface import Surface
-from credo.inference.point_estimates import joint_mode, likelihood_mode
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.planner import Plan, apply_rules
 from credo.planner.unweighted import without_priors
-from credo.results.marginal import Marginal
+from credo.results.marginals.marginal import Marginal
 
 SUMMARIES, MAXIMA = ("mean", "median", "mode"), ("mle", "map")
 _CENTRED = ("Normal", "MvNormal", "StudentT", "MvStudentT")

@@ -18,9 +18,9 @@ from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.results.approximation import Approximation
 from credo.results.diagnostics import Diagnostics
-from credo.results.importance import Verdict, judge
 from credo.results.restore import by_chain, restore
 from credo.results.result import Result
+from credo.results.weighting.importance import Verdict, judge
 
 if TYPE_CHECKING:
     from credo.engines.optimise import Objective

@@ -10,8 +10,8 @@ from credo.inference.routes.approximate import (
     logarithmic,
     starts_for,
 )
+from credo.inference.routes.vi_options import VI
 from credo.inference.settings import Settings
-from credo.inference.vi_options import VI
 from credo.planner import Coordinates, Plan
 from credo.planner.minibatch import RowSum, split_rows
 from credo.results.result import Result

@@ -11,7 +11,7 @@ from credo.engines.quadrature import FreeDensity
 from credo.graph import Array, Node, evaluate_batch
 from credo.numerics import Surface
 from credo.numerics.roots import crossing
-from credo.results.analytic import Analytic
+from credo.results.marginals.analytic import Analytic
 
 Gap = Callable[[Array, Array], Array]
 _LEVELS = np.concatenate([[1e-12, 1e-6], np.linspace(0.001, 0.999, 99), [1 - 1e-6, 1 - 1e-12]])

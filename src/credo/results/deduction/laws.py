@@ -32,9 +32,9 @@ from credo.graph.ops.views import broadcast, reshape
 from credo.numerics import Curve, Grid, Surface
 from credo.planner import Coordinates, Plan
 from credo.planner.gaussian.variance import StudentScale
-from credo.results.analytic import entrywise
 from credo.results.deduction import events, mixing
 from credo.results.deduction.entries import beneath_elementwise, entry_by_entry, origin
+from credo.results.marginals.analytic import entrywise
 from credo.results.result import Result
 
 _ORDERINGS = ("greater", "greater_equal")

@@ -15,7 +15,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Node, Shape, constant, evaluate, plain
 from credo.numerics import Curve, Grid, Surface, tabulate
 from credo.numerics.panels import ORDER
-from credo.results.analytic import Analytic
+from credo.results.marginals.analytic import Analytic
 
 #: Parts of a mixture that are further apart than this, in standard deviations, leave ripples.
 _SMOOTH_STEP = 1.0

@@ -15,7 +15,7 @@ from credo.distributions.supports import Interval
 from credo.distributions.tabulated import Finite, Numerical
 from credo.graph import Array, Node, dependents, evaluate_batch, gradient, walk
 from credo.numerics.roots import crossing
-from credo.results.analytic import Analytic
+from credo.results.marginals.analytic import Analytic
 
 COMPARISONS = ("greater", "greater_equal", "equal", "not_equal")
 _STEPS = ("floor", "ceil", "sign", "arctan2", "stop_gradient")

@@ -13,9 +13,9 @@ import numpy as np
 from credo.graph import Array, Node, constant, evaluate_batch, plain, take_rows, variable, variables
 from credo.model import Unknown
 from credo.model.rows import per_row_arguments
-from credo.results.empirical import Empirical
 from credo.results.labels import located
-from credo.results.marginal import Marginal
+from credo.results.marginals.empirical import Empirical
+from credo.results.marginals.marginal import Marginal
 from credo.results.restore import by_chain, simulate
 
 _BLOCK_ENTRIES = 2**20

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from credo.graph import Array, Node, variable
 from credo.model.future import Future
 from credo.results.deduction import Deduction
-from credo.results.marginal import Marginal
+from credo.results.marginals.marginal import Marginal
 from credo.results.predictive.draws import ManyRows, Simulator
 from credo.results.predictive.laws import PredictiveDeduction
 from credo.results.quantities import Quantities

@@ -9,9 +9,9 @@ import numpy as np
 
 from credo.engines.optimise import DENSE_LIMIT
 from credo.graph import Array, Node, evaluate, substitute, variables
-from credo.inference.modes.continuous import Mode, highest_mode
-from credo.inference.modes.discrete import best_setting
-from credo.inference.modes.surface import Surface
+from credo.inference.estimates.modes.continuous import Mode, highest_mode
+from credo.inference.estimates.modes.discrete import best_setting
+from credo.inference.estimates.modes.surface import Surface
 from credo.model import Derived, Joint
 from credo.results.point_estimate import PointEstimate
 

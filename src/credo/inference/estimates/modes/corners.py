@@ -16,8 +16,8 @@ from credo.graph import Array, Node, evaluate, evaluate_all, gradient, total, va
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import BROADCAST
 from credo.graph.transform import known_frontier, rewrite
-from credo.inference.modes.boundaries import Peak, settle
-from credo.inference.modes.surface import Surface
+from credo.inference.estimates.modes.boundaries import Peak, settle
+from credo.inference.estimates.modes.surface import Surface
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ import numpy as np
 from credo.errors import ModelError
 from credo.graph import Array
 from credo.numerics.roots import crossing, lowest
-from credo.results.analytic import Analytic
-from credo.results.empirical import Empirical
+from credo.results.marginals.analytic import Analytic
+from credo.results.marginals.empirical import Empirical
 
 Loss = Callable[[Any, Any], Any]
 

@@ -13,7 +13,7 @@ from credo.graph import Array, Node, evaluate, evaluate_batch
 from credo.model import Joint, Outcome
 from credo.model.joint import Declaration
 from credo.model.withheld import is_withheld
-from credo.results import pointwise
+from credo.results.comparison import pointwise
 from credo.results.restore import by_chain
 
 if TYPE_CHECKING:

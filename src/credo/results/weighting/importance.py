@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.graph import Array
-from credo.results.pareto import k_limit, log_sum_exp, pareto_smooth, tail_length
 from credo.results.result import Estimate
+from credo.results.weighting.pareto import k_limit, log_sum_exp, pareto_smooth, tail_length
 
 #: Gives so many fresh draws of q: log p - log q for each, and the unknowns by name.
 Proposal = Callable[[int], tuple[Array, Mapping[str, Array]]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from credo.engines.quadrature import FreeDensity, hints_for
 from credo.graph import Array
-from credo.inference.modes.surface import Surface
+from credo.inference.estimates.modes.surface import Surface
 from credo.numerics.peaks import find_peaks
 
 #: Entries that one scan may compute, and the most points that it takes.

@@ -10,9 +10,9 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import constant
+from credo.inference.estimates.modes import find_mode
+from credo.inference.estimates.point import marginal_likelihood
 from credo.inference.fit import fit_joint, joint_of, warn_if_unreliable
-from credo.inference.modes import find_mode
-from credo.inference.point_estimates import marginal_likelihood
 from credo.inference.posterior import Posterior
 from credo.inference.settings import Settings, entropy_of
 from credo.model import Derived, Joint, Model

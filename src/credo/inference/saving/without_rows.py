@@ -20,7 +20,7 @@ from credo.model import Joint
 from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
 from credo.numerics import tabulate_free
 from credo.planner import Plan
-from credo.results.marginal import Marginal
+from credo.results.marginals.marginal import Marginal
 from credo.results.result import Estimate
 
 

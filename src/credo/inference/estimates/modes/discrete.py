@@ -11,8 +11,8 @@ import numpy as np
 
 from credo.errors import ModelError, NoOptimumError
 from credo.graph import Array, Node, constant, evaluate, evaluate_batch, plain, to_node
-from credo.inference.modes.continuous import rough_height
-from credo.inference.modes.surface import Surface
+from credo.inference.estimates.modes.continuous import rough_height
+from credo.inference.estimates.modes.surface import Surface
 from credo.model import Factor, Joint, Unknown
 
 #: The most settings that are all tried, without and with continuous unknowns to maximise over.

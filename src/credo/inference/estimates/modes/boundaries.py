@@ -9,7 +9,7 @@ import numpy as np
 from credo.engines.optimise import Objective, Optimum, maximise, restrict
 from credo.engines.optimise.climb import REACH, rounding
 from credo.graph import Array
-from credo.inference.modes.surface import Surface
+from credo.inference.estimates.modes.surface import Surface
 
 _ONE_BY_ONE = 60  # The most bounded coordinates that are tried separately.
 _SCAN = np.arange(-45.0, 46.0, 3.0)

@@ -19,14 +19,18 @@ from credo.distributions import Distribution
 from credo.errors import CredoError, ModelError
 from credo.graph import Array, plain, walk
 from credo.graph.partitioned import partitioned_leaves
-from credo.inference.empirical_bayes import EmpiricalPosterior
+from credo.inference.estimates.empirical_bayes import EmpiricalPosterior
 from credo.inference.fit import fit_joint, make_plan, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
+from credo.inference.routes.vi_options import VI
+from credo.inference.saving.without_rows import (
+    entries_without_rows,
+    marginals_without_rows,
+    retabulated,
+)
 from credo.inference.settings import NUTS, Settings
 from credo.inference.update import CARRIED
-from credo.inference.vi_options import VI
-from credo.inference.without_rows import entries_without_rows, marginals_without_rows, retabulated
 from credo.model import Joint
 from credo.model.withheld import is_withheld
 from credo.planner import Plan, Rewrite, apply_rules

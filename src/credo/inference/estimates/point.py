@@ -9,9 +9,9 @@ from typing import Any
 from credo.errors import ModelError
 from credo.graph import variables
 from credo.graph.partitioned import partitioned_leaves
+from credo.inference.estimates.modes import find_mode
+from credo.inference.estimates.modes.absence import check_coefficients, check_funnels
 from credo.inference.fit import in_memory, joint_of
-from credo.inference.modes import find_mode
-from credo.inference.modes.absence import check_coefficients, check_funnels
 from credo.model import Joint, Model
 from credo.planner import Plan, apply_rules
 from credo.planner.unweighted import without_priors

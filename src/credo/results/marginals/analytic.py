@@ -17,7 +17,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.numerics import Scale, expectation
 from credo.numerics.roots import lowest
-from credo.results.regions import (
+from credo.results.marginals.regions import (
     Pieces,
     has_valley,
     level_set,

@@ -31,10 +31,10 @@ from credo.planner import Plan
 from credo.planner.conjugacy.lessons import NotConjugate, lesson_of
 from credo.planner.ranges import support_range
 from credo.planner.usage import discrete_unknowns, users, with_argument
+from credo.results.comparison.pointwise import in_blocks, used_events
 from credo.results.deduction import Deduction
-from credo.results.pareto import log_sum_exp, pareto_smooth
-from credo.results.pointwise import in_blocks, used_events
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive
+from credo.results.weighting.pareto import log_sum_exp, pareto_smooth
 
 _MOST_ENTRIES, _MOST_STATES = 2**22, 50
 #: A row whose own noise explains less of its prediction than this has lost its digits.

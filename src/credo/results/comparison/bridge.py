@@ -16,8 +16,8 @@ from credo.engines.variational.density import Estimator
 from credo.engines.variational.gaussian import Gaussian
 from credo.graph import Array
 from credo.results.convergence import convergence
-from credo.results.pareto import log_sum_exp
 from credo.results.restore import pooled
+from credo.results.weighting.pareto import log_sum_exp
 
 _MOST_FOR_A_FULL_COVARIANCE = 1500
 #: With fewer effective terms than this in either average, their variance cannot be told.

@@ -14,11 +14,11 @@ from credo.errors import DataError, InferenceWarning, ModelError
 from credo.graph import Array, plain, to_node
 from credo.inference.posterior import Posterior
 from credo.model import Joint, Outcome
+from credo.results.comparison.left_out import by_importance, exactly, without_own_states
+from credo.results.comparison.pointwise import used_events
+from credo.results.comparison.same_data import observed, require_same_data
 from credo.results.labels import printable, scalar_name
-from credo.results.pareto import k_limit
-from credo.results.pointwise import used_events
-from credo.results.predictive.left_out import by_importance, exactly, without_own_states
-from credo.results.same_data import observed, require_same_data
+from credo.results.weighting.pareto import k_limit
 
 _MOST_NAMED = 10
 

@@ -13,13 +13,13 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.errors import ModelError
 from credo.graph import Array, Level, plain
-from credo.results import losses
-from credo.results.analytic import Analytic, entries_of, entrywise
-from credo.results.empirical import Empirical
 from credo.results.labels import Labels, located, scalar_name
-from credo.results.regions import Region
+from credo.results.marginals import losses
+from credo.results.marginals.analytic import Analytic, entries_of, entrywise
+from credo.results.marginals.empirical import Empirical
+from credo.results.marginals.regions import Region
+from credo.results.marginals.tables import summary_frame, text_table
 from credo.results.restore import pooled
-from credo.results.tables import summary_frame, text_table
 
 
 class Marginal:

@@ -10,8 +10,8 @@ from credo.engines.optimise import Objective
 from credo.errors import NoOptimumError
 from credo.graph import Array, Node, constant, evaluate_batch, variables
 from credo.graph.ops.views import broadcast
-from credo.inference.modes.boundaries import Peak
-from credo.inference.modes.surface import Surface
+from credo.inference.estimates.modes.boundaries import Peak
+from credo.inference.estimates.modes.surface import Surface
 from credo.model import Joint, Unknown
 from credo.planner.propriety.design import design_of
 from credo.planner.propriety.locations import affordable, find_escape, flat_unknowns

@@ -12,11 +12,11 @@ from credo.engines.optimise.marginalised import Marginalised
 from credo.engines.starts import find_starts
 from credo.errors import ModelError, NoOptimumError
 from credo.graph import Array, Node, evaluate
-from credo.inference.modes import absence
-from credo.inference.modes.boundaries import Peak, rises_for_ever, settle
-from credo.inference.modes.corners import CornerPeak, Corners
-from credo.inference.modes.scanning import higher_along_axes
-from credo.inference.modes.surface import Surface
+from credo.inference.estimates.modes import absence
+from credo.inference.estimates.modes.boundaries import Peak, rises_for_ever, settle
+from credo.inference.estimates.modes.corners import CornerPeak, Corners
+from credo.inference.estimates.modes.scanning import higher_along_axes
+from credo.inference.estimates.modes.surface import Surface
 
 _HOPS = (5, 30, 300)  # In standard deviations, from the first maximum.
 _CHEAP = 20_000  # The most outcomes and unknowns for which extra starts cost little.

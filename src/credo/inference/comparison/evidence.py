@@ -19,8 +19,8 @@ from credo.inference.settings import Settings, entropy_of
 from credo.model import Joint, Model
 from credo.planner import Coordinates, effects
 from credo.planner.propriety import unnormalised_prior
+from credo.results.comparison.same_data import require_same_data
 from credo.results.result import Estimate
-from credo.results.same_data import require_same_data
 
 #: An error under this is not worth trying other coordinates for.
 _GOOD_ERROR = 0.02
@@ -116,7 +116,7 @@ def _estimate(posterior: Posterior, seed: Any) -> Estimate:
 def _bridged(posterior: Posterior, settings: Settings) -> Estimate:
     from credo.engines.variational.density import Density
     from credo.inference.routes.approximate import crew_for
-    from credo.results.bridge import bridge
+    from credo.results.comparison.bridge import bridge
 
     found, count = [], posterior.draw_count
     with crew_for(replace(settings, progress=False)) as crew:

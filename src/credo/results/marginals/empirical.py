@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from credo.graph import Array
-from credo.results.regions import Pieces, likeliest_values, runs
+from credo.results.marginals.regions import Pieces, likeliest_values, runs
 
 _BINS = 2048
 

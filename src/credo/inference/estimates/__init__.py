@@ -1,0 +1,1 @@
+"""Single best values: the mode, maximum likelihood and empirical Bayes."""

@@ -1,0 +1,1 @@
+"""Models and fits in the forms that other tools read."""

@@ -1,0 +1,1 @@
+"""What goes into a saved fit, and how a posterior comes back from one."""

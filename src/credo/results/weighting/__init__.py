@@ -1,0 +1,1 @@
+"""Importance weights: how to smooth them, and what they say of an approximation."""
