@@ -4,7 +4,8 @@ from scipy import stats
 
 import credo as cr
 from credo.compiler import compile_density
-from credo.distributions import matrix_supports, supports
+from credo.distributions import supports
+from credo.distributions.supports import matrices
 from credo.graph import Expr, evaluate, to_expression, to_node, variable
 from credo.planner import Coordinates
 
@@ -153,9 +154,9 @@ def test_zero_sum_normal_is_a_singular_normal():
 @pytest.mark.parametrize(
     ("support", "shape", "measured"),
     [
-        (matrix_supports.covariances, (3, 3), np.tril_indices(3)),
-        (matrix_supports.correlations, (4, 4), np.tril_indices(4, -1)),
-        (matrix_supports.correlation_factors, (4, 4), np.tril_indices(4, -1)),
+        (matrices.covariances, (3, 3), np.tril_indices(3)),
+        (matrices.correlations, (4, 4), np.tril_indices(4, -1)),
+        (matrices.correlation_factors, (4, 4), np.tril_indices(4, -1)),
         (supports.ZeroSum(2), (3, 4), ...),
         (supports.Increasing(supports.real), (3,), ...),
         (supports.Increasing(supports.positive), (3,), ...),

@@ -123,7 +123,7 @@ def test_shapes_that_do_not_fit_are_errors():
 
 def test_small_matrices_do_not_load_scipy():
     script = (
-        "import sys; from credo.distributions.multivariate import MvNormal\n"
+        "import sys; from credo.distributions import MvNormal\n"
         "MvNormal([0, 1], tau=[[2, 1], [1, 2]]).log_density([1, 1])\n"
         "assert 'scipy.linalg' not in sys.modules"
     )

@@ -1,66 +1,33 @@
-"""Families of distributions. Every name in `__all__` is also an attribute of `credo`."""
+"""Families of distributions. Every name in `__all__` is also an attribute of `credo`.
 
-from credo.distributions import composite, multivariate, supports
+A module of families lists its public ones in its own `__all__`, and that is all that they need.
+"""
+
+# ruff: noqa: F401, F403
+
+import typing
+
+from credo.distributions import supports
 from credo.distributions.base import Distribution
-from credo.distributions.bounded import Beta, Uniform
-from credo.distributions.categories import Categorical, Dirichlet, Multinomial
-from credo.distributions.composite import *  # noqa: F403
-from credo.distributions.counts import DiscreteUniform, Geometric, NegativeBinomial, Poisson
-from credo.distributions.folded import HalfCauchy, HalfFlat, HalfNormal, HalfStudentT
-from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
-from credo.distributions.integrated import SkewNormal, VonMises
-from credo.distributions.multivariate import *  # noqa: F403
+from credo.distributions.composite.mixture import *
+from credo.distributions.composite.ordered import *
+from credo.distributions.composite.truncated import *
+from credo.distributions.composite.zeros import *
+from credo.distributions.families.bounded import *
+from credo.distributions.families.categories import *
+from credo.distributions.families.counts import *
+from credo.distributions.families.folded import *
+from credo.distributions.families.gamma import *
+from credo.distributions.families.integrated import *
+from credo.distributions.families.positive import *
+from credo.distributions.families.real import *
+from credo.distributions.families.trials import *
+from credo.distributions.multivariate.elliptical import *
+from credo.distributions.multivariate.matrices import *
+from credo.distributions.multivariate.zero_sum import *
 from credo.distributions.natural import ExponentialFamily
-from credo.distributions.positive import LogNormal, Pareto, Weibull
-from credo.distributions.real import Cauchy, Flat, Laplace, Logistic, Normal, StudentT
 from credo.distributions.series import GaussianRandomWalk, MarkovChain, Recurrent
 from credo.distributions.supports import Count, Integer, NonNegative, Positive, Probability, Real
-from credo.distributions.trials import Bernoulli, BetaBinomial, Binomial
 
-__all__ = [
-    "Bernoulli",
-    "Beta",
-    "BetaBinomial",
-    "Binomial",
-    "Categorical",
-    "Cauchy",
-    "ChiSquared",
-    "Count",
-    "Dirichlet",
-    "DiscreteUniform",
-    "Distribution",
-    "Exponential",
-    "ExponentialFamily",
-    "Flat",
-    "Gamma",
-    "GaussianRandomWalk",
-    "Geometric",
-    "HalfCauchy",
-    "HalfFlat",
-    "HalfNormal",
-    "HalfStudentT",
-    "Integer",
-    "InverseGamma",
-    "Laplace",
-    "LogNormal",
-    "Logistic",
-    "MarkovChain",
-    "Multinomial",
-    "NegativeBinomial",
-    "NonNegative",
-    "Normal",
-    "Pareto",
-    "Poisson",
-    "Positive",
-    "Probability",
-    "Real",
-    "Recurrent",
-    "SkewNormal",
-    "StudentT",
-    "Uniform",
-    "VonMises",
-    "Weibull",
-    "supports",
-]
-__all__ += composite.__all__
-__all__ += multivariate.__all__
+if not typing.TYPE_CHECKING:  # Type checkers follow the imports above.
+    __all__ = ["supports", *sorted(name for name in dir() if name[0].isupper())]

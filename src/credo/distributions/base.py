@@ -10,10 +10,7 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from credo.distributions import fallbacks
-from credo.distributions.arguments import is_softmax
-from credo.distributions.inversion import invert_cdf
-from credo.distributions.subclassing import (
+from credo.distributions.custom.subclassing import (
     adopt_attributes,
     check_log_density,
     declare_arguments,
@@ -22,7 +19,9 @@ from credo.distributions.subclassing import (
     is_foreign,
     require_free_name,
 )
-from credo.distributions.supports import Support, real, simplex
+from credo.distributions.numerical import fallbacks
+from credo.distributions.numerical.inversion import invert_cdf
+from credo.distributions.supports import Support, real
 from credo.distributions.wrappers import FORMULAS, formula, probabilities, summary
 from credo.errors import ModelError, first_offender
 from credo.graph import (
@@ -251,7 +250,7 @@ class Distribution(metaclass=_Family):
         """(condition, value, name, complaint) for every rule on the arguments."""
         for name, domain in self.domains.items():
             value = self.arguments[name]
-            if domain is not None and not (domain is simplex and is_softmax(value)):
+            if domain is not None:
                 for condition, why in domain.rules(Expr(value)):
                     yield to_node(condition), value, name, f"be {domain.describe()}: {{}} {why}"
         for condition, name, why in self.symbolic.conditions():

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.bounded import Beta
-from credo.distributions.categories import Categorical, Dirichlet, Multinomial
-from credo.distributions.counts import Geometric, Poisson
-from credo.distributions.fallbacks import for_each, mean_of
-from credo.distributions.folded import HalfNormal
-from credo.distributions.gamma import ChiSquared, Exponential, Gamma, InverseGamma
-from credo.distributions.inversion import ends
-from credo.distributions.multivariate import MvNormal, Wishart
+from credo.distributions.families.bounded import Beta
+from credo.distributions.families.categories import Categorical, Dirichlet, Multinomial
+from credo.distributions.families.counts import Geometric, Poisson
+from credo.distributions.families.folded import HalfNormal
+from credo.distributions.families.gamma import ChiSquared, Exponential, Gamma, InverseGamma
+from credo.distributions.families.positive import LogNormal
+from credo.distributions.families.real import Normal
+from credo.distributions.families.saddle import stirling_error, stirling_slope
+from credo.distributions.families.trials import Bernoulli, Binomial
+from credo.distributions.multivariate.elliptical import MvNormal
+from credo.distributions.multivariate.matrices import Wishart
 from credo.distributions.natural import Natural, VectorNatural
-from credo.distributions.positive import LogNormal
-from credo.distributions.real import Normal
-from credo.distributions.saddle import stirling_error, stirling_slope
-from credo.distributions.trials import Bernoulli, Binomial
+from credo.distributions.numerical.fallbacks import for_each, mean_of
+from credo.distributions.numerical.inversion import ends
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Level, evaluate_all, gradient, plain, variable
 from credo.math import solve_triangular, xlogy

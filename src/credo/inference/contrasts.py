@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from credo.distributions.inversion import ends
-from credo.distributions.members import pick
+from credo.distributions.numerical.inversion import ends
+from credo.distributions.numerical.members import pick
 from credo.errors import CredoError
 from credo.graph import (
     Array,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution, Normal
-from credo.distributions.subclassing import is_foreign
+from credo.distributions.custom.subclassing import is_foreign
 from credo.graph import Expr, Node, constant, evaluate, to_node, variable, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import exp

@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from credo.distributions.base import ArgumentMap, Distribution
-from credo.distributions.members import pick
+from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
 from credo.errors import ModelError
 from credo.graph import Array, Node, plain

@@ -18,6 +18,8 @@ from credo.graph import Array, Expr, Node, Shape, plain, to_expression, to_node
 from credo.graph.ops.views import CONCATENATE, item, reshape
 from credo.math import logsumexp
 
+__all__ = ["Mixture"]
+
 #: Up to this many components of one batch are written out, so that they share one loop.
 _UNROLLED = 4
 

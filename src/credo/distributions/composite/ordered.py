@@ -13,6 +13,8 @@ from credo.graph import Array, Level, Node, Shape, evaluate, to_node
 from credo.graph.ops.views import BROADCAST, broadcast, replaced
 from credo.math import log1mexp, logit, softplus
 
+__all__ = ["Ordered", "OrderedLogistic"]
+
 _ATTEMPTS = 2000
 
 

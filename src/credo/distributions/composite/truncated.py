@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.bounded import Uniform
 from credo.distributions.composite.base import (
     Composite,
     only,
     over_the_batch,
 )
-from credo.distributions.folded import HalfFlat
-from credo.distributions.inversion import ends, invert_cdf
-from credo.distributions.real import Flat
+from credo.distributions.families.bounded import Uniform
+from credo.distributions.families.folded import HalfFlat
+from credo.distributions.families.real import Flat
+from credo.distributions.numerical.inversion import ends, invert_cdf
 from credo.distributions.supports import Interval, Real
 from credo.graph import Array, Expr, Level, Node, Shape, evaluate, to_expression, to_node
 from credo.math import log1mexp
+
+__all__ = ["Truncated"]
 
 #: Below this, a probability has lost too many digits to be handed to the family's own quantile.
 _WELL_RESOLVED = 1e-6

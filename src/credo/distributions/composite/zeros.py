@@ -4,14 +4,26 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions import counts, gamma, positive, trials
 from credo.distributions.base import Distribution
 from credo.distributions.composite.base import Composite, only, over_the_batch
 from credo.distributions.composite.truncated import Truncated
+from credo.distributions.families import counts, gamma, positive, trials
 from credo.distributions.supports import Interval, Probability
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Shape, evaluate, to_expression, to_node
 from credo.math import log1mexp
+
+__all__ = [
+    "Hurdle",
+    "HurdleGamma",
+    "HurdleLogNormal",
+    "HurdleNegativeBinomial",
+    "HurdlePoisson",
+    "ZeroInflated",
+    "ZeroInflatedBinomial",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
+]
 
 
 class _WithZeros(Composite):

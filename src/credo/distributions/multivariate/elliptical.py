@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.matrix_supports import CholeskyFactor, covariances, diagonal
-from credo.distributions.real import Normal, StudentT
+from credo.distributions.families.real import Normal, StudentT
 from credo.distributions.supports import Positive, RealVector, Vectors, real
+from credo.distributions.supports.matrices import CholeskyFactor, covariances, diagonal
 from credo.errors import ModelError, first_offender
 from credo.graph import Array, Expr, Level, Node, Shape, constant, evaluate, plain, to_node
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.views import broadcast
 from credo.math import log_rising
+
+__all__ = ["MvNormal", "MvStudentT"]
 
 
 class _Elliptical(Distribution):

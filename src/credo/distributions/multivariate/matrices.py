@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.matrix_supports import (
+from credo.distributions.supports import Positive
+from credo.distributions.supports.matrices import (
     Covariance,
     correlation_factors,
     correlations,
@@ -15,12 +16,13 @@ from credo.distributions.matrix_supports import (
     from_partial_correlations,
     with_unit_diagonal,
 )
-from credo.distributions.supports import Positive
 from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.graph.expression import lifted
 from credo.graph.ops import linalg_solve
 from credo.math import lgamma
+
+__all__ = ["LKJCholesky", "LKJCorr", "Wishart"]
 
 _log_det = lifted(linalg_solve.log_det_positive)
 _inverse = lifted(linalg_solve.inverse_positive)

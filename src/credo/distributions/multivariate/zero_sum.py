@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.real import Normal
+from credo.distributions.families.real import Normal
 from credo.distributions.supports import Positive, ZeroSum
 from credo.errors import ModelError
 from credo.graph import Array, Shape
+
+__all__ = ["ZeroSumNormal"]
 
 
 class ZeroSumNormal(Distribution):

@@ -9,8 +9,8 @@ import numpy as np
 
 from credo.distributions.base import Distribution
 from credo.distributions.natural.definition import Definition, ends
+from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.distributions.supports import Real, RealVector, Support
-from credo.distributions.tabulated import Stacked, Tabulated
 from credo.errors import ModelError
 from credo.graph import (
     Array,

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.real import Normal
+from credo.distributions.families.real import Normal
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval, Positive, Probabilities, Real, real, simplex
 from credo.errors import ModelError

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.tabulated import Stacked, Tabulated
+from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.engines.quadrature import FreeDensity, TooCostly, hints_for, work_of
 from credo.engines.starts import find_starts
 from credo.errors import ImproperPosteriorError, ModelError

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.tabulated import Stacked, Tabulated
+from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.graph import Array, evaluate, walk
 from credo.graph.partitioned import is_partitioned
 from credo.graph.transform import fold_known

@@ -6,8 +6,8 @@ import numpy as np
 
 from credo import distributions as d
 from credo.distributions import Distribution
-from credo.distributions.finite import ShiftedCategorical
-from credo.distributions.tabulated import Blend
+from credo.distributions.families.finite import ShiftedCategorical
+from credo.distributions.numerical.tabulated import Blend
 from credo.graph import Expr, Node, constant, evaluate, variables
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import take

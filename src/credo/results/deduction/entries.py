@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.members import pick
-from credo.distributions.tabulated import Stacked
+from credo.distributions.numerical.members import pick
+from credo.distributions.numerical.tabulated import Stacked
 from credo.errors import ModelError
 from credo.graph import (
     Array,

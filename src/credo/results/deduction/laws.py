@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Bernoulli, Distribution
-from credo.distributions.members import pick
+from credo.distributions.numerical.members import pick
 from credo.engines.quadrature import FreeDensity
 from credo.graph import (
     Array,

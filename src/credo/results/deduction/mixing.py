@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.distributions import Distribution, Normal
-from credo.distributions.inversion import ends
-from credo.distributions.tabulated import Blend, Tabulated
+from credo.distributions.numerical.inversion import ends
+from credo.distributions.numerical.tabulated import Blend, Tabulated
 from credo.engines.quadrature import FreeDensity
 from credo.errors import ModelError
 from credo.graph import Array, Node, Shape, constant, evaluate, plain

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Bernoulli, Distribution
-from credo.distributions.inversion import ends
+from credo.distributions.numerical.inversion import ends
+from credo.distributions.numerical.tabulated import Finite, Numerical
 from credo.distributions.supports import Interval
-from credo.distributions.tabulated import Finite, Numerical
 from credo.graph import Array, Node, dependents, evaluate_batch, gradient, walk
 from credo.numerics.roots import crossing
 from credo.results.marginals.analytic import Analytic

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.inversion import ends
-from credo.distributions.members import pick
-from credo.distributions.tabulated import Tabulated
+from credo.distributions.numerical.inversion import ends
+from credo.distributions.numerical.members import pick
+from credo.distributions.numerical.tabulated import Tabulated
 from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.numerics import Scale, expectation

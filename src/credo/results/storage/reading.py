@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.traced import traced_family
+from credo.distributions.custom.traced import traced_family
 from credo.graph import Array, Axis, Expr, Node, constant, data, variable, variables
 from credo.graph.node import DATA, VARIABLE, Kind
 from credo.model import Joint, checks

@@ -9,13 +9,16 @@ from __future__ import annotations
 from typing import Any
 
 from credo import distributions
-from credo.distributions import matrix_supports, supports, tabulated, traced
-from credo.distributions.categories import Tallies
+from credo.distributions import supports
 from credo.distributions.composite import ordered, zeros
-from credo.distributions.finite import ShiftedCategorical
+from credo.distributions.custom import traced
+from credo.distributions.families.categories import Tallies
+from credo.distributions.families.finite import ShiftedCategorical
 from credo.distributions.natural import definition, members, priors
+from credo.distributions.numerical import tabulated
 from credo.distributions.series.base import Sequences
 from credo.distributions.series.recurrent import Recurrence
+from credo.distributions.supports import matrices as matrix_supports
 from credo.model import joint
 from credo.numerics import Curve
 from credo.numerics.grid import Tail

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.traced import Traced, trace_family
+from credo.distributions.custom.traced import Traced, trace_family
 from credo.errors import ModelError
 from credo.graph import Array, Axis, Expr, Node, walk
 from credo.graph.node import CONSTANT, DATA, VARIABLE

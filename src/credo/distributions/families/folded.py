@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import scale_from
 from credo.distributions.base import Distribution
-from credo.distributions.real import (
+from credo.distributions.families.forms import scale_from
+from credo.distributions.families.real import (
     StudentT,
     log1p_square,
     student_log_beyond,
@@ -19,6 +19,8 @@ from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU, ROOT_HALF
 from credo.math import erf, erfc, log1mexp, log_ndtr
+
+__all__ = ["HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT"]
 
 
 class HalfFlat(Distribution):

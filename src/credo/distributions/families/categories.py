@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import chosen_form
 from credo.distributions.base import Distribution
-from credo.distributions.bounded import Beta, dirichlet_entropy
-from credo.distributions.counts import Poisson
-from credo.distributions.fallbacks import for_each, mean_of
-from credo.distributions.gamma import log_gamma_draws
-from credo.distributions.saddle import any_large, poisson_mass, poisson_peak
+from credo.distributions.families.bounded import Beta, dirichlet_entropy
+from credo.distributions.families.counts import Poisson
+from credo.distributions.families.forms import chosen_form
+from credo.distributions.families.gamma import log_gamma_draws
+from credo.distributions.families.saddle import any_large, poisson_mass, poisson_peak
+from credo.distributions.families.trials import Binomial
+from credo.distributions.numerical.fallbacks import for_each, mean_of
 from credo.distributions.supports import (
     Count,
     Interval,
@@ -22,9 +23,10 @@ from credo.distributions.supports import (
     counts,
     simplex,
 )
-from credo.distributions.trials import Binomial
 from credo.graph import Array, Expr, Shape, to_expression
 from credo.math import lgamma, logsumexp, softmax, xlogy
+
+__all__ = ["Categorical", "Dirichlet", "Multinomial"]
 
 
 def _sums(x: Any) -> Any:

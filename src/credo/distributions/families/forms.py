@@ -8,9 +8,8 @@ import numpy as np
 
 from credo.distributions.supports import Support, positive
 from credo.errors import ModelError, first_offender
-from credo.graph import Expr, Level, Node, evaluate, to_expression
+from credo.graph import Expr, Level, evaluate, to_expression
 from credo.graph.ops import elementwise as ew
-from credo.graph.ops.reduction import sum_over
 from credo.math import expit
 
 
@@ -45,14 +44,6 @@ def scale_from(dist: Any, sigma: Any, **precision: Any) -> Any:
 def probability_from(dist: Any, p: Any, logit_p: Any) -> Any:
     form = chosen_form(dist, ["p", "logit_p"], p=p, logit_p=logit_p)
     return p if form == "p" else expit(to_expression(logit_p))
-
-
-def is_softmax(p: Node) -> bool:
-    """Whether the last axis holds probabilities by construction."""
-    if p.op is not ew.exp or not p.ndim or p.args[0].op is not ew.subtract:
-        return False
-    shifted, log_total = p.args[0].args
-    return shifted.ndim > 0 and log_total is ew.log(sum_over(ew.exp(shifted), -1, keepdims=True))
 
 
 def ratio(a: Expr, b: Expr) -> Any:

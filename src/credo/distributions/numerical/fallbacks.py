@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.inversion import ends
-from credo.distributions.members import pick
+from credo.distributions.numerical.inversion import ends
+from credo.distributions.numerical.members import pick
 from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.numerics.curve import THOROUGH, Curve, Diverges, search, tabulate

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import checked, chosen_form, ratio
 from credo.distributions.base import Distribution
-from credo.distributions.saddle import any_large, gamma_entropy_excess, poisson_mass
+from credo.distributions.families.forms import checked, chosen_form, ratio
+from credo.distributions.families.saddle import any_large, gamma_entropy_excess, poisson_mass
 from credo.distributions.supports import Positive, non_negative, positive
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import digamma, lgamma, log1mexp, log_gammainc, log_gammaincc, xlogy
+
+__all__ = ["ChiSquared", "Exponential", "Gamma", "InverseGamma"]
 
 _FORMS = ["alpha, beta", "mu, sigma"]
 _FLOATS = np.finfo(float)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import probability_from
 from credo.distributions.base import Distribution
-from credo.distributions.saddle import any_large, binomial_mass
+from credo.distributions.families.forms import probability_from
+from credo.distributions.families.saddle import any_large, binomial_mass
 from credo.distributions.supports import Count, Interval, Positive, Probability
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Level, Shape, evaluate, to_expression
@@ -23,6 +23,8 @@ from credo.math import (
     xlog1py,
     xlogy,
 )
+
+__all__ = ["Bernoulli", "BetaBinomial", "Binomial"]
 
 _MOST_TERMS = 5e7
 

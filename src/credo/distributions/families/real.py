@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import scale_from
 from credo.distributions.base import Distribution
+from credo.distributions.families.forms import scale_from
 from credo.distributions.supports import Positive, Real
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
@@ -15,6 +15,8 @@ from credo.graph.expression import lifted
 from credo.graph.ops import special
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import log_betainc, log_ndtr, log_rising, logit, softplus
+
+__all__ = ["Cauchy", "Flat", "Laplace", "Logistic", "Normal", "StudentT"]
 
 _rising_slope = lifted(special.rising_slope)
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.inversion import ends, first_whole_number
-from credo.distributions.members import pick
+from credo.distributions.numerical.inversion import ends, first_whole_number
+from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
 from credo.graph import Array, Shape, evaluate, plain
 from credo.numerics import Curve, Grid

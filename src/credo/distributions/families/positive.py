@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import scale_from
 from credo.distributions.base import Distribution
+from credo.distributions.families.forms import scale_from
 from credo.distributions.supports import Interval, Positive, Real, non_negative, positive
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
@@ -13,6 +13,8 @@ from credo.graph.expression import lifted
 from credo.graph.ops.elementwise import times
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import lgamma, log1mexp, log_ndtr
+
+__all__ = ["LogNormal", "Pareto", "Weibull"]
 
 
 class LogNormal(Distribution):

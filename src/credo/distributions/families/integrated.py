@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import scale_from
 from credo.distributions.base import Distribution
+from credo.distributions.families.forms import scale_from
 from credo.distributions.supports import Interval, NonNegative, Positive, Real
 from credo.graph import Array, Shape
 from credo.graph.expression import lifted
@@ -15,6 +15,8 @@ from credo.graph.ops import elementwise, special
 from credo.graph.ops.special import LOG_ROOT_TAU, ROOT_HALF
 from credo.math import erf, log1mexp, log_ndtr, logsumexp
 from credo.numerics.roots import crossing
+
+__all__ = ["SkewNormal", "VonMises"]
 
 #: An integral stops where its integrand has fallen by this much, on the log scale.
 _DEPTH = 38.0

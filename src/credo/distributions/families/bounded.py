@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import checked, chosen_form
 from credo.distributions.base import Distribution
-from credo.distributions.saddle import any_large, binomial_mass, gamma_entropy_excess
+from credo.distributions.families.forms import checked, chosen_form
+from credo.distributions.families.saddle import any_large, binomial_mass, gamma_entropy_excess
 from credo.distributions.supports import Interval, Positive, Real, unit_interval
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import betaln, digamma, lgamma, log_betainc, logit, xlog1py, xlogy
+
+__all__ = ["Beta", "Uniform"]
 
 
 class Uniform(Distribution):

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from credo.distributions.arguments import checked, chosen_form
 from credo.distributions.base import Distribution
-from credo.distributions.saddle import any_large, binomial_mass, poisson_mass
+from credo.distributions.families.forms import checked, chosen_form
+from credo.distributions.families.saddle import any_large, binomial_mass, poisson_mass
 from credo.distributions.supports import Integer, Interval, NonNegative, Positive, counts
 from credo.graph import Array, Shape
 from credo.graph.ops.elementwise import exp
@@ -21,6 +21,8 @@ from credo.math import (
     xlog1py,
     xlogy,
 )
+
+__all__ = ["DiscreteUniform", "Geometric", "NegativeBinomial", "Poisson"]
 
 _CHANCE = Interval(0, 1, open_lower=True)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from credo.distributions.supports import Support
+from credo.distributions.supports.base import Support
 from credo.graph import Expr, Shape, to_node
 from credo.graph.ops import linalg_solve
 

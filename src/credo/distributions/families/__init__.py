@@ -1,0 +1,1 @@
+"""The families of single numbers, and those over categories."""

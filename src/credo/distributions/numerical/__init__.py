@@ -1,0 +1,1 @@
+"""Answers by numerical methods, for whatever has no formula."""

@@ -1,0 +1,40 @@
+"""What every set of values must say about itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from credo.errors import ModelError
+from credo.graph import Expr, Shape, to_expression
+
+
+class Support:
+    """A set of scalars, or of vectors or matrices (`event_ndim` 1 or 2)."""
+
+    event_ndim = 0
+    discrete = False
+
+    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+        """Conditions on `x`, one value for each event, and what to say of one that fails."""
+        return []
+
+    def contains(self, x: Expr) -> Expr:
+        inside = to_expression(True)
+        for condition, _ in self.rules(x):
+            inside = inside & condition
+        return inside
+
+    def describe(self) -> str:
+        """The set in words, to follow "must be"."""
+        raise NotImplementedError
+
+    def free_shape(self, shape: Shape) -> Shape:
+        """The shape of the unconstrained coordinates of a value of `shape`."""
+        return shape
+
+    def constrain(self, free: Expr) -> tuple[Any, Any]:
+        """The value at these coordinates, and terms that sum to the map's log Jacobian."""
+        raise ModelError(f"Values that must be {self.describe()} have no continuous coordinates.")
+
+    def unconstrain(self, x: Expr) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,114 @@
+"""Intervals, of all numbers or of whole ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+
+from credo.distributions.supports.base import Support
+from credo.errors import ModelError
+from credo.graph import Expr, evaluate, to_expression, to_node
+from credo.math import expit, logit
+
+
+@dataclass(frozen=True, eq=False)
+class Interval(Support):
+    """Numbers between two bounds. A bound may be an expression; None is no bound."""
+
+    lower: Any = None
+    upper: Any = None
+    open_lower: bool = False
+    open_upper: bool = False
+    discrete: bool = False
+    #: The arguments that the bounds come from, for error messages: "its trials n".
+    lower_name: str = "its lower bound"
+    upper_name: str = "its upper bound"
+
+    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+        found: list[tuple[Any, str]] = []
+        if self.discrete:
+            found.append((x == np.floor(x), "is not an integer"))
+        if self.lower is not None:
+            bound = _in_words(self.lower, self.lower_name)
+            if self.open_lower:
+                found.append(
+                    (x > self.lower, "is not positive" if bound == "0" else f"is not above {bound}")
+                )
+            else:
+                found.append(
+                    (x >= self.lower, "is negative" if bound == "0" else f"is below {bound}")
+                )
+        if self.upper is not None:
+            bound = _in_words(self.upper, self.upper_name)
+            if self.open_upper:
+                found.append((x < self.upper, f"is not below {bound}"))
+            else:
+                found.append((x <= self.upper, f"exceeds {bound}"))
+        return found
+
+    def describe(self) -> str:
+        limits = []
+        if self.lower is not None:
+            word = "above" if self.open_lower else "at least"
+            limits.append(f"{word} {_in_words(self.lower, self.lower_name)}")
+        if self.upper is not None:
+            word = "below" if self.open_upper else "at most"
+            limits.append(f"{word} {_in_words(self.upper, self.upper_name)}")
+        what = "whole numbers" if self.discrete else "finite numbers"
+        return ", ".join(filter(None, [what, " and ".join(limits)]))
+
+    def _ends(self) -> tuple[Any, Any]:
+        return _finite_or_none(self.lower), _finite_or_none(self.upper)
+
+    def constrain(self, free: Expr) -> tuple[Any, Any]:
+        if self.discrete:
+            return super().constrain(free)
+        lower, upper = self._ends()
+        if lower is None and upper is None:
+            return free, 0.0
+        if upper is None:
+            return lower + np.exp(free), free
+        if lower is None:
+            return upper - np.exp(free), free
+        share, width = expit(free), to_expression(upper) - lower
+        return lower + width * share, np.log(width) + np.log(share) + np.log1p(-share)
+
+    def unconstrain(self, x: Expr) -> Any:
+        lower, upper = self._ends()
+        if lower is None:
+            return x if upper is None else np.log(upper - x)
+        return np.log(x - lower) if upper is None else logit((x - lower) / (upper - lower))
+
+
+def _in_words(bound: Any, name: str) -> str:
+    literal = to_node(bound).literal
+    if literal is None:
+        return name
+    return f"{literal:.15g}" if name.endswith("bound") else f"{name} = {literal:.15g}"
+
+
+def _finite_or_none(bound: Any) -> Any:
+    if bound is None or to_node(bound).varies:
+        return bound
+    infinite = np.isinf(evaluate(to_node(bound)))
+    if infinite.any() and not infinite.all():
+        raise ModelError("The bounds of one unknown must be all finite or all infinite.")
+    return None if infinite.any() else bound
+
+
+real = Interval()
+positive = Interval(0, open_lower=True)
+non_negative = Interval(0)
+unit_interval = Interval(0, 1)
+integers = Interval(discrete=True)
+counts = Interval(0, discrete=True)
+
+# A family declares each argument with one of these. Its value is a number, array or expression.
+Real = Annotated[Any, real]
+Positive = Annotated[Any, positive]
+NonNegative = Annotated[Any, non_negative]
+Probability = Annotated[Any, unit_interval]
+Integer = Annotated[Any, integers]
+Count = Annotated[Any, counts]
