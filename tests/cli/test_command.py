@@ -83,6 +83,19 @@ def test_an_empty_line_is_a_missing_value_if_there_is_one_column(credo, saved):
     assert "3 of 4" in credo("fit", saved("y\n1.2\n\n0.7\n2.0\n"), "y ~ 1", "--prior", "sigma=1")[1]
 
 
+def test_one_column_with_decimal_commas(credo, saved):
+    arguments = "fit", saved("y\n1,5\n2,5\n"), "y ~ 1", "--json", "--prior", "sigma=1"
+    assert "--decimal ," in credo(*arguments)[2]
+    result = json.loads(credo(*arguments, "--decimal", ",")[1])
+    assert_allclose(result["summary"]["Intercept"]["mean"], 2)
+
+
+def test_a_plain_formula_loads_neither_pandas_nor_formulaic():
+    command = [sys.executable, "-X", "importtime", "-m", "credo", "fit", EXAMPLE, FORMULA, *FIXED]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "duckdb" in loaded and not {"pandas", "formulaic"} & {*loaded}
+
+
 @pytest.mark.parametrize("marks", [",.", ".,"])
 def test_an_ambiguous_mark_needs_an_option(credo, saved, marks):
     data = saved("id;y\na;1,200\nb;1,400\n".replace(",", marks[0]))
@@ -99,7 +112,9 @@ def test_an_ambiguous_mark_needs_an_option(credo, saved, marks):
     [
         (CLEAN + "Dill,dim,no,3\n", [], "row 48 (light[48] = 'dim')"),
         (CLEAN + "Dill,,no,3\n", [], "--missing drop"),
-        (CLEAN + "Dill,1,no,3,5\n", [], "fields"),
+        (CLEAN + "Dill,1,no,3,5\n", [], "Line 50 of"),
+        ("Plants\n\n" + EUROPEAN.replace("\n", "\nDill;1\n", 1), [], "Line 4 of"),
+        (CLEAN.replace("\n", '\n"', 1), [], "has a stray quote"),
         (CLEAN + "Total,400,,1200\n", [], "'Total'"),
         (CLEAN.replace("light", "Light"), [], "Did you mean 'Light'"),
         ("", [], "empty"),

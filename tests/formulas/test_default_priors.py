@@ -65,7 +65,54 @@ def test_units_that_would_overflow_are_refused(column, unit):
         cr.regression("y ~ z", frame.assign(**{column: unit * frame[column]}))
 
 
-@pytest.mark.parametrize(("slope", "noted"), [("year", True), ("center(year)", False)])
-def test_group_slopes_far_from_zero_are_pointed_out(slope, noted):
-    model = cr.regression(f"z ~ year + ({slope} | f)", FRAME)
-    assert ("far from zero" in str(model.recipe)) == noted
+def growth():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(8), 11)
+    year = np.tile(np.arange(2000, 2021, 2), 8)
+    y = rng.normal(size=8)[g] + rng.normal(0, 0.1, 8)[g] * (year - 2010) + rng.normal(size=88)
+    return {"g": g, "year": year, "y": y}
+
+
+def test_group_slopes_do_not_depend_on_where_their_predictor_is_zero():
+    written = cr.fit(cr.regression("y ~ year + (year | g)", growth()), seed=1)
+    centred = cr.fit(cr.regression("y ~ year + (center(year) | g)", growth()), seed=2)
+
+    def at_zero(v):
+        level, slope, r = v["1|g_sigma"], 2010 * v["center(year)|g_sigma"], v["g_corr"][0, 1]
+        return np.sqrt(level**2 - 2 * r * level * slope + slope**2)
+
+    pairs = [
+        (written["year|g_sigma"], centred["center(year)|g_sigma"]),
+        (written["1|g_sigma"], centred.derive(at_zero)),
+        (written["1|g"], centred.derive(lambda v: v["1|g"] - 2010 * v["center(year)|g"])),
+        (
+            written["g_corr"][0, 1],
+            centred.derive(
+                lambda v: (
+                    (v["g_corr"][0, 1] * v["1|g_sigma"] - 2010 * v["center(year)|g_sigma"])
+                    / at_zero(v)
+                )
+            ),
+        ),
+        (
+            written.predict({"year": 2020, "g": 99})["mu"],
+            centred.predict({"year": 2020, "g": 99})["mu"],
+        ),
+    ]
+    for ours, theirs in pairs:
+        assert np.all(abs(ours.mean() - theirs.mean()) < 4 * np.hypot(ours.mcse(), theirs.mcse()))
+
+
+@pytest.mark.parametrize(
+    ("term", "priors", "centred", "noted"),
+    [
+        ("year | g", {"year|g_sigma": cr.HalfNormal(1)}, True, False),
+        ("year | g", {"1|g_sigma": cr.HalfNormal(1)}, False, True),
+        ("year | g", {"g_corr": 0}, False, True),
+        ("year || g", {}, False, True),
+        ("0 + year | g", {}, False, True),
+        ("I(year - 2000) | g", {}, False, False),
+    ],
+)
+def test_only_default_priors_are_centred(term, priors, centred, noted):
+    recipe = str(cr.regression(f"y ~ year + ({term})", growth(), priors=priors).recipe)
+    assert ("g_centred_corr" in recipe, "far from zero" in recipe) == (centred, noted)

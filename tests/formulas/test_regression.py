@@ -32,6 +32,7 @@ DOSES = ["lo", "lo", "mid", "mid", "hi", "hi"]
 @pytest.mark.parametrize(
     "terms",
     [
+        "f + x + h + x:z", "0 + x + f + C(g) + h", "1",
         "x * f", "0 + f + x", "f:h", "f * h * x - f:h:x", "(x + z + f)**2", "f / x", "x:f - 1",
         "(f + h) / x", "C(f, contr.sum) * z", "C(f, contr.helmert) + C(g, contr.poly)",
         "C(f, contr.treatment('b')) + C(g, contr.diff)", "C(f, levels=['c', 'a', 'b'])",
@@ -45,6 +46,7 @@ def test_design_matrices_equal_formulaics_also_for_new_rows(terms):
     assert_allclose(evaluate(model["design matrix"].node), expected, atol=1e-12)
     recipe = Recipe.from_dict(json.loads(json.dumps(model.recipe.to_dict())))
     assert_allclose(recipe.inputs(FRAME[7:9])["design matrix"], expected[7:9], atol=1e-12)
+    assert recipe.inputs(FRAME[:0])["design matrix"].shape == (0, expected.shape[1])
 
 
 def dose_frames():
@@ -97,6 +99,13 @@ def test_missing_predictors_are_dropped_only_on_request():
         post.predict(frame)
     with pytest.raises(cr.DataError, match=r"60.*59|59.*60"):
         cr.compare({"a": post, "b": cr.fit(cr.regression("y ~ z", frame, priors={"sigma": 1}))})
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_no_rows_get_no_predictions(family):
+    post = cr.fit(cr.regression("g ~ x + f + (1 | h)", FRAME, family), seed=1)
+    for empty in (FRAME[:0], pl.from_pandas(FRAME[:0]), {"x": [], "f": [], "h": []}):
+        assert post.predict(empty)["g"].mean().shape == (0,)
 
 
 def test_an_update_says_how_many_rows_it_dropped():

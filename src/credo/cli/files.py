@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import glob
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from credo.errors import DataError
+from credo.graph import Array
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 _LINE_END, _BLANK_LINE = re.compile(r"\r+\n?"), re.compile(r"(?m)^ +$")
+_CSV_OPTIONS = (
+    "header = false, all_varchar = true, comment = '', quote = '\"', escape = '\"', "
+    "sample_size = -1, hive_partitioning = false"
+)
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
+def read_parquet(path: Path) -> Any:
     path.open("rb").close()  # The system's own words for a file that cannot be opened.
-    return _query(path, "FROM read_parquet(?, hive_partitioning = false)", path)
+    with _duckdb(path, path) as (query, name):
+        return query(f"FROM read_parquet({name}, hive_partitioning = false)").df()
 
 
-def read_workbook(path: Path, sheet: str | None, decimal: str) -> pd.DataFrame:
+def read_workbook(path: Path, sheet: str | None, decimal: str) -> Array:
     """Numeric cells are spelled with the `decimal` mark, like numbers that were typed as text."""
     import python_calamine
 
@@ -36,7 +44,7 @@ def read_workbook(path: Path, sheet: str | None, decimal: str) -> pd.DataFrame:
         cells = book.get_sheet_by_name(name, load_merged_cells=False).to_python()
     except python_calamine.CalamineError as error:
         raise DataError(f"{path} cannot be read as a workbook: {error}.") from None
-    return pd.DataFrame([[_text(cell, decimal) for cell in row] for row in cells], dtype=object)
+    return np.array([[_text(cell, decimal) for cell in row] for row in cells], object, ndmin=2)
 
 
 def _text(cell: Any, decimal: str) -> str:
@@ -45,8 +53,8 @@ def _text(cell: Any, decimal: str) -> str:
     return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal)
 
 
-def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, bool]:
-    """The cells, and whether semicolons separate them."""
+def read_text(path: Path, encoding: str | None) -> str:
+    """The file's text, with plain line ends."""
     import charset_normalizer
 
     try:
@@ -58,25 +66,32 @@ def read_delimited(path: Path, encoding: str | None) -> tuple[pd.DataFrame, bool
     ).best()
     if text is None or "\0" in str(text):
         raise DataError(f"{path} is not text in {' or '.join(encodings)}. Give its --encoding.")
+    return _BLANK_LINE.sub("", _LINE_END.sub("\n", str(text)))
+
+
+def split_text(path: Path, text: str, delimiter: str | None = None) -> tuple[Array, bool]:
+    """The cells of the file's text, and whether semicolons separate them."""
+    options = _CSV_OPTIONS + (f", delim = '{delimiter}'" if delimiter else "")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table.csv")
-        copy.write_text(_BLANK_LINE.sub("", _LINE_END.sub("\n", str(text))), "utf-8", newline="")
-        arguments = (
-            "(?, header = false, all_varchar = true, comment = '', quote = '\"', "
-            "escape = '\"', sample_size = -1, hive_partitioning = false)"
-        )
-        grid = _query(path, f"FROM read_csv{arguments}", copy)
-        sniff = f"SELECT Delimiter FROM sniff_csv{arguments}"
-        return grid, ";" in str(text) and _query(path, sniff, copy).iloc[0, 0] == ";"
+        copy.write_text(text, "utf-8", newline="")
+        with _duckdb(path, copy) as (query, name):
+            columns = query(f"FROM read_csv({name}, {options})").fetchnumpy().values()
+            sniff = f"SELECT Delimiter FROM sniff_csv({name}, {options})"
+            semicolons = ";" in text and query(sniff).fetchone() == (";",)
+    return np.stack([np.ma.filled(column, "") for column in columns], axis=1), semicolons
 
 
-def _query(shown: Path, query: str, path: Path) -> pd.DataFrame:
+@contextlib.contextmanager
+def _duckdb(shown: Path, path: Path) -> Iterator[tuple[Any, str]]:
+    """What runs a query, and the path as a literal: a bound parameter would load pandas."""
     import duckdb
 
     offline: Any = {"autoinstall_known_extensions": False}
+    name = glob.escape(str(path.resolve())).replace("'", "''")
     try:
         with duckdb.connect(config=offline) as connection:
-            return connection.execute(query, [glob.escape(str(path.resolve()))]).df()
+            yield connection.execute, f"'{name}'"
     except duckdb.Error as error:
         reason = str(error).splitlines()[0].replace(str(path.resolve()), str(shown))
         raise DataError(f"{shown} cannot be read as a table: {reason}") from None

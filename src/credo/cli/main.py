@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -20,6 +22,9 @@ SUCCESS, BAD_INPUT, UNRELIABLE, INTERRUPTED, CLOSED_PIPE = 0, 2, 3, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # The process is ours, and most of its objects last as long as it does.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -15,8 +15,8 @@ from credo.errors import DataError, ModelError
 from credo.formulas import families
 from credo.formulas.columns import Labelled, column_names, listed
 from credo.formulas.design import Design, design
-from credo.formulas.groups import block_dims, group_effects, joined, of_block
-from credo.formulas.priors import MOST_FACTORISED, Parameters, Scale, rounded
+from credo.formulas.groups import GroupEffects
+from credo.formulas.parameters import Parameters, joined
 from credo.formulas.recipe import (
     FIXED,
     Recipe,
@@ -26,6 +26,7 @@ from credo.formulas.recipe import (
     require_missing_option,
     slopes_input,
 )
+from credo.formulas.scales import Scale, is_collinear, rounded
 from credo.formulas.syntax import Formula, parse
 from credo.formulas.values import Evaluator
 from credo.graph import Expr
@@ -71,7 +72,7 @@ def regression(
         tuple(name for name in columns if name in parsed.columns or name in formula),
         json.dumps(evaluator.memory),
         predicted,
-        tuple(_notes(parsed, family, evaluator, inputs)),
+        (*_notes(parsed, family, evaluator, inputs), *parameters.notes),
         tuple(parameters.lines.values()),
     )
     return parameters.model
@@ -88,7 +89,7 @@ def _declare(
     parts = [_fixed_effects(inputs[FIXED], scale, family, parameters)] if formula.terms else []
     for group in formula.groups:
         slopes = inputs.get(slopes_input(group.name)) or design(group.terms, evaluator)
-        parts.append(group_effects(group, slopes, scale, parameters))
+        parts.append(GroupEffects(group, slopes, scale, parameters).declare())
     parts += [model["total offset"]] if formula.offsets else []
     if not parts:
         raise ModelError("The formula has no terms. For the mean alone, write y ~ 1.")
@@ -119,8 +120,7 @@ def _declare(
     if "p" in (response.name, *parameters.lines):
         derived.pop("p", None)
     for name, (value, dims) in derived.items():
-        parameters.reserve(name)
-        model.derive(name, value, dims, report=False)
+        parameters.derive(name, value, dims, report=False)
     return (response.name, *derived)
 
 
@@ -140,8 +140,8 @@ def _fixed_effects(fixed: Design, scale: Scale, family: str, parameters: Paramet
     coefficients = [
         parameters.declare(
             block.name,
-            Normal(of_block(centres, block).flat[0], of_block(widths, block)[()]),
-            block_dims(model, block.name, block),
+            Normal(block.of(centres).flat[0], block.of(widths)[()]),
+            parameters.dims_of(block.name, block),
         )
         for block in fixed.blocks[family == "ordinal" :]
     ]
@@ -180,21 +180,5 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
             spellings[str(level).strip().casefold()].append(level)
         if alike := next((each for each in spellings.values() if len(each) > 1), None):
             yield f"Note: {listed(alike)} count as different levels of {name}."
-    for group in formula.groups:
-        slopes = inputs.get(slopes_input(group.name))
-        for block in slopes.blocks if slopes else ():
-            x = slopes.matrix[:, block.columns]
-            if np.any((np.ptp(x, axis=0) > 0) & (abs(x.mean(axis=0)) > 5 * x.std(axis=0))):
-                yield (
-                    f"Note: {block.name} lies far from zero, so the model favours equal slopes "
-                    f"across {group.grouping}. Centre it, as with center(...)."
-                )
-    if FIXED in inputs and _is_collinear(inputs[FIXED].matrix):
+    if FIXED in inputs and is_collinear(inputs[FIXED].matrix):
         yield "Note: the predictors are collinear, so only their priors tell some effects apart."
-
-
-def _is_collinear(x: Any) -> bool:
-    sizes = np.linalg.norm(x, axis=0)
-    if x.shape[1] > MOST_FACTORISED:
-        return False
-    return bool(np.linalg.matrix_rank(x / np.where(sizes > 0, sizes, 1)) < x.shape[1])

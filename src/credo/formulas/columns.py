@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import difflib
+import itertools
+import numbers
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from credo.errors import DataError, first_offender
 from credo.graph import Array
+from credo.graph.arrays import is_missing
 from credo.model import checks, labelling
 
 Label = str | int | float | bool
 
 #: Whether each of these words, in any case, means success.
 TRUTHS = {"no": False, "yes": True, "false": False, "true": True}
-_NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _NUMBER_LIKE = re.compile(r"[-+−$€£\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£]?")
 
@@ -34,6 +36,14 @@ def listed(labels: Sequence[Any]) -> str:
     return ", ".join(map(repr, labels[:20])) + (", ..." if len(labels) > 20 else "")
 
 
+def position(name: str, levels: Sequence[Any], label: object) -> int:
+    """Where a label that the formula names lies among the levels."""
+    keys = list(map(key, levels))
+    if key(label) not in keys:
+        raise DataError(f"{name!r} has no level {label!r}. Its levels are {listed(levels)}.")
+    return keys.index(key(label))
+
+
 @dataclass(frozen=True, eq=False)
 class Labelled:
     """For each row, its position in `levels`, or -1 if it is missing."""
@@ -44,13 +54,14 @@ class Labelled:
     declared: bool = False
 
     @classmethod
-    def of(cls, values: Any) -> Labelled:
+    def of(cls, values: Array) -> Labelled:
         """Distinct labels, sorted, each spelled as it first was."""
-        codes, distinct = pd.factorize(values)
-        labels = [_plain(label) for label in distinct.tolist()]
+        distinct, codes = factorised(values)
+        present = np.array([not is_missing(label) for label in distinct], bool)
+        labels = [_plain(label) for label in itertools.compress(distinct, present)]
+        codes = np.where(present, present.cumsum() - 1, -1)[codes]
         spelled = {key(label): label for label in reversed(labels)}
-        numbers = not any(isinstance(label, str) for label in spelled.values())
-        by_value: Any = float if numbers else key
+        by_value: Any = key if any(isinstance(x, str) for x in spelled.values()) else None
         return cls(labels, codes).recoded(sorted(spelled.values(), key=by_value), False)
 
     def recoded(self, levels: Sequence[Any], declared: bool = True) -> Labelled:
@@ -77,6 +88,16 @@ class Labelled:
         return bool(2 * self.matches(_NUMBER_LIKE).sum() >= (self.codes >= 0).sum())
 
 
+def factorised(values: Array) -> tuple[list[Any], Array]:
+    """The distinct values, and each row's position among them. Text keeps its order."""
+    if values.dtype.kind in "fiub":
+        distinct, codes = np.unique(values, return_inverse=True)
+        return distinct.tolist(), codes
+    rows = values.tolist()
+    positions = dict(zip(dict.fromkeys(rows), itertools.count()))
+    return list(positions), np.fromiter(map(positions.__getitem__, rows), np.int64, len(rows))
+
+
 def _plain(label: Any) -> Label:
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, float) and label.is_integer() and abs(label) < 2**53:
@@ -89,10 +110,10 @@ def column_names(frame: Any) -> list[str]:
     names: Any
     if isinstance(frame, Mapping):
         names = list(frame)
-    elif isinstance(frame, pd.DataFrame):
-        names = frame.columns
-    else:
-        names = getattr(frame, "column_names", None) or getattr(frame, "columns", None)
+    else:  # An Arrow table's `columns` are its arrays.
+        names = getattr(
+            frame, "column_names" if hasattr(type(frame), "column_names") else "columns", None
+        )
     if names is None or not hasattr(frame, "__getitem__") or hasattr(frame, "collect"):
         raise DataError(
             "The data must be a pandas, polars or Arrow frame in memory, or a dict of columns, "
@@ -129,8 +150,6 @@ class Table:
             shown = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
             raise DataError(f"The columns must have the same number of rows, but {shown}.")
         self.kept = np.ones(max(lengths.values(), default=0), bool)
-        if not self.kept.size:
-            raise DataError("The data have no rows.")
 
     def __len__(self) -> int:
         return int(self.kept.sum())
@@ -175,18 +194,28 @@ def _read(name: str, column: Any) -> Array | Labelled:
     if array.ndim != 1:
         raise DataError(f"The column {name!r} needs one value a row, but has shape {array.shape}.")
     if array.dtype.kind in "mM":
+        import pandas as pd
+
         array = pd.Series(array).to_numpy(object)
     try:
         if declared is not None:
             return Labelled.of(array).recoded(list({key(x): _plain(x) for x in declared}.values()))
-        if array.dtype.kind in "fiub":
-            return array
-        missing = pd.isna(array)
-        kind = pd.api.types.infer_dtype(array[~missing])
-        if kind in ("integer", "boolean") and not missing.any():
-            return np.array(array.tolist(), bool if kind == "boolean" else np.int64)
-        if kind in _NUMERIC:
-            return np.where(missing, np.nan, array).astype(float)
-        return Labelled.of(array)
+        return array if array.dtype.kind in "fiub" else _from_objects(array.astype(object))
     except (TypeError, OverflowError) as error:
         raise DataError(f"The column {name!r} holds neither numbers nor labels: {error}.") from None
+
+
+def _from_objects(array: Array) -> Array | Labelled:
+    """Numbers if all the values that are present are, and otherwise labels."""
+    kinds = set(map(type, array))
+    if str in kinds:
+        return Labelled.of(array)
+    if kinds and all(issubclass(kind, numbers.Integral | np.bool_) for kind in kinds):
+        return array.astype(bool if kinds <= {bool, np.bool_} else np.int64)
+    missing = np.fromiter(map(is_missing, array), bool, len(array))
+    kinds = set(map(type, array[~missing]))
+    if any(issubclass(kind, complex) for kind in kinds):
+        raise TypeError("its values are complex")
+    if all(issubclass(kind, numbers.Real | Decimal | np.bool_) for kind in kinds):
+        return np.where(missing, np.nan, array).astype(float)
+    return Labelled.of(array)

@@ -203,9 +203,9 @@ def _columns(tree: ast.expr) -> list[str]:
     )
 
 
-def contrast_of(call: ast.Call) -> tuple[str, object]:
-    """The coding that C(...) asks for, and its reference level or None."""
-    match call.args[1:]:
+def contrast_of(factor: ast.expr) -> tuple[str, object]:
+    """The coding that a column or C(...) asks for, and its reference level or None."""
+    match factor.args[1:] if isinstance(factor, ast.Call) else []:
         case []:
             return "treatment", None
         case [ast.Name(id=name) | ast.Call(func=ast.Name(id=name), args=[], keywords=[])] if (
@@ -220,6 +220,6 @@ def contrast_of(call: ast.Call) -> tuple[str, object]:
         ] if CONTRASTS.get(called(coding)) == "treatment":
             return "treatment", literal(base)
     raise ModelError(
-        f"{spelling(call)} has an unknown contrast. Use contr.treatment('reference'), contr.sum, "
+        f"{spelling(factor)} has an unknown contrast. Use contr.treatment('reference'), contr.sum, "
         "contr.helmert, contr.diff or contr.poly."
     )

@@ -10,9 +10,9 @@ import numpy as np
 
 from credo import distributions as d
 from credo.errors import DataError, ModelError
-from credo.formulas.columns import TRUTHS, key, listed
+from credo.formulas.columns import TRUTHS, key, listed, position
 from credo.formulas.syntax import Response
-from credo.formulas.values import Evaluator, position
+from credo.formulas.values import Evaluator
 from credo.graph import Array
 from credo.math import expit
 

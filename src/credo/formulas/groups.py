@@ -2,80 +2,127 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from credo.distributions import Distribution, HalfNormal, LKJCholesky, LKJCorr, MvNormal, Normal
 from credo.errors import ModelError
-from credo.formulas.design import Block, Design
-from credo.formulas.priors import Parameters, Scale
+from credo.formulas.design import Design
+from credo.formulas.parameters import Parameters, joined
 from credo.formulas.recipe import group_input, slopes_input
+from credo.formulas.scales import Scale, centring
 from credo.formulas.syntax import GroupTerm
-from credo.graph import Expr, to_expression
-from credo.model import Model
+from credo.graph import Array, Expr, to_expression
 
 
-def block_dims(model: Model, name: str, block: Block) -> tuple[str, ...]:
-    """The dimension along a term's columns, if it has labels."""
-    if block.labels is None:
-        return ()
-    return (model.dimension(f"{name}_dim", block.labels),)
+class GroupEffects:
+    def __init__(
+        self, group: GroupTerm, design: Design, scale: Scale, parameters: Parameters
+    ) -> None:
+        self.group, self.design, self.scale, self.parameters = group, design, scale, parameters
+        self.model, self.grouping = parameters.model, group.grouping
+        self.index = self.model[group_input(group.grouping)]
+        self.columns: Any = self.model[slopes_input(group.name)] if any(group.terms) else None
+        self.blocks = {
+            f"{'1' if block.name == 'Intercept' else block.name}|{group.grouping}": block
+            for block in design.blocks
+        }
+        self.dims = {name: parameters.dims_of(name, b) for name, b in self.blocks.items()}
 
+    def declare(self) -> Expr:
+        """What the term adds to each row's linear predictor."""
+        if not self.group.correlated or self.design.matrix.shape[1] == 1:
+            self._note_distant_slopes()
+            return self._independent()
+        terms = self._terms_dimension()
+        shift = centring(self.design.matrix)
+        moves = (shift != np.eye(len(shift))).any(axis=1)
+        moved = [name for name, block in self.blocks.items() if block.of(moves).any()]
+        changed = [f"{self.grouping}_corr", *(f"{name}_sigma" for name in moved)]
+        if moved and not any(map(self.parameters.is_given, changed)):
+            return self._centred(terms, shift, moved)
+        self._note_distant_slopes()
+        sigmas = self._sigmas(self.design, [])
+        effects = self._correlated(terms, sigmas, f"{self.grouping}_corr")[0]
+        self._name_effects(effects)
+        return (effects[self.index] * self.columns).sum(axis=-1)
 
-def of_block(values: Any, block: Block) -> Any:
-    """A term's part of something that has an entry for each column."""
-    return values[..., block.columns.start if block.labels is None else block.columns]
-
-
-def joined(parts: list[Expr]) -> Any:
-    """Numbers and vectors, one after another."""
-    if not any(part.ndim for part in parts):
-        return np.stack(parts)
-    return np.concatenate([part if part.ndim else part[None] for part in parts])
-
-
-def group_effects(group: GroupTerm, design: Design, scale: Scale, parameters: Parameters) -> Expr:
-    """What the term adds to each row's linear predictor."""
-    model, grouping = parameters.model, group.grouping
-    index = model[group_input(grouping)]
-    z: Any = model[slopes_input(group.name)] if any(group.terms) else None
-    names = [f"{'1' if b.name == 'Intercept' else b.name}|{grouping}" for b in design.blocks]
-    dims = [block_dims(model, *each) for each in zip(names, design.blocks, strict=True)]
-    widths = scale.coefficients(design, level=False)[1]
-
-    def sigma(at: int) -> Expr:
-        default = HalfNormal(of_block(widths, design.blocks[at])[()])
-        return parameters.positive(f"{names[at]}_sigma", default, dims[at])
-
-    if not group.correlated or len(widths) == 1:
+    def _independent(self) -> Expr:
+        widths = self.scale.coefficients(self.design, level=False)[1]
         added: Any = []
-        for at, (name, block) in enumerate(zip(names, design.blocks, strict=True)):
-            if parameters.is_given(name):
-                effect = parameters.declare(name, Normal(0, 1), (grouping, *dims[at]))
+        for name, block in self.blocks.items():
+            dims = (self.grouping, *self.dims[name])
+            if self.parameters.is_given(name):
+                effect = self.parameters.declare(name, Normal(0, 1), dims)
             else:
-                parameters.reserve(name)
-                effect = model.param(name, Normal(0, sigma(at)), dims=(grouping, *dims[at]))
-            rows = (
-                effect[index] if block.name == "Intercept" else effect[index] * of_block(z, block)
-            )
-            added.append(rows.sum(axis=-1) if dims[at] else rows)
+                self.parameters.reserve(name)
+                sigma = self._sigma(name, f"{name}_sigma", widths)
+                effect = self.model.param(name, Normal(0, sigma), dims=dims)
+            rows = effect[self.index]
+            rows = rows if block.name == "Intercept" else rows * block.of(self.columns)
+            added.append(rows.sum(axis=-1) if self.dims[name] else rows)
         return sum(added[1:], added[0])
 
-    sigmas = joined([sigma(at) for at in range(len(names))])
-    labels = [
-        name if block.labels is None else f"{name}[{label}]"
-        for name, block in zip(names, design.blocks, strict=True)
-        for label in block.labels or [None]
-    ]
-    terms = model.dimension(f"{grouping}_terms", labels)
-    factor = _correlation_factor(f"{grouping}_corr", terms, parameters)
-    prior = MvNormal(np.zeros(len(labels)), chol=sigmas[:, None] * factor)
-    effects = model.param(f"{grouping}_effects", prior, dims=(grouping, terms), report=False)
-    for name, block, own in zip(names, design.blocks, dims, strict=True):
-        parameters.reserve(name)
-        model.derive(name, of_block(effects, block), dims=(grouping, *own))
-    return (effects[index] * z).sum(axis=-1)
+    def _centred(self, terms: str, shift: Array, moved: list[str]) -> Expr:
+        """The same model, with its default priors stated for the columns `self.columns @ shift`.
+
+        Where a predictor lies far from zero, slopes that differ need intercepts that differ hugely
+        and mirror them. A prior that is weak for the effects at zero all but rules that out.
+        """
+        sigmas = self._sigmas(replace(self.design, matrix=self.design.matrix @ shift), moved)
+        effects, factor = self._correlated(terms, sigmas, f"{self.grouping}_centred_corr")
+        written = shift @ factor
+        spreads = np.sqrt((written**2).sum(axis=1))
+        for name in moved:
+            self.parameters.derive(f"{name}_sigma", self.blocks[name].of(spreads), self.dims[name])
+        directions = written / spreads[:, None]
+        correlation = np.where(np.eye(len(shift), dtype=bool), 1.0, directions @ directions.T)
+        self.parameters.derive(f"{self.grouping}_corr", correlation, (terms, terms))
+        self._name_effects(effects @ shift.T)
+        self.parameters.notes.append(
+            f"The default priors of ({self.group.name}) are stated for centred predictors. "
+            "Names without 'centred' refer to the predictors as written."
+        )
+        return (effects[self.index] * (self.columns @ shift)).sum(axis=-1)
+
+    def _correlated(self, terms: str, sigmas: Any, correlation: str) -> tuple[Expr, Any]:
+        """The effects, and the Cholesky factor of their covariance."""
+        factor = sigmas[:, None] * _correlation_factor(correlation, terms, self.parameters)
+        name, prior = f"{self.grouping}_effects", MvNormal(np.zeros(len(sigmas)), chol=factor)
+        return self.model.param(name, prior, dims=(self.grouping, terms), report=False), factor
+
+    def _sigmas(self, design: Design, centred: list[str]) -> Any:
+        widths = self.scale.coefficients(design, level=False)[1]
+        titles = {name: f"{name}{'_centred' * (name in centred)}_sigma" for name in self.blocks}
+        return joined([self._sigma(name, title, widths) for name, title in titles.items()])
+
+    def _sigma(self, name: str, title: str, widths: Array) -> Expr:
+        default = HalfNormal(self.blocks[name].of(widths)[()])
+        return self.parameters.positive(title, default, self.dims[name])
+
+    def _terms_dimension(self) -> str:
+        labels = [
+            name if block.labels is None else f"{name}[{label}]"
+            for name, block in self.blocks.items()
+            for label in block.labels or [None]
+        ]
+        return self.model.dimension(f"{self.grouping}_terms", labels)
+
+    def _name_effects(self, effects: Expr) -> None:
+        for name, block in self.blocks.items():
+            self.parameters.derive(name, block.of(effects), (self.grouping, *self.dims[name]))
+
+    def _note_distant_slopes(self) -> None:
+        x = self.design.matrix
+        distant = np.triu(centring(np.column_stack([np.ones(len(x)), x])), 1).any(axis=0)[1:]
+        self.parameters.notes += [
+            f"Note: {block.name} lies far from zero or mimics other terms, so the model favours "
+            f"equal slopes across {self.grouping}. Centre it, as with center(...)."
+            for block in self.design.blocks
+            if block.of(distant).any()
+        ]
 
 
 def _correlation_factor(name: str, terms: str, parameters: Parameters) -> Any:

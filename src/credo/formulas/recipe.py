@@ -12,9 +12,9 @@ import numpy as np
 from credo.errors import DataError, ModelError
 from credo.formulas import families
 from credo.formulas.columns import Labelled, Table
-from credo.formulas.design import Design, design, group_labels
+from credo.formulas.design import Design, design
 from credo.formulas.syntax import Formula, parse
-from credo.formulas.values import Evaluator
+from credo.formulas.values import Evaluator, group_labels
 from credo.graph import Array
 from credo.results.labels import printable
 
@@ -31,6 +31,8 @@ def slopes_input(group_term: str) -> str:
 
 def fitting_table(formula: Formula, frame: Any, missing: str) -> Table:
     table = Table(frame, formula.columns)
+    if not len(table):
+        raise DataError("The data have no rows.")
     if missing == "drop":
         table.drop_incomplete(formula.input_columns)
     advice = "Fill it in, or ask for such rows to be dropped: missing='drop'."

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import TRANSFORMS
 
 from credo.errors import DataError, ModelError
-from credo.formulas.columns import Labelled, Table, key, listed
+from credo.formulas.columns import Labelled, Table, key, listed, position
 from credo.formulas.expressions import (
     ELEMENTWISE,
     OPERATORS,
@@ -22,6 +22,7 @@ from credo.formulas.expressions import (
     options,
     spelling,
 )
+from credo.formulas.syntax import Term
 from credo.graph import Array
 
 _BASES = ("bs", "cc", "cr", "poly")
@@ -107,7 +108,7 @@ class Evaluator:
             where = self.table.offender(name, values, bad)
             raise DataError(f"{name!r} must be finite, but {where} is not.")
         sizes = np.where(missing, 0, np.abs(values))
-        peak = sizes.max()
+        peak = sizes.max(initial=0)
         if self.learning and peak and not 1 / _LARGEST_VALUE < peak < _LARGEST_VALUE:
             where = self.table.offender(name, values, sizes == peak)
             raise DataError(
@@ -160,7 +161,7 @@ class Evaluator:
             return None
         found = self.table.columns[column.id]
         if not isinstance(found, Labelled):
-            return None
+            return None if len(found) else np.zeros(0, bool)  # With no rows, the kind is unknown.
         if self.learning:
             position(column.id, found.levels, label.value)
         return found.recoded([label.value]).codes == 0
@@ -176,6 +177,8 @@ class Evaluator:
         return self._among(inner.name, found, levels, True)
 
     def _transformed(self, call: Any) -> Any:
+        from formulaic.transforms import TRANSFORMS
+
         name, function = spelling(call), called(call)
         x = self._finite(call.args[0], spelling(call.args[0]))
         positional, named = options(call, 1)
@@ -200,12 +203,23 @@ class Evaluator:
         return value if function in _BASES else x
 
 
-def position(name: str, levels: Sequence[Any], label: object) -> int:
-    """Where a label that the formula names lies among the levels."""
-    keys = list(map(key, levels))
-    if key(label) not in keys:
-        raise DataError(f"{name!r} has no level {label!r}. Its levels are {listed(levels)}.")
-    return keys.index(key(label))
+def group_labels(by: Term, evaluator: Evaluator) -> Labelled:
+    """Each row's group: whole numbers if those of the fit were, and otherwise text."""
+    parts = [evaluator.seen_labels(variable) for variable in by]
+    if len(parts) > 1:
+        combinations, codes = np.unique([p.codes for p in parts], axis=1, return_inverse=True)
+        escaped = [[re.sub(r"([:\\])", r"\\\1", key(x)) for x in part.levels] for part in parts]
+        names = [":".join(map(list.__getitem__, escaped, each)) for each in combinations.T]
+        return Labelled(names, codes.ravel())
+    (found,) = parts
+    whole = all(type(level) is int for level in found.levels)
+    if evaluator.memory["numbered"].setdefault(by[0].name, whole):
+        levels = [int(x) if re.fullmatch(r"-?\d+", key(x)) else key(x) for x in found.levels]
+        return Labelled(levels, found.codes)
+    found = Labelled(list(map(key, found.levels)), found.codes, found.declared)
+    if not found.declared and all(level.isdecimal() for level in found.levels):
+        return found.recoded(sorted(found.levels, key=lambda level: (len(level), level)))
+    return found
 
 
 def _revived(state: Any) -> Any:
