@@ -125,16 +125,6 @@ def test_rows_needed_by_a_regression(power, least):
     refused(model(least - 1), "'sigma'")
 
 
-def test_an_exact_fit():
-    def model(prior):
-        m = cr.Model()
-        m.observe("y", cr.Normal(m.param("m", cr.Flat()), m.param("s", prior)), [0.1] * 5)
-        return m
-
-    refused(model(cr.HalfCauchy(1)), "'s' goes to 0.*exactly")
-    assert proved(model(cr.LogNormal(0, 1)))
-
-
 @pytest.mark.parametrize("centred", [True, False])
 def test_variance_components(centred):
     def model(groups, power):

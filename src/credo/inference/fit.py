@@ -12,7 +12,7 @@ from typing import Any
 from credo.distributions.series.base import Series
 from credo.engines.resources import Resources, current_resources
 from credo.engines.starts import check_start
-from credo.errors import InferenceWarning, ModelError
+from credo.errors import ImproperPosteriorError, InferenceWarning, ModelError
 from credo.graph.ops.elsewhere import functions_elsewhere
 from credo.graph.partitioned import is_partitioned
 from credo.inference.executing import executor_of
@@ -22,7 +22,8 @@ from credo.inference.settings import Settings, Stopwatch, entropy_of, require_co
 from credo.model import Joint, Model, Outcome
 from credo.planner import Declined, Plan, apply_rules
 from credo.planner.effects import remove_funnels
-from credo.planner.propriety import check_propriety
+from credo.planner.propriety import check_propriety, has_proper_priors
+from credo.planner.propriety.noise import check_noise
 from credo.results.result import Result
 
 
@@ -119,8 +120,7 @@ def fit_joint(
         local = (
             replace(reading.joint, derived=reading.original.derived) if reading.rewrites else joint
         )
-        cautions = check_propriety(local)
-        plan = make_plan(local, settings)
+        plan, cautions = _checked_plan(local, settings)
     with clock("solve"), Resources(settings.threads, settings.device, settings.chains, executor):
         plan, result = _solve(plan, settings)
     used = {outcome.name: outcome.events_used for outcome in joint.outcomes}
@@ -130,8 +130,7 @@ def fit_joint(
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
     diagnostics = replace(
         result.diagnostics,
-        # A closed form that exists is proper, whatever the checks could not prove.
-        cautions=result.diagnostics.cautions + (() if result.method == "exact" else cautions),
+        cautions=result.diagnostics.cautions + cautions,
         rows_used=sum(used[outcome.name] * _steps(outcome) for outcome in observed),
         rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
@@ -151,6 +150,17 @@ def in_memory(joint: Joint, rewrite: bool = True) -> Plan:
     from credo.inference.partitions import local_plan
 
     return local_plan(joint, rewrite)
+
+
+def _checked_plan(joint: Joint, settings: Settings) -> tuple[Plan, tuple[str, ...]]:
+    """A plan, and cautions if the posterior could not be proved proper."""
+    try:
+        plan = make_plan(joint, settings)
+    except ImproperPosteriorError:
+        check_propriety(joint)  # It can often name the very entries at fault.
+        raise
+    # A rule that integrates out an improper prior has shown that the integral is finite.
+    return plan, () if has_proper_priors(plan.joint) else check_propriety(joint)
 
 
 def make_plan(joint: Joint, settings: Settings) -> Plan:
@@ -219,4 +229,10 @@ def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
     require_room(plan, settings, route)
     if route in ("nuts", "vi") and not as_written:
         plan = remove_funnels(plan)
-    return plan, _route(route).solve(plan, settings)
+    # Quadrature sees for itself where the mass is.
+    cautions = () if route == "quadrature" else check_noise(plan.original)
+    result = _route(route).solve(plan, settings)
+    return plan, replace(
+        result,
+        diagnostics=replace(result.diagnostics, cautions=result.diagnostics.cautions + cautions),
+    )

@@ -15,6 +15,7 @@ from credo.numerics.panels import (
     Effort,
     LogFunction,
     Panels,
+    fine_steps,
     horner,
     log_sum_by,
     refine,
@@ -146,6 +147,24 @@ class Lines:
                 further = further if self.scale.logarithmic else np.exp(further)
                 u[out] = self.origin[own] + (2 * side - 1) * further
         return u
+
+    def quantiles_for_draws(self, q: Array) -> Array:
+        """For one function and many levels, which are matched to 1e-6 from a table of the CDF."""
+        _, _, before, powers = self._cumulative
+        order = np.argsort(q)
+        first, last = np.maximum(np.searchsorted(before, q[order[[0, -1]]], "right") - 1, 0)
+        found, missed = np.empty(len(q)), np.arange(len(q))
+        if 100 * (last - first) < len(q):  # Otherwise the table costs more than it saves.
+            used, (shares, monomials) = slice(first, last + 1), fine_steps()
+            low, high = self.panels.low[used, None], self.panels.high[used, None]
+            levels = np.maximum.accumulate(
+                (before[used, None] + powers.T[used] @ monomials).ravel()
+            )
+            found[order] = np.interp(q[order], levels, (low + (high - low) * shares).ravel())
+            missed = np.flatnonzero((q < levels[0]) | (q > levels[-1]))
+        if len(missed):
+            found[missed] = self.quantile(np.zeros(len(missed), int), q[missed], 1e-4)
+        return found
 
 
 @np.errstate(all="ignore")

@@ -48,6 +48,13 @@ def rule() -> Rule:
     return Rule(nodes, weights, to_legendre[:, -2:], to_powers, np.column_stack([constant, rising]))
 
 
+@functools.cache
+def fine_steps() -> tuple[Array, Array]:
+    """Even shares of a panel, so close that a CDF is straight between them, and their powers."""
+    shares = np.linspace(0, 1, 1025)
+    return shares, np.vander(2 * shares - 1, ORDER + 1, increasing=True).T.copy()
+
+
 def horner(coefficients: Array, t: Array) -> tuple[Array, Array]:
     """The values and slopes of polynomials, whose powers increase along axis 0."""
     value, slope = coefficients[-1] + 0 * t, np.zeros(np.shape(t))

@@ -24,7 +24,10 @@ class Restore:
 
 @dataclass(frozen=True, eq=False)
 class Rewrite:
-    """One exact step: p(kept, removed, y) = joint(kept, y) p(removed | kept, y), constants kept."""
+    """One exact step: p(kept, removed, y) = joint(kept, y) p(removed | kept, y), constants kept.
+
+    A step that removes an unknown with an improper prior must refuse if its integral is infinite.
+    """
 
     rule: str
     #: What it did, in the user's names. It may run to several lines.
@@ -62,6 +65,8 @@ class Plan:
         if self.rewrites:
             return self.rewrites[-1].joint
         observed = tuple(outcome for outcome in self.original.outcomes if outcome.observed)
+        if len(observed) == len(self.original.outcomes) and not self.original.derived:
+            return self.original
         return replace(self.original, outcomes=observed, derived=())
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.engines.quadrature import FreeDensity, TooCostly, hints_for, work_of
 from credo.engines.starts import find_starts
 from credo.errors import ImproperPosteriorError, ModelError
-from credo.graph import Array, Node, evaluate, evaluate_batch, plain, variables
+from credo.graph import Array, plain
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.numerics import (
@@ -24,7 +23,7 @@ from credo.numerics import (
     tabulate_smooth_pair,
 )
 from credo.planner import Coordinates, Plan
-from credo.planner.standardise import location_and_scale
+from credo.planner.propriety.noise import check_drawn_noise
 from credo.results.diagnostics import Diagnostics
 from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
@@ -38,7 +37,6 @@ _LEAST_BUDGET = 3 * 10**9
 #: The work at which a polynomial is cheaper than the density, and the most that fitting one takes.
 _WORTH_A_PATCH, _EVALUATIONS_OF_A_PATCH = 300, 5000
 _MOST_ROUNDING = 1e-3
-_ROUNDING = 8 * np.finfo(float).eps
 _ADVICE = "Use method='nuts', or smooth or rescale the model."
 
 
@@ -104,7 +102,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
             f"{_listed(plan)}. Check that the priors and the data are on the same scale."
         )
     values = density.values(points)
-    _check_noise(plan.original, values)
+    check_drawn_noise(plan.original, values)
     note = (
         f"Integrated over {_listed(plan)} by adaptive quadrature, in {density.evaluations:,} "
         f"evaluations, to a relative error of about {error:.0e}."
@@ -159,30 +157,11 @@ def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | S
     return table
 
 
-def _check_noise(joint: Joint, values: Mapping[Node, Array]) -> None:
-    """An exact fit sends the noise to 0, but rounding in the residuals stops it just short."""
-    few = {node: draws[:25] for node, draws in values.items()}
-    for outcome in joint.outcomes:
-        names = location_and_scale(outcome.dist)
-        if not names or not outcome.observed or not outcome.events_used:
-            continue
-        noise = outcome.dist.arguments[names[1]]
-        if noise.size == 1 and (used := variables([noise])) and set(used) <= set(few):
-            drawn = evaluate_batch([noise], few, len(few[used[0]]))[0]
-            if drawn.max() < _ROUNDING * np.abs(evaluate(outcome.used().node).flat[:1000]).max():
-                raise ImproperPosteriorError(
-                    f"The posterior is improper, or within rounding of it: the model fits "
-                    f"{outcome.name!r} exactly, and leaves no noise for "
-                    f"{used[0].attrs['name']!r}.\n  Use a prior that keeps the noise away from "
-                    "zero, such as an InverseGamma."
-                )
-
-
 def _draw(table: Curve | Surface, density: FreeDensity, settings: Settings) -> Array:
     rng, size = settings.rng("quadrature"), settings.chains * settings.draws
     if isinstance(table, Surface):
         return table.draw(density, rng, size)
-    return table.line.quantile(np.zeros(size, int), rng.random(size), 1e-4)[:, None]
+    return table.line.quantiles_for_draws(rng.random(size))[:, None]
 
 
 def _laws(table: Curve | Surface, density: FreeDensity) -> dict[str, Distribution]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -281,6 +283,31 @@ class Conditional:
             dense = scatter(found.own, cells, size * len(groups), -2)
             parts.append(reshape(dense, (size, dense.size // size)))
         return concatenate(parts, 1) if parts else constant(np.zeros((size, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Laws(Mapping[str, Distribution]):
+    """By name, the law of each unknown that was integrated out. They are found when first used."""
+
+    conditional: Conditional
+
+    @functools.cached_property
+    def _found(self) -> dict[str, Distribution]:
+        scale, law_of = self.conditional.scale, self.conditional.joint_law_of
+        return {
+            u.name: law
+            for u in self.conditional.priors.unknowns
+            if (law := scale.law if scale and u.node is scale.unknown else law_of(u.node))
+        }
+
+    def __getitem__(self, name: str) -> Distribution:
+        return self._found[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._found)
+
+    def __len__(self) -> int:
+        return len(self._found)
 
 
 def _rows_of(piece: Piece, matrix: Node) -> Node:

@@ -19,7 +19,7 @@ from credo.planner.gaussian.coefficients import (
     pooled,
     undetermined,
 )
-from credo.planner.gaussian.conditional import Conditional
+from credo.planner.gaussian.conditional import Conditional, Laws
 from credo.planner.gaussian.describe import describe, listed
 from credo.planner.gaussian.effects import Effect, grouping_of, integrate_effects
 from credo.planner.gaussian.rows import REDUCED, Block, Reduced, merged, reduce_term
@@ -86,11 +86,7 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
         columns, shared, first, coefficients, solved, scale,
         priors, tuple(observed), grouping, log_integral,
     )  # fmt: skip
-    laws = {
-        u.name: law
-        for u in priors.unknowns
-        if (law := scale.law if scale and u.node is scale.unknown else details.joint_law_of(u.node))
-    }
+    laws = Laws(details)
     used = [term.source for term in terms]
     name = f"integral over {', '.join(u.name for u in priors.unknowns)} {REDUCED}"
     left = replace(

@@ -5,9 +5,13 @@ from __future__ import annotations
 from credo.model import Joint
 
 
+def has_proper_priors(joint: Joint) -> bool:
+    return all(u.prior.proper for u in joint.unknowns) and not joint.factor_terms("prior")
+
+
 def check_propriety(joint: Joint) -> tuple[str, ...]:
     """Raise `ImproperPosteriorError` on proof. Return cautions if it cannot be decided."""
-    if all(u.prior.proper for u in joint.unknowns) and not joint.factor_terms("prior"):
+    if has_proper_priors(joint):
         return ()
     from credo.planner.propriety.verdict import examine
 

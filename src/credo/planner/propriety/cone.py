@@ -5,16 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from credo.graph import Array
+from credo.numerics.norms import norm
 
+#: The most entries of a design matrix that are worth forming, and the most columns.
+LARGEST_DESIGN, MOST_COLUMNS = 3e7, 1500
 _ROUNDING = 1e-13  # Of singular values, once rows and columns are balanced.
 
 
 def _balanced(matrix: Array) -> tuple[Array, Array]:
     """The matrix with columns, then rows, of like size; and what each column was divided by."""
-    widths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    widths = norm(matrix)
     widths[widths == 0] = 1
     scaled = matrix / widths
-    heights = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
+    heights = norm(scaled.T)
     return scaled / np.where(heights > 0, heights, 1)[:, None], widths
 
 
@@ -30,16 +33,19 @@ def rank(matrix: Array) -> int:
     return matrix.shape[1] - _null_space(_balanced(matrix)[0]).shape[1]
 
 
-def fits_exactly(matrix: Array, target: Array) -> bool:
-    """Whether `target` is a combination of the columns, up to its own rounding."""
-    columns = matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
+def exact_solution(matrix: Array, target: Array) -> Array | None:
+    """Weights that combine the columns into `target`, up to its own rounding, if there are any."""
+    widths, size = np.maximum(norm(matrix), 1e-307), norm(target)
+    columns = matrix / widths
+    if len(matrix) > matrix.shape[1]:  # The usual case, at a fraction of the cost.
+        left = np.linalg.qr(np.column_stack([columns, target]), mode="r")[-1, -1]
+        if abs(left) > 1e-6 * size:
+            return None
     weights, residual = np.zeros(matrix.shape[1]), target
     for _ in range(2):  # The second pass removes the rounding of the first.
         weights += np.linalg.lstsq(columns, residual, rcond=_ROUNDING)[0]
         residual = target - columns @ weights
-        if np.linalg.norm(residual) > 1e-6 * np.linalg.norm(target):
-            return False
-    return bool(np.linalg.norm(residual) <= 5e-16 * np.linalg.norm(target))
+    return weights / widths if norm(residual) <= 5e-16 * size else None
 
 
 def escape_direction(equal: Array, rising: Array) -> Array | None:

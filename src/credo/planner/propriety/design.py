@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from credo.graph import Array, Node, dependents, evaluate, evaluate_batch, plain
 from credo.graph.ops.elementwise import log
 from credo.graph.ops.views import BROADCAST, zeros
 from credo.model import Joint, Outcome, Unknown
-from credo.planner.standardise import builtin_family, location_and_scale
+from credo.planner.standardise import builtin_family, location_and_scale, standardise
 
 #: For each family: the argument with a log link, and whether outcomes rise or fall with it.
 _LOG_LINKS = {
@@ -93,6 +93,12 @@ class Design:
     def columns(self, names: Sequence[str]) -> Array:
         chosen = [unknown.name in names for unknown in self.unknowns]
         return np.repeat(np.array(chosen, bool), [unknown.node.size for unknown in self.unknowns])
+
+
+def observed_part(joint: Joint) -> Joint:
+    """Only the rows that were observed, with no hierarchy of locations and scales."""
+    outcomes = tuple(o.used() for o in joint.outcomes if o.observed and o.events_used)
+    return standardise(replace(joint, outcomes=outcomes, derived=(), inputs=()))
 
 
 def read_structure(joint: Joint) -> tuple[list[Predictor], list[Node]]:

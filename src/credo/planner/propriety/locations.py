@@ -9,13 +9,9 @@ import numpy as np
 from credo.distributions.supports import Interval
 from credo.graph import Array, plain, variables
 from credo.model import Joint, Unknown
-from credo.planner.propriety.cone import escape_direction
+from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, escape_direction
 from credo.planner.propriety.design import Design
 from credo.planner.standardise import builtin_family
-
-#: The most entries of a design matrix that are worth forming.
-LARGEST_DESIGN = 3e7
-MOST_COLUMNS = 1500
 
 
 def flat_unknowns(joint: Joint) -> list[Unknown]:

@@ -13,17 +13,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.graph import Array, Node, constant, evaluate, evaluate_all, plain, variables
-from credo.model import Unknown
-from credo.planner.propriety.cone import fits_exactly, rank
-from credo.planner.propriety.design import Design, Predictor, design_of, read_structure
+from credo.distributions.supports import Interval
+from credo.graph import (
+    Array,
+    Node,
+    constant,
+    evaluate,
+    evaluate_all,
+    is_affine,
+    plain,
+    total,
+    variables,
+)
+from credo.model import Joint, Unknown
+from credo.planner.propriety.cone import exact_solution, rank
+from credo.planner.propriety.design import (
+    Design,
+    Predictor,
+    design_of,
+    observed_part,
+    read_structure,
+)
 from credo.planner.propriety.locations import affordable
+from credo.planner.propriety.noise import KEEP_NOISE, mean_and_noise, observations
 from credo.planner.propriety.tails import Probe, refuse
 from credo.planner.standardise import builtin_family, location_and_scale
 
 _LIGHT_TAILED = ("Normal", "LogNormal", "Laplace", "Logistic", "Gumbel")
 _MOST_SCALES = 6
-_OUT = 50.0  # A free coordinate that is far enough out to show a power law.
+_OUT = np.array([50.0, 60.0])  # Free coordinates that are far enough out to show a power law.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +57,8 @@ class _Scale:
 
 def noise_scale(found: Predictor) -> Node | None:
     """The scale argument of an outcome in a location-scale family, unless it is censored."""
-    dist = found.outcome.dist
-    names = ("mu", "sigma") if builtin_family(dist) == "LogNormal" else location_and_scale(dist)
-    return dist.arguments[names[1]] if names and found.outcome.censored is None else None
+    pair = mean_and_noise(found.outcome)
+    return pair and pair[1]
 
 
 def check_scales(probe: Probe, flat: Sequence[Unknown], names: Sequence[str]) -> bool:
@@ -73,6 +90,28 @@ def check_scales(probe: Probe, flat: Sequence[Unknown], names: Sequence[str]) ->
     ]
     proofs += [_decays_when_small(probe, design, offset, scale) for scale in measured]
     return all(proofs)
+
+
+def holds_noise_down(joint: Joint, name: str) -> bool:
+    """Whether the prior on `name` makes up for an exact fit. Refuse if it is proved not to."""
+    probe = Probe(observed_part(joint))
+    if probe.fixed:
+        return False
+    silent = [sign for sign in (1, -1) if not _noise_growth(probe, name, sign).min() > -1e-3]
+    if all(probe.prior_growth([name], sign) == -np.inf for sign in silent):
+        return True
+    unknown, means = probe.joint[name], [p.node for p in read_structure(probe.joint)[0]]
+    linear: list[Unknown] = []
+    for each in sorted(probe.joint.unknowns, key=lambda u: -u.node.size):
+        wanted = each is not unknown and isinstance(each.support, Interval)
+        leaves = {each.node, *(u.node for u in linear)}
+        if wanted and each.node in variables(means) and all(is_affine(m, leaves) for m in means):
+            linear.append(each)
+    if not _only_scales(probe, [unknown]) or not affordable(probe.joint, linear):
+        return False
+    design, offset = _design_at(probe, linear, probe.base)
+    scale = None if design.opaque else _measure(probe, design, offset, unknown)
+    return scale is not None and _decays_when_small(probe, design, offset, scale)
 
 
 def _only_scales(probe: Probe, scales: list[Unknown]) -> bool:
@@ -115,16 +154,24 @@ def _by_row(predictors: list[Predictor], nodes: list[Node], values: dict[Node, A
 
 
 @np.errstate(all="ignore")
+def _noise_growth(probe: Probe, name: str, sign: int) -> Array:
+    """Each row's noise goes as exp(growth t), as an unknown's free coordinate goes to sign t."""
+    predictors, _ = read_structure(probe.joint)
+    noises = [noise_scale(p) or constant(1.0) for p in predictors]
+    points = probe.points([name], sign * _OUT)
+    near, far = (_by_row(predictors, noises, _values(probe, point)) for point in points)
+    return np.log(far / near) / 10
+
+
+@np.errstate(all="ignore")
 def _measure(probe: Probe, design: Design, offset: Array, unknown: Unknown) -> _Scale | None:
     """How the noise and the effects grow with one unknown; None unless by one common power."""
     predictors, _ = read_structure(probe.joint)
-    noises = [noise_scale(p) or constant(1.0) for p in predictors]
     in_predictors = unknown.node in variables(p.node for p in predictors)
     for sign in (1, -1):
-        points = probe.points([unknown.name], sign * np.array([_OUT, _OUT + 10]))
-        near, far = (_by_row(predictors, noises, _values(probe, point)) for point in points)
-        rows, columns = np.log(far / near) / 10, np.zeros(design.matrix.shape[1])
+        rows, columns = _noise_growth(probe, unknown.name, sign), np.zeros(design.matrix.shape[1])
         if in_predictors:
+            points = probe.points([unknown.name], sign * _OUT)
             (one, shift), (other, _) = (_design_at(probe, list(design.unknowns), p) for p in points)
             sizes = [np.abs(each.matrix).max(axis=0, initial=0) for each in (one, other)]
             ratio = np.nan_to_num(sizes[1] / sizes[0], nan=1.0)
@@ -168,43 +215,30 @@ def _decays_when_small(probe: Probe, design: Design, offset: Array, scale: _Scal
     mass = probe.prior_growth([name], -scale.sign)
     if not scale.rows.any() or scale.columns.any():
         return mass < 0
-    noises = [noise_scale(p) or constant(1.0) for p in read_structure(probe.joint)[0]]
-    points = probe.points([name], -scale.sign * np.array([_OUT, _OUT + 10]))
-    near, far = (_by_row(predictors, noises, _values(probe, p))[scale.rows] for p in points)
-    if not np.allclose(np.log(near / far) / 10, scale.power):  # The noise has a floor.
+    if not np.allclose(_noise_growth(probe, name, -scale.sign)[scale.rows], -scale.power):
+        # The noise has a floor.
         return mass < 0
     matrix = design.matrix[scale.rows]
-    if fits_exactly(matrix, (_observations(predictors) - offset)[scale.rows]):
+    target = np.concatenate([observations(each.outcome) for each in predictors]) - offset
+    if (solution := exact_solution(matrix, target[scale.rows])) is not None:
+        if not _is_possible(probe, design, solution):
+            return False
         if mass / scale.power + len(matrix) - rank(matrix) >= -1e-6:
             refuse(
                 f"{name!r} goes to {probe.limit(scale.unknown, -scale.sign)}",
                 "the model can fit the data exactly, and leave no noise",
-                "Use a prior that keeps the noise away from zero, such as a LogNormal.",
+                KEEP_NOISE,
             )
         return mass < 0
     light = all(builtin_family(p.outcome.dist) in _LIGHT_TAILED for p in predictors)
     return mass < 0 or (light and mass < np.inf)
 
 
-def _observations(predictors: list[Predictor]) -> Array:
-    """Every row's outcome, on the scale of its predictor if it has a location."""
-    rows = [np.zeros(0)]
-    for each in predictors:
-        values = evaluate(each.outcome.node).ravel()
-        rows.append(np.log(values) if each.outcome.dist.family == "LogNormal" else values)
-    return np.concatenate(rows)
-
-
-def noise_without_residual(design: Design, flat: Sequence[Unknown]) -> list[str]:
-    """Unknowns in the noise of outcomes that the flat coefficients alone fit exactly."""
-    zero = {u.node: np.zeros(plain(u.shape)) for u in flat}
-    names, start = [], 0
-    for each in design.predictors:
-        matrix = design.matrix[start : start + len(each.leaning)]
-        start += len(matrix)
-        scale = noise_scale(each)
-        if scale is not None and scale.varies and set(variables([each.node])) <= set(zero):
-            target = _observations([each]) - _by_row([each], [each.node], zero)
-            if len(matrix) > matrix.shape[1] and fits_exactly(matrix, target):
-                names += [node.attrs["name"] for node in variables([scale])]
-    return names
+def _is_possible(probe: Probe, design: Design, solution: Array) -> bool:
+    """Whether the priors of the design's unknowns allow them these values."""
+    values, start = _values(probe, probe.base), 0
+    for unknown in design.unknowns:
+        values[unknown.node] = solution[start : start + unknown.node.size].reshape(unknown.shape)
+        start += unknown.node.size
+    bounded = [u for u in design.unknowns if not location_and_scale(u.prior)]
+    return bool(evaluate(total(u.log_prior() for u in bounded), values) > -np.inf)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,20 +10,14 @@ from credo.errors import ImproperPosteriorError
 from credo.graph import evaluate, to_node, variables
 from credo.model import Joint, Unknown
 from credo.planner.propriety.cone import escape_direction, rank
-from credo.planner.propriety.design import Design, design_of
+from credo.planner.propriety.design import Design, design_of, observed_part
 from credo.planner.propriety.locations import affordable, find_escape, flat_unknowns, split_rows
-from credo.planner.propriety.scales import check_scales, noise_without_residual
+from credo.planner.propriety.scales import check_scales
 from credo.planner.propriety.tails import Probe, check_concentrations, check_tails, refuse
 from credo.planner.propriety.thinning import thinned
-from credo.planner.standardise import builtin_family, standardise
+from credo.planner.standardise import builtin_family
 
 _ALL_MOMENTS = ("Normal", "HalfNormal", "Laplace", "Logistic", "Exponential", "Gamma", "LogNormal")
-
-
-def observed_part(joint: Joint) -> Joint:
-    """Only the rows that were observed, with no hierarchy of locations and scales."""
-    outcomes = tuple(o.used() for o in joint.outcomes if o.observed and o.events_used)
-    return standardise(replace(joint, outcomes=outcomes, derived=(), inputs=()))
 
 
 def examine(joint: Joint) -> tuple[str, ...]:
@@ -45,7 +38,7 @@ def examine(joint: Joint) -> tuple[str, ...]:
 
 def _proved_by_structure(joint: Joint, suspects: list[str]) -> bool:
     """For flat coefficients of linear predictors, and scales of noise and of group effects."""
-    flat, proved, noises = flat_unknowns(joint), True, []
+    flat, proved = flat_unknowns(joint), True
     if not affordable(joint, flat):
         return False
     if flat:
@@ -54,15 +47,13 @@ def _proved_by_structure(joint: Joint, suspects: list[str]) -> bool:
             return False
         if escape := find_escape(joint, design):
             refuse(escape.motion, escape.cause)
-        noises = noise_without_residual(design, flat)
         flat = [u for u in flat if u.name not in design.opaque]
         proved = _no_heavy_tail_separates(joint, design, flat)
     rest = [name for name in suspects if name not in {u.name for u in flat}]
-    if not rest and not noises:
+    if not rest:
         return proved
     probe = Probe(joint)
-    rest = [name for name in rest if not _has_proper_prior(probe, name)]
-    scales = list(dict.fromkeys(rest + noises))
+    scales = [name for name in rest if not _has_proper_prior(probe, name)]
     # A bounded coefficient cannot cancel every effect, and the count of powers assumes so.
     if scales and any(u.support.lower is not None or u.support.upper is not None for u in flat):
         return False

@@ -13,10 +13,9 @@ from credo.graph.ops.views import broadcast
 from credo.inference.estimates.modes.boundaries import Peak
 from credo.inference.estimates.modes.surface import Surface
 from credo.model import Joint, Unknown
-from credo.planner.propriety.design import design_of
+from credo.planner.propriety.design import design_of, observed_part
 from credo.planner.propriety.locations import affordable, find_escape, flat_unknowns
 from credo.planner.propriety.tails import FAR, Probe
-from credo.planner.propriety.verdict import observed_part
 from credo.planner.standardise import builtin_family, location_and_scale
 
 _USE_A_PRIOR = "Give it a proper prior, and use cr.map_estimate or cr.fit."

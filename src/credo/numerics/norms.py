@@ -1,0 +1,27 @@
+"""Lengths of vectors whose squares may leave the range of floats."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from credo.numerics.roots import Array
+
+
+@np.errstate(all="ignore")
+def norm(array: Array) -> Array:
+    """The Euclidean length of a vector, or of each column of a matrix or of a stack of them."""
+    lengths = np.sqrt(_squares(array))
+    if ((lengths > 1e-140) & (lengths < 1e140)).all():
+        return lengths
+    axis = max(array.ndim - 2, 0)
+    unit = power_of_two(np.abs(array).max(axis, keepdims=True, initial=0.0))
+    return np.sqrt(_squares(array / unit)) * unit.squeeze(axis)
+
+
+def _squares(array: Array) -> Array:
+    return array @ array if array.ndim == 1 else np.einsum("...ij,...ij->...j", array, array)
+
+
+def power_of_two(size: Array) -> Array:
+    """A unit within a factor of two of `size`, by which it is exact to divide."""
+    return np.ldexp(0.5, np.frexp(size)[1])

@@ -1,0 +1,130 @@
+"""A mean that fits its data exactly leaves no noise, and the likelihood has a pole there.
+
+With n rows and a design of rank r it grows as scale^-(n - r), which even a proper prior on the
+scale may fail to hold down.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from credo.errors import ImproperPosteriorError
+from credo.graph import Array, Node, evaluate, evaluate_batch, variables
+from credo.graph.ops.views import broadcast
+from credo.model import Joint, Outcome
+from credo.planner.gaussian.linear import ONE, Form, linear_form
+from credo.planner.gaussian.rows import REDUCED
+from credo.planner.gaussian.triangles import ROUNDING
+from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, exact_solution, rank
+from credo.planner.standardise import builtin_family, location_and_scale
+
+KEEP_NOISE = "Use a prior that keeps the noise away from zero, such as a LogNormal."
+#: Rows to look at beyond one for each coefficient: at first, and if those tell nothing.
+_SPARE_ROWS = (24, 300)
+
+
+def mean_and_noise(outcome: Outcome) -> tuple[Node, Node] | None:
+    """The location and the scale of an uncensored outcome that has them."""
+    dist = outcome.dist
+    names = ("mu", "sigma") if builtin_family(dist) == "LogNormal" else location_and_scale(dist)
+    if not names or outcome.censored is not None:
+        return None
+    return dist.arguments[names[0]], dist.arguments[names[1]]
+
+
+def observations(outcome: Outcome) -> Array:
+    """Its values, flat, on the scale of its location."""
+    values = evaluate(outcome.node).ravel()
+    return np.log(values) if builtin_family(outcome.dist) == "LogNormal" else values
+
+
+def _with_unknown_noise(joint: Joint) -> list[tuple[Outcome, Node, Node]]:
+    outcomes = [o.used() for o in joint.outcomes if o.events_used and mean_and_noise(o)]
+    return [(o, *found) for o in outcomes if (found := mean_and_noise(o)) and found[1].varies]
+
+
+def check_noise(joint: Joint) -> tuple[str, ...]:
+    """Refuse an exact fit that is proved improper. Return cautions about those left undecided."""
+    cautions = []
+    for outcome, mean, noise in _with_unknown_noise(joint):
+        if not outcome.name.endswith(REDUCED) and _fits_exactly(outcome, mean):
+            from credo.planner.propriety.scales import holds_noise_down
+
+            names = [node.attrs["name"] for node in variables([noise])]
+            cautions += [
+                f"The mean of {outcome.name!r} can fit it exactly, and the prior on {name!r} may "
+                f"not make up for that. If it does not, these numbers mean nothing. {KEEP_NOISE}"
+                for name in names
+                if not holds_noise_down(joint, name)
+            ]
+    return tuple(cautions)
+
+
+def check_drawn_noise(joint: Joint, values: Mapping[Node, Array]) -> None:
+    """The same for a posterior that was tabulated: rounding stops its noise just short of zero."""
+    few = {node: draws[:25] for node, draws in values.items()}
+    for outcome, _, noise in _with_unknown_noise(joint):
+        if set(used := variables([noise])) <= set(few):
+            least = evaluate_batch([noise], few, len(few[used[0]]))[0].max(axis=0).min()
+            if least < ROUNDING * np.abs(observations(outcome)[:1000]).max():
+                raise ImproperPosteriorError(
+                    f"The posterior is improper, or within rounding of it: the model can fit "
+                    f"{outcome.name!r} exactly, and leave no noise for "
+                    f"{used[0].attrs['name']!r}.\n  {KEEP_NOISE}"
+                )
+
+
+def _fits_exactly(outcome: Outcome, mean: Node) -> bool:
+    """Whether the mean can match more rows than it has freedom for. A few rows mostly refute it."""
+    size = outcome.node.size
+    form = linear_form(broadcast(mean, outcome.shape))
+    shared = {p.atom for p in form if p.same_entries_in_each_row}
+    if (width := sum(atom.size for atom in shared)) > min(size, MOST_COLUMNS):
+        return False
+    target = observations(outcome)
+    for spare in (*_SPARE_ROWS, size):
+        rows = _telling_rows(form, size, width + spare)
+        if (design := _design(form, rows, len(rows) - 1)) is not None:
+            matrix, offset = design
+            if exact_solution(matrix, target[rows] - offset) is None:
+                return False
+            if len(rows) == size:
+                return rank(matrix) < size
+        elif spare != _SPARE_ROWS[0] or len(rows) == size:
+            break
+    return False
+
+
+def _telling_rows(form: Form, size: int, count: int) -> Array:
+    """So many rows, from the largest groups of the widest effect, which share most columns."""
+    indexed = [piece for piece in form if not piece.same_entries_in_each_row]
+    if count >= size or not indexed:
+        return np.arange(min(count, size))
+    group = max(indexed, key=lambda piece: piece.atom.size).index[0]
+    members = np.bincount(group)
+    return np.argpartition(group - len(members) * members[group], count)[:count]
+
+
+def _design(form: Form, rows: Array, most: int) -> tuple[Array, Array] | None:
+    """The columns that some rows use, unless there are more than `most`; and their known part."""
+    offset, starts, width = np.zeros(len(rows)), dict[Node, int](), 0
+    columns, entries = [np.zeros((0, len(rows)), int)], [np.zeros((0, len(rows)))]
+    for piece in form:
+        index, coef = (a.take(rows, axis=1, mode="clip") for a in (piece.index, piece.coef))
+        if piece.atom is ONE:
+            offset += piece.factor * coef.sum(axis=0)
+            continue
+        if piece.atom not in starts:
+            starts[piece.atom], width = width, width + piece.atom.size
+        columns.append(starts[piece.atom] + index)
+        entries.append(piece.factor * coef)
+    column, entry = np.concatenate(columns), np.concatenate(entries)
+    used = np.bincount(column.ravel(), minlength=width) > 0
+    count = int(used.sum())
+    if count > min(most, MOST_COLUMNS) or count * len(rows) > LARGEST_DESIGN:
+        return None
+    cells = (used.cumsum() - 1)[column] + count * np.arange(len(rows))
+    matrix = np.bincount(cells.ravel(), entry.ravel(), count * len(rows)).reshape(len(rows), count)
+    return (matrix, offset) if np.isfinite(matrix).all() and np.isfinite(offset).all() else None
