@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from credo.inference.comparison.loo import compare
     from credo.inference.estimates.empirical_bayes import empirical_bayes
     from credo.inference.estimates.point import map_estimate, mle
-    from credo.inference.export import to_jax
+    from credo.inference.exports.jax import to_jax
     from credo.inference.exports.source import kernel_source
     from credo.inference.frequentist.risk import minimax_prior, risk
     from credo.inference.many import fit_many
@@ -60,7 +60,7 @@ _LAZY = {
     "regression": "formulas",
     "risk": "inference.frequentist.risk",
     "scan": "graph.scan",
-    "to_jax": "inference.export",
+    "to_jax": "inference.exports.jax",
 }
 
 __all__ = [

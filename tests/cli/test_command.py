@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -133,6 +134,31 @@ def test_mistakes_get_a_message_and_status_2(credo, saved, content, options, mes
 @pytest.mark.parametrize("name", ["bad.xlsx", "bad.parquet"])
 def test_damaged_files(credo, saved, name):
     assert credo("fit", saved(CLEAN, name), FORMULA)[0] == 2
+
+
+def test_any_mutation_of_a_file_gives_a_fit_or_a_message(credo, saved):
+    pieces = [
+        b"",
+        b",",
+        b";",
+        b'"',
+        b"\n",
+        b"\r",
+        b"\t",
+        b" ",
+        b"\0",
+        b"\xff",
+        b"NA",
+        b"e999",
+        b"-",
+    ]
+    rng, statuses = np.random.default_rng(0), []
+    for _ in range(80):
+        content = bytearray((CLEAN, EUROPEAN)[rng.integers(2)][:300].rpartition("\n")[0].encode())
+        for at in rng.integers(len(content), size=rng.integers(1, 4)):
+            content[at : at + rng.integers(3)] = pieces[rng.integers(len(pieces))]
+        statuses.append(credo("fit", saved(content), "height ~ light", *FIXED[:2])[0])
+    assert set(statuses) == {0, 2}
 
 
 def test_an_unreliable_fit_has_status_3(credo):

@@ -199,6 +199,7 @@ def test_default_priors_leave_least_squares_alone_in_any_units(terms):
         ("y ~ X", {}, "Did you mean 'x'"),
         ("y ~ log(x)", {}, "must be finite, but row"),
         ("y ~ typed", {}, r"row 5 .*'twelve'"),
+        ("y ~ I(1e70 * x):I(1e70 * z)", {}, "too extreme"),
         ("y ~ x^2", {}, r"I\(x\*\*2\)"),
         ("y ~ x + x * (1 | g)", {}, "by itself"),
         ("y ~ sigma", {}, "called 'sigma'"),
@@ -221,6 +222,24 @@ def test_mistakes_are_named(formula, options, message):
     typed = FRAME.x.astype(str).mask(FRAME.index == 5, "twelve")
     with pytest.raises(cr.CredoError, match=message):
         cr.regression(formula, FRAME.assign(typed=typed, sigma=FRAME.z), **options)
+
+
+@pytest.mark.parametrize("name", ["größe", "मूल्य", "ราคาน้ำ", "class", "Sepal.Length", "a | b", 0])
+def test_any_name_is_a_column(name):
+    frame = pd.DataFrame({"y": FRAME.y, name: FRAME.x})
+    for term in (".", f"`{name}`" if name in ("a | b", 0) else name):
+        recipe = cr.regression(f"y ~ {term}", frame).recipe
+        assert_allclose(recipe.inputs(frame)["design matrix"][:, 1], FRAME.x)
+
+
+def test_a_grouping_can_have_two_correlated_terms():
+    model = cr.regression("y ~ (x | g) + (0 + h | g)", FRAME, priors={"g_2_corr": 0.5})
+    assert "g_corr ~" in str(model) and "g_2_corr = 0.5" in str(model)
+
+
+def test_a_declared_level_without_rows_is_pointed_out():
+    frame = FRAME.assign(h=pd.Categorical(FRAME.h, ["t", "u", "v"]))
+    assert "no row has the declared level 't'" in str(cr.regression("y ~ h", frame))
 
 
 def test_a_saved_formula_is_checked_again():

@@ -105,7 +105,7 @@ def test_no_gpu_is_an_error():
 
 
 def test_the_density_exports_as_a_jax_function():
-    from credo.inference.export import to_jax
+    from credo.inference.exports.jax import to_jax
 
     m = cr.Model()
     m.observe("y", cr.Poisson(m.param("rate", cr.Gamma(2, 3))), COUNTS)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import functools
 import gc
 import io
 import os
 import re
 import sys
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,7 +90,8 @@ def _parser() -> argparse.ArgumentParser:
         files.add_argument(
             "--na", action="append", help="a missing value, in place of NA, N/A and the like"
         )
-    fit.add_argument("formula", help="such as 'y ~ x + (1 | g)'")
+    composed = functools.partial(unicodedata.normalize, "NFC")  # As the file's names will be.
+    fit.add_argument("formula", type=composed, help="such as 'y ~ x + (1 | g)'")
     fit.add_argument(
         "--family",
         default="gaussian",

@@ -180,5 +180,10 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
             spellings[str(level).strip().casefold()].append(level)
         if alike := next((each for each in spellings.values() if len(each) > 1), None):
             yield f"Note: {listed(alike)} count as different levels of {name}."
+    for factor in (each for each in formula.predictors if each.name in known):
+        found = evaluator.labels(factor)
+        counts = np.bincount(found.codes, minlength=len(found.levels))
+        if unused := list(itertools.compress(found.levels, counts == 0)):
+            yield f"Note: no row has the declared level {listed(unused)} of {factor.name}."
     if FIXED in inputs and is_collinear(inputs[FIXED].matrix):
         yield "Note: the predictors are collinear, so only their priors tell some effects apart."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import itertools
 import numbers
@@ -107,19 +108,24 @@ def _plain(label: Any) -> Label:
 
 
 def column_names(frame: Any) -> list[str]:
-    names: Any
+    return list(map(str, _column_keys(frame)))
+
+
+def _column_keys(frame: Any) -> list[Any]:
     if isinstance(frame, Mapping):
-        names = list(frame)
-    else:  # An Arrow table's `columns` are its arrays.
-        names = getattr(
-            frame, "column_names" if hasattr(type(frame), "column_names") else "columns", None
-        )
-    if names is None or not hasattr(frame, "__getitem__") or hasattr(frame, "collect"):
-        raise DataError(
-            "The data must be a pandas, polars or Arrow frame in memory, or a dict of columns, "
-            f"not {type(frame).__name__}."
-        )
-    return [name for name in names if isinstance(name, str)]
+        return list(frame)
+    kind = type(frame)  # Not the frame itself, whose columns may pass for attributes.
+    for attribute in ("column_names", "columns"):  # An Arrow table's `columns` are its arrays.
+        if (
+            hasattr(kind, attribute)
+            and hasattr(kind, "__getitem__")
+            and not hasattr(kind, "collect")
+        ):
+            return list(getattr(frame, attribute))
+    raise DataError(
+        "The data must be a pandas, polars or Arrow frame in memory, or a dict of columns, "
+        f"not {kind.__name__}."
+    )
 
 
 def require_columns(wanted: Sequence[str], names: Sequence[str]) -> None:
@@ -128,9 +134,8 @@ def require_columns(wanted: Sequence[str], names: Sequence[str]) -> None:
             by_case = {each.lower(): each for each in names}
             close = difflib.get_close_matches(name.lower(), list(by_case), 1)
             guess = f" Did you mean {by_case[close[0]]!r}?" if close else ""
-            raise DataError(
-                f"The data have no column {name!r}.{guess}\n  The columns are {listed(names)}."
-            )
+            known = f"\n  The columns are {listed(names)}." if names else ""
+            raise DataError(f"The data have no column {name!r}.{guess}{known}")
         if names.count(name) > 1:
             raise DataError(f"The data have {names.count(name)} columns called {name!r}.")
 
@@ -141,10 +146,12 @@ class Table:
     def __init__(self, frame: Any, wanted: Sequence[str]) -> None:
         names = column_names(frame)
         require_columns(wanted, names)
+        keys = dict(zip(names, _column_keys(frame), strict=True))
+        given = {name: frame[keys[name]] for name in wanted or names[:1]}
         seen: dict[int, tuple[str, Any]] = {}
-        for name in wanted if isinstance(frame, Mapping) else ():
-            checks.check_row_order(name, frame[name], seen)
-        self.columns = {name: _read(name, frame[name]) for name in wanted or names[:1]}
+        for name, column in given.items() if isinstance(frame, Mapping) else ():
+            checks.check_row_order(name, column, seen)
+        self.columns = {name: _read(name, column) for name, column in given.items()}
         lengths = {name: len(self.missing(name)) for name in self.columns}
         if len(set(lengths.values())) > 1:
             shown = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
@@ -211,7 +218,8 @@ def _from_objects(array: Array) -> Array | Labelled:
     if str in kinds:
         return Labelled.of(array)
     if kinds and all(issubclass(kind, numbers.Integral | np.bool_) for kind in kinds):
-        return array.astype(bool if kinds <= {bool, np.bool_} else np.int64)
+        with contextlib.suppress(OverflowError):
+            return array.astype(bool if kinds <= {bool, np.bool_} else np.int64)
     missing = np.fromiter(map(is_missing, array), bool, len(array))
     kinds = set(map(type, array[~missing]))
     if any(issubclass(kind, complex) for kind in kinds):

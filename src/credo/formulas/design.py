@@ -13,7 +13,7 @@ from credo.errors import DataError, ModelError
 from credo.formulas.columns import Labelled
 from credo.formulas.expressions import Variable, contrast_of
 from credo.formulas.syntax import Term, term_name
-from credo.formulas.values import Evaluator
+from credo.formulas.values import LARGEST_VALUE, Evaluator
 from credo.graph import Array
 
 MOST_COLUMNS = 5000
@@ -52,8 +52,13 @@ def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:
     parts, blocks, end = [], [], 0
     with np.errstate(over="ignore", invalid="ignore"):
         for term, (part, labels) in zip(terms, coded, strict=True):
-            if not np.isfinite(part).all():
-                raise DataError(f"The term {term_name(term)!r} is not finite for these rows.")
+            peak = float(np.abs(part).max(initial=0))
+            extreme = evaluator.learning and peak and not 1 / LARGEST_VALUE < peak < LARGEST_VALUE
+            if extreme or not math.isfinite(peak):
+                raise DataError(
+                    f"The term {term_name(term)!r} reaches {peak:.3g}, which is too extreme to "
+                    "compute with.\n  Change the units of its columns."
+                )
             if labels:
                 columns = slice(end, end := end + len(labels))
                 blocks.append(Block(term_name(term), columns, _block_labels(labels)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,9 @@ class GroupEffects:
             for block in design.blocks
         }
         self.dims = {name: parameters.dims_of(name, b) for name, b in self.blocks.items()}
+        # A second correlated term of the grouping g has the correlation g_2_corr.
+        stems = (self.grouping + f"_{at}" * (at > 1) for at in itertools.count(1))
+        self.stem = next(stem for stem in stems if f"{stem}_terms" not in self.model.coords)
 
     def declare(self) -> Expr:
         """What the term adds to each row's linear predictor."""
@@ -40,12 +44,12 @@ class GroupEffects:
         shift = centring(self.design.matrix)
         moves = (shift != np.eye(len(shift))).any(axis=1)
         moved = [name for name, block in self.blocks.items() if block.of(moves).any()]
-        changed = [f"{self.grouping}_corr", *(f"{name}_sigma" for name in moved)]
+        changed = [f"{self.stem}_corr", *(f"{name}_sigma" for name in moved)]
         if moved and not any(map(self.parameters.is_given, changed)):
             return self._centred(terms, shift, moved)
         self._note_distant_slopes()
         sigmas = self._sigmas(self.design, [])
-        effects = self._correlated(terms, sigmas, f"{self.grouping}_corr")[0]
+        effects = self._correlated(terms, sigmas, f"{self.stem}_corr")[0]
         self._name_effects(effects)
         return (effects[self.index] * self.columns).sum(axis=-1)
 
@@ -72,14 +76,14 @@ class GroupEffects:
         and mirror them. A prior that is weak for the effects at zero all but rules that out.
         """
         sigmas = self._sigmas(replace(self.design, matrix=self.design.matrix @ shift), moved)
-        effects, factor = self._correlated(terms, sigmas, f"{self.grouping}_centred_corr")
+        effects, factor = self._correlated(terms, sigmas, f"{self.stem}_centred_corr")
         written = shift @ factor
         spreads = np.sqrt((written**2).sum(axis=1))
         for name in moved:
             self.parameters.derive(f"{name}_sigma", self.blocks[name].of(spreads), self.dims[name])
         directions = written / spreads[:, None]
         correlation = np.where(np.eye(len(shift), dtype=bool), 1.0, directions @ directions.T)
-        self.parameters.derive(f"{self.grouping}_corr", correlation, (terms, terms))
+        self.parameters.derive(f"{self.stem}_corr", correlation, (terms, terms))
         self._name_effects(effects @ shift.T)
         self.parameters.notes.append(
             f"The default priors of ({self.group.name}) are stated for centred predictors. "
@@ -90,7 +94,7 @@ class GroupEffects:
     def _correlated(self, terms: str, sigmas: Any, correlation: str) -> tuple[Expr, Any]:
         """The effects, and the Cholesky factor of their covariance."""
         factor = sigmas[:, None] * _correlation_factor(correlation, terms, self.parameters)
-        name, prior = f"{self.grouping}_effects", MvNormal(np.zeros(len(sigmas)), chol=factor)
+        name, prior = f"{self.stem}_effects", MvNormal(np.zeros(len(sigmas)), chol=factor)
         return self.model.param(name, prior, dims=(self.grouping, terms), report=False), factor
 
     def _sigmas(self, design: Design, centred: list[str]) -> Any:
@@ -108,7 +112,7 @@ class GroupEffects:
             for name, block in self.blocks.items()
             for label in block.labels or [None]
         ]
-        return self.model.dimension(f"{self.grouping}_terms", labels)
+        return self.model.dimension(f"{self.stem}_terms", labels)
 
     def _name_effects(self, effects: Expr) -> None:
         for name, block in self.blocks.items():

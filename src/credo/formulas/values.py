@@ -28,7 +28,7 @@ from credo.graph import Array
 _BASES = ("bs", "cc", "cr", "poly")
 _LARGEST_BASIS = 200
 #: Beyond this or its inverse, the squares of slopes overflow.
-_LARGEST_VALUE = 1e75
+LARGEST_VALUE = 1e75
 
 
 class Evaluator:
@@ -109,7 +109,7 @@ class Evaluator:
             raise DataError(f"{name!r} must be finite, but {where} is not.")
         sizes = np.where(missing, 0, np.abs(values))
         peak = sizes.max(initial=0)
-        if self.learning and peak and not 1 / _LARGEST_VALUE < peak < _LARGEST_VALUE:
+        if self.learning and peak and not 1 / LARGEST_VALUE < peak < LARGEST_VALUE:
             where = self.table.offender(name, values, sizes == peak)
             raise DataError(
                 f"{name!r} is too {'large' if peak > 1 else 'small'} to compute with: its largest "

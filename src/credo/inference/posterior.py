@@ -102,9 +102,9 @@ class Posterior(Quantities):
     loo = _Verb("comparison.loo")
     save = _Verb("saving.fits")
     to_arviz = _Verb("exports.arviz")
-    plot = _Verb("views")
-    report = _Verb("views")
-    _repr_html_ = _Verb("views", "posterior_html")
+    plot = _Verb("display.views")
+    report = _Verb("display.views")
+    _repr_html_ = _Verb("display.views", "posterior_html")
 
     @functools.cached_property
     def values(self) -> Mapping[Node, Array]:

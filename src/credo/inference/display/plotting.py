@@ -13,8 +13,8 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import Array, evaluate, plain
-from credo.inference import contrasts
 from credo.inference.comparison.elbo import approximation
+from credo.inference.display import references
 from credo.model import Outcome
 from credo.plots import checks
 from credo.plots.canvas import Figure, Panel, grid_of, with_note
@@ -116,14 +116,14 @@ def _find(posterior: Posterior, wanted: Any) -> _Shown:
 def _panel(posterior: Posterior, shown: _Shown, kind: str, prob: float) -> Panel:
     marginal, name = shown.marginal, shown.name
     if marginal.shape and name is not None:
-        unpooled = contrasts.unpooled(posterior, name)
-        return forest(marginal, prob, unpooled, contrasts.prior_centre(posterior, name))
+        unpooled = references.unpooled(posterior, name)
+        return forest(marginal, prob, unpooled, references.prior_centre(posterior, name))
     if marginal.shape or kind == "forest":
         return forest(marginal, prob)
     if name is None:
-        beliefs = Beliefs(marginal, support=contrasts.range_of(marginal))
+        beliefs = Beliefs(marginal, support=references.range_of(marginal))
     else:
-        beliefs = contrasts.beliefs(posterior, name, shown.at, marginal)
+        beliefs = references.beliefs(posterior, name, shown.at, marginal)
     return Panel(functools.partial(draw_density, beliefs=beliefs, prob=prob))
 
 

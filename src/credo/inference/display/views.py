@@ -1,4 +1,4 @@
-"""A posterior to look at: `post.plot`, `post.report`, and its view in a notebook."""
+"""`post.plot`, `post.report`, and the view in a notebook."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def plot(posterior: Posterior, name: Any = None, kind: str = "auto", *, prob: fl
     "auto" shows a scalar as "density" (prior, likelihood and posterior) and an array as "forest".
     The other kinds are "trace" (with ranks), "pairs", "predictive" (of outcomes) and "elbo".
     """
-    from credo.inference.plotting import figure_of
+    from credo.inference.display.plotting import figure_of
 
     return figure_of(posterior, name, kind, prob)
 

@@ -1,0 +1,1 @@
+"""A posterior to look at: its plots, its report and its view in a notebook."""
