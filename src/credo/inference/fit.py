@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from credo.distributions.series.base import Series
-from credo.engines.resources import Resources, current_resources
+from credo.engines.resources import Resources
 from credo.engines.starts import check_start
-from credo.errors import ImproperPosteriorError, InferenceWarning, ModelError
-from credo.graph.ops.elsewhere import functions_elsewhere
+from credo.errors import DataError, ImproperPosteriorError, InferenceWarning, ModelError
 from credo.graph.partitioned import is_partitioned
 from credo.inference.executing import executor_of
-from credo.inference.memory import require_room
 from credo.inference.posterior import Posterior
+from credo.inference.routes.choice import checked_plan, solve
 from credo.inference.settings import Settings, Stopwatch, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
-from credo.planner import Declined, Plan, apply_rules
-from credo.planner.effects import remove_funnels
-from credo.planner.propriety import check_propriety, has_proper_priors
-from credo.planner.propriety.noise import check_noise
-from credo.results.result import Result
+from credo.planner import Plan
+from credo.planner.magnitudes import extreme_numbers
+
+_RESCALE = "Change the units, so that the data and the priors lie between 1e-30 and 1e30."
 
 
 def fit(
@@ -117,12 +118,18 @@ def fit_joint(
     clock = Stopwatch()
     with clock("plan"):
         reading = in_memory(joint, not settings.as_written)
-        local = (
-            replace(reading.joint, derived=reading.original.derived) if reading.rewrites else joint
-        )
-        plan, cautions = _checked_plan(local, settings)
-    with clock("solve"), Resources(settings.threads, settings.device, settings.chains, executor):
-        plan, result = _solve(plan, settings)
+    local = replace(reading.joint, derived=reading.original.derived) if reading.rewrites else joint
+    with _blaming_extreme_numbers(local):
+        with clock("plan"):
+            plan, cautions = checked_plan(local, settings)
+        with (
+            clock("solve"),
+            Resources(settings.threads, settings.device, settings.chains, executor),
+        ):
+            plan, result, doubts = solve(plan, settings)
+    problems = result.diagnostics.problems
+    if problems and (extreme := extreme_numbers(local)):
+        problems = (f"The likely cause is that {extreme}. {_RESCALE}", *problems)
     used = {outcome.name: outcome.events_used for outcome in joint.outcomes}
     if reading.rewrites:
         used |= reading.rewrites[0].details
@@ -130,12 +137,29 @@ def fit_joint(
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
     diagnostics = replace(
         result.diagnostics,
-        cautions=result.diagnostics.cautions + cautions,
+        problems=problems,
+        cautions=result.diagnostics.cautions + cautions + doubts,
         rows_used=sum(used[outcome.name] * _steps(outcome) for outcome in observed),
         rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
     )
     return Posterior(plan, replace(result, diagnostics=diagnostics), settings, recipe)
+
+
+@contextlib.contextmanager
+def _blaming_extreme_numbers(joint: Joint) -> Iterator[None]:
+    """Overflow can look like an improper posterior, or like a model that rules out its data."""
+    try:
+        yield
+    except (ImproperPosteriorError, ModelError, np.linalg.LinAlgError) as error:
+        if not (extreme := extreme_numbers(joint)):
+            raise
+        message = (
+            f"The fit failed, and {extreme}, which may be beyond its arithmetic.\n  {_RESCALE}"
+        )
+        if isinstance(error, ModelError):
+            raise ModelError(f"{message}\n  The failure: {error}") from None
+        raise DataError(message) from None
 
 
 def _steps(outcome: Outcome) -> int:
@@ -150,89 +174,3 @@ def in_memory(joint: Joint, rewrite: bool = True) -> Plan:
     from credo.inference.partitions import local_plan
 
     return local_plan(joint, rewrite)
-
-
-def _checked_plan(joint: Joint, settings: Settings) -> tuple[Plan, tuple[str, ...]]:
-    """A plan, and cautions if the posterior could not be proved proper."""
-    try:
-        plan = make_plan(joint, settings)
-    except ImproperPosteriorError:
-        check_propriety(joint)  # It can often name the very entries at fault.
-        raise
-    # A rule that integrates out an improper prior has shown that the integral is finite.
-    return plan, () if has_proper_priors(plan.joint) else check_propriety(joint)
-
-
-def make_plan(joint: Joint, settings: Settings) -> Plan:
-    """Rewrite for the method. A forced engine gets something to run on."""
-    plan = Plan(joint, settings.route)
-    if settings.as_written:
-        return plan
-    plan = apply_rules(plan)
-    if settings.route in ("auto", "exact"):
-        return plan
-    while plan.rewrites and not plan.joint.unknowns:
-        if all(unknown.support.discrete for unknown in joint.unknowns):
-            raise ModelError(
-                f"Every unknown is discrete and was summed out, which leaves {settings.route!r} "
-                "nothing to do. Use method='auto'."
-            )
-        plan = replace(plan, rewrites=plan.rewrites[:-1], declined=())
-    return plan
-
-
-def _route(name: str) -> Any:
-    return importlib.import_module(f"credo.inference.routes.{name}")
-
-
-def _require_reachable_rows(plan: Plan, settings: Settings) -> None:
-    """Rows that stay on Dask's workers cost a pass for each gradient, which must be asked for."""
-    names = [repr(f.name) for f in plan.joint.factors if functions_elsewhere([f.node])]
-    if names and (settings.device != "cpu" or current_resources().executor):
-        raise ModelError(
-            f"The rows of {names[0]} stay in Dask, so leave out device= and executor=."
-        )
-    if names and settings.route == "auto":
-        raise ModelError(
-            f"The rows of {', '.join(names)} have no shorter form, so sampling would gather the "
-            "whole table from Dask, or pass over it for each of thousands of gradients.\n"
-            "  Use method='laplace' or 'vi', or cr.map_estimate, which sum gradients on the "
-            "workers; call .compute() on the data if they fit in memory; or insist on "
-            "method='nuts'."
-        )
-
-
-def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
-    route, unknowns = settings.route, [u for u in plan.joint.unknowns if u.node.size]
-    if route == "exact" or (route == "auto" and not unknowns):
-        return plan, _route("exact").solve(plan, settings)
-    if not unknowns:
-        raise ModelError(f"The model has no unknowns, so there is nothing for {route!r} to do.")
-    as_written = settings.as_written
-    discrete = [unknown.name for unknown in unknowns if unknown.support.discrete]
-    if discrete and not getattr(settings.method, "takes_discrete", False):
-        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
-        raise ModelError(
-            f"{', '.join(map(repr, discrete))} is discrete, so it must be summed out, but "
-            + ("the model is to run as written." if as_written else f"that failed.{reasons}")
-        )
-    _require_reachable_rows(plan, settings)
-    if route == "auto":
-        route, reason = "nuts", _route("quadrature").declines(plan)
-        if reason is None:
-            require_room(plan, settings, "quadrature")
-            result = _route("quadrature").solve(plan, settings)
-            if result.diagnostics.ok:
-                return plan, result
-            reason = result.diagnostics.problems[0].split(". ")[0]
-        plan = replace(plan, declined=(*plan.declined, Declined("quadrature", reason)))
-    require_room(plan, settings, route)
-    if route in ("nuts", "vi") and not as_written:
-        plan = remove_funnels(plan)
-    # Quadrature sees for itself where the mass is.
-    cautions = () if route == "quadrature" else check_noise(plan.original)
-    result = _route(route).solve(plan, settings)
-    return plan, replace(
-        result,
-        diagnostics=replace(result.diagnostics, cautions=result.diagnostics.cautions + cautions),
-    )

@@ -112,12 +112,10 @@ class Curve:
 
     @np.errstate(all="ignore")
     def std(self) -> float:
-        if self.var() < 1e-290:  # The squares underflow, so take them in a smaller unit.
-            u, grid = self.grid()
-            return (
-                float(np.sqrt(grid.moments((self.scale.value(u) - self.mean()) * 1e200)[1])) / 1e200
-            )
-        return float(np.sqrt(self.var()))
+        if 1e-290 < self.var() < math.inf:
+            return math.sqrt(self.var())
+        u, grid = self.grid()
+        return float(grid.std(self.scale.value(u)))
 
     def cdf(self, x: Array) -> Array:
         u = self.scale.free(np.asarray(x, float))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from credo.numerics.norms import power_of_two
 from credo.numerics.roots import Array
 
 
@@ -61,3 +62,10 @@ class Grid:
         var = self.average((means - anchor - shift[..., None]) ** 2 + variances)
         heavy = ~np.isfinite(shift) & ~np.isnan(means).any(axis=-1)
         return anchor[..., 0] + shift, np.where(heavy, np.inf, var)
+
+    @np.errstate(all="ignore")
+    def std(self, means: Array, stds: Array = 0.0) -> Array:
+        """The root of that variance, found in a unit in which the squares stay in range."""
+        sizes = np.where(self.weights > 1e-6 * self.weights.max(), abs(means) + stds, 0.0)
+        unit = power_of_two(np.where(sizes < np.inf, sizes, 0.0).max(axis=-1, keepdims=True))
+        return np.sqrt(self.moments(means / unit, (stds / unit) ** 2)[1]) * unit[..., 0]

@@ -1,4 +1,4 @@
-"""Lengths of vectors whose squares may leave the range of floats."""
+"""Magnitudes whose squares may leave the range of floats."""
 
 from __future__ import annotations
 
@@ -20,6 +20,11 @@ def norm(array: Array) -> Array:
 
 def _squares(array: Array) -> Array:
     return array @ array if array.ndim == 1 else np.einsum("...ij,...ij->...j", array, array)
+
+
+def is_extreme(size: Array) -> Array:
+    """Whether magnitudes are so far from 1 that products of a few may overflow or vanish."""
+    return ((size > 1e40) & (size < np.inf)) | ((size < 1e-40) & (size > 0))
 
 
 def power_of_two(size: Array) -> Array:

@@ -20,9 +20,10 @@ from credo.errors import CredoError, ModelError
 from credo.graph import Array, plain, walk
 from credo.graph.partitioned import partitioned_leaves
 from credo.inference.estimates.empirical_bayes import EmpiricalPosterior
-from credo.inference.fit import fit_joint, make_plan, warn_if_unreliable
+from credo.inference.fit import fit_joint, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
+from credo.inference.routes.choice import make_plan
 from credo.inference.routes.vi_options import VI
 from credo.inference.saving.without_rows import (
     entries_without_rows,

@@ -13,9 +13,10 @@ from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import all_over, sum_over
-from credo.graph.ops.views import concatenate, expand, reshape, sliced
+from credo.graph.ops.views import broadcast, concatenate, expand, reshape
+from credo.numerics.norms import norm
 from credo.planner.gaussian import algebra
-from credo.planner.gaussian.algebra import applied, folded, product
+from credo.planner.gaussian.algebra import applied, folded, product, times
 from credo.planner.gaussian.rows import Block
 from credo.planner.gaussian.triangles import ROUNDING, triangle
 
@@ -78,7 +79,7 @@ def undetermined(blocks: Sequence[Block], size: int) -> Array:
     """Which of the first `size` columns take part in a direction that no row constrains."""
     parts = [triangle(b.matrix[..., :size].reshape(-1, size)) for b in blocks]
     stacked = np.concatenate([np.zeros((size, size)), *parts])
-    lengths = np.linalg.norm(stacked, axis=0)
+    lengths = norm(stacked)
     parts = [part / np.where(lengths > 0, lengths, 1.0) for part in parts if part.any()]
     # However vague a prior is, it constrains: so each block counts alike.
     stacked = np.concatenate([np.zeros((size, size)), *(p / np.abs(p).max() for p in parts)])
@@ -107,7 +108,7 @@ def integrate_coefficients(
     else:
         found = _factorised(moved, size, scaled, kept)
     width = found.mean.size
-    mean = applied(constant(change[:width]), concatenate([found.mean, kept]))
+    mean = applied(constant(change[:width]), folded(concatenate([found.mean, kept])))
     log_factor = found.log_factor + (log_jacobian + 0.5 * size * math.log(math.tau))
     basis = change[:width, :width] @ found.basis
     return Coefficients(folded(mean), basis, folded(found.root), log_factor, found.misfit)
@@ -137,7 +138,7 @@ def _orthogonalise(
     typical = _balance(weighed, known, first)
     for again in (False, True)[: 1 + bool(weighed and known and rows > 2 * size)]:
         if again:  # The residuals suggest a scale, but neither side may drown in the other.
-            scatter = np.linalg.norm(np.concatenate(weighed) @ change[:, -1]) / math.sqrt(rows)
+            scatter = norm(np.concatenate(weighed) @ change[:, -1]) / math.sqrt(rows)
             typical = float(np.clip(scatter, 1e-6 * typical, 1e6 * typical))
         r = triangle(np.concatenate([*(part / typical for part in weighed), *known])[:, order])
         right = np.hstack([np.eye(size), -r[:size, size:]])
@@ -147,12 +148,11 @@ def _orthogonalise(
 
 def _balance(weighed: Sequence[Array], known: Sequence[Array], columns: Array) -> float:
     """The scale at which rows of unknown scale say as much about the columns as the others do."""
-    a, b = (
-        np.sqrt(sum((np.square(part[:, columns]).sum(axis=0) for part in side), 0.0 * columns))
-        for side in (weighed, known)
-    )
+    if not (weighed and known):
+        return 1.0
+    a, b = (norm(np.concatenate(side)[:, columns]) for side in (weighed, known))
     both = (a > 0) & (b > 0)
-    return float(np.exp(np.log(a[both] / b[both]).mean())) if both.any() else 1.0
+    return float(np.exp((np.log(a[both]) - np.log(b[both])).mean())) if both.any() else 1.0
 
 
 def _diagonalised(blocks: Sequence[Block], size: int, kept: Node, typical: float) -> Coefficients:
@@ -172,20 +172,22 @@ def _diagonalised(blocks: Sequence[Block], size: int, kept: Node, typical: float
         variance = ew.square(reshape(block.scale, ()) / unit) if block.scale else constant(1.0)
         if len(part) > np.count_nonzero(length):
             left = triangle(part[:, size:] - directions @ target)
-            misfit += algebra.squares(applied(constant(left), kept)) / variance
-        lengths.append(constant(length))
+            misfit += folded(algebra.squares(applied(constant(left), kept))) / variance
+        lengths.append(length)
         targets.append(folded(applied(constant(-target), kept)))
         variances.append(variance)
-    if len(blocks) == 1:
-        mean, precision = targets[0], constant(np.ones(size)) / variances[0]
+    if len(blocks) == 1:  # All coefficients have its variance.
+        mean, root = targets[0], broadcast(ew.sqrt(variances[0]), (size,))
+        log_factor = 0.5 * size * ew.log(variances[0])
     else:
         (c, s), (y, z), (u, v) = lengths, targets, variances
-        total = folded(ew.square(c)) * v + folded(ew.square(s)) * u
+        total = times(constant(c * c), v) + times(constant(s * s), u)
+        c, s = constant(c), constant(s)
         misfit += sum_over(folded(ew.square(s * y - c * z)) / total)
-        mean, precision = (folded(c * y) * v + folded(s * z) * u) / total, total / u / v
-    log_factor = -0.5 * sum_over(ew.log(precision)) - float(np.log(np.abs(np.diagonal(r))).sum())
+        mean, variance = (times(folded(c * y), v) + times(folded(s * z), u)) / total, u / total * v
+        root, log_factor = ew.sqrt(variance), 0.5 * sum_over(ew.log(variance))
+    log_factor -= float(np.log(np.abs(np.diagonal(r))).sum())
     basis = np.linalg.solve(r, turn)
-    root = 1 / ew.sqrt(precision)
     return Coefficients(applied(constant(basis), mean), basis, root, log_factor, misfit)
 
 
@@ -209,14 +211,14 @@ def _factorised(
     if spread:
         gram, pull = matmul(swap(spread), matmul(gram, spread)), matmul(pull, spread)
     chol = algebra.cholesky(gram)
-    root = swap(algebra.inverse(chol))
+    root = algebra.inverse(chol) if size == 1 else swap(algebra.inverse(chol))
     mean = -(pull / algebra.flat(gram) if size == 1 else la.solve_positive(gram, pull))
     if spread:
         mean, root = matmul(spread, mean), matmul(spread, root)
     values = concatenate([mean, kept])
     # Residuals at the mean, rather than a difference of two large quadratic forms.
     misfit = algebra.added(block.weighted(block.residual(values)) for block in blocks)
-    log_factor = -la.log_det_triangular(chol)
+    log_factor = -algebra.log_det(chol)
     if size > 1:
         sound = ew.greater(ew.square(la.diagonal(chol)), _SMALLEST_PIVOT * la.diagonal(gram))
         log_factor = ew.guard(log_factor, all_over(sound))
@@ -229,12 +231,20 @@ def _products(block: Block, width: int, kept: Node) -> tuple[Node, Node]:
     classes, _, rows, columns = matrix.shape
     scale = constant(np.ones(1)) if block.scale is None else block.scale
     if block.rest is None and classes * rows * rows * width * columns <= _TABLE_ENTRIES:
-        table = np.einsum("cmai,cmbj->ijcab", matrix[..., :width], matrix)
-        weights = 1 / ew.square(reshape(scale, (scale.size, 1, 1)))
+        table = np.einsum("cmai,cmbj->ijcab", matrix[..., :width], matrix).reshape(
+            width, columns, -1
+        )
+        weights = folded(1 / algebra.squared(scale))
         if mix is not None:
-            weights = weights * product(swap(mix), mix)
-        both = applied(constant(table.reshape(width, columns, -1)), algebra.flat(weights))
-        return sliced(both, 1, slice(width)), applied(sliced(both, 1, slice(width, None)), kept)
+            weights = algebra.flat(
+                times(reshape(weights, (scale.size, 1, 1)), product(swap(mix), mix))
+            )
+        gram, cross = table[:, :width], table[:, width:]
+        if kept.varies:
+            return applied(constant(gram), weights), applied(
+                applied(constant(cross), weights), kept
+            )
+        return applied(constant(gram), weights), applied(constant(evaluate(kept) @ cross), weights)
     design, offset = constant(matrix[..., :width]), expand(block.residual(kept, width), -1)
 
     def weighted(node: Node) -> Node:

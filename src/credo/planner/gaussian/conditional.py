@@ -15,6 +15,7 @@ from credo.graph.ops.indexing import scatter, take
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.views import broadcast, concatenate, expand, reshape, sliced
 from credo.model import Factor, Joint, Outcome
+from credo.numerics.norms import is_extreme, norm, power_of_two
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.algebra import folded, product
 from credo.planner.gaussian.coefficients import Coefficients
@@ -76,25 +77,28 @@ class Conditional:
         return None if found is None else self._law(found, node, noise)
 
     def _law(self, found: _Affine, node: Node, noise: Node | None = None) -> Distribution | None:
-        variance, scale = reshape(self._variances(found), node.shape), self.scale
+        unit, scale = _unit_of(found), self.scale
         if noise is not None:
             if (noise := self._relative(noise)) is None:
                 return None
-            variance = variance + ew.square(noise)
-        mean, spread = Expr(folded(reshape(found.mean, node.shape))), folded(ew.sqrt(variance))
+            unit = None
+        spread = reshape(self._variances(found, unit), node.shape)
+        spread = ew.sqrt(spread if noise is None else spread + ew.square(noise))
+        spread = folded(spread if unit is None else spread * constant(unit.reshape(node.shape)))
+        mean = Expr(folded(reshape(found.mean, node.shape)))
         if not spread.varies and not np.all(((sd := evaluate(spread)) > 0) & (sd < np.inf)):
             return None
         if scale is None:
             return Normal(mean, Expr(spread))
-        nu, unit = scale.nu, scale.spread
+        nu, size = scale.nu, scale.spread
         if scale.unknown.shape:  # A sum over groups with scales of their own is not Student's.
             if len(found.groups) != node.size:
                 return None
             groups = (
                 found.groups if found.entries is None else found.groups[found.entries.argsort()]
             )
-            nu, unit = (each[groups].reshape(node.shape) for each in (nu, unit))
-        return StudentT(nu, mu=mean, sigma=Expr(folded(spread * constant(unit))))
+            nu, size = (each[groups].reshape(node.shape) for each in (nu, size))
+        return StudentT(nu, mu=mean, sigma=Expr(folded(spread * constant(size))))
 
     def mean_of(self, node: Node) -> Node | None:
         """The mean of the flattened entries of an affine function, or None."""
@@ -264,8 +268,11 @@ class Conditional:
         summed = scatter(concatenate(own), constant(labels), len(pairs), -2)
         return replace(result, own=summed, groups=pairs // size, entries=pairs % size)
 
-    def _variances(self, found: _Affine) -> Node:
-        variance = self.coefficients.variances(found.slopes) if found.slopes else constant(0.0)
+    def _variances(self, found: _Affine, unit: Array | None) -> Node:
+        slopes = found.slopes
+        if slopes and unit is not None:
+            slopes = folded(slopes / constant(unit[:, None]))
+        variance = self.coefficients.variances(slopes) if slopes else constant(0.0)
         if found.own is not None:
             own = algebra.squares(found.own, -1)
             if found.entries is not None:
@@ -308,6 +315,14 @@ class Laws(Mapping[str, Distribution]):
 
     def __len__(self) -> int:
         return len(self._found)
+
+
+def _unit_of(found: _Affine) -> Array | None:
+    """A unit for each entry, if the squares of its slopes would leave the range of floats."""
+    if found.own is not None or found.slopes is None or found.slopes.varies:
+        return None
+    sizes = norm(evaluate(found.slopes).T)
+    return power_of_two(sizes) if is_extreme(sizes).any() else None
 
 
 def _rows_of(piece: Piece, matrix: Node) -> Node:

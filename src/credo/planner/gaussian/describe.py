@@ -9,6 +9,7 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.graph import Array, evaluate, variables
 from credo.model import Outcome
+from credo.numerics.norms import norm
 from credo.planner.gaussian.conditional import Conditional
 from credo.planner.gaussian.selection import System
 
@@ -43,9 +44,9 @@ def _weights(system: System, details: Conditional, laws: Mapping[str, Distributi
             lines.append(f"{name!r}: the prior is flat, so it has weight 0 and the data weight 1.")
         elif law is not None and prior.chol is None and not prior.mean.varies:
             spread = evaluate(law.nodes[-1])
-            variance = np.square(spread).sum(axis=-1) if law.event_shape else np.square(spread)
+            sd = norm(spread.T) if law.event_shape else spread
             unit = np.ravel(details.scale.spread)[prior.scale.which] if details.scale else 1.0
-            weight = np.minimum(variance.ravel() / np.square(unit * prior.scale.known), 1.0)
+            weight = np.minimum(np.square(sd.ravel() / (unit * prior.scale.known)), 1.0)
             line = f"{name!r}: the posterior mean puts weight {_span(weight)} on the prior"
             line += f" and {_span(1 - weight)} on the data"
             if node in details.shared and weight.max() < 1 - 1e-9:

@@ -36,7 +36,7 @@ class Columns:
 
     def vector(self, skip: int = 0) -> Node:
         """The values that the columns multiply, but for the first `skip` atoms."""
-        return concatenate([algebra.flat(atom) for atom in self.atoms[skip:]])
+        return algebra.folded(concatenate([algebra.flat(atom) for atom in self.atoms[skip:]]))
 
     def of(self, form: Form, rows: slice = slice(None)) -> list[Array]:
         """The columns of a form over some of its rows."""

@@ -13,9 +13,10 @@ from credo.graph import Array, Node, constant, evaluate
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import take
 from credo.graph.ops.linalg import swap
-from credo.graph.ops.linalg_solve import log_det_triangular, lower_triangle
+from credo.graph.ops.linalg_solve import lower_triangle
 from credo.graph.ops.reduction import all_over, sum_over
 from credo.graph.ops.views import broadcast, expand, reshape
+from credo.numerics.norms import norm
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.algebra import product
 from credo.planner.gaussian.design import Columns, Grouping, Layout, as_matrix, remainder
@@ -111,12 +112,12 @@ def integrate_effects(
     if (spread.varies or scale.varies) and spread.shape[0] == scale.shape[0] == 1 and not rest:
         own, matrix, member = _merge_alike(own, shared)
     gain, root, block, logs = _marginal(product(constant(own), spread), scale, matrix, rest)
-    sizes = np.ones(count) if member is None else np.bincount(member)
+    sizes = constant(np.ones(count) if member is None else np.bincount(member))
     prior_root = algebra.block_diagonal(roots)
     gain, root = (product(prior_root, node) for node in (gain, root))
     if member is not None:
         gain, root = (take(node, constant(member)) for node in (gain, root))
-    log_factor = algebra.added(valid) - algebra.folded(sum_over(constant(sizes) * logs))
+    log_factor = algebra.added(valid) - algebra.folded(sum_over(algebra.times(sizes, logs)))
     return Effects(layouts, prior, Rows(shared, rest), gain, root), [block], log_factor
 
 
@@ -130,9 +131,9 @@ def _marginal(
     rest = rest and expand(broadcast(rest, (classes, rows)), 1)
     column = expand(scale, -1)
     if rows == width == 1:  # The usual random intercept, in a form that survives a zero loading.
-        variance = algebra.folded(ew.square(column) + ew.square(loading))
+        variance = algebra.folded(algebra.folded(ew.square(column)) + ew.square(loading))
         total = algebra.folded(ew.sqrt(variance))
-        logs = 0.5 * ew.log(algebra.flat(variance)) - ew.log(algebra.flat(scale))
+        logs = 0.5 * ew.log(algebra.flat(variance)) - algebra.folded(ew.log(algebra.flat(scale)))
         return loading / variance, column / total, Block(matrix, rest, algebra.flat(total)), logs
     white = loading / column
     chol = algebra.cholesky(algebra.identity(width) + product(swap(white), white))
@@ -140,7 +141,7 @@ def _marginal(
     gain = product(swap(inverse), product(inverse, swap(white / column)))
     # Residuals at the best e, squared and added, lose nothing to cancellation.
     mix = algebra.joined([(algebra.identity(rows) - product(loading, gain)) / column, gain], -2)
-    return gain, swap(inverse), Block(matrix, rest, None, mix), log_det_triangular(chol)
+    return gain, swap(inverse), Block(matrix, rest, None, mix), algebra.log_det(chol)
 
 
 def _merge_alike(own: Array, shared: Array) -> tuple[Array, Array, Array | None]:
@@ -194,10 +195,10 @@ def _prior_root(effect: Effect) -> tuple[Node, Node]:
     scale, valid = constant(blocked(prior.scale.known)), prior.validity()
     which = blocked(prior.scale.which)
     if unknown := prior.scale.of(which.ravel()):
-        scale = scale * reshape(unknown, which.shape if unknown.size > 1 else (1, 1))
+        scale = algebra.times(scale, reshape(unknown, which.shape if unknown.size > 1 else (1, 1)))
         valid = ew.guard(valid, all_over(ew.greater_equal(unknown, 0.0)))
     root = lower_triangle(prior.chol) if prior.chol else algebra.identity(layout.width)
-    return algebra.folded(expand(scale, -1) * root), valid
+    return algebra.times(expand(scale, -1), root), valid
 
 
 def _flat_effects(
@@ -206,7 +207,7 @@ def _flat_effects(
     """Under a flat prior, a group's rows fix its effects and say nothing else."""
     count, rows, width = own.shape
     pivots = np.abs(np.einsum("gii->gi", own)) if rows == width else np.zeros((count, 1))
-    weak = (pivots <= 1e-13 * np.linalg.norm(own, axis=1)).any(axis=1)
+    weak = (pivots <= 1e-13 * norm(own)).any(axis=1)
     if weak.any():
         names = " and ".join(repr(layout.atom.attrs["name"]) for layout in layouts)
         raise ImproperPosteriorError(

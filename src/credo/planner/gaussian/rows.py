@@ -47,8 +47,10 @@ class Block:
         if self.scale is None:
             return algebra.squares(residual)
         if self.scale.size == 1:
-            return algebra.squares(residual) / ew.square(reshape(self.scale, ()))
-        return sum_over(algebra.squares(residual, (-2, -1)) / ew.square(self.scale))
+            return algebra.squares(residual) / algebra.squared(reshape(self.scale, ()))
+        if residual.size == self.scale.size:
+            return sum_over(ew.square(algebra.flat(residual)) / algebra.squared(self.scale))
+        return sum_over(algebra.squares(residual, (-2, -1)) / algebra.squared(self.scale))
 
     def residual(self, values: Node, start: int = 0) -> Node:
         """The rows at `values` of the columns from `start` on."""
@@ -82,6 +84,8 @@ class Reduced:
         scale = self.scale.of(used)
         if scale is None:
             return self.log_constant
+        if scale.size == 1:
+            return self.log_constant - float(self.counts.sum()) * ew.log(reshape(scale, ()))
         return self.log_constant - sum_over(constant(self.counts[used]) * ew.log(scale))
 
     def valid(self) -> Node:

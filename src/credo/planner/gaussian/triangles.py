@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from credo.graph import Array
+from credo.numerics.norms import norm
 
 #: What is left of a column after a projection is rounding error if it is relatively this small.
 ROUNDING = 8 * np.finfo(float).eps
@@ -22,7 +23,7 @@ def triangle(matrix: Array) -> Array:
     if matrix.shape[-2] <= 1:
         return matrix
     if matrix.shape[-1] == 1:
-        return np.sqrt(np.einsum("...ij,...ij->...j", matrix, matrix))[..., None]
+        return norm(matrix)[..., None]
     if matrix.ndim == 2 and len(matrix) >= _TALL and 0 < matrix.shape[1] <= _NARROW:
         # Products are several times quicker, and as good while no column nearly repeats others.
         products = matrix.T @ matrix
@@ -67,7 +68,7 @@ def _centred(
         block -= means[varying, None]
         spread = triangle(block.T) * weights[0]
     else:
-        length = float(np.linalg.norm(weights))
+        length = float(norm(weights))
         means[varying] = block @ np.square(weights / (length or 1.0))
         spread = triangle(((block - means[varying, None]) * weights).T)
     reduced = np.zeros((1 + len(spread), 1 + len(columns)))
@@ -77,7 +78,7 @@ def _centred(
 
 
 def _length(column: Array, rows: int) -> float:
-    return float(np.linalg.norm(column) * math.sqrt(rows / len(column)))
+    return float(norm(column) * math.sqrt(rows / len(column)))
 
 
 def reduce_groups(
@@ -131,6 +132,6 @@ def reduce_groups(
                 ):
                     break  # Little cancelled, so rounding left nothing.
     for at in live:
-        if at >= leading and np.linalg.norm(columns[at]) <= ROUNDING * totals[at]:
+        if at >= leading and norm(columns[at]) <= ROUNDING * totals[at]:
             columns[at] = np.zeros(1)
     return r, q, columns[leading:]

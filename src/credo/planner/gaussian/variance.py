@@ -20,6 +20,9 @@ from credo.model import Factor, Joint, Unknown
 from credo.planner.gaussian.linear import ONE, linear_form
 from credo.planner.gaussian.terms import Term, monomial
 
+#: A smaller sum of squares has lost digits to underflow.
+_LEAST_SQUARE = 1e-300
+
 
 class PowerGamma(Distribution):
     """A Gamma(`alpha`, `beta`) variable raised to `power`, such as a scale from its precision."""
@@ -104,7 +107,10 @@ class CommonScale:
     def integrate(self, freedom: Array, misfit: Array) -> tuple[StudentScale, float]:
         """Its posterior, and the log of its integral, under t^(freedom / 2) exp(-t misfit / 2)."""
         shape, rate, name = self.shape + freedom / 2, self.rate + misfit / 2, self.unknown.name
-        faults = {"there are too few rows": shape <= 0, "the mean fits the data exactly": rate <= 0}
+        faults = {
+            "there are too few rows": shape <= 0,
+            "the mean fits the data exactly": rate < _LEAST_SQUARE,
+        }
         for cause, bad in faults.items():
             if bad.any():
                 where = f" in group {bad.argmax()}" if bad.ndim else ""

@@ -1,0 +1,102 @@
+"""Plan for the method that was asked for, and take the cheapest route that the plan allows."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import replace
+from typing import Any
+
+from credo.engines.resources import current_resources
+from credo.errors import ImproperPosteriorError, ModelError
+from credo.graph.ops.elsewhere import functions_elsewhere
+from credo.inference.memory import require_room
+from credo.inference.settings import Settings
+from credo.model import Joint
+from credo.planner import Declined, Plan, apply_rules
+from credo.planner.effects import remove_funnels
+from credo.planner.propriety import check_propriety, has_proper_priors
+from credo.planner.propriety.noise import check_noise
+from credo.results.result import Result
+
+
+def checked_plan(joint: Joint, settings: Settings) -> tuple[Plan, tuple[str, ...]]:
+    """A plan, and cautions if the posterior could not be proved proper."""
+    try:
+        plan = make_plan(joint, settings)
+    except ImproperPosteriorError:
+        check_propriety(joint)  # It can often name the very entries at fault.
+        raise
+    # A rule that integrates out an improper prior has shown that the integral is finite.
+    return plan, () if has_proper_priors(plan.joint) else check_propriety(joint)
+
+
+def make_plan(joint: Joint, settings: Settings) -> Plan:
+    """Rewrite for the method. A forced engine gets something to run on."""
+    plan = Plan(joint, settings.route)
+    if settings.as_written:
+        return plan
+    plan = apply_rules(plan)
+    if settings.route in ("auto", "exact"):
+        return plan
+    while plan.rewrites and not plan.joint.unknowns:
+        if all(unknown.support.discrete for unknown in joint.unknowns):
+            raise ModelError(
+                f"Every unknown is discrete and was summed out, which leaves {settings.route!r} "
+                "nothing to do. Use method='auto'."
+            )
+        plan = replace(plan, rewrites=plan.rewrites[:-1], declined=())
+    return plan
+
+
+def _route(name: str) -> Any:
+    return importlib.import_module(f"credo.inference.routes.{name}")
+
+
+def _require_reachable_rows(plan: Plan, settings: Settings) -> None:
+    """Rows that stay on Dask's workers cost a pass for each gradient, which must be asked for."""
+    names = [repr(f.name) for f in plan.joint.factors if functions_elsewhere([f.node])]
+    if names and (settings.device != "cpu" or current_resources().executor):
+        raise ModelError(
+            f"The rows of {names[0]} stay in Dask, so leave out device= and executor=."
+        )
+    if names and settings.route == "auto":
+        raise ModelError(
+            f"The rows of {', '.join(names)} have no shorter form, so sampling would gather the "
+            "whole table from Dask, or pass over it for each of thousands of gradients.\n"
+            "  Use method='laplace' or 'vi', or cr.map_estimate, which sum gradients on the "
+            "workers; call .compute() on the data if they fit in memory; or insist on "
+            "method='nuts'."
+        )
+
+
+def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result, tuple[str, ...]]:
+    """The plan as the route took it, its result, and cautions about propriety."""
+    route, unknowns = settings.route, [u for u in plan.joint.unknowns if u.node.size]
+    if route == "exact" or (route == "auto" and not unknowns):
+        return plan, _route("exact").solve(plan, settings), ()
+    if not unknowns:
+        raise ModelError(f"The model has no unknowns, so there is nothing for {route!r} to do.")
+    as_written = settings.as_written
+    discrete = [unknown.name for unknown in unknowns if unknown.support.discrete]
+    if discrete and not getattr(settings.method, "takes_discrete", False):
+        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
+        raise ModelError(
+            f"{', '.join(map(repr, discrete))} is discrete, so it must be summed out, but "
+            + ("the model is to run as written." if as_written else f"that failed.{reasons}")
+        )
+    _require_reachable_rows(plan, settings)
+    if route == "auto":
+        route, reason = "nuts", _route("quadrature").declines(plan)
+        if reason is None:
+            require_room(plan, settings, "quadrature")
+            result = _route("quadrature").solve(plan, settings)
+            if result.diagnostics.ok:
+                return plan, result, ()
+            reason = result.diagnostics.problems[0].split(". ")[0]
+        plan = replace(plan, declined=(*plan.declined, Declined("quadrature", reason)))
+    require_room(plan, settings, route)
+    if route in ("nuts", "vi") and not as_written:
+        plan = remove_funnels(plan)
+    # Quadrature sees for itself where the mass is.
+    cautions = () if route == "quadrature" else check_noise(plan.original)
+    return plan, _route(route).solve(plan, settings), cautions

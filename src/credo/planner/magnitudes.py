@@ -1,0 +1,45 @@
+"""Find numbers so large or so small that a failure says more about them than about the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from credo.graph import Array, Node, evaluate
+from credo.graph.node import Level
+from credo.graph.partitioned import is_partitioned
+from credo.graph.transform import known_frontier
+from credo.model import Joint
+from credo.numerics.norms import is_extreme
+
+
+def extreme_numbers(joint: Joint) -> str | None:
+    """A clause about the most extreme data or argument, if there is an extreme one."""
+    found = [
+        (abs(np.log(size)), size, where)
+        for where, node in _numbers(joint)
+        if node.kind == "float" and node.size and not is_partitioned(node)
+        for sizes in [_sizes(evaluate(node))]
+        for size in sizes[is_extreme(sizes)]
+    ]
+    if not found:
+        return None
+    _, size, where = max(found, key=lambda each: round(each[0] / 10))
+    return f"{where} holds numbers {'as large as' if size > 1 else 'no larger than'} {size:.2g}"
+
+
+def _numbers(joint: Joint) -> Iterator[tuple[str, Node]]:
+    """Data come first. A lone number deep in a formula is left out: it is often a safety floor."""
+    outcomes = [outcome for outcome in joint.outcomes if outcome.observed]
+    yield from ((repr(each.name), each.node) for each in (*outcomes, *joint.inputs))
+    dists = [(f"the distribution of {o.name!r}", o.dist) for o in outcomes]
+    for where, dist in dists + [(f"the prior of {u.name!r}", u.prior) for u in joint.unknowns]:
+        for node in known_frontier(dist.nodes):
+            if node.shape or node.level is Level.DATA or node in dist.nodes:
+                yield where, node
+
+
+def _sizes(array: Array) -> Array:
+    """The largest magnitude in a vector, or in each column."""
+    return np.ravel(np.fmax.reduce(np.abs(np.atleast_1d(array)), axis=0))
