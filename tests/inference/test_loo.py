@@ -173,3 +173,32 @@ def test_empirical_bayes_does_not_win_a_comparison_unremarked():
     fits = {"full": cr.fit(m), "tuned": cr.empirical_bayes(m, ["mean"])}
     with pytest.warns(cr.InferenceWarning, match="flatters"):
         assert cr.compare(fits)["reliable"].to_dict() == {"tuned": False, "full": True}
+
+
+def test_many_rows_on_a_grid_are_exact_and_agree_with_refitting():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.normal(size=2999), 40.0)  # The last row moves the posterior.
+    y = np.append(rng.random(2999) < 1 / (1 + np.exp(-0.3 * x[:-1])), False)
+
+    def fitted(rows):
+        m = cr.Model()
+        line = m.param("a", cr.Normal(0, 2)) + m.param("b", cr.Normal(0, 2)) * m.data("x", x[rows])
+        m.observe("y", cr.Bernoulli(logit_p=line), y[rows])
+        return cr.fit(m, seed=1)
+
+    post = fitted(slice(None))
+    found = post.loo()
+    assert (post.method, found.method) == ("quadrature", "exact")
+    for row in (0, 2999):
+        without = fitted(np.arange(3000) != row).log_evidence().value
+        assert found.pointwise[row] == pytest.approx(post.log_evidence().value - without, abs=1e-5)
+
+
+def test_after_keep_it_names_what_was_left_out():
+    m = cr.Model()
+    a, b = m.param("a", cr.Normal(0, 1)), m.param("b", cr.HalfNormal(1))
+    m.observe("y", cr.StudentT(4, a, b), [0.1, 0.5, -0.7])
+    post = cr.fit(m, "nuts", seed=1, keep="a")
+    with pytest.raises(cr.ModelError, match=r"Leave-one-out needs .* keep=.* left out 'b'"):
+        post.loo()
+    assert post.update({"y": [0.2]}).diagnostics.rows_used == 4

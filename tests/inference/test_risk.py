@@ -99,3 +99,21 @@ def test_bad_arguments(arguments, message):
     m.observe("y", cr.Bernoulli(m.param("p", cr.Beta(1, 1))), shape=5)
     with pytest.raises(cr.CredoError, match=message):
         cr.risk(m, **arguments)
+
+
+def test_the_top_of_a_uniform_takes_all_data_sets_at_once(monkeypatch):
+    """With a 1 / t prior the posterior is Pareto(n, max y), so each estimate is a multiple."""
+    from credo.inference.frequentist import estimators
+
+    alone, estimate = [], estimators._estimate
+    monkeypatch.setattr(estimators, "_estimate", lambda *x: alone.append(x) or estimate(*x))
+    m, n = cr.Model(), 5
+    top = m.param("t", cr.HalfFlat())
+    m.factor("scale", -np.log(top), role="prior")
+    m.observe("y", cr.Uniform(0, top), shape=n)
+    table = cr.risk(m, {"t": [3.0]}, ("mean", "median", "map"), seed=1).set_index("estimator")
+    assert len(alone) <= 12
+    means = 3 + table["bias"]
+    assert means["mean"] == pytest.approx(means["map"] * n / (n - 1), 1e-6)
+    assert means["median"] == pytest.approx(means["map"] * 2 ** (1 / n), 1e-6)
+    assert abs(table["mse"]["map"] - 18 / ((n + 1) * (n + 2))) < 4 * table["error"]["map"]

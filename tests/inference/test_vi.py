@@ -2,6 +2,7 @@ import _thread
 import signal
 import threading
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -328,3 +329,31 @@ def test_nearly_gaussian_references_are_matched_on_every_seed(posteriordb, name)
 @pytest.mark.parametrize("name", ["eight_schools_centered", "seeds", "dugongs", "garch"])
 def test_other_references_are_matched_or_flagged(posteriordb, name):
     assert all(error < 0.1 or not ok for ok, error in reference_fits(posteriordb, name, 3))
+
+
+def spike_over_slab(size, wide, weight, width, shift):
+    """The first `wide` coordinates share the slab; the rest are standard normal throughout."""
+    m = cr.Model()
+    x = m.param("x", cr.Flat(), shape=size)
+    in_slab = np.arange(size) < wide
+    slab = cr.Normal(shift * in_slab, np.where(in_slab, width, 1))
+    spike = np.log1p(-weight) + cr.Normal(0, 1).log_density(x).sum()
+    m.factor("f", np.logaddexp(spike, np.log(weight) + slab.log_density(x).sum()), role="prior")
+    return m
+
+
+@pytest.mark.parametrize("method", ["vi", "laplace"])
+@pytest.mark.parametrize(
+    "shape", [(8, 8, 0.025, 10, 0), (30, 8, 0.5, 100, 0), (30, 30, 0.1, 3, 0), (8, 8, 0.1, 5, 9)]
+)
+def test_a_slab_under_a_spike_is_fitted_or_flagged(shape, method):
+    _, _, weight, width, shift = shape
+    sd = np.sqrt(1 - weight + weight * width**2 + weight * (1 - weight) * shift**2)
+    for seed in range(2):
+        with warnings.catch_warnings(action="ignore", category=cr.InferenceWarning):
+            post = cr.fit(spike_over_slab(*shape), method, seed=seed)
+        assert not post.diagnostics.ok or abs(post["x"][0].std() / sd - 1) < 0.1
+
+
+def test_a_slab_too_light_to_matter_is_not_flagged():
+    assert cr.fit(spike_over_slab(8, 8, 1e-5, 10, 0), "vi", seed=1).diagnostics.ok

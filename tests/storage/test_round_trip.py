@@ -27,8 +27,8 @@ def fitted(name):
 
 @pytest.fixture
 def reloaded(tmp_path):
-    def reload(post, data=True):
-        post.save(tmp_path / "fit.credo", data=data)
+    def reload(post, data=True, **options):
+        post.save(tmp_path / "fit.credo", data=data, **options)
         return cr.load(tmp_path / "fit.credo")
 
     return reload
@@ -135,7 +135,7 @@ def test_without_data_plain_arrays_and_single_rows_stay_out_too(tmp_path):
     m = cr.Model()  # The mean of a group with one row is that row.
     u = m.param("u", cr.Normal(0, 1), shape=6)
     m.observe("y", cr.Normal(u[np.arange(12).clip(max=5)], 1), y)
-    cr.fit(m, seed=1, draws=10).save(tmp_path / "groups", data=False)
+    cr.fit(m, seed=1, draws=10).save(tmp_path / "groups", data=False, disclose=True)
     content = (tmp_path / "fit").read_bytes() + (tmp_path / "groups").read_bytes()
     for array in (lagged, plain, kept, other, y, inside):
         assert not any(x.tobytes() in content or repr(float(x)).encode() in content for x in array)
@@ -277,7 +277,7 @@ def picked_rows(m):
 @pytest.mark.parametrize("declare", [lone_value, group_of_one, picked_rows])
 def test_without_data_no_statistic_or_draw_is_a_row(declare, reloaded, tmp_path):
     declare(m := cr.Model())
-    reloaded(cr.fit(m, seed=1, draws=10), False)
+    reloaded(cr.fit(m, seed=1, draws=10), False, disclose=True)
     with np.load(tmp_path / "fit.credo") as members:
         arrays = [members[name].ravel() for name in members if name.startswith("arrays")]
     held = abs(np.concatenate(arrays))[:, None]

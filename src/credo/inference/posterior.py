@@ -106,17 +106,27 @@ class Posterior(Quantities):
     report = _Verb("display.views")
     _repr_html_ = _Verb("display.views", "posterior_html")
 
-    @functools.cached_property
+    @property
     def values(self) -> Mapping[Node, Array]:
         """Joint draws of every unknown by node, with the chains one after another."""
+        return self.all_draws("This")
+
+    def all_draws(self, purpose: str) -> Mapping[Node, Array]:
+        """The `values`, or an error that says why `purpose` cannot have them."""
+        absent = [u.name for u in self.joint.unknowns if u.name not in self.result.draws]
+        if absent and self.settings.keep and self.method == "nuts":
+            raise ModelError(
+                f"{purpose} needs draws of every unknown, but keep={list(self.settings.keep)} left "
+                f"out {', '.join(map(repr, absent))}.\n  Fit again without keep=, or with thin= "
+                "to save memory."
+            )
+        return self._restored
+
+    @functools.cached_property
+    def _restored(self) -> Mapping[Node, Array]:
         draws, unknowns = self.result.draws, self.joint.unknowns
         if all(unknown.name in draws for unknown in unknowns):
             return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
-        if self.settings.keep and self.method == "nuts":
-            raise ModelError(
-                "This needs draws of every unknown, and the fit kept only "
-                f"{', '.join(map(repr, self.settings.keep))}.\n  Fit again without keep=."
-            )
         kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
         return restore(self.plan, kept, self.draw_count, self.settings.rng("restore"))
 

@@ -43,7 +43,7 @@ def predict(
     entropy = [settings.seed, _checksum(future)] if seed is None else [entropy_of(seed)]
     simulator = Simulator(
         future.joint.unknowns,
-        lambda: posterior.values,
+        lambda: posterior.all_draws("Prediction"),
         settings.chains,
         settings.draws,
         [*entropy, 1],

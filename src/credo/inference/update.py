@@ -76,7 +76,7 @@ def as_prior(plan: Plan) -> Joint | None:
 
 def _warm_start(posterior: Posterior, joint: Joint) -> dict[str, Array]:
     """An earlier draw, for the routes that need a start, unless the new rows rule it out."""
-    if posterior.method in ("exact", "quadrature"):
+    if posterior.method in ("exact", "quadrature") or posterior.settings.keep:
         return {}
     values = posterior.values
     if any(unknown.node not in values for unknown in joint.unknowns):

@@ -71,7 +71,7 @@ class Density:
         self.size = self.kernel.size
         #: The cost of one draw to an `estimator`, and the fewest pairs that it needs.
         self.work, self.least_pairs = self.kernel.work, 1
-        self._all_rows = _Runner(self.kernel, crew)
+        self.on_all_rows = _Runner(self.kernel, crew)
         self._objective = kernel_objective(self.kernel)
 
     def _compile(self) -> AnyKernel:
@@ -80,10 +80,10 @@ class Density:
     @property
     def gradient_evaluations(self) -> int:
         """In passes over the data."""
-        return self._all_rows.calls
+        return self.on_all_rows.calls
 
     def objective(self, x: Array) -> tuple[float, Array]:
-        self._all_rows.calls += 1
+        self.on_all_rows.calls += 1
         return self._objective(x)
 
     def values(self, points: Array) -> Array:
@@ -92,8 +92,8 @@ class Density:
     @functools.cached_property
     def _for_values(self) -> _Runner:
         if self.kernel.work < _WORTH_ANOTHER_KERNEL:
-            return self._all_rows
-        return _Runner(density_kernel(self._free, self._log_density, False), self._all_rows.crew)
+            return self.on_all_rows
+        return _Runner(density_kernel(self._free, self._log_density, False), self.on_all_rows.crew)
 
     def sketch(self) -> Objective | None:
         """A cheaper density of much the same shape, if there is one."""
@@ -101,7 +101,7 @@ class Density:
 
     def estimator(self, anchor: Array, pairs: int) -> Estimator:
         """Unbiased values and gradients for so many pairs of points around `anchor`."""
-        return self._all_rows
+        return self.on_all_rows
 
 
 class Subsampled(Density):
@@ -129,7 +129,7 @@ class Subsampled(Density):
 
     @property
     def gradient_evaluations(self) -> int:
-        return self._all_rows.calls + self._some_rows.calls * self.batch_size // self._rows
+        return self.on_all_rows.calls + self._some_rows.calls * self.batch_size // self._rows
 
     def values(self, points: Array) -> Array:
         """Exact, in tiles of draws by rows, so that the data are read once for many draws."""
@@ -157,7 +157,7 @@ class Subsampled(Density):
         start, stretch = self._row_sum.stretch(_TILE_ROWS)
         many = {node: variable("draws", (_TILE_DRAWS, *node.shape)) for node in self._free}
         sums = batch([stretch], many, _TILE_DRAWS)
-        return _Runner(Kernel([*many.values(), start], constant(0.0), sums), self._all_rows.crew)
+        return _Runner(Kernel([*many.values(), start], constant(0.0), sums), self.on_all_rows.crew)
 
     def sketch(self) -> Objective | None:
         batches = np.arange(-(-200 * (self.size + 10) // self.batch_size))

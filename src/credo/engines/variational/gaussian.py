@@ -35,15 +35,42 @@ class Gaussian:
         lower = np.asarray(np.linalg.qr(factor.T, mode="r")).T
         return cls(mean, lower * np.where(np.diag(lower) < 0, -1, 1))
 
+    @classmethod
+    def from_slopes(cls, x: Array, slopes: Array, correlated: bool) -> Gaussian | None:
+        """The one whose log density has about these slopes at the rows `x`, if they can tell.
+
+        Its covariance C has C cov(slopes) C = cov(x), which is exact for a Gaussian density.
+        """
+        mean, sd, slope_sd = x.mean(axis=0), x.std(axis=0), slopes.std(axis=0)
+        if not (np.isfinite(slope_sd).all() and slope_sd.all() and sd.all()):
+            return None
+        if not correlated:
+            return cls(mean + sd / slope_sd * slopes.mean(axis=0), np.sqrt(sd / slope_sd))
+        if not 1 < len(mean) <= len(x) // 2:
+            return None
+        try:
+            root = np.linalg.cholesky(np.cov((x - mean) / sd, rowvar=False))
+            values, vectors = np.linalg.eigh(np.cov((slopes * sd) @ root, rowvar=False))
+            basis = root @ vectors * values**-0.25
+            factor = sd[:, None] * np.linalg.cholesky(basis @ basis.T)
+        except np.linalg.LinAlgError:
+            return None
+        centre = mean + factor @ (slopes.mean(axis=0) @ factor)
+        return cls(centre, factor) if np.isfinite(centre).all() else None
+
     @property
     def scale(self) -> Array:
         """The marginal standard deviations."""
         return self.factor if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
 
     @property
+    def log_volume(self) -> float:
+        """The log determinant of `factor`."""
+        return float(np.log(self.factor if self.factor.ndim == 1 else np.diag(self.factor)).sum())
+
+    @property
     def entropy(self) -> float:
-        diagonal = self.factor if self.factor.ndim == 1 else np.diag(self.factor)
-        return float(np.log(diagonal).sum() + len(self.mean) / 2 * math.log(math.tau * math.e))
+        return self.log_volume + len(self.mean) / 2 * math.log(math.tau * math.e)
 
     def place(self, z: Array) -> Array:
         return self.mean + stretch(self.factor, z)

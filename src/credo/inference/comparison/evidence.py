@@ -142,7 +142,7 @@ def _bridged(posterior: Posterior, settings: Settings) -> Estimate:
 
 def _forms(posterior: Posterior) -> Iterator[tuple[Joint, Mapping[Node, Array]]]:
     """The joint that was sampled, with its draws; if that was non-centred, the centred too."""
-    plan, values = posterior.plan, dict(posterior.values)
+    plan, values = posterior.plan, dict(posterior.all_draws("Bridge sampling"))
     if posterior.rewrites[-1:] == [effects.RULE]:
         standard = {unknown.name: unknown.node for unknown in plan.joint.unknowns}
         for step in plan.rewrites[-1].restores:

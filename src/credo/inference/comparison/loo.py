@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.engines.threads import Crew, available_cores
 from credo.errors import DataError, InferenceWarning, ModelError
 from credo.graph import Array, plain, to_node
 from credo.inference.posterior import Posterior
@@ -117,7 +118,7 @@ def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
     on_a_grid = posterior._deduction if posterior.method in ("exact", "quadrature") else None
     problems = [f"The fit failed its checks. {each}" for each in posterior.diagnostics.problems[:1]]
     methods: dict[str, None] = {}
-    parts, bad, efficiency = [], [], None
+    parts, bad = [], []
     for declared in outcomes:
         outcome = without_own_states(declared, joint)
         events, shape = used_events(outcome), plain(outcome.batch_shape)
@@ -127,9 +128,7 @@ def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
         if len(events):
             methods["exact" if terms is not None else "Pareto-smoothed importance sampling"] = None
         if terms is None:
-            efficiency = efficiency or _efficiency(posterior)
-            terms, k = by_importance(outcome, posterior.values, posterior.draw_count, efficiency)
-            k[k == -np.inf] = 0.0
+            terms, k = _by_importance(posterior, outcome)
         if moving:
             problems.append(
                 f"The range of {outcome.name!r} depends on unknowns, so a row can rule out values "
@@ -180,12 +179,20 @@ def _has_moving_support(outcome: Outcome) -> bool:
     return any(end is not None and to_node(end).varies for end in ends)
 
 
+def _by_importance(posterior: Posterior, outcome: Outcome) -> tuple[Array, Array]:
+    values = posterior.all_draws("Leave-one-out")
+    with Crew(posterior.settings.threads or available_cores()) as crew:
+        terms, k = by_importance(
+            outcome, values, posterior.draw_count, _efficiency(posterior), crew
+        )
+    return terms, np.where(k == -np.inf, 0.0, k)
+
+
 def _efficiency(posterior: Posterior) -> float:
-    """The average effective sample size of the unknowns, over the number of draws."""
-    if posterior.result.independent:
+    """The average effective sample size of the stored unknowns, over the number of draws."""
+    stored = [posterior[u.name] for u in posterior.joint.unknowns if u.name in posterior]
+    if posterior.result.independent or not stored:
         return 1.0
-    sizes = np.hstack(
-        [np.ravel(posterior[u.name].convergence.ess_mean) for u in posterior.joint.unknowns]
-    )
+    sizes = np.hstack([np.ravel(each.convergence.ess_mean) for each in stored])
     known = sizes[np.isfinite(sizes)]
     return float(known.mean()) / posterior.draw_count if known.size else 1.0

@@ -1,4 +1,4 @@
-"""Apply an estimator to many data sets: to all at once where the posterior has a closed form."""
+"""Apply an estimator to many data sets: to all at once for a closed form or a single unknown."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ from credo.inference.estimates.modes.surface import Surface
 from credo.inference.estimates.point import joint_mode, likelihood_mode
 from credo.inference.executing import run_each
 from credo.inference.fit import fit_joint
+from credo.inference.frequentist.one_unknown import Curves, scale_of
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.planner import Plan, apply_rules
@@ -49,6 +50,10 @@ class Estimators:
         self.joint, self.names, self.settings, self.executor = joint, names, settings, executor
         self.plan = apply_rules(Plan(joint, "exact"))
         self.closed_form = not self.plan.joint.unknowns
+        #: The range of the only unknown, if every data set's posterior is a curve over it.
+        self.scale = None if self.closed_form else scale_of(joint)
+        #: The estimators whose shortcut has matched the users' verbs.
+        self.verified: set[str] = set()
         #: How many fits have failed their checks.
         self.unreliable = 0
 
@@ -97,7 +102,7 @@ class _Batch:
 
     def estimates(self, kind: str) -> tuple[Estimates, Estimates]:
         found, noise = self._blank(), {name: np.zeros_like(a) for name, a in self._blank().items()}
-        if self.owner.closed_form and self.size > 3:
+        if (self.owner.closed_form or self.owner.scale) and self.size > 3:
             found |= self._checked_at_once(kind)
         lacking = np.any(
             [np.isnan(a).reshape(self.size, -1).any(axis=1) for a in found.values()], axis=0
@@ -117,24 +122,39 @@ class _Batch:
             yield found
 
     def _checked_at_once(self, kind: str) -> Estimates:
-        """These shortcuts do not hold for every closed form, so check some sets one by one."""
+        """These shortcuts do not hold for every model, so check some sets one by one."""
+        owner, size = self.owner, self.size
+        shortcut = (
+            self._along_curves
+            if owner.scale
+            else self._maxima
+            if kind in MAXIMA
+            else self._summaries
+        )
         try:
             with np.errstate(all="ignore"):
-                found = self._maxima(kind) if kind in MAXIMA else self._summaries(kind)
-        except (
-            CredoError,
-            ValueError,
-            IndexError,
-            KeyError,
-        ):  # Not every graph has a batched form.
+                found = shortcut(kind)
+        except (CredoError, ValueError, IndexError, KeyError):  # The graph has no batched form.
             return {}
-        for at in {0, self.size // 3, 2 * self.size // 3, self.size - 1}:
+        tolerance = 1e-5 if owner.scale else 1e-7
+        for at in (
+            {size // 2} if kind in owner.verified else {0, size // 3, 2 * size // 3, size - 1}
+        ):
             [alone] = self._alone(kind, [at])
             for name, array in found.items():
                 value = alone.get(name, (np.nan,))[0]
-                if not np.isnan(array[at]).any() and not np.allclose(array[at], value, 1e-7, 0):
+                if not (np.isnan(array[at]).any() or np.allclose(array[at], value, tolerance, 0)):
                     return {}
+        owner.verified.add(kind)
         return found
+
+    def _along_curves(self, kind: str) -> Estimates:
+        names, scale = self.owner.names, self.owner.scale
+        assert scale is not None
+        curves = Curves(
+            without_priors(self.joint, names) if kind == "mle" else self.joint, scale, self.sets
+        )
+        return {names[0]: getattr(curves, "mode" if kind in MAXIMA else kind)()}
 
     def _summaries(self, kind: str) -> Estimates:
         plan, names = self.owner.plan, self.owner.names

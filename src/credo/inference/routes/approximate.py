@@ -120,7 +120,9 @@ def gaussian_result(
         return density.values(points) - q.log_density(z), coordinates.constrain(points)
 
     verdict = check(plan, draw, density.kernel.work, settings)
-    faults = [*faults, *verdict.faults] or _unseen_faults(coordinates, density, q, rivals, settings)
+    faults = [*faults, *verdict.faults] or _unseen_faults(
+        coordinates, density, q, rivals, verdict, settings
+    )
     z = settings.rng("draws").standard_normal((settings.chains * settings.draws, density.size))
     values = coordinates.constrain(q.place(z))
     names = [unknown.name for unknown in plan.joint.unknowns]
@@ -154,20 +156,24 @@ def _unseen_faults(
     density: Density,
     q: Gaussian,
     rivals: Sequence[Array],
+    verdict: Verdict,
     settings: Settings,
 ) -> list[str]:
     """What is wrong with q beyond the reach of its own draws."""
     from credo.engines.variational.modes import climbs_to_rival, is_remote
     from credo.engines.variational.outskirts import survey
+    from credo.engines.variational.slabs import slab_widths
 
     if any(is_remote(q, x) for x in rivals):
         return [_RIVAL]
-    outskirts = survey(density, q, logarithmic(coordinates), settings.rng("outskirts"))
+    logs, rng = logarithmic(coordinates), settings.rng("outskirts")
+    outskirts = survey(density, q, logs, rng)
     if any(climbs_to_rival(density.objective, q, hill) for hill in outskirts.hills):
         return [_RIVAL]
+    widest = np.maximum(outskirts.widths, slab_widths(density, q, verdict.log_mean, logs, rng))
     return [
         f"the posterior of {free.attrs['name']!r} has a long tail, which it leaves out"
-        for free, widths in coordinates.split(outskirts.widths).items()
+        for free, widths in coordinates.split(widest).items()
         if (widths > _WIDEST).any()
     ]
 

@@ -25,6 +25,7 @@ from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
 from credo.inference.routes.choice import make_plan
 from credo.inference.routes.vi_options import VI
+from credo.inference.saving.disclosure import disclosures
 from credo.inference.saving.without_rows import (
     entries_without_rows,
     marginals_without_rows,
@@ -80,10 +81,13 @@ class _LoadedPlan(Plan):
         return list(self.explanation)
 
 
-def save(posterior: Posterior, path: PathLike, data: bool = True) -> None:
+def save(
+    posterior: Posterior, path: PathLike, data: bool = True, *, disclose: bool = False
+) -> None:
     """Write the model, its data and the result to one file, which `cr.load` reads.
 
     With `data=False` the rows are left out. Summaries and predictions for new rows still work.
+    A fit that would show a row even so is refused, unless `disclose` accepts that.
     """
     if not isinstance(data, bool | np.bool_):
         raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
@@ -94,7 +98,16 @@ def save(posterior: Posterior, path: PathLike, data: bool = True) -> None:
     writer, entries = Writer(), _entries(posterior)
     laws: Mapping[str, Any] = {} if posterior.method in _SOLVED_AGAIN else posterior.result.laws
     if not data:
-        entries |= entries_without_rows(posterior, _draws(posterior))
+        draws = _draws(posterior)
+        if not disclose and (
+            found := next(disclosures(posterior.joint, draws, posterior.recipe), "")
+        ):
+            raise ModelError(
+                f"With data=False the file would still give a row away: {found}.\n"
+                "  Change the model so that it pools several rows, or accept that with "
+                "post.save(path, data=False, disclose=True)."
+            )
+        entries |= entries_without_rows(posterior, draws)
         laws = {name: retabulated(posterior[name].law) for name in entries["draws"]}
     document = {key: writer.encode(value) for key, value in entries.items()}
     document |= {"laws": {}, "nodes": writer.nodes}

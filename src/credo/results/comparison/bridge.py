@@ -6,6 +6,7 @@ which leaves its integral as it was and takes away its skew.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,14 +44,22 @@ class Bridge:
 def bridge(density: Estimator, points: Array, rng: np.random.Generator) -> Bridge:
     """The log integral of a density, from (chain, draw, coordinate) `points` that follow it.
 
-    Half of each chain fits the Gaussian. Using those draws again would bias the estimate.
+    Half of each chain fits the Gaussian for the other half: using the same draws twice would bias
+    the estimate. The error allows the two estimates a correlation of a quarter.
     """
     half = points.shape[1] // 2
-    first, held_out = pooled(points[:, :half]), pooled(points[:, half:])
+    halves = points[:, :half], points[:, half:]
+    one, other = (_one_way(density, *pair, rng) for pair in (halves, halves[::-1]))
+    error = math.sqrt(one.error**2 + other.error**2 + one.error * other.error / 2) / 2
+    return Bridge((one.log_integral + other.log_integral) / 2, error, (one.terms + other.terms) / 2)
+
+
+def _one_way(density: Estimator, fitted: Array, chains: Array, rng: np.random.Generator) -> Bridge:
+    first, held_out = pooled(fitted), pooled(chains)
     failed = Bridge(math.nan, math.inf, 0.0)
-    if len(held_out) < _FEWEST_TERMS or half < 4 or not np.isfinite(points).all():
+    if len(held_out) < _FEWEST_TERMS or fitted.shape[1] < 4:
         return failed
-    if not first.std(axis=0).all():
+    if not (np.isfinite(first).all() and np.isfinite(held_out).all() and first.std(axis=0).all()):
         return failed
     fits = [(q, q.whiten(held_out)) for q in _gaussians(first, density(first)[1])]
     q, z = max(fits, key=lambda fit: np.nan_to_num(fit[0].log_density(fit[1]).mean(), nan=-np.inf))
@@ -63,30 +72,19 @@ def bridge(density: Estimator, points: Array, rng: np.random.Generator) -> Bridg
     own, proposed = log_ratios(z), log_ratios(rng.standard_normal((2 * len(z), z.shape[1])))
     if not np.isfinite(own).all() or not np.isfinite(proposed.max()):
         return failed
-    return _join(own.reshape(len(points), -1), proposed)
+    return _join(own.reshape(len(chains), -1), proposed)
 
 
 def _gaussians(x: Array, slopes: Array) -> Iterator[Gaussian]:
     """Fits to draws. Those that use the slopes too are exact for a Gaussian of any size."""
     (count, size), mean, sd = x.shape, x.mean(axis=0), x.std(axis=0, ddof=1)
     yield Gaussian(mean, sd)
-    sloped = np.isfinite(slopes).all() and slopes.std(axis=0).all()
-    if sloped:
-        variance = sd / slopes.std(axis=0, ddof=1)
-        yield Gaussian(mean + variance * slopes.mean(axis=0), np.sqrt(variance))
-    if not 1 < size <= min(_MOST_FOR_A_FULL_COVARIANCE, count // 2):
-        return
-    try:
-        root = np.linalg.cholesky(np.cov((x - mean) / sd, rowvar=False))
-        yield Gaussian(mean, sd[:, None] * root)
-        if sloped:
-            # The covariance C with C cov(slopes) C = cov(x).
-            values, vectors = np.linalg.eigh(np.cov((slopes * sd) @ root, rowvar=False))
-            basis = root @ vectors * values**-0.25
-            factor = sd[:, None] * np.linalg.cholesky(basis @ basis.T)
-            yield Gaussian(mean + factor @ (slopes.mean(axis=0) @ factor), factor)
-    except np.linalg.LinAlgError:
-        return
+    yield from filter(None, [Gaussian.from_slopes(x, slopes, correlated=False)])
+    if 1 < size <= min(_MOST_FOR_A_FULL_COVARIANCE, count // 2):
+        yield from filter(None, [Gaussian.from_slopes(x, slopes, correlated=True)])
+        with contextlib.suppress(np.linalg.LinAlgError):
+            root = np.linalg.cholesky(np.cov((x - mean) / sd, rowvar=False))
+            yield Gaussian(mean, sd[:, None] * root)
 
 
 def _join(own: Array, proposed: Array) -> Bridge:

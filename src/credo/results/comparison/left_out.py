@@ -5,6 +5,7 @@ Given any unknowns φ, 1 / p(y_i | the others) is the posterior mean of 1 / p(y_
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution, Mixture, Normal, StudentT
+from credo.engines.threads import Crew
 from credo.graph import (
     Array,
     Expr,
@@ -20,23 +22,27 @@ from credo.graph import (
     evaluate,
     evaluate_batch,
     map_rows,
+    take_rows,
     to_node,
     variable,
     variables,
 )
-from credo.graph.ops.views import broadcast
+from credo.graph.ops.views import broadcast, reshape
 from credo.model import Joint, Outcome, Unknown
 from credo.model.rows import per_row_arguments
 from credo.planner import Plan
 from credo.planner.conjugacy.lessons import NotConjugate, lesson_of
 from credo.planner.ranges import support_range
 from credo.planner.usage import discrete_unknowns, users, with_argument
+from credo.results.comparison.few_points import interpolating_rule
 from credo.results.comparison.pointwise import in_blocks, used_events
 from credo.results.deduction import Deduction
+from credo.results.deduction.mixing import Lattice
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive
-from credo.results.weighting.pareto import log_sum_exp, pareto_smooth
+from credo.results.weighting.pareto import harmonic_mean, log_sum_exp
 
 _MOST_ENTRIES, _MOST_STATES = 2**22, 50
+_DEGREES, _FEWEST_TO_THIN = (7, 10), 100
 #: A row whose own noise explains less of its prediction than this has lost its digits.
 _LEAST_SLACK = 1e-9
 #: The grid was laid for the posterior, and without a row little mass may move to its edges.
@@ -71,15 +77,15 @@ def _in_state(outcome: Outcome, z: Node, state: int) -> Distribution:
 
 
 def by_importance(
-    outcome: Outcome, values: Mapping[Node, Array], size: int, efficiency: float
+    outcome: Outcome, values: Mapping[Node, Array], size: int, efficiency: float, crew: Crew
 ) -> tuple[Array, Array]:
     """For each used event: the log density by Pareto-smoothed weights, and their k."""
     found = np.empty((2, int(np.prod(outcome.batch_shape))))
-    for events, node in in_blocks(outcome, size):
-        terms = evaluate_batch([node], values, size)[0]
-        log_weights, k = pareto_smooth(-terms, efficiency)
-        with np.errstate(all="ignore"):
-            found[:, events] = log_sum_exp(log_weights + terms), k
+
+    def weigh(events: Array, node: Node) -> None:
+        found[:, events] = harmonic_mean(evaluate_batch([node], values, size)[0], efficiency)
+
+    crew.run([functools.partial(weigh, *block) for block in in_blocks(outcome, size)])
     return found[0, used_events(outcome)], found[1, used_events(outcome)]
 
 
@@ -95,11 +101,41 @@ def exactly(outcome: Outcome, plan: Plan, deduction: Deduction | None) -> Array 
         found = evaluate(terms).ravel()
         return found if np.isfinite(found).all() else None
     lattice = None if deduction is None else deduction._lattice(variables([terms]))
-    if lattice is None or lattice.size * terms.size > _MOST_ENTRIES:
+    if lattice is None:
         return None
-    lattice = lattice.without_faint_points(0.0)
+    lattice, terms = lattice.without_faint_points(0.0), reshape(terms, (terms.size,))
+    if lattice.size * terms.size <= _MOST_ENTRIES:
+        return _over_grid(terms, lattice)
+    found = _over_few_points(terms, lattice)
+    if len(rest := np.flatnonzero(np.isnan(found))):
+        affordable = lattice.size * len(rest) <= _MOST_ENTRIES
+        others = _over_grid(take_rows(terms, constant(rest)), lattice) if affordable else None
+        if others is None:
+            return None
+        found[rest] = others
+    return found
+
+
+def _over_few_points(terms: Node, lattice: Lattice) -> Array:
+    """Among many rows, one barely changes across the posterior. NaN where two rules disagree."""
+    values = {node: lattice.values[node] for node in variables([terms])}
+    points = np.hstack([x.reshape(lattice.size, -1) for x in values.values()], dtype=float)
+    if points.shape[1] > 2 or lattice.size < _FEWEST_TO_THIN:
+        return np.full(terms.size, np.nan)
+    found, weights = [], lattice.grid.weights / lattice.grid.weights.sum()
+    for degree in _DEGREES:
+        try:
+            at, shares = interpolating_rule(points, weights, degree)
+        except ValueError:  # The points have too few distinct values.
+            return np.full(terms.size, np.nan)
+        logs = evaluate_batch([terms], {node: x[at] for node, x in values.items()}, len(at))[0]
+        found.append(logs[0] - np.log(shares @ np.exp(logs[0] - logs)))
+    return np.where(abs(found[0] - found[1]) < 1e-8, found[1], np.nan)
+
+
+def _over_grid(terms: Node, lattice: Lattice) -> Array | None:
     weights = lattice.grid.weights
-    logs = evaluate_batch([terms], lattice.values, lattice.size)[0].reshape(lattice.size, -1)
+    logs = evaluate_batch([terms], lattice.values, lattice.size)[0]
     shares = np.log(weights)[:, None] - logs
     total = log_sum_exp(shares)
     on_faint = np.exp(shares[weights < _FAINT] - total).sum(axis=0)

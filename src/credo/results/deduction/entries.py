@@ -23,7 +23,8 @@ from credo.graph import (
     walk,
 )
 from credo.graph.ops.elementwise import Elementwise
-from credo.results.deduction.transformed import Function, transformed
+from credo.results.deduction.function import Function
+from credo.results.deduction.transformed import transformed
 
 _REARRANGING = ("take", "slice", "reshape", "transpose", "broadcast")
 

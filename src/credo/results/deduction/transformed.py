@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,41 +12,29 @@ from credo.distributions import Bernoulli, Distribution
 from credo.distributions.numerical.inversion import ends
 from credo.distributions.numerical.tabulated import Finite, Numerical
 from credo.distributions.supports import Interval
-from credo.graph import Array, Node, dependents, evaluate_batch, gradient, walk
+from credo.graph import Array, Node, dependents, substitute, walk
 from credo.numerics.roots import crossing
+from credo.results.deduction.function import Function
+from credo.results.deduction.near_bounds import crowds_a_bound, on_free_scale
 from credo.results.marginals.analytic import Analytic
 
 COMPARISONS = ("greater", "greater_equal", "equal", "not_equal")
 _STEPS = ("floor", "ceil", "sign", "arctan2", "stop_gradient")
-_MOST_TURNS = 16
-
-
-@dataclass(frozen=True)
-class Function:
-    """A scalar expression as a vectorised function of one `leaf`."""
-
-    node: Node
-    leaf: Node
-
-    def __call__(self, x: Array) -> Array:
-        flat = evaluate_batch([self.node], {self.leaf: np.ravel(x)}, np.size(x))[0]
-        return np.asarray(flat, float).reshape(np.shape(x))
-
-    @functools.cached_property
-    def slope(self) -> Function:
-        return Function(gradient(self.node, [self.leaf])[0], self.leaf)
-
-    def zeros(self, grid: Array) -> Array:
-        """Where it changes sign between points of `grid`."""
-        signs = np.sign(self(grid))
-        grid, signs = grid[abs(signs) == 1], signs[abs(signs) == 1]
-        at = np.flatnonzero(signs[1:] != signs[:-1])
-        return crossing(self, grid[at], grid[at + 1], 1e-16) if len(at) else np.zeros(0)
+_MOST_TURNS, _UNDERFLOWING = 16, 1e-100
 
 
 @np.errstate(all="ignore")
 def transformed(base: Distribution, function: Function) -> Distribution | None:
     """The law of `function` of a value from `base`, if it can be found without sampling."""
+    if crowds_a_bound(base) and (free := on_free_scale(base)) is not None:
+        law, leaf, value = free
+        (node,) = substitute([function.node], {function.leaf: value})
+        if (found := _transformed(law, Function(node, leaf))) is not None:
+            return found
+    return _transformed(base, function)
+
+
+def _transformed(base: Distribution, function: Function) -> Distribution | None:
     source, root, leaf = Analytic(base, ()), function.node, function.leaf
     if source.discrete:
         values, masses = source.points()
@@ -90,6 +77,12 @@ def _smooth(source: Analytic, function: Function, grid: Array) -> Distribution |
     masses, usable = np.gradient(levels), np.isfinite(values) & (abs(slopes) > 0)
     # One point may be a turning point itself, and far tails may overflow or saturate.
     flat = ~usable & (np.roll(~usable, 1) | np.roll(~usable, -1))
+    for outward in (slice(None), slice(None, None, -1)):
+        last = np.argmax(usable[outward])
+        if abs(slopes[outward][last]) < _UNDERFLOWING:  # It levels off, but holds no atom.
+            flat[outward][:last] = False
+    if not usable.any():
+        return None
     if len(turns) > _MOST_TURNS or masses[flat].sum() > 1e-9 or np.isnan(values).any():
         return None
     knots = np.union1d(grid[usable], turns)
@@ -148,6 +141,12 @@ class Transformed(Numerical):
             abs(below(self._inverse(piece, z.clip(*piece[1, [0, -1]]))) - below(piece[0, 0]))
             for piece in self.pieces
         )
+        knots = np.concatenate([x for x, _ in self.pieces])
+        outermost = np.array([knots.min(), knots.max()])
+        for value, beyond in zip(
+            self.function(outermost), abs(below(outermost) - [0, 1]), strict=True
+        ):
+            total = total + beyond * (z > value)
         return np.where(z >= max(y[-1] for _, y in self.pieces), 1.0, total)
 
     def pdf(self, x: Any) -> Any:

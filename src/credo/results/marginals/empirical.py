@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,12 @@ class Empirical:
         self.rows: Array = np.asarray(rows, float)
         self.shape = rows.shape[1:]
 
-    @property
+    @functools.cached_property
     def discrete(self) -> bool:
-        return bool(np.all(self.rows == np.floor(self.rows)) and np.all(abs(self.rows) < 2**52))
+        # The first draw settles it for most continuous quantities.
+        return all(
+            np.all((x == np.floor(x)) & (abs(x) < 2**52)) for x in (self.rows[:1], self.rows)
+        )
 
     def entry(self, at: tuple[int, ...]) -> Empirical:
         return Empirical(self.rows[(slice(None), *at)])
@@ -40,8 +43,16 @@ class Empirical:
         return np.ldexp(np.sqrt(Empirical(np.ldexp(self.rows, -exponent)).var()), exponent)
 
     def quantile(self, q: Array) -> Array:
-        method: Any = "inverted_cdf" if self.discrete else "linear"
-        return np.quantile(self.rows, q, axis=0, method=method)
+        """The least value that reaches q if the draws are whole, and otherwise interpolated."""
+        columns, count = self._sorted_columns(), len(self.rows)
+        if self.discrete:
+            found = columns[:, np.maximum(np.ceil(q * count - 1e-9) - 1, 0).astype(int)]
+        else:
+            place = q * (count - 1)
+            low, high = (columns[:, side(place).astype(int)] for side in (np.floor, np.ceil))
+            found = np.where(low == high, low, (1 - place % 1) * low + place % 1 * high)
+        found = np.where(np.isnan(columns[:, -1]), np.nan, np.moveaxis(found, 0, -1))
+        return found.reshape(q.shape + self.shape)
 
     def cdf(self, x: Array) -> Array:
         share = self._at(x, lambda draws, x: np.searchsorted(draws, x, "right") / len(draws))
@@ -62,7 +73,9 @@ class Empirical:
         return out.reshape(shape)
 
     def _sorted_columns(self) -> Array:
-        return np.sort(self.rows.reshape(len(self.rows), -1).T, axis=1)
+        columns = np.array(self.rows.reshape(len(self.rows), -1).T, order="C")
+        columns.sort()
+        return columns
 
     def mode(self) -> tuple[Array, Array]:
         """The mode, and whether it is on a boundary."""

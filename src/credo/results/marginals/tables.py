@@ -31,11 +31,14 @@ def summary_columns(marginal: Any, prob: float = 0.95) -> dict[str, Array]:
 def summary_frame(marginals: Sequence[Any], prob: float) -> Any:
     import pandas as pd
 
-    frames = [
-        pd.DataFrame(summary_columns(each, prob), index=scalar_names(each.name, each.labels))
-        for each in marginals
+    parts = [summary_columns(each, prob) for each in marginals]
+    titles = list(dict.fromkeys(title for part in parts for title in part)) or ["mean", "sd"]
+    blocks = [
+        np.column_stack([part.get(title, part["mean"] * np.nan) for title in titles])
+        for part in parts
     ]
-    return pd.concat(frames) if frames else pd.DataFrame(columns=["mean", "sd"])
+    names = [name for each in marginals for name in scalar_names(each.name, each.labels)]
+    return pd.DataFrame(np.vstack([np.zeros((0, len(titles))), *blocks]), names, titles)
 
 
 def text_table(marginals: Sequence[Any]) -> str:

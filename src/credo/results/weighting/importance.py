@@ -76,11 +76,16 @@ class Verdict:
         return Estimate(float(ratios.mean()), float(error), "ELBO")
 
     @property
+    def log_mean(self) -> float:
+        """The log of the mean ratio: of the posterior's integral over what q reaches."""
+        return float(log_sum_exp(self.log_ratios)) - math.log(len(self.log_ratios))
+
+    @property
     def log_integral(self) -> Estimate | None:
         """The log of the mean ratio, if the ratios have a variance to give it an error."""
         if self.faults or self.k >= _GOOD_K:
             return None
-        value = float(log_sum_exp(self.log_ratios)) - math.log(len(self.log_ratios))
+        value = self.log_mean
         return Estimate(value, self.noise + 1e-14 * abs(value), "importance sampling")
 
 

@@ -57,19 +57,46 @@ def pareto_smooth(log_ratios: Array, efficiency: float = 1.0) -> tuple[Array, Ar
     return weights.T.reshape(ratios.shape), k.reshape(ratios.shape[1:])[()]
 
 
+def harmonic_mean(logs: Array, efficiency: float = 1.0) -> tuple[Array, Array]:
+    """Along axis 0: the log of the mean of exp(logs) under smoothed weights exp(-logs), and k.
+
+    Outside the tail each weight cancels its term, so only the tail has to be put in order.
+    """
+    draws, tail = len(logs), tail_length(len(logs), efficiency)
+    rows = np.negative(logs.T, order="C")
+    with np.errstate(all="ignore"):
+        top = rows.max(axis=1)
+        rows -= top[:, None]
+        if tail < _SHORTEST_TAIL:
+            return math.log(draws) - top - log_sum_exp(rows, 1), np.full(len(rows), np.inf)
+        rows.partition(-tail - 1, axis=1)
+        largest = np.sort(rows[:, -tail - 1 :], axis=1)
+        smoothed, k = _smoothed_tail(largest)
+        changes = np.pad(
+            smoothed - largest[:, 1:], [(0, 0), (0, 1)], constant_values=math.log(draws - tail)
+        )
+        weight = np.exp(rows[:, :-tail]).sum(axis=1) + np.exp(smoothed).sum(axis=1)
+        return log_sum_exp(changes, 1) - top - np.log(weight), k
+
+
 def _smooth_rows(rows: Array, tail: int) -> Array:
     """Smooth, in place, log ratios whose largest is 0. Returns each row's k."""
     at = np.argpartition(rows, -tail - 1, axis=1)[:, -tail - 1 :]
     at = np.take_along_axis(at, np.take_along_axis(rows, at, 1).argsort(axis=1), 1)
-    largest = np.take_along_axis(rows, at, 1)
-    cutoff = np.exp(largest[:, :1])
+    smoothed, k = _smoothed_tail(np.take_along_axis(rows, at, 1))
+    np.put_along_axis(rows, at[:, 1:], smoothed, 1)
+    return k
+
+
+def _smoothed_tail(largest: Array) -> tuple[Array, Array]:
+    """Each row holds a cutoff and then a tail, in order. Gives what replaces the tail, and k."""
+    tail, cutoff = largest.shape[1] - 1, np.exp(largest[:, :1])
     k, scale = _fit_pareto(np.exp(largest[:, 1:]) - cutoff)
     depth = -np.log1p(-np.arange(0.5, tail) / tail)
     quantiles = cutoff + scale[:, None] * np.expm1(k[:, None] * depth) / k[:, None]
     fitted = np.isfinite(k) & (scale > 0) & (np.exp(largest[:, tail // 4 + 1]) > 0)
     smoothed = np.where(fitted[:, None], np.minimum(np.log(quantiles), 0), largest[:, 1:])
-    np.put_along_axis(rows, at[:, 1:], smoothed, 1)
-    return np.where(largest[:, 1] == 0, -np.inf, np.where(fitted, k, np.inf))
+    return smoothed, np.where(largest[:, 1] == 0, -np.inf, np.where(fitted, k, np.inf))
 
 
 def _fit_pareto(excess: Array) -> tuple[Array, Array]:
@@ -81,7 +108,7 @@ def _fit_pareto(excess: Array) -> tuple[Array, Array]:
     quartile = np.where(quartile > 0, quartile, np.where(excess > 0, excess, np.inf).min(axis=1))
     steps = 1 - np.sqrt(points / np.arange(0.5, points))
     grid = steps / (3 * quartile[:, None]) + 1 / excess[:, -1:]
-    shapes = np.log1p(-grid[:, :, None] * excess[:, None, :]).mean(axis=2)
+    shapes = np.stack([np.log1p(-each[:, None] * excess).sum(axis=1) / n for each in grid.T], 1)
     fit = n * (np.log(-grid / shapes) - shapes - 1)
     fit[np.isnan(fit)] = -np.inf
     best = (grid * np.exp(fit - log_sum_exp(fit, 1)[:, None])).sum(axis=1)

@@ -20,12 +20,12 @@ from credo.graph import (
     evaluate_all,
     evaluate_batch,
     plain,
-    pull_back,
     substitute,
     to_node,
     total,
     variable,
 )
+from credo.graph.forward import push_forward
 from credo.model import Factor, Joint, Unknown
 from credo.planner import Coordinates
 
@@ -96,18 +96,10 @@ class Surface:
 
     def spread(self, nodes: Sequence[Node], x: Array, factor: Array) -> list[Array]:
         """The standard deviations of graphs, if `x` has covariance F F' (the delta method)."""
-        seeds = [variable("adjoint", node.shape) for node in nodes]
-        moves = [variable("move", leaf.shape) for leaf in self.free]
-        changes = []
-        for node, seed in zip(nodes, seeds, strict=True):
-            adjoints: dict[Node, Node] = {}
-            for adjoint, move in zip(pull_back({node: seed}, self.free), moves, strict=True):
-                adjoints[adjoint] = adjoints[adjoint] + move if adjoint in adjoints else move
-            changes += pull_back(adjoints, [seed])  # Reversing twice goes forward.
-        count = factor.shape[1]
-        given = dict(zip(moves, self.coordinates.split(factor.T).values(), strict=True))
+        moves = {leaf: variable("move", leaf.shape) for leaf in self.free}
+        changes, count = push_forward(nodes, moves), factor.shape[1]
+        given = {moves[leaf]: part for leaf, part in self.coordinates.split(factor.T).items()}
         given |= self.coordinates.split(np.broadcast_to(x, (count, len(x))))
-        given |= {seed: np.zeros((count, *seed.shape)) for seed in seeds}
         return [np.sqrt((each**2).sum(axis=0)) for each in evaluate_batch(changes, given, count)]
 
 
