@@ -119,6 +119,7 @@ def test_an_ambiguous_mark_needs_an_option(credo, saved, marks):
         (CLEAN + "Total,400,,1200\n", [], "'Total'"),
         (CLEAN.replace("light", "Light"), [], "Did you mean 'Light'"),
         ("", [], "empty"),
+        (CLEAN.partition("\n")[0], [], "no rows"),
         (CLEAN, ["--prior", "light=Normal(0, -1)"], "sigma"),
         (CLEAN, ["--prior", "light=print(1)"], "The distributions are"),
         (CLEAN, ["--family", "weird"], "gaussian"),
@@ -176,12 +177,22 @@ def test_saved_fits_are_summarised_compared_and_predicted_from(credo, saved, pos
     assert json.loads(credo("compare", poor, good, "--json")[1])[0]["fit"] == str(good)
 
     new = saved("fed,light,tray\nYES,8,Dill\nno,5,=1+1\nno,5,\x1b[31m\n")
-    table = pd.read_csv(io.StringIO(credo("predict", good, new)[1]))
+    _, out, err = credo("predict", good, new)
+    assert "'=1+1'" in err and "Dill" not in err
+    table = pd.read_csv(io.StringIO(out))
     expected = posterior.predict(pd.read_csv(new))
     assert_allclose(table["mu_mean"], expected["mu"].mean())
     assert_allclose(table["height_sd"], expected["height"].std())
     assert list(table["tray"]) == ["Dill", "'=1+1", r"\x1b[31m"]
+    assert credo("predict", good, saved("fed,light,tray", "none.csv"))[1].count("\n") == 1
     assert len(json.loads(credo("predict", poor, new, "--json")[1])) == 3
+
+
+@pytest.mark.parametrize("encoding", [None, "gbk", "utf-16-le", "utf-8-sig"])
+def test_labels_in_any_script_are_read_as_written(credo, saved, encoding):
+    data = saved(CLEAN.replace("Cèdre", "凉鹤敦潦").encode(encoding or "utf-8"))
+    options = ("--encoding", encoding) if encoding else ()
+    assert "1|tray[凉鹤敦潦]" in credo("fit", data, FORMULA, *FIXED, *options)[1]
 
 
 def test_group_labels_that_look_like_numbers_stay_as_written(credo, saved):

@@ -41,7 +41,8 @@ class Cells:
         numbers = self.readings.get(decimal or ".", next(iter(self.readings.values())))
         read = ~np.isnan(numbers)
         if decimal is None and len(self.readings) > 1:
-            doubtful = read & [any(mark in (text or "") for mark in doubts) for text in self.texts]
+            marked = [any(mark in (text or "") for mark in doubts) for text in self.texts]
+            doubtful = read & np.array(marked, bool)
             if doubtful.any():
                 raise DataError(
                     f"In {first_offender(name, self.texts, doubtful)}, the mark may set off "

@@ -65,7 +65,7 @@ def predict(options: Namespace) -> bool:
     if len(dict(columns)) < len(columns):
         columns = columns[len(names) :]  # The predictors' names clash with the results'.
     (output.print_records if options.json else output.print_csv)(dict(columns))
-    for note in recipe.notes:
+    for note in (*recipe.notes, *recipe.unseen_groups(frame, posterior.joint.coords)):
         output.say(note)
     if not posterior.diagnostics.ok:
         output.say(str(posterior.diagnostics))

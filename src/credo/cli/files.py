@@ -61,9 +61,12 @@ def read_text(path: Path, encoding: str | None) -> str:
         encodings = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
     except LookupError:
         raise DataError(f"There is no encoding called {encoding!r}.") from None
-    text = charset_normalizer.from_bytes(
+    found = charset_normalizer.from_bytes(
         path.read_bytes(), cp_isolation=encodings, threshold=100, preemptive_behaviour=False
-    ).best()
+    )
+    # The first that fits, not the likeliest: Chinese in UTF-8 can look like good Windows-1252.
+    fitting = (each for name in encodings for each in found if name in each.could_be_from_charset)
+    text = next(fitting, found.best())
     if text is None or "\0" in str(text):
         raise DataError(f"{path} is not text in {' or '.join(encodings)}. Give its --encoding.")
     return _BLANK_LINE.sub("", _LINE_END.sub("\n", str(text)))

@@ -29,7 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(
+            encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
+        )
     try:
         with warnings.catch_warnings():
             # Each command prints the verdict itself.

@@ -109,7 +109,7 @@ def _columns(path: Path, grid: Array, wanted: Sequence[str], every: bool) -> dic
         require_columns(names if every else (), names)
         require_columns(wanted, names)
     except DataError as error:
-        advice = "It needs a header, and as many fields in every line."
+        advice = "The file needs a header that has the formula's names."
         if path.suffix.lower() in files.WORKBOOKS:
             advice = "If the table is on another sheet, name it with --sheet."
         raise DataError(f"In {path}: {error}\n  {advice}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -177,7 +178,9 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
     for name, levels in (known | groups).items():
         spellings = defaultdict(list)
         for level in levels:
-            spellings[str(level).strip().casefold()].append(level)
+            spellings[
+                unicodedata.normalize("NFKC", str(level)).strip().rstrip(".").casefold()
+            ].append(level)
         if alike := next((each for each in spellings.values() if len(each) > 1), None):
             yield f"Note: {listed(alike)} count as different levels of {name}."
     for factor in (each for each in formula.predictors if each.name in known):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from credo.errors import DataError, ModelError
 from credo.formulas import families
-from credo.formulas.columns import Labelled, Table
+from credo.formulas.columns import Labelled, Table, listed
 from credo.formulas.design import Design, design
 from credo.formulas.syntax import Formula, parse
 from credo.formulas.values import Evaluator, group_labels
@@ -91,6 +92,14 @@ class Recipe:
         if self.missing == "drop":
             notes += (f"An update used {len(table)} of {table.kept.size} further rows.",)
         return self._inputs(evaluator) | {response.name: outcome}, replace(self, notes=notes)
+
+    def unseen_groups(self, frame: Any, coords: Mapping[str, Any]) -> Iterator[str]:
+        """A note on each grouping with labels beyond the fit's `coords`, as a typo would be."""
+        evaluator = Evaluator(Table(frame, self.parsed.input_columns), json.loads(self.memory))
+        for name, by in {group.grouping: group.by for group in self.parsed.groups}.items():
+            known = set(coords[name])
+            if new := [x for x in group_labels(by, evaluator).levels if x not in known]:
+                yield f"The fit has no {name} {listed(new)}. Each such group gets a fresh effect."
 
     def _inputs(self, evaluator: Evaluator) -> dict[str, Any]:
         return {

@@ -114,7 +114,7 @@ def centring(x: Array) -> Array:
     shift, sizes = np.eye(x.shape[1]), _sizes(x)
     if x.shape[1] > _MOST_FACTORISED or _is_binary(x).all():
         return shift
-    triangle = np.linalg.qr(x / sizes, "r") / math.sqrt(len(x))
+    triangle: Any = np.linalg.qr(x / sizes, "r") / math.sqrt(len(x))
     for at in np.flatnonzero(~_is_binary(x)):
         weights = np.linalg.lstsq(triangle[:, :at], triangle[:, at], rcond=1e-10)[0]
         if 1e-10 < np.linalg.norm(triangle[:, at] - triangle[:, :at] @ weights) < math.sqrt(1 / 5):
