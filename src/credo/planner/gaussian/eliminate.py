@@ -12,6 +12,7 @@ from credo.graph import Array, Node, constant, evaluate, gradient
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import concatenate, zeros
 from credo.model import Factor, Joint, Outcome
+from credo.numerics.norms import norm
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.coefficients import (
     Coefficients,
@@ -66,8 +67,8 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
             counts, misfit = _by_group(common, system, scaled, between)
         else:
             counts, misfit = sum(term.count for term in terms), evaluate(coefficients.misfit)
-            size = sum(np.square(block.matrix[..., -1]).sum() for block in blocks)
-            misfit = misfit * (misfit > ROUNDING**2 * size)
+            size = norm(np.concatenate([block.matrix[..., -1].ravel() for block in blocks]))
+            misfit = misfit * (np.sqrt(misfit) > ROUNDING * size)
         scale, log_mass = common.integrate(counts - removed_per_scale, misfit)
         log_integral = algebra.added(logs) + log_mass
         removed.add(common.unknown.node)
