@@ -61,6 +61,7 @@ def read_text(path: Path, encoding: str | None) -> str:
         encodings = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
     except LookupError:
         raise DataError(f"There is no encoding called {encoding!r}.") from None
+    encodings = [name.removesuffix("-sig") for name in encodings]  # A mark is always skipped.
     found = charset_normalizer.from_bytes(
         path.read_bytes(), cp_isolation=encodings, threshold=100, preemptive_behaviour=False
     )
