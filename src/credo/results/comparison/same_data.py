@@ -27,9 +27,8 @@ def require_same_data(joints: Mapping[str, Joint], *, in_order: bool) -> None:
                 f"{len(theirs)}.\n  Fit both to the same rows, for instance those complete in both."
             )
         # Data that went through single precision on the way are still the same data.
-        same: Array = np.isclose(
-            mine, theirs, rtol=0, atol=1e-6 * np.ptp(mine[:, 0]) if mine.size else 0
-        )
+        spread = np.ptp(mine[:, 0]) if mine.size else 0
+        same = abs(mine - theirs) <= 1e-6 * np.minimum(abs(mine), spread)
         same[:, 1] = mine[:, 1] == theirs[:, 1]
         if (differs := ~same.all(axis=1)).any():
             raise DataError(

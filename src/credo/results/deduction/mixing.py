@@ -13,7 +13,7 @@ from credo.distributions.numerical.tabulated import Blend, Tabulated
 from credo.engines.quadrature import FreeDensity
 from credo.errors import ModelError
 from credo.graph import Array, Node, Shape, constant, evaluate, plain
-from credo.numerics import Curve, Grid, Surface, tabulate
+from credo.numerics import Curve, Diverges, Grid, Surface, tabulate
 from credo.numerics.panels import ORDER
 from credo.results.marginals.analytic import Analytic
 
@@ -55,7 +55,7 @@ def along_curve(
     return Lattice(values(u), grid, lambda parts: along_curve(curve, values, parts))
 
 
-def of_law(variable: Node, law: Distribution) -> Lattice:
+def of_law(variable: Node, law: Distribution) -> Lattice | None:
     """A lattice for one scalar variable."""
     source = Analytic(law, ())
     if source.discrete:
@@ -64,7 +64,10 @@ def of_law(variable: Node, law: Distribution) -> Lattice:
     if isinstance(law, Tabulated):
         curve = law.curve
     else:
-        curve = tabulate(source.log_pdf, *ends(law), source.landmarks)
+        try:
+            curve = tabulate(source.log_pdf, *ends(law), source.landmarks)
+        except Diverges:  # It lies beyond the range of a table.
+            return None
     return along_curve(curve, lambda u: {variable: curve.scale.value(u)})
 
 

@@ -13,6 +13,7 @@ from credo.distributions.numerical.inversion import ends
 from credo.distributions.numerical.tabulated import Finite, Numerical
 from credo.distributions.supports import Interval
 from credo.graph import Array, Node, dependents, substitute, walk
+from credo.numerics.norms import power_of_two
 from credo.numerics.roots import crossing
 from credo.results.deduction.function import Function
 from credo.results.deduction.near_bounds import crowds_a_bound, on_free_scale
@@ -126,9 +127,13 @@ class Transformed(Numerical):
         return self._mean
 
     def var(self) -> Any:
+        return np.square(self.std())
+
+    def std(self) -> Any:
         if not np.isfinite(self._mean):
             return np.inf
-        return self.expect(lambda y: (y - self._mean) ** 2)
+        unit = power_of_two(np.ptp(self.function(self.source.quantile(np.array([0.1, 0.4, 0.9])))))
+        return unit * np.sqrt(self.expect(lambda y: ((y - self._mean) / unit) ** 2))
 
     def _inverse(self, piece: Array, z: Array) -> Array:
         x, y = piece

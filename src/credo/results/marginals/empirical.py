@@ -9,9 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from credo.graph import Array
-from credo.results.marginals.regions import Pieces, likeliest_values, runs
+from credo.numerics.norms import power_of_two
+from credo.results.marginals import smoothing
+from credo.results.marginals.regions import Pieces, likeliest_values
 
-_BINS = 2048
+#: A variance needs a tail index under a half. The margin is for noise in its estimate.
+_HEAVY_INDEX, _FEWEST_FOR_A_TAIL = 0.6, 1000
 
 
 class Empirical:
@@ -32,15 +35,31 @@ class Empirical:
         return Empirical(self.rows[(slice(None), *at)])
 
     def mean(self) -> Array:
-        return self.rows.mean(axis=0)
+        mean = self.rows.mean(axis=0)
+        return mean if np.isfinite(mean).all() else (self.rows / len(self.rows)).sum(axis=0)
 
     def var(self) -> Array:
-        return self.rows.var(axis=0, ddof=1) if len(self.rows) > 1 else np.full(self.shape, np.nan)
+        return self.std() ** 2
 
     def std(self) -> Array:
-        # In units of a power of two, so that the squares of extreme values stay in range.
-        exponent = np.frexp(np.abs(self.rows).max(axis=0))[1]
-        return np.ldexp(np.sqrt(Empirical(np.ldexp(self.rows, -exponent)).var()), exponent)
+        if len(self.rows) == 1:
+            return np.full(self.shape, np.nan)
+        # The unit keeps squares in range, and the shift leaves a constant no spread at all.
+        unit = power_of_two(np.maximum(self.rows.max(axis=0), -self.rows.min(axis=0)))
+        scaled = self.rows / unit
+        scaled -= scaled[0].copy()
+        return scaled.std(axis=0, ddof=1) * unit
+
+    def has_heavy_tail(self) -> Array:
+        """Whether the farthest draws thin out too slowly for a variance, by Hill's estimate."""
+        columns = self._sorted_columns()
+        count = int(3 * math.sqrt(len(self.rows)))
+        if len(self.rows) < _FEWEST_FOR_A_TAIL:
+            return np.zeros(self.shape, bool)
+        distances = abs(columns - columns[:, len(self.rows) // 2, None])
+        logs = np.log(np.partition(distances, -count - 1, axis=1)[:, -count - 1 :])
+        index = logs[:, 1:].mean(axis=1) - logs[:, 0]
+        return (np.isfinite(index) & (index > _HEAVY_INDEX)).reshape(self.shape)
 
     def quantile(self, q: Array) -> Array:
         """The least value that reaches q if the draws are whole, and otherwise interpolated."""
@@ -59,7 +78,7 @@ class Empirical:
         return np.where(np.isnan(x), np.nan, share)
 
     def pdf(self, x: Array) -> Array:
-        return self._at(x, _share_equal if self.discrete else _density)
+        return self._at(x, _share_equal if self.discrete else smoothing.density)
 
     def _at(self, x: Array, answer: Callable[[Array, Array], Array]) -> Array:
         """`answer(sorted draws, points)` for each entry, with `x` broadcast against the entries."""
@@ -68,19 +87,23 @@ class Empirical:
         order = np.argsort(entries, axis=None, kind="stable")
         columns, out = self._sorted_columns(), np.empty(order.size)
         points = np.broadcast_to(x, shape).ravel()
-        for column, own in zip(columns, order.reshape(len(columns), -1), strict=True):
+        for column, own in zip(
+            columns, order.reshape(len(columns), order.size // max(len(columns), 1)), strict=True
+        ):
             out[own] = answer(column, points[own])
         return out.reshape(shape)
 
     def _sorted_columns(self) -> Array:
-        columns = np.array(self.rows.reshape(len(self.rows), -1).T, order="C")
+        columns = np.array(self.rows.reshape(len(self.rows), math.prod(self.shape)).T, order="C")
         columns.sort()
         return columns
 
     def mode(self) -> tuple[Array, Array]:
         """The mode, and whether it is on a boundary."""
         discrete = self.discrete
-        found = np.reshape([_mode(column, discrete) for column in self._sorted_columns()], (-1, 2))
+        found = np.reshape(
+            [smoothing.mode(column, discrete) for column in self._sorted_columns()], (-1, 2)
+        )
         return found[:, 0].reshape(self.shape), found[:, 1].reshape(self.shape) > 0
 
     def highest_density(self, prob: float) -> tuple[Array, Array] | Pieces:
@@ -92,7 +115,7 @@ class Empirical:
             if len(pieces) == 1 or len(values) ** 2 < len(self.rows) / 4:
                 return pieces
         columns = self._sorted_columns()
-        if not self.shape and len(pieces := _separate_pieces(columns[0], prob)) > 1:
+        if not self.shape and len(pieces := smoothing.separate_pieces(columns[0], prob)) > 1:
             return pieces
         length = columns.shape[1]
         span = max(math.ceil(prob * length) - 1, 0)
@@ -112,67 +135,3 @@ class Empirical:
 
 def _share_equal(draws: Array, x: Array) -> Array:
     return (np.searchsorted(draws, x, "right") - np.searchsorted(draws, x, "left")) / len(draws)
-
-
-def _smoothed(draws: Array, exponent: float = 0.2) -> tuple[Array, Array, float]:
-    """A grid, a kernel density on it, and the bandwidth. It is reflected at the extreme draws."""
-    n = len(draws)
-    spread = min(draws.std(), (draws[3 * n // 4] - draws[n // 4]) / 1.34) or draws.std() or 1e-9
-    width, centre = 0.9 * spread * n**-exponent, draws[n // 2]
-    low, high = max(draws[0], centre - 400 * width), min(draws[-1], centre + 400 * width)
-    step = (high - low) / _BINS or width
-    inside = draws[(draws >= low) & (draws <= high)]
-    bins = np.minimum(((inside - low) / step).astype(int), _BINS - 1)
-    reach = min(math.ceil(4 * width / step), _BINS)
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) * step / width) ** 2)
-    padded = np.pad(np.bincount(bins, minlength=_BINS), reach, "symmetric")
-    density = np.convolve(padded, kernel / kernel.sum(), "valid") / (n * step)
-    return low + step * (np.arange(_BINS) + 0.5), density, width
-
-
-def _density(draws: Array, x: Array) -> Array:
-    if not np.isfinite(draws).all():
-        return np.full(x.shape, np.nan)
-    grid, density, width = _smoothed(draws)
-    near = np.searchsorted(draws, x + 2 * width) - np.searchsorted(draws, x - 2 * width)
-    beyond = (x < grid[0] - width) | (x > grid[-1] + width)
-    value = np.where(beyond, near / (4 * width * len(draws)), np.interp(x, grid, density))
-    return np.where((x < draws[0]) | (x > draws[-1]), 0.0, value)
-
-
-def _mode(draws: Array, discrete: bool) -> tuple[float, bool]:
-    if not np.isfinite(draws).all():
-        return np.nan, False
-    values, counts = np.unique(draws, return_counts=True)
-    if len(values) == 1 or (discrete and counts.max() > len(draws) / 50):
-        return values[np.argmax(counts)], False
-    grid, density, width = _smoothed(draws, 1 / 7)  # Wider: a mode needs the slope.
-    peak = grid[np.argmax(density)]
-    if discrete:
-        return round(peak), False
-    for end in (draws[0], draws[-1]):
-        if abs(peak - end) < width / 2:
-            return end, True
-    return peak, False
-
-
-def _separate_pieces(draws: Array, prob: float) -> Pieces:
-    """The highest-density pieces that are parted by valleys too deep to be noise."""
-    if len(draws) < 100 or not np.isfinite(draws).all():
-        return []
-    grid, density, width = _smoothed(draws)
-    heights: Array = np.interp(draws, grid, density, left=0.0, right=0.0)
-    level = np.quantile(heights, 1 - prob)
-    noise = 3 * math.sqrt(level / (3.5 * width * len(draws)))  # Standard errors of the density.
-    pieces: Pieces = []
-    for first, last in runs(heights >= level):
-        if heights[first : last + 1].max() < level + noise:
-            continue
-        low, high = draws[first], draws[last]
-        if pieces:
-            valley = density[(grid > pieces[-1][1]) & (grid < low)].min(initial=level)
-            if valley > max(level - noise, level / 2):
-                low = pieces.pop()[0]
-        pieces.append((low, high))
-    covered = sum(np.mean((draws >= low) & (draws <= high)) for low, high in pieces)
-    return pieces if covered > prob - 0.01 else []

@@ -58,6 +58,7 @@ def expected(source: Analytic | Empirical, loss: Loss, action: float) -> float:
     return source.expect(lambda theta: loss(theta, action), action)
 
 
+@np.errstate(all="ignore")
 def best_action(name: str, source: Analytic | Empirical, loss: Loss) -> float:
     """The real action with the least expected loss, for a scalar."""
     values, weights = source.points()
@@ -68,11 +69,10 @@ def best_action(name: str, source: Analytic | Empirical, loss: Loss) -> float:
         return np.array([loss(values, action) @ weights for action in actions])
 
     outward = scale * 2.0 ** np.arange(-2, 40)
+    outward = outward[outward < 1e307]
     inside = values if len(values) <= 256 else source.quantile(np.linspace(0.005, 0.995, 67))
     actions = np.unique(np.concatenate([inside, centre - outward, centre + outward]))
-    with np.errstate(all="ignore"):
-        first = risks(actions)
-        best = lowest(risks, actions)
+    first, best = risks(actions), lowest(risks, actions)
     if not np.isfinite(first).any() or best <= actions[0] or best >= actions[-1]:
         raise ModelError(
             f"No action makes the expected loss of {name!r} least. Check that loss(theta, action) "

@@ -41,6 +41,9 @@ class Marginal:
         self._draw, self._law = draw, law
         #: If set, it may find the law of a few flat positions without that of the whole.
         self.part_law: Callable[[Array], Distribution | None] | None = None
+        #: If set, the mean and sd (along a first axis) where they are known to be inf or NaN,
+        #: which draws would never show. Elsewhere it holds 0.
+        self.missing_moments: Array | None = None
 
     @functools.cached_property
     def draws(self) -> Array:
@@ -82,14 +85,26 @@ class Marginal:
             answer = getattr(self._source, question)(*args)
         return answer[()] if isinstance(answer, np.ndarray) else answer
 
+    def _moment(self, question: str, order: int) -> Any:
+        answer = self._ask(question)
+        if self.missing_moments is None or self.exact:
+            return answer
+        return (answer + self.missing_moments[order - 1])[()]
+
     def mean(self) -> Any:
-        return self._ask("mean")
+        return self._moment("mean", 1)
 
     def var(self) -> Any:
-        return self._ask("var")
+        return self._moment("var", 2)
 
     def std(self) -> Any:
-        return self._ask("std")
+        return self._moment("std", 2)
+
+    def has_doubtful_moments(self) -> bool:
+        """Whether a finite sd comes from draws whose tail suggests that there is none."""
+        if self.exact or self.missing_moments is not None:
+            return False
+        return bool(np.any(self._ask("has_heavy_tail")))
 
     def median(self) -> Any:
         return self.quantile(0.5)
@@ -221,7 +236,10 @@ class Marginal:
         if not labels:
             name = scalar_name(name, self.labels[: len(parts)], parts)
         labels += self.labels[len(parts) :]
-        return Marginal(name, labels, lambda: choose(self.draws, 2), self.independent, law)
+        entries = Marginal(name, labels, lambda: choose(self.draws, 2), self.independent, law)
+        if self.missing_moments is not None:
+            entries.missing_moments = choose(self.missing_moments, 1)
+        return entries
 
     def __iter__(self) -> Iterator[Marginal]:
         if not self.shape:

@@ -42,25 +42,40 @@ def summary_frame(marginals: Sequence[Any], prob: float) -> Any:
 
 
 def text_table(marginals: Sequence[Any]) -> str:
-    lines = table_cells(marginals)
+    parts = [_shown(each, _MOST_ROWS) for each in marginals]
+    lines = _cells_of(marginals, parts)
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(_aligned(line, widths) for line in lines)
+    text = [_aligned(line, widths) for line in lines]
+    if heavy := [shortened(part.name) for part in parts if part.has_doubtful_moments()]:
+        text.append(
+            f"Note: the draws of {', '.join(heavy)} have so heavy a tail that the mean or sd may "
+            "not exist. Use the median and intervals."
+        )
+    return "\n".join(text)
 
 
 def table_cells(marginals: Sequence[Any], most_rows: int = _MOST_ROWS) -> list[list[str]]:
-    """Titles, then rows. Of a large quantity only the first entries are shown, or computed."""
+    """Titles, then rows."""
+    return _cells_of(marginals, [_shown(each, most_rows) for each in marginals])
+
+
+def _shown(marginal: Any, most_rows: int) -> Any:
+    """Of a large quantity only the first entries are shown, or computed."""
+    large = math.prod(marginal.shape) > most_rows
+    return first_entries(marginal, _SHOWN_ROWS) if large else marginal
+
+
+def _cells_of(marginals: Sequence[Any], parts: Sequence[Any]) -> list[list[str]]:
     rows: list[dict[str, str]] = []
-    for whole in marginals:
-        size = math.prod(whole.shape)
-        part = first_entries(whole, _SHOWN_ROWS) if size > most_rows else whole
+    for whole, part in zip(marginals, parts, strict=True):
         names = scalar_names(whole.name, part.labels)
         columns = summary_columns(part) if names else {}
         if not np.any(columns.get("mcse", 0)):
             columns.pop("mcse", None)
         for at, name in enumerate(names):
             rows.append({"": shortened(name), **_cells({k: v[at] for k, v in columns.items()})})
-        if len(names) < size:
-            rows.append({"": f"... {size - len(names):,} more"})
+        if hidden := math.prod(whole.shape) - len(names):
+            rows.append({"": f"... {hidden:,} more"})
     titles = list(dict.fromkeys(title for row in rows for title in row))
     return [titles, *([row.get(title, "") for title in titles] for row in rows)]
 

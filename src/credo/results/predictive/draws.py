@@ -99,7 +99,7 @@ class ManyRows(Marginal):
         )
 
     def _ask(self, question: str, *args: Any) -> Any:
-        if self.exact or question not in ("mean", "var", "quantile", "cdf", "pdf"):
+        if self.exact or question not in ("mean", "var", "std", "quantile", "cdf", "pdf"):
             return super()._ask(question, *args)
         axis, answers = -len(self.shape), []
         for rows, draws in self._blocks():
@@ -139,4 +139,5 @@ class ManyRows(Marginal):
                 array = array[(slice(None),) * axis + (own,)]
             return by_chain(array, self.simulator.chains)
 
-        return Marginal(part.name, part.labels, draw, self.independent, lambda: part.law)
+        part._draw = draw
+        return part

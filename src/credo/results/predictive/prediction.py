@@ -5,14 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from credo.graph import Array, Node, variable
+import numpy as np
+
+from credo.graph import Array, Node, constant, plain, variable
+from credo.model import Unknown
 from credo.model.future import Future
+from credo.planner.standardise import builtin_family
 from credo.results.deduction import Deduction
 from credo.results.marginals.marginal import Marginal
 from credo.results.predictive.draws import ManyRows, Simulator
 from credo.results.predictive.laws import PredictiveDeduction
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain
+
+_POWER_TAILED = ("Cauchy", "HalfCauchy", "StudentT", "HalfStudentT", "Pareto", "InverseGamma")
 
 
 class Prediction(Quantities):
@@ -40,9 +46,8 @@ class Prediction(Quantities):
 
         marginals = {}
         for each in joint.derived:
-            marginal = marginals[each.name] = (
-                ManyRows if simulator.blocks(each.node) else Marginal
-            )(
+            many = bool(simulator.blocks(each.node))
+            marginal = marginals[each.name] = (ManyRows if many else Marginal)(
                 each.name,
                 joint.labels(each),
                 functools.partial(draw, each.node),
@@ -51,6 +56,8 @@ class Prediction(Quantities):
             )
             if isinstance(marginal, ManyRows):
                 marginal.simulator, marginal.node = simulator, each.node
+            if each.node in joint.unknown_of:
+                marginal.missing_moments = _missing_moments(joint.unknown_of[each.node])
         super().__init__(marginals, nodes, deduction)
 
     def __getitem__(self, name: str) -> Marginal:
@@ -61,3 +68,13 @@ class Prediction(Quantities):
     def __repr__(self) -> str:
         left_out = [f"Left out: {error}" for error in self._withheld.values()]
         return "\n".join([*self.notes, self.table(), *left_out])
+
+
+def _missing_moments(drawn: Unknown) -> Array | None:
+    """The mean and sd that its family lacks, whatever the unknown arguments are; else 0."""
+    if builtin_family(drawn.prior) not in _POWER_TAILED:
+        return None
+    # An unknown exponent is taken to allow both.
+    law = drawn.prior.map_arguments(lambda node, _: constant(5.0) if node.varies else node).at()
+    moments = np.array([np.broadcast_to(x, plain(drawn.shape)) for x in (law.mean(), law.std())])
+    return None if np.isfinite(moments).all() else np.where(np.isfinite(moments), 0.0, moments)
