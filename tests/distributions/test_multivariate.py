@@ -77,7 +77,7 @@ def test_an_invalid_covariance_rules_out_its_unknowns():
         (lambda: cr.MvNormal(0, [1, 2]), "square"),
         (lambda: cr.MvNormal([0, 0], COV), "length 2"),
         (lambda: cr.MvNormal(0, COV, chol=COV), "exactly one"),
-        (lambda: cr.MvNormal(0, COV).log_density([1.0]), "length 3"),
+        (lambda: cr.MvNormal(0, COV).log_density([1.0]), r"shape \(3,\)"),
         (lambda: cr.Wishart(2, COV), "nu .* above 2"),
         (lambda: cr.Wishart(4, np.ones((2, 3))), "square"),
         (lambda: cr.LKJCorr(2.5, 1), "size"),

@@ -1,54 +1,47 @@
-"""What every family shares: arguments, checks, and formulas that take numbers or expressions."""
+"""What every family offers, and what stands in for the formulas that one leaves out."""
 
 from __future__ import annotations
 
 import abc
-import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 
+from credo.distributions.arguments import WithArguments
 from credo.distributions.custom.subclassing import (
     adopt_attributes,
     check_log_density,
     declare_arguments,
-    domain_for,
     forget_parents_answers,
     is_foreign,
-    require_free_name,
 )
 from credo.distributions.numerical import fallbacks
 from credo.distributions.numerical.inversion import invert_cdf
-from credo.distributions.supports import Support, real
+from credo.distributions.supports import real
 from credo.distributions.wrappers import FORMULAS, formula, probabilities, summary
-from credo.errors import ModelError, first_offender
+from credo.errors import CredoError, ModelError
 from credo.graph import (
     Array,
     Expr,
     Level,
     Node,
     Shape,
-    constant,
-    evaluate,
-    evaluate_all,
-    evaluate_batch,
     plain,
-    to_node,
 )
 from credo.graph.expression import holds_expression
-from credo.graph.node import broadcast_shapes
-from credo.graph.ops.elementwise import guard
+from credo.graph.node import as_shape, broadcast_shapes
+from credo.graph.ops.views import broadcast
 from credo.math import log1mexp
-
-#: Changes one argument, given how many of its last axes belong to a single event.
-ArgumentMap = Callable[[Node, int], Node]
 
 
 class _Family(abc.ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        dist = super().__call__(*args, **kwargs)
+        try:
+            dist = super().__call__(*args, **kwargs)
+        except (TypeError, CredoError):
+            _explain_call(cls, args, kwargs)
+            raise
         if is_foreign(cls):
             adopt_attributes(dist)
             dist._validate()
@@ -57,7 +50,26 @@ class _Family(abc.ABCMeta):
         return dist
 
 
-class Distribution(metaclass=_Family):
+def _explain_call(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Raise a plainer error if a family was called in the way of another library."""
+    if args and isinstance(args[0], str) and not is_foreign(cls):
+        raise ModelError(
+            f"{cls.__name__} takes numbers or expressions, not the text {args[0]!r}.\n"
+            f"  A name goes in the declaration: m.param(name, cr.{cls.__name__}(...))."
+        ) from None
+    signature = inspect.signature(cls.__init__)
+    try:
+        signature.bind(None, *args, **kwargs)
+    except TypeError as error:
+        names = ", ".join(list(signature.parameters)[1:])
+        misplaced = not kwargs.keys().isdisjoint(("shape", "dims", "size", "observed"))
+        raise ModelError(
+            f"{cls.__name__} takes the arguments ({names}): {error}."
+            + "\n  Shapes and observations go in m.param or m.observe." * misplaced
+        ) from None
+
+
+class Distribution(WithArguments, metaclass=_Family):
     """A family of distributions. Subclass it with arguments, a support and a log density.
 
         class Rayleigh(cr.Distribution):
@@ -71,18 +83,10 @@ class Distribution(metaclass=_Family):
     The log density is made -inf outside the support and wherever an argument is invalid.
     """
 
-    #: Each argument's domain, in order. None marks one that is not an array (a size, a component).
-    domains: ClassVar[dict[str, Support | None]] = {}
-    defaults: ClassVar[dict[str, Any]] = {}
-    #: Arguments that may be infinite, such as bounds.
-    may_be_infinite: ClassVar[tuple[str, ...]] = ()
     #: False for a density that does not integrate to 1.
     proper: Any = True
     #: A `Support`, or a property that gives one.
     support: Any = real
-
-    arguments: dict[str, Any]
-    _in_formula = _sealed = False
 
     def __init_subclass__(cls) -> None:
         declare_arguments(cls)
@@ -94,197 +98,6 @@ class Distribution(metaclass=_Family):
                 setattr(cls, name, summary(method, name))
         forget_parents_answers(cls, Distribution)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        names = list(self.domains)
-        given = self.defaults | dict(zip(names, args, strict=False)) | kwargs
-        if (
-            len(args) > len(names)
-            or set(given) != set(names)
-            or set(names[: len(args)]) & set(kwargs)
-        ):
-            raise ModelError(f"{self.family} takes the arguments ({', '.join(names)}), each once.")
-        self.__dict__["arguments"] = {name: self._accept(name, given[name]) for name in names}
-        self._validate()
-
-    def _validate(self) -> None:
-        self.batch_shape  # noqa: B018  (Raises if the arguments do not broadcast.)
-        self.check(Level.CONSTANT)
-
-    def _accept(self, name: str, value: Any) -> Any:
-        domain = domain_for(self, name, value)
-        if domain is None:
-            return tuple(value) if isinstance(value, list) else value
-        if value is None:
-            raise ModelError(f"{self.family} needs a value for {name}.")
-        if isinstance(value, Distribution):
-            raise ModelError(
-                f"{name} of {self.family} is a distribution, not a value.\n"
-                f"  Declare it first: {name} = m.param({name!r}, {value!r})."
-            )
-        node = to_node(value)
-        if node.ndim < domain.event_ndim:
-            raise ModelError(f"{name} of {self.family} must be {domain.describe()}.")
-        return node
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        require_free_name(type(self), name)
-        if self._sealed and name in self.domains:
-            raise AttributeError("A distribution cannot be changed. Make a new one.")
-        super().__setattr__(name, value)
-
-    @property
-    def family(self) -> str:
-        return type(self).__name__
-
-    def __repr__(self) -> str:
-        return f"{self.family}({', '.join(f'{k}={_show(v)}' for k, v in self.arguments.items())})"
-
-    def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self):
-            return NotImplemented
-        mine, theirs = self._state(), other._state()
-        return mine.keys() == theirs.keys() and all(_same(mine[k], theirs[k]) for k in mine)
-
-    def __hash__(self) -> int:
-        return hash(type(self))
-
-    def _state(self) -> dict[str, Any]:
-        """The arguments, and any plain attributes that a user's class keeps beside them."""
-        own = vars(self).items() if is_foreign(type(self)) else ()
-        hidden = ("arguments", "domains", "_in_formula", "_sealed")
-        return {name: value for name, value in own if name not in hidden} | self.arguments
-
-    # Structure
-
-    def map_arguments(self, change: ArgumentMap) -> Self:
-        """The same family, unchecked, with each array argument changed, in components too."""
-        new = copy.copy(self)
-        vars(new)["arguments"] = {
-            k: _mapped(v, self.domains[k], change) for k, v in self.arguments.items()
-        }
-        return new
-
-    def _array_arguments(self) -> list[tuple[Node, int]]:
-        found: list[tuple[Node, int]] = []
-
-        def note(node: Node, event_ndim: int) -> Node:
-            found.append((node, event_ndim))
-            return node
-
-        self.map_arguments(note)
-        return found
-
-    @property
-    def nodes(self) -> list[Node]:
-        """Every array argument, those of components too."""
-        return [node for node, _ in self._array_arguments()]
-
-    def map_graph(self, transform: Callable[[list[Node]], list[Node]]) -> Self:
-        """Apply a transformation of graphs, such as a substitution, to all arguments at once."""
-        nodes = self.nodes
-        new = dict(zip(nodes, transform(nodes), strict=True))
-        return self.map_arguments(lambda node, _: new[node])
-
-    def at(self, values: Mapping[Node, Array] | None = None) -> Self:
-        """The distribution with plain numbers for arguments, given values of its variables."""
-        return self.map_graph(lambda nodes: [constant(a) for a in evaluate_all(nodes, values)])
-
-    def over(self, draws: Mapping[Node, Array], size: int, shape: Shape) -> Self:
-        """Like `at`, for `size` values of each variable. It broadcasts to (size, *shape)."""
-        nodes, ndim = self.nodes, len(shape) - len(self.event_shape)
-        varying = [node for node in nodes if node in draws or node.varies]
-        arrays = dict(zip(varying, evaluate_batch(varying, draws, size), strict=True))
-
-        def numbers(node: Node, event_ndim: int) -> Node:
-            if node not in arrays:
-                return constant(evaluate(node))
-            padding = (1,) * (ndim + event_ndim - node.ndim)
-            return constant(arrays[node].reshape(size, *padding, *node.shape))
-
-        return self.map_arguments(numbers)
-
-    @property
-    def batch_shape(self) -> Shape:
-        """The shape of the array of independent events that the arguments describe."""
-        try:
-            return broadcast_shapes(*(n.shape[: n.ndim - e] for n, e in self._array_arguments()))
-        except ModelError:
-            shapes = [
-                f"{k} {plain(v.shape)}" for k, v in self.arguments.items() if isinstance(v, Node)
-            ]
-            raise ModelError(
-                f"The arguments of {self.family} have shapes that do not fit: {', '.join(shapes)}."
-            ) from None
-
-    @property
-    def event_shape(self) -> Shape:
-        """The shape of one event. Families of vectors and matrices override it."""
-        return ()
-
-    @property
-    def shape(self) -> Shape:
-        return (*self.batch_shape, *self.event_shape)
-
-    @property
-    def symbolic(self) -> Self:
-        """This distribution, with arguments that read as expressions even if numbers."""
-        if self._in_formula:
-            return self
-        new = copy.copy(self)
-        vars(new)["_in_formula"] = True
-        return new
-
-    def _as_given(self, value: Expr) -> Any:
-        """A function of the arguments, as numbers if they are numbers."""
-        if self._in_formula or value.node.level is not Level.CONSTANT:
-            return value
-        return evaluate(value.node)[()]
-
-    # Checks
-
-    def conditions(self) -> list[tuple[Any, str, str]]:
-        """Rules that tie arguments together: (condition, argument, what to say if it fails)."""
-        return []
-
-    def _argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
-        """(condition, value, name, complaint) for every rule on the arguments."""
-        for name, domain in self.domains.items():
-            value = self.arguments[name]
-            if domain is not None:
-                for condition, why in domain.rules(Expr(value)):
-                    yield to_node(condition), value, name, f"be {domain.describe()}: {{}} {why}"
-        for condition, name, why in self.symbolic.conditions():
-            yield to_node(condition), self.arguments[name], name, f"{why}: {{}} is not"
-
-    def check(self, level: Level = Level.DATA) -> None:
-        """Raise if an argument that depends on nothing beyond `level` is invalid."""
-        for name, value in self.arguments.items():
-            for part in value if isinstance(value, tuple) else [value]:
-                if isinstance(part, Distribution):
-                    part.check(level)
-            if isinstance(value, Node) and value.level <= level and value.kind == "float":
-                array = evaluate(value)
-                bad = np.isnan(array) if name in self.may_be_infinite else ~np.isfinite(array)
-                if bad.any() and (value.op.name != "exp" or np.isnan(array).any()):
-                    where = first_offender(name, array, bad)
-                    raise ModelError(f"{name} of {self.family} must be finite: {where} is not.")
-        for condition, value, name, why in self._argument_rules():
-            if condition.level <= level and not (ok := evaluate(condition)).all():
-                array = evaluate(value)
-                array = np.broadcast_to(array, ok.shape) if array.ndim <= ok.ndim else array
-                where = first_offender(name, array, ~ok)
-                raise ModelError(f"{name} of {self.family} must {why.replace('{}', where)}.")
-
-    def unbounded_nodes(self) -> list[Node]:
-        return [self.arguments[name] for name in self.may_be_infinite]
-
-    def _where_valid(self, value: Any) -> Node:
-        node = to_node(value)
-        for condition, *_ in self._argument_rules():
-            if condition.varies:  # The others were checked when the model was declared.
-                node = guard(node, condition)
-        return node
-
     def _bare(self, name: str, x: Expr) -> Any:
         """A formula as the family wrote it."""
         method = getattr(type(self), name)
@@ -292,14 +105,22 @@ class Distribution(metaclass=_Family):
 
     def log_density_inside(self, x: Expr) -> Node:
         """The log density at an `x` that is known to lie in the support."""
+        event = self.event_shape
+        if (found := x.shape[max(x.ndim - len(event), 0) :]) != event:
+            sized = self.sized(x.shape) if hasattr(self, "sized") and found else self
+            if found != sized.event_shape:
+                raise ModelError(
+                    f"{self.family} describes arrays of shape {plain(sized.event_shape)}, "
+                    f"not values of shape {plain(x.shape)}."
+                )
         value = self._where_valid(self._bare("log_density", x))
-        shape = broadcast_shapes(self.batch_shape, x.shape[: x.ndim - len(self.event_shape)])
+        shape = broadcast_shapes(self.batch_shape, x.shape[: x.ndim - len(event)])
         if broadcast_shapes(value.shape, shape) != shape:
             raise ModelError(
                 f"The log density of {self.family} has shape {plain(value.shape)}, "
                 f"but there are {plain(shape)} events."
             )
-        return to_node(np.broadcast_to(Expr(value), shape))
+        return broadcast(value, shape)
 
     # What a family provides
 
@@ -350,9 +171,9 @@ class Distribution(metaclass=_Family):
     def quantile(self, q: Any) -> Any:
         """The least x with P(X <= x) >= q."""
         if self.provides("log_cdf") or self.provides("log_sf"):
-            return invert_cdf(self, probabilities(q))[()]
+            return invert_cdf(self, probabilities(self, q))[()]
         self._require_numbers("quantile function")
-        return fallbacks.quantile(self, probabilities(q))[()]
+        return fallbacks.quantile(self, probabilities(self, q))[()]
 
     def mean(self) -> Any:
         return self._by_quadrature("mean")
@@ -392,39 +213,7 @@ class Distribution(metaclass=_Family):
             raise ModelError(
                 f"{self!r} depends on a model. Use cr.prior_predictive or post.predict."
             )
-        lead = () if size is None else tuple(np.atleast_1d(np.asarray(size, int)))
-        return np.asarray(
-            self.draw(np.random.default_rng(seed), plain((*lead, *self.batch_shape)))
-        )[()]
-
-
-def _mapped(value: Any, domain: Support | None, change: ArgumentMap) -> Any:
-    # As a recursive closure this would be a reference cycle, which keeps arrays of draws alive.
-    if isinstance(value, Distribution):
-        return value.map_arguments(change)
-    if isinstance(value, tuple):
-        return tuple(_mapped(part, None, change) for part in value)
-    return change(value, domain.event_ndim) if domain is not None else value
-
-
-def _same(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if isinstance(a, Node) and isinstance(b, Node):
-        return a.level is b.level is Level.CONSTANT and np.array_equal(*evaluate_all([a, b]))
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    return bool(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b)
-
-
-def _show(value: Any) -> str:
-    if not isinstance(value, Node):
-        return repr(value)
-    if value.level is not Level.CONSTANT:
-        return str(value.attrs.get("name", "..."))
-    array = evaluate(value)
-    return (
-        f"{array.item():.6g}"
-        if not array.ndim
-        else np.array2string(array, threshold=6, precision=4)
-    )
+        lead = () if size is None else as_shape(size, "The size of a sample")
+        with np.errstate(over="ignore"):
+            drawn = self.draw(np.random.default_rng(seed), plain((*lead, *self.batch_shape)))
+        return np.asarray(drawn)[()]

@@ -11,6 +11,7 @@ import numpy as np
 
 from credo.errors import ModelError, first_offender
 from credo.graph import Array, Expr, Level, Node, evaluate, plain, to_expression, to_node
+from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
 from credo.graph.node import broadcast_shapes
 from credo.graph.ops.elementwise import guard
@@ -37,7 +38,7 @@ def summary(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     @functools.wraps(method)
     def apply(self: Any, *args: Any, **kwargs: Any) -> Any:
         if name == "quantile":
-            args, kwargs = (probabilities(*args, **kwargs),), {}
+            args, kwargs = (probabilities(self, *args, **kwargs),), {}
         with np.errstate(all="ignore"):
             value = method(self, *args, **kwargs)
         shape = self.batch_shape if name == "entropy" else self.shape
@@ -51,9 +52,11 @@ def summary(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     return apply
 
 
-def probabilities(q: Any) -> Array:
+def probabilities(dist: Any, q: Any) -> Array:
     """The levels of some quantiles, checked."""
-    levels = np.asarray(q, float)
+    levels = np.asarray(q if isinstance(q, float | np.ndarray) else owned_array(q, "q"), float)
+    if levels.ndim and not dist.event_shape:
+        broadcast_shapes(levels.shape, dist.batch_shape)
     if (bad := ~((levels >= 0) & (levels <= 1))).any():
         raise ModelError(
             f"A quantile needs a level from 0 to 1: {first_offender('q', levels, bad)} is not."

@@ -1,5 +1,6 @@
 """Immutable array expressions and their transformations."""
 
+from credo.graph.batching import BatchEvaluator, batch, evaluate_batch
 from credo.graph.dependence import (
     dependents,
     is_affine,
@@ -14,11 +15,12 @@ from credo.graph.expression import Expr, to_expression, to_node
 from credo.graph.node import Array, Axis, Level, Node, Shape, constant, data, plain, variable, walk
 from credo.graph.ops import loop  # noqa: F401  (This operation is built on the transformations.)
 from credo.graph.summation import total
-from credo.graph.transform import batch, evaluate_batch, fold_known, substitute
+from credo.graph.transform import fold_known, substitute
 
 __all__ = [
     "Array",
     "Axis",
+    "BatchEvaluator",
     "Expr",
     "Level",
     "Node",

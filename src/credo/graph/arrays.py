@@ -8,7 +8,7 @@ import numpy as np
 
 from credo.errors import CredoError, DataError, first_offender
 from credo.graph.node import Array
-from credo.graph.partitioned import is_dask, partitioned
+from credo.graph.partitioned import Partitioned, is_dask, partitioned
 
 
 def owned_array(values: Any, name: str = "array") -> Array:
@@ -42,6 +42,12 @@ def owned_array(values: Any, name: str = "array") -> Array:
     return array
 
 
+@np.errstate(all="ignore")
+def surely_finite(array: Array) -> bool:
+    """A quick test. False says nothing. Dask's rows are tested when they are read."""
+    return isinstance(array, Partitioned) or bool(np.isfinite(array.sum()))
+
+
 def is_missing(value: Any) -> bool:
     """Whether one value is None, NaN, NaT or pandas' NA."""
     if value is None or value is np.ma.masked:
@@ -56,7 +62,7 @@ def _numbers(array: Array, name: str) -> Array:
             return np.nan
         try:
             return None if isinstance(value, str | bytes | complex) else float(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             return None
 
     objects = array.astype(str if array.dtype.kind in "mM" else object).astype(object)
@@ -76,6 +82,6 @@ def _numbers(array: Array, name: str) -> Array:
 def _spells_a_number(value: Any) -> bool:
     try:
         float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return False
     return True

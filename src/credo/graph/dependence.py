@@ -16,8 +16,9 @@ def variables(roots: Iterable[Node]) -> list[Node]:
 def dependents(roots: Sequence[Node], leaves: Collection[Node]) -> list[Node]:
     """The nodes under `roots` that depend on any of `leaves`, arguments first."""
     found: dict[Node, None] = {}
+    reached = found.keys()
     for node in walk(roots, leaves.__contains__):
-        if node in leaves or any(arg in found for arg in node.args):
+        if node in leaves or not reached.isdisjoint(node.args):
             found[node] = None
     return list(found)
 

@@ -24,10 +24,12 @@ ROW_LABELS: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()
 
 
 def _operator(ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
-    def apply(*operands: Any) -> Expr:
-        return Expr(UFUNCS[ufunc](*map(to_node, operands[::-1] if reflected else operands)))
-
-    return apply
+    function = UFUNCS[ufunc]
+    if ufunc.nin == 1:
+        return lambda self: Expr(function(self.node))
+    if reflected:
+        return lambda self, other: Expr(function(to_node(other), self.node))
+    return lambda self, other: Expr(function(self.node, to_node(other)))
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -140,7 +142,7 @@ class Expr:
             result = FUNCTIONS[function](
                 *map(_unwrapped, args), **{k: _unwrapped(v) for k, v in kwargs.items()}
             )
-        except TypeError as error:
+        except (TypeError, ValueError, IndexError) as error:
             raise ModelError(f"np.{function.__name__} of an expression: {error}") from None
         return _wrapped(result)
 
@@ -181,24 +183,30 @@ class Expr:
 
 
 def holds_expression(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return any(map(holds_expression, value))
-    return isinstance(value, Expr | Node)
+    return isinstance(value, (Expr, Node))
 
 
-def to_node(value: Any) -> Node:
+def to_node(value: Any, name: str = "array") -> Node:
     """The node of an expression, a list of expressions, or (copied) anything array-like."""
     if isinstance(value, Expr):
         return value.node
     if isinstance(value, Node):
         return value
-    if isinstance(value, float | bool):
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
         return constant(value)
+    if value is None:
+        raise ModelError("None is not a number or an expression. Is a `return` missing?")
+    if hasattr(value, "log_density"):
+        raise ModelError(
+            f"{value!r} is a distribution, not a value.\n  Declare an unknown with it, by m.param."
+        )
     if holds_expression(value):
         return stack([to_node(part) for part in value])
     if hasattr(value, "tocoo"):
         return sparse_matrix(value)
-    node = constant(owned_array(value))
+    node = constant(owned_array(value, name))
     if (index := pandas_index(value)) is not None:
         ROW_LABELS[node] = index
     return node

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, Literal
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from credo.errors import ModelError
+from credo.graph.interning import find, intern
 
 Array = Any  # A NumPy array, or the array type of whichever backend evaluates the graph.
 Shape = tuple[int, ...]
 Kind = Literal["float", "int", "bool"]
+
+_KINDS: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+_NUMBERS = (float, int, bool)
+_AS_NUMBER = {number.__name__: number for number in _NUMBERS}
 
 
 class Axis(int):
@@ -44,7 +48,19 @@ class Axis(int):
 
 def plain(shape: Sequence[int]) -> Shape:
     """The shape without its axes' names."""
-    return tuple(int(n) for n in shape)
+    return tuple(map(int, shape))
+
+
+def as_shape(given: Any, what: str) -> Shape:
+    """A user's length or lengths, checked."""
+    parts = given if isinstance(given, tuple | list) or np.ndim(given) else (given,)
+    try:
+        lengths = tuple(n if isinstance(n, Axis) else operator.index(n) for n in parts)
+    except TypeError:
+        lengths = (-1,)
+    if min(lengths, default=0) < 0:
+        raise ModelError(f"{what} must be whole numbers, 0 or more, not {given!r}.")
+    return lengths
 
 
 class Level(IntEnum):
@@ -55,10 +71,15 @@ class Level(IntEnum):
     VARIABLE = 2
 
 
+_FIXED, _VARIES = Level.CONSTANT, Level.VARIABLE  # Looking up a member of an enum is slow.
+
+
 class Node:
     """One operation applied to other nodes. Equal expressions are the same object."""
 
-    __slots__ = ("__weakref__", "args", "attrs", "kind", "level", "op", "shape")
+    __slots__ = (
+        "__weakref__", "args", "attrs", "kind", "level", "literal", "ndim", "op", "shape", "varies",
+    )  # fmt: skip
     __array_ufunc__ = None  # So that `array * node` reaches `__rmul__`.
 
     def __init__(
@@ -72,24 +93,15 @@ class Node:
     ) -> None:
         self.op, self.args, self.attrs = op, args, attrs
         self.shape, self.kind, self.level = shape, kind, level
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+        self.ndim = len(shape)
+        #: Whether it depends on a variable, so that it cannot be evaluated yet.
+        self.varies = level is _VARIES
+        #: Its value, if it is a plain scalar constant.
+        self.literal: float | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def varies(self) -> bool:
-        """Whether it depends on a variable, so that it cannot be evaluated yet."""
-        return self.level is Level.VARIABLE
-
-    @property
-    def literal(self) -> float | None:
-        """Its value, if it is a plain scalar constant."""
-        return float(self.attrs["value"]) if self.op is CONSTANT and not self.shape else None
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.attrs.get('name', '')}{plain(self.shape)} at {id(self):x}>"
@@ -130,16 +142,6 @@ class Node:
 
 
 OPS: dict[str, Op] = {}
-_interned: WeakValueDictionary[Any, Node] = WeakValueDictionary()
-_interning = threading.Lock()
-
-
-def _intern(key: Any, make: Callable[[], Node]) -> Node:
-    with _interning:
-        node = _interned.get(key)
-        if node is None:
-            node = _interned[key] = make()
-        return node
 
 
 class Op:
@@ -161,16 +163,22 @@ class Op:
         return _op_named, (self.name,)
 
     def __call__(self, *operands: Any, **attrs: Any) -> Node:
-        args = tuple([a if isinstance(a, Node) else constant(a) for a in operands])
+        args, level = operands, _FIXED
+        # The key holds no node, and repr tells an Axis from the int that equals it.
+        parts: list[Any] = [self, repr(attrs) if attrs else None]
+        for arg in args:
+            if type(arg) is not Node:
+                return self(*[a if type(a) is Node else constant(a) for a in operands], **attrs)
+            if arg.level > level:
+                level = arg.level
+            parts.append(id(arg))
+        key = tuple(parts)
+        if found := find(key):
+            return found
         shape = self.shape(*args, **attrs)
-        simpler = self.simplify(shape, *args, **attrs)
-        if simpler is not None:
-            return simpler
-        level = max([a.level for a in args]) if args else Level.CONSTANT
-        kind = self.kind(*args)
-        # repr tells an Axis from the int that equals it.
-        key = (self, args, repr(attrs) if attrs else None)
-        return _intern(key, lambda: Node(self, args, attrs, shape, kind, level))
+        return self.simplify(shape, *args, **attrs) or intern(
+            key, Node(self, args, attrs, shape, self.kind(*args), level)
+        )
 
     def shape(self, *args: Any, **attrs: Any) -> Shape:
         return args[0].shape
@@ -193,6 +201,10 @@ class Op:
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         """The node over `args`, which have a leading axis where they differ from its own."""
         return self(*args, **node.attrs)
+
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        """Optional: the value of `batch` straight from arrays, or None. It saves building nodes."""
+        return None
 
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...] | None:
         """For each argument, the axis whose entry i alone feeds entry i of the node's `axis`.
@@ -232,48 +244,64 @@ def data(name: str, value: Array, shape: Shape | None = None) -> Node:
 
 
 def constant(value: Any) -> Node:
-    """A leaf that holds `value`, without copying it."""
-    array = np.asanyarray(value)
-    kind = _kind_of(array)
+    """A leaf that holds `value`, without copying it. Equal numbers share one."""
+    if type(value) not in _NUMBERS:
+        array = np.asanyarray(value)
+        if array.ndim:
+            return _holding(array)
+        value = _AS_NUMBER[_kind_of(array)](array)
+    # 1 equals True and 0.0 equals -0.0, while NaN equals nothing.
+    key = type(value), value if value and value == value else repr(value)
+    if found := find(key):
+        return found
+    node = _holding(np.asarray(value))
+    node.literal = float(value)
+    return intern(key, node)
 
-    def make() -> Node:
-        return Node(CONSTANT, (), {"value": array}, array.shape, kind, Level.CONSTANT)
 
-    return make() if array.ndim else _intern((kind, repr(array.item())), make)
+def _holding(array: Array) -> Node:
+    return Node(CONSTANT, (), {"value": array}, array.shape, _kind_of(array), _FIXED)
 
 
 def _kind_of(array: Array) -> Kind:
-    kinds: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
-    if array.dtype.kind not in kinds:
+    if array.dtype.kind not in _KINDS:
         raise ModelError(f"Expressions hold real numbers, not {array.dtype} values.")
-    return kinds[array.dtype.kind]
+    return _KINDS[array.dtype.kind]
 
 
 def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """Every node under `roots`, arguments first, without entering those that `stop` marks."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, entered = stack.pop()
-        if entered:
+    entered: list[tuple[Node, Iterator[Node]]] = []  # Each with the siblings still to visit.
+    waiting = iter(roots)
+    while True:
+        for node in waiting:
+            if node not in seen:
+                seen.add(node)
+                if node.args and not (stop and stop(node)):
+                    entered.append((node, waiting))
+                    waiting = iter(node.args)
+                    break
+                order.append(node)
+        else:
+            if not entered:
+                return order
+            node, waiting = entered.pop()
             order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if stop is None or not stop(node):
-                stack.extend([(arg, False) for arg in reversed(node.args)])
-    return order
 
 
 def is_known(node: Node) -> bool:
     """Whether the node can be evaluated with no variables given."""
-    return node.level is not Level.VARIABLE
+    return not node.varies
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule, keeping the names of axes."""
-    result = [1] * max(map(len, shapes), default=0)
+    shapes = tuple(filter(None, shapes))
+    if len(shapes) < 2:
+        return shapes[0] if shapes else ()
+    result = [1] * max(map(len, shapes))
     for shape in shapes:
         for at, n in enumerate(shape, len(result) - len(shape)):
             if n == result[at]:

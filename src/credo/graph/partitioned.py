@@ -48,7 +48,9 @@ class Partitioned:
 
 
 def is_dask(values: Any) -> bool:
-    return hasattr(type(values), "__dask_graph__") and hasattr(type(values), "ndim")
+    kind = type(values)
+    # An xarray answers to Dask's protocol too, whatever it holds. It is read as any array is.
+    return hasattr(kind, "__dask_graph__") and hasattr(kind, "ndim") and not hasattr(kind, "dims")
 
 
 def is_partitioned(node: Node) -> bool:

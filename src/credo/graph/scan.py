@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from credo.errors import ModelError
+from credo.graph.batching import batch
 from credo.graph.dependence import dependents
 from credo.graph.evaluate import evaluate_all
 from credo.graph.expression import Expr, holds_expression, to_node
 from credo.graph.node import Level, Node, Shape, broadcast_shapes, plain
 from credo.graph.ops import views
 from credo.graph.ops.loop import stand_in, states_of
-from credo.graph.transform import batch, substitute
+from credo.graph.transform import substitute
 
 
 def scan(

@@ -87,6 +87,8 @@ def _whole_slice(part: slice) -> slice:
             "A slice needs plain whole numbers. For a bound that is unknown, such as a change "
             "point, use np.where(np.arange(n) < bound, before, after)."
         ) from None
+    if bounds[2] == 0:
+        raise ModelError("The step of a slice cannot be 0.")
     return slice(*(b if b is None else int(b) for b in bounds))
 
 

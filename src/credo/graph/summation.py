@@ -44,7 +44,8 @@ def total(terms: Iterable[Node]) -> Node:
         elif op is ew.multiply and not args[0].shape and not args[0].varies:
             stack.append((args[1], factor * args[0], shape))
         else:
-            summed = factor * _copies(node.shape, shape) * sum_over(node)
+            weight = factor if node.shape == shape else factor * _copies(node.shape, shape)
+            summed = weight * sum_over(node)
             (varying if node.varies else known).append(summed)
     result = functools.reduce(ew.add, varying, functools.reduce(ew.add, known, constant(0.0)))
     ordered = sorted(conditions, key=lambda condition: condition.varies)

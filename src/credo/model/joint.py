@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -46,28 +46,32 @@ class Declaration:
         return self.node.shape
 
     @property
+    def distribution(self) -> Any:
+        """The prior of an unknown, that of an outcome, or None."""
+        return getattr(self, "prior", None) or getattr(self, "dist", None)
+
+    @functools.cached_property
     def nodes(self) -> list[Node]:
         """Every graph that it holds."""
-        parts = [getattr(self, f.name) for f in fields(self)]
-        held = [node for part in parts if isinstance(part, Distribution) for node in part.nodes]
-        return [part for part in parts if isinstance(part, Node)] + held
+        own = [part for part in [*vars(self).values()] if isinstance(part, Node)]
+        return own + self.distribution.nodes if self.distribution else own
 
     def describe(self) -> str:
         """One line, as it would stand in a paper."""
         axes = ", ".join(f"{dim or n}" for dim, n in zip(self.dims, self.shape, strict=True))
         name = f"{self.name}[{axes}]" if axes else self.name
-        dist = getattr(self, "prior", None) or getattr(self, "dist", None)
-        role = type(self).__name__.lower()
+        dist, role = self.distribution, type(self).__name__.lower()
         return f"{name} ~ {dist!r}  ({role})" if dist else f"{name}  ({role})"
 
     def with_nodes(self, new: Mapping[Node, Node]) -> Self:
+        if all(new[node] is node for node in self.nodes):
+            return self
         changes: dict[str, Any] = {}
-        for f in fields(self):
-            part = getattr(self, f.name)
+        for name, part in [*vars(self).items()]:
             if isinstance(part, Node):
-                changes[f.name] = new[part]
+                changes[name] = new[part]
             elif isinstance(part, Distribution):
-                changes[f.name] = part.map_arguments(lambda node, _: new[node])
+                changes[name] = part.map_arguments(lambda node, _: new[node])
         return replace(self, **changes)
 
 
@@ -77,7 +81,7 @@ class Unknown(Declaration):
 
     prior: Distribution
 
-    @property
+    @functools.cached_property
     def support(self) -> Any:
         return self.prior.symbolic.support
 
@@ -253,10 +257,11 @@ class Joint:
         """Apply one transformation to every graph at once."""
         nodes = list(dict.fromkeys(node for each in self.declarations for node in each.nodes))
         new = dict(zip(nodes, transform(nodes), strict=True))
+        return self.map_declarations(lambda each: each.with_nodes(new))
+
+    def map_declarations(self, change: Callable[[Any], Any]) -> Joint:
         groups = ("unknowns", "outcomes", "factors", "inputs", "derived")
-        changes: dict[str, Any] = {
-            g: tuple(each.with_nodes(new) for each in getattr(self, g)) for g in groups
-        }
+        changes: dict[str, Any] = {g: tuple(map(change, getattr(self, g))) for g in groups}
         return replace(self, **changes)
 
     def given(self, values: Mapping[Node, Node]) -> Joint:

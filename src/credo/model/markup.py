@@ -32,7 +32,7 @@ def model_html(joint: Joint) -> str:
 
 
 def _row(declared: Declaration) -> list[str]:
-    dist = getattr(declared, "prior", None) or getattr(declared, "dist", None)
+    dist = declared.distribution
     role = _ROLES.get(type(declared).__name__) or f"{getattr(declared, 'role', '')} factor"
     pairs = zip(declared.dims, declared.shape, strict=True)
     shape = " × ".join(f"{n} ({dim})" if dim else str(n) for dim, n in pairs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -13,10 +12,9 @@ from credo.distributions import Distribution
 from credo.errors import DataError, ModelError
 from credo.graph import (
     Array,
-    Axis,
     Expr,
+    Level,
     Node,
-    Shape,
     data,
     evaluate,
     evaluate_all,
@@ -28,12 +26,11 @@ from credo.graph import (
 )
 from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
-from credo.graph.node import DATA
+from credo.graph.node import DATA, as_shape
 from credo.model import checks, labelling
+from credo.model.dimensions import Dimensions, DimNames, as_dims
 from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
-from credo.model.markup import model_html
 
-DimNames = str | Sequence[str | None] | None
 #: Planning can take time in proportion to the square of this count, but not of the arrays' sizes.
 _MOST_UNKNOWNS = 2000
 
@@ -42,18 +39,20 @@ class Model:
     """A joint distribution, built one declaration at a time. `coords` labels named dimensions."""
 
     def __init__(self, coords: Mapping[str, Any] | None = None) -> None:
-        if coords is not None and not isinstance(coords, Mapping):
-            raise ModelError(f"coords must be a dict of labels by dimension, not {coords!r}.")
-        self.coords = {
-            dim: labelling.checked_labels(dim, given) for dim, given in (coords or {}).items()
-        }
-        self._axes = {dim: Axis(len(given), dim) for dim, given in self.coords.items()}
+        #: Every node in use, arguments first. It leads, so that pickling never recurses deeply.
+        self._nodes: dict[Node, None] = {}
+        self._dimensions = Dimensions(coords)
         self._declared: dict[str, Declaration] = {}
         self._unknown_count = 0
-        self._checked: set[Node] = set()
+        self._cleared = checks.Cleared()
         self._row_labels: dict[int, tuple[str, Any]] = {}
         #: Plain data that turns a frame into inputs, if a front end built this model.
         self.recipe: Any = None
+
+    @property
+    def coords(self) -> dict[str, Sequence[Any]]:
+        """The labels of each dimension that has some."""
+        return self._dimensions.coords
 
     @property
     def joint(self) -> Joint:
@@ -83,11 +82,7 @@ class Model:
 
     def dimension(self, name: str, labels: Any) -> str:
         """Label one more dimension, as `coords` does, and return its name."""
-        checked = labelling.checked_labels(name, labels)
-        if name in self._axes and checked != self.coords.get(name):
-            raise ModelError(f"The dimension {name!r} is declared twice.")
-        self.coords[name] = checked
-        self._axes.setdefault(name, Axis(len(checked), name))
+        self._dimensions.label(name, labels)
         return name
 
     def param(
@@ -101,8 +96,8 @@ class Model:
     ) -> Expr:
         """Declare an unknown. Its shape is `shape`, else that of `dims`, else the prior's."""
         self._require_distribution(name, prior)
-        prior = self._sized(name, prior, shape, dims)
-        shape, names = self._declared_shape(name, shape, dims, prior)
+        prior = self._dimensions.sized(name, prior, shape, dims)
+        shape, names = self._dimensions.declared(name, shape, dims, prior)
         kind: Any = "int" if prior.support.discrete else "float"
         if self._unknown_count == _MOST_UNKNOWNS:
             raise ModelError(
@@ -132,13 +127,13 @@ class Model:
         if values is None:
             if shape is None and dims is None:
                 raise ModelError(f"{name!r} needs values, or shape= if it is only to be simulated.")
-            dist = self._sized(name, dist, shape, dims)
-            shape, names = self._declared_shape(name, shape, dims, dist)
+            dist = self._dimensions.sized(name, dist, shape, dims)
+            shape, names = self._dimensions.declared(name, shape, dims, dist)
             kind: Any = "int" if dist.support.discrete else "float"
             return self._add(Outcome(name, variable(name, shape, kind), names, dist))
         node, names = self._observations(name, values, dims)
-        dist = self._sized(name, dist, node.shape, None)
-        if shape is not None and node.shape != (declared := _as_shape(name, shape)):
+        dist = self._dimensions.sized(name, dist, node.shape, None)
+        if shape is not None and node.shape != (declared := as_shape(shape, f"shape= of {name!r}")):
             raise DataError(
                 f"{name!r} was declared with shape {declared}, but given {plain(node.shape)}."
             )
@@ -163,7 +158,7 @@ class Model:
         """Declare an input that `predict` and `update` can replace."""
         array = self._array(name, values, dims)
         checks.check_finite(name, array, allow_infinite=True)
-        return self._add(Input(name, *self._data_leaf(name, array, dims)), values)
+        return self._add(Input(name, *self._dimensions.data_leaf(name, array, dims)), values)
 
     def index(
         self,
@@ -178,31 +173,32 @@ class Model:
         The levels are `coords[into]`, else the declared categories, else the sorted labels.
         With `new="draw"`, prediction draws one fresh effect for each label that was not seen.
         """
+        self._require_new_name(name)
         if new not in ("error", "draw"):
             raise ModelError(f"new= of {name!r} must be 'error' or 'draw', not {new!r}.")
         into = name if into is None else into
         if not isinstance(into, str):
             raise ModelError(f"into= of {name!r} must be the name of a dimension, not {into!r}.")
         distinct, codes = labelling.factorise(name, labels)
-        if into in self._axes:
-            levels = self.coords.get(into, range(self._axes[into]))
-        else:
-            levels = labelling.declared_categories(labels) or labelling.sorted_levels(
-                name, distinct
-            )
+        levels = self._dimensions.labels(into)
+        if levels is None:
+            declared = labelling.declared_categories(labels)
+            levels = declared or labelling.sorted_levels(name, distinct)
         positions = labelling.encode(name, distinct, codes, levels)
-        index = self._add(Input(name, *self._data_leaf(name, positions, dims), into, new), labels)
+        index = self._add(
+            Input(name, *self._dimensions.data_leaf(name, positions, dims), into, new), labels
+        )
         self.coords[into] = levels
-        self._axes.setdefault(into, Axis(len(levels), into))
+        self._dimensions.note((into,), (len(levels),))
         return index
 
     def derive(self, name: str, expr: Any, dims: DimNames = None, *, report: bool = True) -> Expr:
         """Declare a quantity. With `report=False`, a posterior gives it only when asked by name."""
-        node = to_node(expr)
+        node = to_node(expr, name)
         if dims is None:
-            names = self._inherited_dims(node.shape)
+            names = self._dimensions.inherited(node.shape)
         else:
-            names = self._named_shape(name, node.shape, dims)[1]
+            names = self._dimensions.named(name, node.shape, dims)[1]
         return self._add(Derived(name, node, names, reported=report))
 
     def factor(
@@ -211,8 +207,10 @@ class Model:
         """Add the sum of `expr` to the log density."""
         if role not in ("prior", "likelihood"):
             raise ModelError(f"role= of {name!r} must be 'prior' or 'likelihood', not {role!r}.")
-        node = to_node(expr)
-        return self._add(Factor(name, node, self._inherited_dims(node.shape), role))
+        node = to_node(expr, name)
+        if node.level is Level.CONSTANT and not (evaluate(node) < np.inf).all():
+            raise ModelError(f"{name!r} is a log density, so it cannot be NaN or +inf.")
+        return self._add(Factor(name, node, self._dimensions.inherited(node.shape), role))
 
     def log_density(self, values: Mapping[str, Any]) -> float:
         """The log joint density as written: every constant kept, no Jacobian."""
@@ -232,22 +230,22 @@ class Model:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
+        from credo.model.markup import model_html
+
         return model_html(self.joint)
 
     def _point(self, values: Mapping[str, Any]) -> dict[Node, Array]:
         joint = self.joint
-        if absent := [u.name for u in joint.unknowns if u.name not in values]:
+        point = joint.point(values)
+        if absent := [u.name for u in joint.unknowns if u.node not in point]:
             raise ModelError(f"No value was given for {', '.join(map(repr, absent))}.")
-        return joint.point(values)
+        return point
 
     def _add(self, declaration: Declaration, *given: Any) -> Expr:
         name = declaration.name
-        if not isinstance(name, str) or not name:
-            raise ModelError(f"A declaration starts with its name as text, not {name!r}.")
-        if name in self._declared:
-            raise ModelError(f"{name!r} is declared twice.")
+        self._require_new_name(name)
         unseen = [
-            n for n in walk(declaration.nodes, self._checked.__contains__) if n not in self._checked
+            n for n in walk(declaration.nodes, self._nodes.__contains__) if n not in self._nodes
         ]
         own = (declaration.node, getattr(declaration, "censored", None))
         for node in unseen:
@@ -261,110 +259,35 @@ class Model:
         for values in (*given, *unseen):
             checks.check_row_order(name, values, row_labels)
         checks.check_plain_arrays(name, unseen)
-        checks.check_declaration(declaration, self._declared)
+        checks.check_declaration(declaration, self._declared, self._cleared)
         self._declared[name], self._row_labels = declaration, row_labels
-        self._checked.update(unseen)
-        for dim, length in zip(declaration.dims, declaration.shape, strict=True):
-            if dim is not None:
-                self._axes.setdefault(dim, Axis(length, dim))
+        self._nodes |= dict.fromkeys(unseen)
+        self._dimensions.note(declaration.dims, declaration.shape)
         return Expr(declaration.node)
 
+    def _require_new_name(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise ModelError(f"A declaration starts with its name as text, not {name!r}.")
+        if name in self._declared:
+            raise ModelError(f"{name!r} is declared twice.")
+
     def _require_distribution(self, name: str, dist: Any) -> None:
+        self._require_new_name(name)
         if not isinstance(dist, Distribution):
             raise ModelError(
                 f"{name!r} needs a distribution, such as cr.Normal(0, 1), not {dist!r}."
             )
 
-    def _sized(self, name: str, dist: Any, shape: Any, dims: DimNames) -> Distribution:
-        """Some families, such as `Ordered`, take the length of an event from their variable."""
-        if not hasattr(dist, "sized"):
-            return dist
-        if shape is None:
-            return dist.sized(self._shape_of_dims(name, _as_dims(dims), dist.shape))
-        return dist.sized(_as_shape(name, shape))
-
     def _array(self, name: str, values: Any, dims: DimNames) -> Array:
-        checks.check_label_order(name, values, _as_dims(dims), self.coords)
+        checks.check_label_order(name, values, as_dims(dims), self.coords)
         return owned_array(values, name)
 
     def _observations(self, name: str, values: Any, dims: DimNames) -> tuple[Node, Dims]:
         if not holds_expression(values):
-            return self._data_leaf(name, self._array(name, values, dims), dims)
+            return self._dimensions.data_leaf(name, self._array(name, values, dims), dims)
         if to_node(values).varies:
             raise ModelError(
                 f"The observations of {name!r} depend on unknowns. To add a term to the log "
                 "density, use m.factor(name, dist.log_density(value))."
             )
-        return self._data_leaf(name, evaluate(to_node(values)), dims)
-
-    def _data_leaf(self, name: str, array: Array, dims: DimNames) -> tuple[Node, Dims]:
-        shape, names = self._named_shape(name, array.shape, dims)
-        if shape and names[0] is None:
-            shape = (Axis(shape[0], f"rows of {name}"), *shape[1:])
-        return data(name, array, shape), names
-
-    def _named_shape(self, name: str, shape: Shape, dims: DimNames) -> tuple[Shape, Dims]:
-        """`shape` with named axes, which must have the lengths that they have elsewhere."""
-        names = _as_dims(dims)
-        if len(names) > len(shape):
-            raise DataError(f"{name!r} has shape {plain(shape)}, which does not fit dims {names}.")
-        names = (*names, *[None] * (len(shape) - len(names)))
-        known: dict[str, int] = dict(self._axes)
-        for dim, length in zip(names, shape, strict=True):
-            if dim is not None and known.setdefault(dim, length) != length:
-                raise DataError(
-                    f"{name!r} has length {length} along {dim!r}, which has {known[dim]}."
-                )
-        pairs = zip(names, shape, strict=True)
-        return tuple(n if dim is None else Axis(n, dim) for dim, n in pairs), names
-
-    def _declared_shape(
-        self, name: str, shape: Any, dims: DimNames, dist: Distribution
-    ) -> tuple[Shape, Dims]:
-        names, event = _as_dims(dims), dist.event_shape
-        if shape is not None:
-            full = _as_shape(name, shape)
-        elif names:
-            full = self._shape_of_dims(name, names, dist.shape)
-        else:
-            return dist.shape, self._inherited_dims(dist.shape)
-        if event and (
-            len(full) < len(event) or full[-len(event) :] != event or len(full) < len(dist.shape)
-        ):
-            full = (*full, *event)
-        checks.check_shape(name, full, dist)
-        return self._named_shape(name, full, dims)
-
-    def _shape_of_dims(self, name: str, names: Dims, fallback: Shape) -> Shape:
-        lengths = []
-        for at, dim in enumerate(names):
-            if dim not in self._axes and len(fallback) != len(names):
-                raise ModelError(
-                    f"{name!r} uses the dimension {dim!r}, whose length is not known.\n"
-                    "  Give it in Model(coords=...), declare its m.index first, or pass shape=."
-                )
-            lengths.append(self._axes[dim] if dim in self._axes else fallback[at])
-        return tuple(lengths)
-
-    def _inherited_dims(self, shape: Shape) -> Dims:
-        return tuple(
-            n.name if isinstance(n, Axis) and n.name in self._axes else None for n in shape
-        )
-
-
-def _as_dims(dims: DimNames) -> Dims:
-    names = () if dims is None else tuple(dims) if isinstance(dims, tuple | list) else (dims,)
-    if not all(name is None or isinstance(name, str) for name in names):
-        raise ModelError(f"dims= takes names of dimensions, not {dims!r}. For lengths, use shape=.")
-    return names
-
-
-def _as_shape(name: str, shape: Any) -> Shape:
-    parts = shape if isinstance(shape, tuple | list) else (shape,)
-    try:
-        lengths = tuple(n if isinstance(n, Axis) else operator.index(n) for n in parts)
-    except TypeError:
-        lengths = (-1,)
-    if min(lengths, default=0) < 0:
-        raise ModelError(f"shape= of {name!r} must be whole numbers, 0 or more, not {shape!r}.")
-    return lengths
+        return self._dimensions.data_leaf(name, evaluate(to_node(values)), dims)

@@ -49,9 +49,7 @@ def with_row_axes(joint: Joint, given: Mapping[str, Any]) -> Joint:
         missing = isinstance(each, Outcome) and each.present is not None
         return replace(each, present=np.asarray(each.present)[None]) if missing else each
 
-    groups = ("unknowns", "outcomes", "factors", "inputs", "derived")
-    changes: dict[str, Any] = {g: tuple(map(promoted, getattr(joint, g))) for g in groups}
-    return replace(joint, **changes)
+    return joint.map_declarations(promoted)
 
 
 def _along_event(joint: Joint, outcome: Outcome) -> list[Input]:

@@ -57,7 +57,7 @@ def replace_data(model: Model, values: Any) -> None:
     """Change a model in place, for a front end that has built it on a part of its data."""
     new = {each.name: each for each in with_data(model.joint, values).declarations}
     model._declared = {name: new[name] for name in model._declared}
-    model._checked.update(walk(node for each in new.values() for node in each.nodes))
+    model._nodes |= dict.fromkeys(walk(node for each in new.values() for node in each.nodes))
 
 
 def _leaf(old: Node, array: Array) -> Node:

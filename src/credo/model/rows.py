@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions import Distribution
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Node, Shape, map_rows, plain, row_sources
 from credo.graph.arrays import owned_array
@@ -17,13 +16,9 @@ from credo.model import checks, labelling
 from credo.model.joint import Declaration, Input, Joint, Outcome, Unknown
 
 
-def distribution_of(declaration: Unknown | Outcome) -> Distribution:
-    return declaration.prior if isinstance(declaration, Unknown) else declaration.dist
-
-
 def arguments_along(declaration: Unknown | Outcome, axis: int) -> list[tuple[Node, int]]:
     """The arguments of its distribution that vary along one of its axes, each with its own axis."""
-    dist = distribution_of(declaration)
+    dist = declaration.distribution
     batch = declaration.shape[: declaration.node.ndim - len(dist.event_shape)]
     aligned = [(n, axis - len(batch) + n.ndim - event) for n, event in dist._array_arguments()]
     return [

@@ -4,7 +4,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from credo.distributions.base import ArgumentMap, Distribution
+from credo.distributions.arguments import ArgumentMap
+from credo.distributions.base import Distribution
 from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
 from credo.errors import ModelError
@@ -30,7 +31,7 @@ class Composite(Distribution):
         if not self._takes_an_axis:
             return super().map_arguments(change)
         parts = {k: v for k, v in self.arguments.items() if isinstance(v, Distribution)}
-        new = super().map_arguments(lambda node, _: node)
+        new = self._changed()
         for name, domain in self.domains.items():
             if name in parts:
                 new.arguments[name] = parts[name].map_arguments(lambda n, e: change(n, e + 1))

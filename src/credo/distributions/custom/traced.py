@@ -11,7 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from credo.distributions.base import ArgumentMap, Distribution, _show
+from credo.distributions.arguments import ArgumentMap, shown
+from credo.distributions.base import Distribution
 from credo.distributions.supports import Support
 from credo.errors import ModelError
 from credo.graph import (
@@ -186,15 +187,13 @@ class Traced(Distribution):
 
     def __repr__(self) -> str:
         pairs = zip(self.formulas.slots, self.given, strict=True)
-        shown = ", ".join(f"{slot.attrs['name']}={_show(node)}" for slot, node in pairs)
-        return f"{self.formulas.name}({shown})"
+        listed = ", ".join(f"{slot.attrs['name']}={shown(node)}" for slot, node in pairs)
+        return f"{self.formulas.name}({listed})"
 
     def map_arguments(self, change: ArgumentMap) -> Self:
         pairs = zip(self.given, self.formulas.slots, strict=True)
         given = tuple(change(node, slot.ndim) for node, slot in pairs)
-        new = super().map_arguments(change)
-        new.arguments["given"] = given
-        return new
+        return self._changed(given=given)
 
     def _argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
         for condition, value, name, why in self.formulas.rules:

@@ -1,7 +1,6 @@
 """Symmetric families on the whole real line."""
 
 import math
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -90,6 +89,8 @@ class Normal(Symmetric):
     def _lower_quantile(self, q: Array) -> Array:
         q = np.asarray(q)
         if q.size <= 8 and ((q > 0) & (q < 1)).all():  # Importing SciPy would double a small fit.
+            from statistics import NormalDist
+
             return np.vectorize(NormalDist().inv_cdf, otypes=[float])(q)
         return NUMPY.special.ndtri(q)
 

@@ -94,11 +94,6 @@ class _Elliptical(Distribution):
 
     def _distance(self, x: Any) -> Any:
         """The squared Mahalanobis distance from the centre."""
-        if x.shape[-1:] != self.event_shape:
-            raise ModelError(
-                f"{self.family} describes vectors of length {self.event_shape[0]}, "
-                f"not values of shape {plain(x.shape)}."
-            )
         chol, offset = self.arguments["chol"], to_node(x) - self.arguments["mu"]
         n, source = chol.shape[-1], self._unfactored()
         if chol.ndim == 2 and offset.size > n * n:  # Many rows: a product can join their loop.

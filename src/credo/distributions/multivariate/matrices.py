@@ -17,7 +17,7 @@ from credo.distributions.supports.matrices import (
     with_unit_diagonal,
 )
 from credo.errors import ModelError
-from credo.graph import Array, Shape, plain
+from credo.graph import Array, Shape
 from credo.graph.expression import lifted
 from credo.graph.ops import linalg_solve
 from credo.math import lgamma
@@ -26,14 +26,6 @@ __all__ = ["LKJCholesky", "LKJCorr", "Wishart"]
 
 _log_det = lifted(linalg_solve.log_det_positive)
 _inverse = lifted(linalg_solve.inverse_positive)
-
-
-def _require_event(dist: Distribution, x: Any) -> None:
-    if x.shape[-2:] != dist.event_shape:
-        raise ModelError(
-            f"{dist.family} describes matrices of shape {plain(dist.event_shape)}, "
-            f"not values of shape {plain(x.shape)}."
-        )
 
 
 def _per_matrix(value: Any) -> Any:
@@ -75,7 +67,6 @@ class LKJCorr(_LKJ):
     support = correlations
 
     def log_density(self, x: Any) -> Any:
-        _require_event(self, x)
         return (self.eta - 1) * _log_det(x) - self._log_normaliser()
 
     def mean(self) -> Any:
@@ -96,7 +87,6 @@ class LKJCholesky(_LKJ):
     support = correlation_factors
 
     def log_density(self, x: Any) -> Any:
-        _require_event(self, x)
         powers = 2 * np.expand_dims(self.eta, -1) + (self.n - 3.0 - np.arange(self.n))
         return (powers * np.log(diagonal(x))).sum(axis=-1) - self._log_normaliser()
 
@@ -120,7 +110,6 @@ class Wishart(Distribution):
         return [(self.nu > n - 1, "nu", f"be above {n - 1}, one less than the size of V")]
 
     def log_density(self, x: Any) -> Any:
-        _require_event(self, x)
         nu, n = self.nu, int(self.event_shape[0])
         gammas = lgamma((nu[..., None] - np.arange(n)) / 2).sum(axis=-1)
         normaliser = nu / 2 * (n * math.log(2) + _log_det(self.V)) + gammas

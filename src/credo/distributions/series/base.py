@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -90,11 +89,6 @@ class Series(Distribution):
     def continued(self, past: Any, steps: int) -> Self:
         """The distribution of the next `steps` values, given the series `past`."""
         raise NotImplementedError
-
-    def _changed(self, **arguments: Any) -> Self:
-        new = copy.copy(self)
-        new.arguments = self.arguments | arguments
-        return new
 
     def sample(self, size: int | Shape = (), seed: Any = None) -> Array:
         if not self.event_shape[0]:

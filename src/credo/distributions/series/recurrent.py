@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from credo.distributions.base import ArgumentMap, Distribution
+from credo.distributions.arguments import ArgumentMap
+from credo.distributions.base import Distribution
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval
 from credo.errors import ModelError

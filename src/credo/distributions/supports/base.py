@@ -18,6 +18,10 @@ class Support:
         """Conditions on `x`, one value for each event, and what to say of one that fails."""
         return []
 
+    def surely_holds(self, number: float | None) -> bool:
+        """A quick test of a plain number, which builds no graph. False says nothing."""
+        return False
+
     def contains(self, x: Expr) -> Expr:
         inside = to_expression(True)
         for condition, _ in self.rules(x):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -27,26 +28,29 @@ class Interval(Support):
     upper_name: str = "its upper bound"
 
     def rules(self, x: Expr) -> list[tuple[Any, str]]:
-        found: list[tuple[Any, str]] = []
-        if self.discrete:
-            found.append((x == np.floor(x), "is not an integer"))
+        found = [(x == np.floor(x), "is not an integer")] if self.discrete else []
         if self.lower is not None:
             bound = _in_words(self.lower, self.lower_name)
             if self.open_lower:
-                found.append(
-                    (x > self.lower, "is not positive" if bound == "0" else f"is not above {bound}")
-                )
+                why = "is not positive" if bound == "0" else f"is not above {bound}"
             else:
-                found.append(
-                    (x >= self.lower, "is negative" if bound == "0" else f"is below {bound}")
-                )
+                why = "is negative" if bound == "0" else f"is below {bound}"
+            found.append((x > self.lower if self.open_lower else x >= self.lower, why))
         if self.upper is not None:
             bound = _in_words(self.upper, self.upper_name)
-            if self.open_upper:
-                found.append((x < self.upper, f"is not below {bound}"))
-            else:
-                found.append((x <= self.upper, f"exceeds {bound}"))
+            why = f"is not below {bound}" if self.open_upper else f"exceeds {bound}"
+            found.append((x < self.upper if self.open_upper else x <= self.upper, why))
         return found
+
+    def surely_holds(self, number: float | None) -> bool:
+        lower, upper = self.plain_ends()
+        if number is None or lower is None or upper is None:
+            return False
+        return lower < number < upper and (number.is_integer() or not self.discrete)
+
+    def plain_ends(self) -> tuple[float | None, float | None]:
+        """Each end as a number, which is infinite if it is absent, or None if it is not one."""
+        return _plain(self.lower, -math.inf), _plain(self.upper, math.inf)
 
     def describe(self) -> str:
         limits = []
@@ -82,15 +86,21 @@ class Interval(Support):
         return np.log(x - lower) if upper is None else logit((x - lower) / (upper - lower))
 
 
+def _plain(bound: Any, absent: float = math.nan) -> float | None:
+    if bound is None:
+        return absent
+    return bound if isinstance(bound, int | float) else to_node(bound).literal
+
+
 def _in_words(bound: Any, name: str) -> str:
-    literal = to_node(bound).literal
+    literal = _plain(bound)
     if literal is None:
         return name
     return f"{literal:.15g}" if name.endswith("bound") else f"{name} = {literal:.15g}"
 
 
 def _finite_or_none(bound: Any) -> Any:
-    if bound is None or to_node(bound).varies:
+    if bound is None or isinstance(bound, int) or to_node(bound).varies:
         return bound
     infinite = np.isinf(evaluate(to_node(bound)))
     if infinite.any() and not infinite.all():

@@ -1,23 +1,21 @@
-"""Arithmetic, comparisons and elementary functions, with NumPy's broadcasting.
-
-Each simplification holds at zero, infinity and NaN too, or is more accurate there.
-"""
+"""Arithmetic, comparisons and elementary functions, with NumPy's broadcasting."""
 
 from __future__ import annotations
 
+import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from credo.errors import ModelError
-from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes, constant
+from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes
 from credo.graph.ops.views import (
     BROADCAST,
     aligned_axis,
     broadcast,
     common_kind,
     pad_batched,
+    padded,
     sum_to,
 )
 
@@ -29,7 +27,8 @@ class Elementwise(Op):
 
     `code` is its scalar source. Each of `partials` maps (result, *arguments) to one partial
     derivative; None, or a missing one, is zero. `array` defaults to NumPy's function of this name.
-    The arguments at `truths` are conditions; the others are evaluated as floats.
+    The arguments at `truths` are conditions; the others are evaluated as floats. The `result`
+    is of one kind, or the "same" as the arguments', or that with conditions counted as "whole".
     """
 
     def __init__(
@@ -38,7 +37,7 @@ class Elementwise(Op):
         code: str,
         *partials: Partial,
         array: Callable[..., Array] | None = None,
-        result: Literal["float", "bool", "whole", "same"] = "float",
+        result: Kind | Literal["whole", "same"] = "float",
         truths: tuple[int, ...] = (),
         linear_in: tuple[tuple[int, ...], ...] = (),
         masks: bool = False,
@@ -46,6 +45,7 @@ class Elementwise(Op):
         super().__init__(name)
         self.code, self.partials, self.array, self.result = code, partials, array, result
         self.truths, self.linear_in, self.masks = truths, linear_in, masks
+        self._types = [bool if at in truths else float for at in range(9) if f"{{{at}}}" in code]
         self.rules: list[Callable[..., Node | None]] = []
 
     def rule(self, function: Callable[..., Node | None]) -> Callable[..., Node | None]:
@@ -54,29 +54,36 @@ class Elementwise(Op):
         return function
 
     def shape(self, *args: Node) -> Shape:
-        shaped = [a.shape for a in args if a.shape]
-        if len(shaped) < 2:
-            return shaped[0] if shaped else ()
-        return broadcast_shapes(*shaped)
+        if len(args) != len(self._types):
+            raise ModelError(f"{self.name} takes {len(self._types)} argument(s), not {len(args)}.")
+        shape: Shape = ()
+        for arg in args:
+            if arg.shape and arg.shape is not shape:
+                shape = broadcast_shapes(shape, arg.shape) if shape else arg.shape
+        return shape
 
     def kind(self, *args: Node) -> Kind:
-        if self.result == "float" or self.result == "bool":
+        if self.result != "whole" and self.result != "same":
             return self.result
-        kind = common_kind([a for at, a in enumerate(args) if at not in self.truths])
+        kind = common_kind(args[len(self.truths) :])  # Where it matters, conditions come first.
         return "int" if kind == "bool" and self.result == "whole" else kind
 
     def simplify(self, result: Shape, /, *args: Node) -> Node | None:
-        if BROADCAST in [a.op for a in args]:  # Work on the small arrays, then stretch.
-            return broadcast(self(*(a.args[0] if a.op is BROADCAST else a for a in args)), result)
+        for arg in args:
+            if arg.op is BROADCAST:  # Work on the small arrays, then stretch.
+                small = [a.args[0] if a.op is BROADCAST else a for a in args]
+                return broadcast(self(*small), result)
         for rule in self.rules:
-            simpler = rule(*args)
-            if simpler is not None:
+            if simpler := rule(*args):
                 return broadcast(simpler, result) if simpler.shape != result else simpler
         return None
 
     def evaluate(self, xp: Any, *values: Array) -> Array:
-        cast = [xp.asarray(v, bool if at in self.truths else float) for at, v in enumerate(values)]
+        cast = map(xp.asarray, values, self._types)
         return self.array(xp, *cast) if self.array else getattr(xp, self.name)(*cast)
+
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        return self.evaluate(xp, *map(padded, values, node.args, itertools.repeat(node.ndim)))
 
     def pullback(
         self, node: Node, adjoint: Node, position: int, masked: bool = False
@@ -221,170 +228,5 @@ def gap(a: Node, b: Node) -> Node:
     return where(equal(a, b), 0.0, a - b)  # Two equal infinities are 0 apart.
 
 
-def _fold(op: Elementwise, function: Callable[..., float]) -> None:
-    """Do exact-enough arithmetic on plain numbers at once."""
-
-    @op.rule
-    def on_literals(*args: Node) -> Node | None:
-        values = [a.literal for a in args]
-        if None in values or (op is divide and values[1] == 0):
-            return None
-        value = function(*values)
-        return constant(int(value) if op.kind(*args) == "int" and abs(value) < 2**53 else value)
-
-
-for _op, _function in (
-    (add, operator.add),
-    (subtract, operator.sub),
-    (multiply, operator.mul),
-    (divide, operator.truediv),
-    (negative, operator.neg),
-):
-    _fold(_op, _function)
-
-
-def _numeric(x: Node) -> Node | None:
-    """`x`, unless it is a condition, which arithmetic must still turn into a number."""
-    return None if x.kind == "bool" else x
-
-
-@add.rule
-def _adding_zero(a: Node, b: Node) -> Node | None:
-    return _numeric(b) if a.literal == 0 else _numeric(a) if b.literal == 0 else None
-
-
-@subtract.rule
-def _subtracting_zero(a: Node, b: Node) -> Node | None:
-    return -b if a.literal == 0 else _numeric(a) if b.literal == 0 else None
-
-
-@negative.rule
-def _double_negative(x: Node) -> Node | None:
-    return _numeric(x.args[0]) if x.op is negative else None
-
-
-@multiply.rule
-def _plain_factor(a: Node, b: Node) -> Node | None:
-    """A plain number goes first, and merges with the next where that is exact."""
-    if a.literal is None:
-        return None if b.literal is None else b * a
-    if a.literal in (1, -1):
-        return _numeric(b) if a.literal == 1 else -b
-    if b.op is multiply and b.args[0].literal in (2, 0.5, -2, -0.5) and abs(a.literal) < 1e300:
-        return (a * b.args[0]) * b.args[1]
-    return None
-
-
-@times.rule
-def _no_zero_to_protect(a: Node, b: Node) -> Node | None:
-    if a.literal == 0:
-        return constant(0.0)
-    harmless = a.literal is not None or (b.literal is not None and math.isfinite(b.literal))
-    return a * b if harmless else None
-
-
-@divide.rule
-def _dividing_by_one(a: Node, b: Node) -> Node | None:
-    return a if b.literal == 1 and a.kind == "float" else None
-
-
-def _exp_plus_one(x: Node) -> Node | None:
-    """The exponential e, if `x` is 1 + e."""
-    orders = (x.args, x.args[::-1]) if x.op is add else ()
-    return next((e for one, e in orders if one.literal == 1 and e.op is exp), None)
-
-
-@divide.rule
-def _logistic_by_hand(a: Node, b: Node) -> Node | None:
-    """As written it overflows, and hides the link from the checks for separation."""
-    if (e := _exp_plus_one(b)) is None:
-        return None
-    return expit(e.args[0]) if a is e else expit(-e.args[0]) if a.literal == 1 else None
-
-
-@power.rule
-def _small_power(a: Node, b: Node) -> Node | None:
-    """Small powers are products, which vectorise."""
-    exponent = b.literal
-    if exponent in (-0.5, -1, -2, -3, -4):
-        return 1 / power(a, -b)
-    forms: dict[float | None, Callable[[Node], Node | None]] = {
-        0.5: sqrt,
-        1: _numeric,
-        2: square,
-        3: lambda x: square(x) * x,
-        4: lambda x: square(square(x)),
-    }
-    return forms[exponent](a) if exponent in forms else None
-
-
-def _is_rearranged(x: Node) -> bool:
-    return x.op.name in ("take", "slice", "reshape", "transpose", "broadcast")
-
-
-def _origin(x: Node) -> Node:
-    while _is_rearranged(x):
-        x = x.args[0]
-    return x
-
-
-def _before_rearranging(function: Callable[[Node], Node], x: Node) -> Node:
-    return x.op(function(x.args[0]), *x.args[1:], **x.attrs)
-
-
-@log.rule
-def _log_of_a_link(x: Node) -> Node | None:
-    """Cancel exp and expit, which would underflow where their logarithm does not."""
-    if x.op is exp:
-        return x.args[0]
-    if x.op is expit:
-        return -softplus(-x.args[0])
-    if (e := _exp_plus_one(x)) is not None:
-        return softplus(e.args[0])
-    if x.op is sqrt:
-        return 0.5 * log(x.args[0])
-    if x.op is subtract and x.args[0].literal == 1:
-        return log1p(-x.args[1])
-    if x.op in (multiply, divide) and any(_origin(a).op in (exp, expit) for a in x.args):
-        return (add if x.op is multiply else subtract)(*map(log, x.args))
-    if _is_rearranged(x) and _origin(x).op in (exp, expit):
-        return _before_rearranging(log, x)
-    return None
-
-
-@log1p.rule
-def _log1p_of_a_link(x: Node) -> Node | None:
-    if x.op is exp:
-        return softplus(x.args[0])
-    if x.op is negative and _origin(p := x.args[0]).op is expit:
-        return -softplus(p.args[0]) if p.op is expit else _before_rearranging(log1m, p)
-    return None
-
-
 def log1m(p: Node) -> Node:
     return log1p(-p)
-
-
-def _above_by_construction(a: Node, b: Node) -> Node | None:
-    """exp and expit are positive, and expit is below 1, even where they round to the bound."""
-    positive = b.literal == 0 and _origin(a).op in (exp, expit, softplus)
-    return constant(True) if positive or (a.literal == 1 and _origin(b).op is expit) else None
-
-
-greater.rule(_above_by_construction)
-greater_equal.rule(_above_by_construction)
-
-
-def _is_true(x: Node) -> bool:
-    return (x.args[0] if x.op is BROADCAST else x).literal == 1
-
-
-@logical_and.rule
-def _and_true(a: Node, b: Node) -> Node | None:
-    other = b if _is_true(a) else a if _is_true(b) else None
-    return other if other is not None and other.kind == "bool" else None
-
-
-@guard.rule
-def _always_valid(value: Node, valid: Node) -> Node | None:
-    return value if _is_true(valid) else None

@@ -62,6 +62,10 @@ class Take(Op):
     def evaluate(self, xp: Any, x: Array, index: Array, axis: int) -> Array:
         return xp.take(x, index, axis=axis)
 
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        shared_index = values[1].ndim == node.args[1].ndim
+        return self.evaluate(xp, *values, **node.attrs) if shared_index else None
+
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node | None:
         (x, index), axis = node.args, node.attrs["axis"]
         return None if position else scatter(adjoint, index, x.shape[axis], axis)

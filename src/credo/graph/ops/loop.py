@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from credo.errors import ModelError
+from credo.graph.batching import batch
 from credo.graph.dependence import dependents, variables
 from credo.graph.differentiate import pull_back
 from credo.graph.evaluate import evaluate_all
@@ -14,7 +15,7 @@ from credo.graph.node import Array, Kind, Node, Op, Shape, plain, variable, walk
 from credo.graph.ops.elementwise import isfinite, times, where
 from credo.graph.ops.indexing import POSITION
 from credo.graph.ops.views import broadcast, item, move_axis, zeros
-from credo.graph.transform import batch, rewrite, substitute
+from credo.graph.transform import rewrite, substitute
 
 
 class Loop(Op):

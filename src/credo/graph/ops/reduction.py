@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from credo.errors import ModelError
@@ -58,6 +59,9 @@ class Reduction(Op):
     def simplify(self, result: Shape, /, x: Node, axes: tuple[int, ...]) -> Node | None:
         return None if axes else x
 
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        return self.evaluate(xp, *values, **node.attrs)
+
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...]:
         ndim = node.args[0].ndim
         return ([a for a in range(ndim) if a - ndim not in node.attrs["axes"]][axis],)
@@ -87,7 +91,7 @@ class Sum(Reduction):
         return None
 
     def evaluate(self, xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
-        return _along_short(xp, xp.add, x, axes) if _is_short(x, axes) else xp.sum(x, axes, float)
+        return _along_short(xp, xp.add, x, axes) if _is_short(x, axes) else x.sum(axes, float)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         return self.spread(node, adjoint)
@@ -139,6 +143,8 @@ def chosen_axes(x: Node, axis: Axes) -> tuple[int, ...]:
 
 
 def _reduce(op: Op, x: Node, axis: Axes, keepdims: bool) -> Node:
+    if axis is None and not x.shape:
+        return x
     axes = chosen_axes(x, axis)
     reduced = op(x, axes=axes)
     return reshape(reduced, _kept(x.shape, axes)) if keepdims else reduced

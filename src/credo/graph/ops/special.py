@@ -131,14 +131,3 @@ bessel_ratio = E(
     lambda y, x: ew.where(ew.equal(x, 0), 0.5, 1 - y / x - ew.square(y)),
     array=lambda xp, x: xp.special.i1e(x) / xp.special.i0e(x),
 )  # fmt: skip
-
-
-@ew.log.rule
-def _log_of_a_probit(x: Node) -> Node | None:
-    return log_ndtr(x.args[0]) if x.op is ndtr else None
-
-
-@ew.log1p.rule
-def _log_of_a_probits_complement(x: Node) -> Node | None:
-    is_probit = x.op is ew.negative and x.args[0].op is ndtr
-    return log_ndtr(-x.args[0].args[0]) if is_probit else None

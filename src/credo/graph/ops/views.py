@@ -45,6 +45,13 @@ def pad_batched(arg: Node, ndim: int) -> Node:
     return reshape(arg, (arg.shape[0], *[1] * (ndim + 1 - arg.ndim), *arg.shape[1:]))
 
 
+def padded(value: Array, arg: Node, ndim: int) -> Array:
+    """`pad_batched` for the value of `arg`, if that has a batch axis."""
+    if value.ndim == arg.ndim or arg.ndim == ndim:
+        return value
+    return value.reshape(value.shape[:1] + (1,) * (ndim - arg.ndim) + value.shape[1:])
+
+
 def batch_all(node: Node, args: Sequence[Node], size: int) -> list[Node]:
     """The arguments of a batched node, with the batch axis given to those that lack it."""
     return [
@@ -77,6 +84,9 @@ class Broadcast(_ToShape):
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         return sum_to(adjoint, node.args[0].shape)
 
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        return self.evaluate(xp, padded(values[0], node.args[0], node.ndim), (size, *node.shape))
+
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return broadcast(pad_batched(args[0], node.ndim), (size, *node.shape))
 
@@ -86,6 +96,8 @@ class Broadcast(_ToShape):
 
 class Reshape(_ToShape):
     def shape(self, x: Node, shape: Shape) -> Shape:
+        if math.prod(shape) == x.size and min(shape, default=0) >= 0:
+            return shape
         known = math.prod(n for n in shape if n != -1)
         result = tuple(x.size // max(known, 1) if n == -1 else n for n in shape)
         if math.prod(result) != x.size or shape.count(-1) > 1 or min(result, default=0) < 0:
@@ -104,10 +116,13 @@ class Reshape(_ToShape):
         return self(x.args[0], shape=shape) if x.op is self else None
 
     def evaluate(self, xp: Any, x: Array, shape: Shape) -> Array:
-        return xp.reshape(x, plain(shape))
+        return x.reshape(plain(shape))
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         return reshape(adjoint, node.args[0].shape)
+
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        return values[0].reshape(size, *node.shape)
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return reshape(args[0], (size, *node.shape))
@@ -162,6 +177,11 @@ class AlongAxis(Op):
     """A linear operation along `attrs["axis"]`, which treats the other axes entry by entry."""
 
     linear_in = "all"
+
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        pairs = zip(values, node.args, strict=True)
+        whole = [x if x.ndim > a.ndim else xp.broadcast_to(x, (size, *x.shape)) for x, a in pairs]
+        return self.evaluate(xp, *whole, **node.attrs)
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return self(*batch_all(node, args, size), **node.attrs)
@@ -246,12 +266,17 @@ SLICE, PLACE, CONCATENATE = Slice("slice"), Place("place"), Concatenate("concate
 
 
 def common_kind(args: Sequence[Node]) -> Kind:
-    kinds = {a.kind for a in args}
-    return "float" if "float" in kinds else "int" if "int" in kinds else "bool"
+    kind: Kind = "bool"
+    for arg in args:
+        if arg.kind != "bool" and kind != "float":
+            kind = arg.kind
+    return kind
 
 
 def broadcast(x: Any, shape: Sequence[int]) -> Node:
-    return BROADCAST(x, shape=tuple(shape))
+    shape = tuple(shape)
+    unchanged = type(x) is Node and x.shape == shape and x.op is not BROADCAST
+    return x if unchanged else BROADCAST(x, shape=shape)
 
 
 def zeros(shape: Sequence[int]) -> Node:
@@ -259,7 +284,8 @@ def zeros(shape: Sequence[int]) -> Node:
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
-    return RESHAPE(x, shape=tuple(shape))
+    shape = tuple(shape)
+    return x if x.shape == shape else RESHAPE(x, shape=shape)
 
 
 def transpose(x: Node, axes: Sequence[int]) -> Node:

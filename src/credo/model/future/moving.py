@@ -83,7 +83,7 @@ class Mover:
         return entries.fresh[declared.node, axis]
 
     def _distribution(self, declared: Unknown | Outcome, axis: int, entries: Entries) -> Any:
-        dist, name = rows.distribution_of(declared), declared.name
+        dist, name = declared.distribution, declared.name
         if axis < declared.node.ndim - len(dist.event_shape):
             new = {
                 root: self.carried(root, at, entries, name)
@@ -229,7 +229,7 @@ class Mover:
 
 
 def _arguments_along(declared: Unknown | Outcome, axis: int) -> list[AxisOf]:
-    dist: Distribution = rows.distribution_of(declared)
+    dist: Distribution = declared.distribution
     if processes.is_gaussian_process(declared):
         return [(node, 0) for node in processes.mean_and_covariance(dist)]
     return rows.arguments_along(declared, axis)

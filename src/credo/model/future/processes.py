@@ -18,20 +18,19 @@ from credo.graph.ops.linalg_solve import CHOLESKY
 from credo.graph.ops.views import RESHAPE, reshape
 from credo.math import solve_triangular
 from credo.model.joint import Outcome, Unknown
-from credo.model.rows import distribution_of
 
 #: Relative to the variances. It lets a new point coincide with another.
 _JITTER = 1e-10
 
 
 def is_time(declared: Unknown | Outcome, axis: int) -> bool:
-    dist = distribution_of(declared)
+    dist = declared.distribution
     return isinstance(dist, Series) and axis == declared.node.ndim - len(dist.event_shape)
 
 
 def continued(declared: Unknown | Outcome, steps: int) -> Distribution:
     """The next values of a series."""
-    dist: Any = distribution_of(declared)
+    dist: Any = declared.distribution
     _require_complete(declared)
     if isinstance(dist, Recurrent):
         later = dist.given[len(dist.recurrence.carries) :]
@@ -45,7 +44,7 @@ def continued(declared: Unknown | Outcome, steps: int) -> Distribution:
 
 
 def is_gaussian_process(declared: Unknown | Outcome) -> bool:
-    return type(distribution_of(declared)) is MvNormal and declared.node.ndim == 1
+    return type(declared.distribution) is MvNormal and declared.node.ndim == 1
 
 
 def non_centred(node: Node, random: Mapping[Node, Any]) -> Unknown | None:
@@ -72,7 +71,7 @@ def conditioned(
 ) -> MvNormal:
     """A Gaussian process at new inputs. `carry(root, axis, own)` moves one axis to them."""
     _require_complete(declared)
-    dist, size = distribution_of(declared), declared.shape[0]
+    dist, size = declared.distribution, declared.shape[0]
     mean, covariance = mean_and_covariance(dist)
     # An identity matrix stands for noise of each point's own, so give the points identities.
     points, others = constant(np.arange(size)), constant(size + np.arange(length))

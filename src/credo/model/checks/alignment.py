@@ -1,0 +1,46 @@
+"""Values are matched by position, so pandas objects must not disagree about their order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from credo.errors import DataError
+from credo.graph import Node
+from credo.graph.expression import ROW_LABELS, pandas_index
+from credo.model.joint import Dims
+
+
+def check_row_order(name: str, values: Any, seen: dict[int, tuple[str, Any]]) -> None:
+    """`seen` holds the first index of each length, and what it came with."""
+    if isinstance(values, Node):
+        index, what = ROW_LABELS.get(values), f"a plain series or frame in {name!r}"
+    else:
+        index, what = pandas_index(values), repr(name)
+    if index is None:
+        return
+    first, expected = seen.setdefault(len(index), (what, index))
+    if _is_reordered(index, expected):
+        raise DataError(
+            f"The same pandas index is in different orders in {what} and in {first}, and rows "
+            "are matched by position.\n  Align them, or pass .to_numpy() if that is intended."
+        )
+
+
+def check_label_order(name: str, values: Any, dims: Dims, coords: Mapping[str, Any]) -> None:
+    """A pandas object that carries the labels of a dimension must have them in its order."""
+    axes = () if pandas_index(values) is None else values.axes
+    for dim, index in zip(dims, axes, strict=False):
+        # Row numbers that a sort left behind are not labels.
+        labels = coords.get(dim or "", ())
+        if labels != range(len(index)) and len(labels) == len(index):
+            expected = index.reindex(list(labels))[0] if index.is_unique else index
+            if _is_reordered(index, expected):
+                raise DataError(
+                    f"{name!r} has the labels of {dim!r} in another order, and values are matched "
+                    f"by position.\n  Use .reindex(m.coords[{dim!r}]), or pass .to_numpy()."
+                )
+
+
+def _is_reordered(index: Any, expected: Any) -> bool:
+    return not index.equals(expected) and index.isin(expected).all() and expected.isin(index).all()

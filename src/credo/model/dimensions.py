@@ -1,0 +1,120 @@
+"""A model's named dimensions, and the shapes that they give to its declarations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from credo.distributions import Distribution
+from credo.errors import DataError, ModelError
+from credo.graph import Array, Axis, Node, Shape, data, plain
+from credo.graph.node import as_shape
+from credo.model import checks, labelling
+from credo.model.joint import Dims
+
+DimNames = str | Sequence[str | None] | None
+
+
+class Dimensions:
+    """Each has a length from when it is first used. Those in `coords` have labels too."""
+
+    def __init__(self, coords: Mapping[str, Any] | None) -> None:
+        if coords is not None and not isinstance(coords, Mapping):
+            raise ModelError(f"coords must be a dict of labels by dimension, not {coords!r}.")
+        self.coords: dict[str, Sequence[Any]] = {}
+        self._axes: dict[str, Axis] = {}
+        for name, labels in (coords or {}).items():
+            self.label(name, labels)
+
+    def __copy__(self) -> Dimensions:
+        twin = Dimensions(None)
+        twin.coords, twin._axes = dict(self.coords), dict(self._axes)
+        return twin
+
+    def label(self, name: str, labels: Any) -> None:
+        if not isinstance(name, str):
+            raise ModelError(f"The name of a dimension must be text, not {name!r}.")
+        checked = labelling.checked_labels(name, labels)
+        if name in self._axes and checked != self.coords.get(name):
+            raise ModelError(f"The dimension {name!r} is declared twice.")
+        self.coords[name] = checked
+        self._axes.setdefault(name, Axis(len(checked), name))
+
+    def labels(self, name: str) -> Sequence[Any] | None:
+        """Its labels, or else its positions. None if it has not been used yet."""
+        return self.coords.get(name, range(self._axes[name])) if name in self._axes else None
+
+    def note(self, dims: Dims, shape: Shape) -> None:
+        for dim, length in zip(dims, shape, strict=True):
+            if dim is not None:
+                self._axes.setdefault(dim, Axis(length, dim))
+
+    def sized(self, name: str, dist: Any, shape: Any, dims: DimNames) -> Distribution:
+        """Some families, such as `Ordered`, take the length of an event from their variable."""
+        if not hasattr(dist, "sized"):
+            return dist
+        if shape is None:
+            return dist.sized(self._shape_of_dims(name, as_dims(dims), dist.shape))
+        return dist.sized(as_shape(shape, f"shape= of {name!r}"))
+
+    def data_leaf(self, name: str, array: Array, dims: DimNames) -> tuple[Node, Dims]:
+        shape, names = self.named(name, array.shape, dims)
+        if shape and names[0] is None:
+            shape = (Axis(shape[0], f"rows of {name}"), *shape[1:])
+        return data(name, array, shape), names
+
+    def named(self, name: str, shape: Shape, dims: DimNames) -> tuple[Shape, Dims]:
+        """`shape` with named axes, which must have the lengths that they have elsewhere."""
+        names = as_dims(dims)
+        if len(names) > len(shape):
+            raise DataError(f"{name!r} has shape {plain(shape)}, which does not fit dims {names}.")
+        names = (*names, *[None] * (len(shape) - len(names)))
+        known: dict[str, int] = dict(self._axes)
+        for dim, length in zip(names, shape, strict=True):
+            if dim is not None and known.setdefault(dim, length) != length:
+                raise DataError(
+                    f"{name!r} has length {length} along {dim!r}, which has {known[dim]}."
+                )
+        pairs = zip(names, shape, strict=True)
+        return tuple(n if dim is None else Axis(n, dim) for dim, n in pairs), names
+
+    def declared(
+        self, name: str, shape: Any, dims: DimNames, dist: Distribution
+    ) -> tuple[Shape, Dims]:
+        """From `shape`, else `dims`, else the distribution. Axes of an event may be left out."""
+        names, event = as_dims(dims), dist.event_shape
+        if shape is not None:
+            full = as_shape(shape, f"shape= of {name!r}")
+        elif names:
+            full = self._shape_of_dims(name, names, dist.shape)
+        else:
+            return dist.shape, self.inherited(dist.shape)
+        if event and (
+            len(full) < len(event) or full[-len(event) :] != event or len(full) < len(dist.shape)
+        ):
+            full = (*full, *event)
+        checks.check_shape(name, full, dist)
+        return self.named(name, full, dims)
+
+    def _shape_of_dims(self, name: str, names: Dims, fallback: Shape) -> Shape:
+        lengths = []
+        for at, dim in enumerate(names):
+            if dim not in self._axes and len(fallback) != len(names):
+                raise ModelError(
+                    f"{name!r} uses the dimension {dim!r}, whose length is not known.\n"
+                    "  Give it in Model(coords=...), declare its m.index first, or pass shape=."
+                )
+            lengths.append(self._axes[dim] if dim in self._axes else fallback[at])
+        return tuple(lengths)
+
+    def inherited(self, shape: Shape) -> Dims:
+        return tuple(
+            n.name if isinstance(n, Axis) and n.name in self._axes else None for n in shape
+        )
+
+
+def as_dims(dims: DimNames) -> Dims:
+    names = () if dims is None else tuple(dims) if isinstance(dims, tuple | list) else (dims,)
+    if not all(name is None or isinstance(name, str) for name in names):
+        raise ModelError(f"dims= takes names of dimensions, not {dims!r}. For lengths, use shape=.")
+    return names
