@@ -131,8 +131,7 @@ def test_a_spread_whose_square_is_out_of_range(scale):
     m = cr.Model()
     m.observe("y", cr.Normal(m.param("b", cr.Normal(0, scale)), scale), [2 * scale])
     b = cr.fit(m, seed=1)["b"]
-    assert b.std() / scale == pytest.approx(0.5**0.5, rel=0.05)
-    assert abs(b.mean() - scale) <= 4 * b.mcse() < 0.1 * scale
+    assert [b.mean() / scale, b.std() / scale] == pytest.approx([1, 0.5**0.5], rel=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from credo.graph.ops.reduction import Axes, max_over, sum_over
 from credo.graph.subscripts import subscript
 
 #: A number that is whole already, marked so that it is reported as an integer.
-_WHOLE = ew.Elementwise("whole", "{0}", array=lambda xp, x: x, result="int")
+_WHOLE = ew.Elementwise("whole", "floor({0})", array=lambda xp, x: xp.floor(x), result="int")
 
 
 def _truncate(x: Node) -> Node:
