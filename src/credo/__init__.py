@@ -95,7 +95,7 @@ __all__ = [
     "scan",
     "to_jax",
 ]
-__all__ += distributions.__all__
+__all__ += distributions.__all__  # type: ignore[attr-defined]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import credo as cr
-from credo.engines.nuts import chain, tree
+from credo.engines.nuts import chain, glide, sampler, tree
 from credo.planner import Coordinates
 from credo.results import restore
 
@@ -151,7 +151,15 @@ def test_a_wrong_conditional_variance_is_caught(monkeypatch):
     assert "too narrow" in " ".join(found.problems)
 
 
-def test_a_wrong_leaf_weight_is_caught(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("module", "right", "wrong", "cycle"),
+    [
+        (tree, "start_energy - near_energy", "near_energy - start_energy", 0),
+        (glide, "start_energy - energy", "energy - start_energy", 1000),
+    ],
+    ids=["tree", "glide"],
+)
+def test_a_wrong_leaf_weight_is_caught(monkeypatch, tmp_path, module, right, wrong, cycle):
     def load(name, source):
         (path := tmp_path / f"{name}.py").write_text(source)
         spec = importlib.util.spec_from_file_location(name, path)
@@ -159,10 +167,10 @@ def test_a_wrong_leaf_weight_is_caught(monkeypatch, tmp_path):
         spec.loader.exec_module(module)
         return module
 
-    right = "new_weight += leaf_weight"
-    wrong = f"leaf_weight = 1 / leaf_weight; {right}"  # The sign of the energy is flipped.
-    load("faulty_tree", inspect.getsource(tree).replace(right, wrong))
-    faulty = load("faulty_chain", inspect.getsource(chain).replace(tree.__name__, "faulty_tree"))
+    monkeypatch.setattr(sampler, "_CYCLE", cycle)
+    monkeypatch.setattr(sampler, "_LONGEST_CYCLE", max(cycle, 1))
+    load("faulty_move", inspect.getsource(module).replace(right, wrong))
+    faulty = load("faulty_chain", inspect.getsource(chain).replace(module.__name__, "faulty_move"))
 
     def calibrated():
         method = cr.NUTS(target_accept=0.5, repair=False)  # Long steps, so that weights differ.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from credo.compiler.indexing import VIEWS
-from credo.compiler.vector_math import FUNCTIONS
+from credo.compiler.loops.indexing import VIEWS
+from credo.compiler.machine.vector_math import FUNCTIONS
 from credo.graph import Node, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import Elementwise

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from credo.compiler.build import build
-from credo.compiler.program import Known
+from credo.compiler.loops.program import Known
 from credo.compiler.templates import template_for
 from credo.graph import Array, Node, dependents, evaluate_all
 
@@ -47,7 +47,7 @@ class Kernel:
         #: A rough cost of a call that does not depend on the clock, in about 0.025 ns.
         self.work = template.work
         self._program = template.program
-        self.address: int = build(self.source).address
+        self.address: int = build(self.source)
         self._own = dict(zip(leaves, template.leaves, strict=True))
         self._values = {own: leaf.attrs["value"] for leaf, own in self._own.items()}
         known = [slot for slot in self._program.slots if isinstance(slot, Known)]

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from credo.compiler.cost import work
-from credo.compiler.program import Program
-from credo.compiler.rolling import roll
-from credo.compiler.source import LITERALS, write_program
+from credo.compiler.loops.program import Program
+from credo.compiler.loops.rolling import roll
+from credo.compiler.loops.source import LITERALS, write_program
 from credo.graph import Node, data, gradient, substitute, walk
 from credo.graph.node import is_known
 

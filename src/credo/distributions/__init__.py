@@ -29,6 +29,5 @@ from credo.distributions.natural import ExponentialFamily
 from credo.distributions.series import GaussianRandomWalk, MarkovChain, Recurrent
 from credo.distributions.supports import Count, Integer, NonNegative, Positive, Probability, Real
 
-__all__: list[str]
 if not typing.TYPE_CHECKING:  # Type checkers follow the imports above.
     __all__ = ["supports", *sorted(name for name in dir() if name[0].isupper())]

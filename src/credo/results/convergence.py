@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.compiler.jit import announcing, entry, helper
+from credo.compiler.jit import entry, helper
 from credo.graph import Array
 
 _BLOCK = 12  # Quantities sorted at once: few enough to stay in the cache and to share out.
@@ -35,13 +35,11 @@ def convergence(draws: Array, crew: Any = None) -> Convergence:
 
     def measure(start: int) -> None:
         block = np.array(columns[:, start : start + _BLOCK].T, float, order="C")
-        _measure(block, np.argsort(block, axis=1), chains, scores, out[start : start + _BLOCK])
+        scratch = np.empty((3, chains * length)), np.full((3, chains * length), -1)
+        _measure(block, np.argsort(block), chains, scores, *scratch, out[start : start + _BLOCK])
 
     if length >= 4:
         scores = _normal_scores(chains * (length - length % 2))
-        if not _measure.signatures:
-            with announcing("its diagnostics"):
-                measure(len(out))
         jobs = [functools.partial(measure, start) for start in range(0, len(out), _BLOCK)]
         if crew is not None and len(jobs) > 1:
             crew.run(jobs)
@@ -121,17 +119,17 @@ def _score_ranks(ascending: Array, places: Array, scores: Array, out: Array) -> 
 
 
 @entry
-def _measure(block: Array, orders: Array, chains: int, scores: Array, out: Array) -> None:
+def _measure(block: Array, orders: Array, chains: int, scores: Array, floats: Array, indices: Array, out: Array) -> None:
     size = block.shape[1]
     length = size // chains
     half, halves = length // 2, 2 * chains
     n = halves * half
     # Where each draw goes once the chains are split. An odd chain loses its middle draw.
-    place = np.full(size, -1)
+    place = indices[0]
     for i in range(n):
         place[i // (2 * half) * length + i % (2 * half) + (length % 2) * (i // half % 2)] = i
-    ascending, distances, work = np.empty(n), np.empty(n), np.empty(n)
-    places, folded_places = np.empty(n, np.int64), np.empty(n, np.int64)
+    ascending, distances, work = floats[0, :n], floats[1, :n], floats[2, :n]
+    places, folded_places = indices[1, :n], indices[2, :n]
     for row in range(len(block)):
         values, order = block[row], orders[row]
         if np.isnan(values[order[-1]]):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from credo.compiler.groups import CONSECUTIVE, ROW_BY_ROW
-from credo.compiler.pointers import shifted
-from credo.compiler.primitives import mask_loops
+from credo.compiler.jit import mask_loops, shifted
+from credo.compiler.loops.groups import CONSECUTIVE, ROW_BY_ROW
 from credo.compiler.routines import Floats, Indices, routine
 
 

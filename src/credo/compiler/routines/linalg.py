@@ -5,52 +5,19 @@ To LAPACK, which reads by columns, a lower triangle in C order is its own upper 
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
 
-from credo.compiler.jit import helper
-from credo.compiler.pointers import pointer_to, shifted
-from credo.compiler.routines import Floats, routine
+from credo.compiler.jit import helper, shifted
+from credo.compiler.routines import Floats, Indices, routine
+from credo.compiler.routines.lapack import LEFT, NO, TRANSPOSED, UPPER, allocate, fortran, release
 
 #: Up to this order, plain loops beat the cost of calling a library.
 _LOOPS = 12
 #: Keeping sums in order stops LLVM from vectorising them, which costs more than it saves if short.
-_unvectorised = numba.njit(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True)
-
-for _library, _names in (("blas", "dgemm dtrsm dtrsv"), ("lapack", "dpotrf dpotri dgetrf dgetrs")):
-    for _name in _names.split():
-        _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
-        binding.add_symbol(f"credo_{_name}", _address)  # Unlike an address, a name can be cached.
-
-
-@intrinsic(prefer_literal=True)
-def _fortran(context: Any, name: Any, arguments: Any) -> Any:
-    """Call SciPy's BLAS or LAPACK, passing by reference. If the last is an int, return it after."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        values = cgutils.unpack_tuple(builder, args[1])
-        for at, kind in enumerate(arguments):
-            if isinstance(kind, types.Integer):
-                narrow = ir.IntType(8 if kind.bitwidth == 8 else 32)
-                values[at] = builder.trunc(values[at], narrow)
-            if not isinstance(kind, types.CPointer):
-                values[at] = cgutils.alloca_once_value(builder, values[at])
-        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        symbol = f"credo_{name.literal_value}"
-        builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), values)
-        return builder.load(values[-1])
-
-    return types.int32(name, arguments), generate
-
-
-_UPPER, _LEFT, _NO, _TRANSPOSED = (np.uint8(ord(letter)) for letter in "ULNT")
+_unvectorised = functools.partial(helper, fastmath={"contract"})
 
 
 @helper
@@ -91,7 +58,8 @@ def _substitute_small(lower: Floats, x: Floats, n: int, rows: int, transposed: i
         i = n - 1 - step if transposed else step
         first, stop, start, stride = (i + 1, n, i, n) if transposed else (0, i, i * n, 1)
         scale = 1 / lower[i * n + i]
-        for a in range(0, rows * n, 4 * n):
+        for row in range(0, rows, 4):
+            a = row * n
             b, c, d = min(a + n, last), min(a + 2 * n, last), min(a + 3 * n, last)
             xa, xb, xc, xd = x[a + i], x[b + i], x[c + i], x[d + i]
             for k in range(first, stop):
@@ -104,25 +72,26 @@ def _substitute_small(lower: Floats, x: Floats, n: int, rows: int, transposed: i
 @helper
 def _factor(lower: Floats, n: int) -> bool:
     if n > _LOOPS:
-        return _fortran("dpotrf", (_UPPER, n, lower, n, 0)) == 0 and lower[n * n - 1] > 0
+        return fortran("dpotrf", (UPPER, n, lower, n, 0)) == 0 and lower[n * n - 1] > 0
     return _factor_small(lower, n)
 
 
 @helper
 def _substitute(lower: Floats, x: Floats, n: int, rows: int, transposed: int) -> None:
     """Overwrite each row b of x with the solution of L x = b, or of L' x = b."""
-    mode = _NO if transposed else _TRANSPOSED
+    mode = NO if transposed else TRANSPOSED
     if n > _LOOPS and rows == 1:
-        _fortran("dtrsv", (_UPPER, mode, _NO, n, lower, n, x, 1))
+        fortran("dtrsv", (UPPER, mode, NO, n, lower, n, x, 1))
     elif n > _LOOPS or rows > 4 * _LOOPS:
-        _fortran("dtrsm", (_LEFT, _UPPER, mode, _NO, n, rows, 1.0, lower, n, x, n))
+        fortran("dtrsm", (LEFT, UPPER, mode, NO, n, rows, 1.0, lower, n, x, n))
     else:
         _substitute_small(lower, x, n, rows, transposed)
 
 
 @routine
 def cholesky(out: Floats, a: Floats, count: int, n: int) -> None:
-    for start in range(0, count * n * n, max(n * n, 1)):
+    for at in range(count if n else 0):
+        start = at * n * n
         for i in range(n):
             for j in range(n):
                 out[start + i * n + j] = a[start + i * n + j] if j <= i else 0.0
@@ -155,7 +124,7 @@ def inverse_positive(out: Floats, a: Floats, lower: Floats, count: int, n: int) 
         inverse, factor = shifted(out, at * n * n), shifted(lower, at * n * n)
         if n > _LOOPS:
             _copy(inverse, factor, n * n)
-            _fortran("dpotri", (_UPPER, n, inverse, n, 0))
+            fortran("dpotri", (UPPER, n, inverse, n, 0))
         else:
             for i in range(n):
                 for j in range(n):
@@ -177,28 +146,29 @@ def log_det_positive(out: Floats, a: Floats, lower: Floats, count: int, n: int) 
 
 
 @helper
-def _pivoted(a: Floats, n: int, factors: Any, pivots: Any) -> bool:
+def _pivoted(a: Floats, n: int, factors: Floats, pivots: Indices) -> bool:
     """Factorise the transpose of `a` as P L U. False if it is singular."""
-    _copy(pointer_to(factors), a, n * n)
-    return _fortran("dgetrf", (n, n, pointer_to(factors), max(n, 1), pointer_to(pivots), 0)) == 0
+    _copy(factors, a, n * n)
+    return fortran("dgetrf", (n, n, factors, max(n, 1), pivots, 0)) == 0
 
 
 @routine
 def solve(out: Floats, a: Floats, b: Floats, count: int, n: int, rows: int) -> None:
-    factors, pivots = np.empty(n * n + 1), np.empty(n + 1, np.int32)
+    factors, pivots = allocate(n * n + 1, np.float64), allocate(n + 1, np.int32)
     _copy(out, b, count * rows * n)
     for at in range(count if n else 0):
         x = shifted(out, at * rows * n)
         if _pivoted(shifted(a, at * n * n), n, factors, pivots):
-            lu, order = pointer_to(factors), pointer_to(pivots)
-            _fortran("dgetrs", (_TRANSPOSED, n, rows, lu, n, order, x, n, 0))
+            fortran("dgetrs", (TRANSPOSED, n, rows, factors, n, pivots, x, n, 0))
         else:
             _spoil(x, rows * n)
+    release(factors)
+    release(pivots)
 
 
 @routine
 def sign_and_log_det(out: Floats, a: Floats, count: int, n: int) -> None:
-    factors, pivots = np.empty(n * n + 1), np.empty(n + 1, np.int32)
+    factors, pivots = allocate(n * n + 1, np.float64), allocate(n + 1, np.int32)
     for at in range(count):
         _pivoted(shifted(a, at * n * n), n, factors, pivots)
         sign, total = 1.0, 0.0
@@ -206,6 +176,8 @@ def sign_and_log_det(out: Floats, a: Floats, count: int, n: int) -> None:
             sign *= np.sign(factors[i * (n + 1)]) * (1 if pivots[i] == i + 1 else -1)
             total += np.log(abs(factors[i * (n + 1)]))
         out[2 * at], out[2 * at + 1] = sign, total
+    release(factors)
+    release(pivots)
 
 
 @routine
@@ -213,26 +185,9 @@ def multiply_matrices(
     out: Floats, a: Floats, b: Floats, count: int, m: int, k: int, n: int, flip_a: int, flip_b: int
 ) -> None:
     """(m, k) times (k, n) matrices. A flipped one is stored as its transpose."""
-    modes = (_TRANSPOSED if flip_b else _NO, _TRANSPOSED if flip_a else _NO)
+    b_mode, a_mode = TRANSPOSED if flip_b else NO, TRANSPOSED if flip_a else NO
+    b_lead, a_lead = k if flip_b else n, m if flip_a else k
     for at in range(count):
-        right = (shifted(b, at * k * n), k if flip_b else n)
-        left = (shifted(a, at * m * k), m if flip_a else k)
-        product = shifted(out, at * m * n)
-        _fortran(
-            "dgemm",
-            (
-                modes[0],
-                modes[1],
-                n,
-                m,
-                k,
-                1.0,
-                right[0],
-                right[1],
-                left[0],
-                left[1],
-                0.0,
-                product,
-                n,
-            ),
-        )
+        left, right = shifted(a, at * m * k), shifted(b, at * k * n)
+        c = shifted(out, at * m * n)
+        fortran("dgemm", (b_mode, a_mode, n, m, k, 1.0, right, b_lead, left, a_lead, 0.0, c, n))

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 
 from credo.compiler.jit import helper
+from credo.compiler.jit.intrinsics import inlined
+from credo.compiler.machine.vector_math import FUNCTIONS
 from credo.compiler.routines import routine
-from credo.compiler.vector_math import FUNCTIONS
 from credo.graph.ops.incomplete import ENDLESS, fraction_terms
 from credo.graph.ops.special import DIGAMMA_SERIES, LOG_ROOT_TAU
 
 _fraction_terms = helper(fraction_terms)
 _stirling_error, _softplus, _log1mexp = (
-    FUNCTIONS[name] for name in ("stirling_error", "softplus", "log1mexp")
+    inlined(FUNCTIONS[name]) for name in ("stirling_error", "softplus", "log1mexp")
 )
 
 
@@ -29,7 +30,10 @@ def polygamma(n: float, x: float) -> float:
         factor *= (n + 2 * k + 1) / (2 * k + 1) / (x * x)
         series += coefficient * factor
         factor *= (n + 2 * k + 2) / (2 * k + 2)
-    return (1 if n % 2 else -1) * math.gamma(n + 1) * (value + series * x**-n)
+    factorial = 1.0
+    for k in range(2, int(n) + 1):
+        factorial *= k
+    return (1 if int(n) & 1 else -1) * factorial * (value + series * x**-n)
 
 
 @helper

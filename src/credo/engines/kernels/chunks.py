@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from credo.compiler import Kernel
-from credo.compiler.jit import entry
+from credo.compiler.jit import call_kernel, entry, pointer_to
 from credo.compiler.kernel import aligned_empty
-from credo.compiler.pointers import call_kernel, pointer_to
-from credo.compiler.source import Known
+from credo.compiler.loops.program import Known
 from credo.graph import Array, Node, dependents, evaluate_all
 from credo.planner.long_sums import LongSum
 
@@ -23,10 +22,13 @@ _MOST_BLOCKS, _MOST_BLOCK_ENTRIES = 64, 2**22
 
 @entry
 def add_chunks(
-    address: int, first: Array, strides: Array, bounds: Array, x: Array, sums: Array
+    address: int, tables: Array, out: Array, bounds: Array, x: Array, sums: Array
 ) -> None:
-    """Add chunks `bounds[b]` to `bounds[b + 1]` to `sums[b]`. A table is `first + k * strides`."""
-    table, out = first.copy(), np.empty(sums.shape[1])
+    """Add chunks `bounds[b]` to `bounds[b + 1]` to `sums[b]`.
+
+    The rows of `tables` are the first chunk's table, what each chunk adds to it, and scratch.
+    """
+    first, strides, table = tables[0], tables[1], tables[2]
     for block in range(len(sums)):
         for chunk in range(bounds[block], bounds[block + 1]):
             for slot in range(len(table)):
@@ -89,7 +91,8 @@ class Chunks(Kernel):
     def lane(self) -> Lane:
         """Scratch for one thread."""
         space = self.workspace()
-        first, strides = space.table, np.zeros(len(space.table), np.int64)
+        first, strides, _ = tables = np.zeros((3, len(space.table)), np.int64)
+        first[:] = space.table
         stores = dict(self._stores)
         if self._program.scalars:
             stores[self._program.slots.index(None)] = self._scalars
@@ -102,7 +105,7 @@ class Chunks(Kernel):
         buffers = {at: self._buffers(slot, 1)[0] for at, slot in self._streamed.items()}
         for at, buffer in buffers.items():
             first[at] = buffer.ctypes.data
-        add = functools.partial(add_chunks, self.address, first, strides)
+        add = functools.partial(add_chunks, self.address, tables, np.empty(self.output_size))
 
         def run(x: Array, block: int, sums: Array, keep_alive: object = space) -> None:
             sums[...] = 0

@@ -1,51 +1,56 @@
-"""A stretch of one chain, with what adapts from draw to draw: the step size and early scales."""
+"""A stretch of one chain, with what adapts from draw to draw: its pace and its early scales."""
 
 from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
 
-from credo.compiler.jit import entry, helper
-from credo.compiler.pointers import call_kernel, pointer_to
-from credo.engines.nuts.dynamics import (
-    GRADIENT_X,
-    Pointer,
-    System,
-    X,
-    Z,
-    vector,
-    whiten_gradient,
-)
-from credo.engines.nuts.tree import CURRENT, SCRATCH, Rules, slot, transition
+from credo.compiler.jit import call_kernel, entry, helper, pointer_to, uniform
+from credo.engines.nuts.dynamics import GRADIENT_X, Pointer, System, X, Z, make_step, vector, whiten_gradient
+from credo.engines.nuts.glide import glide
+from credo.engines.nuts.steps import CURRENT, SCRATCH, Report, Rules, slot
+from credo.engines.nuts.tree import grow_tree
 from credo.graph import Array
 
 #: The columns of the statistics that each draw gets.
 STATISTICS = ("log_density", "energy", "acceptance", "steps", "depth", "diverged", "step_size")
+#: A chain's pace is the step size of each integrator, and the mean duration of a glide.
+LEAPFROG, ROTATION, DURATION = range(3)
 #: A quarter turn takes a standard normal to an independent draw. More would turn back.
 QUARTER_TURN = math.pi / 2
+#: A glide lasts this share of a tree's mean duration.
+GLIDE_SHARE = 0.45
 _LONGEST_LEAP = 1.7  # With jitter, still inside the leapfrog's limit of stability, which is 2.
-_JITTER = 0.15
 _RECENT = 12  # Draws from which a travelling chain takes its scales.
 
 
 class Stage(NamedTuple):
-    #: The step sizes of the two integrators.
-    rotation: float
-    leapfrog: float
-    #: The share of transitions by leapfrog. A stage that adapts has 0 or 1.
-    leapfrog_share: float
-    #: The share that take one rotation only, where that reaches an independent draw.
-    single_share: float
+    """How a chain is to move."""
+
+    #: One transition in `cycle` grows a tree, and the others glide.
+    cycle: int
+    tree_integrator: int
+    glide_integrator: int
     target_accept: float
+    #: Each transition takes between this share of the pace's step size and 1.15 times it.
+    shortest_step: float
     max_depth: int
     thin: int
     tolerance: float
     has_walls: bool
-    #: Whether to search for a step size first, and whether to go on adapting it.
-    search: bool
     adapt: bool
     #: Whether the chain is still on its way, so that it has no centre and needs new scales.
     travelling: bool
+
+
+@helper
+def _scaled(step_size: float, factor: float, integrator: int) -> float:
+    return min(step_size * factor, QUARTER_TURN if integrator == ROTATION else _LONGEST_LEAP)
+
+
+@helper
+def _between(low: float, high: float, rng: Any) -> float:
+    return low + (high - low) * uniform(rng)
 
 
 @helper
@@ -68,6 +73,15 @@ def _rescale(system: System, state: Pointer, draws: Array, gradients: Array, las
         system.centre[i], z[i] = x[i], 0.0
 
 
+@helper
+def _record(row: Pointer, report: Report, step_size: float) -> None:
+    """Gradients and divergences add up over the transitions that are thinned away."""
+    row[0], row[1], row[2] = report.log_density, report.energy, report.acceptance
+    row[3] += report.gradients
+    row[4], row[6] = report.depth, step_size
+    row[5] += report.diverged
+
+
 @entry
 def run(
     address: int,
@@ -76,6 +90,7 @@ def run(
     matrix: Array,
     rank: int,
     memory: Array,
+    pace: Array,
     stage: Stage,
     draws: Array,
     gradients: Array,
@@ -83,11 +98,11 @@ def run(
     control: Array,
     done: Array,
     rng: Any,
-) -> tuple[float, int]:
-    """Fill `draws`, `statistics` and (unless it is empty) `gradients`.
+) -> int:
+    """Fill `draws`, `statistics` and (unless it is empty) `gradients`. Returns the gradients taken.
 
     `vectors` holds the centre, scale and stretch. The chain starts from the x and z in `memory`.
-    Returns the step size to go on with, and the number of gradients taken.
+    `done` counts its transitions.
     """
     size, blocks = draws.shape[1], vectors.shape[1] // 8
     system = System(
@@ -101,54 +116,63 @@ def run(
     whiten_gradient(system, state, scratch)
 
     rules = Rules(stage.tolerance, stage.has_walls, stop)
-    longest = _LONGEST_LEAP if stage.leapfrog_share == 1 else QUARTER_TURN
-    step_size = stage.leapfrog if stage.leapfrog_share == 1 else stage.rotation
-    searching, trend = stage.search, 0.0
-    log_sum = weights = 0.0
+    searching, trend = stage.adapt, 0.0
+    leaps = turns = 0  # Transitions that adapted each step size.
+    log_leapfrog = log_rotation = 0.0
     spent, t = 1, 0
     while t < len(draws) * stage.thin and not stop[0]:
-        choice = rng.random()
-        leaps, single = choice < stage.leapfrog_share, choice >= 1 - stage.single_share
-        used = stage.leapfrog if leaps and stage.leapfrog_share < 1 else step_size
-        used *= 1 + _JITTER * (2 * rng.random() - 1)
-        depth = 1 if searching or single else stage.max_depth
-        report = transition(system, states, log_density, used, 1.0 - leaps, depth, rules, rng)
+        is_tree = (t if stage.adapt else done[0]) % stage.cycle == 0
+        integrator = stage.tree_integrator if is_tree else stage.glide_integrator
+        step_size = pace[integrator] * _between(stage.shortest_step, 1.15, rng)
+        step = make_step(step_size, 1.0 if integrator == ROTATION else 0.0)
+        if is_tree:
+            depth = 1 if searching else stage.max_depth
+            report = grow_tree(system, states, log_density, step, depth, rules, rng)
+        else:
+            duration = max(pace[DURATION], QUARTER_TURN) * _between(0.7, 1.3, rng)
+            length = int(min(duration / step_size + 0.5, (1 << stage.max_depth) - 1))
+            report = glide(system, states, log_density, step, max(length, 1), rules, rng)
         log_density = report.log_density
-        spent += report.steps
+        spent += report.gradients
         miss = report.acceptance - stage.target_accept
         if searching:  # Double or halve until the acceptance of one step crosses the target.
-            searching = miss * trend >= 0 and spent < 200 and (miss < 0 or step_size < longest)
+            changed = _scaled(pace[integrator], 2.0 if miss > 0 else 0.5, integrator)
+            searching = miss * trend >= 0 and spent < 200 and changed != pace[integrator]
             trend = miss
             if searching or miss < 0:
-                step_size = min(step_size * (2.0 if miss > 0 else 0.5), longest)
+                pace[integrator] = changed
             continue
 
         at = t // stage.thin
-        t += 1
-        done[0] += 1
         for i in range(size):
             draws[at, i] = x[i]
         if len(gradients):
             for i in range(size):
                 gradients[at, i] = gradient[i]
-        row = statistics[at]
-        row[0], row[1], row[2], row[4], row[6] = (
-            log_density,
-            report.energy,
-            report.acceptance,
-            report.depth,
-            used,
-        )
-        row[3] += report.steps
-        row[5] += report.diverged
+        _record(pointer_to(statistics[at]), report, step_size)
         if stage.travelling:
             _rescale(system, state, draws, gradients, at)
             whiten_gradient(system, state, scratch)
-            step_size = min(step_size * math.exp(miss * (3.0 if miss > 0 else 1.5)), longest)
+            factor = math.exp(miss * (3.0 if miss > 0 else 1.5))
+            pace[integrator] = _scaled(pace[integrator], factor, integrator)
         elif stage.adapt:  # Robbins-Monro, averaged with more weight on the later steps.
-            step_size = min(step_size * math.exp(miss * 2.0 / math.sqrt(t + 4)), longest)
-            log_sum, weights = log_sum + t * math.log(step_size), weights + t
-    return (math.exp(log_sum / weights) if weights else step_size), spent
+            count = 1 + (turns if integrator == ROTATION else leaps)
+            factor = math.exp(miss * 2.0 / math.sqrt(count + 4))
+            pace[integrator] = _scaled(pace[integrator], factor, integrator)
+            if integrator == ROTATION:
+                turns, log_rotation = count, log_rotation + count * math.log(pace[ROTATION])
+            else:
+                leaps, log_leapfrog = count, log_leapfrog + count * math.log(pace[LEAPFROG])
+            if is_tree:
+                trees = 1 + t // stage.cycle
+                pace[DURATION] += (GLIDE_SHARE * report.steps * step_size - pace[DURATION]) / trees
+        t += 1
+        done[0] += 1
+    if leaps:
+        pace[LEAPFROG] = math.exp(2 * log_leapfrog / (leaps * (leaps + 1)))
+    if turns:
+        pace[ROTATION] = math.exp(2 * log_rotation / (turns * (turns + 1)))
+    return spent
 
 
 @entry

@@ -10,12 +10,18 @@ import math
 
 import numpy as np
 
-from credo.compiler.jit import entry, helper
-from credo.compiler.pointers import call_kernel, pointer_to
+from credo.compiler.jit import call_kernel, entry, helper, pointer_to
+from credo.compiler.kernel import Workspace
 from credo.graph import Array
 
-_HISTORY, _MOST_STEPS = 10, 400
+_VECTORS, _HISTORY, _MOST_STEPS = 6, 10, 400
 _PATIENCE = 6  # Steps over which the gain is judged.
+
+
+def climb(space: Workspace, x: Array, variances: Array, stop: Array) -> tuple[float, int]:
+    """Move `x` uphill, leaving rough `variances`. Returns its height and the gradients spent."""
+    work, notes = np.zeros((_VECTORS + 2 * _HISTORY, len(x))), np.zeros(_HISTORY + _MOST_STEPS)
+    return _climb(space.address, space.table, x, variances, work, notes, stop)
 
 
 @helper
@@ -50,23 +56,14 @@ def _ascent(
 
 
 @entry
-def climb(address: int, table: Array, x: Array, variances: Array, stop: Array) -> tuple[float, int]:
-    """Move `x` uphill, leaving rough `variances`. Returns its height and the gradients spent."""
+def _climb(
+    address: int, table: Array, x: Array, variances: Array, work: Array, notes: Array, stop: Array
+) -> tuple[float, int]:
     size = len(x)
-    moves, changes, work = (
-        np.zeros((_HISTORY, size)),
-        np.zeros((_HISTORY, size)),
-        np.zeros((6, size)),
-    )
-    gradient, trial, slope, way, moved, changed = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-    )
-    weights, heights = np.zeros(_HISTORY), np.zeros(_MOST_STEPS)
+    gradient, trial, slope, way = work[0], work[1], work[2], work[3]
+    moved, changed = work[4], work[5]
+    moves, changes = work[_VECTORS : _VECTORS + _HISTORY], work[_VECTORS + _HISTORY :]
+    weights, heights = notes[:_HISTORY], notes[_HISTORY:]
     height = call_kernel(address, pointer_to(x), pointer_to(gradient), pointer_to(table))
     for i in range(size):
         variances[i] = 1 / max(abs(gradient[i]), 1.0)

@@ -8,9 +8,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from credo.compiler.jit import helper
-from credo.compiler.pointers import call_kernel, shifted
-from credo.compiler.primitives import mask_loops
+from credo.compiler.jit import call_kernel, helper, mask_loops, shifted
+
 
 Pointer = Any
 # The position comes first, so that a draw can be copied without its momenta.

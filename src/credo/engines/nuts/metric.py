@@ -93,10 +93,19 @@ def _correlations(x: Array, g: Array) -> tuple[Array, Array, float]:
     directions = directions if basis is None else basis @ directions
     along_x, along_g = test_x @ directions, test_g @ directions
     squares_x, squares_g = (along_x**2).mean(axis=0), (along_g**2).mean(axis=0)
-    variances = np.sqrt(squares_x / squares_g)
+    products = (along_x * along_g).mean(axis=0)
+    variances = np.sqrt(squares_x / squares_g) * _widening(squares_x, squares_g, products)
     variances = np.where(np.isfinite(variances) & (variances > 0), variances, 1.0)
-    misfit = 2 * (np.sqrt(squares_x * squares_g) + (along_x * along_g).mean(axis=0))
+    misfit = 2 * (np.sqrt(squares_x * squares_g) + products)
     return directions.T, variances, float(np.nan_to_num(misfit.mean())) * size
+
+
+def _widening(squares_x: Array, squares_g: Array, products: Array) -> Array:
+    """The factor that takes a Fisher variance halfway to the draws' own. A Gaussian's is 1.
+
+    The Fisher scale heeds a steep side so much that the long side is explored too slowly.
+    """
+    return np.clip(squares_x * squares_g / products**2, 1, 100) ** 0.25
 
 
 def _worth_correcting(variances: Array, misfit: float, size: int, work: float) -> Array:

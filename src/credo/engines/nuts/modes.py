@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credo.engines.nuts.chains import Chains
+from credo.engines.nuts.climb import climb
 from credo.graph import Array
 
+_CLIMBS, _CLIMBING = 16, 300  # Trial starts, and the gradients that a chain may spend on them.
 _LARGEST_HESSIAN, _MOST_MODES = 60, 6
 _NEGLIGIBLE = 12.0  # A mode with less than exp(-12) of the mass would never be visited.
 
@@ -30,7 +33,41 @@ class _Mode:
     precision: Array
 
 
-def choose_starts(
+def start_chains(chains: Chains, scatter: Callable[[int], Array]) -> tuple[int, int]:
+    """Climb from points that `scatter` gives, and start the chains on the way up.
+
+    Returns how many climbs were made, and how many led only to a negligible mode.
+    """
+    count = len(chains)
+    found = _climb_from(scatter(count * -(-_CLIMBS // count)), chains, _CLIMBING)
+    chosen, passed_over = _choose(found, chains.gradients_at, count)
+    if 2 * passed_over > len(found.points):  # So rugged that the best mode may not be among them.
+        more = _climb_from(scatter(count * -(-2 * _CLIMBS // count)), chains, 4 * _CLIMBING)
+        found = Climbs(*map(np.concatenate, zip(found, more, strict=True)))
+        chosen, passed_over = _choose(found, chains.gradients_at, count)
+    for one, at in zip(chains.each, chosen, strict=True):
+        one.place(found.points[at], 0.0, found.points[at], np.sqrt(found.variances[at]))
+    return len(found.points), passed_over
+
+
+def _climb_from(points: Array, chains: Chains, budget: int) -> Climbs:
+    """Each chain climbs twice, and goes on until it has spent `budget` gradients."""
+    heights, variances = np.full(len(points), np.nan), np.empty(points.shape)
+
+    def climb_some(first: int) -> int:
+        space, spent = chains.spaces[first], 0
+        for at in range(first, len(points), len(chains)):
+            if spent < budget or at < 2 * len(chains):
+                heights[at], used = climb(space, points[at], variances[at], chains.crew.stop)
+                spent += used
+        return spent
+
+    chains.gradient_evaluations += sum(chains.share_out(climb_some))
+    done = ~np.isnan(heights)
+    return Climbs(points[done], heights[done], variances[done])
+
+
+def _choose(
     climbs: Climbs, gradients_at: Callable[[Array], Array], count: int
 ) -> tuple[list[int], int]:
     """Which climbs to start from, and how many were passed over as being of negligible mass.

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from credo.compiler import Kernel
-from credo.compiler.jit import announcing
 from credo.engines.kernels import AnyKernel, density_kernel
 from credo.engines.optimise import Objective, kernel_objective
 from credo.engines.threads import Crew
@@ -51,9 +50,6 @@ class _Runner:
                 self.crew.stop,
             )  # fmt: skip
 
-        if not evaluate_draws.signatures:
-            with announcing("its variational engine"):
-                job(0, count + 1)  # No draws.
         if count * kernel.work < _WORTH_THREADS:
             job(0, 1)
         else:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from credo.compiler.jit import entry
-from credo.compiler.pointers import call_kernel, pointer_to, shifted
+from credo.compiler.jit import call_kernel, entry, pointer_to, shifted
 from credo.graph import Array
 
 

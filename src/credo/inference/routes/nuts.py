@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.engines.centring import Centring
-from credo.engines.nuts import Sampler, Stretch, Tuning
+from credo.engines.nuts import Chains, Sampler, Stretch, Tuning, start_chains
 from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts, kernel_score
 from credo.engines.threads import Crew, available_cores, one_blas_thread
@@ -73,10 +73,11 @@ class _Run:
                 has_jumps=has_jumps(plan.original),
             )
             rngs = settings.rng("chains").spawn(settings.chains)
-            self.sampler = Sampler(self.centring.compile(), rngs, crew, tuning)
+            self.chains = Chains(self.centring.compile(), rngs, crew)
+            self.sampler = Sampler(self.chains, tuning)
         if (executor := current_resources().executor) is not None:
             free, value = coordinates.free, self.centring.log_density
-            self.sampler.elsewhere = executor, Shipped((free, value), [value])
+            self.chains.elsewhere = executor, Shipped((free, value), [value])
         self.restored = plan if settings.keep else _restored_at_once(plan)
         original = self.restored.original
         self.stored = [original[name] for name in settings.keep or ()] or list(original.unknowns)
@@ -88,7 +89,8 @@ class _Run:
         with self.clock("warm-up"):
             init = self.plan.original.point(settings.init)
             score, rng = kernel_score(sampler.kernel), settings.rng("starts")
-            climbs, passed_over = sampler.start(
+            climbs, passed_over = start_chains(
+                self.chains,
                 lambda count: find_starts(self.centring.coordinates, score, count, rng, init)
             )
             if passed_over:
@@ -110,13 +112,13 @@ class _Run:
     def repair(self) -> None:
         """Extend a run that mixes slowly, and change one that diverges. No chain is dropped."""
         sampler, tuning = self.sampler, self.sampler.tuning
-        first = sampler.gradient_evaluations
+        first = self.chains.gradient_evaluations
         budget = first + max(_BUDGET_FACTOR * first, _BUDGET_WORK / sampler.step_work)
         extended = retuned = False
         for _ in range(_MOST_ATTEMPTS - 1):
             found = self.verdict.diagnostics
             run = self.stretch.statistics["steps"].sum()
-            runs_left = (budget - sampler.gradient_evaluations) / run
+            runs_left = (budget - self.chains.gradient_evaluations) / run
             # An extension that is predicted to succeed may go beyond the budget.
             near = (found.min_ess or 0) >= LEAST_ESS / 2
             reach = runs_left + near * _REACH_FACTOR * first / run
@@ -228,15 +230,15 @@ class _Run:
         )
 
     def _show(self, stage: str, total: int | None = None) -> None:
-        start = self.sampler.transitions
+        start = self.chains.transitions
         self.crew.on_tick = lambda: self.progress.show(
-            stage, self.sampler.transitions - start, total
+            stage, self.chains.transitions - start, total
         )
 
     def result(self) -> Result:
         diagnostics = replace(
             self.verdict.diagnostics,
-            gradient_evaluations=self.sampler.gradient_evaluations,
+            gradient_evaluations=self.chains.gradient_evaluations,
             seconds=self.clock.seconds,
         )
         statistics = self.stretch.statistics

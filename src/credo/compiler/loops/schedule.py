@@ -8,9 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from credo.compiler.indexing import VIEWS, Index, Lengths, broadcast_index, text_sum, with_subscript
-from credo.compiler.lower import COPY
-from credo.compiler.stages import DECAY
+from credo.compiler.loops.indexing import (
+    VIEWS,
+    Index,
+    Lengths,
+    broadcast_index,
+    text_sum,
+    with_subscript,
+)
+from credo.compiler.loops.lower import COPY
+from credo.compiler.loops.stages import DECAY
 from credo.errors import ModelError
 from credo.graph import Node, Shape, walk
 from credo.graph.node import is_known

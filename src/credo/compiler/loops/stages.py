@@ -6,8 +6,8 @@ enough ahead to overlap the rows.
 
 from __future__ import annotations
 
-from credo.compiler.indexing import is_short
-from credo.compiler.lower import COPY_LIMIT
+from credo.compiler.loops.indexing import is_short
+from credo.compiler.loops.lower import COPY_LIMIT
 from credo.graph import Node
 from credo.graph.node import OPS
 from credo.graph.ops import elementwise as ew

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-from credo.compiler.instructions import Value, choose, inlined, polynomial
+from credo.compiler.machine.instructions import Value, choose, polynomial
 from credo.graph.ops.special import (
     DIGAMMA_SERIES,
     LGAMMA_SERIES,
@@ -20,7 +19,7 @@ from credo.graph.ops.special import (
     STIRLING_FROM,
 )
 
-FUNCTIONS: dict[str, Any] = {}
+FUNCTIONS: dict[str, Callable[..., Value]] = {}
 
 # Chebyshev fits of (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2, and of
 # (2 atanh(s) / s - 2) / s^2 as a polynomial in s^2, for |s| <= 3 - 2 sqrt(2).
@@ -64,7 +63,7 @@ _BITS_OF_ONE, _BITS_OF_ROOT_HALF, _BITS_OF_2_52 = 0x3FF << 52, 0x3FE6A09E667F3BC
 
 
 def vectorised(function: Callable[..., Value]) -> Callable[..., Value]:
-    FUNCTIONS[function.__name__] = inlined(function)
+    FUNCTIONS[function.__name__] = function
     return function
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from credo.compiler.groups import RUNS, by_groups
-from credo.compiler.indexing import Index, Lengths, counter, text_sum
-from credo.compiler.lower import COPY, COPY_LIMIT, long_axes, lower
-from credo.compiler.program import Known, Program
-from credo.compiler.schedule import GATHERED, Step, schedule
-from credo.compiler.stages import in_stages
+from credo.compiler.loops.groups import RUNS, by_groups
+from credo.compiler.loops.indexing import Index, Lengths, counter, text_sum
+from credo.compiler.loops.lower import COPY, COPY_LIMIT, long_axes, lower
+from credo.compiler.loops.program import Known, Program
+from credo.compiler.loops.schedule import GATHERED, Step, schedule
+from credo.compiler.loops.stages import in_stages
 from credo.graph import Level, Node, Shape, substitute
 from credo.graph.node import Op
 from credo.graph.ops.elementwise import Elementwise
@@ -24,6 +24,8 @@ from credo.graph.transform import rewrite
 #: Numbers that are part of formulas. Any other is read at run time, like the data.
 LITERALS = frozenset([0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0])
 _LONGEST_OPERAND = 36
+#: Small scratch arrays, up to this many entries in all, are local: LLVM keeps them in registers.
+_STACK = 4096
 _SLOT = Op("slot")
 
 
@@ -43,7 +45,7 @@ def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) 
     writer.lay_out("x", inputs)
     copies = writer.lay_out_results(outputs)
     writer.compute([value, *copies])
-    writer.line(f"return finish({writer.number(value, ())})")
+    writer.line(f"return {writer.number(value, ())}")
     return writer.finished()
 
 
@@ -59,6 +61,7 @@ class Writer:
         #: For each slot of a recurrence's body, the array that it reads, and which row.
         self._outside: dict[Node, tuple[Node, Index]] = {}
         self._started: set[Node] = set()
+        self._stack = _STACK
         self._depth = 1
         self._names = 0
 
@@ -94,7 +97,7 @@ class Writer:
                 self._prologue.append(f"{name} = x[{offset}]")
                 self.texts[node] = name
             else:
-                self._prologue.append(f"{name} = part({vector}, {offset}, {-self._names})")
+                self._prologue.append(f"{name} = part({vector}, {offset})")
                 self.stored[node] = Stored(name, tuple(range(node.ndim)))
             size = self.lengths.size(node.shape)
             if size.isdigit():
@@ -116,9 +119,16 @@ class Writer:
         key = node if node.varies else Known(node, order, as_index)
         if key not in self.stored:
             name = self._name("work" if node.varies else "index" if as_index else "data")
-            self._prologue.append(
-                f"{name} = {'indices' if as_index else 'floats'}(table, {self._slot(key)})"
-            )
+            if (
+                node.varies
+                and all(map(self.lengths.is_fixed, node.shape))
+                and node.size <= self._stack
+            ):
+                self._stack -= node.size
+                self._prologue.append(f"{name} = local({node.size})")
+            else:
+                kind = "indices" if as_index else "floats"
+                self._prologue.append(f"{name} = {kind}(table, {self._slot(key)})")
             self.stored[key] = Stored(name, order)
             if node in self.texts and node.size == 1:  # A scalar that a routine needs as an array.
                 self.line(f"{name}[0] = {self.texts[node]}")

@@ -1,20 +1,15 @@
-"""Write Numba intrinsics as plain arithmetic.
-
-An intrinsic goes straight into its caller's instructions, so it is always inlined, costs no
-compilation of its own and leaves the loop around it free to vectorise.
-"""
+"""Write LLVM's instructions as plain arithmetic."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-DOUBLE, WORD = ir.DoubleType(), ir.IntType(64)
+from credo.compiler.machine.llvm import processor
+
+DOUBLE, WORD, TRUTH = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
 # Fusing a multiply with an add is allowed. Reordering is not: it would break range reduction.
 _FLAGS = ("contract",)
 
@@ -57,13 +52,18 @@ class Value:
     __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", True)
     __mul__, __rmul__ = _binary("fmul", "mul"), _binary("fmul", "mul", True)
     __truediv__, __rtruediv__ = _binary("fdiv", "sdiv"), _binary("fdiv", "sdiv", True)
-    __and__, __or__ = _binary("", "and_"), _binary("", "or_")
+    __and__, __or__, __xor__ = _binary("", "and_"), _binary("", "or_"), _binary("", "xor")
     __lshift__, __rshift__ = _binary("", "shl"), _binary("", "lshr")
     __lt__, __le__, __eq__ = _comparison("<"), _comparison("<="), _comparison("==")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
 
+    def __ne__(self, other: Any) -> Any:
+        return self.wrap(self.builder.fcmp_unordered("!=", self.ir, self.lift(other).ir))
+
     def __neg__(self) -> Value:
-        return self.wrap(self.builder.fneg(self.ir, flags=_FLAGS))
+        if self.ir.type == DOUBLE:
+            return self.wrap(self.builder.fneg(self.ir, flags=_FLAGS))
+        return 0 - self
 
     def __abs__(self) -> Value:
         return self.call("llvm.fabs")
@@ -96,19 +96,26 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return x.lift(terms[0])
 
 
-def inlined(function: Callable[..., Value], *kinds: Any, result: Any = types.float64) -> Any:
-    """The intrinsic that runs `function`. Arguments are floats unless `kinds` are given."""
-    signature = inspect.signature(function)
-    kinds = kinds or (types.float64,) * len(signature.parameters)
+def mask_loop(jump: Any) -> None:
+    """Make the loop that ends with `jump` one masked vector loop.
 
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return function(*(Value(builder, arg) for arg in args)).ir
+    LLVM would otherwise write an unrolled one and two for the remainder. This is faster on short
+    arrays, and a third of the code to compile. Without mask registers, masking costs more than a
+    scalar loop for the remainder.
+    """
+    module, has_masks = jump.module, "+avx512f" in processor()[1]
+    hints = [
+        module.add_metadata(["llvm.loop.vectorize.predicate.enable", TRUTH(int(has_masks))]),
+        module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(1)]),
+        module.add_metadata(["llvm.loop.unroll.runtime.disable"]),
+    ]
+    loop = ir.MDValue(module, hints, name=str(len(module.metadata)))
+    loop.operands = (loop, *hints)  # A loop's metadata starts with itself.
+    jump.set_metadata("llvm.loop", loop)
 
-    def typing(context: Any, *given: Any) -> Any:
-        return result(*kinds), generate
 
-    # Numba matches a call's arguments against the typing function's signature.
-    first = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    typing.__signature__ = signature.replace(parameters=[first, *signature.parameters.values()])  # type: ignore[attr-defined]
-    typing.__name__ = function.__name__
-    return intrinsic(typing)
+def call_outside(builder: Any, name: str, arguments: Sequence[Any], result: Any = DOUBLE) -> Any:
+    """Call a function that is found by name when the code is loaded."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.compiler.indexing import is_short
+from credo.compiler.loops.indexing import is_short
 from credo.graph import Array, Node, Shape
 from credo.graph.node import Op
 from credo.graph.ops import views

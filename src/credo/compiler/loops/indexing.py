@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from credo.compiler.lower import SMALL
+from credo.compiler.loops.lower import SMALL
 from credo.graph import Axis, Node, Shape
 from credo.graph.ops import views
 

@@ -1,0 +1,100 @@
+"""Numba's decorators, applied only once something has to be compiled.
+
+Importing and starting Numba takes longer than most fits do.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+#: Sums may be reordered. Nothing may assume that there is no NaN or infinity.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+
+
+@dataclass(eq=False)
+class Deferred:
+    """A function that compiled code can call."""
+
+    function: Any
+    decorate: Callable[[Any], Any]
+
+    @functools.cached_property
+    def for_numba(self) -> Any:
+        return self.decorate(realised(self.function))
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """A function for compiled code alone. It is stored as part of its callers."""
+
+    def decorate(function: Any) -> Any:
+        import numba
+
+        # Without Numba's runtime there is no allocation, and the machine code stands alone.
+        bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+        return numba.njit(**OPTIONS | bare | options)(function)
+
+    return Deferred(function, decorate)
+
+
+def intrinsic(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.extending.intrinsic`: instructions that go straight into the caller's."""
+
+    def decorate(function: Any) -> Any:
+        from numba import extending
+
+        return (
+            extending.intrinsic(**options)(function) if options else extending.intrinsic(function)
+        )
+
+    return Deferred(function, decorate)
+
+
+def realised(function: Any) -> Any:
+    """A copy of the function that sees Numba's objects in place of the deferred ones."""
+    ready = {name: v.for_numba for name, v in _globals(function) if isinstance(v, Deferred)}
+    if not ready:
+        return function
+    scope = function.__globals__ | ready
+    return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+
+
+def fingerprint(function: Any) -> str:
+    """A hash of the files of every function that this one reaches, and of their constants."""
+    files, constants, waiting, seen = set(), [], [function], set()
+    for each in waiting:
+        each = each.function if isinstance(each, Deferred) else each
+        each = getattr(each, "__wrapped__", each)
+        if isinstance(each, FunctionType) and each not in seen:
+            seen.add(each)
+            files.add(each.__code__.co_filename)
+            waiting += [value for _, value in _globals(each)]
+            waiting += [cell.cell_contents for cell in each.__closure__ or ()]
+        elif isinstance(each, int | float | tuple):
+            constants.append(each)
+        elif isinstance(each, type):
+            constants.append(getattr(each, "_fields", ()))
+    package = Path(__file__).parent
+    shared = [*package.glob("*.py"), *(package.parent / "machine").glob("*.py")]
+    sources = sorted(_contents(str(path)) for path in [*files, *shared])
+    return hashlib.sha256(repr((sources, constants)).encode()).hexdigest()
+
+
+@functools.cache
+def _contents(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest()
+
+
+def _globals(function: Any) -> Iterator[tuple[str, Any]]:
+    """The global names that a function uses, with their values."""
+    codes = [function.__code__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+        for name in code.co_names:
+            if not isinstance(value := function.__globals__.get(name), ModuleType | None):
+                yield name, value

@@ -1,0 +1,1 @@
+"""From a graph to fused loops, written as readable Python."""

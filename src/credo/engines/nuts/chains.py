@@ -1,0 +1,199 @@
+"""Chains that move together, on threads or on an executor."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from credo.compiler.kernel import Workspace, aligned_empty
+from credo.engines.kernels import AnyKernel, density_kernel
+from credo.engines.nuts import chain, dynamics, steps, tree
+from credo.engines.nuts.metric import Metric
+from credo.engines.nuts.stretch import Stretch
+from credo.engines.resources import Resources
+from credo.engines.threads import Crew
+from credo.graph import Array, Node
+from credo.graph.shipping import Shipped
+
+T = TypeVar("T")
+#: Free variables and their log density, from which a worker can make the kernel.
+ShippedDensity = Shipped[tuple[Sequence[Node], Node]]
+
+
+@dataclass
+class Chain:
+    """All that one chain remembers, laid out for `chain.run`."""
+
+    rng: np.random.Generator
+    memory: Array
+    #: The centre, scale and stretch, and then the rest of the metric, as in `dynamics.System`.
+    vectors: Array
+    matrix: Array
+    rank: int
+    pace: Array
+    #: Its first entry counts transitions. It is so long that two chains share no cache line.
+    done: Array
+
+    @classmethod
+    def fresh(cls, size: int, rng: np.random.Generator) -> Chain:
+        width = -(-size // 8) * 8
+        memory = _zeros(tree.SLOTS, dynamics.STATE_VECTORS, width)
+        pace = _aligned(np.array([0.25, 0.5, 0.0]))
+        return cls(rng, memory, _zeros(3, width), _zeros(1, 8), 0, pace, np.zeros(16, np.int64))
+
+    def place(self, x: Array, z: Array | float, centre: Array, scale: Array) -> None:
+        state, size = self.memory[steps.CURRENT], len(x)
+        state[dynamics.X, :size], state[dynamics.Z, :size] = x, z
+        self.vectors[0, :size], self.vectors[1, :size] = centre, scale
+
+    def advance(
+        self, space: Workspace, stage: chain.Stage, outputs: Sequence[Array], stop: Array
+    ) -> int:
+        return chain.run(
+            space.address, space.table, self.vectors, self.matrix, self.rank, self.memory,
+            self.pace, stage, *outputs, stop, self.done, self.rng,
+        )  # fmt: skip
+
+
+@dataclass
+class _Errand:
+    """A stretch of one chain, for an executor that may be another process or machine."""
+
+    density: ShippedDensity
+    one: Chain
+    stage: chain.Stage
+    shapes: Sequence[tuple[int, ...]]
+
+    def run(self) -> tuple[Chain, list[Array], int]:
+        one, outputs = self.one, [np.zeros(shape) for shape in self.shapes]
+        memory, vectors, matrix, pace = map(_aligned, (one.memory, one.vectors, one.matrix, one.pace))
+        one = Chain(one.rng, memory, vectors, matrix, one.rank, pace, one.done.copy())
+        with Resources(threads=1):
+            space = density_kernel(*self.density.value).workspace()
+            spent = one.advance(space, self.stage, outputs, np.zeros(1, np.int64))
+        return one, outputs, spent
+
+
+class Chains:
+    """Each chain has its own generator, so threads and executors change nothing."""
+
+    def __init__(self, kernel: AnyKernel, rngs: Sequence[np.random.Generator], crew: Crew) -> None:
+        self.kernel, self.crew = kernel, crew
+        self.each = [Chain.fresh(kernel.size, rng) for rng in rngs]
+        self.spaces = [kernel.workspace() for _ in rngs]
+        self.gradient_evaluations = 0
+        #: An executor for the draws after warm-up.
+        self.elsewhere: tuple[Any, ShippedDensity] | None = None
+
+    def __len__(self) -> int:
+        return len(self.each)
+
+    @property
+    def transitions(self) -> int:
+        """How many they have made in all. It can be read while they run."""
+        return sum(int(one.done[0]) for one in self.each)
+
+    @property
+    def paces(self) -> Array:
+        return np.array([one.pace for one in self.each])
+
+    @paces.setter
+    def paces(self, paces: Array) -> None:
+        for one, pace in zip(self.each, paces, strict=True):
+            one.pace[:] = pace
+
+    @property
+    def scales(self) -> Array:
+        return np.array([one.vectors[1, : self.kernel.size] for one in self.each])
+
+    def share_out(self, job: Callable[[int], T]) -> list[T]:
+        """Do a job for the number of each chain."""
+        return self.crew.run([functools.partial(job, at) for at in range(len(self))])
+
+    def adopt(self, metric: Metric, centres: Array, points: Array) -> None:
+        """Go on from `points`, with this metric about each chain's centre."""
+        matrix, rank = _laid_out(metric, self.each[0].vectors.shape[1])
+        offsets = metric.whiten(points - centres)
+        for one, x, z, centre in zip(self.each, points, offsets, centres, strict=True):
+            one.place(x, z, centre, metric.scale)
+            one.matrix, one.rank, one.vectors[2] = matrix, rank, 0
+            one.vectors[2, : len(metric.stretch)] = metric.stretch - 1
+
+    def run(self, stage: chain.Stage, length: int) -> Stretch:
+        """`length` more draws of each chain, with their gradients if the stage adapts."""
+        count, size = len(self), self.kernel.size
+        points = np.empty((count, length, size))
+        gradients = np.empty((count, length if stage.adapt else 0, size))
+        statistics = np.zeros((count, length, len(chain.STATISTICS)))
+        outputs = list(zip(points, gradients, statistics, strict=True))
+        if self.elsewhere and not stage.adapt:
+            spent = self._run_elsewhere(stage, outputs, *self.elsewhere)
+        else:
+            stop = self.crew.stop
+            spent = self.share_out(
+                lambda at: self.each[at].advance(self.spaces[at], stage, outputs[at], stop)
+            )
+        self.gradient_evaluations += sum(spent)
+        columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
+        return Stretch(points, gradients, columns)
+
+    def gradients_at(self, points: Array) -> Array:
+        """The gradients at (chain, draw, coordinate) points, or at rows of points."""
+        points, gradients = np.ascontiguousarray(points), np.empty(points.shape)
+        self.gradient_evaluations += math.prod(points.shape[:-1])
+
+        def fill(at: int, rows: Any) -> None:
+            space = self.spaces[at]
+            chain.evaluate_each(space.address, space.table, points[rows], gradients[rows])
+
+        if points.ndim == 2:
+            fill(0, ...)
+        else:
+            self.share_out(lambda at: fill(at, at))
+        return gradients
+
+    def _run_elsewhere(
+        self, stage: chain.Stage, outputs: Sequence[Any], executor: Any, density: ShippedDensity
+    ) -> list[int]:
+        shapes = [array.shape for array in outputs[0]]
+        futures = [executor.submit(_Errand(density, one, stage, shapes).run) for one in self.each]
+
+        def collect(at: int) -> int:
+            moved, found, spent = futures[at].result()
+            one = self.each[at]
+            one.rng, one.memory[...], one.done[...] = moved.rng, moved.memory, moved.done
+            for own, array in zip(outputs[at], found, strict=True):
+                own[...] = array
+            return spent
+
+        return self.share_out(collect)
+
+
+def _laid_out(metric: Metric, width: int) -> tuple[Array, int]:
+    """The matrix and rank of a metric, padded as `dynamics.System` wants them."""
+    size, rank = len(metric.scale), len(metric.stretch)
+    if metric.is_dense:
+        transposed = metric.stretched(np.eye(size), 1) * metric.scale
+        matrix = _zeros(2 * width, width)
+        matrix[:size, :size], matrix[width : width + size, :size] = transposed, transposed.T
+        return matrix, dynamics.DENSE
+    matrix = _zeros(rank + 4, width)
+    matrix[:rank, :size] = metric.directions
+    return matrix, -(-rank // 4) * 4
+
+
+def _zeros(*shape: int) -> Array:
+    array = aligned_empty(math.prod(shape)).reshape(shape)
+    array[...] = 0
+    return array
+
+
+def _aligned(array: Array) -> Array:
+    copy = _zeros(*array.shape)
+    copy[...] = array
+    return copy
