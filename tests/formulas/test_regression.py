@@ -108,6 +108,13 @@ def test_no_rows_get_no_predictions(family):
         assert post.predict(empty)["g"].mean().shape == (0,)
 
 
+def test_an_update_with_no_rows_changes_nothing():
+    post = cr.fit(cr.regression("y ~ x + f", FRAME, priors={"sigma": 1}))
+    pd.testing.assert_frame_equal(post.update(FRAME[:0]).summary(), post.summary())
+    with pytest.raises(cr.DataError, match="no rows"):
+        cr.regression("y ~ x", FRAME[:0])
+
+
 def test_an_update_says_how_many_rows_it_dropped():
     post = cr.fit(cr.regression("y ~ x", FRAME, priors={"sigma": 1}, missing="drop"))
     assert "1 of 2 further rows" in str(post.update({"x": [None, 1.0], "y": [0.0, 1.0]}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -108,4 +109,6 @@ def _require_writable(paths: list[Path | None], source: Path) -> None:
             raise cr.DataError(f"{path} is given twice, and would be overwritten.")
         if path.is_dir() or not path.parent.is_dir():
             raise cr.DataError(f"{path} cannot be written: name a file in a folder that exists.")
+        if not os.access(path.parent, os.W_OK):
+            raise cr.DataError(f"{path} cannot be written: its folder is read-only.")
         taken.append(path.resolve())

@@ -62,6 +62,8 @@ def regression(
     if family == "ordinal" and () not in parsed.terms:
         raise ModelError("The thresholds of an ordinal model are its intercepts: drop the 0 or -1.")
     evaluator = Evaluator(fitting_table(parsed, frame, missing))
+    if not len(evaluator.table):
+        raise DataError("The data have no rows.")
     parameters = Parameters(Model(), priors)
     inputs = read_inputs(parsed, evaluator)
     predicted = _declare(parsed, family, evaluator, inputs, parameters)

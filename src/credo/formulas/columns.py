@@ -57,7 +57,7 @@ class Labelled:
     @classmethod
     def of(cls, values: Array) -> Labelled:
         """Distinct labels, sorted, each spelled as it first was."""
-        distinct, codes = factorised(values)
+        distinct, codes = _factorised(values)
         present = np.array([not is_missing(label) for label in distinct], bool)
         labels = [_plain(label) for label in itertools.compress(distinct, present)]
         codes = np.where(present, present.cumsum() - 1, -1)[codes]
@@ -89,7 +89,7 @@ class Labelled:
         return bool(2 * self.matches(_NUMBER_LIKE).sum() >= (self.codes >= 0).sum())
 
 
-def factorised(values: Array) -> tuple[list[Any], Array]:
+def _factorised(values: Array) -> tuple[list[Any], Array]:
     """The distinct values, and each row's position among them. Text keeps its order."""
     if values.dtype.kind in "fiub":
         distinct, codes = np.unique(values, return_inverse=True)
@@ -174,7 +174,7 @@ class Table:
     def drop_incomplete(self, names: Sequence[str]) -> None:
         for name in names:
             self.kept &= ~self.missing(name)
-        if not self.kept.any():
+        if self.kept.size and not self.kept.any():
             raise DataError("Every row has a missing predictor, so none is left.")
         self.columns = {
             name: Labelled(column.levels, column.codes[self.kept], True)

@@ -32,8 +32,6 @@ def slopes_input(group_term: str) -> str:
 
 def fitting_table(formula: Formula, frame: Any, missing: str) -> Table:
     table = Table(frame, formula.columns)
-    if not len(table):
-        raise DataError("The data have no rows.")
     if missing == "drop":
         table.drop_incomplete(formula.input_columns)
     advice = "Fill it in, or ask for such rows to be dropped: missing='drop'."
