@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from credo.compiler.loops.indexing import VIEWS
-from credo.compiler.machine.vector_math import FUNCTIONS
+from credo.compiler.machine.vector_math import BRIEF, FUNCTIONS
 from credo.graph import Node, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import Elementwise
 
 _BY_NAME = {"take": 8, "scatter": 10, "sqrt": 6, "divide": 2, "cumsum": 40}
-_CHEAP_CALLS = ("select", "times", "fabs", "sign", "floor", "maximum")
 _VECTORISED, _CALLED = 15, 200
 #: How much dearer an operation is when each step waits for the one before.
 _SEQUENTIAL = 20
@@ -34,7 +33,7 @@ def _work(node: Node) -> int:
         return _BY_NAME[op.name] * (node.size if op.name == "take" else first.size)
     if isinstance(op, Elementwise):
         function, bracket, _ = op.code.lstrip("-").partition("(")
-        if not bracket or function in _CHEAP_CALLS:
+        if not bracket or function == "select" or function in BRIEF:
             return node.size
         return node.size * (_VECTORISED if function in FUNCTIONS else _CALLED)
     entries = max(node.size, first.size)

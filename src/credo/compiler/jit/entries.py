@@ -87,7 +87,9 @@ def _bind(function: Any, kinds: tuple[Kind, ...], results: int) -> Any:
         ]
         return numba.void(*types), _adapter(function, kinds, results, numba.carray)
 
-    types = [_C_TYPES[leaf] if isinstance(leaf, type) else ctypes.c_void_p for leaf in leaves]
+    types: list[Any] = [
+        _C_TYPES[leaf] if isinstance(leaf, type) else ctypes.c_void_p for leaf in leaves
+    ]
     prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *types)
     return prototype(address_of(function, repr(kinds), adapted))
 

@@ -18,6 +18,7 @@ from credo.graph.transform import rewrite
 
 #: Axes up to this length are specialised, unless they are named.
 SMALL = 12
+_TINY = 4
 #: Known arrays up to this size may be copied into the layout that suits their loops.
 COPY_LIMIT = 2**22
 
@@ -86,8 +87,14 @@ def lower(roots: Sequence[Node]) -> list[Node]:
 
 
 def long_axes(roots: Sequence[Node]) -> set[int]:
-    """The lengths of the named axes, which kernels read at run time however short they are."""
-    return {int(n) for node in walk(roots, is_known) for n in node.shape if isinstance(n, Axis)}
+    """The lengths of the named axes, which kernels read at run time however short they are.
+
+    The order of a tiny square matrix is left out: its algebra is mostly the overhead of loops.
+    """
+    shapes = [node.shape for node in walk(roots, is_known)]
+    orders = {s[-1] for s in shapes if len(s) > 1 and s[-2] == s[-1] <= _TINY}
+    named = {int(n) for shape in shapes for n in shape if isinstance(n, Axis)}
+    return named - orders
 
 
 def squeezed(shape: Shape) -> Shape:

@@ -25,7 +25,7 @@ from credo.compiler.machine.instructions import (
     choose,
     mask_loop,
 )
-from credo.compiler.machine.vector_math import FUNCTIONS
+from credo.compiler.machine.vector_math import BRIEF, FUNCTIONS
 
 _FLOATS, _INDEX = DOUBLE.as_pointer(), ir.IntType(32)
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -34,8 +34,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
-#: These are a few instructions each. The others are written once, and LLVM copies them.
-_BRIEF = {"times", "maximum", "fabs", "sqrt", "floor", "sign"}
 
 
 @dataclass(frozen=True)
@@ -208,7 +206,7 @@ class _Translator:
                 last = x.wrap(builder.sitofp(self.lift(length - 1).ir, DOUBLE))
                 inside = choose(x > 0.0, choose(x < last, x, last), 0.0)
                 return x.wrap(builder.fptosi(inside.ir, WORD))
-        if name in _BRIEF:
+        if name in BRIEF:  # The others are written once, and LLVM copies them.
             return FUNCTIONS[name](*arguments)
         if name in FUNCTIONS:
             return Value(

@@ -20,6 +20,8 @@ from credo.graph.ops.special import (
 )
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {}
+#: Those that are only an instruction or two.
+BRIEF = frozenset(["times", "maximum", "fabs", "sqrt", "floor", "sign"])
 
 # Chebyshev fits of (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2, and of
 # (2 atanh(s) / s - 2) / s^2 as a polynomial in s^2, for |s| <= 3 - 2 sqrt(2).

@@ -1,0 +1,118 @@
+"""Hand-written loops: how Python calls them, and how their machine code is kept."""
+
+import os
+import subprocess
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from credo.compiler.jit import entry, normal, uniform
+
+
+class Line(NamedTuple):
+    slope: float
+    shift: int
+    negated: bool
+
+
+@entry
+def apply(line: Line, x: np.ndarray, counts: np.ndarray) -> "tuple[float, int]":
+    total = 0.0
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            x[i, j] = line.slope * x[i, j] + line.shift
+            total += x[i, j]
+    return -total if line.negated else total, counts[len(counts) - 1]
+
+
+@entry
+def draw(rng, out) -> "None":
+    for i in range(len(out)):
+        out[i] = normal(rng) if i % 2 else uniform(rng)
+
+
+@entry
+def refuse(x) -> "float":
+    if x < 0:
+        raise ValueError
+    return x
+
+
+def test_arguments_and_results_keep_their_values():
+    x = np.arange(6.0).reshape(2, 3)
+    assert apply(Line(0.5, np.int64(2), True), x, np.array([4, 9], np.int32)) == (-19.5, 9)
+    assert_array_equal(x, [[2, 2.5, 3], [3.5, 4, 4.5]])
+
+
+def test_a_strided_array_is_refused():
+    with pytest.raises(TypeError, match="contiguous"):
+        apply(Line(0.5, 2, True), np.ones((2, 3)).T, np.array([4], np.int32))
+
+
+def test_draws_are_numpys():
+    ours, theirs, out = np.random.default_rng(3), np.random.default_rng(3), np.empty(2000)
+    draw(ours, out)
+    assert_array_equal(
+        out, [theirs.standard_normal() if i % 2 else theirs.random() for i in range(2000)]
+    )
+    assert ours.random() == theirs.random()
+
+
+def test_an_exception_is_not_lost():
+    assert refuse(2.5) == 2.5
+    with pytest.raises(RuntimeError, match="refuse"):
+        refuse(-1.0)
+
+
+def run(script, folder, **environment):
+    """What the script prints, and whether it imported Numba."""
+    script += "\nimport sys; print('numba' in sys.modules)"
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"} | environment
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=folder, env=environment, text=True, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    *printed, imported = done.stdout.split()
+    return " ".join(printed), imported == "True"
+
+
+def test_stored_code_is_used_only_while_it_is_whole_and_current(tmp_path):
+    (tmp_path / "constants.py").write_text("SHIFT = 1")
+    inner = "from credo.compiler.jit import helper\n@helper\ndef times(x): return {} * x"
+    (tmp_path / "inner.py").write_text(inner.format(2))
+    (tmp_path / "outer.py").write_text(
+        "from credo.compiler.jit import entry\nfrom inner import times\n"
+        "from constants import SHIFT\n@entry\ndef f(x) -> 'int': return times(x) + SHIFT"
+    )
+
+    def answer(cache="cache"):
+        return run("import outer; print(outer.f(10))", tmp_path, NUMBA_CACHE_DIR=cache)
+
+    assert [answer(), answer()] == [("21", True), ("21", False)]
+    [stored] = tmp_path.glob("cache/*/*.code")
+    stored.write_bytes(stored.read_bytes()[:-100])
+    assert answer() == ("21", True)
+    (tmp_path / "inner.py").write_text(inner.format(3))
+    assert answer() == ("31", True)
+    (tmp_path / "constants.py").write_text("SHIFT = 2")
+    assert answer() == ("32", True)
+    assert answer(cache="inner.py/not a folder") == ("32", True)
+
+
+def test_nothing_needs_numba_once_it_is_stored(tmp_path):
+    script = """
+import importlib, pkgutil, numpy as np, credo as cr
+from credo.compiler import routines
+for module in pkgutil.iter_modules(routines.__path__):
+    importlib.import_module(f"{routines.__name__}.{module.name}")
+assert all(map(routines.find, routines._registered))
+m = cr.Model()
+b = m.param("b", cr.Normal(0, 1), shape=3)
+m.observe("y", cr.Poisson(np.exp(np.eye(3) @ b)), [1, 4, 2])
+print([cr.fit(m, method, seed=1, progress=False)["b"].mean() for method in ("nuts", "vi")])
+"""
+    first, _ = run(script, tmp_path)
+    assert run(script, tmp_path) == (first, False)
