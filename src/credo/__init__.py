@@ -36,14 +36,14 @@ if TYPE_CHECKING:
     from credo.inference.frequentist.risk import minimax_prior, risk
     from credo.inference.many import fit_many
     from credo.inference.predict import prior_predictive
-    from credo.inference.routes.vi_options import VI
-    from credo.inference.saving.fits import load
+    from credo.inference.routes.approximate.options import VI
+    from credo.inference.saving.load import load
     from credo.plots.risk import plot_risk
 
 __version__ = "0.1.0"
 
 _LAZY = {
-    "VI": "inference.routes.vi_options",
+    "VI": "inference.routes.approximate.options",
     "bayes_factor": "inference.comparison.evidence",
     "calibrate": "inference.calibrate",
     "compare": "inference.comparison.loo",
@@ -51,7 +51,7 @@ _LAZY = {
     "fit_many": "inference.many",
     "kernel_source": "inference.exports.source",
     "kl_divergence": "distributions.divergence",
-    "load": "inference.saving.fits",
+    "load": "inference.saving.load",
     "map_estimate": "inference.estimates.point",
     "minimax_prior": "inference.frequentist.risk",
     "mle": "inference.estimates.point",

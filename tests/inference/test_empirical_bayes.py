@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -147,3 +149,16 @@ def test_efron_and_morris_batters_are_predicted_better_than_by_their_averages():
 def test_names_must_be_unknowns():
     with pytest.raises(cr.ModelError, match=r"'m', 's', 't'"):
         cr.empirical_bayes(normal_groups([1, 2], 1), ["tau"])
+
+
+def test_the_fixed_values_stay_known_through_an_update_and_a_pickle():
+    m = cr.Model()
+    g = m.index("g", list("AABBCC"), into="group")
+    u = m.param("u", cr.Normal(0, m.param("s", cr.HalfNormal(5))), dims="group")
+    m.observe("y", cr.Normal(u[g], 1), [1, 2, 4, 5, 9, 8])
+    post = cr.empirical_bayes(m, "s", seed=1)
+    later = pickle.loads(pickle.dumps(post)).update({"g": ["A"], "y": [3]})
+    assert later.hyperparameters["s"] == post.hyperparameters["s"]
+    assert "from the earlier rows alone" in str(later)
+    with pytest.warns(cr.InferenceWarning, match="flatters"):
+        later.loo()

@@ -170,3 +170,15 @@ def test_other_models_are_refused_with_the_reason(law, reason):
     m.observe("y", law(a, t, m), [0, 1])
     with pytest.raises(cr.ModelError, match=reason):
         cr.fit(m, cr.VI(family="conjugate"))
+
+
+def test_an_update_equals_one_fit_on_all_rows():
+    def fitted(y):
+        m = cr.Model()
+        mu, tau = m.param("mu", cr.Normal(0, 10)), m.param("tau", cr.Gamma(1, 1))
+        m.observe("y", cr.Normal(mu, 1 / np.sqrt(tau)), y)
+        return cr.fit(m, cr.VI(family="conjugate"), seed=1)
+
+    y = np.random.default_rng(0).normal(3, 2, 400)
+    later = fitted(y[:300]).update({"y": y[300:]})
+    assert later["tau"].mean() == pytest.approx(fitted(y)["tau"].mean())

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate_batch, variable, variables
@@ -19,6 +20,9 @@ from credo.results.marginals.marginal import Marginal
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Result
+
+if TYPE_CHECKING:
+    from credo.results.point_estimate import PointEstimate
 
 
 class _Verb:
@@ -38,8 +42,17 @@ class _Verb:
 class Posterior(Quantities):
     """A fitted model. `post[name]` is the marginal of an unknown or a derived quantity."""
 
-    def __init__(self, plan: Plan, result: Result, settings: Settings, recipe: Any = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        result: Result,
+        settings: Settings,
+        recipe: Any = None,
+        hyperparameters: PointEstimate | None = None,
+    ) -> None:
         self.plan, self.result, self.settings, self.recipe = plan, result, settings, recipe
+        #: The values that empirical Bayes fixed, whose own uncertainty is left out.
+        self.hyperparameters = hyperparameters
         declared: list[Unknown | Derived] = [*self.joint.unknowns, *self.joint.derived]
         declared = [each for each in declared if not settings.keep or each.name in settings.keep]
         deduction = Deduction.of(plan, result)
@@ -51,7 +64,7 @@ class Posterior(Quantities):
         super().__init__(marginals, nodes, deduction)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Posterior, (self.plan, self.result, self.settings, self.recipe)
+        return Posterior, (self.plan, self.result, self.settings, self.recipe, self.hyperparameters)
 
     def __iter__(self) -> Iterator[str]:
         hidden = {each.name for each in self.joint.declarations if not each.reported}
@@ -80,6 +93,13 @@ class Posterior(Quantities):
         """The fitted q of "vi" or "laplace": its `means`, `scales` and `factors` by name."""
         return importlib.import_module("credo.inference.comparison.elbo").approximation(self)
 
+    def given_hyperparameters(self, estimate: PointEstimate, cautions: Sequence[str]) -> Posterior:
+        """This posterior, marked as resting on values that empirical Bayes fixed."""
+        diagnostics = replace(self.diagnostics, cautions=(*self.diagnostics.cautions, *cautions))
+        notes = (f"{', '.join(map(repr, estimate))} fixed by empirical Bayes: {estimate.method}.",)
+        result = replace(self.result, diagnostics=diagnostics, notes=notes + self.result.notes)
+        return Posterior(self.plan, result, self.settings, self.recipe, estimate)
+
     def explain(self) -> str:
         """The plan in words: each rewrite, what was declined and why, and each attempt."""
         steps = [*self.plan.explain(), *self.result.notes]
@@ -89,7 +109,8 @@ class Posterior(Quantities):
 
     def __str__(self) -> str:
         recipe = "" if self.recipe is None else f"{self.recipe}\n"
-        return f"{self.diagnostics}\nRoute: {self.method}.\n{recipe}\n{self.table()}"
+        fixed = "" if self.hyperparameters is None else f"\n\n{self.hyperparameters}"
+        return f"{self.diagnostics}\nRoute: {self.method}.\n{recipe}\n{self.table()}{fixed}"
 
     __repr__ = __str__
 
@@ -100,7 +121,7 @@ class Posterior(Quantities):
     log_evidence = _Verb("comparison.evidence")
     elbo = _Verb("comparison.elbo")
     loo = _Verb("comparison.loo")
-    save = _Verb("saving.fits")
+    save = _Verb("saving.save")
     to_arviz = _Verb("exports.arviz")
     plot = _Verb("display.views")
     report = _Verb("display.views")

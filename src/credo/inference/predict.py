@@ -48,7 +48,7 @@ def predict(
         settings.draws,
         [*entropy, 1],
     )
-    return Prediction(future, simulator, posterior._deduction, posterior.result.independent, notes)
+    return Prediction(future, simulator, posterior.deduction, posterior.result.independent, notes)
 
 
 def prior_predictive(

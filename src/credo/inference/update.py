@@ -26,14 +26,26 @@ def update(
     A conjugate posterior serves as the prior, so the earlier rows are not read again. Any other
     model is fitted to all the rows. `censored` gives the new rows' flags, by outcome.
     """
+    updated = _with_rows(posterior, data, censored or {})
+    if (fixed := posterior.hyperparameters) is not None:
+        caution = (
+            f"Empirical Bayes fixed {', '.join(map(repr, fixed))} from the earlier rows alone, and "
+            "intervals leave out the uncertainty in those values. To estimate them from all the "
+            "rows, call cr.empirical_bayes again."
+        )
+        updated = updated.given_hyperparameters(fixed, [caution])
+    return warn_if_unreliable(updated)
+
+
+def _with_rows(posterior: Posterior, data: Any, censored: Mapping[str, Any]) -> Posterior:
     recipe = posterior.recipe
     if recipe is not None:
         data, recipe = recipe.observations(data)
-    appended = append_rows(posterior.joint, data, censored or {})
+    appended = append_rows(posterior.joint, data, censored)
     carried = None if appended.added is None else as_prior(posterior.plan)
     if carried is None or appended.added is None:
         settings = replace(posterior.settings, init=_warm_start(posterior, appended.joint))
-        return warn_if_unreliable(fit_joint(appended.joint, settings, recipe))
+        return fit_joint(appended.joint, settings, recipe)
     small = replace(carried, outcomes=(*carried.outcomes, *appended.added))
     fitted = fit_joint(small, posterior.settings)
     before = posterior.diagnostics
@@ -47,7 +59,7 @@ def update(
     )
     plan = replace(fitted.plan, original=appended.joint, rewrites=(step, *fitted.plan.rewrites))
     result = replace(fitted.result, diagnostics=diagnostics)
-    return warn_if_unreliable(Posterior(plan, result, posterior.settings, recipe))
+    return Posterior(plan, result, posterior.settings, recipe)
 
 
 def as_prior(plan: Plan) -> Joint | None:
@@ -76,7 +88,8 @@ def as_prior(plan: Plan) -> Joint | None:
 
 def _warm_start(posterior: Posterior, joint: Joint) -> dict[str, Array]:
     """An earlier draw, for the routes that need a start, unless the new rows rule it out."""
-    if posterior.method in ("exact", "quadrature") or posterior.settings.keep:
+    conjugate = getattr(posterior.settings.method, "family", None) == "conjugate"
+    if posterior.method in ("exact", "quadrature") or conjugate or posterior.settings.keep:
         return {}
     values = posterior.values
     if any(unknown.node not in values for unknown in joint.unknowns):

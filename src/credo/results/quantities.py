@@ -32,11 +32,11 @@ class Quantities:
     ) -> None:
         self.marginals = marginals
         self._nodes = nodes or {name: variable(name, m.shape) for name, m in marginals.items()}
-        self._deduction = deduction or Deduction(
+        self.deduction = deduction or Deduction(
             {self._nodes[name]: functools.partial(getattr, marginals[name], "law") for name in self}
         )
         for name, each in marginals.items() if deduction else ():
-            each.part_law = functools.partial(self._deduction.part_law, self._nodes[name])
+            each.part_law = functools.partial(self.deduction.part_law, self._nodes[name])
 
     def __getitem__(self, name: str) -> Marginal:
         if not isinstance(name, str) or name not in self.marginals:
@@ -74,7 +74,7 @@ class Quantities:
             return by_chain(evaluate_batch([node], values, chains * length)[0], chains)
 
         independent = all(each.independent for each in used.values())
-        law = functools.partial(self._deduction.law, node)
+        law = functools.partial(self.deduction.law, node)
         return Marginal(name, self._labels(node), draw, independent, law)
 
     def _labels(self, node: Node) -> Labels:
@@ -97,7 +97,7 @@ class Quantities:
         ]
         with np.errstate(all="ignore"):
             variances = np.concatenate([np.ravel(each.var()) for each in chosen.values()])
-            matrix = self._deduction.covariance([self._nodes[name] for name in chosen])
+            matrix = self.deduction.covariance([self._nodes[name] for name in chosen])
             if matrix is None:
                 # Sampled correlations with the best variances: it stays positive semi-definite.
                 rows = [pooled(each.draws) for each in chosen.values()]

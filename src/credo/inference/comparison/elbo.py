@@ -10,12 +10,13 @@ import numpy as np
 
 from credo.engines.variational.gaussian import Gaussian, matched_draws
 from credo.errors import ModelError
-from credo.graph import Array, evaluate, evaluate_batch, total
+from credo.graph import Array, evaluate_batch, total
 from credo.inference.routes import quadrature
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan, apply_rules
 from credo.planner.propriety import unnormalised_prior
 from credo.results.approximation import Approximation
+from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.result import Estimate
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class Elbo:
 def _known_log_integral(posterior: Posterior) -> Estimate | None:
     plan = apply_rules(Plan(posterior.joint))
     if not plan.joint.unknowns:
-        return Estimate(float(evaluate(plan.joint.log_density())), 0.0, "closed form")
+        return closed_form_evidence(plan)
     if quadrature.declines(plan):
         return None
     result = quadrature.solve(plan, Settings(draws=1, chains=1))

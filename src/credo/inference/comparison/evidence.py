@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from credo.errors import InferenceWarning, ModelError
-from credo.graph import Array, Expr, Node, evaluate, evaluate_batch, to_node, variables
+from credo.graph import Array, Expr, Node, evaluate_batch, to_node, variables
 from credo.graph.ops.views import reshape
 from credo.inference.fit import fit_joint
 from credo.inference.posterior import Posterior
@@ -19,6 +19,7 @@ from credo.inference.settings import Settings, entropy_of
 from credo.model import Joint, Model
 from credo.planner import Coordinates, effects
 from credo.planner.propriety import unnormalised_prior
+from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.comparison.same_data import require_same_data
 from credo.results.result import Estimate
 
@@ -46,7 +47,7 @@ def log_evidence(posterior: Posterior, *, seed: Any = None) -> Estimate:
         message = f"The fit is unreliable, and so is its evidence. {problems[0]}"
         warnings.warn(message, InferenceWarning, stacklevel=2)
         estimate = replace(estimate, method=f"{estimate.method}, from an UNRELIABLE fit")
-    if fixed := getattr(posterior, "hyperparameters", None):
+    if fixed := posterior.hyperparameters:
         given = f"given the fitted {', '.join(map(repr, fixed))}"
         estimate = replace(estimate, method=f"{estimate.method}, {given}")
     return estimate
@@ -59,7 +60,7 @@ def bayes_factor(a: Posterior | Model, b: Posterior | Model, *, seed: Any = None
             raise ModelError(f"bayes_factor takes posteriors or models, not {type(each).__name__}.")
         _require_normalised(each.joint)
     require_same_data({"the first": a.joint, "the second": b.joint}, in_order=False)
-    if any(hasattr(each, "hyperparameters") for each in (a, b)):
+    if any(isinstance(each, Posterior) and each.hyperparameters for each in (a, b)):
         message = (
             "Empirical Bayes chose its hyperparameters to suit these data, which flatters that "
             "model. For a true Bayes factor, give them priors and use cr.fit."
@@ -95,7 +96,7 @@ def _estimate(posterior: Posterior, seed: Any) -> Estimate:
     if result.log_integral is not None:
         return result.log_integral
     if posterior.method == "exact":
-        return Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
+        return closed_form_evidence(posterior.plan)
     if posterior.method in ("vi", "laplace"):
         raise ModelError(
             "This approximation is too far from the posterior for importance sampling to give "
@@ -115,7 +116,7 @@ def _estimate(posterior: Posterior, seed: Any) -> Estimate:
 
 def _bridged(posterior: Posterior, settings: Settings) -> Estimate:
     from credo.engines.variational.density import Density
-    from credo.inference.routes.approximate import crew_for
+    from credo.inference.routes.approximate.starting import crew_for
     from credo.results.comparison.bridge import bridge
 
     found, count = [], posterior.draw_count

@@ -115,7 +115,7 @@ def _error_of_sum(terms: Array) -> float:
 def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
     joint = joint or posterior.joint
     outcomes, limit = _outcomes(joint), k_limit(posterior.draw_count)
-    on_a_grid = posterior._deduction if posterior.method in ("exact", "quadrature") else None
+    on_a_grid = posterior.deduction if posterior.method in ("exact", "quadrature") else None
     problems = [f"The fit failed its checks. {each}" for each in posterior.diagnostics.problems[:1]]
     methods: dict[str, None] = {}
     parts, bad = [], []
@@ -142,7 +142,7 @@ def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
         part = np.full((3, math.prod(shape)), np.nan)
         part[:, events] = terms, k, np.ones(len(events))
         parts.append(part.reshape(3, *(shape or (1,))) if len(outcomes) == 1 else part)
-    if fixed := getattr(posterior, "hyperparameters", None):
+    if fixed := posterior.hyperparameters:
         problems.append(
             f"Empirical Bayes chose {', '.join(map(repr, fixed))} from all the rows, which "
             "flatters each prediction. To allow for that, use cr.fit."

@@ -24,19 +24,6 @@ from credo.results.point_estimate import PointEstimate
 _ALMOST_ZERO = 1e-100
 
 
-class EmpiricalPosterior(Posterior):
-    """The posterior given `hyperparameters`, whose own uncertainty it leaves out."""
-
-    def __init__(self, given: Posterior, hyperparameters: PointEstimate) -> None:
-        super().__init__(given.plan, given.result, given.settings, given.recipe)
-        self.hyperparameters = hyperparameters
-
-    def __str__(self) -> str:
-        return f"{super().__str__()}\n\n{self.hyperparameters}"
-
-    __repr__ = __str__
-
-
 def empirical_bayes(
     model: Model,
     names: str | Sequence[str],
@@ -47,7 +34,7 @@ def empirical_bayes(
     seed: Any = None,
     init: Mapping[str, Any] | None = None,
     threads: int | None = None,
-) -> EmpiricalPosterior:
+) -> Posterior:
     """The posterior, with the unknowns `names` fixed where their marginal likelihood is highest.
 
     Their priors are ignored, but for their supports, and `init` starts their search. All other
@@ -65,12 +52,7 @@ def empirical_bayes(
             f"The estimate of {', '.join(map(repr, estimate.on_boundary))} is on a boundary, so "
             "intervals may collapse. cr.fit averages over it instead."
         )
-    diagnostics = replace(given.diagnostics, cautions=(*given.diagnostics.cautions, *cautions))
-    notes = (f"{fixed}: {estimate.method}.", *given.result.notes)
-    given.result = replace(given.result, diagnostics=diagnostics, notes=notes)
-    posterior = EmpiricalPosterior(given, estimate)
-    warn_if_unreliable(posterior)
-    return posterior
+    return warn_if_unreliable(given.given_hyperparameters(estimate, cautions))
 
 
 def _checked(joint: Joint, names: Any) -> list[str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from credo.engines.variational.density import Density
 from credo.engines.variational.modes import find_peak
 from credo.errors import ModelError, NoOptimumError
-from credo.inference.routes.approximate import crew_for, gaussian_result, logarithmic, starts_for
+from credo.inference.routes.approximate.gaussian import gaussian_result
+from credo.inference.routes.approximate.starting import crew_for, logarithmic, starts_for
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.results.result import Result

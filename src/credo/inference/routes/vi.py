@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from credo.errors import ModelError
-from credo.inference.routes.approximate import (
-    UNSETTLED,
-    crew_for,
-    gaussian_result,
-    logarithmic,
-    starts_for,
-)
-from credo.inference.routes.vi_options import VI
+from credo.inference.routes.approximate.checking import UNSETTLED
+from credo.inference.routes.approximate.gaussian import gaussian_result
+from credo.inference.routes.approximate.options import VI
+from credo.inference.routes.approximate.starting import crew_for, logarithmic, starts_for
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.planner.minibatch import RowSum, split_rows
@@ -25,9 +21,9 @@ _MANY_ROWS, _BATCH_SIZE = 50_000, 1024
 def solve(plan: Plan, settings: Settings) -> Result:
     options = settings.method if isinstance(settings.method, VI) else VI()
     if options.family == "conjugate":
-        from credo.inference.routes import vi_conjugate
+        from credo.inference.routes.approximate import conjugate
 
-        return vi_conjugate.solve(plan, settings)
+        return conjugate.solve(plan, settings)
     return _solve_gaussian(plan, settings, options)
 
 

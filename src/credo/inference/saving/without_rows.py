@@ -20,8 +20,8 @@ from credo.model import Joint
 from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
 from credo.numerics import tabulate_free
 from credo.planner import Plan
+from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.marginals.marginal import Marginal
-from credo.results.result import Estimate
 
 
 def entries_without_rows(posterior: Posterior, draws: dict[str, Array]) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def entries_without_rows(posterior: Posterior, draws: dict[str, Array]) -> dict[
     ]
     evidence = posterior.result.log_integral
     if evidence is None and posterior.method == "exact":
-        evidence = Estimate(float(evaluate(posterior.plan.joint.log_density())), 0.0, "closed form")
+        evidence = closed_form_evidence(posterior.plan)
     return {
         "model": joint,
         "has_rows": False,

@@ -100,7 +100,7 @@ def exactly(outcome: Outcome, plan: Plan, deduction: Deduction | None) -> Array 
     if not terms.varies:
         found = evaluate(terms).ravel()
         return found if np.isfinite(found).all() else None
-    lattice = None if deduction is None else deduction._lattice(variables([terms]))
+    lattice = None if deduction is None else deduction.lattice(variables([terms]))
     if lattice is None:
         return None
     lattice, terms = lattice.without_faint_points(0.0), reshape(terms, (terms.size,))

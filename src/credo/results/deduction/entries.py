@@ -23,8 +23,6 @@ from credo.graph import (
     walk,
 )
 from credo.graph.ops.elementwise import Elementwise
-from credo.results.deduction.function import Function
-from credo.results.deduction.transformed import transformed
 
 _REARRANGING = ("take", "slice", "reshape", "transpose", "broadcast")
 
@@ -51,6 +49,9 @@ def entry_by_entry(
     node: Node, source: Node, law: Distribution, elementwise: Sequence[Node] | None
 ) -> Distribution | None:
     """Each entry of `node` as a function of one of `source`, through the nodes `elementwise`."""
+    from credo.results.deduction.function import Function
+    from credo.results.deduction.transformed import transformed
+
     shape, leaf, parts = plain(node.shape), variable("entry", (), source.kind), []
     positions = np.arange(source.size).reshape(plain(source.shape))
     for at in np.ndindex(shape):

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.distributions import Distribution, Normal
 from credo.distributions.numerical.inversion import ends
 from credo.distributions.numerical.tabulated import Blend, Tabulated
-from credo.engines.quadrature import FreeDensity
 from credo.errors import ModelError
 from credo.graph import Array, Node, Shape, constant, evaluate, plain
 from credo.numerics import Curve, Diverges, Grid, Surface, tabulate
 from credo.numerics.panels import ORDER
 from credo.results.marginals.analytic import Analytic
+
+if TYPE_CHECKING:
+    from credo.engines.quadrature import FreeDensity
 
 #: Parts of a mixture that are further apart than this, in standard deviations, leave ripples.
 _SMOOTH_STEP = 1.0

@@ -20,6 +20,7 @@ from credo.model import Unknown
 from credo.planner.ranges import components
 from credo.planner.rules.drop import prior_as_law
 from credo.results.deduction import Deduction
+from credo.results.deduction.covariance import total_covariance
 from credo.results.predictive.noise import Noise
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive, pair_of
 
@@ -37,7 +38,7 @@ class PredictiveDeduction(Deduction):
         self, fitted: Deduction | None, drawn: Sequence[Unknown], meanings: Mapping[Node, Node]
     ) -> None:
         self._fitted = fitted = fitted or Deduction({})
-        super().__init__(fitted._given, fitted._plan, fitted._table)
+        super().__init__(fitted._given, fitted.plan, fitted._table)
         self._drawn = {unknown.node: unknown for unknown in drawn}
         self._meanings, self._lock = meanings, threading.RLock()
 
@@ -80,7 +81,7 @@ class PredictiveDeduction(Deduction):
             yield from filter(None, [prior_as_law(unknown, unknown.prior)])
 
     def _conjugate(self, dist: Distribution) -> Iterator[Distribution]:
-        pairs = [] if self._plan is None else list(fitted_pairs(self._plan, dist))
+        pairs = [] if self.plan is None else list(fitted_pairs(self.plan, dist))
         fresh = [self._drawn[node] for node in variables(dist.nodes) if node in self._drawn]
         if len(fresh) == 1 and (pair := pair_of(dist, fresh[0].node, fresh[0].prior)):
             pairs.append(pair)
@@ -105,7 +106,7 @@ class PredictiveDeduction(Deduction):
             noise = ew.sqrt(variance if noise is None else variance + ew.square(noise))
         if noise is None:
             return
-        if self._plan is not None and (found := gaussian_predictive(self._plan, split.mean, noise)):
+        if self.plan is not None and (found := gaussian_predictive(self.plan, split.mean, noise)):
             yield found[0]
         elif noise.varies or (evaluate(noise) > 0).all():
             yield Normal(Expr(split.mean), Expr(noise))
@@ -126,7 +127,7 @@ class PredictiveDeduction(Deduction):
             if between is None or split.loadings is None:
                 return between
             products = matmul(swap(split.loadings), split.loadings)
-            within = self._total_covariance(constant(np.zeros(flat.size)), products)
+            within = total_covariance(self, constant(np.zeros(flat.size)), products)
         return None if within is None else between + within
 
     def _mean(self, node: Node) -> Node:

@@ -11,7 +11,7 @@ from credo.engines.threads import one_blas_thread
 from credo.engines.variational.coordinate import MeanField, ascend_factors
 from credo.errors import ModelError
 from credo.graph import Array, Node, constant, evaluate_batch, plain, walk
-from credo.inference.routes.approximate import UNSETTLED, check, check_note, problems
+from credo.inference.routes.approximate.checking import UNSETTLED, check, check_note, problems
 from credo.inference.settings import Settings
 from credo.planner import Plan
 from credo.planner.mean_field import Obstacle, read_conjugate

@@ -1,54 +1,39 @@
-"""`post.save` and `load`.
-
-A file holds the model as it was written and what the fit found, but no plan: plans are internal,
-and planning again is cheap and gives the same posterior. docs/saved-fits.md has the format.
-"""
+"""`load`: read a saved fit, and plan its model again."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-import credo
 from credo.distributions import Distribution
-from credo.errors import CredoError, ModelError
-from credo.graph import Array, plain, walk
-from credo.graph.partitioned import partitioned_leaves
-from credo.inference.estimates.empirical_bayes import EmpiricalPosterior
+from credo.errors import CredoError
+from credo.graph import plain
 from credo.inference.fit import fit_joint, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
+from credo.inference.routes.approximate.options import VI
 from credo.inference.routes.choice import make_plan
-from credo.inference.routes.vi_options import VI
-from credo.inference.saving.disclosure import disclosures
 from credo.inference.saving.without_rows import (
-    entries_without_rows,
     marginals_without_rows,
-    retabulated,
 )
 from credo.inference.settings import NUTS, Settings
 from credo.inference.update import CARRIED
 from credo.model import Joint
-from credo.model.withheld import is_withheld
 from credo.planner import Plan, Rewrite, apply_rules
 from credo.planner.effects import remove_funnels
 from credo.results.approximation import Approximation
 from credo.results.diagnostics import Diagnostics
 from credo.results.files import PathLike
 from credo.results.point_estimate import PointEstimate
-from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
-from credo.results.storage import CannotSave, Reader, Writer, opened, write_atomically
+from credo.results.storage import Reader, opened
 
 _OPTIONS = {"nuts": NUTS, "vi": VI}
-_SOLVED_AGAIN = ("exact", "quadrature")
-#: Draws of an exact posterior with more entries than this are made again, not stored.
-_MOST_EXACT_ENTRIES = 2**22
 #: The entries of a fit, and their types.
 _ENTRIES: dict[str, Any] = {
     "model": Joint,
@@ -81,81 +66,6 @@ class _LoadedPlan(Plan):
         return list(self.explanation)
 
 
-def save(
-    posterior: Posterior, path: PathLike, data: bool = True, *, disclose: bool = False
-) -> None:
-    """Write the model, its data and the result to one file, which `cr.load` reads.
-
-    With `data=False` the rows are left out. Summaries and predictions for new rows still work.
-    A fit that would show a row even so is refused, unless `disclose` accepts that.
-    """
-    if not isinstance(data, bool | np.bool_):
-        raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
-    if data and not _has_rows(posterior.joint):
-        raise ModelError("This fit was loaded without its rows, so save it with data=False.")
-    if data and partitioned_leaves(each.node for each in posterior.joint.declarations):
-        raise ModelError("Saving the rows would gather them from Dask, so save with data=False.")
-    writer, entries = Writer(), _entries(posterior)
-    laws: Mapping[str, Any] = {} if posterior.method in _SOLVED_AGAIN else posterior.result.laws
-    if not data:
-        draws = _draws(posterior)
-        if not disclose and (
-            found := next(disclosures(posterior.joint, draws, posterior.recipe), "")
-        ):
-            raise ModelError(
-                f"With data=False the file would still give a row away: {found}.\n"
-                "  Change the model so that it pools several rows, or accept that with "
-                "post.save(path, data=False, disclose=True)."
-            )
-        entries |= entries_without_rows(posterior, draws)
-        laws = {name: retabulated(posterior[name].law) for name in entries["draws"]}
-    document = {key: writer.encode(value) for key, value in entries.items()}
-    document |= {"laws": {}, "nodes": writer.nodes}
-    for name, law in laws.items():
-        with contextlib.suppress(CannotSave):  # It is deduced again, or the draws answer for it.
-            document["laws"][name] = writer.encode(law)
-    write_atomically(path, document, writer.arrays, credo.__version__)
-
-
-def _has_rows(joint: Joint) -> bool:
-    return not any(map(is_withheld, walk(n for each in joint.declarations for n in each.nodes)))
-
-
-def _entries(posterior: Posterior) -> dict[str, Any]:
-    joint, result, settings = posterior.joint, posterior.result, posterior.settings
-    size = posterior.draw_count * sum(unknown.node.size for unknown in joint.unknowns)
-    redrawn = result.method == "exact" and size > _MOST_EXACT_ENTRIES
-    return {
-        "model": joint,
-        "has_rows": True,
-        "recipe": posterior.recipe and posterior.recipe.to_dict(),
-        "method": settings.route,
-        "options": None if isinstance(settings.method, str) else asdict(settings.method),
-        "settings": {
-            k: getattr(settings, k)
-            for k in ("draws", "chains", "seed", "init", "rewrite", "keep", "thin")
-        },
-        "route": result.method,
-        "explanation": posterior.plan.explain(),
-        "notes": result.notes,
-        "diagnostics": result.diagnostics,
-        "draws": {} if redrawn else _draws(posterior),
-        "independent": result.independent,
-        "statistics": result.statistics,
-        "log_integral": result.log_integral,
-        "approximation": result.details if isinstance(result.details, Approximation) else None,
-        "hyperparameters": getattr(posterior, "hyperparameters", None),
-        "condensed": None,
-    }
-
-
-def _draws(posterior: Posterior) -> dict[str, Array]:
-    if posterior.settings.keep and posterior.method == "nuts":
-        return dict(posterior.result.draws)
-    values, chains = posterior.values, posterior.settings.chains
-    return {u.name: by_chain(values[u.node], chains) for u in posterior.joint.unknowns}
-
-
 def load(path: PathLike) -> Posterior:
     """A posterior from a file that `post.save` wrote. No code in the file, or named by it, runs."""
     with opened(path) as (document, arrays):
@@ -170,9 +80,8 @@ def load(path: PathLike) -> Posterior:
         recipe = fit["recipe"] and importlib.import_module("credo.formulas").Recipe.from_dict(
             fit["recipe"]
         )
-        posterior = Posterior(*_resume(fit, settings, laws), settings, recipe)
-        if fit["hyperparameters"] is not None:
-            posterior = EmpiricalPosterior(posterior, fit["hyperparameters"])
+        plan, result = _resume(fit, settings, laws)
+        posterior = Posterior(plan, result, settings, recipe, fit["hyperparameters"])
         if not fit["has_rows"]:
             posterior.marginals = marginals_without_rows(posterior, fit["draws"], laws)
     return warn_if_unreliable(posterior)

@@ -1,0 +1,1 @@
+"""What the routes "vi" and "laplace" are made of."""

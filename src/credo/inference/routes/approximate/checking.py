@@ -1,0 +1,87 @@
+"""Check an approximation q: by weighting its draws, and by looking where they never go."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from credo.engines.variational.gaussian import Gaussian
+from credo.graph import Array, Node
+from credo.inference.routes.approximate.starting import logarithmic
+from credo.inference.settings import Settings
+from credo.planner import Coordinates, Plan
+from credo.results.restore import restore
+from credo.results.weighting.importance import Verdict, judge
+
+if TYPE_CHECKING:
+    from credo.engines.variational.density import Density
+
+
+#: How much wider than q the density may be along a line.
+_WIDEST = 1.1
+UNSETTLED = "the search for it did not converge"
+_RIVAL = "the posterior has another mode, which it leaves out"
+
+
+def check(
+    plan: Plan,
+    draw: Callable[[int, np.random.Generator], tuple[Array, Mapping[Node, Array]]],
+    work: float,
+    settings: Settings,
+) -> Verdict:
+    """Judge q on the declared unknowns. `draw` gives log ratios, and the plan's unknowns."""
+    rng = settings.rng("check")
+
+    def propose(count: int) -> tuple[Array, dict[str, Array]]:
+        log_ratios, kept = draw(count, rng)
+        with np.errstate(all="ignore"):
+            values = restore(plan, kept, count, rng) if np.isfinite(log_ratios).all() else {}
+        # The spread of a rare discrete state rests on a few draws, and would raise false alarms.
+        declared = [u for u in plan.original.unknowns if not u.support.discrete]
+        return log_ratios, {
+            u.name: values.get(u.node, np.zeros((count, *u.shape))) for u in declared
+        }
+
+    return judge(propose, work)
+
+
+def problems(faults: Sequence[str], family: str) -> tuple[str, ...]:
+    richer = "cr.VI(family='full_rank') or " if family in ("mean_field", "conjugate") else ""
+    advice = f"Use {richer}method='auto'."
+    return tuple(f"The approximation is unreliable: {fault}. {advice}" for fault in faults)
+
+
+def check_note(verdict: Verdict) -> str:
+    return (
+        f"Checked it by importance sampling, on {len(verdict.log_ratios):,} draws and all rows: "
+        f"Pareto k is {verdict.k:.2f}."
+    )
+
+
+def unseen_faults(
+    coordinates: Coordinates,
+    density: Density,
+    q: Gaussian,
+    rivals: Sequence[Array],
+    verdict: Verdict,
+    settings: Settings,
+) -> list[str]:
+    """What is wrong with q beyond the reach of its own draws."""
+    from credo.engines.variational.modes import climbs_to_rival, is_remote
+    from credo.engines.variational.outskirts import survey
+    from credo.engines.variational.slabs import slab_widths
+
+    if any(is_remote(q, x) for x in rivals):
+        return [_RIVAL]
+    logs, rng = logarithmic(coordinates), settings.rng("outskirts")
+    outskirts = survey(density, q, logs, rng)
+    if any(climbs_to_rival(density.objective, q, hill) for hill in outskirts.hills):
+        return [_RIVAL]
+    widest = np.maximum(outskirts.widths, slab_widths(density, q, verdict.log_mean, logs, rng))
+    return [
+        f"the posterior of {free.attrs['name']!r} has a long tail, which it leaves out"
+        for free, widths in coordinates.split(widest).items()
+        if (widths > _WIDEST).any()
+    ]

@@ -1,0 +1,91 @@
+"""From a fitted Gaussian to a checked result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from credo.distributions import Distribution, LogNormal, Normal
+from credo.engines.variational.gaussian import Gaussian
+from credo.graph import Array, Node
+from credo.inference.routes.approximate.checking import check, check_note, problems, unseen_faults
+from credo.inference.settings import Settings
+from credo.planner import Coordinates, Plan
+from credo.results.approximation import Approximation
+from credo.results.diagnostics import Diagnostics
+from credo.results.restore import by_chain, restore
+from credo.results.result import Result
+
+if TYPE_CHECKING:
+    from credo.engines.variational.density import Density
+
+
+def gaussian_result(
+    plan: Plan,
+    coordinates: Coordinates,
+    density: Density,
+    settings: Settings,
+    *,
+    q: Gaussian,
+    family: str,
+    notes: Sequence[str],
+    rivals: Sequence[Array],
+    faults: Sequence[str] = (),
+    trace: Array | None = None,
+) -> Result:
+    def draw(count: int, rng: np.random.Generator) -> tuple[Array, dict[Node, Array]]:
+        z = rng.standard_normal((count, density.size))
+        points = q.place(z)
+        return density.values(points) - q.log_density(z), coordinates.constrain(points)
+
+    verdict = check(plan, draw, density.kernel.work, settings)
+    faults = [*faults, *verdict.faults] or unseen_faults(
+        coordinates, density, q, rivals, verdict, settings
+    )
+    z = settings.rng("draws").standard_normal((settings.chains * settings.draws, density.size))
+    values = coordinates.constrain(q.place(z))
+    names = [unknown.name for unknown in plan.joint.unknowns]
+    means, scales = (
+        dict(zip(names, coordinates.split(flat).values(), strict=True))
+        for flat in (q.mean, q.scale)
+    )
+    factors = _marginals(coordinates, means, scales)
+    trace = np.array([verdict.elbo.value]) if trace is None else trace
+    declared = {unknown.node for unknown in plan.original.unknowns}
+    unchanged = {u.name for u in plan.joint.unknowns if u.node in declared}
+    return Result(
+        settings.route,
+        (*notes, check_note(verdict)),
+        Diagnostics(
+            problems=problems(faults, family),
+            pareto_k=verdict.k,
+            gradient_evaluations=density.gradient_evaluations,
+        ),
+        draws=_draws(plan, values, settings),
+        laws={name: law for name, law in factors.items() if name in unchanged},
+        log_integral=None if faults else verdict.log_integral,
+        details=Approximation(
+            family, means, scales, factors, q.entropy, verdict.elbo, trace, q.factor
+        ),
+    )
+
+
+def _draws(plan: Plan, values: Mapping[Node, Array], settings: Settings) -> dict[str, Array]:
+    count = settings.chains * settings.draws
+    restored = restore(plan, values, count, settings.rng("restore"))
+    return {u.name: by_chain(restored[u.node], settings.chains) for u in plan.original.unknowns}
+
+
+def _marginals(
+    coordinates: Coordinates, means: Mapping[str, Array], scales: Mapping[str, Array]
+) -> dict[str, Distribution]:
+    laws: dict[str, Distribution] = {}
+    for unknown, free in zip(coordinates.joint.unknowns, coordinates.free, strict=True):
+        name, value = unknown.name, coordinates.values[unknown.node]
+        plain = value is free
+        valid = np.isfinite(means[name] + scales[name]).all() and (scales[name] > 0).all()
+        if valid and (plain or (value.op.name == "exp" and value.args[0] is free)):
+            laws[name] = (Normal if plain else LogNormal)(means[name], scales[name])
+    return laws

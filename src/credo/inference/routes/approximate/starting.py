@@ -1,0 +1,55 @@
+"""The threads and the starting points of a Gaussian approximation."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from credo.engines.starts import find_starts
+from credo.engines.threads import Crew, available_cores, one_blas_thread
+from credo.graph import Array
+from credo.inference.progress import Progress
+from credo.inference.settings import Settings
+from credo.planner import Coordinates, Plan
+
+if TYPE_CHECKING:
+    from credo.engines.optimise import Objective
+    from credo.engines.variational.density import Density
+
+#: Starts near the priors' centre, and across their width if the density costs little `Kernel.work`.
+_NEAR_STARTS, _WIDE_STARTS, _CHEAP_WORK = 4, 4, 5e4
+
+
+@contextlib.contextmanager
+def crew_for(settings: Settings) -> Iterator[Crew]:
+    with Progress(settings.progress) as progress, one_blas_thread():
+        threads = settings.threads or available_cores()
+        with Crew(threads, lambda: progress.show("Approximating", 0, None)) as crew:
+            yield crew
+
+
+def starts_for(plan: Plan, coordinates: Coordinates, density: Density, settings: Settings) -> Array:
+    """Scattered starts, and the first one's mirror image, since modes often differ by a sign."""
+    init = plan.original.point(settings.init)
+
+    # After the first four, every fourth start ranges over the priors.
+    count = _NEAR_STARTS + 4 * _WIDE_STARTS * (density.kernel.work < _CHEAP_WORK)
+
+    def scatter(objective: Objective) -> Array:
+        rng = settings.rng("starts")
+        return find_starts(coordinates, lambda x: objective(x)[0], count, rng, init)
+
+    sketch = density.sketch()
+    starts = scatter(sketch or density.objective)
+    if sketch and not np.isfinite(density.objective(starts[0])[0]):  # Another row rules it out.
+        starts = scatter(density.objective)
+    return np.vstack([starts[:_NEAR_STARTS], -starts[0], starts[_NEAR_STARTS + 3 :: 4]])
+
+
+def logarithmic(coordinates: Coordinates) -> Array:
+    """Which free coordinates are transformed, so that they should move in short steps."""
+    pairs = zip(coordinates.values.values(), coordinates.free, strict=True)
+    return np.concatenate([np.full(free.size, value is not free) for value, free in pairs])
