@@ -36,7 +36,8 @@ def address_of(function: Any, kinds: str, adapted: Callable[[], tuple[Any, Any]]
             code = next(filter(None, map(_read, paths)), None)
             if code is None or llvm.missing(code):
                 code = _compile(*adapted(), name)
-                any(_write(path, code) for path in paths)
+                if not any(_write(path, code) for path in paths):
+                    _say("It could not keep the result: set NUMBA_CACHE_DIR to a writable folder.")
             _addresses[function, kinds] = llvm.load(code)
         return _addresses[function, kinds]
 
@@ -44,7 +45,7 @@ def address_of(function: Any, kinds: str, adapted: Callable[[], tuple[Any, Any]]
 def _compile(signature: Any, function: Any, name: str) -> llvm.MachineCode:
     import numba
 
-    _announce()
+    _say("Credo is compiling parts of itself, to keep for later runs.")
     compiled = numba.cfunc(signature, **OPTIONS)(function)
     # The C wrapper reports errors through Numba's library, so keep only the function inside it.
     inner = compiled.native_name.removeprefix("cfunc.")
@@ -52,8 +53,9 @@ def _compile(signature: Any, function: Any, name: str) -> llvm.MachineCode:
 
 
 @functools.cache
-def _announce() -> None:
-    print("Credo is compiling parts of itself. This happens once.", file=sys.stderr, flush=True)
+def _say(notice: str) -> None:
+    """Once in a process."""
+    print(notice, file=sys.stderr, flush=True)
 
 
 def _folders(function: Any) -> list[Path]:

@@ -1,4 +1,4 @@
-"""A density behind the engines' one interface, wherever its rows are. This loads Numba."""
+"""A density behind the engines' one interface, wherever its rows are. This loads LLVM."""
 
 from __future__ import annotations
 
