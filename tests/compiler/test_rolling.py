@@ -7,8 +7,8 @@ from random_graphs import RandomGraph
 
 import credo as cr
 from credo.compiler import compile_density
-from credo.compiler.loops.rolling import roll
 from credo.graph import constant, evaluate, evaluate_all, gradient, substitute, variable
+from credo.graph.rolling import roll
 from credo.planner import Coordinates
 
 

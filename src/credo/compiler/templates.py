@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from credo.compiler.cost import work
 from credo.compiler.loops.program import Program
-from credo.compiler.loops.rolling import roll
 from credo.compiler.loops.source import LITERALS, write_program
 from credo.graph import Node, data, gradient, substitute, walk
 from credo.graph.node import is_known
+from credo.graph.rolling import roll
 
 _LARGE_GRAPH = 400  # Nodes. Smaller graphs compile quickly as they are.
 _MOST_TEMPLATES = 64

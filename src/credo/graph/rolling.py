@@ -1,4 +1,4 @@
-"""Roll the like terms that a Python loop built back into arrays, which compile at once."""
+"""Roll the like terms that a Python loop built back into arrays."""
 
 from __future__ import annotations
 
@@ -33,7 +33,12 @@ def roll(inputs: Sequence[Node], value: Node) -> tuple[Sequence[Node], Node]:
             for node, span in zip(inputs, itertools.pairwise(ends), strict=True)
         }
         inputs, [value] = [flat], substitute([value], parts)
-    return inputs, _Roller(value).rolled()
+    return inputs, rolled(value)
+
+
+def rolled(value: Node) -> Node:
+    """An equal value, of the same variables."""
+    return _Roller(value).rolled()
 
 
 class _Roller:
