@@ -143,7 +143,7 @@ class Distribution(WithArguments, metaclass=_Family):
             self._lacks(what)
 
     def _by_quadrature(self, name: str) -> Any:
-        self._require_numbers(f"formula for its {name.replace('var', 'variance')}")
+        self._require_numbers(f"formula for its {'variance' if name in ('var', 'std') else name}")
         return fallbacks.for_each(getattr(fallbacks, name), self)
 
     def _missing_tail(self, x: Any, what: str, opposite: str) -> Any:
@@ -202,7 +202,7 @@ class Distribution(WithArguments, metaclass=_Family):
         return np.exp(self.log_cdf(x))
 
     def std(self) -> Any:
-        return np.sqrt(self.var())
+        return np.sqrt(self.var()) if self.provides("var") else self._by_quadrature("std")
 
     def median(self) -> Any:
         return self.quantile(0.5)

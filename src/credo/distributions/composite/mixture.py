@@ -12,6 +12,7 @@ from credo.distributions.composite.base import (
     only,
     with_batch_axis,
 )
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Probabilities
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Node, Shape, plain, to_expression, to_node
@@ -24,7 +25,7 @@ __all__ = ["Mixture"]
 _UNROLLED = 4
 
 
-class Mixture(Composite):
+class Mixture(Composite, Scaled):
     """Component k with probability `w[..., k]`.
 
     `components` is a list of distributions, or one whose last batch axis runs over them.
@@ -127,14 +128,16 @@ class Mixture(Composite):
         return total
 
     def mean(self) -> Any:
-        with np.errstate(invalid="ignore"):
-            return self._average(lambda part: part.mean())
+        return self._average(lambda part: part.mean())
 
-    def var(self) -> Any:
+    def _spread(self) -> tuple[Any, Any]:
         mean = self.mean()
-        with np.errstate(invalid="ignore"):
-            spread = self._average(lambda part: part.var() + (part.mean() - mean) ** 2)
-        return np.where(np.isinf(mean), np.inf, spread)[()]
+        unit = self._average(lambda part: np.hypot(part.std(), part.mean() - mean))
+        unit = np.where((unit > 0) & (unit < np.inf), unit, 1.0)
+        spread = self._average(
+            lambda part: (part.std() / unit) ** 2 + ((part.mean() - mean) / unit) ** 2
+        )
+        return unit, np.where(np.isinf(mean), np.inf, spread)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         edges = np.cumsum(self.w, -1)

@@ -8,6 +8,7 @@ from credo.distributions.base import Distribution
 from credo.distributions.composite.base import Composite, only, over_the_batch
 from credo.distributions.composite.truncated import Truncated
 from credo.distributions.families import counts, gamma, positive, trials
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Probability
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Shape, evaluate, to_expression, to_node
@@ -26,7 +27,7 @@ __all__ = [
 ]
 
 
-class _WithZeros(Composite):
+class _WithZeros(Composite, Scaled):
     """Zero, except with probability `psi`. The base's arguments read as this family's own."""
 
     psi: Probability
@@ -73,9 +74,10 @@ class _WithZeros(Composite):
     def mean(self) -> Any:
         return self._share() * self.dist.mean()
 
-    def var(self) -> Any:
-        share = self._share()
-        return share * (self.dist.var() + (1 - share) * self.dist.mean() ** 2)
+    def _spread(self) -> tuple[Any, Any]:
+        share, mean = self._share(), self.dist.mean()
+        unit = np.where((mean > 0) & (mean < np.inf), mean, 1.0)
+        return unit, share * ((self.dist.std() / unit) ** 2 + (1 - share) * (mean / unit) ** 2)
 
     def quantile(self, q: Any) -> Any:
         self._require_numbers("quantile")

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
 from credo.distributions.families.forms import checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, gamma_entropy_excess
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, unit_interval
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
@@ -16,7 +16,7 @@ from credo.math import betaln, digamma, lgamma, log_betainc, logit, xlog1py, xlo
 __all__ = ["Beta", "Uniform"]
 
 
-class Uniform(Distribution):
+class Uniform(Scaled):
     """Every value from `lower` to `upper` is as likely. Its mode is taken to be the middle."""
 
     lower: Real = 0.0
@@ -27,7 +27,10 @@ class Uniform(Distribution):
         return Interval(self.lower, self.upper)
 
     def conditions(self) -> list[tuple[Any, str, str]]:
-        return [(self.upper > self.lower, "upper", "be above lower")]
+        rules = [(self.upper > self.lower, "upper", "be above lower")]
+        if not (width := self.upper - self.lower).node.varies:
+            rules.append((width < np.inf, "upper", "be within 1e308 of lower"))
+        return rules
 
     def log_density(self, x: Any) -> Any:
         return -np.log(self.upper - self.lower)
@@ -44,8 +47,8 @@ class Uniform(Distribution):
     def mean(self) -> Any:
         return (self.lower + self.upper) / 2
 
-    def var(self) -> Any:
-        return (self.upper - self.lower) ** 2 / 12
+    def _spread(self) -> tuple[Any, Any]:
+        return self.upper - self.lower, 1 / 12
 
     def mode(self) -> Any:
         return self.mean()
@@ -54,7 +57,7 @@ class Uniform(Distribution):
         return np.log(self.upper - self.lower)
 
 
-class Beta(Distribution):
+class Beta(Scaled):
     """Shapes `alpha` and `beta`, or mean `mu` with deviation `sigma` or `nu` = alpha + beta."""
 
     alpha: Positive
@@ -99,8 +102,8 @@ class Beta(Distribution):
     def mean(self) -> Any:
         return self.alpha / self.nu
 
-    def var(self) -> Any:
-        return self.mean() * (self.beta / self.nu) / (self.nu + 1)
+    def _spread(self) -> tuple[Any, Any]:
+        return 1 / self.nu, self.alpha * (self.beta / (self.nu + 1))
 
     def mode(self) -> Any:
         """The end where the density grows faster, if it has no peak inside. A tie is NaN."""

@@ -8,7 +8,7 @@ import numpy as np
 from credo.distributions.base import Distribution
 from credo.distributions.families.bounded import Beta, dirichlet_entropy
 from credo.distributions.families.counts import Poisson
-from credo.distributions.families.forms import chosen_form
+from credo.distributions.families.forms import as_integers, chosen_form
 from credo.distributions.families.gamma import log_gamma_draws
 from credo.distributions.families.saddle import any_large, poisson_mass, poisson_peak
 from credo.distributions.families.trials import Binomial
@@ -214,4 +214,4 @@ class Multinomial(Distribution):
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         p = self.p / self.p.sum(axis=-1, keepdims=True)
-        return rng.multinomial(np.asarray(self.n, np.int64), p, size)
+        return rng.multinomial(as_integers(self, self.n), p, size)

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.families.forms import checked, chosen_form
+from credo.distributions.families.forms import as_integers, checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, poisson_mass
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Integer, Interval, NonNegative, Positive, counts
 from credo.graph import Array, Shape
 from credo.graph.ops.elementwise import exp
@@ -68,7 +69,7 @@ class Poisson(Distribution):
         return _poisson_draws(rng, self.mu, size)
 
 
-class NegativeBinomial(Distribution):
+class NegativeBinomial(Scaled):
     """Mean `mu` and variance mu + mu^2 / `alpha`, or the failures before success `n`."""
 
     mu: NonNegative
@@ -98,17 +99,28 @@ class NegativeBinomial(Distribution):
             return mass - np.log1p(k / a)
         return log_rising(a, k) - lgamma(k + 1) + xlogy(k, mu) - k * np.log(a) + (a + k) * log_p
 
+    def _for_tails(self) -> tuple[Any, Any]:
+        """alpha, no larger than it need be to give a Poisson, and the logit of p."""
+        alpha = self.alpha
+        if any_large(alpha):
+            alpha = np.minimum(alpha, 1e40 * (1 + self.mu))
+        return alpha, np.log(alpha) - np.log(self.mu)
+
     def log_cdf(self, k: Any) -> Any:
-        return log_betainc(self.alpha, k + 1, logit_x=self._logit_p)
+        alpha, logit_p = self._for_tails()
+        return log_betainc(alpha, k + 1, logit_x=logit_p)
 
     def log_sf(self, k: Any) -> Any:
-        return log_betainc(k + 1, self.alpha, logit_x=-self._logit_p)
+        alpha, logit_p = self._for_tails()
+        return log_betainc(k + 1, alpha, logit_x=-logit_p)
 
     def mean(self) -> Any:
         return self.mu
 
-    def var(self) -> Any:
-        return self.mu + self.mu**2 / self.alpha
+    def _spread(self) -> tuple[Any, Any]:
+        unit = np.where(self.mu > 1e100, self.mu, 1.0)
+        mean = self.mu / unit
+        return unit, mean / unit + mean**2 / self.alpha
 
     def mode(self) -> Any:
         return np.maximum(np.ceil(self.mu * (self.alpha - 1) / self.alpha) - 1, 0)
@@ -119,7 +131,7 @@ class NegativeBinomial(Distribution):
         )
 
 
-class Geometric(Distribution):
+class Geometric(Scaled):
     """The trial, counted from 1, on which an event of probability `p` first happens."""
 
     p: Annotated[Any, _CHANCE]
@@ -137,8 +149,8 @@ class Geometric(Distribution):
     def mean(self) -> Any:
         return 1 / self.p
 
-    def var(self) -> Any:
-        return (1 - self.p) / self.p**2
+    def _spread(self) -> tuple[Any, Any]:
+        return 1 / self.p, 1 - self.p
 
     def mode(self) -> Any:
         return 1.0
@@ -189,5 +201,5 @@ class DiscreteUniform(Distribution):
         return np.log(self._count)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
-        lower, upper = (np.asarray(end, np.int64) for end in (self.lower, self.upper))
+        lower, upper = (as_integers(self, end) for end in (self.lower, self.upper))
         return rng.integers(lower, upper, size, endpoint=True)

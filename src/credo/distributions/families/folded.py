@@ -14,6 +14,7 @@ from credo.distributions.families.real import (
     student_log_peak,
     student_radius,
 )
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, non_negative
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
@@ -33,7 +34,7 @@ class HalfFlat(Distribution):
         return 0.0
 
 
-class HalfNormal(Distribution):
+class HalfNormal(Scaled):
     """The size of a normal with mean 0 and standard deviation `sigma`, or precision `tau`."""
 
     sigma: Positive
@@ -63,8 +64,8 @@ class HalfNormal(Distribution):
     def mean(self) -> Any:
         return self.sigma * math.sqrt(2 / math.pi)
 
-    def var(self) -> Any:
-        return self.sigma**2 * (1 - 2 / math.pi)
+    def _spread(self) -> tuple[Any, Any]:
+        return self.sigma, 1 - 2 / math.pi
 
     def mode(self) -> Any:
         return 0.0
@@ -76,7 +77,7 @@ class HalfNormal(Distribution):
         return self.sigma * np.abs(rng.standard_normal(size))
 
 
-class HalfStudentT(Distribution):
+class HalfStudentT(Scaled):
     """The size of a t with `nu` degrees of freedom and scale `sigma`, or `lam` = 1 / sigma^2."""
 
     nu: Positive
@@ -112,8 +113,9 @@ class HalfStudentT(Distribution):
             nu > 1, 2 * self.sigma * np.exp(student_log_peak(nu)) * nu / (nu - 1), np.inf
         )
 
-    def var(self) -> Any:
-        return np.where(self.nu > 2, self._whole.var() - self.mean() ** 2, np.inf)
+    def _spread(self) -> tuple[Any, Any]:
+        nu = self.nu
+        return self.sigma, np.where(nu > 2, nu / (nu - 2) - (self.mean() / self.sigma) ** 2, np.inf)
 
     def mode(self) -> Any:
         return 0.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from credo.distributions.supports import Support, positive
 from credo.errors import ModelError, first_offender
-from credo.graph import Expr, Level, evaluate, to_expression
+from credo.graph import Array, Expr, Level, evaluate, to_expression
 from credo.graph.ops import elementwise as ew
 from credo.math import expit
 
@@ -44,6 +44,13 @@ def scale_from(dist: Any, sigma: Any, **precision: Any) -> Any:
 def probability_from(dist: Any, p: Any, logit_p: Any) -> Any:
     form = chosen_form(dist, ["p", "logit_p"], p=p, logit_p=logit_p)
     return p if form == "p" else expit(to_expression(logit_p))
+
+
+def as_integers(dist: Any, value: Array) -> Array:
+    """An argument in the type that NumPy's samplers of whole numbers take."""
+    if np.any(np.abs(1.0 * value) >= 2.0**63):
+        raise ModelError(f"{dist.family} cannot draw whole numbers beyond 2^63.")
+    return np.asarray(value, np.int64)
 
 
 def ratio(a: Expr, b: Expr) -> Any:

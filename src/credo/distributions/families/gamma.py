@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
 from credo.distributions.families.forms import checked, chosen_form, ratio
 from credo.distributions.families.saddle import any_large, gamma_entropy_excess, poisson_mass
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, non_negative, positive
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
@@ -29,7 +29,7 @@ def log_gamma_draws(rng: np.random.Generator, shape: Array, size: Shape) -> Arra
     return np.log(rng.standard_gamma(shape + 1, size)) - rng.standard_exponential(size) / shape
 
 
-class _ShapeAndRate(Distribution):
+class _ShapeAndRate(Scaled):
     """A gamma distribution, whatever its arguments are called."""
 
     support = non_negative
@@ -61,9 +61,9 @@ class _ShapeAndRate(Distribution):
         a, b = self._shape_and_rate()
         return a / b
 
-    def var(self) -> Any:
+    def _spread(self) -> tuple[Any, Any]:
         a, b = self._shape_and_rate()
-        return a / b / b
+        return 1 / b, a
 
     def mode(self) -> Any:
         a, b = self._shape_and_rate()
@@ -89,7 +89,7 @@ class Gamma(_ShapeAndRate):
     ) -> None:
         if chosen_form(self, _FORMS, alpha=alpha, beta=beta, mu=mu, sigma=sigma) == "mu, sigma":
             mu, sigma = checked(self, "mu", mu), checked(self, "sigma", sigma)
-            alpha, beta = (mu / sigma) * (mu / abs(sigma)), mu / sigma**2
+            alpha, beta = (mu / sigma) * (mu / abs(sigma)), mu / sigma / sigma
         super().__init__(alpha, beta)
 
     mu = property(lambda self: self.mean())
@@ -108,7 +108,7 @@ class ChiSquared(_ShapeAndRate):
         return self.nu / 2, 0.5
 
 
-class Exponential(Distribution):
+class Exponential(Scaled):
     """Rate `lam`, or mean `scale`."""
 
     lam: Positive
@@ -136,8 +136,8 @@ class Exponential(Distribution):
     def mean(self) -> Any:
         return 1 / self.lam
 
-    def var(self) -> Any:
-        return self.lam**-2
+    def _spread(self) -> tuple[Any, Any]:
+        return 1 / self.lam, 1.0
 
     def mode(self) -> Any:
         return 0.0
@@ -146,7 +146,7 @@ class Exponential(Distribution):
         return 1 - np.log(self.lam)
 
 
-class InverseGamma(Distribution):
+class InverseGamma(Scaled):
     """Shape `alpha` and scale `beta`, or mean `mu` and standard deviation `sigma`."""
 
     alpha: Positive
@@ -184,8 +184,8 @@ class InverseGamma(Distribution):
     def mean(self) -> Any:
         return np.where(self.alpha > 1, self.beta / (self.alpha - 1), np.inf)
 
-    def var(self) -> Any:
-        return np.where(self.alpha > 2, self.mean() ** 2 / (self.alpha - 2), np.inf)
+    def _spread(self) -> tuple[Any, Any]:
+        return self.mean(), np.where(self.alpha > 2, 1 / (self.alpha - 2), np.inf)
 
     def mode(self) -> Any:
         return self.beta / (self.alpha + 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from credo.distributions.base import Distribution
 from credo.distributions.families.forms import scale_from
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, NonNegative, Positive, Real
 from credo.graph import Array, Shape
 from credo.graph.expression import lifted
@@ -36,7 +37,7 @@ def _size(x: Any) -> Any:
     return np.where(x < 0, -x, x)  # Unlike abs, it keeps a slope at 0.
 
 
-class SkewNormal(Distribution):
+class SkewNormal(Scaled):
     """Slant `alpha`, location `mu` and scale `sigma`, or `tau` = 1 / sigma^2."""
 
     alpha: Real
@@ -64,8 +65,8 @@ class SkewNormal(Distribution):
     def mean(self) -> Any:
         return self.mu + self.sigma * self._shift
 
-    def var(self) -> Any:
-        return self.sigma**2 * (1 - self._shift**2)
+    def _spread(self) -> tuple[Any, Any]:
+        return self.sigma, 1 - self._shift**2
 
     def mode(self) -> Any:
         a, end = self.alpha, np.sign(self.alpha)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
 from credo.distributions.families.forms import scale_from
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, non_negative, positive
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
@@ -17,7 +17,7 @@ from credo.math import lgamma, log1mexp, log_ndtr
 __all__ = ["LogNormal", "Pareto", "Weibull"]
 
 
-class LogNormal(Distribution):
+class LogNormal(Scaled):
     """Its logarithm has mean `mu` and standard deviation `sigma`, or precision `tau`."""
 
     mu: Real
@@ -47,8 +47,8 @@ class LogNormal(Distribution):
     def mean(self) -> Any:
         return np.exp(self.mu + 0.5 * self.sigma**2)
 
-    def var(self) -> Any:
-        return -np.expm1(-(self.sigma**2)) * np.exp(2 * (self.mu + self.sigma**2))
+    def _spread(self) -> tuple[Any, Any]:
+        return np.exp(self.mu + self.sigma**2), -np.expm1(-(self.sigma**2))
 
     def mode(self) -> Any:
         return np.exp(self.mu - self.sigma**2)
@@ -60,7 +60,7 @@ class LogNormal(Distribution):
         return rng.lognormal(self.mu, self.sigma, size)
 
 
-class Weibull(Distribution):
+class Weibull(Scaled):
     """Shape `alpha` and scale `beta`."""
 
     alpha: Positive
@@ -87,11 +87,11 @@ class Weibull(Distribution):
     def mean(self) -> Any:
         return self.beta * np.exp(lgamma(1 + 1 / self.alpha))
 
-    def var(self) -> Any:
+    def _spread(self) -> tuple[Any, Any]:
         r = 1 / self.alpha
         series = r**2 * (np.pi**2 / 6 - r * (2.4041138063191885 - r * 3.5 * np.pi**4 / 90))
         spread = np.where(r < 2e-4, series, lgamma(1 + 2 * r) - 2 * lgamma(1 + r))
-        return self.mean() ** 2 * np.expm1(spread)
+        return self.mean(), np.expm1(spread)
 
     def mode(self) -> Any:
         return self.beta * np.maximum(1 - 1 / self.alpha, 0) ** (1 / self.alpha)
@@ -100,7 +100,7 @@ class Weibull(Distribution):
         return np.euler_gamma * (1 - 1 / self.alpha) + np.log(self.beta / self.alpha) + 1
 
 
-class Pareto(Distribution):
+class Pareto(Scaled):
     """Tail index `alpha` and minimum `m`."""
 
     alpha: Positive
@@ -111,7 +111,7 @@ class Pareto(Distribution):
         return Interval(self.m, lower_name="its minimum m")
 
     def log_density(self, x: Any) -> Any:
-        return np.log(self.alpha) + self.alpha * np.log(self.m) - (self.alpha + 1) * np.log(x)
+        return np.log(self.alpha) - np.log(x) - self.alpha * (np.log(x) - np.log(self.m))
 
     def log_cdf(self, x: Any) -> Any:
         return log1mexp(self.log_sf(x))
@@ -125,9 +125,9 @@ class Pareto(Distribution):
     def mean(self) -> Any:
         return np.where(self.alpha > 1, self.alpha * self.m / (self.alpha - 1), np.inf)
 
-    def var(self) -> Any:
+    def _spread(self) -> tuple[Any, Any]:
         a = self.alpha
-        return np.where(a > 2, (self.m / (a - 1)) ** 2 * a / (a - 2), np.inf)
+        return self.m / a, np.where(a > 2, (a / (a - 1)) ** 2 * a / (a - 2), np.inf)
 
     def mode(self) -> Any:
         return self.m

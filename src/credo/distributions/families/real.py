@@ -7,6 +7,7 @@ import numpy as np
 
 from credo.distributions.base import Distribution
 from credo.distributions.families.forms import scale_from
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, Real
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
@@ -29,7 +30,7 @@ class Flat(Distribution):
         return 0.0
 
 
-class Symmetric(Distribution):
+class Symmetric(Scaled):
     """A centre plus a scale times a standard variable that is symmetric about 0."""
 
     def _placement(self) -> tuple[Any, Any]:
@@ -94,11 +95,8 @@ class Normal(Symmetric):
             return np.vectorize(NormalDist().inv_cdf, otypes=[float])(q)
         return NUMPY.special.ndtri(q)
 
-    def var(self) -> Any:
-        return self.sigma**2
-
-    def std(self) -> Any:
-        return self.sigma
+    def _spread(self) -> tuple[Any, Any]:
+        return self.sigma, 1.0
 
     def entropy(self) -> Any:
         return np.log(self.sigma) + LOG_ROOT_TAU + 0.5
@@ -169,9 +167,9 @@ class StudentT(Symmetric):
     def mean(self) -> Any:
         return np.where(self.nu > 1, self.mu, np.nan)
 
-    def var(self) -> Any:
+    def _spread(self) -> tuple[Any, Any]:
         nu = self.nu
-        return np.where(nu > 2, self.sigma**2 * nu / (nu - 2), np.where(nu > 1, np.inf, np.nan))
+        return self.sigma, np.where(nu > 2, nu / (nu - 2), np.where(nu > 1, np.inf, np.nan))
 
     def entropy(self) -> Any:
         nu = self.nu
@@ -203,8 +201,8 @@ class Cauchy(Symmetric):
     def mean(self) -> Any:
         return np.nan
 
-    def var(self) -> Any:
-        return np.nan
+    def _spread(self) -> tuple[Any, Any]:
+        return self.beta, np.nan
 
     def entropy(self) -> Any:
         return np.log(4 * math.pi * self.beta)
@@ -228,8 +226,8 @@ class Laplace(Symmetric):
     def _lower_quantile(self, q: Array) -> Array:
         return np.log(2 * q)
 
-    def var(self) -> Any:
-        return 2 * self.b**2
+    def _spread(self) -> tuple[Any, Any]:
+        return self.b, 2.0
 
     def entropy(self) -> Any:
         return 1 + np.log(2 * self.b)
@@ -254,8 +252,8 @@ class Logistic(Symmetric):
     def _lower_quantile(self, q: Array) -> Array:
         return logit(q)
 
-    def var(self) -> Any:
-        return (math.pi * self.s) ** 2 / 3
+    def _spread(self) -> tuple[Any, Any]:
+        return self.s, math.pi**2 / 3
 
     def entropy(self) -> Any:
         return np.log(self.s) + 2

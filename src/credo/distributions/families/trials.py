@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.families.forms import probability_from
+from credo.distributions.families.forms import as_integers, probability_from
 from credo.distributions.families.saddle import any_large, binomial_mass
 from credo.distributions.supports import Count, Interval, Positive, Probability
 from credo.errors import ModelError
@@ -113,7 +113,7 @@ class Binomial(Distribution):
         return np.maximum(np.ceil((self.n + 1) * self.p) - 1, 0)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
-        return rng.binomial(np.asarray(self.n, np.int64), self.p, size)
+        return rng.binomial(as_integers(self, self.n), self.p, size)
 
 
 class BetaBinomial(Distribution):
@@ -178,7 +178,7 @@ class BetaBinomial(Distribution):
         return np.where(a + b > 2, peak, np.where(a > b, n, 0))
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
-        return rng.binomial(np.asarray(self.n, np.int64), rng.beta(self.alpha, self.beta, size))
+        return rng.binomial(as_integers(self, self.n), rng.beta(self.alpha, self.beta, size))
 
 
 def _beta_binomial(k: Any, a: Any, b: Any, n: Any) -> Any:

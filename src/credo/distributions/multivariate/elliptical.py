@@ -15,6 +15,7 @@ from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.views import broadcast
 from credo.math import log_rising
+from credo.numerics.norms import norm
 
 __all__ = ["MvNormal", "MvStudentT"]
 
@@ -110,6 +111,13 @@ class _Elliptical(Distribution):
     def _scale_diagonal(self) -> Any:
         return self._like_an_argument(broadcast(diagonal(self._scale()).node, self.shape))
 
+    def _entry_scales(self) -> Any:
+        """The root of that diagonal. For numbers, it is found without squaring the factor."""
+        chol = self._like_an_argument(self.arguments["chol"])
+        if isinstance(chol, Expr):
+            return np.sqrt(self._scale_diagonal())
+        return np.broadcast_to(norm(chol.swapaxes(-1, -2)), plain(self.shape))
+
     def _noise(self, rng: np.random.Generator, size: Shape) -> Array:
         chol, z = evaluate(self.arguments["chol"]), rng.standard_normal((*size, *self.event_shape))
         return z @ chol.T if chol.ndim == 2 else (chol @ z[..., None])[..., 0]
@@ -145,6 +153,9 @@ class MvNormal(_Elliptical):
 
     def var(self) -> Any:
         return self._scale_diagonal()
+
+    def std(self) -> Any:
+        return self._entry_scales()
 
     def marginals(self) -> Normal:
         return Normal(self.mean(), self.std())
@@ -196,8 +207,11 @@ class MvStudentT(_Elliptical):
     def var(self) -> Any:
         return self.marginals().var()
 
+    def std(self) -> Any:
+        return self.marginals().std()
+
     def marginals(self) -> StudentT:
-        nu, sigma = np.expand_dims(self.nu, -1), np.sqrt(self._scale_diagonal())
+        nu, sigma = np.expand_dims(self.nu, -1), self._entry_scales()
         return StudentT(nu, mu=self._centre(), sigma=sigma)
 
     def covariance(self) -> Any:

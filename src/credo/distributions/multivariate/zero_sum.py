@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from credo.distributions.base import Distribution
 from credo.distributions.families.real import Normal
+from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, ZeroSum
 from credo.errors import ModelError
 from credo.graph import Array, Shape
@@ -14,7 +14,7 @@ from credo.graph import Array, Shape
 __all__ = ["ZeroSumNormal"]
 
 
-class ZeroSumNormal(Distribution):
+class ZeroSumNormal(Scaled):
     """Independent `Normal(0, sigma)` values, given that they sum to 0 along each of the last axes.
 
     Their lengths are the variable's, or `shape`. The density is over the subspace that they lie in.
@@ -50,11 +50,11 @@ class ZeroSumNormal(Distribution):
 
     def log_density(self, x: Any) -> Any:
         axes = tuple(range(-self.n_zerosum_axes, 0))
-        squares = (x**2).sum(axis=axes)
+        squares = ((x / self.sigma[(..., *[None] * len(axes))]) ** 2).sum(axis=axes)
         freedom = math.prod(x.shape[axis] - 1 for axis in axes)
-        return -0.5 * squares / self.sigma**2 - freedom * np.log(self.sigma * math.sqrt(math.tau))
+        return -0.5 * squares - freedom * np.log(self.sigma * math.sqrt(math.tau))
 
-    def _spread(self) -> Any:
+    def _sigmas(self) -> Any:
         """sigma, in the shape of the values."""
         if self.lengths is None:
             raise ModelError("Outside a model, ZeroSumNormal needs shape=.")
@@ -63,18 +63,18 @@ class ZeroSumNormal(Distribution):
         )
 
     def mean(self) -> Any:
-        return 0 * self._spread()
+        return 0 * self._sigmas()
 
     mode = median = mean
 
-    def var(self) -> Any:
-        return self._spread() ** 2 * math.prod(1 - 1 / n for n in self.event_shape)
+    def _spread(self) -> tuple[Any, Any]:
+        return self._sigmas(), math.prod(1 - 1 / n for n in self.event_shape)
 
     def marginals(self) -> Normal:
         return Normal(0.0, self.std())
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
-        x = self._spread() * rng.standard_normal((*size, *self.event_shape))
+        x = self._sigmas() * rng.standard_normal((*size, *self.event_shape))
         for axis in range(-self.n_zerosum_axes, 0):
             x = x - x.mean(axis, keepdims=True)
         return x

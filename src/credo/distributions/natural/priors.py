@@ -89,6 +89,9 @@ class ConjugatePrior(Distribution):
     def var(self) -> Any:
         return self.marginals().var()
 
+    def std(self) -> Any:
+        return self.marginals().std()
+
     def _entries(self, what: str) -> Distribution:
         return self._lacks(what) if self.event_shape else self.marginals()
 

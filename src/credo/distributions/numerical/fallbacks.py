@@ -17,6 +17,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
 from credo.numerics.curve import THOROUGH, Curve, Diverges, search, tabulate
 from credo.numerics.lines import Lines
+from credo.numerics.norms import is_extreme, power_of_two
 from credo.numerics.scale import Scale
 
 _MOST_TERMS = 2**22
@@ -31,16 +32,22 @@ def _require_unit_mass(dist: Any, mass: Array) -> None:
         )
 
 
-def curve_of(dist: Any) -> Curve:
-    """One continuous distribution, tabulated."""
-    hints = dist.quantile(np.array([0.01, 0.5, 0.99])) if dist.provides("log_cdf") else ()
-    lower, upper = map(float, ends(dist))
+def curve_of(dist: Any) -> tuple[Curve, float]:
+    """One continuous distribution, tabulated in a unit that is 1 unless its values are extreme."""
+    hints = dist.quantile(np.array([0.01, 0.5, 0.99])) if dist.provides("log_cdf") else np.zeros(0)
+    # A heavy tail alone, or a crowd at 0, is no reason to change the unit.
+    sizes = np.sort(np.abs(hints))[1:]
+    is_far = hints.size and is_extreme(sizes).all() and sizes[1] < 1e6 * sizes[0]
+    unit = float(power_of_two(sizes[1])) if is_far else 1.0
+    lower, upper = (float(end) / unit for end in ends(dist))
     try:
-        curve = tabulate(dist.log_density, lower, upper, hints)
+        curve = tabulate(
+            lambda x: dist.log_density(x * unit) + math.log(unit), lower, upper, hints / unit
+        )
     except Diverges:
         raise ModelError(f"The density of {dist.family} has no finite integral.") from None
     _require_unit_mass(dist, np.exp(curve.log_integral))
-    return curve
+    return curve, unit
 
 
 def table_of(dist: Any, may_skip: bool = False) -> tuple[Array, Array]:
@@ -86,27 +93,36 @@ def mean_of(dist: Any, function: Callable[[Array], Array]) -> float:
     """The mean of a smooth function of one distribution's value."""
     if not dist.support.discrete:
         # Two parts that are positive everywhere, so that no stretch of either can be overlooked.
-        curve = curve_of(dist)
-        gain = curve.expect(lambda x: np.logaddexp(0, function(x)))
-        return gain - curve.expect(lambda x: np.logaddexp(0, -function(x)))
+        curve, unit = curve_of(dist)
+        gain = curve.expect(lambda x: np.logaddexp(0, function(x * unit)))
+        return gain - curve.expect(lambda x: np.logaddexp(0, -function(x * unit)))
     k, mass = table_of(dist, may_skip=True)
     return float(np.average(function(k[mass > 0]), weights=mass[mass > 0]))
 
 
+def _from_curve(dist: Any, answer: Callable[[Curve], float], power: int = 1) -> float:
+    curve, unit = curve_of(dist)
+    return answer(curve) * np.float64(unit) ** power
+
+
 def mean(dist: Any) -> float:
-    return mean_of(dist, lambda k: k) if dist.support.discrete else curve_of(dist).mean()
+    return mean_of(dist, lambda k: k) if dist.support.discrete else _from_curve(dist, Curve.mean)
 
 
 def var(dist: Any) -> float:
     if not dist.support.discrete:
-        return curve_of(dist).var()
+        return _from_curve(dist, Curve.var, power=2)
     centre = dist.mean()
     return mean_of(dist, lambda k: (k - centre) ** 2)
 
 
+def std(dist: Any) -> float:
+    return math.sqrt(var(dist)) if dist.support.discrete else _from_curve(dist, Curve.std)
+
+
 def mode(dist: Any) -> float:
     if not dist.support.discrete:
-        return curve_of(dist).mode()
+        return _from_curve(dist, Curve.mode)
     k, mass = table_of(dist)
     return k[np.argmax(mass)]
 

@@ -61,13 +61,20 @@ def first_whole_number(excess: Callable[[Array], Array], dist: Any, q: Array) ->
     shape = np.broadcast_shapes(np.shape(q), plain(dist.shape))
     x = np.broadcast_to(np.clip(np.round(_normal_guess(dist, q)), *ends(dist)), shape)
     low, high = np.full(x.shape, -np.inf), np.full(x.shape, np.inf)
+    unsure = np.zeros(x.shape, bool)
     for step in 4.0 ** np.minimum(np.arange(1200), 511):
-        reached = ~(excess(x) < 0)
+        found = excess(x)
+        reached = ~(found < 0)
         low, high = np.where(reached, low, x), np.where(reached, x, high)
+        unsure = np.where(reached, np.isnan(found), unsure)
         middle = np.floor(0.5 * low + 0.5 * high)
         if (np.isfinite(middle) & ((middle == low) | (middle == high))).all():
             break
         x = np.where(np.isinf(low), high - step, np.where(np.isinf(high), low + step, middle))
+    if unsure.any():
+        raise ModelError(
+            f"The CDF of {dist!r} is out of the range of floats, so it has no quantile."
+        )
     return high
 
 

@@ -175,19 +175,23 @@ class Blend(Numerical):
         )
         return Blend(self.arguments["weights"], chosen, self.tails)
 
-    def _moments(self) -> tuple[Array, Array]:
+    def _across(self, spread: str) -> tuple[Grid, Array, Array]:
+        """The grid, and at each of its points the mean and the variance or standard deviation."""
         grid, component = self._known
-        means, variances = (
+        means, spreads = (
             np.where(grid.weights > 0, np.broadcast_to(moment, self._full_shape), 0.0)
-            for moment in (component.mean(), component.var())
+            for moment in (component.mean(), getattr(component, spread)())
         )
-        return grid.moments(means, variances)
+        return grid, means, spreads
 
     def mean(self) -> Any:
-        return self._moments()[0][()]
+        return Grid.moments(*self._across("var"))[0][()]
 
     def var(self) -> Any:
-        return self._moments()[1][()]
+        return Grid.moments(*self._across("var"))[1][()]
+
+    def std(self) -> Any:
+        return Grid.std(*self._across("std"))[()]
 
     def _heavy(self) -> tuple[Array, Distribution]:
         """Without the parts that are too light to change a probability."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from credo.distributions.base import Distribution
 from credo.distributions.families.real import Normal
+from credo.distributions.scaled import Scaled
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval, Positive, Probabilities, Real, real, simplex
 from credo.errors import ModelError
@@ -24,7 +25,7 @@ def _timeline(steps: Any) -> Any:
     return timeline_of(steps + 1 if isinstance(steps, int | np.integer) else steps)
 
 
-class GaussianRandomWalk(Series):
+class GaussianRandomWalk(Series, Scaled):
     """A value from `init_dist`, by default Normal(0, 100), then Normal(`mu`, `sigma`) steps."""
 
     mu: Real
@@ -54,8 +55,10 @@ class GaussianRandomWalk(Series):
     def mean(self) -> Any:
         return self._growth(self.init_dist.mean(), self.mu)
 
-    def var(self) -> Any:
-        return self._growth(self.init_dist.var(), self.sigma**2)
+    def _spread(self) -> tuple[Any, Any]:
+        first = self.init_dist.std()
+        unit = np.where(np.isfinite(first), np.maximum(first, self.sigma), 1.0)
+        return np.expand_dims(unit, -1), self._growth((first / unit) ** 2, (self.sigma / unit) ** 2)
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         moves = self.mu + self.sigma * rng.standard_normal((self.shape[-1], *size))

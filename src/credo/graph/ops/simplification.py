@@ -74,6 +74,12 @@ def _subtracting_zero(a: Node, b: Node) -> Node | None:
     return -b if a.literal == 0 else _numeric(a) if b.literal == 0 else None
 
 
+@subtract.rule
+def _complement_of_a_logistic(a: Node, b: Node) -> Node | None:
+    """As written it rounds to 0 once the log odds pass 37."""
+    return expit(-b.args[0]) if a.literal == 1 and b.op is expit else None
+
+
 @negative.rule
 def _double_negative(x: Node) -> Node | None:
     return _numeric(x.args[0]) if x.op is negative else None
