@@ -218,6 +218,7 @@ def test_default_priors_leave_least_squares_alone_in_any_units(terms):
         ("y ~ " + "(" * 65 + "x" + ")" * 65, {}, "at most 64 deep"),
         ("y ~ I(x" + "+x" * 9000 + ")", {}, "at most 64 deep"),
         ("y ~ " + "*".join(f"x{i}" for i in range(40)), {}, "at most 2000 terms"),
+        ("y ~ " + "+".join([".**5"] * 5000), {}, "counting repeats"),
         ("y ~ __import__('os')", {}, "not allowed"),
         ("y ~ np.load(x)", {}, "not allowed"),
         ("y ~ I(x[0])", {}, "not allowed"),
@@ -237,6 +238,12 @@ def test_any_name_is_a_column(name):
     for term in (".", f"`{name}`" if name in ("a | b", 0) else name):
         recipe = cr.regression(f"y ~ {term}", frame).recipe
         assert_allclose(recipe.inputs(frame)["design matrix"][:, 1], FRAME.x)
+
+
+def test_columns_are_counted_after_contrasts():
+    rng = np.random.default_rng(0)
+    frame = {name: rng.choice(["u", "v"], N) for name in "abcdefgh"} | {"y": FRAME.y}
+    assert cr.regression("y ~ a*b*c*d*e*f*g*h", frame)["design matrix"].shape[1] == 256
 
 
 def test_a_grouping_can_have_two_correlated_terms():

@@ -27,7 +27,7 @@ from credo.formulas.recipe import (
     require_missing_option,
     slopes_input,
 )
-from credo.formulas.scales import Scale, is_collinear, rounded
+from credo.formulas.scales import Scale, rounded
 from credo.formulas.syntax import Formula, parse
 from credo.formulas.values import Evaluator
 from credo.graph import Expr
@@ -190,5 +190,5 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
         counts = np.bincount(found.codes, minlength=len(found.levels))
         if unused := list(itertools.compress(found.levels, counts == 0)):
             yield f"Note: no row has the declared level {listed(unused)} of {factor.name}."
-    if FIXED in inputs and is_collinear(inputs[FIXED].matrix):
+    if FIXED in inputs and inputs[FIXED].geometry.is_collinear():
         yield "Note: the predictors are collinear, so only their priors tell some effects apart."

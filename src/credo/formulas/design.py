@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from credo.errors import DataError, ModelError
 from credo.formulas.columns import Labelled
 from credo.formulas.expressions import Variable, contrast_of
+from credo.formulas.geometry import Geometry
 from credo.formulas.syntax import Term, term_name
 from credo.formulas.values import LARGEST_VALUE, Evaluator
 from credo.graph import Array
@@ -36,6 +38,10 @@ class Block:
 class Design:
     matrix: Array
     blocks: tuple[Block, ...]
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry(self.matrix)
 
 
 def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:
@@ -67,7 +73,12 @@ def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:
 
 
 def _require_codable(terms: Sequence[Term], values: Mapping[Variable, Any]) -> None:
-    if sum(math.prod(_width(values[v]) for v in term) for term in terms) > MOST_COLUMNS:
+    present = set(map(frozenset, terms))
+    widths = (
+        math.prod(_width(values[v], has_margin=frozenset(term) - {v} in present) for v in term)
+        for term in terms
+    )
+    if sum(widths) > MOST_COLUMNS:
         raise ModelError(
             f"The formula has more than {MOST_COLUMNS} coefficients.\n"
             "  Give a factor with many levels group effects instead: (1 | g)."
@@ -80,9 +91,10 @@ def _require_codable(terms: Sequence[Term], values: Mapping[Variable, Any]) -> N
             )
 
 
-def _width(value: Any) -> int:
+def _width(value: Any, has_margin: bool) -> int:
+    """A factor loses a column if the formula also has its term without it."""
     if isinstance(value, Labelled):
-        return len(value.levels)
+        return len(value.levels) - has_margin
     return len(value) if isinstance(value, dict) else math.prod(value.shape[1:])
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from credo.distributions import Distribution, HalfNormal, LKJCholesky, LKJCorr, MvNormal, Normal
 from credo.errors import ModelError
 from credo.formulas.design import Design
+from credo.formulas.geometry import Geometry
 from credo.formulas.parameters import Parameters, joined
 from credo.formulas.recipe import group_input, slopes_input
-from credo.formulas.scales import Scale, centring
+from credo.formulas.scales import Scale
 from credo.formulas.syntax import GroupTerm
 from credo.graph import Array, Expr, to_expression
 
@@ -41,7 +42,7 @@ class GroupEffects:
             self._note_distant_slopes()
             return self._independent()
         terms = self._terms_dimension()
-        shift = centring(self.design.matrix)
+        shift = self.design.geometry.centring()
         moves = (shift != np.eye(len(shift))).any(axis=1)
         moved = [name for name, block in self.blocks.items() if block.of(moves).any()]
         changed = [f"{self.stem}_corr", *(f"{name}_sigma" for name in moved)]
@@ -120,7 +121,10 @@ class GroupEffects:
 
     def _note_distant_slopes(self) -> None:
         x = self.design.matrix
-        distant = np.triu(centring(np.column_stack([np.ones(len(x)), x])), 1).any(axis=0)[1:]
+        if self.design.geometry.binary.all():
+            return
+        shift = Geometry(np.column_stack([np.ones(len(x)), x])).centring()
+        distant = np.triu(shift, 1).any(axis=0)[1:]
         self.parameters.notes += [
             f"Note: {block.name} lies far from zero or mimics other terms, so the model favours "
             f"equal slopes across {self.grouping}. Centre it, as with center(...)."

@@ -13,6 +13,7 @@ from credo.formulas.expressions import Token, Variable, called, literal, syntax_
 Term = tuple[Variable, ...]
 
 LONGEST, MOST_TERMS, HIGHEST_ORDER = 50_000, 2000, 8
+_MOST_STEPS = 200_000
 
 
 def term_name(term: Term) -> str:
@@ -89,7 +90,7 @@ def parse(formula: str, columns: Sequence[str] = ()) -> Formula:
         raise ModelError("A formula has one ~, between the outcome and its predictors: 'y ~ x'.")
     response = _response(sides[0])
     taken = columns_of(filter(None, [response.variable, response.trials]))
-    parser = _Parser(sides[1], [name for name in columns if name not in taken])
+    parser = _Parser(sides[1], [name for name in columns if name not in taken], _Expansion())
     terms = parser.whole(outermost=True)
     parsed = Formula(response, terms, tuple(parser.groups), tuple(parser.offsets))
     if response.variable in [*parsed.predictors, *parsed.groupings]:
@@ -141,47 +142,62 @@ def _trials(tree: ast.expr) -> Variable:
     return Variable.of(tree)
 
 
-def _distinct(terms: Iterable[Term]) -> list[Term]:
-    found: dict[frozenset[Variable], Term] = {}
-    for term in terms:
-        found.setdefault(frozenset(term), term)
-        if len(found) > MOST_TERMS or len(term) > HIGHEST_ORDER:
-            raise ModelError(
-                f"A formula can expand to at most {MOST_TERMS} terms, each of at most "
-                f"{HIGHEST_ORDER} variables."
-            )
-    return list(found.values())
+class _Expansion:
+    """Multiplies terms out, within limits on the result and on the work."""
 
+    def __init__(self) -> None:
+        self._steps = 0
 
-def _crossed(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
-    return _distinct(tuple(dict.fromkeys(a + b)) for a in left for b in right)
+    def distinct(
+        self, terms: Iterable[Term], into: dict[frozenset[Variable], Term] | None = None
+    ) -> dict[frozenset[Variable], Term]:
+        found = {} if into is None else into
+        for term in terms:
+            found.setdefault(frozenset(term), term)
+            self._steps += 1
+            if len(found) > MOST_TERMS or len(term) > HIGHEST_ORDER or self._steps > _MOST_STEPS:
+                raise ModelError(
+                    f"A formula can expand to at most {MOST_TERMS} terms, each of at most "
+                    f"{HIGHEST_ORDER} variables, or {_MOST_STEPS:,} counting repeats."
+                )
+        return found
+
+    def joined(self, terms: Iterable[Term]) -> list[Term]:
+        return list(self.distinct(terms).values())
+
+    def crossed(self, left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
+        return self.joined(tuple(dict.fromkeys(a + b)) for a in left for b in right)
 
 
 class _Parser:
     """Wilkinson's notation. From loosest to tightest: + and -, * and /, :, then ** or ^."""
 
-    def __init__(self, tokens: Sequence[Token], others: Sequence[str]) -> None:
+    def __init__(self, tokens: Sequence[Token], others: Sequence[str], expand: _Expansion) -> None:
+        self.expand = expand
         self.tokens, self.at, self.others = [*tokens, Token("end", "")], 0, others
         self.groups: list[GroupTerm] = []
         self.offsets: list[Variable] = []
 
     def whole(self, outermost: bool = False, intercept: bool = True) -> tuple[Term, ...]:
         """All the tokens as a sum of terms, the lower orders first."""
-        terms: list[Term] = [()] if intercept else []
+        terms = self.expand.distinct([()] * intercept)
         sign = self._take("+", "-") or "+"
         while sign:
-            token = self.tokens[self.at]
+            token, more = self.tokens[self.at], list[Term]()
             if intercept and token.kind == "number" and token.text in ("0", "1"):
                 self.at += 1
-                terms = [()] * ((token.text == "1") == (sign == "+")) + [t for t in terms if t]
+                more, sign = [()], "+" if (token.text == "1") == (sign == "+") else "-"
             elif not (outermost and sign == "+" and self._special()):
                 more = self._product()
-                gone = set(map(frozenset, more if sign == "-" else []))
-                terms = _distinct(t for t in terms + more if frozenset(t) not in gone)
+            if sign == "+":
+                self.expand.distinct(more, into=terms)
+            else:
+                for term in more:
+                    terms.pop(frozenset(term), None)
             sign = self._take("+", "-")
         if self.tokens[self.at].kind != "end":
             raise self._unexpected()
-        return tuple(sorted(terms, key=len))
+        return tuple(sorted(terms.values(), key=len))
 
     def _special(self) -> bool:
         """Take an offset or a group term, if one is next."""
@@ -195,10 +211,10 @@ class _Parser:
         if len(sides) != 2:
             self.at = start
             return False
-        terms = _Parser(sides[0], self.others).whole()
+        terms = _Parser(sides[0], self.others, self.expand).whole()
         if not terms:
             raise ModelError("A group term needs an effect before its bar, as in (1 | g).")
-        for by in _Parser(sides[1], ()).whole(intercept=False):
+        for by in _Parser(sides[1], (), self.expand).whole(intercept=False):
             self.groups.append(GroupTerm(terms, by, inside[len(sides[0])].sign == "|"))
         return True
 
@@ -207,15 +223,15 @@ class _Parser:
         while sign := self._take("*", "/"):
             right = self._interaction()
             if sign == "*":
-                terms = _distinct([*terms, *right, *_crossed(terms, right)])
+                terms = self.expand.joined([*terms, *right, *self.expand.crossed(terms, right)])
             else:
-                terms = _distinct([*terms, *_crossed([sum(terms, ())], right)])
+                terms = self.expand.joined([*terms, *self.expand.crossed([sum(terms, ())], right)])
         return terms
 
     def _interaction(self) -> list[Term]:
         terms = self._power()
         while self._take(":"):
-            terms = _crossed(terms, self._power())
+            terms = self.expand.crossed(terms, self._power())
         return terms
 
     def _power(self) -> list[Term]:
@@ -229,19 +245,21 @@ class _Parser:
                 )
             self.at += 1
             for _ in range(int(order.text) - 1):
-                terms = _crossed(terms, base)
+                terms = self.expand.crossed(terms, base)
         return terms
 
     def _operand(self) -> list[Term]:
         token = self.tokens[self.at]
         if token.sign == "(":
-            return list(_Parser(self._bracketed()[1:-1], self.others).whole(intercept=False))
+            return list(
+                _Parser(self._bracketed()[1:-1], self.others, self.expand).whole(intercept=False)
+            )
         if token.sign == "{":
             inside = self._bracketed()[1:-1]
             tree = ast.Call(ast.Name("I"), [syntax_tree(inside)], [])
             return [(Variable.of(tree),)]
         if self._take("."):
-            return _distinct((Variable.of(ast.Name(name)),) for name in self.others)
+            return self.expand.joined((Variable.of(ast.Name(name)),) for name in self.others)
         if token.kind not in ("name", "quoted"):
             raise self._unexpected()
         self.at += 1
