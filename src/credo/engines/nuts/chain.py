@@ -69,7 +69,8 @@ def _rescale(system: System, state: Pointer, draws: Array, gradients: Array, las
         scale = math.sqrt(math.sqrt(spread / (squares_g - sum_g * sum_g / n)))
         # Where the gradient hardly changes, or the chain cannot move, feel the way gradually.
         if n >= 3 and scale > 0:
-            system.scale[i] = min(scale, 10 * system.scale[i])
+            reach = math.sqrt(spread / n) + 1 / abs(gradients[last, i])
+            system.scale[i] = min(scale, 10 * system.scale[i], 3 * reach)
         system.centre[i], z[i] = x[i], 0.0
 
 

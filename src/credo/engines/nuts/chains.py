@@ -108,6 +108,10 @@ class Chains:
             one.pace[:] = pace
 
     @property
+    def positions(self) -> Array:
+        return np.array([one.memory[steps.CURRENT, dynamics.X, : self.kernel.size] for one in self.each])
+
+    @property
     def scales(self) -> Array:
         return np.array([one.vectors[1, : self.kernel.size] for one in self.each])
 

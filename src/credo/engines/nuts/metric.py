@@ -59,10 +59,11 @@ def fit_metric(draws: Array, gradients: Array, previous: Array, work: float) -> 
     x = draws - draws.mean(axis=1, keepdims=True)
     g = gradients - gradients.mean(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
-        spread = np.einsum("cti,cti->i", x, x)
-        scale = (spread / np.einsum("cti,cti->i", g, g)) ** 0.25
-        # A constant gradient says nothing about the scale; the draws' own spread does.
-        scale = np.minimum(scale, 10 * np.sqrt(spread / (x.shape[0] * x.shape[1])) + previous)
+        squares_x, squares_g, products = _moments(x, g)
+        scale = np.sqrt(_variances(squares_x, squares_g, products))
+        # A constant gradient says nothing about the scale, but its size and the draws' spread do.
+        slope = np.abs(gradients[:, -1]).max(axis=0)
+        scale = np.minimum(scale, 10 * np.sqrt(squares_x) + np.minimum(previous, 1 / slope))
         scale = np.where(scale > 0, scale, previous)
         try:
             directions, variances, misfit = _correlations(x / scale, g * scale)
@@ -91,21 +92,26 @@ def _correlations(x: Array, g: Array) -> tuple[Array, Array, float]:
     factor = np.linalg.solve(root.T, vectors * np.abs(values) ** 0.25)
     directions = np.linalg.eigh(factor @ factor.T)[1]
     directions = directions if basis is None else basis @ directions
-    along_x, along_g = test_x @ directions, test_g @ directions
-    squares_x, squares_g = (along_x**2).mean(axis=0), (along_g**2).mean(axis=0)
-    products = (along_x * along_g).mean(axis=0)
-    variances = np.sqrt(squares_x / squares_g) * _widening(squares_x, squares_g, products)
+    squares_x, squares_g, products = _moments(test_x @ directions, test_g @ directions)
+    variances = _variances(squares_x, squares_g, products)
     variances = np.where(np.isfinite(variances) & (variances > 0), variances, 1.0)
     misfit = 2 * (np.sqrt(squares_x * squares_g) + products)
     return directions.T, variances, float(np.nan_to_num(misfit.mean())) * size
 
 
-def _widening(squares_x: Array, squares_g: Array, products: Array) -> Array:
-    """The factor that takes a Fisher variance halfway to the draws' own. A Gaussian's is 1.
+def _moments(x: Array, g: Array) -> list[Array]:
+    """The means of x x, g g and x g, for each entry of the last axis."""
+    x, g = x.reshape(-1, x.shape[-1]), g.reshape(-1, g.shape[-1])
+    return [np.einsum("ti,ti->i", a, b) / len(x) for a, b in ((x, x), (g, g), (x, g))]
 
-    The Fisher scale heeds a steep side so much that the long side is explored too slowly.
+
+def _variances(squares_x: Array, squares_g: Array, products: Array) -> Array:
+    """Halfway from Fisher's variance to the draws' own, which are the same for a Gaussian.
+
+    Fisher's heeds a steep side so much that a long side is explored too slowly.
     """
-    return np.clip(squares_x * squares_g / products**2, 1, 100) ** 0.25
+    excess = np.fmin(squares_x * squares_g / products**2, 100)
+    return np.sqrt(squares_x / squares_g) * excess**0.25
 
 
 def _worth_correcting(variances: Array, misfit: float, size: int, work: float) -> Array:

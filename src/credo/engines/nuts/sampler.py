@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.engines.nuts.chain import DURATION, GLIDE_SHARE, LEAPFROG, QUARTER_TURN, ROTATION, Stage
+from credo.engines.nuts.chain import GLIDE_SHARE, LEAPFROG, QUARTER_TURN, ROTATION, Stage
 from credo.engines.nuts.chains import Chains
 from credo.engines.nuts.metric import STEP_WORK, Metric, fit_metric
 from credo.engines.nuts.stretch import Stretch
@@ -44,6 +44,8 @@ class Sampler:
         self.metric = Metric.diagonal(np.ones(self.kernel.size))
         #: The rough cost of a step and of a transition, in the units of `Kernel.work`.
         self.step_work, self.transition_work = self.kernel.work + STEP_WORK, math.inf
+        #: A guess at that of the slowest quantity, from one transition to the next.
+        self.autocorrelation = 1.0
         self._settled = self._stage(1, LEAPFROG, LEAPFROG)
 
     def warm_up(self, retune: Retune | None = None) -> None:
@@ -55,7 +57,8 @@ class Sampler:
         repeats, at, earlier = 0, 0, None
         while at < len(_WINDOWS):
             length, depth = _WINDOWS[at]
-            stage = self._stage(_WINDOW_CYCLE if at else 1, ROTATION, ROTATION, depth + repeats // 2)
+            cycle = self._cycle(self.chains.paces[:, ROTATION].min(), _WINDOW_CYCLE if at else 1)
+            stage = self._stage(cycle, ROTATION, ROTATION, depth + repeats // 2)
             stretch = self.chains.run(stage, length)
             rising = stretch.is_rising() and repeats < _MOST_REPEATS
             pooled = stretch if earlier is None or rising else earlier.then(stretch)
@@ -102,26 +105,33 @@ class Sampler:
         The rotation wins near a Gaussian, but far out in a heavy tail it errs where the leapfrog
         is exact. So trees always leap.
         """
-        paces = self.chains.paces
+        chains, paces = self.chains, self.chains.paces
         paces[:, LEAPFROG] = 0.8 * paces[:, ROTATION]
-        self.chains.paces = paces
-        self.chains.run(self._stage(_FINAL_CYCLE, LEAPFROG, ROTATION), _FINAL)
-        # The chains' paces estimate the same numbers, unless they are far apart.
-        paces = self.chains.paces
+        chains.paces = paces
+        stretch = chains.run(self._stage(_FINAL_CYCLE, LEAPFROG, ROTATION), _FINAL)
+        paces = chains.paces
         typical = np.exp(np.log(paces).mean(axis=0))
-        self.chains.paces = np.where(paces.max(axis=0) < 3 * paces.min(axis=0), typical, paces)
-        integrator = ROTATION if typical[ROTATION] > _ROTATION_GAIN * typical[LEAPFROG] else LEAPFROG
-        # A normal allows steps longer than size ** -0.25. Shorter ones mean that the curvature
-        # varies, as in a heavy tail or a funnel, where only a tree can tell how far to go.
-        regularity = self.kernel.size * typical[LEAPFROG] ** 4
-        cycle = int(np.clip(_CYCLE * regularity, 1, _LONGEST_CYCLE))
-        stage = self._stage(cycle, LEAPFROG, integrator)
-        # There, too, a chain needs some far shorter steps to enter and leave the narrow parts.
-        shortest = float(np.clip(regularity**0.25, 0.1, stage.shortest_step))
+        leap, turn, duration = typical.tolist()
+        # The chains' paces estimate the same numbers, unless they are far apart.
+        chains.paces = np.where(paces.max(axis=0) < 3 * paces.min(axis=0), typical, paces)
+
+        integrator = ROTATION if turn > _ROTATION_GAIN * leap else LEAPFROG
+        stage = self._stage(self._cycle(leap, _LONGEST_CYCLE), LEAPFROG, integrator)
+        # Where the curvature varies, some far shorter steps let a chain in and out of narrow parts.
+        shortest = min(max(self._regularity(leap), 0.1), stage.shortest_step)
         self._settled = stage._replace(adapt=False, shortest_step=shortest)
-        tree = typical[DURATION] / GLIDE_SHARE / typical[LEAPFROG]
-        glide = max(typical[DURATION] / typical[integrator], 1)
-        self.transition_work = self.step_work * (glide + (tree - glide) / self._settled.cycle)
+        tree = duration / GLIDE_SHARE / leap
+        glide = max(duration / typical[integrator], 1)
+        self.transition_work = self.step_work * (glide + (tree - glide) / stage.cycle)
+        self.autocorrelation = 0.15 if self._is_nearly_normal(stretch) else 0.45
+
+    def _regularity(self, step_size: float) -> float:
+        """Above 1 for a normal. Far less means that the curvature varies, as in a funnel."""
+        return float(step_size * self.kernel.size**0.25)
+
+    def _cycle(self, step_size: float, longest: int) -> int:
+        """Transitions for each tree. Where the curvature varies, only a tree knows how far to go."""
+        return min(max(int(_CYCLE * self._regularity(step_size) ** 4), 1), longest)
 
     def draw(self, length: int, thin: int = 1) -> Stretch:
         """`length` more draws of each chain, keeping one transition in `thin`."""
@@ -137,8 +147,7 @@ class Sampler:
         # Across a jump in the density splitting never helps, and in the first window seldom.
         splits = depth > _WINDOWS[0][1] and not tuning.has_jumps
         return Stage(
-            # A tree can stop short of a wall or a jump, but a glide loses all its steps.
-            cycle=1 if tuning.has_walls or tuning.has_jumps else cycle,
+            cycle=cycle,
             tree_integrator=trees,
             glide_integrator=glides,
             target_accept=float(tuning.target_accept),

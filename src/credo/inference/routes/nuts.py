@@ -26,8 +26,8 @@ from credo.results.result import Result
 
 #: Repairs may take this many times the first attempt's gradients, or this much work if it is more.
 _BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11
-#: A run with less work than this costs less than setting it up, so it may as well be thinned.
-_FREE_WORK, _MOST_FREE_THINNING = 1.6e9, 3
+#: The work of planning and setting up, and of redrawing and checking each stored number.
+_SETUP_WORK, _ENTRY_WORK, _MOST_THINNING = 8e8, 2000, 5
 _MOST_ATTEMPTS, _REACH_FACTOR = 7, 14
 #: If only some quantities are kept, this many numbers of the others are held at a time.
 _PIECE_ENTRIES = 2**22
@@ -100,14 +100,26 @@ class _Run:
                 )
             sampler.warm_up(self.centring.retune)
         self.notes += self.centring.describe()
-        affordable = _FREE_WORK / (sampler.transition_work * settings.draws * settings.chains)
-        self.thin = max(int(min(affordable, _MOST_FREE_THINNING)), settings.thin)
+        self.thin = max(self._best_thinning(), settings.thin)
         metric = sampler.metric.describe()
         thinned = f", keeping one draw in {self.thin}" if self.thin > 1 else ""
         self._check(
             self._draw(settings.draws),
             f"NUTS on {sampler.kernel.size} coordinates, {metric} metric{thinned}",
         )
+
+    def _best_thinning(self) -> int:
+        """Where a draw costs little beside setting up and checking, more transitions pay."""
+        sampler, count = self.sampler, self.settings.draws * self.settings.chains
+        entries = count * sum(each.node.size for each in self.stored)
+        warm_up = self.chains.gradient_evaluations * sampler.step_work
+        fixed = _SETUP_WORK + warm_up + _ENTRY_WORK * entries
+
+        def worth(thin: int) -> float:
+            kept = sampler.autocorrelation**thin
+            return (1 - kept) / (1 + kept) / (fixed + thin * count * sampler.transition_work)
+
+        return max(range(1, _MOST_THINNING + 1), key=worth)
 
     def repair(self) -> None:
         """Extend a run that mixes slowly, and change one that diverges. No chain is dropped."""
