@@ -231,3 +231,11 @@ def test_scalars_declared_in_a_loop_go_in_one_step():
     post = cr.fit(m)
     assert post.rewrites == ["linear_gaussian"]
     assert_allclose(post["u7"].mean(), 3.5)
+
+
+def test_a_ridge_keeps_its_intercept_so_that_one_basis_serves():
+    x, m = np.random.default_rng(1).normal(size=(70, 21)), cr.Model()
+    b = m.param("b", cr.Normal(0, m.param("tau", cr.HalfNormal(1))), shape=20)
+    mean = m.param("a", cr.Normal(0, 5)) + x[:, 1:] @ b
+    m.observe("y", cr.Normal(mean, m.param("sigma", cr.HalfNormal(1))), x[:, 0])
+    assert [u.name for u in cr.fit(m, seed=1).plan.joint.unknowns] == ["tau", "a", "sigma"]

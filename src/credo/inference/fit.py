@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from credo.distributions.series.base import Series
 from credo.engines.resources import Resources
 from credo.engines.starts import check_start
-from credo.errors import DataError, ImproperPosteriorError, InferenceWarning, ModelError
+from credo.errors import InferenceWarning, ModelError
 from credo.graph.partitioned import is_partitioned
 from credo.inference.executing import executor_of
 from credo.inference.posterior import Posterior
@@ -23,9 +20,7 @@ from credo.inference.routes.choice import checked_plan, solve
 from credo.inference.settings import Settings, Stopwatch, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
 from credo.planner import Plan
-from credo.planner.magnitudes import extreme_numbers
-
-_RESCALE = "Change the units, so that the data and the priors lie between 1e-30 and 1e30."
+from credo.planner.magnitudes import RESCALE, blaming_extreme_numbers, extreme_numbers
 
 
 def fit(
@@ -119,7 +114,7 @@ def fit_joint(
     with clock("plan"):
         reading = in_memory(joint, not settings.as_written)
     local = replace(reading.joint, derived=reading.original.derived) if reading.rewrites else joint
-    with _blaming_extreme_numbers(local):
+    with blaming_extreme_numbers(local):
         with clock("plan"):
             plan, cautions = checked_plan(local, settings)
         with (
@@ -129,7 +124,7 @@ def fit_joint(
             plan, result, doubts = solve(plan, settings)
     problems = result.diagnostics.problems
     if problems and (extreme := extreme_numbers(local)):
-        problems = (f"The likely cause is that {extreme}. {_RESCALE}", *problems)
+        problems = (f"The likely cause is that {extreme}. {RESCALE}", *problems)
     used = {outcome.name: outcome.events_used for outcome in joint.outcomes}
     if reading.rewrites:
         used |= reading.rewrites[0].details
@@ -144,22 +139,6 @@ def fit_joint(
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
     )
     return Posterior(plan, replace(result, diagnostics=diagnostics), settings, recipe)
-
-
-@contextlib.contextmanager
-def _blaming_extreme_numbers(joint: Joint) -> Iterator[None]:
-    """Overflow can look like an improper posterior, or like a model that rules out its data."""
-    try:
-        yield
-    except (ImproperPosteriorError, ModelError, np.linalg.LinAlgError) as error:
-        if not (extreme := extreme_numbers(joint)):
-            raise
-        message = (
-            f"The fit failed, and {extreme}, which may be beyond its arithmetic.\n  {_RESCALE}"
-        )
-        if isinstance(error, ModelError):
-            raise ModelError(f"{message}\n  The failure: {error}") from None
-        raise DataError(message) from None
 
 
 def _steps(outcome: Outcome) -> int:

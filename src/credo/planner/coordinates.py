@@ -23,6 +23,7 @@ from credo.graph import (
 )
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Unknown
+from credo.planner.usage import given_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +51,7 @@ class Coordinates:
         values: dict[Node, Node] = {}
         jacobians = []
         for unknown, free in zip(self.joint.unknowns, self.free, strict=True):
-            prior = unknown.prior.map_graph(lambda nodes: substitute(nodes, values))
-            value, log_jacobian = prior.symbolic.support.constrain(Expr(free))
+            value, log_jacobian = given_values(unknown, values).support.constrain(Expr(free))
             values[unknown.node] = broadcast(to_node(value), unknown.shape)
             jacobians.append(to_node(log_jacobian))
         return values, jacobians
@@ -88,11 +88,11 @@ class Coordinates:
 
     def split(self, points: Array) -> dict[Node, Array]:
         """Flat vectors (along the last axis) as values of the free variables."""
-        ends = np.cumsum([0, *(node.size for node in self.free)])
-        return {
-            node: points[..., start:stop].reshape(points.shape[:-1] + plain(node.shape))
-            for node, start, stop in zip(self.free, ends, ends[1:], strict=False)
-        }
+        start, lead, values = 0, points.shape[:-1], {}
+        for node in self.free:
+            values[node] = points[..., start : start + node.size].reshape(lead + plain(node.shape))
+            start += node.size
+        return values
 
     def constrain(self, points: Array) -> dict[Node, Array]:
         """The unknowns at each row of `points`."""

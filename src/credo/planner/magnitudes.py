@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
 
+from credo.errors import DataError, ImproperPosteriorError, ModelError, NoOptimumError
 from credo.graph import Array, Node, evaluate
 from credo.graph.node import Level
 from credo.graph.partitioned import is_partitioned
 from credo.graph.transform import known_frontier
 from credo.model import Joint
 from credo.numerics.norms import is_extreme
+
+RESCALE = "Change the units, so that the data and the priors lie between 1e-30 and 1e30."
+
+
+@contextlib.contextmanager
+def blaming_extreme_numbers(joint: Joint) -> Iterator[None]:
+    """Overflow can look like an improper posterior, or like a model that rules out its data."""
+    try:
+        yield
+    except (ImproperPosteriorError, ModelError, NoOptimumError, np.linalg.LinAlgError) as error:
+        if not (extreme := extreme_numbers(joint)):
+            raise
+        message = f"The fit failed, and {extreme}, which may be beyond its arithmetic.\n  {RESCALE}"
+        if isinstance(error, ModelError):
+            raise ModelError(f"{message}\n  The failure: {error}") from None
+        raise DataError(message) from None
 
 
 def extreme_numbers(joint: Joint) -> str | None:

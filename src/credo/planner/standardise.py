@@ -15,7 +15,7 @@ from credo.graph.node import is_known
 from credo.graph.ops.elementwise import exp
 from credo.model import Joint, Unknown
 from credo.planner.plan import Restore
-from credo.planner.usage import with_argument
+from credo.planner.usage import given_values, with_argument
 
 #: The prior of a new variable z and an unknown's value in terms of it, or None to leave it be.
 Form = Callable[[Unknown, Node, Joint], tuple[Distribution, Node] | None]
@@ -50,19 +50,17 @@ def standardise(joint: Joint) -> Joint:
 
 def standard_forms(joint: Joint, form: Form) -> tuple[Joint, list[Restore]]:
     """Put each unknown in the form that `form` finds. Each z takes its unknown's name."""
-    restores = []
-    for at, original in enumerate(joint.unknowns):
-        unknown, z = joint.unknowns[at], variable(original.name, original.shape)
+    values: dict[Node, Node] = {}
+    unknowns = []
+    for original in joint.unknowns:
+        unknown, z = given_values(original, values), variable(original.name, original.shape)
         if (found := form(unknown, z, joint)) is not None:
-            prior, value = found
-            unknowns = (
-                *joint.unknowns[:at],
-                replace(unknown, node=z, prior=prior),
-                *joint.unknowns[at + 1 :],
-            )
-            joint = replace(joint, unknowns=unknowns).given({unknown.node: value})
-            restores.append(Restore(unknown.node, value))
-    return joint, restores
+            values[unknown.node] = found[1]
+            unknown = replace(unknown, node=z, prior=found[0])
+        unknowns.append(unknown)
+    if values:
+        joint = replace(replace(joint, unknowns=()).given(values), unknowns=tuple(unknowns))
+    return joint, [Restore(node, value) for node, value in values.items()]
 
 
 def _without_parents(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribution, Node] | None:
@@ -98,10 +96,10 @@ def without_funnel(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distributio
 
 
 def _surely_positive(root: Node, joint: Joint) -> bool:
-    bounds = {u.node: getattr(u.support, "lower", None) for u in joint.unknowns}
     positive: dict[Node, bool] = {}
     for node in walk([root], is_known):
-        known = node if not node.varies else bounds.get(node)
+        unknown = joint.unknown_of.get(node)
+        known = node if not node.varies else unknown and getattr(unknown.support, "lower", None)
         if known is not None and not to_node(known).varies:
             positive[node] = bool(np.all(evaluate(to_node(known)) >= 0))
         elif node.op.name in _KEEPS_POSITIVE:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from credo.distributions import Distribution
-from credo.graph import Node, variables
+from credo.graph import Node, substitute, variables
 from credo.model import Joint, Unknown
 from credo.model.joint import Declaration
 
@@ -26,6 +27,13 @@ def users(joint: Joint, unknown: Unknown) -> list[Declaration]:
     """The priors, outcomes and factors that depend on `unknown`."""
     declarations = (*joint.unknowns, *joint.outcomes, *joint.factors)
     return [each for each in declarations if unknown.node in uses(each)]
+
+
+def given_values(unknown: Unknown, values: Mapping[Node, Node]) -> Unknown:
+    """The unknown, with expressions in place of some of the variables in its prior."""
+    if not (own := {node: values[node] for node in uses(unknown) if node in values}):
+        return unknown
+    return replace(unknown, prior=unknown.prior.map_graph(lambda nodes: substitute(nodes, own)))
 
 
 def discrete_unknowns(joint: Joint) -> list[Unknown]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
-from credo.graph import Array, Node, batch, evaluate, evaluate_all, to_node, variable, walk
+from credo.graph import Array, BatchEvaluator, Node, evaluate, evaluate_all, to_node, walk
 from credo.graph.concavity import is_concave
-from credo.graph.evaluate import Evaluator
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
 from credo.numerics import Scale
@@ -20,10 +20,12 @@ from credo.planner import Coordinates
 
 #: Entries that NumPy computes in the time that it takes to load Numba and compile.
 _WORTH_COMPILING = 10**9
-#: For few points and for many. Few enough that the intermediate arrays stay in the cache.
-_ENTRIES_AT_ONCE = (2**17, 2**19)
+#: Few enough that the intermediate arrays stay in the cache.
+_ENTRIES_AT_ONCE, _POINTS_AT_ONCE = 2**16, 4096
 #: What the quadrature itself spends on a point, in entries.
 _BOOKKEEPING = 100
+#: A graph with more operations was built in a loop, and their number sets its cost.
+_LONG_GRAPH = 300
 
 
 class TooCostly(Exception):
@@ -50,17 +52,16 @@ class Direction:
         return -1 if self.scale.lower == -math.inf and self.scale.logarithmic else 1
 
 
-def work_of(node: Node) -> int:
+def work_of(roots: Sequence[Node]) -> int:
     """Entries computed in one evaluation: a rough cost that does not depend on the clock."""
-    work = 0
-    for each in walk([node], is_known):
-        if each.varies:
-            # NumPy runs a recurrence step by step, which costs far more than its arithmetic.
-            steps = (
-                each.attrs["length"] * work_of(each.attrs["body"]) if "body" in each.attrs else 0
-            )
-            work += each.size + 4 * steps
-    return work
+    nodes = _varying(roots)
+    # NumPy runs a recurrence step by step, which costs far more than its arithmetic.
+    steps = sum(n.attrs["length"] * work_of([n.attrs["body"]]) for n in nodes if "body" in n.attrs)
+    return sum(node.size for node in nodes) + 4 * steps + 10 * max(len(nodes) - _LONG_GRAPH, 0)
+
+
+def _varying(roots: Sequence[Node]) -> list[Node]:
+    return [node for node in walk(roots, is_known) if node.varies]
 
 
 class FreeDensity:
@@ -74,12 +75,16 @@ class FreeDensity:
             for unknown, free in pairs
             for entry in range(free.size)
         ]
-        self._batched: dict[int, tuple[dict[Node, Node], Evaluator]] = {}
         self._signs = np.array([direction.sign for direction in self.directions])
 
     @functools.cached_property
     def node(self) -> Node:
-        return self.coordinates.log_density()
+        node = self.coordinates.log_density()
+        if len(_varying([node])) > _LONG_GRAPH:
+            from credo.graph.rolling import rolled
+
+            return rolled(node)
+        return node
 
     @functools.cached_property
     def known(self) -> dict[Node, Array]:
@@ -89,7 +94,7 @@ class FreeDensity:
 
     @functools.cached_property
     def work(self) -> int:
-        return work_of(self.node)
+        return work_of([self.node])
 
     @functools.cached_property
     def concave(self) -> bool:
@@ -98,7 +103,7 @@ class FreeDensity:
     @functools.cached_property
     def mixes(self) -> bool:
         """Whether it holds a sum of densities, where a narrow term can hide under a broad one."""
-        return any(_is_log_of_a_sum(node) for node in walk([self.node], is_known) if node.varies)
+        return any(map(_is_log_of_a_sum, _varying([self.node])))
 
     def cost(self, evaluations: int) -> int:
         return evaluations * (self.work + _BOOKKEEPING)
@@ -119,22 +124,20 @@ class FreeDensity:
         if self.work > 2000 and self.evaluations * self.work > _WORTH_COMPILING:
             logs = np.array([self._compiled(point, point) for point in points])
         else:
-            # Batching a graph costs more than running it, so few sizes are used, with padding.
-            small, large = (max(entries // max(self.work, 1), 1) for entries in _ENTRIES_AT_ONCE)
-            size = min(small, 512) if len(points) <= 4 * min(small, 512) else min(large, 4096)
-            padded = np.resize(points, (-(-len(points) // size), size, points.shape[1]))
-            logs = np.concatenate([self._evaluate(part) for part in padded])[: len(points)]
+            step = self._points_at_once
+            parts = (points[start : start + step] for start in range(0, len(points) or 1, step))
+            split = self.coordinates.split
+            logs = np.concatenate([self._batched(split(part), len(part))[0] for part in parts])
         return np.fmax(logs, -np.inf)  # As for the sampler, NaN is a place without mass.
 
-    def _evaluate(self, points: Array) -> Array:
-        size = len(points)
-        if size not in self._batched:
-            leaves = {x: variable("points", (size, *x.shape)) for x in self.coordinates.free}
-            roots = batch([self.node], leaves, size)
-            self._batched[size] = leaves, Evaluator(roots, {*self.known, *leaves.values()})
-        leaves, evaluator = self._batched[size]
-        given = {leaves[x]: value for x, value in self.coordinates.split(points).items()}
-        return evaluator(self.known | given)[0]
+    @functools.cached_property
+    def _points_at_once(self) -> int:
+        widest = max([1, *(node.size for node in _varying([self.node]))])
+        return min(max(_ENTRIES_AT_ONCE // widest, 1), _POINTS_AT_ONCE)
+
+    @functools.cached_property
+    def _batched(self) -> BatchEvaluator:
+        return BatchEvaluator([self.node], self.coordinates.free, self.known)
 
     @functools.cached_property
     def _compiled(self) -> Any:

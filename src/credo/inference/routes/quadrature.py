@@ -35,7 +35,7 @@ _WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
 #: Under "auto", the entries that a rough density may take before NUTS gets its turn.
 _LEAST_BUDGET = 3 * 10**9
 #: The work at which a polynomial is cheaper than the density, and the most that fitting one takes.
-_WORTH_A_PATCH, _EVALUATIONS_OF_A_PATCH = 300, 5000
+_WORTH_A_PATCH, _EVALUATIONS_OF_A_PATCH = 100, 5000
 _MOST_ROUNDING = 1e-3
 _ADVICE = "Use method='nuts', or smooth or rescale the model."
 
@@ -44,17 +44,22 @@ def declines(plan: Plan) -> str | None:
     """Why "auto" should not take this route, if it should not."""
     if reason := _obstacle(plan):
         return reason
-    # What integrating out leaves is mostly scales, in which concavity is not worth looking for.
-    declared = _scalars(plan.original) <= 2
-    if _is_costly(plan) and not (declared and FreeDensity(Coordinates(plan.joint)).concave):
-        return "two scalars are left, but the density costs so much that sampling is quicker"
-    return None
+    if _scalars(plan.joint) == 1:
+        return None
+    if _scalars(plan.original) > 2:
+        # What integrating out leaves is mostly scales, in which concavity is not worth looking for.
+        costly = _work_of_parts(plan.joint) > _WORK_OF_A_SAMPLER
+    else:
+        density = FreeDensity(Coordinates(plan.joint))
+        costly = density.work > _MOST_WORK and not density.concave
+    reason = "two scalars are left, but the density costs so much that sampling is quicker"
+    return reason if costly else None
 
 
-def _is_costly(plan: Plan) -> bool:
-    """Whether a surface must be searched for too long, unless it is known to have one peak."""
-    limit = _MOST_WORK if _scalars(plan.original) <= 2 else _WORK_OF_A_SAMPLER
-    return _scalars(plan.joint) == 2 and work_of(plan.joint.log_density()) > limit
+def _work_of_parts(joint: Joint) -> int:
+    """About the work of the log density, without building it."""
+    nodes = [node for each in (*joint.outcomes, *joint.factors) for node in each.nodes]
+    return work_of(nodes) + 5 * sum(outcome.node.size for outcome in joint.outcomes)
 
 
 def _scalars(joint: Joint) -> int:
@@ -80,7 +85,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     density = FreeDensity(Coordinates(plan.joint))
     if settings.route == "auto":
         density.budget = max(_LEAST_BUDGET, 300_000 * density.work)
-        if _is_costly(plan):
+        if len(density.directions) == 2 and density.work > _MOST_WORK:  # It is concave.
             density.budget = density.cost(_EVALUATIONS_OF_A_PATCH)
     try:
         table = _tabulate(plan, density, settings)

@@ -14,14 +14,13 @@ from credo.planner.usage import discrete_unknowns, users
 
 def newly_tied(plan: Plan, rewrite: Rewrite) -> list[Unknown]:
     """The arrays that could be summed entry by entry, and would have too many joint states."""
-    before = {unknown.node: unknown for unknown in plan.joint.unknowns}
     return [
         unknown
         for unknown in discrete_unknowns(rewrite.joint)
         if unknown.name not in plan.keep
         and not few_states([unknown], rewrite.joint, plan.method)
         and is_tied(unknown, rewrite.joint)
-        and not is_tied(before[unknown.node], plan.joint)
+        and not is_tied(plan.joint.unknown_of[unknown.node], plan.joint)
     ]
 
 

@@ -46,11 +46,11 @@ def parabolas(terms: Node, level: Node) -> tuple[Any, Any, Any]:
 
 
 def integrate_entries(unknown: Unknown, plan: Plan) -> Rewrite | None:
+    if type(unknown.prior) is not Normal or unknown.node.size < _FEWEST_ENTRIES:
+        return None
     joint = plan.joint
     node, using = unknown.node, users(joint, unknown)
-    if type(unknown.prior) is not Normal or node.size < _FEWEST_ENTRIES or not using:
-        return None
-    if not all(is_quadratic_in(each, node) for each in using):
+    if not using or not all(is_quadratic_in(each, node) for each in using):
         return None
     rows = tuple(outcome for outcome in joint.outcomes if outcome in using)
     many = sum(outcome.events_used for outcome in rows) > _MOST_ROWS_EACH * node.size

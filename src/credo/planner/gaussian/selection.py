@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,18 +26,19 @@ from credo.planner.gaussian.linear import ONE, linear_form
 from credo.planner.gaussian.rows import REDUCED, written_name
 from credo.planner.gaussian.terms import (
     Term,
-    dist_of,
     is_gaussian,
     obstacle,
     positive_variables,
     read_term,
 )
 from credo.planner.gaussian.variance import may_be_conjugate
+from credo.planner.parts import connect
 from credo.planner.plan import Plan
 
 #: The most coefficients whose precision is factorised at every evaluation, and, if that means a
 #: pass over the rows, the most entries of their design.
 _MOST_FACTORISED, _MOST_ENTRIES = 40, 2**16
+_FEW_COEFFICIENTS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,7 @@ class Selection:
             for u in self.joint.unknowns
             if (is_gaussian(u) or type(u.prior) is Flat) and u.node.size and u.name not in plan.keep
         }
-        self._unknowns = {u.node: u for u in self.joint.unknowns}
+        self._unknowns = self.joint.unknown_of
         self._positive = positive_variables(self.joint)
         self._read = functools.cache(functools.partial(read_term, positive=self._positive))
         self._variables = functools.cache(lambda *nodes: variables(nodes))
@@ -122,13 +124,13 @@ class Selection:
             used = [node for node in source.nodes if node is not source.node]
             name = repr(written_name(source.name))
             if not is_gaussian(source):
-                self._keep(variables(used), f"enters {name}, which is {dist_of(source).family}")
+                self._keep(variables(used), f"enters {name}, which is {source.distribution.family}")
             elif fault := obstacle(source):
                 self._keep(variables(used), f"enters {name}, which is {fault}")
             elif isinstance(source, Unknown) and source.node not in self.free:
                 self._keep(variables(used), f"enters the prior of {name}, which stays")
             else:
-                mean, spread = dist_of(source).nodes
+                mean, spread = source.distribution.nodes
                 self._keep(variables([spread]), f"enters the scale of {name}")
                 found = [self._unknowns[node] for node in self._variables(mean, spread)]
                 if labels := [u for u in found if self._is_summed_by_rows(u)]:
@@ -164,7 +166,7 @@ class Selection:
 
     def _links(self, source: Unknown | Outcome) -> list[Node]:
         """The unknowns that tie a term to others: its free ones, and a conjugate variance."""
-        mean, spread = dist_of(source).nodes
+        mean, spread = source.distribution.nodes
         links = self._held(mean, source.node)
         few = 0 < len(self.free) <= _MOST_FACTORISED
         if few and sum(node.size for node in self.free) <= _MOST_FACTORISED:
@@ -189,24 +191,28 @@ class Selection:
                 self._keep(sorted(self._held(atom), key=lambda node: node.size)[:-1], why)
 
     def _components(self, terms: Sequence[Term]) -> Iterator[tuple[list[Unknown], list[Term]]]:
-        groups = [{node} for node in self.free]
-        links = {term: set(self._links(term.source)) for term in terms}
-        for linked in links.values():
-            joined = linked.union(*(group for group in groups if group & linked))
-            groups = [group for group in groups if not group & linked] + [joined]
+        links = {term: self._links(term.source) for term in terms}
+        roots = connect([*([node] for node in self.free), *links.values()])
+        nodes: dict[Node, list[Node]] = defaultdict(list)
+        given: dict[Node, set[Node]] = defaultdict(set)
+        for node, root in roots.items():
+            nodes[root].append(node)
+        for term, linked in links.items():
+            given[roots[linked[0]]].update(self._variables(*term.source.distribution.nodes))
         # Scalars given the same unknowns go in one step, however many a loop has declared.
-        alike: dict[object, tuple[set[Node], set[Term]]] = {}
-        for at, group in enumerate(groups):
-            own = {term for term in terms if links[term] & group}
-            given = frozenset(n for t in own for n in self._variables(*dist_of(t.source).nodes))
-            key = at if any(node.shape for node in group) else given.difference(self.free)
-            nodes, shared = alike.setdefault(key, (set(), set()))
-            nodes |= group
-            shared |= own
-        free = list(self.free.values())
-        for nodes, shared in alike.values():
-            if unknowns := [u for u in free if u.node in nodes]:
-                yield unknowns, [term for term in terms if term in shared]
+        keys = {
+            root: root
+            if any(n.shape for n in own)
+            else frozenset(given[root].difference(self.free))
+            for root, own in nodes.items()
+        }
+        found: dict[object, tuple[list[Unknown], list[Term]]] = {}
+        for node, unknown in self.free.items():
+            found.setdefault(keys[roots[node]], ([], []))[0].append(unknown)
+        for term, linked in links.items():
+            if (key := keys[roots[linked[0]]]) in found:
+                found[key][1].append(term)
+        return iter(found.values())
 
     def _system(self, unknowns: list[Unknown], terms: list[Term]) -> System:
         atoms: dict[Node, list[Node]] = {u.node: [] for u in unknowns}
@@ -275,7 +281,16 @@ class Selection:
                 self._keep([node], "has too many entries that rows tie to other unknowns")
                 return
         if nodes and not self._pays(system):
-            self._keep(nodes, "is cheaper to sample than to integrate out at every step")
+            staying = self._beside_shrunk(system) or nodes
+            self._keep(staying, "is cheaper to sample than to integrate out at every step")
+
+    def _beside_shrunk(self, system: System) -> list[Node]:
+        """A few coefficients with a known prior, without which the others may have one basis."""
+        nodes = {u.node for u in system.coefficients}
+        priors = [term for term in system.terms if term.value in nodes]
+        plain = [term.value for term in priors if not term.scale_variables]
+        few = 2 * sum(node.size for node in plain) < sum(node.size for node in nodes)
+        return plain if few and not (system.effects or system.mapped) else []
 
     def _pays(self, system: System) -> bool:
         terms, nodes = system.all_terms, [u.node for u in system.coefficients]
@@ -302,4 +317,7 @@ class Selection:
         # A sampler gains only by losing a funnel: it copes well with a few plain coefficients.
         shrunk = any(term.value in nodes and term.scale_variables for term in terms)
         shrunk |= not set(variables(system.mapped)) <= set(nodes)
-        return shrunk and not by_rows and not system.effects
+        # Nor is a funnel worth a large factorisation at each step if the rows pin it down.
+        rows = sum(term.rows for term in outcomes)
+        worth = size <= _FEW_COEFFICIENTS or (rows < 2 * size and not self._beside_shrunk(system))
+        return shrunk and worth and not by_rows and not system.effects

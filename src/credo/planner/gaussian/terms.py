@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from credo.distributions import Distribution, MvNormal, Normal
+from credo.distributions import MvNormal, Normal
 from credo.graph import Array, Node, Shape, constant, evaluate, substitute, total, variables
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
@@ -152,7 +152,7 @@ class Term:
 
     def validity(self) -> Node:
         """Zero, or -inf where an unknown `chol` is not a Cholesky factor."""
-        return total([dist_of(self.source)._where_valid(0.0)] if self.unknown_chol else [])
+        return total([self.source.distribution._where_valid(0.0)] if self.unknown_chol else [])
 
 
 def _factor(chol: Node, positive: Collection[Node]) -> tuple[Monomial, Node]:
@@ -185,12 +185,8 @@ def obstacle(source: Unknown | Outcome) -> str | None:
     return None
 
 
-def dist_of(source: Unknown | Outcome) -> Distribution:
-    return source.prior if isinstance(source, Unknown) else source.dist
-
-
 def is_gaussian(source: Unknown | Outcome) -> bool:
-    return type(dist_of(source)) in GAUSSIAN
+    return type(source.distribution) in GAUSSIAN
 
 
 def positive_variables(joint: Joint) -> set[Node]:

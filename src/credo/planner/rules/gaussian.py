@@ -24,9 +24,10 @@ def gaussian_process(plan: Plan) -> Iterator[Rewrite]:
     if _has_gaussian_outcome(plan) and plan.method != "exact":
         from credo.planner.gaussian.process import integrate_process, observer_of
 
-        for unknown in plan.joint.unknowns:
-            if unknown.name not in plan.keep and (outcome := observer_of(unknown, plan.joint)):
-                yield integrate_process(unknown, outcome, plan.joint)
+        joint = plan.joint
+        for unknown in joint.unknowns:
+            if unknown.name not in plan.keep and (outcome := observer_of(unknown, joint)):
+                yield integrate_process(unknown, outcome, joint)
 
 
 @rule("gaussian")

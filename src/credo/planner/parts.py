@@ -1,0 +1,99 @@
+"""Split a joint with many declarations into parts that can be planned one at a time."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, TypeVar
+
+from credo.graph import Node
+from credo.model import Joint, Unknown
+from credo.planner.usage import uses
+
+Item = TypeVar("Item", bound=Hashable)
+#: An unknown that more declarations use is shared between parts.
+_MOST_USERS = 16
+_GROUPS = ("unknowns", "outcomes", "factors")
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some unknowns, all that uses them, and the `shared` unknowns that those use too."""
+
+    own: Joint
+    shared: tuple[Unknown, ...]
+
+    @property
+    def joint(self) -> Joint:
+        return replace(self.own, unknowns=self.shared + self.own.unknowns)
+
+    def without_shared(self, joint: Joint) -> Joint:
+        return replace(joint, unknowns=tuple(u for u in joint.unknowns if u not in self.shared))
+
+
+def connect(links: Iterable[Collection[Item]]) -> dict[Item, Item]:
+    """For each item, one that stands for all that a chain of links ties it to."""
+    parent: dict[Item, Item] = {}
+
+    def root(item: Item) -> Item:
+        while (above := parent.setdefault(item, item)) is not item:
+            parent[item] = parent[above]
+            item = above
+        return item
+
+    for link in links:
+        roots = [root(item) for item in link]
+        parent |= dict.fromkeys(roots, roots[0]) if roots else {}
+    return {item: root(item) for item in parent}
+
+
+def split(joint: Joint) -> tuple[Joint, list[Part]]:
+    """What belongs to no part, with the shared unknowns; and each part that has observations."""
+    declarations = (*joint.unknowns, *joint.outcomes, *joint.factors)
+    counts = Counter(node for each in declarations for node in uses(each))
+    shared = _with_ancestors({node for node, n in counts.items() if n > _MOST_USERS}, joint)
+    links = {
+        each: (uses(each) | {each.node} if isinstance(each, Unknown) else uses(each)) - shared
+        for each in declarations
+    }
+    roots = connect(links.values())
+    observed = {roots[node] for each in (*joint.outcomes, *joint.factors) for node in links[each]}
+    members: dict[Node | None, dict[str, list[Any]]] = defaultdict(lambda: {g: [] for g in _GROUPS})
+    for group in _GROUPS:
+        for each in getattr(joint, group):
+            root = next((roots[node] for node in links[each]), None)
+            members[root if root in observed else None][group].append(each)
+    rest = replace(joint, **{group: tuple(each) for group, each in members[None].items()})
+    place = {unknown.node: at for at, unknown in enumerate(joint.unknowns)}
+    parts = []
+    for found in (each for root, each in members.items() if root is not None):
+        own = Joint(*map(tuple, found.values()), coords=joint.coords)
+        used = {node for each in own.declarations for node in uses(each)} & shared
+        used_in_order = sorted(map(place.__getitem__, _with_ancestors(used, joint)))
+        parts.append(Part(own, tuple(joint.unknowns[at] for at in used_in_order)))
+    return rest, parts
+
+
+def _with_ancestors(nodes: set[Node], joint: Joint) -> set[Node]:
+    found, stack = set(nodes), list(nodes)
+    while stack:
+        parents = uses(joint.unknown_of[stack.pop()]) - found
+        found |= parents
+        stack += parents
+    return found
+
+
+def joined(first: Joint, *others: Joint) -> Joint:
+    """One joint with the declarations of all."""
+    groups: dict[str, Any] = {
+        g: tuple(chain.from_iterable(getattr(each, g) for each in (first, *others)))
+        for g in _GROUPS
+    }
+    return replace(first, **groups)
+
+
+def after(joint: Joint, head: Joint) -> Joint:
+    """The joint without as many of its first declarations as `head` has."""
+    return replace(joint, **{g: getattr(joint, g)[len(getattr(head, g)) :] for g in _GROUPS})
