@@ -32,7 +32,7 @@ def rule(stage: str) -> Callable[[Rule], Rule]:
 
 
 @functools.cache
-def _rules(stages: tuple[str, ...]) -> list[Rule]:
+def _rules(stages: tuple[str, ...] = STAGES) -> list[Rule]:
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     ordered = sorted(_registered, key=lambda entry: entry[:2])
