@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -30,6 +31,7 @@ class Crew:
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="credo")
 
     def run(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        limit_new_blas()
         futures = [self._pool.submit(job) for job in jobs]
         while wait(futures, _POLL_SECONDS).not_done:
             self.on_tick()
@@ -43,15 +45,18 @@ class Crew:
         self._pool.shutdown(cancel_futures=True)
 
 
-@functools.cache
-def _blas() -> Any:
+@functools.lru_cache(maxsize=1)
+def _blas_libraries(modules: int) -> list[Any]:
+    """Those loaded so far. An import may bring another, as SciPy's does."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 _limit_lock = threading.Lock()
-_limits: list[Any] = []
+_holders: list[None] = []
+#: For each library that is limited, its controller and the threads that it had.
+_limited: dict[str, tuple[Any, int]] = {}
 
 
 @contextlib.contextmanager
@@ -60,11 +65,22 @@ def one_blas_thread() -> Iterator[None]:
 
     The setting is global, so the last of several concurrent fits to finish restores it.
     """
-    with _limit_lock:
-        _limits.append(None if _limits else _blas().limit(limits=1))
+    _holders.append(None)
     try:
+        limit_new_blas()
         yield
     finally:
         with _limit_lock:
-            if (limit := _limits.pop()) is not None:
-                limit.restore_original_limits()
+            _holders.pop()
+            while _limited and not _holders:
+                library, threads = _limited.popitem()[1]
+                library.set_num_threads(threads)
+
+
+def limit_new_blas() -> None:
+    """Extend `one_blas_thread`, if it is in force, to libraries that were loaded since."""
+    with _limit_lock:
+        for library in _blas_libraries(len(sys.modules)) if _holders else ():
+            if library.filepath not in _limited:
+                _limited[library.filepath] = library, library.num_threads
+                library.set_num_threads(1)
