@@ -62,3 +62,10 @@ def test_one_huge_value_does_not_make_other_data_the_same():
 
     with pytest.raises(cr.DataError, match="2 differ"):
         cr.compare({"a": fitted([1e8, 1, 2]), "b": fitted([1e8, 5, 9])})
+
+
+def test_a_search_that_extreme_numbers_defeat_blames_them():
+    m = cr.Model()
+    m.observe("y", cr.Exponential(m.param("rate", cr.Gamma(2, 1e300))), [1e300, 2e300])
+    with pytest.raises(cr.CredoError, match="Change the units"):
+        cr.mle(m)

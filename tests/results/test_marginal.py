@@ -237,3 +237,13 @@ def test_a_function_of_a_discrete_unknown_is_exact():
     assert_allclose(post["rate"].pdf(rates), masses / masses.sum())
     assert_allclose(post["rate"].mean(), np.average(rates, weights=masses))
     assert post["rate"].median() == post["rate"].mode() == 2.25
+
+
+def test_scalars_summarised_together_agree_with_each_alone():
+    m, x = cr.Model(), np.linspace(0, 1, 9)
+    a, b, c = (m.param(name, cr.Normal(0, 3)) for name in "abc")
+    m.observe("y", cr.Normal(a + b * x + c * x**2, m.param("s", cr.HalfNormal(1))), np.sin(5 * x))
+    post = cr.fit(m, seed=1)
+    assert post.method == "quadrature"
+    alone = [post[name].summary(0.8).to_numpy()[0] for name in post]
+    np.testing.assert_allclose(post.summary(prob=0.8), alone, rtol=1e-7)

@@ -1,5 +1,7 @@
 """Functions of an unknown whose mass lies within rounding of a bound."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -37,3 +39,13 @@ def test_the_logarithm_of_a_vague_gamma():
 
 def test_a_mean_that_is_infinite_stays_so():
     assert fitted(cr.Beta(4, 0.1)).derive(lambda v: v["p"] / (1 - v["p"])).mean() == np.inf
+
+
+def test_a_function_of_draws_that_have_lost_their_digits_warns():
+    m = cr.Model()
+    m.param("p", cr.Beta(4, 0.1), shape=2)
+    post = cr.fit(m, seed=1)
+    with pytest.warns(cr.InferenceWarning, match="within rounding"):
+        post.derive(lambda v: np.diff(cr.math.logit(v["p"]))[0] ** 2).mean()
+    with warnings.catch_warnings(action="error"):
+        assert post.derive(lambda v: v["p"].prod()).mean() == pytest.approx((4 / 4.1) ** 2, 0.01)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from credo.errors import ModelError
-from credo.graph import Array, Node, evaluate_batch, variable, variables
+from credo.graph import Array, Node, variable, variables
 from credo.inference.settings import Settings
 from credo.model import Derived, Joint, Unknown
 from credo.planner import Plan
@@ -20,6 +20,7 @@ from credo.results.marginals.marginal import Marginal
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Result
+from credo.results.rounding import warn_if_rounded
 
 if TYPE_CHECKING:
     from credo.results.point_estimate import PointEstimate
@@ -155,11 +156,16 @@ class Posterior(Quantities):
     def draw_count(self) -> int:
         return self.settings.chains * self.settings.draws
 
+    def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
+        found = super()._evaluate(name, node, values, size)
+        warn_if_rounded(name, node, values, found)
+        return found
+
     def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
         def draw() -> Array:
             if self.method == "nuts" and declared.name in self.result.draws:
                 return self.result.draws[declared.name]
-            flat = evaluate_batch([declared.node], self.values, self.draw_count)[0]
+            flat = self._evaluate(declared.name, declared.node, self.values, self.draw_count)
             return by_chain(flat, self.settings.chains)
 
         name, result = declared.name, self.result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variab
 from credo.results.deduction import Deduction
 from credo.results.labels import Labels, scalar_names
 from credo.results.marginals.marginal import Marginal
-from credo.results.marginals.tables import summary_frame, text_table
+from credo.results.marginals.tables import Columns, summary_columns, summary_frame, text_table
 from credo.results.restore import by_chain, pooled
 
 
@@ -71,11 +71,14 @@ class Quantities:
         def draw() -> Array:
             chains, length = next(iter(used.values() or self.marginals.values())).draws.shape[:2]
             values = {leaf: pooled(each.draws) for leaf, each in used.items()}
-            return by_chain(evaluate_batch([node], values, chains * length)[0], chains)
+            return by_chain(self._evaluate(name, node, values, chains * length), chains)
 
         independent = all(each.independent for each in used.values())
         law = functools.partial(self.deduction.law, node)
         return Marginal(name, self._labels(node), draw, independent, law)
+
+    def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
+        return evaluate_batch([node], values, size)[0]
 
     def _labels(self, node: Node) -> Labels:
         """Axes that come from a named dimension keep its labels."""
@@ -111,11 +114,33 @@ class Quantities:
 
     def summary(self, *names: str, prob: float = 0.95) -> Any:
         """A pandas table of some names (by default all), with one labelled row for each scalar."""
-        return summary_frame([self[name] for name in names or self], prob)
+        marginals = [self[name] for name in names or self]
+        return summary_frame(marginals, prob, self._summarised_together(marginals, prob))
 
     def table(self) -> str:
         """The summary as text, cut short for large quantities."""
-        return text_table([self[name] for name in self])
+        marginals = [self[name] for name in self]
+        return text_table(marginals, self._summarised_together(marginals, 0.95))
+
+    def _summarised_together(
+        self, marginals: Sequence[Marginal], prob: float
+    ) -> dict[str, Columns]:
+        """Scalars that are mixtures over one grid cost as much together as each does alone."""
+        scalars = [
+            each.name
+            for each in marginals
+            if not each.shape and self.deduction.is_gaussian_over_grid(self._nodes[each.name])
+        ]
+        if len(scalars) < 2:
+            return {}
+        stacked = self.derive(lambda v: np.stack([v[name] for name in scalars]))
+        if not stacked.exact:
+            return {}
+        columns = summary_columns(stacked, prob)
+        return {
+            name: {title: column[at : at + 1] for title, column in columns.items()}
+            for at, name in enumerate(scalars)
+        }
 
     def __repr__(self) -> str:
         return self.table()

@@ -85,6 +85,15 @@ class Deduction:
             return None
         return mixing.blend(law.map_arguments(chosen), positions.shape, lattice)
 
+    def is_gaussian_over_grid(self, node: Node) -> bool:
+        """Whether it is an unknown that is Gaussian given the one scalar of a quadrature."""
+        rewrites = self.plan.rewrites if self.plan and isinstance(self._table, Curve) else ()
+        return any(
+            hasattr(rewrite.details, "law_of")
+            and any(step.node is node for step in rewrite.restores)
+            for rewrite in rewrites
+        )
+
     # Variables, entries of them, and whatever a rewrite knows
 
     def _direct(self, node: Node) -> Distribution | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ import numpy as np
 from credo.graph import Array
 from credo.results.labels import printable, scalar_names
 
+Columns = dict[str, Array]
+#: By name, the columns of marginals that have been summarised already.
+Known = Mapping[str, Columns] | None
 _MOST_ROWS, _SHOWN_ROWS, _WIDEST_NAME = 30, 10, 48
 _FORMATS = {"mcse": "{:.2g}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
 
 
-def summary_columns(marginal: Any, prob: float = 0.95) -> dict[str, Array]:
+def summary_columns(marginal: Any, prob: float = 0.95) -> Columns:
     """Flat columns for the scalars of one marginal. Only sampled ones have Monte Carlo figures."""
     low, high = marginal.interval(prob)
     columns = {"mean": marginal.mean(), "sd": marginal.std()}
@@ -28,10 +31,10 @@ def summary_columns(marginal: Any, prob: float = 0.95) -> dict[str, Array]:
     return {title: np.ravel(column) for title, column in columns.items()}
 
 
-def summary_frame(marginals: Sequence[Any], prob: float) -> Any:
+def summary_frame(marginals: Sequence[Any], prob: float, known: Known = None) -> Any:
     import pandas as pd
 
-    parts = [summary_columns(each, prob) for each in marginals]
+    parts = [(known or {}).get(each.name) or summary_columns(each, prob) for each in marginals]
     titles = list(dict.fromkeys(title for part in parts for title in part)) or ["mean", "sd"]
     blocks = [
         np.column_stack([part.get(title, part["mean"] * np.nan) for title in titles])
@@ -41,12 +44,13 @@ def summary_frame(marginals: Sequence[Any], prob: float) -> Any:
     return pd.DataFrame(np.vstack([np.zeros((0, len(titles))), *blocks]), names, titles)
 
 
-def text_table(marginals: Sequence[Any]) -> str:
+def text_table(marginals: Sequence[Any], known: Known = None) -> str:
     parts = [_shown(each, _MOST_ROWS) for each in marginals]
-    lines = _cells_of(marginals, parts)
+    lines = _cells_of(marginals, parts, known)
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     text = [_aligned(line, widths) for line in lines]
-    if heavy := [shortened(part.name) for part in parts if part.has_doubtful_moments()]:
+    others = [part for part in parts if part.name not in (known or {})]
+    if heavy := [shortened(part.name) for part in others if part.has_doubtful_moments()]:
         text.append(
             f"Note: the draws of {', '.join(heavy)} have so heavy a tail that the mean or sd may "
             "not exist. Use the median and intervals."
@@ -65,11 +69,13 @@ def _shown(marginal: Any, most_rows: int) -> Any:
     return first_entries(marginal, _SHOWN_ROWS) if large else marginal
 
 
-def _cells_of(marginals: Sequence[Any], parts: Sequence[Any]) -> list[list[str]]:
+def _cells_of(
+    marginals: Sequence[Any], parts: Sequence[Any], known: Known = None
+) -> list[list[str]]:
     rows: list[dict[str, str]] = []
     for whole, part in zip(marginals, parts, strict=True):
         names = scalar_names(whole.name, part.labels)
-        columns = summary_columns(part) if names else {}
+        columns = ((known or {}).get(whole.name) or summary_columns(part)) if names else {}
         if not np.any(columns.get("mcse", 0)):
             columns.pop("mcse", None)
         for at, name in enumerate(names):

@@ -13,6 +13,7 @@ from credo.inference.estimates.modes.continuous import Mode, highest_mode
 from credo.inference.estimates.modes.discrete import best_setting
 from credo.inference.estimates.modes.surface import Surface
 from credo.model import Derived, Joint
+from credo.planner.magnitudes import blaming_extreme_numbers
 from credo.results.point_estimate import PointEstimate
 
 
@@ -34,7 +35,8 @@ def find_mode(
     on_boundary: list[str] = []
     if joint.unknowns:
         surface = Surface(joint, latent)
-        mode = highest_mode(surface, init)
+        with blaming_extreme_numbers(joint):
+            mode = highest_mode(surface, init)
         height, peak = mode.log_density, mode.peak
         known = {u.node for u in wanted if u.name not in values}
         shown = [each for each in (*wanted, *derived) if known.issuperset(variables([each.node]))]
