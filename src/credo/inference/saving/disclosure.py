@@ -45,7 +45,13 @@ def disclosures(joint: Joint, draws: Mapping[str, Array], recipe: Any) -> Iterat
     yield from _knots(recipe)
     yield from _numbers_in_the_model(joint, rows)
     outcomes = [outcome for outcome in joint.outcomes if outcome.events_used]
-    own = {node for o in outcomes for root in per_row_arguments(o) for node, _ in row_sources(root)}
+    own = {
+        node
+        for outcome in outcomes
+        for root in per_row_arguments(outcome)
+        for node, _ in row_sources(root)
+        if node.size >= outcome.events_used
+    }
     for unknown in joint.unknowns:
         if unknown.node in own and unknown.name in draws:
             yield f"{unknown.name!r} has a value for each row, whose posterior shows that row"
