@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from credo.graph.expression import lifted
-from credo.graph.node import Node
 from credo.graph.ops import elementwise, incomplete, linalg_solve, reduction, special
 
 expit = lifted(elementwise.expit)
+logit = lifted(elementwise.logit)
+xlogy = lifted(elementwise.xlogy)
+xlog1py = lifted(elementwise.xlog1py)
 softplus = lifted(elementwise.softplus)
 lgamma = lifted(special.lgamma)
 digamma = lifted(special.digamma)
@@ -30,15 +32,6 @@ logsumexp = lifted(reduction.logsumexp, arrays=1)
 log_softmax = lifted(reduction.log_softmax, arrays=1)
 
 
-def logit(p: Any) -> Any:
-    """The log odds, log(p / (1 - p))."""
-    return lifted(_logit)(p)
-
-
-def _logit(p: Node) -> Node:
-    return p.args[0] if p.op is elementwise.expit else elementwise.log(p) - elementwise.log1p(-p)
-
-
 def log_betainc(a: Any, b: Any, x: Any = None, *, logit_x: Any = None) -> Any:
     """The log of the regularised incomplete beta function. `logit_x` keeps its digits near 1."""
     return lifted(incomplete.log_betainc)(a, b, logit(x) if logit_x is None else logit_x)
@@ -47,13 +40,3 @@ def log_betainc(a: Any, b: Any, x: Any = None, *, logit_x: Any = None) -> Any:
 def softmax(x: Any, axis: int = -1) -> Any:
     """exp(x), scaled to sum to 1 along `axis`."""
     return np.exp(log_softmax(x, axis))
-
-
-def xlogy(x: Any, y: Any) -> Any:
-    """x log y, and 0 where x is 0."""
-    return lifted(lambda a, b: elementwise.times(a, elementwise.log(b)))(x, y)
-
-
-def xlog1py(x: Any, y: Any) -> Any:
-    """x log(1 + y), and 0 where x is 0."""
-    return lifted(lambda a, b: elementwise.times(a, elementwise.log1p(b)))(x, y)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import inspect
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -33,6 +33,11 @@ from credo.graph.expression import holds_expression
 from credo.graph.node import as_shape, broadcast_shapes
 from credo.graph.ops.views import broadcast
 from credo.math import log1mexp
+
+if TYPE_CHECKING:
+    from numpy.random import Generator as Generator
+else:  # Naming it in an annotation would load numpy.random.
+    Generator = Any
 
 
 class _Family(abc.ABCMeta):
@@ -187,7 +192,7 @@ class Distribution(WithArguments, metaclass=_Family):
     def entropy(self) -> Any:
         return self._by_quadrature("entropy")
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         """Draws of shape `size` + the event's; `size` covers the batch shape."""
         if self.event_shape or not self.proper:
             self._lacks("draw method" if self.proper else "draws, since it is improper")

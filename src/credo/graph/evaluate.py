@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph.node import VARIABLE, Array, Node, walk
+from credo.graph.special_arrays import Special
 
 #: Whole numbers may stay floats: they can be infinite, or too large for an int.
 _DTYPES = {"bool": np.dtype(bool), "float": np.dtype(float)}
@@ -18,9 +18,10 @@ _DTYPES = {"bool": np.dtype(bool), "float": np.dtype(float)}
 class NumPyBackend:
     """What operations call: NumPy's names, SciPy's under `special`, and `add_at`."""
 
+    special = Special()
+
     def __getattr__(self, name: str) -> Any:
-        found = importlib.import_module("scipy.special") if name == "special" else getattr(np, name)
-        setattr(self, name, found)
+        setattr(self, name, found := getattr(np, name))
         return found
 
     def add_at(self, out: Array, index: tuple[Any, ...], values: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -12,9 +13,8 @@ import numpy as np
 from credo.errors import ModelError
 from credo.graph.arrays import owned_array
 from credo.graph.evaluate import evaluate
+from credo.graph.functions import FUNCTIONS, UFUNCS, as_type, from_ufunc
 from credo.graph.node import Node, Shape, constant, plain
-from credo.graph.numpy_api import FUNCTIONS, UFUNCS
-from credo.graph.numpy_derived import as_type
 from credo.graph.ops.linalg_sparse import sparse_matrix
 from credo.graph.ops.views import stack
 from credo.graph.subscripts import subscript
@@ -126,7 +126,7 @@ class Expr:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Expr:
         if "out" in kwargs:
             raise ModelError("An array cannot hold an expression. Write a = a + b, not a += b.")
-        function = UFUNCS.get(ufunc) or UFUNCS.get(ufunc.__name__)
+        function = from_ufunc(ufunc)
         if function is None or kwargs or method not in ("__call__", "outer"):
             suffix = "" if method == "__call__" else f".{method}"
             raise ModelError(f"{ufunc.__name__}{suffix} is not available for expressions.")
@@ -231,6 +231,9 @@ def lifted(function: Callable[..., Node], arrays: int | None = None) -> Callable
 
     @functools.wraps(function, updated=())
     def apply(*args: Any, **kwargs: Any) -> Any:
+        if kwargs and inspect.isfunction(function):  # An array may be given by its name.
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            args, kwargs = bound.args, bound.kwargs
         operands = args[:arrays]
         node = function(*map(to_node, operands), *args[len(operands) :], **kwargs)
         return Expr(node) if holds_expression(operands) else evaluate(node)[()]

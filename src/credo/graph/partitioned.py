@@ -95,12 +95,16 @@ def _remembered(column: Partitioned) -> Partitioned:
 
 
 def _origin(expression: Any) -> str:
-    """The name of the frame that a column is computed from row by row."""
-    from dask.dataframe.dask_expr._expr import Elemwise
+    """A token of the frame that a column is computed from row by row.
 
-    while isinstance(expression, Elemwise):
+    Dask has no public test for a step that keeps its rows, so its class is known by name. Were that
+    to change, columns would seem to come from different frames, and be aligned the slower way.
+    """
+    from dask.base import tokenize
+
+    while any(kind.__name__ == "Elemwise" for kind in type(expression).__mro__):
         expression = max(expression.dependencies(), key=lambda part: part.ndim > 0)
-    return str(expression._name)
+    return str(tokenize(expression))
 
 
 def _described(values: Any, name: str) -> Partitioned:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import (
     Composite,
     only,
@@ -139,7 +139,7 @@ class Mixture(Composite, Scaled):
         )
         return unit, np.where(np.isinf(mean), np.inf, spread)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         edges = np.cumsum(self.w, -1)
         labels = (rng.random(size)[..., None] * edges[..., -1:] >= edges).sum(-1)
         out = np.zeros((*size, *self.event_shape), int if self.support.discrete else float)

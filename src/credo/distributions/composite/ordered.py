@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, with_batch_axis
 from credo.distributions.supports import Increasing, IncreasingVector, Interval, Real
 from credo.errors import ModelError
@@ -79,7 +79,7 @@ class Ordered(Composite):
         n = self.event_shape[0]
         return np.sort(self.dist.quantile(np.arange(1, n + 1) / (n + 1)))
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         shape = (*size, *self.event_shape)
         x = self.dist.draw(rng, shape)
         if self.exchangeable:
@@ -107,7 +107,7 @@ class _Repeated(Composite):
     def log_density(self, x: Any) -> Any:
         return self.dist.log_density(x)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return self.dist.draw(rng, size)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import (
     Composite,
     only,
@@ -114,7 +114,7 @@ class Truncated(Composite):
             x[hard] = invert_cdf(only(self, hard), q[hard])
         return x[()]
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         draws = np.asarray(self.quantile(rng.random(size)))
         return draws.astype(np.int64) if self.support.discrete else draws
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, only, over_the_batch
 from credo.distributions.composite.truncated import Truncated
 from credo.distributions.families import counts, gamma, positive, trials
@@ -88,7 +88,7 @@ class _WithZeros(Composite, Scaled):
             x[beyond] = rest._otherwise().quantile(np.clip(1 - (1 - q[beyond]) / rest.psi, 0, 1))
         return x[()]
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return np.where(rng.random(size) < self.psi, self._otherwise().draw(rng, size), 0)
 
 

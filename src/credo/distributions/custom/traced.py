@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from credo.distributions.arguments import ArgumentMap, shown
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Support
 from credo.errors import ModelError
 from credo.graph import (
@@ -212,7 +212,7 @@ class Traced(Distribution):
             roots, many = batch(roots, wider, length), {wider[s]: a for s, a in many.items()}
         return substitute(roots, shared | many)
 
-    def _replay(self, rng: np.random.Generator, size: Shape) -> Array:
+    def _replay(self, rng: Generator, size: Shape) -> Array:
         formulas, count = self.formulas, math.prod(size)
         values = {
             slot: np.broadcast_to(evaluate(node), (*size, *slot.shape)).reshape(count, *slot.shape)

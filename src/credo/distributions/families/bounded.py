@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.base import Generator
 from credo.distributions.families.forms import checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, gamma_entropy_excess
 from credo.distributions.scaled import Scaled
@@ -115,7 +116,7 @@ class Beta(Scaled):
         shapes = [np.broadcast_to(shape, self.batch_shape) for shape in (self.alpha, self.beta)]
         return dirichlet_entropy(np.stack(shapes, -1))
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         # With small shapes many draws round to an end, where the density is infinite.
         return np.clip(rng.beta(self.alpha, self.beta, size), np.finfo(float).tiny, 1 - 2.0**-53)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.bounded import Beta, dirichlet_entropy
 from credo.distributions.families.counts import Poisson
 from credo.distributions.families.forms import as_integers, chosen_form
@@ -80,7 +80,7 @@ class Dirichlet(Distribution):
     def entropy(self) -> Any:
         return dirichlet_entropy(self.a)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         shares = softmax(log_gamma_draws(rng, self.a, (*size, self.a.shape[-1])))
         return np.maximum(shares, np.finfo(float).tiny)
 
@@ -139,7 +139,7 @@ class Categorical(Distribution):
     def entropy(self) -> Any:
         return -xlogy(self.p, self.p).sum(axis=-1)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         edges = np.cumsum(self.p, axis=-1)
         u = rng.random(size) * edges[..., -1]
         if edges.ndim == 1:
@@ -212,6 +212,6 @@ class Multinomial(Distribution):
 
         return poisson_peak(self.n) - for_each(mean_log_mass, self.marginals()).sum(axis=-1)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         p = self.p / self.p.sum(axis=-1, keepdims=True)
         return rng.multinomial(as_integers(self, self.n), p, size)

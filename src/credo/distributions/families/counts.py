@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import as_integers, checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, poisson_mass
 from credo.distributions.scaled import Scaled
@@ -28,7 +28,7 @@ __all__ = ["DiscreteUniform", "Geometric", "NegativeBinomial", "Poisson"]
 _CHANCE = Interval(0, 1, open_lower=True)
 
 
-def _poisson_draws(rng: np.random.Generator, mean: Array, size: Shape) -> Array:
+def _poisson_draws(rng: Generator, mean: Array, size: Shape) -> Array:
     """NumPy's draws, and normal ones for means so large that it refuses them."""
     huge = ~(mean < 1e15)
     draws = rng.poisson(np.where(huge, 0.0, mean), size)
@@ -65,7 +65,7 @@ class Poisson(Distribution):
     def mode(self) -> Any:
         return np.maximum(np.ceil(self.mu) - 1, 0)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return _poisson_draws(rng, self.mu, size)
 
 
@@ -125,7 +125,7 @@ class NegativeBinomial(Scaled):
     def mode(self) -> Any:
         return np.maximum(np.ceil(self.mu * (self.alpha - 1) / self.alpha) - 1, 0)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return _poisson_draws(
             rng, self.mu * (rng.standard_gamma(self.alpha, size) / self.alpha), size
         )
@@ -158,7 +158,7 @@ class Geometric(Scaled):
     def entropy(self) -> Any:
         return -np.log(self.p) - xlog1py(1 - self.p, -self.p) / self.p
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return 1 + _poisson_draws(rng, rng.standard_exponential(size) * (1 - self.p) / self.p, size)
 
 
@@ -200,6 +200,6 @@ class DiscreteUniform(Distribution):
     def entropy(self) -> Any:
         return np.log(self._count)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         lower, upper = (as_integers(self, end) for end in (self.lower, self.upper))
         return rng.integers(lower, upper, size, endpoint=True)

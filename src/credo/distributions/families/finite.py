@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from credo import distributions as d
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Integer, Interval, Probabilities
 from credo.graph import Array, Shape
 
@@ -50,5 +48,5 @@ class ShiftedCategorical(Distribution):
     def entropy(self) -> Any:
         return self._unshifted.entropy()
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return self.lower + self._unshifted.draw(rng, size)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import scale_from
 from credo.distributions.families.real import (
     StudentT,
@@ -73,7 +73,7 @@ class HalfNormal(Scaled):
     def entropy(self) -> Any:
         return np.log(self.sigma / 2) + LOG_ROOT_TAU + 0.5
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return self.sigma * np.abs(rng.standard_normal(size))
 
 
@@ -123,7 +123,7 @@ class HalfStudentT(Scaled):
     def entropy(self) -> Any:
         return self._whole.entropy() - math.log(2)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return np.abs(self._whole.draw(rng, size))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.base import Generator
 from credo.distributions.families.forms import checked, chosen_form, ratio
 from credo.distributions.families.saddle import any_large, gamma_entropy_excess, poisson_mass
 from credo.distributions.scaled import Scaled
@@ -24,7 +25,7 @@ def _standard_entropy(a: Any) -> Any:
     return np.where(a < 1, a + lgamma(a) + (1 - a) * digamma(a), large)
 
 
-def log_gamma_draws(rng: np.random.Generator, shape: Array, size: Shape) -> Array:
+def log_gamma_draws(rng: Generator, shape: Array, size: Shape) -> Array:
     """Logarithms of Gamma(shape, 1) draws, which do not underflow when the shape is small."""
     return np.log(rng.standard_gamma(shape + 1, size)) - rng.standard_exponential(size) / shape
 
@@ -73,7 +74,7 @@ class _ShapeAndRate(Scaled):
         a, b = self._shape_and_rate()
         return _standard_entropy(a) - np.log(b)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         a, b = self._shape_and_rate()
         return np.maximum(rng.standard_gamma(a, size) / b, _FLOATS.tiny)
 
@@ -193,6 +194,6 @@ class InverseGamma(Scaled):
     def entropy(self) -> Any:
         return _standard_entropy(self.alpha) + np.log(self.beta) - 2 * digamma(self.alpha)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         with np.errstate(divide="ignore", over="ignore"):
             return np.minimum(self.beta / rng.standard_gamma(self.alpha, size), _FLOATS.max)

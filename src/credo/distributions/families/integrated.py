@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, NonNegative, Positive, Real
@@ -72,7 +72,7 @@ class SkewNormal(Scaled):
         a, end = self.alpha, np.sign(self.alpha)
         return self.mu + self.sigma * crossing(lambda z: a * _hazard(-a * z) - z, 0 * end, end)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         folded, plain = np.abs(rng.standard_normal(size)), rng.standard_normal(size)
         return self.mu + self.sigma * (self.alpha * folded + plain) / np.hypot(1, self.alpha)
 
@@ -168,5 +168,5 @@ class VonMises(Distribution):
     def entropy(self) -> Any:
         return self.kappa * (1 - _bessel_ratio(self.kappa)) - self._log_peak
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return rng.vonmises(self.mu, self.kappa, size)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.base import Generator
 from credo.distributions.families.forms import scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, non_negative, positive
@@ -56,7 +57,7 @@ class LogNormal(Scaled):
     def entropy(self) -> Any:
         return self.mu + np.log(self.sigma) + LOG_ROOT_TAU + 0.5
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return rng.lognormal(self.mu, self.sigma, size)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, Real
@@ -101,7 +101,7 @@ class Normal(Symmetric):
     def entropy(self) -> Any:
         return np.log(self.sigma) + LOG_ROOT_TAU + 0.5
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return self.mu + self.sigma * rng.standard_normal(size)
 
 
@@ -175,7 +175,7 @@ class StudentT(Symmetric):
         nu = self.nu
         return np.log(self.sigma) - student_log_peak(nu) + (nu + 1) / 2 * _rising_slope(nu / 2, 0.5)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return self.mu + self.sigma * rng.standard_t(self.nu, size)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import as_integers, probability_from
 from credo.distributions.families.saddle import any_large, binomial_mass
 from credo.distributions.supports import Count, Interval, Positive, Probability
@@ -70,7 +70,7 @@ class Bernoulli(Distribution):
     def entropy(self) -> Any:
         return -xlogy(self.p, self.p) - xlog1py(1 - self.p, -self.p)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return np.asarray(rng.random(size) < self.p, np.int64)
 
 
@@ -112,7 +112,7 @@ class Binomial(Distribution):
     def mode(self) -> Any:
         return np.maximum(np.ceil((self.n + 1) * self.p) - 1, 0)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return rng.binomial(as_integers(self, self.n), self.p, size)
 
 
@@ -177,7 +177,7 @@ class BetaBinomial(Distribution):
         peak = np.clip(np.ceil((n + 1) * (a - 1) / (a + b - 2)) - 1, 0, n)
         return np.where(a + b > 2, peak, np.where(a > b, n, 0))
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return rng.binomial(as_integers(self, self.n), rng.beta(self.alpha, self.beta, size))
 
 

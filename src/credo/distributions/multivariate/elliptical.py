@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal, StudentT
 from credo.distributions.supports import Positive, RealVector, Vectors, real
 from credo.distributions.supports.matrices import CholeskyFactor, covariances, diagonal
@@ -118,7 +118,7 @@ class _Elliptical(Distribution):
             return np.sqrt(self._scale_diagonal())
         return np.broadcast_to(norm(chol.swapaxes(-1, -2)), plain(self.shape))
 
-    def _noise(self, rng: np.random.Generator, size: Shape) -> Array:
+    def _noise(self, rng: Generator, size: Shape) -> Array:
         chol, z = evaluate(self.arguments["chol"]), rng.standard_normal((*size, *self.event_shape))
         return z @ chol.T if chol.ndim == 2 else (chol @ z[..., None])[..., 0]
 
@@ -167,7 +167,7 @@ class MvNormal(_Elliptical):
         value = self._half_log_det() + 0.5 * self.event_shape[0] * (1 + math.log(math.tau))
         return self._like_an_argument(broadcast(value.node, self.batch_shape))
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return self.mu + self._noise(rng, size)
 
 
@@ -219,6 +219,6 @@ class MvStudentT(_Elliptical):
         finite = np.where(nu > 2, self.scale * nu / np.where(nu > 2, nu - 2, 1.0), np.nan)
         return np.where(np.eye(self.event_shape[0], dtype=bool), self.var()[..., None], finite)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         spread = np.sqrt(self.nu / rng.chisquare(self.nu, size))
         return self.mu + np.expand_dims(spread, -1) * self._noise(rng, size)

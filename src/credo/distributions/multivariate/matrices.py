@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Positive
 from credo.distributions.supports.matrices import (
     Covariance,
@@ -52,7 +52,7 @@ class _LKJ(Distribution):
         steps = lgamma(eta + np.arange(n - 1) / 2) - lgamma(eta + (n - 1) / 2)
         return steps.sum(axis=-1) + n * (n - 1) / 4 * math.log(math.pi)
 
-    def _draw_factor(self, rng: np.random.Generator, size: Shape) -> Array:
+    def _draw_factor(self, rng: Generator, size: Shape) -> Array:
         """The partial correlations are independent, each a stretched symmetric beta."""
         n = self.n
         shape = _per_matrix(self.eta) + np.maximum(n - 2 - np.arange(n), 0) / 2
@@ -77,7 +77,7 @@ class LKJCorr(_LKJ):
     def var(self) -> Any:
         return (1 - np.eye(self.n)) / (2 * _per_matrix(self.eta) + self.n - 1)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return with_unit_diagonal(self._draw_factor(rng, size))
 
 
@@ -90,7 +90,7 @@ class LKJCholesky(_LKJ):
         powers = 2 * np.expand_dims(self.eta, -1) + (self.n - 3.0 - np.arange(self.n))
         return (powers * np.log(diagonal(x))).sum(axis=-1) - self._log_normaliser()
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         return self._draw_factor(rng, size)
 
 
@@ -128,7 +128,7 @@ class Wishart(Distribution):
         excess = _per_matrix(self.nu) - self.event_shape[0] - 1
         return np.where(excess >= 0, excess * self.V, np.nan)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         """Bartlett's decomposition."""
         n = int(self.event_shape[0])
         squares = rng.chisquare(np.expand_dims(self.nu, -1) - np.arange(n), (*size, n))

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from credo.distributions.base import Generator
 from credo.distributions.families.real import Normal
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, ZeroSum
@@ -73,7 +74,7 @@ class ZeroSumNormal(Scaled):
     def marginals(self) -> Normal:
         return Normal(0.0, self.std())
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         x = self._sigmas() * rng.standard_normal((*size, *self.event_shape))
         for axis in range(-self.n_zerosum_axes, 0):
             x = x - x.mean(axis, keepdims=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition, ends
 from credo.distributions.supports import Interval, Real, RealVector
 from credo.errors import ModelError
@@ -42,7 +42,7 @@ class Natural(Distribution):
         family = self.definition
         return family.exponent(self.eta, family.statistic(x), 1.0) + family.log_base(x)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         family, (low, high) = self.definition, ends(self.support)
         every = np.broadcast_to(self.eta, (*size, *family.shape)).reshape(-1, len(family.sides))
         etas, which = np.unique(every, axis=0, return_inverse=True)

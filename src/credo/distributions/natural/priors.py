@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition, ends
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.distributions.supports import Real, RealVector, Support
@@ -104,7 +104,7 @@ class ConjugatePrior(Distribution):
     def quantile(self, q: Any) -> Any:
         return self._entries("quantile function").quantile(q)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         if len(self.definition.sides) == 1:
             return self.marginals().quantile(rng.random((*size, *self.event_shape)))
         tables, out = self._proper_tables(), np.empty((*size, 2))

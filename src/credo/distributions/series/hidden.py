@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
+from credo.distributions.base import Generator
 from credo.distributions.series.base import Sequences, Series
 from credo.distributions.series.markov import MarkovChain, Transitions, choose, rows_of
 from credo.distributions.supports import counts, real
@@ -92,7 +93,7 @@ class HiddenStates(Series):
         new.arguments["evidence"] = _with_initial(chain, evidence)
         return new
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         """Filter forwards, and sample backwards."""
         evidence, moves = self.arguments["evidence"], self.arguments["transition"]
         whole = broadcast(evidence, (*size, *evidence.shape[-2:]))

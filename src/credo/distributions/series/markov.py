@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal
 from credo.distributions.scaled import Scaled
 from credo.distributions.series.base import Sequences, Series, timeline_of
@@ -60,7 +60,7 @@ class GaussianRandomWalk(Series, Scaled):
         unit = np.where(np.isfinite(first), np.maximum(first, self.sigma), 1.0)
         return np.expand_dims(unit, -1), self._growth((first / unit) ** 2, (self.sigma / unit) ** 2)
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         moves = self.mu + self.sigma * rng.standard_normal((self.shape[-1], *size))
         moves[0] = self.init_dist.draw(rng, size)
         return np.moveaxis(moves.cumsum(axis=0), 0, -1)
@@ -103,7 +103,7 @@ class MarkovChain(Series):
         moves = np.where(counts > 0, counts * np.log(self.transition), 0.0)
         return first.sum(axis=-1) + moves.sum(axis=(-2, -1))
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         initial = np.broadcast_to(self.initial, (*size, self.states))
         path, leaving = [choose(rng, np.moveaxis(initial, -1, 0))], rows_of(self.transition, size)
         for _ in range(self.shape[-1] - 1):
@@ -116,7 +116,7 @@ class MarkovChain(Series):
         return self._changed(timeline=timeline_of(steps), initial=first.node)
 
 
-def choose(rng: np.random.Generator, weights: Array) -> Array:
+def choose(rng: Generator, weights: Array) -> Array:
     """A state for each entry, from weights along the first axis that need not sum to 1."""
     *edges, total = itertools.accumulate(weights)
     point = rng.random(total.shape) * total

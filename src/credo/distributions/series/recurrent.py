@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from credo.distributions.arguments import ArgumentMap
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval
 from credo.errors import ModelError
@@ -141,7 +141,7 @@ class Recurrent(Series):
         last = self._along(to_node(past), lambda carries, _: carries)
         return self._changed(timeline=timeline_of(steps), given=(*last, *self.given[len(last) :]))
 
-    def draw(self, rng: np.random.Generator, size: Shape) -> Array:
+    def draw(self, rng: Generator, size: Shape) -> Array:
         step, count, shape = self.recurrence, math.prod(size), plain(self.step_shape)
         leaves = (*step.slots, *step.carries, step.value)
         many = {node: stand_in((count, *node.shape), node.kind) for node in leaves}

@@ -160,6 +160,8 @@ sqrt = E("sqrt", "sqrt({0})", lambda y, x: 0.5 * (1 / y))
 absolute = E("absolute", "fabs({0})", lambda y, x: sign(x), result="whole")
 sign = E("sign", "sign({0})", result="whole")
 floor = E("floor", "floor({0})", result="whole")
+#: A number that is whole already, marked so that it is reported as an integer.
+whole = E("whole", "floor({0})", array=lambda xp, x: xp.floor(x), result="int")
 ceil = E("ceil", "-floor(-{0})", result="whole")
 maximum = E(
     "maximum", "maximum({0}, {1})",
@@ -230,3 +232,18 @@ def gap(a: Node, b: Node) -> Node:
 
 def log1m(p: Node) -> Node:
     return log1p(-p)
+
+
+def logit(p: Node) -> Node:
+    """The log odds, log(p / (1 - p))."""
+    return p.args[0] if p.op is expit else log(p) - log1m(p)
+
+
+def xlogy(x: Node, y: Node) -> Node:
+    """x log y, and 0 where x is 0."""
+    return times(x, log(y))
+
+
+def xlog1py(x: Node, y: Node) -> Node:
+    """x log(1 + y), and 0 where x is 0."""
+    return times(x, log1p(y))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from credo.graph import Node, Shape, numpy_derived, variables, walk  # noqa: F401
+from credo.graph import Node, Shape, variables, walk
 from credo.graph.node import DATA, OPS, VARIABLE
 from credo.graph.ops import incomplete, linalg_solve, loop, special  # noqa: F401  (They fill OPS.)
 from credo.graph.ops.views import Span

@@ -1,0 +1,7 @@
+"""NumPy's functions for expressions, in terms of the table of operations."""
+
+from credo.graph.functions import matrices, reductions, shapes  # noqa: F401  (They fill the table.)
+from credo.graph.functions.entrywise import UFUNCS, as_type, from_ufunc
+from credo.graph.functions.table import FUNCTIONS
+
+__all__ = ["FUNCTIONS", "UFUNCS", "as_type", "from_ufunc"]
