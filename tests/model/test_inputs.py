@@ -102,6 +102,22 @@ def test_changing_an_array_later_changes_nothing():
     assert m.coords["group"] == ("a", "b")
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        [np.ma.array([1, 1e6], mask=[0, 1])],
+        [[1, np.ma.masked]],
+        pd.Series([True, None], dtype="boolean"),
+        pd.Series([1, pd.NA], dtype=object),
+        pl.Series([1, None]),
+    ],
+)
+def test_a_missing_value_stays_missing(values):
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("a", cr.Normal(0, 1)), 1), values)
+    assert cr.fit(m)["a"].mean() == pytest.approx(0.5)
+
+
 def test_a_series_on_the_left_gives_one_expression():
     m = cr.Model()
     m.observe("y", cr.Normal(pd.Series([1, 2]) * m.param("b", cr.Flat()), 1), [2, 5])
@@ -132,6 +148,11 @@ def test_a_series_on_the_left_gives_one_expression():
         (lambda m, v: cr.ZeroSumNormal(1, shape=3).log_density([1, -1]), "shape"),
         (lambda m, v: m.param(cr.Normal(0, 1), "a"), "starts with its name"),
         (lambda m, v: m.factor("f", np.nan), "NaN"),
+        (lambda m, v: m.factor("f", np.log(m.data("x", [1, 0]))), "infinite"),
+        (lambda m, v: m.param("u", cr.Flat(), shape=10**12), "entries"),
+        (lambda m, v: m.param("u", cr.Flat(), shape=(1,) * 40), "axes"),
+        (lambda m, v: m.observe("y", cr.Normal(), pd.Series([np.ones(1), np.ones(2)])), "numbers"),
+        (lambda m, v: m.data("x", np.ma.array(["1", "b"], mask=[0, 1])), "numbers"),
         (lambda m, v: m.log_density(None), "dict"),
     ],
 )

@@ -11,6 +11,7 @@ import credo as cr
     [
         lambda m, b: b * np.array([1, np.inf]),
         lambda m, b: b + np.array([1, np.inf]) - 1,
+        lambda m, b: 1 + b / m.data("x", [1, 0]),
         lambda m, b: b * np.log(m.data("x", [1, 0])),
         lambda m, b: np.exp(b + np.sqrt(m.data("x", [1, -1]))),
         lambda m, b: np.log(m.data("x", [[1.0], [0.0]])) @ b[None],

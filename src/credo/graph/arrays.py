@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import CredoError, DataError, first_offender
+from credo.errors import DataError, first_offender
 from credo.graph.node import Array
 from credo.graph.partitioned import Partitioned, is_dask, partitioned
+
+#: `float` would take some of these, or a part of them.
+_NOT_NUMBERS = (str, bytes, complex, np.complexfloating)
 
 
 def owned_array(values: Any, name: str = "array") -> Array:
@@ -25,21 +28,35 @@ def owned_array(values: Any, name: str = "array") -> Array:
         raise DataError(
             f"{name!r} is a sparse matrix, which can only be a constant: cr.constant(matrix) @ b."
         )
-    if isinstance(values, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(values), np.nan, values.data)
-    else:
-        try:
-            array = np.array(np.asarray(values), order="C")
-        except CredoError:
-            raise
-        except ValueError as error:
-            raise DataError(f"{name!r} is not a rectangular array: {error}") from None
+    try:
+        array = np.array(np.asarray(_unmasked(values)), order="C")
+    except ValueError as error:
+        raise DataError(f"{name!r} is not a rectangular array: {error}") from None
     if array.dtype.kind not in "fiub":
         array = _numbers(array, name)
     elif array.dtype.kind == "f":
         array = array.astype(np.float64, copy=False)
     array.flags.writeable = False
     return array
+
+
+def _unmasked(values: Any) -> Any:
+    """With NaN for what is masked. NumPy would drop the masks of arrays that are in a list."""
+    if isinstance(values, list | tuple):
+        nested = any(map(_may_hide_a_mask, set(map(type, values))))
+        return [*map(_unmasked, values)] if nested else values
+    if not is_masked(type(values)):
+        return values
+    data = values.data if values.dtype.kind in "fiub" else values.data.astype(object)
+    return np.where(np.ma.getmaskarray(values), np.nan, data)
+
+
+def _may_hide_a_mask(kind: type) -> bool:
+    return kind is list or kind is tuple or is_masked(kind)
+
+
+def is_masked(kind: type) -> bool:
+    return hasattr(kind, "harden_mask")  # Naming the class would load numpy.ma.
 
 
 @np.errstate(all="ignore")
@@ -50,18 +67,20 @@ def surely_finite(array: Array) -> bool:
 
 def is_missing(value: Any) -> bool:
     """Whether one value is None, NaN, NaT or pandas' NA."""
-    if value is None or value is np.ma.masked:
+    if value is None or (is_masked(type(value)) and value is np.ma.masked):
         return True
     same = value == value
-    return not (isinstance(same, bool | np.bool_) and same)
+    return not same if isinstance(same, bool | np.bool_) else same is value  # NA == NA is NA.
 
 
 def _numbers(array: Array, name: str) -> Array:
     def number(value: Any) -> float | None:
+        if type(value) in (float, int) and abs(value) < 1e308:
+            return value
         if is_missing(value):
             return np.nan
         try:
-            return None if isinstance(value, str | bytes | complex) else float(value)
+            return None if isinstance(value, _NOT_NUMBERS) or np.ndim(value) else float(value)
         except (TypeError, ValueError, OverflowError):
             return None
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from credo.errors import DataError, ModelError, first_offender
 from credo.graph import Array
-from credo.graph.arrays import is_missing
+from credo.graph.arrays import is_masked, is_missing
 from credo.graph.partitioned import is_dask, partitioned_index
 
 
 def _label_array(labels: Any) -> Array:
-    if isinstance(labels, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(labels), None, labels.data)  # type: ignore[call-overload]
+    if is_masked(type(labels)):
+        return np.where(np.ma.getmaskarray(labels), None, labels.data)
     try:
         array = np.asarray(labels)
     except ValueError:  # Ragged, which `factorise` reports.

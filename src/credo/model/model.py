@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -13,7 +14,6 @@ from credo.errors import DataError, ModelError
 from credo.graph import (
     Array,
     Expr,
-    Level,
     Node,
     data,
     evaluate,
@@ -27,12 +27,16 @@ from credo.graph import (
 from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
 from credo.graph.node import DATA, as_shape
+from credo.graph.partitioned import partitioned_leaves
 from credo.model import checks, labelling
 from credo.model.dimensions import Dimensions, DimNames, as_dims
 from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
 
 #: Planning can take time in proportion to the square of this count, but not of the arrays' sizes.
 _MOST_UNKNOWNS = 2000
+_MOST_ENTRIES = 2**31
+#: Some of NumPy's functions take 32, and chains, draws and grids need their own.
+_MOST_AXES = 24
 
 
 class Model:
@@ -104,6 +108,8 @@ class Model:
                 f"{name!r} is one too many: a model takes {_MOST_UNKNOWNS:,} calls of param, each "
                 "of any size.\n  Declare similar unknowns as one array, with shape= or dims=."
             )
+        if math.prod(shape) > _MOST_ENTRIES:
+            raise ModelError(f"{name!r} has shape {plain(shape)}: more than 2^31 entries.")
         value = self._add(Unknown(name, variable(name, shape, kind), names, prior, reported=report))
         self._unknown_count += 1
         return value
@@ -208,8 +214,8 @@ class Model:
         if role not in ("prior", "likelihood"):
             raise ModelError(f"role= of {name!r} must be 'prior' or 'likelihood', not {role!r}.")
         node = to_node(expr, name)
-        if node.level is Level.CONSTANT and not (evaluate(node) < np.inf).all():
-            raise ModelError(f"{name!r} is a log density, so it cannot be NaN or +inf.")
+        if not (node.varies or partitioned_leaves([node]) or np.isfinite(evaluate(node)).all()):
+            raise ModelError(f"{name!r} is NaN or infinite, whatever the unknowns are.")
         return self._add(Factor(name, node, self._dimensions.inherited(node.shape), role))
 
     def log_density(self, values: Mapping[str, Any]) -> float:
@@ -244,6 +250,10 @@ class Model:
     def _add(self, declaration: Declaration, *given: Any) -> Expr:
         name = declaration.name
         self._require_new_name(name)
+        if declaration.node.ndim > _MOST_AXES:
+            raise ModelError(
+                f"{name!r} has {declaration.node.ndim} axes; the most is {_MOST_AXES}."
+            )
         unseen = [
             n for n in walk(declaration.nodes, self._nodes.__contains__) if n not in self._nodes
         ]

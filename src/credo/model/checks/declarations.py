@@ -126,6 +126,8 @@ def _check_operands(name: str, dist: Any, unbounded: Collection[Node], cleared: 
     for node in reversed(steps):
         if node.op.name in _SPREADING and node in must_be_finite:
             must_be_finite.update(node.args)
+        if node.op.name == "divide" and node in must_be_finite and not node.args[1].varies:
+            operands[1 / node.args[1]] = True
         for arg in node.args:
             # Inputs are checked whole, and plain numbers are as the user meant them.
             is_checked = not arg.args and (arg.op is not CONSTANT or not arg.shape)
