@@ -10,6 +10,7 @@ from random_graphs import RandomGraph, featuring
 from credo.graph import (
     Axis,
     Expr,
+    batch,
     constant,
     data,
     evaluate,
@@ -27,14 +28,20 @@ seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("CREDO_RANDOM_G
 CLOSE = {"rtol": 1e-9, "atol": 1e-9}
 
 
+def by_a_batched_graph(roots, draws, size):
+    leaves = {node: constant(array) for node, array in draws.items()}
+    return evaluate_all(batch(roots, leaves, size))
+
+
 @seeds
-def test_a_batch_equals_its_members(seed):
+@pytest.mark.parametrize("in_a_batch", [evaluate_batch, by_a_batched_graph])
+def test_a_batch_equals_its_members(seed, in_a_batch):
     graph = featuring(seed)
     size, roots = graph.pick([1, 2, 3]), [*graph.nodes, *gradient(graph.value, list(graph.point))]
     chosen = [node for node in graph.point if graph.rng.random() < 0.6]
     draws = {n: graph.point[n] + 0.01 * graph.rng.normal(size=(size, *n.shape)) for n in chosen}
     fixed = {node: constant(array) for node, array in graph.point.items() if node not in draws}
-    batched = evaluate_batch(substitute(roots, fixed), draws, size)
+    batched = in_a_batch(substitute(roots, fixed), draws, size)
     for member in range(size):
         plain = evaluate_all(roots, graph.point | {n: draws[n][member] for n in draws})
         for together, alone in zip(batched, plain, strict=True):

@@ -13,6 +13,7 @@ from credo.graph.ops.views import (
     expand,
     move_axis,
     pad_batched,
+    padded,
     replaced,
     reshape,
     sum_to,
@@ -52,6 +53,12 @@ class Matmul(Op):
             return expand(self(reshape(b, b.shape[:-1]), swap(a)), -1)
         pairs = zip(node.args, args, strict=True)
         return self(*(new if new is old else pad_batched(new, node.ndim) for old, new in pairs))
+
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        a, b = (padded(x, arg, node.ndim) for x, arg in zip(values, node.args, strict=True))
+        if a.ndim == node.ndim == 2 and node.shape[1] == 1:
+            return self.evaluate(xp, b[..., 0], a.T)[..., None]
+        return self.evaluate(xp, a, b)
 
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...]:
         a, b = node.args

@@ -157,6 +157,9 @@ class Transpose(Op):
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return transpose(args[0], [0, *(a + 1 for a in node.attrs["axes"])])
 
+    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+        return self.evaluate(xp, values[0], (0, *(a + 1 for a in node.attrs["axes"])))
+
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...]:
         return (node.attrs["axes"][axis],)
 
