@@ -68,7 +68,7 @@ class Lines:
     def _cumulative(self) -> tuple[Array, Array, Array, Array]:
         """Each row's first panel; each panel's mass, the mass before it, and its CDF's powers."""
         row = self.panels.row
-        heights = np.nan_to_num(self.heights, posinf=0.0)
+        heights = np.where(self.heights < np.inf, self.heights, 0.0)
         mass = heights @ rule().weights
         before = np.cumsum(mass) - mass
         first = np.searchsorted(row, np.arange(len(self.centre) + 1))
@@ -243,8 +243,8 @@ def integrate(
     stretch = 0.0 if scale.logarithmic else scale.distance(u[last], origin[:, None])
     tails = np.where(rate > 0, at_last + stretch - np.log(rate), -np.inf)
     total = np.logaddexp(log_sum_by(panels.row, panels.log_mass, size), np.logaddexp(*tails.T))
-    beyond = np.nan_to_num(np.exp(tails - total[:, None]))
-    shares = np.nan_to_num(np.exp(panels.log_mass - total[panels.row]))
+    beyond = np.fmax(np.exp(tails - total[:, None]), 0.0)
+    shares = np.fmax(np.exp(panels.log_mass - total[panels.row]), 0.0)
     error = 0.25 * np.bincount(panels.row, shares * panels.error, size)
     error += np.nan_to_num(beyond * np.minimum(drift / rate, 1.0)).sum(axis=1)
     error += np.where(crowded, np.exp(np.fmin(lightest - total, 0.0)), 0.0)

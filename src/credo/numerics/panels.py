@@ -182,7 +182,8 @@ def refine(
 def _may_hide_a_peak(logs: Array, log_share: Array, error: Array) -> Array:
     """Whether a sharp local maximum among the nodes could rise far enough to matter."""
     hides = np.zeros(len(logs), bool)
-    suspect = np.flatnonzero(error > 0.05)
+    if not len(suspect := np.flatnonzero(error > 0.05)):
+        return hides
     steps = np.diff(logs[suspect], axis=1)
     rise, fall = steps[:, :-1], -steps[:, 1:]
     drop = np.where((rise > 0) & (fall > 0) & (rise + fall < np.inf), rise + fall, 0).max(axis=1)

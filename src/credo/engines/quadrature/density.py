@@ -87,6 +87,11 @@ class FreeDensity:
         return node
 
     @functools.cached_property
+    def steps(self) -> list[Node]:
+        """The parts that depend on an unknown."""
+        return _varying([self.node])
+
+    @functools.cached_property
     def known(self) -> dict[Node, Array]:
         """The values of the parts that depend on no unknown."""
         nodes = known_frontier([self.node])
@@ -103,7 +108,7 @@ class FreeDensity:
     @functools.cached_property
     def mixes(self) -> bool:
         """Whether it holds a sum of densities, where a narrow term can hide under a broad one."""
-        return any(map(_is_log_of_a_sum, _varying([self.node])))
+        return any(map(_is_log_of_a_sum, self.steps))
 
     def cost(self, evaluations: int) -> int:
         return evaluations * (self.work + _BOOKKEEPING)
@@ -132,7 +137,7 @@ class FreeDensity:
 
     @functools.cached_property
     def _points_at_once(self) -> int:
-        widest = max([1, *(node.size for node in _varying([self.node]))])
+        widest = max([1, *(node.size for node in self.steps)])
         return min(max(_ENTRIES_AT_ONCE // widest, 1), _POINTS_AT_ONCE)
 
     @functools.cached_property

@@ -6,8 +6,7 @@ import numpy as np
 
 from credo.engines.quadrature.density import Direction, FreeDensity
 from credo.errors import ModelError
-from credo.graph import Array, evaluate_batch, walk
-from credo.graph.node import is_known
+from credo.graph import Array, evaluate_batch
 from credo.numerics.roots import crossing
 
 #: Entries that one scan of the hints may compute.
@@ -18,8 +17,9 @@ _SCAN_WORK = 2 * 10**6
 def hints_for(density: FreeDensity) -> list[Array]:
     """Free coordinates for each direction. A cheap density of one scalar gets the most."""
     single = len(density.directions) == 1
-    most = int(np.clip(_SCAN_WORK // max(density.work, 1), 16, 256)) if single else 24
-    numbers = [_spanning(np.ravel(array), most) for array in density.known.values()]
+    most = min(max(_SCAN_WORK // max(density.work, 1), 16), 256) if single else 24
+    arrays = map(np.ravel, density.known.values())
+    numbers = [array if len(array) <= most else _spanning(array, most) for array in arrays]
     found = _spanning(np.concatenate([np.zeros(0), *numbers]), 2 * most)
     hints = [
         each.scale.free(np.append(found, _prior_quantiles(each, most if single else 12)))
@@ -33,8 +33,7 @@ def _perfect_fits(density: FreeDensity, hints: Array, most: int) -> Array:
 
     Beside a broad term of such a sum, a narrow one leaves no slope that would lead to it.
     """
-    nodes = [node for node in walk([density.node], is_known) if node.varies]
-    gaps = [node for node in nodes if node.op.name == "subtract"]
+    gaps = [node for node in density.steps if node.op.name == "subtract"]
     size = sum(gap.size for gap in gaps)
     if not density.mixes or not 0 < size * most <= _SCAN_WORK:
         return np.zeros(0)
