@@ -24,6 +24,7 @@ def check_same_answer(of_y, of_x, flat, noise):
     assert post.method == usual.method != "nuts"
     for name, unit in [("a", of_y), ("b", of_y / of_x)]:
         assert post[name].mean() / unit == pytest.approx(usual[name].mean(), rel=1e-6)
+        assert post[name].std() / unit == pytest.approx(usual[name].std(), rel=1e-6)
         assert post[name].quantile(0.9) / unit == pytest.approx(usual[name].quantile(0.9), rel=1e-6)
 
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from credo.errors import ImproperPosteriorError
 from credo.numerics.grid import Grid, Tail
-from credo.numerics.lines import LEAST_RATE, Lines, fails_to_decay, integrate
+from credo.numerics.integration import search
+from credo.numerics.lines import LEAST_RATE, Lines, fails_to_decay
 from credo.numerics.panels import ORDER, Effort, horner, nodes_of, roughness, rule, split
 from credo.numerics.roots import Array, lowest
-from credo.numerics.scale import REACH, RoundedScale, Scale
+from credo.numerics.scale import RoundedScale, Scale
 
 Function = Callable[[Array], Array]
 THOROUGH = Effort(tolerance=1e-8, depth=700.0, most_peaks=256, most_panels=20_000, moments=True)
@@ -214,28 +215,6 @@ class Curve:
         some = self.nodes[:: 1 + len(self.nodes) // 200]
         edges = np.concatenate([some, self.nodes[-1:], self.scale.free(np.asarray(hints, float))])
         return expectation(function, self.log_free_density, self.scale, edges)
-
-
-@np.errstate(all="ignore")
-def search(
-    log_f: Callable[[Array, Array], Array],
-    size: int,
-    scale: Scale,
-    hints: Array,
-    effort: Effort,
-    step: float,
-) -> Lines:
-    """Integrate, and look further out if a tail that matters has not settled into a power law."""
-    for reach in (REACH, 3 * REACH, 12 * REACH):
-        lines = integrate(log_f, size, scale, scale.candidates(hints, step, reach), effort)
-        if np.isposinf(lines.log_integral).any():
-            if reach > REACH and not np.any((lines.drift > 1e-5) & (lines.rate < lines.drift)):
-                break
-        elif not np.any((lines.drift > 1e-5) & (lines.rate < 2.5 + lines.drift)) and not np.any(
-            lines.beyond * lines.drift > 1e-9 * lines.rate
-        ):
-            break
-    return lines
 
 
 def tabulate_free(

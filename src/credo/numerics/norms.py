@@ -6,6 +6,9 @@ import numpy as np
 
 from credo.numerics.roots import Array
 
+#: What is left of a vector after a projection is rounding error if it is relatively this small.
+ROUNDING = 8 * np.finfo(float).eps
+
 
 @np.errstate(all="ignore")
 def norm(array: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from credo.numerics import surface as nested
 from credo.numerics.curve import Curve
-from credo.numerics.lines import integrate
+from credo.numerics.integration import integrate
 from credo.numerics.panels import log_sum_by
 from credo.numerics.patch import PairFunction, Patch, fit_patch
 from credo.numerics.peaks import find_peaks

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.numerics.curve import Curve, Diverges, tabulate_free
-from credo.numerics.lines import Lines, integrate
+from credo.numerics.integration import integrate
+from credo.numerics.lines import Lines
 from credo.numerics.panels import ORDER, Effort, LogFunction, nodes_of, rule
 from credo.numerics.patch import PairFunction, Patch
 from credo.numerics.roots import Array

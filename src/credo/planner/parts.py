@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
 
 from credo.graph import Node
-from credo.model import Joint, Unknown
+from credo.model import Factor, Joint, Outcome, Unknown
+from credo.model.joint import Declaration
 from credo.planner.usage import uses
 
 Item = TypeVar("Item", bound=Hashable)
@@ -60,20 +61,25 @@ def split(joint: Joint) -> tuple[Joint, list[Part]]:
     }
     roots = connect(links.values())
     observed = {roots[node] for each in (*joint.outcomes, *joint.factors) for node in links[each]}
-    members: dict[Node | None, dict[str, list[Any]]] = defaultdict(lambda: {g: [] for g in _GROUPS})
-    for group in _GROUPS:
-        for each in getattr(joint, group):
-            root = next((roots[node] for node in links[each]), None)
-            members[root if root in observed else None][group].append(each)
-    rest = replace(joint, **{group: tuple(each) for group, each in members[None].items()})
+    members: dict[Node | None, list[Declaration]] = {None: []}
+    for each in declarations:
+        root = next((roots[node] for node in links[each]), None)
+        members.setdefault(root if root in observed else None, []).append(each)
+    rest = replace(_joint_of(members.pop(None), joint), inputs=joint.inputs)
     place = {unknown.node: at for at, unknown in enumerate(joint.unknowns)}
     parts = []
-    for found in (each for root, each in members.items() if root is not None):
-        own = Joint(*map(tuple, found.values()), coords=joint.coords)
+    for own in (_joint_of(found, joint) for found in members.values()):
         used = {node for each in own.declarations for node in uses(each)} & shared
         used_in_order = sorted(map(place.__getitem__, _with_ancestors(used, joint)))
         parts.append(Part(own, tuple(joint.unknowns[at] for at in used_in_order)))
     return rest, parts
+
+
+def _joint_of(declarations: list[Declaration], whole: Joint) -> Joint:
+    unknowns = tuple(each for each in declarations if isinstance(each, Unknown))
+    outcomes = tuple(each for each in declarations if isinstance(each, Outcome))
+    factors = tuple(each for each in declarations if isinstance(each, Factor))
+    return Joint(unknowns, outcomes, factors, coords=whole.coords)
 
 
 def _with_ancestors(nodes: set[Node], joint: Joint) -> set[Node]:

@@ -71,9 +71,8 @@ def _without_parents(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribut
     rescale = scale.varies and _surely_positive(scale, joint)
     if not (location.varies or rescale):
         return None
-    prior = unknown.prior.map_arguments(lambda node, _: node)
-    prior.arguments[names[0]] = constant(0.0)
-    prior.arguments[names[1]] = constant(1.0) if rescale else scale
+    unit = constant(1.0) if rescale else scale
+    prior = unknown.prior._changed(**{names[0]: constant(0.0), names[1]: unit})
     return prior, location + (scale * z if rescale else z)
 
 

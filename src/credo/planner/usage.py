@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from credo.distributions import Distribution
 from credo.graph import Node, substitute, variables
-from credo.model import Joint, Unknown
+from credo.model import Joint, Outcome, Unknown
 from credo.model.joint import Declaration
 
 # Most declarations outlive a rewrite, and every rule asks again after each.
@@ -44,13 +46,14 @@ def is_normalised(prior: Distribution) -> bool:
     return bool(prior.proper and getattr(prior, "normalised", True))
 
 
-def listed(declarations: Iterable[Declaration]) -> str:
-    """Their names, for a sentence."""
-    return ", ".join(dict.fromkeys(repr(each.name) for each in declarations))
+def flat_rows(outcome: Outcome) -> Outcome:
+    """Its observed events, along one axis."""
+    if len(outcome.batch_shape) == 1:
+        return outcome.used()
+    present = np.ones(outcome.batch_shape, bool) if outcome.present is None else outcome.present
+    return outcome.select(np.flatnonzero(present))
 
 
 def with_argument(dist: Distribution, name: str, value: Node) -> Distribution:
     """The same family, unchecked, with another value for one argument."""
-    changed = dist.map_arguments(lambda node, _: node)
-    changed.arguments[name] = value
-    return changed
+    return dist._changed(**{name: value})

@@ -17,7 +17,7 @@ from credo.graph import (
     Shape,
 )
 from credo.numerics import Scale
-from credo.numerics.curve import search
+from credo.numerics.integration import search
 from credo.numerics.panels import Effort
 
 _MOST_MASSES = 10**8

@@ -15,7 +15,8 @@ from credo.distributions.numerical.inversion import ends
 from credo.distributions.numerical.members import pick
 from credo.errors import ModelError
 from credo.graph import Array, Shape, plain
-from credo.numerics.curve import THOROUGH, Curve, Diverges, search, tabulate
+from credo.numerics.curve import THOROUGH, Curve, Diverges, tabulate
+from credo.numerics.integration import search
 from credo.numerics.lines import Lines
 from credo.numerics.norms import is_extreme, power_of_two
 from credo.numerics.scale import Scale

@@ -18,7 +18,8 @@ from credo.graph import (
     variable,
 )
 from credo.model import Joint
-from credo.numerics.curve import THOROUGH, search
+from credo.numerics.curve import THOROUGH
+from credo.numerics.integration import search
 from credo.numerics.lines import Lines
 from credo.numerics.panels import LogFunction
 from credo.numerics.peaks import find_peaks

@@ -27,7 +27,9 @@ def checked_plan(joint: Joint, settings: Settings) -> tuple[Plan, tuple[str, ...
         check_propriety(joint)  # It can often name the very entries at fault.
         raise
     # A rule that integrates out an improper prior has shown that the integral is finite.
-    return plan, () if has_proper_priors(plan.joint) else check_propriety(joint)
+    left = plan.joint
+    settled = not left.unknowns or (has_proper_priors(left) and not joint.factor_terms("prior"))
+    return plan, () if settled else check_propriety(joint)
 
 
 def make_plan(joint: Joint, settings: Settings) -> Plan:

@@ -24,6 +24,7 @@ from credo.numerics import (
 )
 from credo.planner import Coordinates, Plan
 from credo.planner.propriety.noise import check_drawn_noise
+from credo.planner.wording import listed
 from credo.results.diagnostics import Diagnostics
 from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
@@ -71,18 +72,14 @@ def _obstacle(plan: Plan) -> str | None:
     if discrete := [u.name for u in unknowns if u.support.discrete]:
         return f"{discrete[0]!r} is discrete and could not be summed out"
     if (size := _scalars(plan.joint)) not in (1, 2):
-        return f"{size} scalars are left ({_listed(plan)}), and it takes one or two"
+        return f"{size} scalars are left ({listed(plan.joint.unknowns)}), and it takes one or two"
     return None
-
-
-def _listed(plan: Plan) -> str:
-    return ", ".join(repr(u.name) for u in plan.joint.unknowns)
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
     if reason := _obstacle(plan):
         raise ModelError(f"Quadrature does not apply: {reason}.\n  Use method='auto' or 'nuts'.")
-    density = FreeDensity(Coordinates(plan.joint))
+    density, names = FreeDensity(Coordinates(plan.joint)), listed(plan.joint.unknowns)
     if settings.route == "auto":
         density.budget = max(_LEAST_BUDGET, 300_000 * density.work)
         if len(density.directions) == 2 and density.work > _MOST_WORK:  # It is concave.
@@ -91,25 +88,27 @@ def solve(plan: Plan, settings: Settings) -> Result:
         table = _tabulate(plan, density, settings)
         points = _draw(table, density, settings)
     except TooCostly:
-        problem = f"The density of {_listed(plan)} is too rough for quadrature. {_ADVICE}"
+        problem = (
+            f"The density of {names} is too rough for quadrature. {_ADVICE}"
+        )
         return Result("quadrature", diagnostics=Diagnostics(problems=(problem,)))
 
     error = table.error + 2e-16 * abs(table.log_integral)
     problems = []
     if not table.error <= TOLERANCE + 1e-15 * abs(table.log_integral):
         problems.append(
-            f"Quadrature over {_listed(plan)} reached a relative error of only {error:.1g}: the "
+            f"Quadrature over {names} reached a relative error of only {error:.1g}: the "
             f"density is rough, noisy or close to improper. {_ADVICE}"
         )
     elif error > _MOST_ROUNDING:
         problems.append(
             f"The log density is near {table.log_integral:.0e}, so rounding blurs the posterior of "
-            f"{_listed(plan)}. Check that the priors and the data are on the same scale."
+            f"{names}. Check that the priors and the data are on the same scale."
         )
     values = density.values(points)
     check_drawn_noise(plan.original, values)
     note = (
-        f"Integrated over {_listed(plan)} by adaptive quadrature, in {density.evaluations:,} "
+        f"Integrated over {names} by adaptive quadrature, in {density.evaluations:,} "
         f"evaluations, to a relative error of about {error:.0e}."
     )
     return Result(
@@ -125,6 +124,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
 
 def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | Surface:
     scales, hints = [each.scale for each in density.directions], hints_for(density)
+    names = listed(plan.joint.unknowns)
 
     def integrate(starts: Array) -> Curve | Surface:
         wider = [np.append(own, start) for own, start in zip(hints, starts.T, strict=True)]
@@ -154,11 +154,13 @@ def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | S
         towards = error.direction if direction.own_scale else "an end of its range"
         raise ImproperPosteriorError(
             f"The posterior is improper: its mass does not decay as {direction.unknown.name!r} "
-            f"goes to {towards}.\n  Give {_listed(plan)} proper priors that vanish there, or add "
+            f"goes to {towards}.\n  Give {names} proper priors that vanish there, or add "
             "data that rule such values out."
         ) from None
     if table.log_integral == -math.inf:
-        raise ModelError(f"Quadrature found no mass for {_listed(plan)}. Pass init=, or use NUTS.")
+        raise ModelError(
+            f"Quadrature found no mass for {names}. Pass init=, or use NUTS."
+        )
     return table
 
 

@@ -14,7 +14,7 @@ from credo.model import Factor, Joint, Outcome, Unknown
 from credo.model.joint import Declaration
 from credo.planner.discrete.states import CannotSum
 from credo.planner.unweighted import Unweighted
-from credo.planner.usage import listed
+from credo.planner.wording import listed
 
 
 def summed_out(

@@ -18,7 +18,7 @@ from credo.model import Factor, Outcome, Unknown
 from credo.model.joint import Declaration
 from credo.planner.discrete.owners import owners
 from credo.planner.discrete.states import MOST_STATES, CannotSum, States
-from credo.planner.usage import listed
+from credo.planner.wording import listed
 
 
 def terms_of(declaration: Declaration) -> list[Node]:

@@ -14,11 +14,11 @@ from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import all_over, sum_over
 from credo.graph.ops.views import broadcast, concatenate, expand, reshape
-from credo.numerics.norms import norm
+from credo.numerics.norms import ROUNDING, norm
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.algebra import applied, folded, product, times
 from credo.planner.gaussian.rows import Block
-from credo.planner.gaussian.triangles import ROUNDING, triangle
+from credo.planner.gaussian.triangles import triangle
 
 _TABLE_ENTRIES = 2**21
 #: Relative to its diagonal entry, a smaller squared pivot has lost nearly all its digits.

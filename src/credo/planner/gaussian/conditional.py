@@ -22,11 +22,12 @@ from credo.planner.gaussian.coefficients import Coefficients
 from credo.planner.gaussian.design import Columns, Grouping, Layout
 from credo.planner.gaussian.effects import Effects
 from credo.planner.gaussian.linear import Piece, linear_form
-from credo.planner.gaussian.rows import REDUCED, Reduced
+from credo.planner.gaussian.rows import Reduced
 from credo.planner.gaussian.terms import monomial
 from credo.planner.gaussian.triangles import triangle
 from credo.planner.gaussian.variance import StudentScale
 from credo.planner.plan import Restore
+from credo.planner.wording import REDUCED
 
 #: A longer vector gets the laws of its entries only.
 _LONGEST_JOINT_LAW = 200

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.graph import Array, evaluate, variables
+from credo.graph import evaluate, variables
 from credo.model import Outcome
 from credo.numerics.norms import norm
 from credo.planner.gaussian.conditional import Conditional
-from credo.planner.gaussian.selection import System
+from credo.planner.gaussian.system import System
+from credo.planner.wording import span
 
 
 def listed(names: Sequence[str]) -> str:
@@ -28,7 +29,7 @@ def describe(
     if given := [node.attrs["name"] for node in variables([details.log_integral])]:
         text += f", given {listed(given)}"
     if details.scale:
-        text += f"; coefficients are Student-t with {_span(details.scale.nu)} degrees of freedom"
+        text += f"; coefficients are Student-t with {span(details.scale.nu)} degrees of freedom"
     weights = [] if given else _weights(system, details, laws)
     return "\n".join([text + ".", *weights, *(f"Not integrated out: {why}." for why in reasons)])
 
@@ -47,14 +48,9 @@ def _weights(system: System, details: Conditional, laws: Mapping[str, Distributi
             sd = norm(spread.T) if law.event_shape else spread
             unit = np.ravel(details.scale.spread)[prior.scale.which] if details.scale else 1.0
             weight = np.minimum(np.square(sd.ravel() / (unit * prior.scale.known)), 1.0)
-            line = f"{name!r}: the posterior mean puts weight {_span(weight)} on the prior"
-            line += f" and {_span(1 - weight)} on the data"
+            line = f"{name!r}: the posterior mean puts weight {span(weight)} on the prior"
+            line += f" and {span(1 - weight)} on the data"
             if node in details.shared and weight.max() < 1 - 1e-9:
-                line += f"; the prior is worth {_span(rows * weight / (1 - weight))} observations"
+                line += f"; the prior is worth {span(rows * weight / (1 - weight))} observations"
             lines.append(line + ".")
     return lines
-
-
-def _span(values: Array) -> str:
-    low, high = f"{values.min():.4g}", f"{values.max():.4g}"
-    return low if low == high else f"{low} to {high}"

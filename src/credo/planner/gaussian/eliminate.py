@@ -12,7 +12,7 @@ from credo.graph import Array, Node, constant, evaluate, gradient
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import concatenate, zeros
 from credo.model import Factor, Joint, Outcome
-from credo.numerics.norms import norm
+from credo.numerics.norms import ROUNDING, norm
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.coefficients import (
     Coefficients,
@@ -23,12 +23,12 @@ from credo.planner.gaussian.coefficients import (
 from credo.planner.gaussian.conditional import Conditional, Laws
 from credo.planner.gaussian.describe import describe, listed
 from credo.planner.gaussian.effects import Effect, grouping_of, integrate_effects
-from credo.planner.gaussian.rows import REDUCED, Block, Reduced, merged, reduce_term
-from credo.planner.gaussian.selection import System
+from credo.planner.gaussian.rows import Block, Reduced, merged, reduce_term
+from credo.planner.gaussian.system import System
 from credo.planner.gaussian.terms import is_gaussian
-from credo.planner.gaussian.triangles import ROUNDING
 from credo.planner.gaussian.variance import CommonScale, common_scale
 from credo.planner.plan import Declined, Plan, Rewrite
+from credo.planner.wording import REDUCED
 
 RULE = "linear_gaussian"
 

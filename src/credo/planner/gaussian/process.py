@@ -11,7 +11,6 @@ import numpy as np
 
 from credo.distributions import MvNormal, Normal
 from credo.graph import (
-    Array,
     Node,
     batch,
     constant,
@@ -34,7 +33,7 @@ from credo.planner.gaussian.design import COLUMN_LIMIT
 from credo.planner.gaussian.terms import is_gaussian, obstacle, positive_variables, read_term
 from credo.planner.plan import Restore, Rewrite
 from credo.planner.ranges import validity
-from credo.planner.usage import discrete_unknowns, users
+from credo.planner.usage import discrete_unknowns, flat_rows, users
 
 #: A shorter vector is cheap to invert, and may go together with the other coefficients.
 _FEWEST_VALUES = 12
@@ -64,7 +63,7 @@ def observer_of(unknown: Unknown, joint: Joint) -> Outcome | None:
 def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewrite:
     """With u ~ N(m, K) and y ~ N(c + A u, D), y ~ N(c + A m, A K A' + D)."""
     node, prior = unknown.node, unknown.prior.symbolic
-    rows = outcome.used() if len(outcome.shape) == 1 else outcome.select(_present(outcome))
+    rows = flat_rows(outcome)
     mean, noise = (broadcast(each, rows.shape) for each in rows.dist.nodes)
     centre = broadcast(prior.arguments["mu"], node.shape)
     normals = variable(f"noise of {unknown.name}", node.shape)
@@ -113,10 +112,6 @@ def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewri
         ),
         {unknown.name: law},
     )
-
-
-def _present(outcome: Outcome) -> Array:
-    return np.flatnonzero(np.ones(outcome.shape) if outcome.present is None else outcome.present)
 
 
 def _design(mean: Node, unknown: Node) -> Node:

@@ -16,7 +16,7 @@ from credo.planner.gaussian.design import (
     worth_columns,
 )
 from credo.planner.gaussian.linear import ONE
-from credo.planner.gaussian.rows import REDUCED, reduce_term
+from credo.planner.gaussian.rows import reduce_term
 from credo.planner.gaussian.terms import (
     Term,
     is_gaussian,
@@ -25,6 +25,7 @@ from credo.planner.gaussian.terms import (
     read_term,
 )
 from credo.planner.plan import Declined, Plan, Rewrite
+from credo.planner.wording import REDUCED
 
 RULE = "gaussian_rows"
 #: Fewer rows than this cost less to evaluate than to reduce.

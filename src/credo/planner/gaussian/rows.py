@@ -19,9 +19,8 @@ from credo.planner.gaussian import algebra
 from credo.planner.gaussian.design import Columns, Grouping, as_matrix, remainder
 from credo.planner.gaussian.terms import Scale, Term
 from credo.planner.gaussian.triangles import reduce_groups, reduce_rows, triangle
+from credo.planner.wording import REDUCED
 
-#: Ends the name of each declaration that stands for rows that are gone.
-REDUCED = "(reduced)"
 _PARTS = ("rows", "groups")
 _NONE = np.zeros(0)  # Rows that have been reduced are not kept.
 _CHUNK_ENTRIES = 2**16  # A chunk of rows stays in cache.
@@ -127,11 +126,6 @@ class Reduced:
         return outcomes, Factor(
             f"{name} {REDUCED}", algebra.added([self.log_normaliser(), *surplus]), ()
         )
-
-
-def written_name(name: str) -> str:
-    """The name of the outcome that a pseudo-outcome stands for."""
-    return name.rpartition(", by ")[0] if name.endswith(REDUCED) else name
 
 
 def reduce_term(term: Term, columns: Columns, grouping: Grouping) -> Reduced:

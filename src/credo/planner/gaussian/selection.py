@@ -1,11 +1,10 @@
-"""Choose what to integrate out: which unknowns can go, which as group effects, and which pay."""
+"""Choose what to integrate out: which unknowns can go, and which of them as group effects."""
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from credo.distributions import Flat
 from credo.graph import Node, variables
@@ -13,17 +12,11 @@ from credo.model import Outcome, Unknown
 from credo.planner.discrete.states import few_states
 from credo.planner.discrete.ties import is_tied
 from credo.planner.gaussian import maps
-from credo.planner.gaussian.design import (
-    COLUMN_LIMIT,
-    Columns,
-    Layout,
-    candidate_axes,
-    spreads_out,
-    worth_columns,
-)
+from credo.planner.gaussian.cost import MOST_FACTORISED, beside_shrunk, pays, too_wide
+from credo.planner.gaussian.design import Layout, candidate_axes, worth_columns
 from credo.planner.gaussian.effects import Effect, grouping_of
-from credo.planner.gaussian.linear import ONE, linear_form
-from credo.planner.gaussian.rows import REDUCED, written_name
+from credo.planner.gaussian.linear import linear_form
+from credo.planner.gaussian.system import System
 from credo.planner.gaussian.terms import (
     Term,
     is_gaussian,
@@ -34,53 +27,7 @@ from credo.planner.gaussian.terms import (
 from credo.planner.gaussian.variance import may_be_conjugate
 from credo.planner.parts import connect
 from credo.planner.plan import Plan
-
-#: The most coefficients whose precision is factorised at every evaluation, and, if that means a
-#: pass over the rows, the most entries of their design.
-_MOST_FACTORISED, _MOST_ENTRIES = 40, 2**16
-_FEW_COEFFICIENTS = 6
-
-
-@dataclass(frozen=True, eq=False)
-class System:
-    """Unknowns that go together, and every term that holds them."""
-
-    effects: tuple[Effect, ...]
-    coefficients: tuple[Unknown, ...]
-    #: All terms but the effects' priors.
-    terms: tuple[Term, ...]
-    #: The atoms that are a linear map of a coefficient, and that coefficient.
-    mapped: dict[Node, Node]
-
-    @property
-    def all_terms(self) -> list[Term]:
-        return [*self.terms, *(effect.prior for effect in self.effects if effect.prior)]
-
-    @property
-    def removed(self) -> list[Node]:
-        return [u.node for u in self.coefficients] + [e.layout.atom for e in self.effects]
-
-    @property
-    def kept_atoms(self) -> list[Node]:
-        taken = {*self.removed, *self.mapped, *(a.atom for e in self.effects for a in e.atoms)}
-        atoms = dict.fromkeys(atom for term in self.all_terms for atom in term.atoms)
-        return [atom for atom in atoms if atom.varies and atom not in taken]
-
-    @property
-    def columns(self) -> Columns:
-        """The coefficients, their mapped atoms, and the kept atoms that are worth columns."""
-        terms, kept = self.all_terms, self.kept_atoms
-        worth = [atom for atom in kept if worth_columns(atom, terms)]
-        if len(worth) < len(kept):  # Every row is visited anyway, and a gather beats many columns.
-            pieces = [piece for term in self.terms for piece in term.form]
-            indexed = {piece.atom for piece in pieces if not piece.same_entries_in_each_row}
-            worth = [atom for atom in worth if atom not in indexed]
-        return Columns((*(u.node for u in self.coefficients), *self.mapped, *worth, ONE))
-
-    @property
-    def has_unknown_maps(self) -> bool:
-        atoms = [*self.mapped, *(a.atom for effect in self.effects for a in effect.atoms)]
-        return not set(variables(atoms)) <= set(self.removed)
+from credo.planner.wording import REDUCED, written_name
 
 
 class Selection:
@@ -154,6 +101,10 @@ class Selection:
             if not (is_gaussian(u) or type(u.prior) is Flat or is_scale):
                 self.reasons[u.node] = f"{u.name!r} has a {u.prior.family} prior"
 
+    @property
+    def _scalars_left(self) -> int:
+        return sum(node.size for node in self._unknowns if node not in self.free)
+
     def _held(self, *nodes: Node) -> list[Node]:
         return [node for node in self._variables(*nodes) if node in self.free]
 
@@ -168,8 +119,8 @@ class Selection:
         """The unknowns that tie a term to others: its free ones, and a conjugate variance."""
         mean, spread = source.distribution.nodes
         links = self._held(mean, source.node)
-        few = 0 < len(self.free) <= _MOST_FACTORISED
-        if few and sum(node.size for node in self.free) <= _MOST_FACTORISED:
+        few = 0 < len(self.free) <= MOST_FACTORISED
+        if few and sum(node.size for node in self.free) <= MOST_FACTORISED:
             links += [n for n in self._variables(spread) if may_be_conjugate(self._unknowns[n])]
         return links
 
@@ -235,7 +186,11 @@ class Selection:
             tuple(term for term in terms if term.value not in grouped),
             {atom: u.node for u in shared for atom in atoms[u.node] if atom is not u.node},
         )
-        self._check_cost(system, atoms)
+        if (wide := too_wide(system, atoms)) is not None:
+            self._keep([wide], "has too many entries that rows tie to other unknowns")
+        elif shared and not pays(system, self.plan, self._scalars_left):
+            staying = beside_shrunk(system) or [u.node for u in shared]
+            self._keep(staying, "is cheaper to sample than to integrate out at every step")
         return system
 
     def _effects(self, unknown: Unknown, atoms: list[Node]) -> Iterator[Effect]:
@@ -266,58 +221,3 @@ class Selection:
             if priors or len(alike) > 1 or (len(touching) > 1 and rowwise):
                 return False
         return grouping.fits(others)
-
-    def _check_cost(self, system: System, atoms: dict[Node, list[Node]]) -> None:
-        """Keep the shared coefficients that cost more to integrate out than to sample."""
-        nodes = [u.node for u in system.coefficients]
-        for node in nodes:
-            fits = (
-                piece.same_entries_in_each_row or spreads_out(piece.atom.size, term.rows, wide=True)
-                for term in system.all_terms
-                for piece in term.form
-                if piece.atom in atoms[node]
-            )
-            if max(atom.size for atom in (node, *atoms[node])) > COLUMN_LIMIT or not all(fits):
-                self._keep([node], "has too many entries that rows tie to other unknowns")
-                return
-        if nodes and not self._pays(system):
-            staying = self._beside_shrunk(system) or nodes
-            self._keep(staying, "is cheaper to sample than to integrate out at every step")
-
-    def _beside_shrunk(self, system: System) -> list[Node]:
-        """A few coefficients with a known prior, without which the others may have one basis."""
-        nodes = {u.node for u in system.coefficients}
-        priors = [term for term in system.terms if term.value in nodes]
-        plain = [term.value for term in priors if not term.scale_variables]
-        few = 2 * sum(node.size for node in plain) < sum(node.size for node in nodes)
-        return plain if few and not (system.effects or system.mapped) else []
-
-    def _pays(self, system: System) -> bool:
-        terms, nodes = system.all_terms, [u.node for u in system.coefficients]
-        size = sum(node.size for node in (*nodes, *system.mapped))
-        scales = {term.scale.node for term in terms}
-        by_rows = not all(worth_columns(atom, terms) for atom in system.kept_atoms)
-        diagonal = (
-            len(scales) <= 2
-            and all(scale is None or scale.size == 1 for scale in scales)
-            and not (by_rows or system.has_unknown_maps or any(t.unknown_chol for t in terms))
-            and (scales <= {None} or not any(effect.prior for effect in system.effects))
-        )
-        if diagonal or self.plan.method == "exact" or self.plan.keep:
-            return size <= 2 * COLUMN_LIMIT
-        outcomes = [term for term in terms if isinstance(term.source, Outcome)]
-        by_rows |= any(t.scale.base and 4 * t.scale.base.size > t.rows for t in outcomes)
-        # As in b * f(x, rate), where the unknowns that stay change the design in every row.
-        by_rows |= any(atom.size > 4 * node.size for atom, node in system.mapped.items())
-        if size > _MOST_FACTORISED or by_rows * size * sum(t.rows for t in terms) > _MOST_ENTRIES:
-            return False
-        left = sum(node.size for node in self._unknowns if node not in self.free)
-        if left <= 1 or (left == 2 and self.plan.method == "quadrature"):
-            return True
-        # A sampler gains only by losing a funnel: it copes well with a few plain coefficients.
-        shrunk = any(term.value in nodes and term.scale_variables for term in terms)
-        shrunk |= not set(variables(system.mapped)) <= set(nodes)
-        # Nor is a funnel worth a large factorisation at each step if the rows pin it down.
-        rows = sum(term.rows for term in outcomes)
-        worth = size <= _FEW_COEFFICIENTS or (rows < 2 * size and not self._beside_shrunk(system))
-        return shrunk and worth and not by_rows and not system.effects

@@ -11,10 +11,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from credo.graph import Array
-from credo.numerics.norms import norm
+from credo.numerics.norms import ROUNDING, norm
 
-#: What is left of a column after a projection is rounding error if it is relatively this small.
-ROUNDING = 8 * np.finfo(float).eps
 _TALL, _NARROW, _LEAST_EIGENVALUE = 4096, 32, 0.01
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from credo.graph import Array
 from credo.numerics.norms import norm
+from credo.planner.gaussian.triangles import triangle
 
 #: The most entries of a design matrix that are worth forming, and the most columns.
 LARGEST_DESIGN, MOST_COLUMNS = 3e7, 1500
@@ -38,7 +39,7 @@ def exact_solution(matrix: Array, target: Array) -> Array | None:
     widths, size = np.maximum(norm(matrix), 1e-307), norm(target)
     columns = matrix / widths
     if len(matrix) > matrix.shape[1]:  # The usual case, at a fraction of the cost.
-        left = np.linalg.qr(np.column_stack([columns, target]), mode="r")[-1, -1]
+        left = triangle(np.column_stack([columns, target]))[-1, -1]
         if abs(left) > 1e-6 * size:
             return None
     weights, residual = np.zeros(matrix.shape[1]), target

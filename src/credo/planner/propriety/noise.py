@@ -14,11 +14,11 @@ from credo.errors import ImproperPosteriorError
 from credo.graph import Array, Node, evaluate, evaluate_batch, variables
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Outcome
+from credo.numerics.norms import ROUNDING
 from credo.planner.gaussian.linear import ONE, Form, linear_form
-from credo.planner.gaussian.rows import REDUCED
-from credo.planner.gaussian.triangles import ROUNDING
 from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, exact_solution, rank
 from credo.planner.standardise import builtin_family, location_and_scale
+from credo.planner.wording import REDUCED
 
 KEEP_NOISE = "Use a prior that keeps the noise away from zero, such as a LogNormal."
 #: Rows to look at beyond one for each coefficient: at first, and if those tell nothing.

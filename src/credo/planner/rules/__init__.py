@@ -12,7 +12,8 @@ from credo.distributions import Flat, MvNormal, Normal
 from credo.planner.discrete.ties import newly_tied
 from credo.planner.parts import Part, after, joined, split
 from credo.planner.plan import Declined, Plan, Rewrite
-from credo.planner.usage import discrete_unknowns, listed
+from credo.planner.usage import discrete_unknowns
+from credo.planner.wording import listed
 
 #: Yields reasons for what it passes over. The first rewrite that it yields is applied.
 Rule = Callable[[Plan], Iterator[Rewrite | Declined]]

@@ -16,14 +16,15 @@ from credo.graph.ops.elementwise import add, guard, subtract
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Joint, Outcome, Unknown
+from credo.planner.conjugacy.describe import shares
 from credo.planner.conjugacy.lessons import Lesson, NotConjugate, Taught, lesson_of, power_law
-from credo.planner.conjugacy.wording import shares
 from credo.planner.discrete.states import few_states
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
 from credo.planner.ranges import validity
 from credo.planner.repeats import repeated_rows
 from credo.planner.rules import rule
-from credo.planner.usage import discrete_unknowns, listed, users, uses
+from credo.planner.usage import discrete_unknowns, users, uses
+from credo.planner.wording import listed
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ from credo.planner.discrete.states import state_count
 from credo.planner.plan import Plan, Restore, Rewrite
 from credo.planner.ranges import components, validity
 from credo.planner.rules import rule
-from credo.planner.usage import discrete_unknowns, is_normalised, listed, uses
+from credo.planner.usage import discrete_unknowns, is_normalised, uses
+from credo.planner.wording import listed
 
 
 @rule("drop")

@@ -18,7 +18,8 @@ from credo.planner.discrete.states import CannotSum, States
 from credo.planner.discrete.tables import conditional
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
 from credo.planner.rules import rule
-from credo.planner.usage import listed, users
+from credo.planner.usage import users
+from credo.planner.wording import listed
 
 
 @rule("discrete")

@@ -20,7 +20,7 @@ from credo.model import Factor, Outcome
 from credo.planner.plan import Plan, Rewrite
 from credo.planner.repeats import Repeats, repeated_rows
 from credo.planner.rules import rule
-from credo.planner.usage import discrete_unknowns, uses
+from credo.planner.usage import discrete_unknowns, flat_rows, uses
 
 #: Fewer rows cost less to evaluate than to merge.
 _FEWEST_ROWS = 200
@@ -40,9 +40,10 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
             or outcome.weight is not None
             or type(outcome.dist) is Normal  # One QR does more for it.
             or not uses(outcome)
-            or (rows := _along_one_axis(outcome)) is None
+            or (len(outcome.batch_shape) > 1 and outcome.dist.batch_shape)
         ):
             continue
+        rows = flat_rows(outcome)
         sufficient = _SUFFICIENT.get(type(rows.dist)) if rows.censored is None else None
         merged = sufficient(rows) if sufficient else None
         how = "by their sufficient statistics" if merged else "by counting identical rows"
@@ -58,15 +59,6 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
                     factors=(*joint.factors, *factors),
                 ),
             )
-
-
-def _along_one_axis(outcome: Outcome) -> Outcome | None:
-    if len(outcome.batch_shape) == 1:
-        return outcome.used()
-    if outcome.dist.batch_shape:
-        return None
-    present = np.ones(outcome.batch_shape, bool) if outcome.present is None else outcome.present
-    return outcome.select(np.flatnonzero(present))
 
 
 def _first_of(node: Node, rows: Outcome, repeats: Repeats) -> Node:

@@ -6,6 +6,7 @@ import numpy as np
 
 from credo.distributions.conjugacy import GAMMA, INVERSE_GAMMA, Arguments, Form, NaturalForm, added
 from credo.graph import Array, Node, evaluate, evaluate_all
+from credo.planner.wording import span
 
 
 def shares(form: Form, prior: Arguments, gains: Arguments, rows: Node, counts: bool) -> list[str]:
@@ -17,8 +18,8 @@ def shares(form: Form, prior: Arguments, gains: Arguments, rows: Node, counts: b
     sentences, of = [], " of the expected statistic" if isinstance(form, NaturalForm) else ""
     if (before > 0).all():
         sentences.append(
-            f"The posterior mean{of} puts weight {_span(weight)} on the prior's mean "
-            f"and {_span(1 - weight)} on the data's estimate."
+            f"The posterior mean{of} puts weight {span(weight)} on the prior's mean "
+            f"and {span(1 - weight)} on the data's estimate."
         )
     worth = before
     if form is INVERSE_GAMMA or (form is GAMMA and not counts):
@@ -31,10 +32,5 @@ def shares(form: Form, prior: Arguments, gains: Arguments, rows: Node, counts: b
 
 
 def _worth(values: Array, unit: str = "") -> str:
-    span = _span(values)
-    return f"The prior is worth {span} observation{'' if span == '1' else 's'}{unit}."
-
-
-def _span(values: Array) -> str:
-    low, high = f"{values.min():.4g}", f"{values.max():.4g}"
-    return low if low == high else f"{low} to {high}"
+    size = span(values)
+    return f"The prior is worth {size} observation{'' if size == '1' else 's'}{unit}."

@@ -1,0 +1,25 @@
+"""Names and numbers as they stand in a sentence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from credo.graph import Array
+from credo.model.joint import Declaration
+
+#: Ends the name of each declaration that stands for rows that are gone.
+REDUCED = "(reduced)"
+
+
+def written_name(name: str) -> str:
+    """The name of the outcome that a pseudo-outcome stands for."""
+    return name.rpartition(", by ")[0] if name.endswith(REDUCED) else name
+
+
+def listed(declarations: Iterable[Declaration]) -> str:
+    return ", ".join(dict.fromkeys(repr(each.name) for each in declarations))
+
+
+def span(values: Array) -> str:
+    low, high = f"{values.min():.4g}", f"{values.max():.4g}"
+    return low if low == high else f"{low} to {high}"
