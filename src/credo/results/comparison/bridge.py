@@ -24,8 +24,8 @@ _MOST_FOR_A_FULL_COVARIANCE = 1500
 #: With fewer effective terms than this in either average, their variance cannot be told.
 _FEWEST_TERMS = 50
 _WORST_ERROR = 0.25
-#: The error allows for this many more terms as extreme as the most extreme one seen.
-_UNSEEN_TERMS = 2
+#: Each half allows for this many more terms as extreme as the most extreme one seen.
+_UNSEEN_TERMS = 1
 
 
 @dataclass(frozen=True)
