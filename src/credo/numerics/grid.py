@@ -41,7 +41,9 @@ class Grid:
             end = values[..., tail.end]
             growth = np.log(abs(end / values[..., tail.inner])) / tail.distance
             # A function that has not outgrown its usual size may be showing only its rounding.
-            grows = (abs(end) > 1e3 * np.median(abs(values), axis=-1)) & (growth > 0)
+            middle = len(self.weights) // 2
+            usual = np.partition(abs(values), middle)[..., middle]
+            grows = (abs(end) > 1e3 * usual) & (growth > 0)
             grows |= (abs(end) > 2 * abs(values) @ self.weights) & (growth > 0)
             spare = tail.rate - growth
             gain = np.where(spare > tail.doubt, tail.mass * growth / spare, np.inf)

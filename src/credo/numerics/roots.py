@@ -11,6 +11,12 @@ Array = Any
 where: Any = np.where  # Its overloads take an untyped condition for the one-argument form.
 
 
+def distinct(*arrays: Array) -> Array:
+    """The sorted values of some vectors. `np.unique` is slower, and imports `numpy.ma`."""
+    values = np.sort(np.concatenate(arrays))
+    return np.append(values[:1], values[1:][values[1:] > values[:-1]])
+
+
 def crossing(
     function: Callable[[Array], Array], low: Array, high: Array, tolerance: float = 1e-13
 ) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.numerics.roots import Array
+from credo.numerics.roots import Array, distinct
 
 #: How far the search goes beyond the hints, as a natural logarithm.
 REACH = 26.0
@@ -67,7 +67,7 @@ class Scale:
             high = min(math.log(abs(hints).max(initial=1.0)) + reach, 300)
             sizes = np.exp(np.arange(high, -14, -step * max(1, high / 60)))
             blind = np.concatenate([-sizes, [0.0], sizes])
-        return np.union1d(blind, hints)
+        return distinct(blind, hints)
 
     def _limit(self, bound: float, side: int) -> float:
         """The last u at which the value still differs usefully from the bound."""

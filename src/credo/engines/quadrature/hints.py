@@ -7,7 +7,7 @@ import numpy as np
 from credo.engines.quadrature.density import Direction, FreeDensity
 from credo.errors import ModelError
 from credo.graph import Array, evaluate_batch
-from credo.numerics.roots import crossing
+from credo.numerics.roots import crossing, distinct
 
 #: Entries that one scan of the hints may compute.
 _SCAN_WORK = 2 * 10**6
@@ -55,7 +55,7 @@ def _spanning(values: Array, most: int) -> Array:
     """At most so many of the finite values, evenly spread by rank, with the extremes."""
     if values.size > 1:
         sample = values[:: 1 + len(values) // 20_000]
-        values = np.unique(np.append(sample, [np.fmin.reduce(values), np.fmax.reduce(values)]))
+        values = distinct(sample, [np.fmin.reduce(values), np.fmax.reduce(values)])
     values = values[np.isfinite(values)].astype(float)
     return (
         values if len(values) <= most else values[np.linspace(0, len(values) - 1, most, dtype=int)]
