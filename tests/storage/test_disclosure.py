@@ -9,10 +9,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
 X, Y = np.random.default_rng(0).normal(size=(2, 30))
 
 
-def effects(codes, y=Y, **options):
+def effects(codes, y=Y, tau=None, **options):
     m = cr.Model()
     g = m.index("g", codes, into="group")
-    u = m.param("u", cr.Normal(0, m.param("tau", cr.HalfNormal(1))), dims="group")
+    u = m.param("u", cr.Normal(0, tau or m.param("tau", cr.HalfNormal(1))), dims="group")
     m.observe("y", cr.Normal(u[g], 1), y)
     return cr.fit(m, seed=1, draws=20, **options)
 
@@ -41,11 +41,14 @@ def categories():
 
 
 PAIRS, FIRST_ALONE = np.arange(30) // 2, ["a", *"bc" * 14, "b"]
-SHOWING = {
+HINTING = {
     r"'u\[a\]'": lambda: effects(FIRST_ALONE),
     r"'u\[3\]'": lambda: effects(PAIRS, np.where(np.arange(30) == 6, np.nan, Y)),
     "a single row informs": lambda: formula("y ~ x + g", g=FIRST_ALONE),
     "'z' has a value for each row": labels,
+}
+SHOWING = {
+    r"'u\[a\]'": lambda: effects(FIRST_ALONE, tau=1.0),
     "knots of bs": lambda: formula("y ~ bs(x, df=4)"),
     "knots of cr": lambda: formula("y ~ 0 + cr(x, df=3)"),
     "largest or smallest": lambda: centred_on(lambda x: x - x.min()),
@@ -70,6 +73,15 @@ def test_a_fit_that_shows_a_row_is_saved_only_on_request(reason, tmp_path):
     assert cr.load(tmp_path / "fit").method == post.method
 
 
+@pytest.mark.parametrize("reason", HINTING)
+def test_draws_that_say_much_about_a_row_are_saved_with_a_warning(reason, tmp_path):
+    post = HINTING[reason]()
+    with pytest.warns(UserWarning, match=reason):
+        post.save(tmp_path / "fit", data=False)
+    assert not any(value.tobytes() in (tmp_path / "fit").read_bytes() for value in Y)
+
+
+@pytest.mark.filterwarnings("error:The file")
 @pytest.mark.parametrize("name", POOLING)
 def test_a_fit_that_pools_its_rows_is_saved(name, tmp_path):
     POOLING[name]().save(tmp_path / "fit", data=False)

@@ -18,6 +18,7 @@ from credo.graph.ops.special import (
     ROOT_HALF,
     STIRLING_FROM,
 )
+from credo.graph.special_arrays import ERFCX
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {}
 #: Those that are only an instruction or two.
@@ -46,17 +47,6 @@ _ATANH = (
     0.15331611722055008,
     0.14617807153417325,
 )
-# And of (1 + 2 x) exp(x^2) erfc(x), in (x - 4) / (x + 4), for x >= 0.
-_ERFCX = (
-    1.2329951186255526, -0.1396211168405625, 0.015379652102610162,
-    0.0680970542546862, -0.10103906603585294, 0.09373283499865172, -0.06633036582050367,
-    0.0371675155318432, -0.01619773397992426, 0.005031970032548695, -0.0007577737141838885,
-    -0.00019925700412184812, 0.00015062311785162067, -2.4398117942079984e-05,
-    -1.1225140354449629e-05, 5.707239573693316e-06, 2.9805960553224094e-07,
-    -8.218020654813745e-07, 7.111912428013234e-08, 1.068344292674979e-07,
-    -1.635738398213717e-08, -1.2544825403877473e-08, 1.5712153638342643e-09,
-    9.655408225523027e-10,
-)  # fmt: skip
 _SIN_PI = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(11))
 # log 2 in two parts, the first so short that its product with an exponent is exact.
 _LOG2_HIGH, _LOG2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -192,7 +182,7 @@ def log1mexp(x: Value) -> Value:
 
 def _erfcx(x: Value) -> Value:
     """exp(x^2) erfc(x) for x >= 0."""
-    return polynomial(1.0 - 8.0 / (x + 4.0), _ERFCX) / (1.0 + 2.0 * x)
+    return polynomial(1.0 - 8.0 / (x + 4.0), ERFCX) / (1.0 + 2.0 * x)
 
 
 @vectorised

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from credo.distributions.series.base import Series
+from credo.errors import ModelError
 from credo.graph import (
     Array,
     Expr,
@@ -37,13 +40,32 @@ _MOST_COMBINED, _MOST_SLOPES = 300, 2 * 10**7
 _SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
 
 
-def disclosures(joint: Joint, draws: Mapping[str, Array], recipe: Any) -> Iterator[str]:
-    """Each way in which the model or the `draws` of its unknowns show a row, as a clause."""
+def check_disclosure(joint: Joint, draws: Mapping[str, Array], recipe: Any, exact: bool) -> None:
+    """Refuse if the file would hold a row's value. Warn if it would only hint at one.
+
+    A closed form that one row informs is that row in other units. Draws are a blur of it, and are
+    the very result that was to be saved.
+    """
     rows = Rows.of(joint)
     if any(map(is_withheld, rows.leaves)):  # It was examined when it was first saved.
         return
-    yield from _knots(recipe)
-    yield from _numbers_in_the_model(joint, rows)
+    held = next(chain(_knots(recipe), _numbers_in_the_model(joint, rows)), "")
+    hinted = next(_unknowns_of_one_row(joint, draws), "")
+    accept = "post.save(path, data=False, disclose=True)"
+    if held or (hinted and exact):
+        raise ModelError(
+            f"With data=False the file would still give a row away: {held or hinted}.\n"
+            f"  Change the model so that it pools several rows, or accept that with {accept}."
+        )
+    if hinted:
+        warnings.warn(
+            f"The file holds no row, but says much about one: {hinted}. "
+            f"To accept that quietly, use {accept}.",
+            stacklevel=3,
+        )
+
+
+def _unknowns_of_one_row(joint: Joint, draws: Mapping[str, Array]) -> Iterator[str]:
     outcomes = [outcome for outcome in joint.outcomes if outcome.events_used]
     own = {
         node
@@ -54,7 +76,7 @@ def disclosures(joint: Joint, draws: Mapping[str, Array], recipe: Any) -> Iterat
     }
     for unknown in joint.unknowns:
         if unknown.node in own and unknown.name in draws:
-            yield f"{unknown.name!r} has a value for each row, whose posterior shows that row"
+            yield f"{unknown.name!r} has a value for each row"
     if not partitioned_leaves(node for outcome in outcomes for node in outcome.nodes):
         yield from _informed_by_one_row(joint, outcomes, draws)
 
@@ -109,7 +131,7 @@ def _informed_by_one_row(
         if marked.any():
             at = np.unravel_index(np.argmax(marked), plain(unknown.shape))
             name = scalar_name(unknown.name, joint.labels(unknown), list(map(int, at)))
-            yield f"a single row informs {name!r}, whose posterior shows that row"
+            yield f"a single row informs {name!r}"
 
 
 def _pools_rows(outcome: Outcome) -> bool:

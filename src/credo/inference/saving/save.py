@@ -18,7 +18,7 @@ from credo.errors import ModelError
 from credo.graph import Array, walk
 from credo.graph.partitioned import partitioned_leaves
 from credo.inference.posterior import Posterior
-from credo.inference.saving.disclosure import disclosures
+from credo.inference.saving.disclosure import check_disclosure
 from credo.inference.saving.without_rows import (
     entries_without_rows,
     retabulated,
@@ -41,7 +41,8 @@ def save(
     """Write the model, its data and the result to one file, which `cr.load` reads.
 
     With `data=False` the rows are left out. Summaries and predictions for new rows still work.
-    A fit that would show a row even so is refused, unless `disclose` accepts that.
+    A fit that would hold a row even so is refused, and one whose draws say much about a single row
+    gives a warning, unless `disclose` accepts that.
     """
     if not isinstance(data, bool | np.bool_):
         raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
@@ -53,14 +54,8 @@ def save(
     laws: Mapping[str, Any] = {} if posterior.method in _SOLVED_AGAIN else posterior.result.laws
     if not data:
         draws = _draws(posterior)
-        if not disclose and (
-            found := next(disclosures(posterior.joint, draws, posterior.recipe), "")
-        ):
-            raise ModelError(
-                f"With data=False the file would still give a row away: {found}.\n"
-                "  Change the model so that it pools several rows, or accept that with "
-                "post.save(path, data=False, disclose=True)."
-            )
+        if not disclose:
+            check_disclosure(posterior.joint, draws, posterior.recipe, posterior.method == "exact")
         entries |= entries_without_rows(posterior, draws)
         laws = {name: retabulated(posterior[name].law) for name in entries["draws"]}
     document = {key: writer.encode(value) for key, value in entries.items()}
