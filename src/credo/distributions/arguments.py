@@ -144,6 +144,8 @@ class WithArguments:
 
     def at(self, values: Mapping[Node, Array] | None = None) -> Self:
         """The distribution with plain numbers for arguments, given values of its variables."""
+        if not values and all(node.literal is not None for node in self.nodes):
+            return self
         return self.map_graph(lambda nodes: [constant(a) for a in evaluate_all(nodes, values)])
 
     def over(self, draws: Mapping[Node, Array], size: int, shape: Shape) -> Self:

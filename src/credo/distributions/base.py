@@ -21,14 +21,7 @@ from credo.distributions.numerical.inversion import invert_cdf
 from credo.distributions.supports import real
 from credo.distributions.wrappers import FORMULAS, formula, probabilities, summary
 from credo.errors import CredoError, ModelError
-from credo.graph import (
-    Array,
-    Expr,
-    Level,
-    Node,
-    Shape,
-    plain,
-)
+from credo.graph import Array, Expr, Level, Node, Shape, plain
 from credo.graph.expression import holds_expression
 from credo.graph.node import as_shape, broadcast_shapes
 from credo.graph.ops.views import broadcast

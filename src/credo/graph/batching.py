@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from credo.graph.evaluate import NUMPY, Evaluator, as_kind, evaluate_all, released_after
-from credo.graph.node import Array, Node, is_known, variable, walk
+from credo.graph.node import Array, Node, broadcast_shapes, is_known, variable, walk
 from credo.graph.ops.views import broadcast
+from credo.graph.transform import substitute
 
 _CHUNK_ENTRIES = 2**21  # Bounds the intermediate arrays of a batched evaluation.
 
@@ -20,6 +21,20 @@ def batch(roots: Sequence[Node], batched: Mapping[Node, Node], size: int) -> lis
         if node not in new and not new.keys().isdisjoint(node.args):
             new[node] = node.op.batch(node, [*map(new.get, node.args, node.args)], size)
     return [new[root] if root in new else broadcast(root, (size, *root.shape)) for root in roots]
+
+
+def for_each_event(roots: Sequence[Node], arrays: Mapping[Node, Node]) -> list[Node]:
+    """Graphs of one event, for arrays of events in the place of some nodes.
+
+    The arrays' extra leading axes are broadcast together, and lead every result.
+    """
+    shape = broadcast_shapes(*(a.shape[: a.ndim - slot.ndim] for slot, a in arrays.items()))
+    many = {s: broadcast(a, (*shape, *s.shape)) for s, a in arrays.items() if a.ndim > s.ndim}
+    shared = {slot: array for slot, array in arrays.items() if slot not in many}
+    for length in reversed(shape):
+        wider = {slot: variable("batch", (length, *slot.shape), slot.kind) for slot in many}
+        roots, many = batch(roots, wider, length), {wider[s]: a for s, a in many.items()}
+    return substitute(roots, shared | many)
 
 
 class BatchEvaluator:

@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution, Generator
-from credo.distributions.composite.base import (
-    Composite,
-    only,
-    with_batch_axis,
-)
+from credo.distributions.composite.base import Composite, only, with_batch_axis
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Probabilities
 from credo.errors import ModelError

@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution, Generator
-from credo.distributions.composite.base import (
-    Composite,
-    only,
-    over_the_batch,
-)
+from credo.distributions.composite.base import Composite, only, over_the_batch
 from credo.distributions.families.bounded import Uniform
 from credo.distributions.families.folded import HalfFlat
 from credo.distributions.families.real import Flat

@@ -20,15 +20,14 @@ from credo.graph import (
     Expr,
     Node,
     Shape,
-    batch,
     evaluate,
     evaluate_batch,
     plain,
-    substitute,
     to_node,
     variable,
     variables,
 )
+from credo.graph.batching import for_each_event
 from credo.graph.node import broadcast_shapes
 from credo.graph.ops.views import broadcast
 
@@ -204,13 +203,7 @@ class Traced(Distribution):
         pairs = [*zip(self.formulas.slots, self.given, strict=True), (self.formulas.x, x)]
         used = variables(roots)
         arrays = {slot: array for slot, array in pairs if slot in used and array is not None}
-        shape = broadcast_shapes(*(a.shape[: a.ndim - slot.ndim] for slot, a in arrays.items()))
-        many = {s: broadcast(a, (*shape, *s.shape)) for s, a in arrays.items() if a.ndim > s.ndim}
-        shared = {slot: array for slot, array in arrays.items() if slot not in many}
-        for length in reversed(shape):
-            wider = {slot: variable("batch", (length, *slot.shape), slot.kind) for slot in many}
-            roots, many = batch(roots, wider, length), {wider[s]: a for s, a in many.items()}
-        return substitute(roots, shared | many)
+        return for_each_event(roots, arrays)
 
     def _replay(self, rng: Generator, size: Shape) -> Array:
         formulas, count = self.formulas, math.prod(size)

@@ -11,16 +11,8 @@ import numpy as np
 
 from credo.distributions.supports import Interval, Support
 from credo.errors import ModelError
-from credo.graph import (
-    Expr,
-    Node,
-    Shape,
-    batch,
-    substitute,
-    to_node,
-    variable,
-    variables,
-)
+from credo.graph import Expr, Node, Shape, to_node, variable, variables
+from credo.graph.batching import for_each_event
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +34,7 @@ class Traced:
 
     def __call__(self, value: Any) -> Expr:
         """The function of each event along the leading axes of `value`."""
-        node, argument, result = to_node(value), self.argument, self.result
-        for length in reversed(node.shape[: node.ndim - argument.ndim]):
-            wider = variable("batch", (length, *argument.shape))
-            argument, (result,) = wider, batch([result], {argument: wider}, length)
-        return Expr(substitute([result], {argument: node})[0])
+        return Expr(for_each_event([self.result], {self.argument: to_node(value)})[0])
 
 
 @dataclass(frozen=True, eq=False)

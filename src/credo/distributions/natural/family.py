@@ -12,10 +12,7 @@ from credo.distributions.natural.members import Natural, VectorNatural
 from credo.distributions.natural.priors import conjugate_prior
 from credo.distributions.supports import Interval, Support
 from credo.errors import ModelError
-from credo.graph import (
-    Node,
-    to_node,
-)
+from credo.graph import Node, to_node
 
 
 def _interval(name: str, given: Any, discrete: bool = False, is_open: bool = False) -> Interval:

@@ -12,10 +12,7 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition, ends
 from credo.distributions.supports import Interval, Real, RealVector
 from credo.errors import ModelError
-from credo.graph import (
-    Array,
-    Shape,
-)
+from credo.graph import Array, Shape
 from credo.numerics import Scale
 from credo.numerics.integration import search
 from credo.numerics.panels import Effort

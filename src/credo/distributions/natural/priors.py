@@ -12,12 +12,7 @@ from credo.distributions.natural.definition import Definition, ends
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.distributions.supports import Real, RealVector, Support
 from credo.errors import ModelError
-from credo.graph import (
-    Array,
-    Shape,
-    evaluate,
-    plain,
-)
+from credo.graph import Array, Shape, evaluate, plain
 from credo.numerics import Diverges, tabulate, tabulate_pair
 
 

@@ -27,10 +27,10 @@ from credo.graph import (
     to_node,
     variables,
 )
-from credo.graph.node import broadcast_shapes
+from credo.graph.batching import for_each_event
 from credo.graph.ops.loop import in_place_of, outer_parts, stand_in
 from credo.graph.ops.reduction import sum_over
-from credo.graph.ops.views import broadcast, reshape
+from credo.graph.ops.views import reshape
 from credo.graph.scan import run, trace
 
 
@@ -121,18 +121,7 @@ class Recurrent(Series):
         )
         roots = pick(last, sum_over(terms))
         arrays = {one: series, **dict(zip(step.slots, self.given, strict=True))}
-        shape = broadcast_shapes(*(a.shape[: a.ndim - slot.ndim] for slot, a in arrays.items()))
-        if not shape:
-            return substitute(roots, arrays)
-        size, shapes = math.prod(shape), [root.shape for root in roots]
-        many = {
-            slot: reshape(broadcast(a, (*shape, *slot.shape)), (size, *slot.shape))
-            for slot, a in arrays.items()
-            if a.ndim > slot.ndim
-        }
-        roots = batch(roots, many, size)
-        roots = substitute(roots, {slot: a for slot, a in arrays.items() if slot not in many})
-        return [reshape(root, (*shape, *own)) for root, own in zip(roots, shapes, strict=True)]
+        return for_each_event(roots, arrays)
 
     def log_density(self, x: Any) -> Any:
         return Expr(self._along(x.node, lambda _, density: [density])[0])

@@ -10,9 +10,10 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph.functions.table import FUNCTIONS, as_node, counter, flat, implements
-from credo.graph.node import Node
+from credo.graph.node import Axis, Node
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import reduction, views
+from credo.graph.ops.loop import stand_in, states_of
 from credo.graph.ops.reduction import Axes, max_over, sum_over
 
 
@@ -68,6 +69,13 @@ def _prod(a: Node, axis: int | None = None, *, keepdims: bool = False) -> Node:
 def _cumprod(a: Node, axis: int | None = None) -> Node:
     """Multiply by ever further shifts of itself, so that zeros and signs need no care."""
     x, at, shift = flat(a) if axis is None else a, axis or 0, 1
+    if isinstance(x.shape[at], Axis):  # It may be resized, and the shifts depend on its length.
+        x = views.move_axis(x, at, 0)
+        product, row = stand_in(x.shape[1:]), stand_in(x.shape[1:], x.kind)
+        before = states_of(
+            product, product * row, views.broadcast(1.0, row.shape), {row: x}, x.shape[0]
+        )
+        return views.move_axis(before * x, 0, at)
     while shift < x.shape[at]:
         rest = views.sliced(x, at, slice(shift, None)) * views.sliced(x, at, slice(-shift))
         x, shift = views.concatenate([views.sliced(x, at, slice(shift)), rest], at), 2 * shift

@@ -15,6 +15,7 @@ from credo.graph.ops.views import (
     AlongAxis,
     broadcast,
     from_end,
+    is_single,
     reshape,
     sliced,
     zeros,
@@ -81,9 +82,9 @@ class Sum(Reduction):
     def simplify(self, result: Shape, /, x: Node, axes: tuple[int, ...]) -> Node | None:
         if not axes:
             return x
-        if x.size == 0:
+        if any(n == 0 and not isinstance(n, Axis) for n in x.shape):  # A named axis may yet grow.
             return zeros(result)
-        if x.op is BROADCAST and x.args[0].size == 1:
+        if x.op is BROADCAST and is_single(x.args[0]):
             copies = count(tuple(x.shape[a] for a in axes))
             return broadcast(copies * reshape(x.args[0], ()), result)
         if x.op is ew.negative:

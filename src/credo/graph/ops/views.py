@@ -32,6 +32,11 @@ def derived_length(length: int, how: str, lengths: Sequence[int]) -> int:
     return Axis(length, name if len(name) < 80 else f"({zlib.crc32(name.encode()):x})")
 
 
+def is_single(x: Node) -> bool:
+    """Whether it has one entry, however its named axes are resized."""
+    return all(n == 1 and not isinstance(n, Axis) for n in x.shape)
+
+
 def aligned_axis(arg: Node, node: Node, axis: int) -> int | None:
     """The axis of `arg` that broadcasting lines up with the node's `axis`, unless stretched."""
     at = axis - node.ndim + arg.ndim
@@ -111,7 +116,7 @@ class Reshape(_ToShape):
     def simplify(self, result: Shape, /, x: Node, shape: Shape) -> Node | None:
         if x.shape == result:
             return x
-        if x.op is BROADCAST and x.args[0].size == 1 and -1 not in shape:
+        if x.op is BROADCAST and is_single(x.args[0]) and -1 not in shape:
             return broadcast(reshape(x.args[0], ()), result)
         return self(x.args[0], shape=shape) if x.op is self else None
 
@@ -129,10 +134,12 @@ class Reshape(_ToShape):
 
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...] | None:
         before, shape = math.prod(node.shape[:axis]), node.args[0].shape
-        for at, n in enumerate(shape):
-            if n == node.shape[axis] and math.prod(shape[:at]) == before:
-                return (at,)
-        return None
+        length = node.shape[axis]
+        found = [
+            at for at, n in enumerate(shape) if n == length and math.prod(shape[:at]) == before
+        ]
+        # Among axes of length 1, only its name tells which is a single row.
+        return (min(found, key=lambda at: type(shape[at]) is not type(length)),) if found else None
 
 
 class Transpose(Op):

@@ -9,15 +9,7 @@ import numpy as np
 
 from credo.distributions import Distribution
 from credo.errors import DataError, ModelError, first_offender
-from credo.graph import (
-    Array,
-    Level,
-    Node,
-    Shape,
-    evaluate_all,
-    plain,
-    walk,
-)
+from credo.graph import Array, Level, Node, Shape, evaluate_all, plain, walk
 from credo.graph.arrays import surely_finite
 from credo.graph.node import CONSTANT, DATA
 from credo.graph.partitioned import is_partitioned
