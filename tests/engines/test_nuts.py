@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -131,6 +132,53 @@ def test_a_seed_fixes_the_draws_for_any_number_of_threads():
     assert_array_equal(one, many)
     assert len({chain.tobytes() for chain in (*one, *other)}) == 8
     assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+
+
+def test_fits_on_several_threads_at_once_give_the_draws_of_fits_alone():
+    def draws(seed):
+        m = cr.Model()
+        effects = m.param("u", cr.Normal(1, m.param("tau", cr.HalfNormal(1))), shape=4)
+        m.observe("y", cr.Poisson(np.exp(effects)), [1, 9, seed, 0])
+        return cr.fit(m, seed=seed)["u"].draws
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(draws, range(8)))
+    assert_array_equal(together, [draws(seed) for seed in range(8)])
+
+
+def test_glides_give_a_smooth_posterior_an_effective_draw_for_a_few_gradients():
+    m = cr.Model()
+    m.param("x", cr.Gamma(8, 1), shape=10)
+    post = as_written(m, draws=10_000)
+    # Trees alone take about five.
+    assert post.diagnostics.gradient_evaluations < 3.5 * post.diagnostics.min_ess
+    assert_moments(post["x"].draws, 8, np.sqrt(8))
+
+
+def test_a_gradient_that_is_constant_for_a_while_does_not_freeze_the_chains():
+    m = cr.Model()
+    m.param("x", cr.Laplace(0, 1), shape=3)
+    for seed in range(25):
+        assert as_written(m, method=cr.NUTS(repair=False), seed=seed).diagnostics.max_rhat < 1.05
+
+
+def test_a_coordinate_that_never_moves_fails_the_checks():
+    m = cr.Model()
+    m.param("free", cr.StudentT(4))
+    m.param("x", cr.StudentT(4, mu=1e30, sigma=1))  # Neighbouring floats are 1e14 apart.
+    with pytest.warns(cr.InferenceWarning, match="hardly moves"):
+        as_written(m, method=cr.NUTS(repair=False))
+
+
+@pytest.mark.parametrize(
+    ("prior", "shape"), [(cr.ZeroSumNormal(1), 1), (cr.Dirichlet([1.0]), None)]
+)
+def test_an_unknown_without_free_coordinates_is_a_constant(prior, shape):
+    m = cr.Model()
+    fixed = m.param("fixed", prior, shape=shape)[0]
+    m.observe("y", cr.Normal(m.param("a", cr.Normal(0, 1)) + fixed, 1), [1.0])
+    post = cr.fit(m, seed=1)
+    assert_moments(post["a"].draws, (1 - post["fixed"].mean()[0]) / 2, np.sqrt(0.5))
 
 
 LONG_FIT = """

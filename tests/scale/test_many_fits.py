@@ -46,6 +46,14 @@ def test_one_bad_data_set_loses_none_of_the_others():
         fits["b"]
 
 
+def test_an_omitted_input_is_not_silently_taken_from_the_template():
+    template, outcome_only = robust(data_set(0)), {"y": data_set(1)["y"]}
+    with pytest.raises(cr.DataError, match="data set 1 gives no 'x'"):
+        cr.fit_many(template, [data_set(2), outcome_only])
+    with pytest.warns(cr.InferenceWarning, match="No data set gives 'x'"):
+        assert len(cr.fit_many(template, [outcome_only], seed=1)) == 1
+
+
 def test_groups_of_a_frame():
     frame = pd.DataFrame({"gene": list("aabbb"), "y": [1, 1, 0, 0, 1]})
     fits = cr.fit_many(coin([1]), frame.groupby("gene"), extract=lambda post: post["p"].mean())
@@ -91,7 +99,7 @@ def test_draws_that_would_not_fit_are_refused():
 
 
 def test_keep_and_thin(monkeypatch, tmp_path):
-    monkeypatch.setattr("credo.inference.routes.nuts._PIECE_ENTRIES", 1000)
+    monkeypatch.setattr("credo.inference.routes.nuts.store._PIECE_ENTRIES", 1000)
     model, options = robust(data_set(3)), {"draws": 5000, "thin": 10, "seed": 1}
     whole, some = cr.fit(model, **options), cr.fit(model, keep=["s", "rise"], **options)
     assert whole["b"].draws.shape == (4, 500, 2)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from credo.errors import DataError, InferenceWarning, ModelError
+from credo.graph import row_sources
 from credo.graph.shipping import Shipped
 from credo.inference.executing import attempt_each, executor_of
 from credo.inference.fit import fit_joint, joint_of, settings_for
@@ -20,6 +21,7 @@ from credo.inference.progress import Progress
 from credo.inference.settings import Settings, entropy_of
 from credo.model import Joint, Model
 from credo.model.replacing import with_data
+from credo.model.rows import per_row_arguments
 
 _OPTIONS = ("draws", "chains", "init", "threads", "rewrite", "keep", "thin", "device")
 
@@ -89,11 +91,13 @@ def fit_many(
             f"fit_many has no option {strangers[0]!r}. It takes {', '.join(_OPTIONS)}."
         )
     Settings(method, **{k: v for k, v in options.items() if k in ("draws", "chains", "threads")})
+    sets, results, errors, unreliable = _by_key(datasets), {}, {}, {}
     source: Any = model
     if not callable(model):
         joint = joint_of(model)
         source = Shipped((joint, model.recipe), [n for d in joint.declarations for n in d.nodes])
-    sets, results, errors, unreliable = _by_key(datasets), {}, {}, {}
+        if model.recipe is None:
+            _check_inputs(joint, sets)
     seeds = np.random.default_rng(entropy_of(seed)).integers(2**63, size=len(sets)).tolist()
     one = functools.partial(_fit_one, source, method, {"threads": 1} | options, extract)
     items = list(zip(sets.values(), seeds, strict=True))
@@ -124,6 +128,34 @@ def _by_key(datasets: Any) -> dict[Hashable, Any]:
             f"Give a list, dict or groupby of data sets, not {type(datasets).__name__}."
         )
     return dict(enumerate(datasets))
+
+
+def _check_inputs(joint: Joint, sets: Mapping[Hashable, Any]) -> None:
+    """Pairing one data set's outcomes with the template's own rows is right only by design."""
+    per_row = {
+        source
+        for outcome in joint.outcomes
+        for argument in per_row_arguments(outcome)
+        for source, _ in row_sources(argument)
+    }
+    for name in [each.name for each in joint.inputs if each.node in per_row]:
+        has = {key: name in _names_in(values) for key, values in sets.items()}
+        if sets and not any(has.values()):
+            message = (
+                f"No data set gives {name!r}, so each is paired with the model's own rows of it. "
+                "If they do share it, give it in each."
+            )
+            warnings.warn(message, InferenceWarning, stacklevel=3)
+        elif lacking := [key for key in sets if not has[key] and _names_in(sets[key])]:
+            raise DataError(
+                f"The data set {lacking[0]!r} gives no {name!r}, though others do, and each row "
+                "needs a value."
+            )
+
+
+def _names_in(values: Any) -> list[Any]:
+    keys = values if isinstance(values, Mapping) else ()
+    return list(getattr(values, "column_names", getattr(values, "columns", keys)))
 
 
 def _fit_one(

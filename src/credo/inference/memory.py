@@ -37,13 +37,15 @@ def require_room(plan: Plan, settings: Settings, route: str) -> None:
         sizes = {name: plan.original[name].node.size for name in settings.keep}
     draws = settings.chains * settings.draws
     size = 8.0 * draws * (sum(sizes.values()) + _STATISTICS * (route == "nuts"))
-    if _COPIES * size <= total_memory():
+    copies = 1 if route == "exact" else _COPIES
+    if copies * size <= total_memory():
         return
     largest = max(sizes, key=sizes.__getitem__)
     keep = "keep only some variables (keep=[names]), " if route == "nuts" else ""
+    checking = f", and {copies} times that to check them" if copies > 1 else ""
     raise ModelError(
         f"Storing {draws:,} draws of {sum(sizes.values()):,} numbers ({sizes[largest]:,} of them "
-        f"{largest!r}) takes {size / 1e9:,.1f} GB, and {_COPIES} times that to check them, "
+        f"{largest!r}) takes {size / 1e9:,.1f} GB{checking}, "
         f"but there are {total_memory() / 1e9:,.1f} GB of memory.\n"
         f"  To store less, {keep}thin the draws (thin=10), or ask for fewer draws or chains."
     )

@@ -16,6 +16,8 @@ from credo.results.diagnostics import Diagnostics
 from credo.results.labels import scalar_name
 
 LEAST_ESS = 400
+#: A shorter chain cannot show whether it is stuck or slow.
+LEAST_DRAWS = 20
 _RHAT_LIMITS, _FALSE_ALARMS = (1.01, 1.05), 0.01
 
 
@@ -45,40 +47,27 @@ def judge(
     draws: Mapping[str, Array],
     labels: Mapping[str, Sequence[Sequence[Any]]],
     statistics: Mapping[str, Array],
+    frozen: Array,
     crew: Any = None,
 ) -> Verdict:
+    """`frozen` tells of each chain whether some coordinate ended exactly where it began."""
     chains, length = statistics["diverged"].shape
     found = {name: convergence(each, crew) for name, each in draws.items() if each.size}
     ess = {name: np.minimum(each.ess_bulk, each.ess_tail) for name, each in found.items()}
     count = sum(each.size for each in ess.values())
 
-    def worst(excess: Mapping[str, Array]) -> str:
-        """The worst scalar of each of the worst few variables with a positive excess."""
-        peaks = {name: np.nan_to_num(x, nan=0.0) for name, x in excess.items()}
-        names = sorted((n for n, x in peaks.items() if x.max() > 0), key=lambda n: -peaks[n].max())
-        at = [(n, np.unravel_index(peaks[n].argmax(), peaks[n].shape)) for n in names[:4]]
-        return ", ".join(scalar_name(n, labels[n], i) for n, i in at) + (
-            ", ..." if names[4:] else ""
-        )
-
     max_rhat = _extreme(np.fmax, [each.rhat for each in found.values()])
     min_ess = _extreme(np.fmin, list(ess.values()))
-    high = worst(
-        {name: each.rhat - rhat_limit(ess[name], chains, count) for name, each in found.items()}
-    )
-    low = worst({name: LEAST_ESS - each for name, each in ess.items()})
+    limits = {name: rhat_limit(each, chains, count) for name, each in ess.items()}
+    high = _worst({name: each.rhat - limits[name] for name, each in found.items()}, labels)
+    low = _worst({name: LEAST_ESS - each for name, each in ess.items()}, labels)
     diverged = statistics["diverged"] > 0
-    stuck = np.flatnonzero(
-        (np.diff(statistics["log_density"], axis=1) != 0).sum(axis=1) < (length - 1) / 20
-    )
-    stuck = stuck[statistics["acceptance"][stuck].mean(axis=1) < 0.1]
+    moves = (np.diff(statistics["log_density"], axis=1) != 0).sum(axis=1)
+    refused = (moves < (length - 1) / 20) & (statistics["acceptance"].mean(axis=1) < 0.1)
+    stuck = np.flatnonzero(refused | (frozen & (length >= LEAST_DRAWS)))
 
     problems = []
-    if broken := [
-        name
-        for name, each in draws.items()
-        if each.dtype.kind == "f" and not np.isfinite(each).all()
-    ]:
+    if broken := [name for name, each in draws.items() if not np.isfinite(each).all()]:
         problems.append(f"Some draws of {', '.join(broken)} are not finite. Use a tighter prior.")
     if diverged.any():
         problems.append(
@@ -109,6 +98,14 @@ def judge(
     return Verdict(diagnostics, bool(high), bool(stuck.size))
 
 
+def _worst(excess: Mapping[str, Array], labels: Mapping[str, Any]) -> str:
+    """The worst scalar of each of the worst few variables with a positive excess."""
+    peaks = {name: np.nan_to_num(x) for name, x in excess.items() if (x > 0).any()}
+    names = sorted(peaks, key=lambda name: -peaks[name].max())
+    at = [(n, np.unravel_index(peaks[n].argmax(), peaks[n].shape)) for n in names[:4]]
+    return ", ".join([scalar_name(n, labels[n], i) for n, i in at] + ["..."] * (len(names) > 4))
+
+
 def _extreme(pick: Any, arrays: Sequence[Array]) -> float:
     return float(pick.reduce([pick.reduce(array, axis=None) for array in arrays], initial=np.nan))
 
@@ -122,9 +119,6 @@ def _where(draws: Mapping[str, Array], labels: Mapping[str, Any], diverged: Arra
             at = np.unravel_index(np.abs(share).argmax(), share.shape)
             # Among many entries one is extreme by chance, so a scalar's evidence counts for more.
             if (score := abs(share[at]) - 0.03 * math.log(share.size)) > best:
-                side = "high" if share[at] > 0 else "low"
-                best, text = (
-                    score,
-                    f", mostly where {scalar_name(name, labels[name], at)} is {side}",
-                )
+                best, side = score, "high" if share[at] > 0 else "low"
+                text = f", mostly where {scalar_name(name, labels[name], at)} is {side}"
     return text

@@ -20,7 +20,8 @@ from credo.graph import Array, Node
 from credo.math import solve_triangular
 
 Constants = Mapping[str, Any]
-#: Information that other unknowns multiply is not constant, so only this much of it is relied on.
+#: Information that other unknowns multiply is not constant, so it is relied on only if three
+#: groups in four have this much.
 _OVERWHELMING = 50.0
 _FAINT = 0.01  # Less information than this is as likely to be rounding error.
 
@@ -90,7 +91,7 @@ class Block:
 
     def _trusted(self, information: Array) -> Array:
         """Where the fit is not concave, it says nothing."""
-        if self.is_multiplied and np.median(information) < _OVERWHELMING:
+        if self.is_multiplied and np.quantile(information, 0.25) < _OVERWHELMING:
             information = np.zeros_like(information)
         information = np.where(information > _FAINT, information, 0.0)
         self.centred = information / (1 + information)

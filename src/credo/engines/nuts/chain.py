@@ -102,13 +102,13 @@ def run(
 ) -> int:
     """Fill `draws`, `statistics` and (unless it is empty) `gradients`. Returns the gradients taken.
 
-    `vectors` holds the centre, scale and stretch. The chain starts from the x and z in `memory`.
+    `vectors` holds the centre, scale, stretch and widths. The chain starts from the x and z in `memory`.
     `done` counts its transitions.
     """
     size, blocks = draws.shape[1], vectors.shape[1] // 8
     system = System(
         address, pointer_to(table), size, blocks, pointer_to(vectors[0]), pointer_to(vectors[1]),
-        pointer_to(matrix), pointer_to(vectors[2]), rank,
+        pointer_to(matrix), pointer_to(vectors[2]), pointer_to(vectors[3]), rank,
     )  # fmt: skip
     states, stop = pointer_to(memory), pointer_to(control)
     state, scratch = slot(system, states, CURRENT), slot(system, states, SCRATCH)

@@ -13,7 +13,7 @@ import numpy as np
 from credo.compiler.kernel import Workspace, aligned_empty
 from credo.engines.kernels import AnyKernel, density_kernel
 from credo.engines.nuts import chain, dynamics, steps, tree
-from credo.engines.nuts.metric import Metric
+from credo.engines.nuts.metric import STEP_WORK, Metric
 from credo.engines.nuts.stretch import Stretch
 from credo.engines.resources import Resources
 from credo.engines.threads import Crew
@@ -21,6 +21,7 @@ from credo.graph import Array, Node
 from credo.graph.shipping import Shipped
 
 T = TypeVar("T")
+_WORTH_THREADS = 5e6  # The work of one chain.
 #: Free variables and their log density, from which a worker can make the kernel.
 ShippedDensity = Shipped[tuple[Sequence[Node], Node]]
 
@@ -31,7 +32,7 @@ class Chain:
 
     rng: np.random.Generator
     memory: Array
-    #: The centre, scale and stretch, and then the rest of the metric, as in `dynamics.System`.
+    #: The centre, scale, stretch and widths, and then the rest of the metric, as in `dynamics.System`.
     vectors: Array
     matrix: Array
     rank: int
@@ -44,12 +45,16 @@ class Chain:
         width = -(-size // 8) * 8
         memory = _zeros(tree.SLOTS, dynamics.STATE_VECTORS, width)
         pace = _aligned(np.array([0.25, 0.5, 0.0]))
-        return cls(rng, memory, _zeros(3, width), _zeros(1, 8), 0, pace, np.zeros(16, np.int64))
+        return cls(rng, memory, _zeros(4, width), _zeros(1, 8), 0, pace, np.zeros(16, np.int64))
 
-    def place(self, x: Array, z: Array | float, centre: Array, scale: Array) -> None:
+    def place(self, x: Array, centre: Array, metric: Metric, laid_out: tuple[Array, int]) -> None:
         state, size = self.memory[steps.CURRENT], len(x)
-        state[dynamics.X, :size], state[dynamics.Z, :size] = x, z
-        self.vectors[0, :size], self.vectors[1, :size] = centre, scale
+        state[dynamics.X, :size], state[dynamics.Z, :size] = x, metric.whiten(x - centre)
+        self.matrix, self.rank = laid_out
+        self.vectors[...] = 0
+        parts = centre, metric.scale, metric.stretch - 1, metric.widths
+        for row, part in zip(self.vectors, parts, strict=True):
+            row[: len(part)] = part
 
     def advance(
         self, space: Workspace, stage: chain.Stage, outputs: Sequence[Array], stop: Array
@@ -115,18 +120,22 @@ class Chains:
     def scales(self) -> Array:
         return np.array([one.vectors[1, : self.kernel.size] for one in self.each])
 
-    def share_out(self, job: Callable[[int], T]) -> list[T]:
-        """Do a job for the number of each chain."""
+    def share_out(self, job: Callable[[int], T], gradients: float) -> list[T]:
+        """Do a job, which takes about so many gradients, for the number of each chain."""
+        if gradients * (self.kernel.work + STEP_WORK) < _WORTH_THREADS:
+            return [job(at) for at in range(len(self))]
         return self.crew.run([functools.partial(job, at) for at in range(len(self))])
 
     def adopt(self, metric: Metric, centres: Array, points: Array) -> None:
         """Go on from `points`, with this metric about each chain's centre."""
-        matrix, rank = _laid_out(metric, self.each[0].vectors.shape[1])
-        offsets = metric.whiten(points - centres)
-        for one, x, z, centre in zip(self.each, points, offsets, centres, strict=True):
-            one.place(x, z, centre, metric.scale)
-            one.matrix, one.rank, one.vectors[2] = matrix, rank, 0
-            one.vectors[2, : len(metric.stretch)] = metric.stretch - 1
+        laid_out = _laid_out(metric, self.each[0].vectors.shape[1])
+        for one, x, centre in zip(self.each, points, centres, strict=True):
+            one.place(x, centre, metric, laid_out)
+
+    def begin_at(self, points: Array, scales: Array) -> None:
+        """Give each chain a point, and scales of its own."""
+        for one, x, scale in zip(self.each, points, scales, strict=True):
+            one.place(x, x, Metric.diagonal(scale), (one.matrix, 0))
 
     def run(self, stage: chain.Stage, length: int) -> Stretch:
         """`length` more draws of each chain, with their gradients if the stage adapts."""
@@ -140,7 +149,8 @@ class Chains:
         else:
             stop = self.crew.stop
             spent = self.share_out(
-                lambda at: self.each[at].advance(self.spaces[at], stage, outputs[at], stop)
+                lambda at: self.each[at].advance(self.spaces[at], stage, outputs[at], stop),
+                length * stage.thin * math.pi / max(self.paces[:, stage.glide_integrator].min(), 1e-9),
             )
         self.gradient_evaluations += sum(spent)
         columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
@@ -158,7 +168,7 @@ class Chains:
         if points.ndim == 2:
             fill(0, ...)
         else:
-            self.share_out(lambda at: fill(at, at))
+            self.share_out(lambda at: fill(at, at), points.shape[1])
         return gradients
 
     def _run_elsewhere(
@@ -175,14 +185,14 @@ class Chains:
                 own[...] = array
             return spent
 
-        return self.share_out(collect)
+        return self.share_out(collect, math.inf)
 
 
 def _laid_out(metric: Metric, width: int) -> tuple[Array, int]:
     """The matrix and rank of a metric, padded as `dynamics.System` wants them."""
     size, rank = len(metric.scale), len(metric.stretch)
     if metric.is_dense:
-        transposed = metric.stretched(np.eye(size), 1) * metric.scale
+        transposed = metric.stretched(np.diag(metric.widths), 1) * metric.scale
         matrix = _zeros(2 * width, width)
         matrix[:size, :size], matrix[width : width + size, :size] = transposed, transposed.T
         return matrix, dynamics.DENSE

@@ -21,8 +21,8 @@ DENSE = -1
 class System(NamedTuple):
     """A density and a metric.
 
-    A = diag(scale) (I + sum of stretch_k u_k u_k'), with the `rank` vectors u in `matrix`.
-    If `rank` is DENSE, `matrix` holds A' and then A instead.
+    A = diag(scale) (I + sum of stretch_k u_k u_k') diag(widths), with the `rank` vectors u in
+    `matrix`. If `rank` is DENSE, `matrix` holds A' and then A instead.
     """
 
     address: int
@@ -33,6 +33,7 @@ class System(NamedTuple):
     scale: Pointer
     matrix: Pointer
     stretch: Pointer
+    widths: Pointer
     rank: int
 
 
@@ -117,6 +118,8 @@ def whiten_gradient(system: System, state: Pointer, scratch: Pointer) -> float:
         for i in range(width):
             gz[i] = scale[i] * gx[i]
         _stretch(system, gz, scratch)
+        for i in range(width):
+            gz[i] *= system.widths[i]
     return mask_loops(0.0)
 
 
@@ -129,12 +132,11 @@ def evaluate(system: System, state: Pointer, scratch: Pointer) -> float:
         copy(x, centre, system.blocks)
         _add_rows(x, system.matrix, z, system.size, system.blocks)
     else:
-        if system.rank:
-            copy(x, z, system.blocks)
-            _stretch(system, x, scratch)
-            z = x
         for i in range(width):
-            x[i] = centre[i] + scale[i] * z[i]
+            x[i] = system.widths[i] * z[i]
+        _stretch(system, x, scratch)
+        for i in range(width):
+            x[i] = centre[i] + scale[i] * x[i]
     log_density = call_kernel(system.address, x, vector(system, state, GRADIENT_X), system.table)
     whiten_gradient(system, state, scratch)
     return mask_loops(log_density)

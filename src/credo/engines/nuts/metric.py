@@ -6,7 +6,7 @@ which recovers a Gaussian exactly from any d + 1 points in general position.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,15 +20,19 @@ STEP_WORK, _COORDINATE_WORK, _MATRIX_WORK = 5000.0, 60.0, 4.0
 
 @dataclass(frozen=True)
 class Metric:
-    """x = centre + scale * (z + U' (stretch - 1) U z), for orthonormal rows U of `directions`."""
+    """x = centre + scale * S (widths * z), where S = I + U' (stretch - 1) U.
+
+    U is `directions`, whose rows are orthonormal.
+    """
 
     scale: Array
     directions: Array
     stretch: Array
+    widths: Array
 
     @classmethod
     def diagonal(cls, scale: Array) -> Metric:
-        return cls(scale, np.zeros((0, len(scale))), np.zeros(0))
+        return cls(scale, np.zeros((0, len(scale))), np.zeros(0), np.ones(len(scale)))
 
     @property
     def is_dense(self) -> bool:
@@ -43,10 +47,13 @@ class Metric:
         return v + ((v @ self.directions.T) * (self.stretch**power - 1)) @ self.directions
 
     def whiten(self, offset: Array) -> Array:
-        return self.stretched(offset / self.scale, -1)
+        return self.stretched(offset / self.scale, -1) / self.widths
+
+    def whiten_gradient(self, gradient: Array) -> Array:
+        return self.widths * self.stretched(self.scale * gradient, 1)
 
     def covariance_times(self, v: Array) -> Array:
-        return self.scale * self.stretched(self.scale * v, 2)
+        return self.scale * self.stretched(self.widths * self.whiten_gradient(v), 1)
 
 
 def fit_metric(draws: Array, gradients: Array, previous: Array, work: float) -> Metric:
@@ -59,8 +66,8 @@ def fit_metric(draws: Array, gradients: Array, previous: Array, work: float) -> 
     x = draws - draws.mean(axis=1, keepdims=True)
     g = gradients - gradients.mean(axis=1, keepdims=True)
     with np.errstate(all="ignore"):
-        squares_x, squares_g, products = _moments(x, g)
-        scale = np.sqrt(_variances(squares_x, squares_g, products))
+        squares_x, squares_g, _ = _moments(x, g)
+        scale = (squares_x / squares_g) ** 0.25
         # A constant gradient says nothing about the scale, but its size and the draws' spread do.
         slope = np.abs(gradients[:, -1]).max(axis=0)
         scale = np.minimum(scale, 10 * np.sqrt(squares_x) + np.minimum(previous, 1 / slope))
@@ -69,8 +76,10 @@ def fit_metric(draws: Array, gradients: Array, previous: Array, work: float) -> 
             directions, variances, misfit = _correlations(x / scale, g * scale)
         except np.linalg.LinAlgError:
             return Metric.diagonal(scale)
-    kept = _worth_correcting(variances, misfit, len(scale), work)
-    return Metric(scale, directions[kept], np.sqrt(variances[kept]))
+        kept = _worth_correcting(variances, misfit, len(scale), work)
+        fisher = Metric(scale, directions[kept], np.sqrt(variances[kept]), np.ones(len(scale)))
+        excess = _excess(*_moments(fisher.whiten(x), fisher.whiten_gradient(g)))
+    return replace(fisher, widths=excess**0.125)
 
 
 def _correlations(x: Array, g: Array) -> tuple[Array, Array, float]:
@@ -93,7 +102,7 @@ def _correlations(x: Array, g: Array) -> tuple[Array, Array, float]:
     directions = np.linalg.eigh(factor @ factor.T)[1]
     directions = directions if basis is None else basis @ directions
     squares_x, squares_g, products = _moments(test_x @ directions, test_g @ directions)
-    variances = _variances(squares_x, squares_g, products)
+    variances = np.sqrt(squares_x / squares_g) * _excess(squares_x, squares_g, products) ** 0.25
     variances = np.where(np.isfinite(variances) & (variances > 0), variances, 1.0)
     misfit = 2 * (np.sqrt(squares_x * squares_g) + products)
     return directions.T, variances, float(np.nan_to_num(misfit.mean())) * size
@@ -105,13 +114,13 @@ def _moments(x: Array, g: Array) -> list[Array]:
     return [np.einsum("ti,ti->i", a, b) / len(x) for a, b in ((x, x), (g, g), (x, g))]
 
 
-def _variances(squares_x: Array, squares_g: Array, products: Array) -> Array:
-    """Halfway from Fisher's variance to the draws' own, which are the same for a Gaussian.
+def _excess(squares_x: Array, squares_g: Array, products: Array) -> Array:
+    """The draws' own variance over Fisher's, squared. It is 1 for a Gaussian.
 
-    Fisher's heeds a steep side so much that a long side is explored too slowly.
+    Fisher's heeds a steep side so much that a long side would be explored too slowly. So each
+    direction, and then each whitened coordinate, is widened halfway to the draws' variance.
     """
-    excess = np.fmin(squares_x * squares_g / products**2, 100)
-    return np.sqrt(squares_x / squares_g) * excess**0.25
+    return np.clip(np.nan_to_num(squares_x * squares_g / products**2, nan=1.0), 1, 100)
 
 
 def _worth_correcting(variances: Array, misfit: float, size: int, work: float) -> Array:

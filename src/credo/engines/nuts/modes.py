@@ -45,8 +45,7 @@ def start_chains(chains: Chains, scatter: Callable[[int], Array]) -> tuple[int, 
         more = _climb_from(scatter(count * -(-2 * _CLIMBS // count)), chains, 4 * _CLIMBING)
         found = Climbs(*map(np.concatenate, zip(found, more, strict=True)))
         chosen, passed_over = _choose(found, chains.gradients_at, count)
-    for one, at in zip(chains.each, chosen, strict=True):
-        one.place(found.points[at], 0.0, found.points[at], np.sqrt(found.variances[at]))
+    chains.begin_at(found.points[chosen], np.sqrt(found.variances[chosen]))
     return len(found.points), passed_over
 
 
@@ -62,7 +61,7 @@ def _climb_from(points: Array, chains: Chains, budget: int) -> Climbs:
                 spent += used
         return spent
 
-    chains.gradient_evaluations += sum(chains.share_out(climb_some))
+    chains.gradient_evaluations += sum(chains.share_out(climb_some, budget))
     done = ~np.isnan(heights)
     return Climbs(points[done], heights[done], variances[done])
 
@@ -79,7 +78,8 @@ def _choose(
     standard, margin = np.sort(heights)[-1 - len(heights) // 4], 30 + 3 * size
     high = np.flatnonzero(heights >= standard - margin).tolist()
     if size <= _LARGEST_HESSIAN:
-        groups = _weighty_modes(climbs, high, standard, gradients_at)
+        with np.errstate(all="ignore"):
+            groups = _weighty_modes(climbs, high, standard, gradients_at)
     else:
         above = [at for at in high if heights[at] > standard + margin]
         groups = [group for group in ([at for at in high if at not in above], above) if group]
@@ -124,13 +124,12 @@ def _laplace(
     """The log volume around `point`, up to a constant, and the precision there."""
     nearby = point + np.vstack([np.zeros(len(point)), np.diag(1e-4 * scale)])
     gradient, *others = gradients_at(nearby)
-    with np.errstate(all="ignore"):
-        precision = (gradient - np.array(others)) / np.diag(nearby[1:] - point)[:, None]
-        precision = (precision + precision.T) / 2
-        try:
-            root = np.linalg.cholesky(precision)
-        except np.linalg.LinAlgError:
-            return math.nan, np.diag(np.abs(np.diag(precision)))
-        still_to_climb = 0.5 * (np.linalg.solve(root, gradient) ** 2).sum()
-        # A promise of much more than the climb's own stopping rule leaves is not to be believed.
-        return min(still_to_climb, len(point)) - np.log(np.diag(root)).sum(), precision
+    precision = (gradient - np.array(others)) / np.diag(nearby[1:] - point)[:, None]
+    precision = (precision + precision.T) / 2
+    try:
+        root = np.linalg.cholesky(precision)
+    except np.linalg.LinAlgError:
+        return math.nan, np.diag(np.abs(np.diag(precision)))
+    still_to_climb = 0.5 * (np.linalg.solve(root, gradient) ** 2).sum()
+    # A promise of much more than the climb's own stopping rule leaves is not to be believed.
+    return min(still_to_climb, len(point)) - np.log(np.diag(root)).sum(), precision

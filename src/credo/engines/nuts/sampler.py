@@ -46,7 +46,7 @@ class Sampler:
         self.step_work, self.transition_work = self.kernel.work + STEP_WORK, math.inf
         #: A guess at that of the slowest quantity, from one transition to the next.
         self.autocorrelation = 1.0
-        self._settled = self._stage(1, LEAPFROG, LEAPFROG)
+        self._settled = self._stage(1, LEAPFROG, LEAPFROG)._replace(adapt=False)
 
     def warm_up(self, retune: Retune | None = None) -> None:
         """Find the bulk, the metric and the pace. Nothing adapts after this."""

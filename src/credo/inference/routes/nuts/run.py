@@ -1,0 +1,145 @@
+"""The chains of one fit, and their attempts: each is a set of draws with its verdict."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from credo.engines.centring import Centring
+from credo.engines.nuts import Chains, Sampler, Stretch, Tuning, start_chains
+from credo.engines.resources import current_resources
+from credo.engines.starts import find_starts, kernel_score
+from credo.engines.threads import Crew
+from credo.graph.shipping import Shipped
+from credo.inference.progress import Progress
+from credo.inference.routes.nuts.store import KeptStore, Store
+from credo.inference.settings import NUTS, Settings, Stopwatch
+from credo.planner import Coordinates, Plan
+from credo.planner.discontinuities import has_jumps, has_walls
+from credo.planner.effects import scaled_effects
+from credo.results.chain_checks import judge
+from credo.results.result import Result
+
+#: In units of `Kernel.work`: planning and setting up, and redrawing and checking one number.
+_SETUP_WORK, _ENTRY_WORK = 8e8, 2000
+_MOST_THINNING = 5
+_RETUNING_DRAWS = 400
+
+
+class Run:
+    def __init__(
+        self, plan: Plan, settings: Settings, options: NUTS, crew: Crew, progress: Progress
+    ) -> None:
+        self.plan, self.settings, self.crew, self.progress = plan, settings, crew, progress
+        self.clock, self.thin = Stopwatch(), 1
+        self.notes: list[str] = []
+        with self.clock("compile"):
+            coordinates = Coordinates(plan.joint)
+            self.centring = Centring(coordinates, scaled_effects(plan) if settings.rewrite else [])
+            tuning = Tuning(
+                options.target_accept,
+                options.max_depth,
+                has_walls=has_walls(plan.joint) or has_walls(plan.original),
+                has_jumps=has_jumps(plan.original),
+            )
+            rngs = settings.rng("chains").spawn(settings.chains)
+            self.chains = Chains(self.centring.compile(), rngs, crew)
+            self.sampler = Sampler(self.chains, tuning)
+        if (executor := current_resources().executor) is not None:
+            free, value = coordinates.free, self.centring.log_density
+            self.chains.elsewhere = executor, Shipped((free, value), [value])
+        self.store = (KeptStore if settings.keep else Store)(plan, settings, self.centring, crew)
+
+    def first_attempt(self) -> None:
+        self._show("Warming up")
+        with self.clock("warm-up"):
+            if self.chains.kernel.size:  # What is left may be fixed, like a simplex of length 1.
+                self._start()
+                self.sampler.warm_up(self.centring.retune)
+        self.notes += self.centring.describe()
+        self.thin = max(self._best_thinning(), self.settings.thin)
+        size, metric = self.chains.kernel.size, self.sampler.metric.describe()
+        thinned = f", keeping one draw in {self.thin}" if self.thin > 1 else ""
+        what = f"NUTS on {size} coordinates, {metric} metric{thinned}"
+        self._check(self._draw(self.settings.draws), what)
+
+    def retune(self, what: str) -> None:
+        """Fit the centring, the metric and the pace to the last attempt, and sample afresh."""
+        self._show("Retuning")
+        with self.clock("warm-up"):
+            if self.settings.keep:  # The points are gone.
+                points = self.sampler.draw(min(self.settings.draws, 100)).points
+            else:
+                points = self.stretch.thinned(-(-self.settings.draws // _RETUNING_DRAWS)).points
+            self.sampler.refit(points, retune=self.centring.retune)
+            self.sampler.settle()
+        self._check(self._draw(self.settings.draws), what)
+
+    def extend(self, factor: int) -> None:
+        """Go on until the run is `factor` times as long, and keep as many draws as before."""
+        earlier = self.stretch.thinned(factor)
+        self.thin *= factor
+        more = self._draw(self.settings.draws - earlier.points.shape[1])
+        what = f"Extended to {factor} times the length, keeping one draw in {self.thin}"
+        self._check(earlier.then(more), what)
+
+    def result(self) -> Result:
+        diagnostics = replace(
+            self.verdict.diagnostics,
+            gradient_evaluations=self.chains.gradient_evaluations,
+            seconds=self.clock.seconds,
+        )
+        notes, statistics = tuple(self.notes), self.stretch.statistics
+        return Result(
+            "nuts", notes, diagnostics, self.draws, independent=False, statistics=statistics
+        )
+
+    def _start(self) -> None:
+        init, rng = self.plan.original.point(self.settings.init), self.settings.rng("starts")
+        coordinates, score = self.centring.coordinates, kernel_score(self.chains.kernel)
+        climbs, passed_over = start_chains(
+            self.chains, lambda count: find_starts(coordinates, score, count, rng, init)
+        )
+        if passed_over:
+            self.notes.append(
+                f"{passed_over} of {climbs} trial starts ended far below the best, or at modes "
+                "of negligible mass, so no chain began there."
+            )
+
+    def _best_thinning(self) -> int:
+        """Where a draw costs little beside setting up and checking, more transitions pay."""
+        sampler, count = self.sampler, self.settings.draws * self.settings.chains
+        warm_up = self.chains.gradient_evaluations * sampler.step_work
+        fixed = _SETUP_WORK + warm_up + _ENTRY_WORK * count * self.store.width
+
+        def effective_draws_per_work(thin: int) -> float:
+            kept = sampler.autocorrelation**thin
+            return (1 - kept) / (1 + kept) / (fixed + thin * count * sampler.transition_work)
+
+        return max(range(1, _MOST_THINNING + 1), key=effective_draws_per_work)
+
+    def _draw(self, length: int) -> Stretch:
+        self._show("Sampling", length * self.thin * self.settings.chains)
+        self._began_at = self.chains.positions
+        with self.clock("sample"):
+            return self.store.collect(lambda count: self.sampler.draw(count, self.thin), length)
+
+    def _check(self, stretch: Stretch, what: str) -> None:
+        self.stretch, self.crew.on_tick = stretch, lambda: None
+        with self.clock("restore"):
+            self.draws = self.store.draws(stretch)
+        with self.clock("check"):
+            frozen = (self.chains.positions == self._began_at).any(axis=1)
+            self.verdict = judge(
+                self.draws, self.store.labels, stretch.statistics, frozen, self.crew
+            )
+        found = self.verdict.diagnostics
+        self.notes.append(
+            f"{what}: {found.divergences} divergences, R-hat <= {found.max_rhat:.3f}, "
+            f"ESS >= {found.min_ess:.0f}."
+        )
+
+    def _show(self, stage: str, total: int | None = None) -> None:
+        start = self.chains.transitions
+        self.crew.on_tick = lambda: self.progress.show(
+            stage, self.chains.transitions - start, total
+        )

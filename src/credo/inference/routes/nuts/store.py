@@ -1,0 +1,97 @@
+"""Turn the sampler's points into draws of the quantities that a fit stores."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from credo.engines.centring import Centring
+from credo.engines.nuts import Stretch
+from credo.engines.threads import Crew
+from credo.graph import Array, evaluate_batch
+from credo.inference.settings import Settings
+from credo.planner import Plan
+from credo.results.restore import by_chain, pooled, restore
+
+#: If only some quantities are kept, this many numbers of the others are held at a time.
+_PIECE_ENTRIES = 2**22
+_WORTH_THREADS = 300_000  # Numbers to redraw.
+
+
+class Store:
+    """Keeps the sampler's points, and maps them when they are checked."""
+
+    def __init__(self, plan: Plan, settings: Settings, centring: Centring, crew: Crew) -> None:
+        self.settings, self.centring, self.crew = settings, centring, crew
+        self.plan = plan if settings.keep else _restored_at_once(plan)
+        original = self.plan.original
+        self.stored = [original[name] for name in settings.keep or ()] or list(original.unknowns)
+        self.labels = {each.name: plan.original.labels(each) for each in self.stored}
+        #: How many numbers a draw has.
+        self.width = sum(each.node.size for each in self.stored)
+
+    def collect(self, draw: Callable[[int], Stretch], length: int) -> Stretch:
+        return draw(length)
+
+    def draws(self, stretch: Stretch) -> dict[str, Array]:
+        """By name, the draws of a stretch that `collect` gave."""
+        values = self._values(stretch.points, self.settings.rng("restore"))
+        return dict(zip(self.labels, values, strict=True))
+
+    def _values(self, points: Array, rng: np.random.Generator) -> list[Array]:
+        """What is to be stored, at (chain, draw, coordinate) points."""
+
+        def values(flat: Array, rng: np.random.Generator) -> list[Array]:
+            found = restore(self.plan, self.centring.constrain(flat), len(flat), rng)
+            return evaluate_batch([each.node for each in self.stored], found, len(flat))
+
+        if points.shape[0] * points.shape[1] * self.width < _WORTH_THREADS:
+            return [by_chain(each, len(points)) for each in values(pooled(points), rng)]
+        arrays = [np.empty((*points.shape[:2], *e.shape), e.node.kind) for e in self.stored]
+
+        def fill(chain: int, rng: np.random.Generator) -> None:
+            for array, part in zip(arrays, values(points[chain], rng), strict=True):
+                array[chain] = part
+
+        rngs = rng.spawn(len(points))
+        self.crew.run([functools.partial(fill, *each) for each in enumerate(rngs)])
+        return [by_chain(pooled(array), len(points)) for array in arrays]
+
+
+class KeptStore(Store):
+    """For `keep=`: maps the points piece by piece, and holds the kept quantities in their place."""
+
+    def __init__(self, plan: Plan, settings: Settings, centring: Centring, crew: Crew) -> None:
+        super().__init__(plan, settings, centring, crew)
+        self._rng = settings.rng("restore")
+
+    def collect(self, draw: Callable[[int], Stretch], length: int) -> Stretch:
+        entries = self.settings.chains * sum(u.node.size for u in self.plan.original.unknowns)
+        step = max(_PIECE_ENTRIES // entries, 1)
+        pieces = (draw(min(step, length - at)) for at in range(0, max(length, 1), step))
+        return functools.reduce(Stretch.then, map(self._kept, pieces))
+
+    def draws(self, stretch: Stretch) -> dict[str, Array]:
+        ends = np.cumsum([each.node.size for each in self.stored])
+        parts = np.split(pooled(stretch.points), ends[:-1], axis=1)
+        return {
+            e.name: by_chain(x.reshape(len(x), *e.shape).astype(e.node.kind), len(stretch.points))
+            for x, e in zip(parts, self.stored, strict=True)
+        }
+
+    def _kept(self, stretch: Stretch) -> Stretch:
+        parts = zip(self._values(stretch.points, self._rng), self.stored, strict=True)
+        columns = [x.reshape(*x.shape[:2], each.node.size) for x, each in parts]
+        points = np.concatenate(columns, axis=2, dtype=float)
+        return Stretch(points, points[:, :0], stretch.statistics)
+
+
+def _restored_at_once(plan: Plan) -> Plan:
+    """Labels and hidden states, if nothing else was removed, can wait until they are asked for."""
+    kept, declared = ({u.node for u in joint.unknowns} for joint in (plan.joint, plan.original))
+    only_discrete = kept <= declared and all(node.kind == "int" for node in declared - kept)
+    unknowns = tuple(u for u in plan.original.unknowns if u.node in kept)
+    return Plan(replace(plan.original, unknowns=unknowns)) if only_discrete else plan
