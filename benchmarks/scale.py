@@ -22,7 +22,7 @@ from credo.engines.kernels import density_kernel
 from credo.engines.resources import Resources
 from credo.engines.threads import available_cores
 from credo.planner import Coordinates
-from credo.results.convergence import convergence
+from credo.results.chains.convergence import convergence
 
 GROUPS, PARTITION = 1000, 1_000_000
 

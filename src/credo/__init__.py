@@ -26,13 +26,13 @@ if TYPE_CHECKING:
     from credo.distributions.divergence import kl_divergence
     from credo.formulas import regression
     from credo.graph.scan import scan
-    from credo.inference.calibrate import calibrate
     from credo.inference.comparison.evidence import bayes_factor
     from credo.inference.comparison.loo import compare
     from credo.inference.estimates.empirical_bayes import empirical_bayes
     from credo.inference.estimates.point import map_estimate, mle
     from credo.inference.exports.jax import to_jax
     from credo.inference.exports.source import kernel_source
+    from credo.inference.frequentist.calibrate import calibrate
     from credo.inference.frequentist.risk import minimax_prior, risk
     from credo.inference.many import fit_many
     from credo.inference.predict import prior_predictive
@@ -45,7 +45,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "VI": "inference.routes.approximate.options",
     "bayes_factor": "inference.comparison.evidence",
-    "calibrate": "inference.calibrate",
+    "calibrate": "inference.frequentist.calibrate",
     "compare": "inference.comparison.loo",
     "empirical_bayes": "inference.estimates.empirical_bayes",
     "fit_many": "inference.many",

@@ -146,13 +146,19 @@ def test_fits_on_several_threads_at_once_give_the_draws_of_fits_alone():
     assert_array_equal(together, [draws(seed) for seed in range(8)])
 
 
-def test_glides_give_a_smooth_posterior_an_effective_draw_for_a_few_gradients():
+def test_glides_need_fewer_gradients_than_trees_alone(monkeypatch):
+    monkeypatch.setattr("credo.inference.routes.nuts.run._MOST_THINNING", 1)
     m = cr.Model()
     m.param("x", cr.Gamma(8, 1), shape=10)
-    post = as_written(m, draws=10_000)
-    # Trees alone take about five.
-    assert post.diagnostics.gradient_evaluations < 3.5 * post.diagnostics.min_ess
-    assert_moments(post["x"].draws, 8, np.sqrt(8))
+
+    def gradients_for_each_effective_draw():
+        post = as_written(m, draws=10_000)
+        assert_moments(post["x"].draws, 8, np.sqrt(8))
+        return post.diagnostics.gradient_evaluations / post.diagnostics.min_ess
+
+    gliding = gradients_for_each_effective_draw()
+    monkeypatch.setattr("credo.engines.nuts.sampler._LONGEST_CYCLE", 1)
+    assert 1.5 * gliding < gradients_for_each_effective_draw()
 
 
 def test_a_gradient_that_is_constant_for_a_while_does_not_freeze_the_chains():
@@ -211,7 +217,7 @@ def test_ctrl_c_stops_a_fit_that_shows_progress():
 def test_progress_stays_out_of_pipes(capfd, monkeypatch):
     as_written(bounded_by_data())  # The sampler may have to be built, which it says.
     capfd.readouterr()
-    monkeypatch.setattr("credo.inference.progress._QUIET_SECONDS", 0.0)
+    monkeypatch.setattr("credo.inference.running.progress._QUIET_SECONDS", 0.0)
     monkeypatch.setattr("credo.engines.threads._POLL_SECONDS", 1e-4)
     as_written(bounded_by_data())
     assert capfd.readouterr() == ("", "")

@@ -119,7 +119,7 @@ def laplace(m):
 @pytest.mark.parametrize("name", CASES)
 def test_ranks_are_uniform(name, monkeypatch):
     build, route, rewrites, options = CASES[name]
-    module, applied = importlib.import_module("credo.inference.calibrate"), set()
+    module, applied = importlib.import_module("credo.inference.frequentist.calibrate"), set()
     fit = module.fit_joint
 
     def noting_rewrites(*args):

@@ -8,7 +8,7 @@ import credo as cr
 from credo.engines.centring import Centring
 from credo.planner import Coordinates, Plan
 from credo.planner.effects import remove_funnels, scaled_effects
-from credo.results.chain_checks import rhat_limit
+from credo.results.chains.verdict import rhat_limit
 from credo.results.restore import restore
 
 
@@ -97,7 +97,8 @@ def banana():
     return m
 
 
-def test_a_slow_run_is_extended_reproducibly_and_keeps_its_shape():
+def test_a_slow_run_is_extended_reproducibly_and_keeps_its_shape(monkeypatch):
+    monkeypatch.setattr("credo.inference.routes.nuts.run._MOST_THINNING", 1)
     first, again = (
         cr.fit(banana(), "nuts", seed=1, rewrite=False, draws=500, threads=t) for t in (1, 2)
     )

@@ -4,7 +4,7 @@ from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
-from credo.results.convergence import convergence
+from credo.results.chains.convergence import convergence
 
 
 @pytest.mark.parametrize(("chains", "length"), [(4, 1000), (3, 101), (2, 9)])

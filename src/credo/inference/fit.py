@@ -14,9 +14,9 @@ from credo.engines.resources import Resources
 from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError
 from credo.graph.partitioned import is_partitioned
-from credo.inference.executing import executor_of
 from credo.inference.posterior import Posterior
 from credo.inference.routes.choice import checked_plan, solve
+from credo.inference.running.executing import executor_of
 from credo.inference.settings import Settings, Stopwatch, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
 from credo.planner import Plan

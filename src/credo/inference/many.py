@@ -13,11 +13,11 @@ import numpy as np
 from credo.errors import DataError, InferenceWarning, ModelError
 from credo.graph import row_sources
 from credo.graph.shipping import Shipped
-from credo.inference.executing import attempt_each, executor_of
 from credo.inference.fit import fit_joint, joint_of, settings_for
-from credo.inference.memory import total_memory
 from credo.inference.posterior import Posterior
-from credo.inference.progress import Progress
+from credo.inference.running.executing import attempt_each, executor_of
+from credo.inference.running.memory import total_memory
+from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings, entropy_of
 from credo.model import Joint, Model
 from credo.model.replacing import with_data

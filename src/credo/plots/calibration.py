@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from credo.graph import Array
 from credo.plots.canvas import BLUE, RED, Figure, Panel, grid_of, tidy
-from credo.results.calibration import FALSE_ALARMS, Ranks
+from credo.results.chains.calibration import FALSE_ALARMS, Ranks
 
 _MOST_PANELS = 9
 

@@ -108,7 +108,7 @@ class Sampler:
         chains, paces = self.chains, self.chains.paces
         paces[:, LEAPFROG] = 0.8 * paces[:, ROTATION]
         chains.paces = paces
-        stretch = chains.run(self._stage(_FINAL_CYCLE, LEAPFROG, ROTATION), _FINAL)
+        chains.run(self._stage(_FINAL_CYCLE, LEAPFROG, ROTATION), _FINAL)
         paces = chains.paces
         typical = np.exp(np.log(paces).mean(axis=0))
         leap, turn, duration = typical.tolist()
@@ -123,14 +123,14 @@ class Sampler:
         tree = duration / GLIDE_SHARE / leap
         glide = max(duration / typical[integrator], 1)
         self.transition_work = self.step_work * (glide + (tree - glide) / stage.cycle)
-        self.autocorrelation = 0.15 if self._is_nearly_normal(stretch) else 0.45
+        self.autocorrelation = min(0.15 * glide**2, 0.5)
 
     def _regularity(self, step_size: float) -> float:
         """Above 1 for a normal. Far less means that the curvature varies, as in a funnel."""
         return float(step_size * self.kernel.size**0.25)
 
     def _cycle(self, step_size: float, longest: int) -> int:
-        """Transitions for each tree. Where the curvature varies, only a tree knows how far to go."""
+        """Transitions for each tree. If the curvature varies, only a tree knows how far to go."""
         return min(max(int(_CYCLE * self._regularity(step_size) ** 4), 1), longest)
 
     def draw(self, length: int, thin: int = 1) -> Stretch:

@@ -26,9 +26,9 @@ from credo.graph import (
 from credo.graph.ops.views import pad_batched
 from credo.inference.estimates.modes.surface import Surface
 from credo.inference.estimates.point import joint_mode, likelihood_mode
-from credo.inference.executing import run_each
 from credo.inference.fit import fit_joint
 from credo.inference.frequentist.one_unknown import Curves, scale_of
+from credo.inference.running.executing import run_each
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.planner import Plan, apply_rules

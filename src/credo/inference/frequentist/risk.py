@@ -15,10 +15,10 @@ from credo.distributions import Beta
 from credo.errors import DataError, InferenceWarning, ModelError, first_offender
 from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.graph.arrays import owned_array
-from credo.inference.executing import executor_of
 from credo.inference.fit import joint_of
 from credo.inference.frequentist.data_sets import enumerate_all, sample
 from credo.inference.frequentist.estimators import MAXIMA, SUMMARIES, Estimators
+from credo.inference.running.executing import executor_of
 from credo.inference.settings import Settings, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
 from credo.results.labels import scalar_names

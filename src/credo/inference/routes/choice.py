@@ -9,7 +9,7 @@ from typing import Any
 from credo.engines.resources import current_resources
 from credo.errors import ImproperPosteriorError, ModelError
 from credo.graph.ops.elsewhere import functions_elsewhere
-from credo.inference.memory import require_room
+from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.planner import Declined, Plan, apply_rules

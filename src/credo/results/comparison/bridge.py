@@ -16,7 +16,7 @@ import numpy as np
 from credo.engines.variational.density import Estimator
 from credo.engines.variational.gaussian import Gaussian
 from credo.graph import Array
-from credo.results.convergence import convergence
+from credo.results.chains.convergence import convergence
 from credo.results.restore import pooled
 from credo.results.weighting.pareto import log_sum_exp
 

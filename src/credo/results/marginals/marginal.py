@@ -200,7 +200,7 @@ class Marginal:
     @functools.cached_property
     def convergence(self) -> Any:
         """R-hat and the effective sample sizes of the draws."""
-        from credo.results.convergence import convergence
+        from credo.results.chains.convergence import convergence
 
         return convergence(self.draws)
 

@@ -118,7 +118,7 @@ class ManyRows(Marginal):
 
     @functools.cached_property
     def convergence(self) -> Any:
-        from credo.results.convergence import Convergence, convergence
+        from credo.results.chains.convergence import Convergence, convergence
 
         parts = [
             astuple(convergence(by_chain(x, self.simulator.chains))) for _, x in self._blocks()

@@ -11,7 +11,7 @@ import numpy as np
 from credo.engines.starts import find_starts
 from credo.engines.threads import Crew, available_cores, one_blas_thread
 from credo.graph import Array
-from credo.inference.progress import Progress
+from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from credo.engines.threads import Crew, available_cores, one_blas_thread
-from credo.inference.progress import Progress
 from credo.inference.routes.nuts.repair import repair
 from credo.inference.routes.nuts.run import Run
+from credo.inference.running.progress import Progress
 from credo.inference.settings import NUTS, Settings
 from credo.planner import Plan
 from credo.results.result import Result

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from credo.inference.routes.nuts.run import Run
-from credo.results.chain_checks import LEAST_DRAWS, LEAST_ESS
+from credo.results.chains.verdict import LEAST_DRAWS, LEAST_ESS
 
 #: Repairs may take this many times the first attempt's gradients, or this much work if it is more.
 _BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11

@@ -10,13 +10,13 @@ from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts, kernel_score
 from credo.engines.threads import Crew
 from credo.graph.shipping import Shipped
-from credo.inference.progress import Progress
 from credo.inference.routes.nuts.store import KeptStore, Store
+from credo.inference.running.progress import Progress
 from credo.inference.settings import NUTS, Settings, Stopwatch
 from credo.planner import Coordinates, Plan
 from credo.planner.discontinuities import has_jumps, has_walls
 from credo.planner.effects import scaled_effects
-from credo.results.chain_checks import judge
+from credo.results.chains.verdict import judge
 from credo.results.result import Result
 
 #: In units of `Kernel.work`: planning and setting up, and redrawing and checking one number.

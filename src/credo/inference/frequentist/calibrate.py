@@ -14,7 +14,7 @@ from credo.graph import Array, Node, evaluate_batch, total
 from credo.inference.fit import fit_joint, joint_of
 from credo.inference.settings import Settings, entropy_of, require_count
 from credo.model import Joint, Model
-from credo.results.calibration import Ranks
+from credo.results.chains.calibration import Ranks
 from credo.results.labels import scalar_names
 from credo.results.simulation import require_simulable, simulate_joint, with_observations
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from credo.graph import Array
-from credo.results.convergence import convergence
+from credo.results.chains.convergence import convergence
 from credo.results.diagnostics import Diagnostics
 from credo.results.labels import scalar_name
 

@@ -119,7 +119,15 @@ def _score_ranks(ascending: Array, places: Array, scores: Array, out: Array) -> 
 
 
 @entry
-def _measure(block: Array, orders: Array, chains: int, scores: Array, floats: Array, indices: Array, out: Array) -> None:
+def _measure(
+    block: Array,
+    orders: Array,
+    chains: int,
+    scores: Array,
+    floats: Array,
+    indices: Array,
+    out: Array,
+) -> None:
     size = block.shape[1]
     length = size // chains
     half, halves = length // 2, 2 * chains

@@ -1,0 +1,1 @@
+"""Checks on Markov chains, and on a computation as a whole."""
