@@ -56,6 +56,8 @@ VARIANTS = {
     "utf16.csv": CLEAN.encode("utf-16"),
     "windows.csv": EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
     "title.csv": "Plants, spring\n\n" + CLEAN,
+    "long title.csv": "Plants, by tray, spring, shed 2, final, checked\n" + CLEAN,
+    "short empty rows.csv": EUROPEAN.replace("\nDill", "\n;\n\t\nDill"),
     "european title.csv": "Plants, spring\n\n" + EUROPEAN,
     "padded title.csv": "Plants;;;\n;;;\n" + EUROPEAN,
     "empty rows.csv": CLEAN.replace("\nDill", "\n\n  \n,,,\nDill"),
@@ -186,6 +188,7 @@ def test_saved_fits_are_summarised_compared_and_predicted_from(credo, saved, pos
     assert list(table["tray"]) == ["Dill", "'=1+1", r"\x1b[31m"]
     assert credo("predict", good, saved("fed,light,tray", "none.csv"))[1].count("\n") == 1
     assert len(json.loads(credo("predict", poor, new, "--json")[1])) == 3
+    assert len(json.loads(credo("predict", poor, saved(",x\n1,5\n2,6\n"), "--json")[1])) == 2
 
 
 @pytest.mark.parametrize("encoding", [None, "gbk", "utf-16-le", "utf-8-sig"])
@@ -193,6 +196,13 @@ def test_labels_in_any_script_are_read_as_written(credo, saved, encoding):
     data = saved(CLEAN.replace("Cèdre", "凉鹤敦潦").encode(encoding or "utf-8"))
     options = ("--encoding", encoding) if encoding else ()
     assert "1|tray[凉鹤敦潦]" in credo("fit", data, FORMULA, *FIXED, *options)[1]
+
+
+@pytest.mark.parametrize("label", ["栈", "М", "ñ–"])
+def test_valid_utf8_is_not_taken_for_windows_1252(credo, saved, label):
+    data = saved("g,y\n" + f"{label},1.5\n" * 50)
+    out = credo("fit", data, "y ~ (1|g)", "--prior", "sigma=1", "--prior", "1|g_sigma=1")[1]
+    assert f"1|g[{label}]" in out
 
 
 def test_group_labels_that_look_like_numbers_stay_as_written(credo, saved):

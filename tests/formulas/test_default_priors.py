@@ -2,6 +2,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize, stats
 from scipy.special import expit
 
 import credo as cr
@@ -100,6 +101,27 @@ def test_group_slopes_do_not_depend_on_where_their_predictor_is_zero():
     ]
     for ours, theirs in pairs:
         assert np.all(abs(ours.mean() - theirs.mean()) < 4 * np.hypot(ours.mcse(), theirs.mcse()))
+
+
+@pytest.mark.parametrize("groups", ["(year || g)", "(1 | g) + (0 + year | g)"])
+def test_independent_slopes_far_from_zero_agree_with_maximum_likelihood(groups):
+    rng, years = np.random.default_rng(0), np.arange(2000.0, 2021, 2)
+    lines = rng.normal(size=(40, 1)) * (years - 2010) + rng.normal(size=(40, 11))
+    frame = {"g": np.repeat(np.arange(40), 11), "year": np.tile(years, 40), "y": lines.ravel()}
+    x = np.column_stack([np.ones(11), years])
+
+    def deviance(logs):
+        covariance = x * np.exp(2 * logs[:2]) @ x.T + np.exp(2 * logs[2]) * np.eye(11)
+        return -stats.multivariate_normal(cov=covariance).logpdf(lines).sum()
+
+    best = np.exp(optimize.minimize(deviance, [7, 0, 0], method="Nelder-Mead").x)
+    post = cr.fit(cr.regression(f"y ~ 0 + {groups}", frame), seed=1)
+    for name, estimate in zip(("1|g_sigma", "year|g_sigma", "sigma"), best, strict=True):
+        assert abs(post[name].median() - estimate) < 0.5 * post[name].std()
+
+
+def test_the_centre_of_a_default_prior_is_printed():
+    assert "predictors: year - 2010." in str(cr.regression("y ~ (year | g)", growth()).recipe)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import re
 
 import formulaic
 import numpy as np
@@ -47,6 +48,40 @@ def test_design_matrices_equal_formulaics_also_for_new_rows(terms):
     recipe = Recipe.from_dict(json.loads(json.dumps(model.recipe.to_dict())))
     assert_allclose(recipe.inputs(FRAME[7:9])["design matrix"], expected[7:9], atol=1e-12)
     assert recipe.inputs(FRAME[:0])["design matrix"].shape == (0, expected.shape[1])
+
+
+def test_random_plain_formulas_have_formulaics_columns_and_levels():
+    rng = np.random.default_rng(2)
+    frame = FRAME.assign(
+        flag=FRAME.x > 0,
+        answer=rng.choice(["Yes", "No", "Unsure"], N),
+        dose=pd.Categorical(rng.choice(["lo", "hi"], N), ["lo", "mid", "hi"]),
+    )
+    terms = ["x", "g", "flag", "x:z", "log(z)*g", "f", "h", "answer", "dose", "C(g)", "f:x"]
+    for _ in range(60):
+        formula = " + ".join([rng.choice(["0", "1"]), *rng.choice(terms, rng.integers(1, 5))])
+        expected = formulaic.model_matrix(formula, frame, context={})
+        model = cr.regression(f"y ~ {formula}", frame)
+        assert_allclose(evaluate(model["design matrix"].node), expected.to_numpy(float))
+        levels = [str(level) for labels in model.coords.values() for level in labels]
+        assert levels == re.findall(r"\[(?:T\.)?(\w+)\]", " ".join(expected.columns))
+
+
+@pytest.mark.parametrize("typed", [["No", "Unsure", "YES"], ["No", "Unsure", "Yes", "no", "yes"]])
+def test_the_case_of_yes_and_no_does_not_move_the_reference(typed):
+    frame = FRAME.assign(answer=np.resize(typed, N), x=FRAME.x.mask(FRAME.index == 0))
+    model = cr.regression("y ~ x + answer", frame, missing="drop")
+    assert [level.lower() for level in model.coords["answer_dim"]] == ["unsure", "yes"]
+
+
+def test_a_group_called_no_keeps_its_spelling(tmp_path):
+    frame = FRAME.assign(country=np.resize(["SE", "NO", "DK"], N))
+    priors = {"sigma": 1, "1|country_sigma": 1, "1|country:h_sigma": 1}
+    cr.fit(cr.regression("y ~ (1 | country / h)", frame, priors=priors)).save(tmp_path / "fit")
+    post = cr.load(tmp_path / "fit")
+    assert {"1|country[NO]", "1|country:h[NO:u]"} <= {*post.summary().index}
+    predicted = post.predict({"country": ["no"], "h": ["u"]})["mu"].mean()
+    assert_allclose(predicted, post["mu"].mean()[(frame.country == "NO") & (frame.h == "u")][0])
 
 
 def dose_frames():

@@ -18,7 +18,7 @@ from credo.graph import Array
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-_LINE_END, _BLANK_LINE = re.compile(r"\r+\n?"), re.compile(r"(?m)^ +$")
+_LINE_END, _BLANK_LINE = re.compile(r"\r+\n?"), re.compile(r"(?m)^(?:[^\S\n]|[,;])+$")
 _CSV_OPTIONS = (
     "header = false, all_varchar = true, comment = '', quote = '\"', escape = '\"', "
     "sample_size = -1, hive_partitioning = false"
@@ -61,13 +61,15 @@ def read_text(path: Path, encoding: str | None) -> str:
         encodings = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
     except LookupError:
         raise DataError(f"There is no encoding called {encoding!r}.") from None
-    encodings = [name.removesuffix("-sig") for name in encodings]  # A mark is always skipped.
-    found = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=encodings, threshold=100, preemptive_behaviour=False
-    )
-    # The first that fits, not the likeliest: Chinese in UTF-8 can look like good Windows-1252.
-    fitting = (each for name in encodings for each in found if name in each.could_be_from_charset)
-    text = next(fitting, found.best())
+    text = charset_normalizer.from_bytes(
+        path.read_bytes(),
+        cp_isolation=[name.removesuffix("-sig") for name in encodings],  # It skips a mark anyway.
+        preemptive_behaviour=False,
+        # Judge by valid bytes, not by looks: Chinese in UTF-8 can look like good Windows-1252.
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+    ).best()
     if text is None or "\0" in str(text):
         raise DataError(f"{path} is not text in {' or '.join(encodings)}. Give its --encoding.")
     return _BLANK_LINE.sub("", _LINE_END.sub("\n", str(text)))

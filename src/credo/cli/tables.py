@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 import unicodedata
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Sequence
@@ -49,8 +50,11 @@ def _delimited_columns(
     options: Namespace, wanted: Sequence[str], every: bool
 ) -> tuple[dict[str, list[str]], bool]:
     path, text = options.data, files.read_text(options.data, options.encoding)
+    table = _without_title(text, wanted)
+    one_column = [table.partition("\n")[0].strip().strip('"')] == list(wanted)
+    delimiter = ";" if one_column and options.decimal == "," else None
     try:
-        grid, semicolons = files.split_text(path, text)
+        grid, semicolons = files.split_text(path, table, delimiter)
         return _columns(path, grid, wanted, every), semicolons
     except DataError:
         ragged = _first_ragged_line(text, wanted)
@@ -59,11 +63,18 @@ def _delimited_columns(
     line, fields, names = ragged
     advice = "Give every line as many fields as the header, and close every quote."
     if names == 1:
-        if options.decimal == ",":
-            return _columns(path, files.split_text(path, text, ";")[0], wanted, every), True
         advice = "If its commas are decimal marks, say so: --decimal ,"
     found = f"{fields} field{'s' * (fields > 1)}, not {names}" if fields else "a stray quote"
     raise DataError(f"Line {line} of {path} has {found}.\n  {advice}")
+
+
+def _without_title(text: str, wanted: Sequence[str]) -> str:
+    """From the first line that has the formula's names. DuckDB counts a title's commas."""
+    names = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)") for name in wanted]
+    lines = text.split("\n", _HEADER_WITHIN)
+    at = next((i for i, line in enumerate(lines[:-1]) if all(n.search(line) for n in names)), 0)
+    within_quotes = "".join(lines[:at]).count('"') % 2
+    return text if within_quotes else "\n".join(lines[at:])
 
 
 def _first_ragged_line(text: str, wanted: Sequence[str]) -> tuple[int, int, int] | None:
@@ -88,6 +99,10 @@ def _tidied(cells: Iterable[str]) -> list[str]:
     return [c if c.isascii() else unicodedata.normalize("NFC", c) for c in map(str.strip, cells)]
 
 
+def _width(row: Sequence[str]) -> int:
+    return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
+
+
 def _without_empty_rows(grid: Array) -> Array:
     empty = np.ones(len(grid), bool)
     for column in grid.T:
@@ -103,7 +118,7 @@ def _columns(path: Path, grid: Array, wanted: Sequence[str], every: bool) -> dic
     top = [_tidied(row) for row in grid[:_HEADER_WITHIN]]
     if not top:
         raise DataError(f"{path} is empty.")
-    at = max(range(len(top)), key=lambda i: (len({*wanted} & {*top[i]}), sum(map(bool, top[i]))))
+    at = max(range(len(top)), key=lambda i: (len({*wanted} & {*top[i]}), _width(top[i])))
     names, below = [name for name in top[at] if name], grid[at + 1 :]
     try:
         require_columns(names if every else (), names)

@@ -90,9 +90,11 @@ def _declare(
     scale = Scale.of(spec.link, y, inputs.get("total offset", 0.0))
     _declare_inputs(model, formula, inputs)
     parts = [_fixed_effects(inputs[FIXED], scale, family, parameters)] if formula.terms else []
-    for group in formula.groups:
-        slopes = inputs.get(slopes_input(group.name)) or design(group.terms, evaluator)
-        parts.append(GroupEffects(group, slopes, scale, parameters).declare())
+    designs = {
+        group: inputs.get(slopes_input(group.name)) or design(group.terms, evaluator)
+        for group in formula.groups
+    }
+    parts += [GroupEffects(g, designs, scale, parameters).declare() for g in formula.groups]
     parts += [model["total offset"]] if formula.offsets else []
     if not parts:
         raise ModelError("The formula has no terms. For the mean alone, write y ~ 1.")

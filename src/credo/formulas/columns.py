@@ -62,8 +62,18 @@ class Labelled:
         labels = [_plain(label) for label in itertools.compress(distinct, present)]
         codes = np.where(present, present.cumsum() - 1, -1)[codes]
         spelled = {key(label): label for label in reversed(labels)}
-        by_value: Any = key if any(isinstance(x, str) for x in spelled.values()) else None
-        return cls(labels, codes).recoded(sorted(spelled.values(), key=by_value), False)
+        order: Any = str if any(isinstance(x, str) for x in spelled.values()) else None
+        truths = [label for label in labels if key(label) in TRUTHS]
+        if order and len({(str(x).islower(), str(x).isupper()) for x in truths}) > 1:
+            order = _caseless  # "no" and "YES" were typed at random, which must not reorder them.
+        return cls(labels, codes).recoded(sorted(spelled.values(), key=order), False)
+
+    def take(self, rows: Array) -> Labelled:
+        """Some rows, with the levels that they have or that were declared."""
+        taken = Labelled(self.levels, self.codes[rows], self.declared)
+        if self.declared:
+            return taken
+        return taken.recoded([self.levels[at] for at in np.unique(taken.codes) if at >= 0], False)
 
     def recoded(self, levels: Sequence[Any], declared: bool = True) -> Labelled:
         """The same rows among other levels. A label that is not one of them becomes missing."""
@@ -87,6 +97,10 @@ class Labelled:
     @property
     def mostly_numbers(self) -> bool:
         return bool(2 * self.matches(_NUMBER_LIKE).sum() >= (self.codes >= 0).sum())
+
+
+def _caseless(label: Label) -> tuple[str, str]:
+    return str(label).casefold(), str(label)
 
 
 def _factorised(values: Array) -> tuple[list[Any], Array]:
@@ -177,11 +191,7 @@ class Table:
         if self.kept.size and not self.kept.any():
             raise DataError("Every row has a missing predictor, so none is left.")
         self.columns = {
-            name: Labelled(column.levels, column.codes[self.kept], True)
-            if isinstance(column, Labelled) and column.declared
-            else Labelled.of(column.values[self.kept])
-            if isinstance(column, Labelled)
-            else column[self.kept]
+            name: column.take(self.kept) if isinstance(column, Labelled) else column[self.kept]
             for name, column in self.columns.items()
         }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,10 @@ class Block:
         """The term's part of something that has an entry for each column."""
         return values[..., self.columns.start if self.labels is None else self.columns]
 
+    def titles(self, name: str) -> list[str]:
+        """One for each column."""
+        return [name] if self.labels is None else [f"{name}[{label}]" for label in self.labels]
+
 
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -42,6 +46,15 @@ class Design:
     @cached_property
     def geometry(self) -> Geometry:
         return Geometry(self.matrix)
+
+    def beside(self, other: Design) -> Design:
+        """Its columns, followed by the other's."""
+        by = self.matrix.shape[1]
+        moved = (
+            replace(block, columns=slice(block.columns.start + by, block.columns.stop + by))
+            for block in other.blocks
+        )
+        return Design(np.hstack([self.matrix, other.matrix]), (*self.blocks, *moved))
 
 
 def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,15 +23,22 @@ from credo.graph import Array, Expr, to_expression
 
 class GroupEffects:
     def __init__(
-        self, group: GroupTerm, design: Design, scale: Scale, parameters: Parameters
+        self,
+        group: GroupTerm,
+        designs: Mapping[GroupTerm, Design],
+        scale: Scale,
+        parameters: Parameters,
     ) -> None:
-        self.group, self.design, self.scale, self.parameters = group, design, scale, parameters
+        self.group, self.scale, self.parameters = group, scale, parameters
+        self.design = designs[group]
+        #: The other terms of its grouping.
+        self.siblings = [d for g, d in designs.items() if g != group and g.by == group.by]
         self.model, self.grouping = parameters.model, group.grouping
         self.index = self.model[group_input(group.grouping)]
         self.columns: Any = self.model[slopes_input(group.name)] if any(group.terms) else None
         self.blocks = {
             f"{'1' if block.name == 'Intercept' else block.name}|{group.grouping}": block
-            for block in design.blocks
+            for block in self.design.blocks
         }
         self.dims = {name: parameters.dims_of(name, b) for name, b in self.blocks.items()}
         # A second correlated term of the grouping g has the correlation g_2_corr.
@@ -55,7 +64,7 @@ class GroupEffects:
         return (effects[self.index] * self.columns).sum(axis=-1)
 
     def _independent(self) -> Expr:
-        widths = self.scale.coefficients(self.design, level=False)[1]
+        widths = self._widths(self.design)
         added: Any = []
         for name, block in self.blocks.items():
             dims = (self.grouping, *self.dims[name])
@@ -87,8 +96,9 @@ class GroupEffects:
         self.parameters.derive(f"{self.stem}_corr", correlation, (terms, terms))
         self._name_effects(effects @ shift.T)
         self.parameters.notes.append(
-            f"The default priors of ({self.group.name}) are stated for centred predictors. "
-            "Names without 'centred' refer to the predictors as written."
+            f"The default priors of ({self.group.name}) are stated for centred predictors: "
+            f"{_described(shift, self.design)}. {', '.join(f'{name}_sigma' for name in moved)} and "
+            f"{self.stem}_corr follow from them, and refer to the predictors as written."
         )
         return (effects[self.index] * (self.columns @ shift)).sum(axis=-1)
 
@@ -99,20 +109,21 @@ class GroupEffects:
         return self.model.param(name, prior, dims=(self.grouping, terms), report=False), factor
 
     def _sigmas(self, design: Design, centred: list[str]) -> Any:
-        widths = self.scale.coefficients(design, level=False)[1]
+        widths = self._widths(design)
         titles = {name: f"{name}{'_centred' * (name in centred)}_sigma" for name in self.blocks}
         return joined([self._sigma(name, title, widths) for name, title in titles.items()])
+
+    def _widths(self, design: Design) -> Array:
+        """Among all the grouping's columns, so that (1 | g) + (0 + x | g) equals (1 + x || g)."""
+        together = functools.reduce(Design.beside, self.siblings, design)
+        return self.scale.coefficients(together, level=False)[1]
 
     def _sigma(self, name: str, title: str, widths: Array) -> Expr:
         default = HalfNormal(self.blocks[name].of(widths)[()])
         return self.parameters.positive(title, default, self.dims[name])
 
     def _terms_dimension(self) -> str:
-        labels = [
-            name if block.labels is None else f"{name}[{label}]"
-            for name, block in self.blocks.items()
-            for label in block.labels or [None]
-        ]
+        labels = [title for name, block in self.blocks.items() for title in block.titles(name)]
         return self.model.dimension(f"{self.stem}_terms", labels)
 
     def _name_effects(self, effects: Expr) -> None:
@@ -131,6 +142,20 @@ class GroupEffects:
             for block in self.design.blocks
             if block.of(distant).any()
         ]
+
+
+def _described(shift: Array, design: Design) -> str:
+    """The columns that `shift` changes, such as year - 2010."""
+    names = [title for block in design.blocks for title in block.titles(block.name)]
+    sizes, described = design.geometry.sizes, []
+    for at, weights in enumerate(np.triu(shift, 1).T):
+        parts = [
+            f" {'-+'[int(weights[i] > 0)]} {abs(weights[i]):.6g}"
+            + f" * {names[i]}" * (names[i] != "Intercept")
+            for i in np.flatnonzero(abs(weights) * sizes > 1e-9 * sizes[at])
+        ]
+        described += [names[at] + "".join(parts)] if parts else []
+    return ", ".join(described)
 
 
 def _correlation_factor(name: str, terms: str, parameters: Parameters) -> Any:

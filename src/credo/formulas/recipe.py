@@ -141,11 +141,13 @@ class Recipe:
             recipe = cls(**fields)
             memory = json.loads(recipe.memory)
             texts = [*recipe.columns, *recipe.predicted, *recipe.notes, *recipe.priors]
+            spellings = memory.get("spellings", {}).values()
             intact = (
                 all(isinstance(text, str) for text in texts)
                 and recipe.family in families.FAMILIES
                 and all(isinstance(memory[part], dict) for part in ("state", "numbered"))
                 and all(isinstance(x, list) and x for x in memory["levels"].values())
+                and all(isinstance(x, str) for words in spellings for x in words.values())
             )
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
             intact = False

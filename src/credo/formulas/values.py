@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from credo.errors import DataError, ModelError
-from credo.formulas.columns import Labelled, Table, key, listed, position
+from credo.formulas.columns import TRUTHS, Labelled, Table, key, listed, position
 from credo.formulas.expressions import (
     ELEMENTWISE,
     OPERATORS,
@@ -85,6 +85,14 @@ class Evaluator:
         """Its rows among the levels of this table."""
         value = self._value(variable.tree)
         return value if isinstance(value, Labelled) else Labelled.of(value)
+
+    def group_names(self, variable: Variable, levels: Sequence[Any]) -> list[str]:
+        """Levels as text. Words that match in any case, such as NO, are spelled as in the fit."""
+        words = {key(x): x for x in levels if isinstance(x, str) and key(x) in TRUTHS}
+        if self.learning and words:
+            self.memory.setdefault("spellings", {})[variable.name] = words
+        spellings = self.memory.get("spellings", {}).get(variable.name, {})
+        return [spellings.get(text, text) for text in map(key, levels)]
 
     def _among(self, name: str, found: Labelled, levels: Sequence[Any], declared: bool) -> Labelled:
         known = found.recoded(levels, declared)
@@ -206,17 +214,18 @@ class Evaluator:
 def group_labels(by: Term, evaluator: Evaluator) -> Labelled:
     """Each row's group: whole numbers if those of the fit were, and otherwise text."""
     parts = [evaluator.seen_labels(variable) for variable in by]
+    texts = [evaluator.group_names(v, part.levels) for v, part in zip(by, parts, strict=True)]
     if len(parts) > 1:
         combinations, codes = np.unique([p.codes for p in parts], axis=1, return_inverse=True)
-        escaped = [[re.sub(r"([:\\])", r"\\\1", key(x)) for x in part.levels] for part in parts]
+        escaped = [[re.sub(r"([:\\])", r"\\\1", x) for x in each] for each in texts]
         names = [":".join(map(list.__getitem__, escaped, each)) for each in combinations.T]
         return Labelled(names, codes.ravel())
     (found,) = parts
     whole = all(type(level) is int for level in found.levels)
     if evaluator.memory["numbered"].setdefault(by[0].name, whole):
-        levels = [int(x) if re.fullmatch(r"-?\d+", key(x)) else key(x) for x in found.levels]
+        levels = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in texts[0]]
         return Labelled(levels, found.codes)
-    found = Labelled(list(map(key, found.levels)), found.codes, found.declared)
+    found = Labelled(texts[0], found.codes, found.declared)
     if not found.declared and all(level.isdecimal() for level in found.levels):
         return found.recoded(sorted(found.levels, key=lambda level: (len(level), level)))
     return found
