@@ -91,7 +91,7 @@ class Block:
 
     def _trusted(self, information: Array) -> Array:
         """Where the fit is not concave, it says nothing."""
-        if self.is_multiplied and np.quantile(information, 0.25) < _OVERWHELMING:
+        if self.is_multiplied and np.mean(information >= _OVERWHELMING) < 0.75:
             information = np.zeros_like(information)
         information = np.where(information > _FAINT, information, 0.0)
         self.centred = information / (1 + information)

@@ -62,5 +62,5 @@ class Expansion:
                 change, moved = self._response(at[:, k], signs)
                 probe[:, :, k] = change[at] / moved[:, None]
         mean = probes.mean(axis=0)
-        apart = np.median(np.abs(probes[0] - mean)[:, 0, 0] / np.abs(mean[:, 0, 0])) < 0.25
+        apart = np.mean(np.abs(probes[0] / mean - 1)[:, 0, 0] < 0.25) > 0.5
         return (mean if apart else np.broadcast_to(np.eye(size), mean.shape)).reshape(-1, size)

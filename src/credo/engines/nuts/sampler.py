@@ -51,7 +51,7 @@ class Sampler:
     def warm_up(self, retune: Retune | None = None) -> None:
         """Find the bulk, the metric and the pace. Nothing adapts after this."""
         travelled = self._travel()
-        self.metric = Metric.diagonal(np.median(self.chains.scales, axis=0))
+        self.metric = Metric.diagonal(np.sort(self.chains.scales, axis=0)[len(self.chains) // 2])
         late = slice(_TRAVEL // 2, None)
         self.refit(travelled.points[:, late], travelled.gradients[:, late], retune)
         repeats, at, earlier = 0, 0, None
@@ -65,7 +65,7 @@ class Sampler:
             moved = self.refit(
                 pooled.points, pooled.gradients, retune if rising or at == 1 else None
             )
-            if at and not rising and self._is_nearly_normal(stretch):
+            if at and not rising and self._is_well_fitted(stretch):
                 break
             earlier = stretch if at and not (rising or moved) else None
             repeats, at = repeats + rising, at + (not rising)
@@ -137,9 +137,15 @@ class Sampler:
         """`length` more draws of each chain, keeping one transition in `thin`."""
         return self.chains.run(self._settled._replace(thin=thin), length)
 
-    def _is_nearly_normal(self, stretch: Stretch) -> bool:
-        full_steps = self.chains.paces[:, ROTATION].min() > 0.85 * QUARTER_TURN
-        return bool(full_steps and stretch.statistics["acceptance"].mean() > 0.85)
+    def _is_well_fitted(self, stretch: Stretch) -> bool:
+        """Whether the posterior is nearly normal, or regular and small beside this window."""
+        step_size, acceptance = (
+            self.chains.paces[:, ROTATION].min(),
+            stretch.statistics["acceptance"],
+        )
+        normal = step_size > 0.85 * QUARTER_TURN and acceptance.mean() > 0.85
+        plenty = acceptance.size > 100 + 6 * self.kernel.size
+        return bool(normal or (plenty and self._regularity(step_size) > 0.9))
 
     def _stage(self, cycle: int, trees: int, glides: int, depth: int = DEEPEST) -> Stage:
         """A stage that adapts, with these integrators for its trees and its glides."""

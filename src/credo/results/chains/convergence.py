@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.compiler.jit import entry, helper
+from credo.compiler.jit import entry, helper, pointer_to
 from credo.graph import Array
 
 _BLOCK = 12  # Quantities sorted at once: few enough to stay in the cache and to share out.
@@ -35,25 +35,33 @@ def convergence(draws: Array, crew: Any = None) -> Convergence:
 
     def measure(start: int) -> None:
         block = np.array(columns[:, start : start + _BLOCK].T, float, order="C")
-        scratch = np.empty((3, chains * length)), np.full((3, chains * length), -1)
-        _measure(block, np.argsort(block), chains, scores, *scratch, out[start : start + _BLOCK])
+        size, scores = chains * length, _normal_scores(chains * (length - length % 2))
+        scratch = np.empty((4, size)), np.empty((2, size), np.int64)
+        found = out[start : start + _BLOCK]
+        _measure(block, np.argsort(block), _places(chains, length), chains, scores, *scratch, found)
 
-    if length >= 4:
-        scores = _normal_scores(chains * (length - length % 2))
-        jobs = [functools.partial(measure, start) for start in range(0, len(out), _BLOCK)]
-        if crew is not None and len(jobs) > 1:
-            crew.run(jobs)
-        else:
-            for job in jobs:
-                job()
+    jobs = [functools.partial(measure, start) for start in range(0, len(out), _BLOCK)]
+    if length >= 4 and crew is not None and len(jobs) > 1:
+        crew.run(jobs)
+    elif length >= 4:
+        for job in jobs:
+            job()
     return Convergence(*(column.reshape(draws.shape[2:]) for column in out.T))
 
 
 @functools.lru_cache(maxsize=4)
 def _normal_scores(n: int) -> Array:
     """Blom's score for each rank 1, 1.5, ..., n. Half ranks are those of ties."""
-    quantile = NormalDist().inv_cdf
-    return np.array([quantile((1 + half / 2 - 0.375) / (n + 0.25)) for half in range(2 * n - 1)])
+    shares = (np.arange(2, n + 2) / 2 - 0.375) / (n + 0.25)
+    lower = np.fromiter(map(NormalDist().inv_cdf, shares.tolist()), float)
+    return np.concatenate([lower, -lower[-2::-1]])
+
+
+@functools.lru_cache(maxsize=4)
+def _places(chains: int, length: int) -> Array:
+    """Where each draw goes once the chains are split. An odd chain's middle draw goes to -1."""
+    kept = np.tile(2 * np.arange(length) != length - 1, chains)
+    return np.where(kept, kept.cumsum() - 1, -1)
 
 
 @helper
@@ -108,55 +116,65 @@ def _ess_and_rhat(x: Array, halves: int) -> tuple[float, float]:
 
 @helper
 def _score_ranks(ascending: Array, places: Array, scores: Array, out: Array) -> None:
+    """Put the score of each value's rank at its place in `out`."""
+    value, place, score = pointer_to(ascending), pointer_to(places), pointer_to(scores)
+    scored, n = pointer_to(out), len(ascending)
+    for i in range(n):
+        scored[place[i]] = score[2 * i]
     start = 0
-    while start < len(ascending):
-        stop = start + 1
-        while stop < len(ascending) and ascending[stop] == ascending[start]:
-            stop += 1
-        for i in range(start, stop):
-            out[places[i]] = scores[start + stop - 1]
-        start = stop
+    while start < n - 1:
+        last = start
+        while last < n - 1 and value[last + 1] == value[start]:
+            last += 1
+        if last > start:
+            for i in range(start, last + 1):
+                scored[place[i]] = score[start + last]
+        start = last + 1
+
+
+@helper
+def _fold(ascending: Array, places: Array, distances: Array, folded_places: Array) -> None:
+    """Distances from the median in ascending order, merged from the outermost on each side."""
+    value, place, n = pointer_to(ascending), pointer_to(places), len(ascending)
+    median, low, high = 0.5 * (value[n // 2 - 1] + value[n // 2]), 0, n - 1
+    distance, folded_place = pointer_to(distances), pointer_to(folded_places)
+    for i in range(n - 1, -1, -1):
+        below, above = abs(value[low] - median), abs(value[high] - median)
+        is_low = below > above
+        distance[i], folded_place[i] = max(below, above), place[low if is_low else high]
+        low, high = low + is_low, high - 1 + is_low
 
 
 @entry
 def _measure(
     block: Array,
     orders: Array,
+    place_of: Array,
     chains: int,
     scores: Array,
     floats: Array,
     indices: Array,
     out: Array,
 ) -> None:
-    size = block.shape[1]
-    length = size // chains
-    half, halves = length // 2, 2 * chains
+    """Fill each row of `out` with the fields of `Convergence`, for a row of `block`."""
+    size, halves = block.shape[1], 2 * chains
+    half = size // chains // 2
     n = halves * half
-    # Where each draw goes once the chains are split. An odd chain loses its middle draw.
-    place = indices[0]
-    for i in range(n):
-        place[i // (2 * half) * length + i % (2 * half) + (length % 2) * (i // half % 2)] = i
-    ascending, distances, work = floats[0, :n], floats[1, :n], floats[2, :n]
-    places, folded_places = indices[1, :n], indices[2, :n]
+    split, ascending, distances, work = floats[0, :n], floats[1, :n], floats[2, :n], floats[3, :n]
+    places, folded_places, place = indices[0, :n], indices[1, :n], pointer_to(place_of)
     for row in range(len(block)):
-        values, order = block[row], orders[row]
+        values, order, kept = pointer_to(block[row]), orders[row], 0
         if np.isnan(values[order[-1]]):
             continue
-        kept = 0
         for i in order:
             if place[i] >= 0:
-                ascending[kept], places[kept] = values[i], place[i]
+                pointer_to(ascending)[kept], pointer_to(places)[kept] = values[i], place[i]
+                pointer_to(split)[place[i]] = values[i]
                 kept += 1
         _score_ranks(ascending, places, scores, work)
         out[row, 1], bulk_rhat = _ess_and_rhat(work, halves)
 
-        # Distances from the median, in order: merge the two sides outwards.
-        median, low, high = 0.5 * (ascending[n // 2 - 1] + ascending[n // 2]), n // 2 - 1, n // 2
-        for i in range(n):
-            down = high == n or (low >= 0 and median - ascending[low] <= ascending[high] - median)
-            at = low if down else high
-            distances[i], folded_places[i] = abs(ascending[at] - median), places[at]
-            low, high = low - down, high + (not down)
+        _fold(ascending, places, distances, folded_places)
         _score_ranks(distances, folded_places, scores, work)
         within, between = _centre(work, halves)
         folded_rhat = math.sqrt((half - 1) / half + between / within)
@@ -164,12 +182,11 @@ def _measure(
 
         out[row, 2] = np.inf
         for share in (0.05, 0.95):
-            quantile = values[
-                order[int(share * (size - 1))]
-            ]  # No draw lies between it and the next.
+            # No draw lies between this one and the true quantile.
+            quantile = values[order[int(share * (size - 1))]]
             for i in range(n):
-                work[places[i]] = ascending[i] <= quantile
+                work[i] = split[i] <= quantile
             out[row, 2] = min(out[row, 2], _ess_and_rhat(work, halves)[0])
         for i in range(n):
-            work[places[i]] = ascending[i] - median
+            work[i] = split[i] - ascending[n // 2]
         out[row, 3] = _ess_and_rhat(work, halves)[0]
