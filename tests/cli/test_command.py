@@ -86,11 +86,18 @@ def test_an_empty_line_is_a_missing_value_if_there_is_one_column(credo, saved):
     assert "3 of 4" in credo("fit", saved("y\n1.2\n\n0.7\n2.0\n"), "y ~ 1", "--prior", "sigma=1")[1]
 
 
-def test_one_column_with_decimal_commas(credo, saved):
-    arguments = "fit", saved("y\n1,5\n2,5\n"), "y ~ 1", "--json", "--prior", "sigma=1"
-    assert "--decimal ," in credo(*arguments)[2]
-    result = json.loads(credo(*arguments, "--decimal", ",")[1])
-    assert_allclose(result["summary"]["Intercept"]["mean"], 2)
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("y\n1,5\n2,5\n", []),
+        ("x;y\n0,1;1,5\n0,2;2,5\n", []),
+        ("y by x, again\nx;y\n0,1;1,5\n0,2;2,5\n", []),
+        ("x, cm, dry;y\n0,1;1,5\n0,2;2,5\n", ["--delimiter", ";"]),
+    ],
+)
+def test_a_decimal_comma_in_every_cell_is_no_delimiter(credo, saved, content, options):
+    out = credo("fit", saved(content), "y ~ 1", "--json", "--prior", "sigma=1", *options)[1]
+    assert_allclose(json.loads(out)["summary"]["Intercept"]["mean"], 2)
 
 
 def test_a_plain_formula_loads_neither_pandas_nor_formulaic():
@@ -114,6 +121,7 @@ def test_an_ambiguous_mark_needs_an_option(credo, saved, marks):
     ("content", "options", "message"),
     [
         (CLEAN + "Dill,dim,no,3\n", [], "row 48 (light[48] = 'dim')"),
+        (EUROPEAN + "Dill;1.5;no;3\n", [], "mixes decimal marks: row 48"),
         (CLEAN + "Dill,,no,3\n", [], "--missing drop"),
         (CLEAN + "Dill,1,no,3,5\n", [], "Line 50 of"),
         ("Plants\n\n" + EUROPEAN.replace("\n", "\nDill;1\n", 1), [], "Line 4 of"),

@@ -50,6 +50,10 @@ class Cells:
                 )
         if read.sum() == np.count_nonzero(self.texts):
             return numbers
+        mixed = ~read & [any(p.fullmatch(x or "") for p in _NUMBERS.values()) for x in self.texts]
+        if mixed.any():
+            where = first_offender(name, self.texts, mixed)
+            raise DataError(f"{name!r} mixes decimal marks: {where} differs from the rest.")
         # A stray word: the formula knows whether that is an error, and can then name its row.
         return np.where(read, np.array([f"{x:.15g}" for x in numbers], object), self.texts)
 

@@ -75,9 +75,12 @@ def read_text(path: Path, encoding: str | None) -> str:
     return _BLANK_LINE.sub("", _LINE_END.sub("\n", str(text)))
 
 
-def split_text(path: Path, text: str, delimiter: str | None = None) -> tuple[Array, bool]:
-    """The cells of the file's text, and whether semicolons separate them."""
-    options = _CSV_OPTIONS + (f", delim = '{delimiter}'" if delimiter else "")
+def split_text(path: Path, text: str, delimiter: str | None, headed: bool) -> tuple[Array, bool]:
+    """The cells of the file's text, and whether semicolons separate them.
+
+    If it is `headed`, DuckDB may not skip the first line, as it would to split 1,5;2,5 at commas.
+    """
+    options = _CSV_OPTIONS + f", delim = '{delimiter}'" * bool(delimiter) + ", skip = 0" * headed
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "table.csv")
         copy.write_text(text, "utf-8", newline="")

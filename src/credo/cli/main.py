@@ -87,6 +87,9 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--seed", type=int, help="makes the result repeatable")
         files = each.add_argument_group("reading the data")
         files.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+        files.add_argument(
+            "--delimiter", choices=[",", ";", "\t", "|"], metavar="SIGN", help="if several fit"
+        )
         files.add_argument("--encoding", help="if not UTF-8, UTF-16 or Windows-1252")
         files.add_argument("--sheet", help="the name of a workbook's sheet (default: the first)")
         files.add_argument(

@@ -22,6 +22,7 @@ from credo.graph import Array
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _HEADER_WITHIN = 100
+_EDGE = r'[,;\t|"]'
 
 
 def read_table(
@@ -50,11 +51,9 @@ def _delimited_columns(
     options: Namespace, wanted: Sequence[str], every: bool
 ) -> tuple[dict[str, list[str]], bool]:
     path, text = options.data, files.read_text(options.data, options.encoding)
-    table = _without_title(text, wanted)
-    one_column = [table.partition("\n")[0].strip().strip('"')] == list(wanted)
-    delimiter = ";" if one_column and options.decimal == "," else None
+    table = _from_header(text, wanted)
     try:
-        grid, semicolons = files.split_text(path, table, delimiter)
+        grid, semicolons = files.split_text(path, table or text, options.delimiter, bool(table))
         return _columns(path, grid, wanted, every), semicolons
     except DataError:
         ragged = _first_ragged_line(text, wanted)
@@ -62,19 +61,21 @@ def _delimited_columns(
             raise
     line, fields, names = ragged
     advice = "Give every line as many fields as the header, and close every quote."
-    if names == 1:
-        advice = "If its commas are decimal marks, say so: --decimal ,"
     found = f"{fields} field{'s' * (fields > 1)}, not {names}" if fields else "a stray quote"
     raise DataError(f"Line {line} of {path} has {found}.\n  {advice}")
 
 
-def _without_title(text: str, wanted: Sequence[str]) -> str:
-    """From the first line that has the formula's names. DuckDB counts a title's commas."""
-    names = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)") for name in wanted]
+def _from_header(text: str, wanted: Sequence[str]) -> str | None:
+    """The text from the line that has the formula's names, if one has any."""
+    cells = [re.compile(rf"(^|{_EDGE})\s*{re.escape(name)}\s*($|{_EDGE})") for name in wanted]
     lines = text.split("\n", _HEADER_WITHIN)
-    at = next((i for i, line in enumerate(lines[:-1]) if all(n.search(line) for n in names)), 0)
+    scores = [
+        (sum(bool(cell.search(line)) for cell in cells), len(re.findall(_EDGE, line)))
+        for line in _tidied(lines[:_HEADER_WITHIN])
+    ]
+    at = scores.index(max(scores))
     within_quotes = "".join(lines[:at]).count('"') % 2
-    return text if within_quotes else "\n".join(lines[at:])
+    return "\n".join(lines[at:]) if scores[at][0] and not within_quotes else None
 
 
 def _first_ragged_line(text: str, wanted: Sequence[str]) -> tuple[int, int, int] | None:
@@ -124,7 +125,7 @@ def _columns(path: Path, grid: Array, wanted: Sequence[str], every: bool) -> dic
         require_columns(names if every else (), names)
         require_columns(wanted, names)
     except DataError as error:
-        advice = "The file needs a header that has the formula's names."
+        advice = "The file needs a header that has the formula's names, or its --delimiter."
         if path.suffix.lower() in files.WORKBOOKS:
             advice = "If the table is on another sheet, name it with --sheet."
         raise DataError(f"In {path}: {error}\n  {advice}") from None
