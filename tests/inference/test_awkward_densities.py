@@ -103,7 +103,7 @@ def test_a_perfect_fit_is_refused_under_proper_priors_too(noise):
     if noise:
         assert 0.3 * noise < cr.fit(m, seed=1)["s"].median() < 3 * noise
     else:
-        with pytest.raises(cr.ImproperPosteriorError, match=r"'y' exactly.*'s'"):
+        with pytest.raises(cr.ImproperPosteriorError, match=r"'s' goes to 0.*exactly"):
             cr.fit(m, seed=1)
 
 

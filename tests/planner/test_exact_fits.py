@@ -41,6 +41,15 @@ def test_other_families_and_priors(model):
         check_noise(model.joint)
 
 
+def test_one_spare_row_is_enough():
+    """The mass then grows only as the log of the noise, so most draws would look harmless."""
+    m, x = cr.Model(), np.array([0.0013, -0.0004, 0.0007])
+    mean = m.param("a", cr.Flat()) + m.param("b", cr.Flat()) * x
+    m.observe("y", cr.Normal(mean, m.param("s", cr.HalfCauchy(1))), 1 + 0.3 * x)
+    with pytest.raises(cr.ImproperPosteriorError, match="'s' goes to 0"):
+        cr.fit(m)
+
+
 def test_group_effects():
     m = cr.Model()
     effects = m.param("a", cr.Normal(0, m.param("tau", cr.HalfNormal(1))), shape=30)
@@ -68,3 +77,11 @@ def test_proper_ones_pass_without_a_word(model):
 def test_a_fit_that_the_priors_rule_out_is_not_refused():
     (caution,) = check_noise(line(cr.Uniform(-1, 0), cr.HalfNormal(1)).joint)
     assert "can fit it exactly" in caution
+
+
+def test_quadrature_sees_an_exact_fit_that_is_not_linear():
+    m = cr.Model()
+    curve = np.exp(m.param("k", cr.Normal(0, 1)) * X)
+    m.observe("y", cr.Normal(curve, m.param("s", cr.HalfNormal(1))), np.exp(0.7 * X))
+    with pytest.raises(cr.ImproperPosteriorError, match="'s'"):
+        cr.fit(m, "quadrature")

@@ -121,7 +121,7 @@ def fit_joint(
             clock("solve"),
             Resources(settings.threads, settings.device, settings.chains, executor),
         ):
-            plan, result, doubts = solve(plan, settings)
+            plan, result = solve(plan, settings)
     problems = result.diagnostics.problems
     if problems and (extreme := extreme_numbers(local)):
         problems = (f"The likely cause is that {extreme}. {RESCALE}", *problems)
@@ -133,7 +133,7 @@ def fit_joint(
     diagnostics = replace(
         result.diagnostics,
         problems=problems,
-        cautions=result.diagnostics.cautions + cautions + doubts,
+        cautions=result.diagnostics.cautions + cautions,
         rows_used=sum(used[outcome.name] * _steps(outcome) for outcome in observed),
         rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},

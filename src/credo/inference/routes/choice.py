@@ -27,9 +27,10 @@ def checked_plan(joint: Joint, settings: Settings) -> tuple[Plan, tuple[str, ...
         check_propriety(joint)  # It can often name the very entries at fault.
         raise
     # A rule that integrates out an improper prior has shown that the integral is finite.
-    left = plan.joint
-    settled = not left.unknowns or (has_proper_priors(left) and not joint.factor_terms("prior"))
-    return plan, () if settled else check_propriety(joint)
+    if not plan.joint.unknowns:
+        return plan, ()
+    settled = has_proper_priors(plan.joint) and not joint.factor_terms("prior")
+    return plan, (() if settled else check_propriety(joint)) + check_noise(joint)
 
 
 def make_plan(joint: Joint, settings: Settings) -> Plan:
@@ -71,11 +72,11 @@ def _require_reachable_rows(plan: Plan, settings: Settings) -> None:
         )
 
 
-def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result, tuple[str, ...]]:
-    """The plan as the route took it, its result, and cautions about propriety."""
+def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
+    """The plan as the route took it, and its result."""
     route, unknowns = settings.route, [u for u in plan.joint.unknowns if u.node.size]
     if route == "exact" or (route == "auto" and not unknowns):
-        return plan, _route("exact").solve(plan, settings), ()
+        return plan, _route("exact").solve(plan, settings)
     if not unknowns:
         raise ModelError(f"The model has no unknowns, so there is nothing for {route!r} to do.")
     as_written = settings.as_written
@@ -93,12 +94,10 @@ def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result, tuple[str, ...]
             require_room(plan, settings, "quadrature")
             result = _route("quadrature").solve(plan, settings)
             if result.diagnostics.ok:
-                return plan, result, ()
+                return plan, result
             reason = result.diagnostics.problems[0].split(". ")[0]
         plan = replace(plan, declined=(*plan.declined, Declined("quadrature", reason)))
     require_room(plan, settings, route)
     if route in ("nuts", "vi") and not as_written:
         plan = remove_funnels(plan)
-    # Quadrature sees for itself where the mass is.
-    cautions = () if route == "quadrature" else check_noise(plan.original)
-    return plan, _route(route).solve(plan, settings), cautions
+    return plan, _route(route).solve(plan, settings)

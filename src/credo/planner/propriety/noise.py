@@ -63,7 +63,7 @@ def check_noise(joint: Joint) -> tuple[str, ...]:
 
 
 def check_drawn_noise(joint: Joint, values: Mapping[Node, Array]) -> None:
-    """The same for a posterior that was tabulated: rounding stops its noise just short of zero."""
+    """For a mean of any form, once tabulated: rounding stops the noise just short of zero."""
     few = {node: draws[:25] for node, draws in values.items()}
     for outcome, _, noise in _with_unknown_noise(joint):
         if set(used := variables([noise])) <= set(few):
