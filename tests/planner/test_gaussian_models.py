@@ -239,3 +239,19 @@ def test_a_ridge_keeps_its_intercept_so_that_one_basis_serves():
     mean = m.param("a", cr.Normal(0, 5)) + x[:, 1:] @ b
     m.observe("y", cr.Normal(mean, m.param("sigma", cr.HalfNormal(1))), x[:, 0])
     assert [u.name for u in cr.fit(m, seed=1).plan.joint.unknowns] == ["tau", "a", "sigma"]
+
+
+def test_a_pair_of_effects_seen_through_outcomes_of_different_noise():
+    cov, scales = np.array([[1.0, 0.6], [0.6, 2.0]]), np.array([0.3, 1.7])
+    y, m = np.random.default_rng(2).normal(size=(9, 2)), cr.Model()
+    u = m.param("u", cr.MvNormal(np.zeros(2), cov=cov), shape=(9, 2))
+    s = m.param("s", cr.LogNormal(0, 1), shape=2)
+    m.observe("first", cr.Normal(u[:, 0], s[0]), y[:, 0])
+    m.observe("second", cr.Normal(u[:, 1], s[1]), y[:, 1])
+    (step,) = apply_rules(Plan(m.joint)).rewrites
+    assert "in 9 groups" in step.description
+    at, marginal = {s.node: scales}, cov + np.diag(scales**2)
+    evidence = stats.multivariate_normal(cov=marginal).logpdf(y).sum()
+    assert evaluate(step.details.log_integral, at) == pytest.approx(evidence, rel=1e-12)
+    mean = evaluate(step.details.mean_of(u.node), at)
+    assert_allclose(mean, (y @ np.linalg.solve(marginal, cov)).ravel(), rtol=1e-12)

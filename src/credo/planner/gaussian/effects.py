@@ -15,7 +15,7 @@ from credo.graph.ops.indexing import take
 from credo.graph.ops.linalg import swap
 from credo.graph.ops.linalg_solve import lower_triangle
 from credo.graph.ops.reduction import all_over, sum_over
-from credo.graph.ops.views import broadcast, expand, reshape
+from credo.graph.ops.views import broadcast, expand, item, reshape, stack
 from credo.numerics.norms import norm
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.algebra import product
@@ -135,6 +135,8 @@ def _marginal(
         total = algebra.folded(ew.sqrt(variance))
         logs = 0.5 * ew.log(algebra.flat(variance)) - algebra.folded(ew.log(algebra.flat(scale)))
         return loading / variance, column / total, Block(matrix, rest, algebra.flat(total)), logs
+    if rows == width == 2:
+        return _marginal_of_pairs(loading / column, column, matrix, rest)
     white = loading / column
     chol = algebra.cholesky(algebra.identity(width) + product(swap(white), white))
     inverse = algebra.inverse(chol)
@@ -142,6 +144,30 @@ def _marginal(
     # Residuals at the best e, squared and added, lose nothing to cancellation.
     mix = algebra.joined([(algebra.identity(rows) - product(loading, gain)) / column, gain], -2)
     return gain, swap(inverse), Block(matrix, rest, None, mix), algebra.log_det(chol)
+
+
+def _marginal_of_pairs(
+    white: Node, column: Node, matrix: Array, rest: Node | None
+) -> tuple[Node, Node, Block, Node]:
+    """The same for an intercept and a slope, with no factorisation.
+
+    For a 2 x 2 matrix W with adjugate A, det(I + W'W) = 1 + |W|² + det(W)², and that times
+    r'(I + WW')⁻¹r is |r|² + |A r|². Both are sums of squares, in which nothing cancels.
+    """
+    a, b, c, d = (item(reshape(white, (white.shape[0], 4)), 1, at) for at in range(4))
+
+    def matrices(*entries: Node) -> Node:
+        return reshape(stack([broadcast(each, a.shape) for each in entries], -1), white.shape)
+
+    det, first = a * d - b * c, 1 + a * a + c * c
+    total = algebra.folded(first + b * b + d * d + det * det)
+    adjugate, row = matrices(d, -b, -c, a), swap(column)
+    mix = algebra.joined([algebra.identity(2) / row, adjugate / row], -2)
+    gain = (swap(white) + reshape(det, (det.size, 1, 1)) * adjugate) / row
+    last = ew.sqrt(first / total)
+    root = matrices(1 / ew.sqrt(first), -(a * b + c * d) / first * last, constant(0.0), last)
+    block = Block(matrix, rest, algebra.folded(ew.sqrt(total)), mix)
+    return gain / reshape(total, (det.size, 1, 1)), root, block, 0.5 * ew.log(total)
 
 
 def _merge_alike(own: Array, shared: Array) -> tuple[Array, Array, Array | None]:
