@@ -90,6 +90,27 @@ def test_well_informed_correlated_slopes_take_short_trajectories():
     assert post.result.statistics["steps"].mean() < 16  # Non-centred, they take over a hundred.
 
 
+def test_a_walk_that_hardly_drifts_is_sampled_through_its_noise(tmp_path):
+    counts, start = np.random.default_rng(0).poisson(3, 60), cr.Normal(0, 5)
+
+    def fitted(declare_level):
+        m = cr.Model()
+        level = declare_level(m, m.param("s", cr.HalfNormal(1)))
+        m.observe("y", cr.Poisson(np.exp(level)), counts)
+        return cr.fit(m, seed=1)
+
+    post = fitted(lambda m, s: m.param("x", cr.GaussianRandomWalk(0, s, init_dist=start), shape=60))
+    by_hand = fitted(
+        lambda m, s: m.param("x", start)
+        + np.concatenate([[0.0], np.cumsum(s * m.param("z", cr.Normal(0, 1), shape=59))])
+    )
+
+    assert "standard noise" in post.explain() and "first form" not in post.explain()
+    post.save(tmp_path / "fit")
+    for found, expected in [(post["s"], by_hand["s"]), (cr.load(tmp_path / "fit")["x"][0], by_hand["x"])]:
+        assert abs(found.mean() - expected.mean()) < 4 * np.hypot(found.mcse(), expected.mcse())
+
+
 def banana():
     m = cr.Model()
     x = m.param("x", cr.Normal(0, 1))

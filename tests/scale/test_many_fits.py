@@ -98,6 +98,13 @@ def test_draws_that_would_not_fit_are_refused():
         cr.fit(robust(data_set(0)), draws=10**12)
 
 
+def test_draws_of_an_exact_fit_that_would_not_fit_are_refused():
+    post = cr.fit(coin([1, 0]), draws=10**12)
+    assert post["p"].mean() == pytest.approx(0.5)
+    with pytest.raises(cr.ModelError, match="GB of memory"):
+        post["p"].draws  # noqa: B018
+
+
 def test_keep_and_thin(monkeypatch, tmp_path):
     monkeypatch.setattr("credo.inference.routes.nuts.store._PIECE_ENTRIES", 1000)
     model, options = robust(data_set(3)), {"draws": 5000, "thin": 10, "seed": 1}

@@ -6,7 +6,9 @@ import math
 
 import numpy as np
 
+from credo.errors import ModelError
 from credo.inference.routes.nuts.run import Run
+from credo.planner.innovations import as_innovations
 from credo.results.chains.verdict import LEAST_DRAWS, LEAST_ESS
 
 #: Repairs may take this many times the first attempt's gradients, or this much work if it is more.
@@ -16,31 +18,64 @@ _REACH_FACTOR = 14
 _MOST_REPAIRS, _LONGEST_EXTENSION = 6, 8
 
 
+def better_form(run: Run) -> Run:
+    """Try a run that mixes badly in the plan's other form, if it has one, and keep the better."""
+    if not (_is_failing(run) or _is_slow(run)) or not run.settings.rewrite:
+        return run
+    if (plan := as_innovations(run.plan)) is None:
+        return run
+    rival = Run(plan, run.settings, run.sampler.tuning, run.crew, run.progress)
+    try:
+        rival.first_attempt(f"With {plan.rewrites[-1].description}, NUTS")
+    except ModelError:  # It has no start.
+        return run
+    worse, better = sorted([rival, run], key=_merit)
+    better.given_up.append(worse)
+    better.notes = [*run.notes, *rival.notes] + ["The first form was kept."] * (better is run)
+    return better
+
+
 def repair(run: Run) -> None:
     """Extend a run that mixes slowly, and change one that diverges. No chain is dropped."""
     tuning, first = run.sampler.tuning, run.chains.gradient_evaluations
     budget = first + max(_BUDGET_FACTOR * first, _BUDGET_WORK / run.sampler.step_work)
     extended = retuned = False
     for _ in range(_MOST_REPAIRS):
-        verdict, steps = run.verdict, run.stretch.statistics["steps"]
-        ess = verdict.diagnostics.min_ess or 0
+        ess, steps = _ess(run), run.stretch.statistics["steps"]
         runs_left = (budget - run.chains.gradient_evaluations) / steps.sum()
         near = ess >= LEAST_ESS / 2
         reach = runs_left + near * _REACH_FACTOR * first / steps.sum()
-        # A short run cannot hold many effective draws, however far it is thinned.
-        slow = verdict.disagree or ess < min(LEAST_ESS, steps.size / 2)
-        if verdict.diagnostics.divergences or verdict.stuck:
+        if _is_failing(run):
             if runs_left < 2 or tuning.target_accept > 0.995:
                 return
             tuning.target_accept = 1 - (1 - tuning.target_accept) / 4
             tuning.tolerance /= 2
             run.retune(f"Smaller steps (target acceptance {tuning.target_accept:.3g})")
-        elif not slow or reach < 1 or run.settings.draws < LEAST_DRAWS:
+        elif not _is_slow(run) or reach < 1:
             return
         elif extended and not retuned and not near and runs_left > 2:
             retuned, tuning.target_accept = True, max(tuning.target_accept, 0.9)
             run.retune("A new metric, fitted to that run, and smaller steps")
         else:
             extended = True
-            shortfall = math.ceil(1.4 * LEAST_ESS / np.fmax(ess, 1))
+            shortfall = math.ceil(1.4 * LEAST_ESS / max(ess, 1))
             run.extend(int(min(max(shortfall, 2), _LONGEST_EXTENSION, reach + 1)))
+
+
+def _ess(run: Run) -> float:
+    return float(np.fmax(run.verdict.diagnostics.min_ess or 0, 0))
+
+
+def _is_failing(run: Run) -> bool:
+    return bool(run.verdict.diagnostics.divergences or run.verdict.stuck)
+
+
+def _is_slow(run: Run) -> bool:
+    # A short run cannot hold many effective draws, however far it is thinned.
+    draws, chains = run.settings.draws, run.settings.chains
+    too_few = _ess(run) < min(LEAST_ESS, chains * draws / 2)
+    return draws >= LEAST_DRAWS and (run.verdict.disagree or too_few)
+
+
+def _merit(run: Run) -> tuple[bool, float]:
+    return not _is_failing(run), _ess(run) / run.stretch.statistics["steps"].sum()

@@ -12,9 +12,8 @@ from credo.engines.threads import Crew
 from credo.graph.shipping import Shipped
 from credo.inference.routes.nuts.store import KeptStore, Store
 from credo.inference.running.progress import Progress
-from credo.inference.settings import NUTS, Settings, Stopwatch
+from credo.inference.settings import Settings, Stopwatch
 from credo.planner import Coordinates, Plan
-from credo.planner.discontinuities import has_jumps, has_walls
 from credo.planner.effects import scaled_effects
 from credo.results.chains.verdict import judge
 from credo.results.result import Result
@@ -27,20 +26,16 @@ _RETUNING_DRAWS = 400
 
 class Run:
     def __init__(
-        self, plan: Plan, settings: Settings, options: NUTS, crew: Crew, progress: Progress
+        self, plan: Plan, settings: Settings, tuning: Tuning, crew: Crew, progress: Progress
     ) -> None:
         self.plan, self.settings, self.crew, self.progress = plan, settings, crew, progress
         self.clock, self.thin = Stopwatch(), 1
         self.notes: list[str] = []
+        #: Runs of the same fit in other forms, whose cost counts too.
+        self.given_up: list[Run] = []
         with self.clock("compile"):
             coordinates = Coordinates(plan.joint)
             self.centring = Centring(coordinates, scaled_effects(plan) if settings.rewrite else [])
-            tuning = Tuning(
-                options.target_accept,
-                options.max_depth,
-                has_walls=has_walls(plan.joint) or has_walls(plan.original),
-                has_jumps=has_jumps(plan.original),
-            )
             rngs = settings.rng("chains").spawn(settings.chains)
             self.chains = Chains(self.centring.compile(), rngs, crew)
             self.sampler = Sampler(self.chains, tuning)
@@ -49,7 +44,7 @@ class Run:
             self.chains.elsewhere = executor, Shipped((free, value), [value])
         self.store = (KeptStore if settings.keep else Store)(plan, settings, self.centring, crew)
 
-    def first_attempt(self) -> None:
+    def first_attempt(self, name: str = "NUTS") -> None:
         self._show("Warming up")
         with self.clock("warm-up"):
             if self.chains.kernel.size:  # What is left may be fixed, like a simplex of length 1.
@@ -59,7 +54,7 @@ class Run:
         self.thin = max(self._best_thinning(), self.settings.thin)
         size, metric = self.chains.kernel.size, self.sampler.metric.describe()
         thinned = f", keeping one draw in {self.thin}" if self.thin > 1 else ""
-        what = f"NUTS on {size} coordinates, {metric} metric{thinned}"
+        what = f"{name} on {size} coordinates, {metric} metric{thinned}"
         self._check(self._draw(self.settings.draws), what)
 
     def retune(self, what: str) -> None:
@@ -83,10 +78,11 @@ class Run:
         self._check(earlier.then(more), what)
 
     def result(self) -> Result:
+        runs = [self, *self.given_up]
         diagnostics = replace(
             self.verdict.diagnostics,
-            gradient_evaluations=self.chains.gradient_evaluations,
-            seconds=self.clock.seconds,
+            gradient_evaluations=sum(run.chains.gradient_evaluations for run in runs),
+            seconds={stage: sum(run.clock.seconds[stage] for run in runs) for stage in self.clock.seconds},
         )
         notes, statistics = tuple(self.notes), self.stretch.statistics
         return Result(
