@@ -171,7 +171,8 @@ def test_a_gradient_that_is_constant_for_a_while_does_not_freeze_the_chains():
 def test_a_coordinate_that_never_moves_fails_the_checks():
     m = cr.Model()
     m.param("free", cr.StudentT(4))
-    m.param("x", cr.StudentT(4, mu=1e30, sigma=1))  # Neighbouring floats are 1e14 apart.
+    # Steps are accepted, but they are far smaller than the gap between two floats.
+    m.param("x", cr.StudentT(4, mu=1e30, sigma=1e15))
     with pytest.warns(cr.InferenceWarning, match="hardly moves"):
         as_written(m, method=cr.NUTS(repair=False))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from credo.errors import ModelError
 from credo.graph import Array, Node, variable, variables
+from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
 from credo.model import Derived, Joint, Unknown
 from credo.planner import Plan
@@ -149,6 +150,7 @@ class Posterior(Quantities):
         draws, unknowns = self.result.draws, self.joint.unknowns
         if all(unknown.name in draws for unknown in unknowns):
             return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
+        require_room(self.plan, self.settings, "exact")
         kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
         return restore(self.plan, kept, self.draw_count, self.settings.rng("restore"))
 

@@ -32,7 +32,7 @@ class Chain:
 
     rng: np.random.Generator
     memory: Array
-    #: The centre, scale, stretch and widths, and then the rest of the metric, as in `dynamics.System`.
+    #: The centre, scale, stretch and widths. These three fields are as in `dynamics.System`.
     vectors: Array
     matrix: Array
     rank: int
@@ -76,7 +76,9 @@ class _Errand:
 
     def run(self) -> tuple[Chain, list[Array], int]:
         one, outputs = self.one, [np.zeros(shape) for shape in self.shapes]
-        memory, vectors, matrix, pace = map(_aligned, (one.memory, one.vectors, one.matrix, one.pace))
+        memory, vectors, matrix, pace = map(
+            _aligned, (one.memory, one.vectors, one.matrix, one.pace)
+        )
         one = Chain(one.rng, memory, vectors, matrix, one.rank, pace, one.done.copy())
         with Resources(threads=1):
             space = density_kernel(*self.density.value).workspace()
@@ -114,7 +116,9 @@ class Chains:
 
     @property
     def positions(self) -> Array:
-        return np.array([one.memory[steps.CURRENT, dynamics.X, : self.kernel.size] for one in self.each])
+        return np.array(
+            [one.memory[steps.CURRENT, dynamics.X, : self.kernel.size] for one in self.each]
+        )
 
     @property
     def scales(self) -> Array:
@@ -150,7 +154,10 @@ class Chains:
             stop = self.crew.stop
             spent = self.share_out(
                 lambda at: self.each[at].advance(self.spaces[at], stage, outputs[at], stop),
-                length * stage.thin * math.pi / max(self.paces[:, stage.glide_integrator].min(), 1e-9),
+                length
+                * stage.thin
+                * math.pi
+                / max(self.paces[:, stage.glide_integrator].min(), 1e-9),
             )
         self.gradient_evaluations += sum(spent)
         columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
@@ -170,6 +177,17 @@ class Chains:
         else:
             self.share_out(lambda at: fill(at, at), points.shape[1])
         return gradients
+
+    def frozen_since(self, earlier: Array) -> Array:
+        """Whether each chain has a coordinate that has not moved, though it has room to."""
+        x = self.positions
+        if (frozen := x == earlier).any():
+            # A posterior may be narrower than the gap between two floats.
+            gap = frozen * np.abs(np.spacing(x))
+            with np.errstate(all="ignore"):
+                up, down = (gap * self.gradients_at(x + way * gap) for way in (1, -1))
+            frozen &= ~((up < -1) & (down > 1))
+        return frozen.any(axis=1)
 
     def _run_elsewhere(
         self, stage: chain.Stage, outputs: Sequence[Any], executor: Any, density: ShippedDensity

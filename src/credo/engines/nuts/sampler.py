@@ -123,7 +123,7 @@ class Sampler:
         tree = duration / GLIDE_SHARE / leap
         glide = max(duration / typical[integrator], 1)
         self.transition_work = self.step_work * (glide + (tree - glide) / stage.cycle)
-        self.autocorrelation = min(0.15 * glide**2, 0.5)
+        self.autocorrelation = min(0.15 * glide**2, 0.35)
 
     def _regularity(self, step_size: float) -> float:
         """Above 1 for a normal. Far less means that the curvature varies, as in a funnel."""

@@ -82,7 +82,9 @@ class Run:
         diagnostics = replace(
             self.verdict.diagnostics,
             gradient_evaluations=sum(run.chains.gradient_evaluations for run in runs),
-            seconds={stage: sum(run.clock.seconds[stage] for run in runs) for stage in self.clock.seconds},
+            seconds={
+                stage: sum(run.clock.seconds[stage] for run in runs) for stage in self.clock.seconds
+            },
         )
         notes, statistics = tuple(self.notes), self.stretch.statistics
         return Result(
@@ -124,7 +126,7 @@ class Run:
         with self.clock("restore"):
             self.draws = self.store.draws(stretch)
         with self.clock("check"):
-            frozen = (self.chains.positions == self._began_at).any(axis=1)
+            frozen = self.chains.frozen_since(self._began_at)
             self.verdict = judge(
                 self.draws, self.store.labels, stretch.statistics, frozen, self.crew
             )
