@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import credo as cr
+from credo.engines.nuts import Sampler
 from credo.engines.nuts.metric import fit_metric
 
 
@@ -157,7 +158,7 @@ def test_glides_need_fewer_gradients_than_trees_alone(monkeypatch):
         return post.diagnostics.gradient_evaluations / post.diagnostics.min_ess
 
     gliding = gradients_for_each_effective_draw()
-    monkeypatch.setattr("credo.engines.nuts.sampler._LONGEST_CYCLE", 1)
+    monkeypatch.setattr("credo.engines.nuts.sampler._CYCLE", 1)
     assert 1.5 * gliding < gradients_for_each_effective_draw()
 
 
@@ -168,13 +169,16 @@ def test_a_gradient_that_is_constant_for_a_while_does_not_freeze_the_chains():
         assert as_written(m, method=cr.NUTS(repair=False), seed=seed).diagnostics.max_rhat < 1.05
 
 
-def test_a_coordinate_that_never_moves_fails_the_checks():
+def test_steps_too_short_to_move_a_chain_fail_the_checks_though_all_are_accepted(monkeypatch):
+    def shrink_the_steps(sampler):
+        sampler.chains.paces = np.full((4, 3), 1e-100)
+
+    monkeypatch.setattr(Sampler, "settle", shrink_the_steps)
     m = cr.Model()
-    m.param("free", cr.StudentT(4))
-    # Steps are accepted, but they are far smaller than the gap between two floats.
-    m.param("x", cr.StudentT(4, mu=1e30, sigma=1e15))
+    m.param("x", cr.StudentT(4))
     with pytest.warns(cr.InferenceWarning, match="hardly moves"):
-        as_written(m, method=cr.NUTS(repair=False))
+        post = as_written(m, method=cr.NUTS(max_depth=2, repair=False))
+    assert post.result.statistics["acceptance"].min() > 0.99
 
 
 @pytest.mark.parametrize(

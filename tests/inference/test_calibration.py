@@ -154,7 +154,7 @@ def test_a_wrong_conditional_variance_is_caught(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "right", "wrong", "cycle"),
     [
-        (tree, "start_energy - near_energy", "near_energy - start_energy", 0),
+        (tree, "start_energy - near_energy", "near_energy - start_energy", 1),
         (glide, "start_energy - energy", "energy - start_energy", 1000),
     ],
     ids=["tree", "glide"],
@@ -168,7 +168,6 @@ def test_a_wrong_leaf_weight_is_caught(monkeypatch, tmp_path, module, right, wro
         return module
 
     monkeypatch.setattr(sampler, "_CYCLE", cycle)
-    monkeypatch.setattr(sampler, "_LONGEST_CYCLE", max(cycle, 1))
     load("faulty_move", inspect.getsource(module).replace(right, wrong))
     faulty = load("faulty_chain", inspect.getsource(chain).replace(module.__name__, "faulty_move"))
 

@@ -19,8 +19,8 @@ _TRAVEL, _MOST_TRAVELS = 21, 24
 #: Draws of each chain between fits of the metric, and the depth that their trees may reach.
 _WINDOWS = ((15, 5), (21, 6), (40, 7), (100, DEEPEST))
 _MOST_REPEATS, _FINAL = 12, 48
-#: Transitions for each tree: in the later windows, in the final stretch, and after warm-up.
-_WINDOW_CYCLE, _FINAL_CYCLE, _CYCLE, _LONGEST_CYCLE = 4, 3, 10, 20
+#: The most transitions for each tree: in the later windows, the final stretch, and after warm-up.
+_WINDOW_CYCLE, _FINAL_CYCLE, _CYCLE = 4, 3, 20
 #: Glides rotate only if that allows steps so much longer, since it errs more in the tails.
 _ROTATION_GAIN = 1.4
 
@@ -116,7 +116,7 @@ class Sampler:
         chains.paces = np.where(paces.max(axis=0) < 3 * paces.min(axis=0), typical, paces)
 
         integrator = ROTATION if turn > _ROTATION_GAIN * leap else LEAPFROG
-        stage = self._stage(self._cycle(leap, _LONGEST_CYCLE), LEAPFROG, integrator)
+        stage = self._stage(self._cycle(leap, _CYCLE), LEAPFROG, integrator)
         # Where the curvature varies, some far shorter steps let a chain in and out of narrow parts.
         shortest = min(max(self._regularity(leap), 0.1), stage.shortest_step)
         self._settled = stage._replace(adapt=False, shortest_step=shortest)
