@@ -1,5 +1,7 @@
-"""What Credo raises and warns."""
+"""What Credo raises and warns, and the phrases that its messages share."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,19 @@ class NoOptimumError(CredoError):
 
 class InferenceWarning(UserWarning):
     """A fit failed its checks, and the automatic repairs did not mend it."""
+
+
+def quoted(names: Iterable[Any], most: int | None = None) -> str:
+    """A list for a message: 'a', 'b', 'c'. Dots stand for all but the first `most`."""
+    rest = iter(names)
+    shown = ", ".join(map(repr, islice(rest, most)))
+    return shown + (", ..." if list(islice(rest, 1)) else "")
+
+
+def quoted_with_and(names: Iterable[Any]) -> str:
+    """A list for a sentence: 'a', 'b' and 'c'."""
+    every = list(names)
+    return " and ".join(filter(None, [quoted(every[:-1]), quoted(every[-1:])]))
 
 
 def first_offender(name: str, values: Any, bad: Any) -> str:

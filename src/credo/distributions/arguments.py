@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from credo.graph.ops.elementwise import guard
 
 #: Changes one argument, given how many of its last axes belong to a single event.
 ArgumentMap = Callable[[Node, int], Node]
+Family = TypeVar("Family", bound="WithArguments")
 
 
 class WithArguments:
@@ -112,29 +113,15 @@ class WithArguments:
             arguments={k: _mapped(v, domains[k], change) for k, v in self.arguments.items()}
         )
 
-    def _changed(self, **arguments: Any) -> Self:
-        """The same family, unchecked, with other values for some arguments."""
-        return self._copy(arguments=self.arguments | arguments)
-
     def _copy(self, **attributes: Any) -> Self:
         new = object.__new__(type(self))
         new.__dict__.update(self.__dict__, **attributes)
         return new
 
-    def _array_arguments(self) -> list[tuple[Node, int]]:
-        found: list[tuple[Node, int]] = []
-
-        def note(node: Node, event_ndim: int) -> Node:
-            found.append((node, event_ndim))
-            return node
-
-        self.map_arguments(note)
-        return found
-
     @property
     def nodes(self) -> list[Node]:
         """Every array argument, those of components too."""
-        return [node for node, _ in self._array_arguments()]
+        return [node for node, _ in array_arguments(self)]
 
     def map_graph(self, transform: Callable[[list[Node]], list[Node]]) -> Self:
         """Apply a transformation of graphs, such as a substitution, to all arguments at once."""
@@ -166,7 +153,7 @@ class WithArguments:
     def batch_shape(self) -> Shape:
         """The shape of the array of independent events that the arguments describe."""
         try:
-            return broadcast_shapes(*(n.shape[: n.ndim - e] for n, e in self._array_arguments()))
+            return broadcast_shapes(*(n.shape[: n.ndim - e] for n, e in array_arguments(self)))
         except ModelError:
             shapes = [
                 f"{k} {plain(v.shape)}" for k, v in self.arguments.items() if isinstance(v, Node)
@@ -240,6 +227,32 @@ class WithArguments:
             if condition.varies:  # The others were checked when the model was declared.
                 node = guard(node, condition)
         return node
+
+
+# These are functions because a family's argument may not take the name of a public method.
+
+
+def array_arguments(dist: WithArguments) -> list[tuple[Node, int]]:
+    """Each array argument, of components too, and how many of its last axes one event takes."""
+    found: list[tuple[Node, int]] = []
+
+    def note(node: Node, event_ndim: int) -> Node:
+        found.append((node, event_ndim))
+        return node
+
+    dist.map_arguments(note)
+    return found
+
+
+def with_arguments(dist: Family, /, **arguments: Any) -> Family:
+    """The same family, unchecked, with other values for some arguments."""
+    return dist._copy(arguments=dist.arguments | arguments)
+
+
+def components(dist: WithArguments) -> list[Any]:
+    """The distributions among its arguments."""
+    groups = [value if isinstance(value, tuple) else (value,) for value in dist.arguments.values()]
+    return [part for group in groups for part in group if isinstance(part, WithArguments)]
 
 
 def _mapped(value: Any, domain: Support | None, change: ArgumentMap) -> Any:

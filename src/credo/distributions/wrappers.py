@@ -82,8 +82,7 @@ def _tail(below: float, above: float) -> Finish:
     def finish(dist: Any, method: Callable[..., Any], x: Expr) -> Node:
         support = dist.symbolic.support
         at = np.floor(x) if support.discrete else x
-        lower = -np.inf if support.lower is None else support.lower
-        upper = np.inf if support.upper is None else support.upper
+        lower, upper = support.ends()
         too_low = (at < lower) | (at == -np.inf) if support.discrete else at <= lower
         value = np.where(too_low, below, np.where(at >= upper, above, method(dist.symbolic, at)))
         if x.node.level is Level.CONSTANT and np.isnan(evaluate(x.node)).any():

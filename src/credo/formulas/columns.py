@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import DataError, first_offender
+from credo.errors import DataError, first_offender, quoted
 from credo.graph import Array
 from credo.graph.arrays import is_missing
 from credo.model import checks, labelling
@@ -34,7 +34,7 @@ def key(label: object) -> str:
 
 
 def listed(labels: Sequence[Any]) -> str:
-    return ", ".join(map(repr, labels[:20])) + (", ..." if len(labels) > 20 else "")
+    return quoted(labels, 20)
 
 
 def position(name: str, levels: Sequence[Any], label: object) -> int:

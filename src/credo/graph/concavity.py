@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from credo.graph.dependence import linear_group
 from credo.graph.evaluate import evaluate
 from credo.graph.node import Array, Node, is_known, walk
 
@@ -30,7 +31,7 @@ def _bends(node: Node, inner: list[set[int]], known: Mapping[Node, Array]) -> se
     together = set().union(*inner)
     if not used or (name == "guard" and used == {0}):
         return together
-    if node.op.linear_in == "all" or any(used <= set(group) for group in node.op.linear_in):
+    if linear_group(node, [node.args[at] for at in used]) is not None:
         if not together or name in _ADDITIVE:
             return together
         if name in ("negative", "subtract"):

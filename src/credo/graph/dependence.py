@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from credo.graph.node import VARIABLE, Node, is_known, walk
 from credo.graph.ops.indexing import take
@@ -27,12 +27,15 @@ def is_affine(root: Node, leaves: Collection[Node]) -> bool:
     """Whether `root` is a + B u in all of `leaves` jointly, with a and B free of them."""
     order = dependents([root], leaves)
     active = set(order)
-    for node in order:
-        if node not in leaves and node.op.linear_in != "all":
-            used = {at for at, arg in enumerate(node.args) if arg in active}
-            if not any(used <= set(group) for group in node.op.linear_in):
-                return False
-    return True
+    return all(node in leaves or linear_group(node, active) is not None for node in order)
+
+
+def linear_group(node: Node, active: Container[Node]) -> Sequence[int] | None:
+    """Positions of arguments that the node is jointly linear in, the `active` ones among them."""
+    if node.op.linear_in == "all":
+        return range(len(node.args))
+    used = {at for at, arg in enumerate(node.args) if arg in active}
+    return next((group for group in node.op.linear_in if used.issubset(group)), None)
 
 
 Stop = Callable[[Node], bool]

@@ -12,7 +12,7 @@ from typing import Any
 from credo.distributions.series.base import Series
 from credo.engines.resources import Resources
 from credo.engines.starts import check_start
-from credo.errors import InferenceWarning, ModelError
+from credo.errors import InferenceWarning, ModelError, quoted
 from credo.graph.partitioned import is_partitioned
 from credo.inference.posterior import Posterior
 from credo.inference.routes.choice import checked_plan, solve
@@ -86,7 +86,7 @@ def _kept_names(joint: Joint, keep: Any) -> tuple[str, ...] | None:
     names = [each.name for each in (*joint.unknowns, *joint.derived)]
     wanted = list(keep) if isinstance(keep, list | tuple | set | frozenset) else [keep]
     if not wanted or not all(isinstance(name, str) and name in names for name in wanted):
-        raise ModelError(f"keep must list some of {', '.join(map(repr, names))}, not {keep!r}.")
+        raise ModelError(f"keep must list some of {quoted(names)}, not {keep!r}.")
     return tuple(name for name in names if name in wanted)
 
 

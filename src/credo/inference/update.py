@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.errors import quoted
 from credo.graph import Array, evaluate
 from credo.inference.fit import fit_joint, warn_if_unreliable
 from credo.inference.posterior import Posterior
@@ -29,7 +30,7 @@ def update(
     updated = _with_rows(posterior, data, censored or {})
     if (fixed := posterior.hyperparameters) is not None:
         caution = (
-            f"Empirical Bayes fixed {', '.join(map(repr, fixed))} from the earlier rows alone, and "
+            f"Empirical Bayes fixed {quoted(fixed)} from the earlier rows alone, and "
             "intervals leave out the uncertainty in those values. To estimate them from all the "
             "rows, call cr.empirical_bayes again."
         )

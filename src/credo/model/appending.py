@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import with_arguments
 from credo.distributions.series.base import Series, timeline_of
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Axis, Node, Shape, evaluate, substitute, variable, walk
 from credo.graph.node import DATA, Level
 from credo.graph.ops.views import common_kind
 from credo.model import checks, rows
-from credo.model.joint import Declaration, Joint, Outcome, Unknown
+from credo.model.joint import Declaration, Joint, Outcome, Unknown, graphs_of
 from credo.model.new_rows import grown_dims, new_leaves, with_row_axes, with_rows
 
 
@@ -103,7 +104,7 @@ def _with_timeline(declaration: Any) -> Any:
     if not isinstance(dist, Series) or declaration.node.ndim > len(dist.event_shape):
         return declaration
     return replace(
-        declaration, **{field: dist._changed(timeline=timeline_of(declaration.shape[0]))}
+        declaration, **{field: with_arguments(dist, timeline=timeline_of(declaration.shape[0]))}
     )
 
 
@@ -178,7 +179,5 @@ def _separately(
             return None
         added.append(replace(alone, node=leaf, present=present[outcome.name], censored=flags))
     others = [o for o in joint.outcomes if o.observed and o not in outcomes]
-    roots = [
-        node for each in (*added, *others, *joint.unknowns, *joint.factors) for node in each.nodes
-    ]
+    roots = graphs_of((*added, *others, *joint.unknowns, *joint.factors))
     return tuple(added) if new.keys().isdisjoint(walk(roots)) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -22,6 +22,7 @@ from credo.graph import (
     plain,
     substitute,
     take_rows,
+    to_node,
     total,
 )
 from credo.graph.arrays import owned_array
@@ -73,6 +74,10 @@ class Declaration:
             elif isinstance(part, Distribution):
                 changes[name] = part.map_arguments(lambda node, _: new[node])
         return replace(self, **changes)
+
+
+def graphs_of(declarations: Iterable[Declaration]) -> list[Node]:
+    return [node for each in declarations for node in each.nodes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +135,12 @@ class Outcome(Declaration):
     def batch_shape(self) -> Shape:
         """The shape of its array of events."""
         return self.shape[: self.node.ndim - len(self.dist.event_shape)]
+
+    @property
+    def has_moving_support(self) -> bool:
+        """Whether an unknown bounds its values."""
+        ends = [getattr(self.dist.symbolic.support, end, None) for end in ("lower", "upper")]
+        return any(end is not None and to_node(end).varies for end in ends)
 
     @functools.cached_property
     def events_used(self) -> int:
@@ -205,6 +216,11 @@ class Joint:
     def declarations(self) -> tuple[Declaration, ...]:
         return (*self.inputs, *self.unknowns, *self.outcomes, *self.factors, *self.derived)
 
+    @property
+    def in_density(self) -> tuple[Declaration, ...]:
+        """The declarations that can add to the log density."""
+        return (*self.unknowns, *self.outcomes, *self.factors)
+
     def __getitem__(self, name: str) -> Any:
         return self._by_name[name]
 
@@ -215,6 +231,16 @@ class Joint:
     @functools.cached_property
     def unknown_of(self) -> dict[Node, Unknown]:
         return {unknown.node: unknown for unknown in self.unknowns}
+
+    def unknown_named(self, name: str) -> Unknown:
+        """For a name that a user gave."""
+        if name not in (known := self._unknowns_by_name):
+            raise ModelError(f"{name!r} is not one of the unknowns: {', '.join(known)}.")
+        return known[name]
+
+    @functools.cached_property
+    def _unknowns_by_name(self) -> dict[str, Unknown]:
+        return {unknown.name: unknown for unknown in self.unknowns}
 
     def prior_terms(self) -> list[Node]:
         return [u.log_prior() for u in self.unknowns] + self.factor_terms("prior")
@@ -234,17 +260,15 @@ class Joint:
         """Values of unknowns by name, as arrays of their shapes by node."""
         if not hasattr(values, "items"):
             raise ModelError(f"Values of unknowns must be a dict by name, not {values!r}.")
-        unknowns = {u.name: u for u in self.unknowns}
         point = {}
         for name, value in values.items():
-            if name not in unknowns:
-                raise ModelError(f"{name!r} is not one of the unknowns: {', '.join(unknowns)}.")
-            array, shape = owned_array(value, name), plain(unknowns[name].shape)
+            unknown = self.unknown_named(name)
+            array, shape = owned_array(value, name), plain(unknown.shape)
             if array.shape not in (shape, ()):
                 raise DataError(
                     f"{name!r} has shape {shape}, but its value has shape {array.shape}."
                 )
-            point[unknowns[name].node] = np.broadcast_to(array, shape)
+            point[unknown.node] = np.broadcast_to(array, shape)
         return point
 
     def labels(self, declaration: Declaration) -> list[Sequence[Any]]:
@@ -253,9 +277,15 @@ class Joint:
         known = [(self.coords.get(dim or ""), n) for dim, n in pairs]
         return [range(n) if labels is None or len(labels) != n else labels for labels, n in known]
 
+    def entry_name(self, declaration: Declaration, position: int) -> str:
+        """Such as theta[A], for a flat position."""
+        at = map(int, np.unravel_index(position, plain(declaration.shape)))
+        labels = [str(axis[i]) for axis, i in zip(self.labels(declaration), at, strict=True)]
+        return f"{declaration.name}[{', '.join(labels)}]" if labels else declaration.name
+
     def map_graph(self, transform: Callable[[list[Node]], list[Node]]) -> Joint:
         """Apply one transformation to every graph at once."""
-        nodes = list(dict.fromkeys(node for each in self.declarations for node in each.nodes))
+        nodes = list(dict.fromkeys(graphs_of(self.declarations)))
         new = dict(zip(nodes, transform(nodes), strict=True))
         return self.map_declarations(lambda each: each.with_nodes(new))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import DataError, ModelError, first_offender
+from credo.errors import DataError, ModelError, first_offender, quoted
 from credo.graph import Array
 from credo.graph.arrays import is_masked, is_missing
 from credo.graph.partitioned import is_dask, partitioned_index
@@ -126,7 +126,7 @@ def encode(name: str, distinct: list[Any], codes: Array, levels: Sequence[Any]) 
             raise DataError(
                 f"The index {name!r} is out of range: {where} is outside 0..{len(levels) - 1}."
             )
-        shown = ", ".join(map(repr, levels[:20])) + (", ..." if len(levels) > 20 else "")
+        shown = quoted(levels, 20)
         raise DataError(
             f"The index {name!r} has an unknown label: {where}. The known levels are {shown}."
         )

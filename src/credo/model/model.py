@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.errors import DataError, ModelError
+from credo.errors import DataError, ModelError, quoted
 from credo.graph import (
     Array,
     Expr,
@@ -244,7 +244,7 @@ class Model:
         joint = self.joint
         point = joint.point(values)
         if absent := [u.name for u in joint.unknowns if u.node not in point]:
-            raise ModelError(f"No value was given for {', '.join(map(repr, absent))}.")
+            raise ModelError(f"No value was given for {quoted(absent)}.")
         return point
 
     def _add(self, declaration: Declaration, *given: Any) -> Expr:

@@ -13,7 +13,7 @@ from credo.errors import DataError
 from credo.graph import Array, Axis, Node, Shape, batch, data, evaluate, walk
 from credo.graph.arrays import owned_array
 from credo.model import checks, rows
-from credo.model.joint import Input, Joint, Outcome
+from credo.model.joint import Input, Joint, Outcome, graphs_of
 
 
 def with_rows(shape: Shape, length: int) -> Shape:
@@ -26,7 +26,7 @@ def with_row_axes(joint: Joint, given: Mapping[str, Any]) -> Joint:
     single = [o for o in single if not (isinstance(o.dist, Series) or _along_event(joint, o))]
     if not single:
         return joint
-    used = set(walk(node for outcome in single for node in outcome.nodes))
+    used = set(walk(graphs_of(single)))
     inputs = [i for i in joint.inputs if i.name in given and i.node in used]
     inputs = [i for i in inputs if not i.shape or np.ndim(given[i.name]) > i.node.ndim]
     one = Axis(1, f"rows of {single[0].name}")
@@ -110,7 +110,7 @@ def _tables(joint: Joint, outcomes: Sequence[Outcome]) -> list[Input]:
     roots = [node for node in sources if not node.varies or node.args]
     roots += [each.node for outcome in outcomes for each in _along_event(joint, outcome)]
     per_row = set(walk([*roots, *flags, *(factor.node for factor in joint.factors)]))
-    used = set(walk(node for each in (*joint.unknowns, *outcomes) for node in each.nodes))
+    used = set(walk(graphs_of((*joint.unknowns, *outcomes))))
     return [i for i in joint.inputs if not i.shape or i.node in used - per_row]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from credo.errors import DataError, ModelError
+from credo.errors import DataError, ModelError, quoted
 from credo.graph import Array, Node, data, substitute, walk
 from credo.graph.arrays import owned_array
 from credo.graph.partitioned import is_dask, partitioned_index
@@ -20,7 +20,7 @@ def with_data(joint: Joint, values: Any) -> Joint:
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
     given = rows.by_name(values, (*joint.inputs, *observed))
     if omitted := [outcome.name for outcome in observed if outcome.name not in given]:
-        raise DataError(f"The data set gives no values for {', '.join(map(repr, omitted))}.")
+        raise DataError(f"The data set gives no values for {quoted(omitted)}.")
     arrays = {o.node: owned_array(given[o.name], o.name) for o in observed}
     for each in joint.inputs:
         if each.into and is_dask(given.get(each.name)):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import DataError, ModelError
+from credo.distributions.arguments import array_arguments
+from credo.errors import DataError, ModelError, quoted
 from credo.graph import Array, Node, Shape, map_rows, plain, row_sources
 from credo.graph.arrays import owned_array
 from credo.graph.node import CONSTANT
@@ -20,7 +21,7 @@ def arguments_along(declaration: Unknown | Outcome, axis: int) -> list[tuple[Nod
     """The arguments of its distribution that vary along one of its axes, each with its own axis."""
     dist = declaration.distribution
     batch = declaration.shape[: declaration.node.ndim - len(dist.event_shape)]
-    aligned = [(n, axis - len(batch) + n.ndim - event) for n, event in dist._array_arguments()]
+    aligned = [(n, axis - len(batch) + n.ndim - event) for n, event in array_arguments(dist)]
     return [
         (n, at) for n, at in aligned if axis < len(batch) and at >= 0 and n.shape[at] == batch[axis]
     ]
@@ -71,7 +72,7 @@ def require_given(joint: Joint, outcome: Outcome, names: Collection[str]) -> Non
     leaves = [node for node in row_leaves(joint, outcome) if not (node.args or node.varies)]
     if omitted := [name for node in leaves if (name := node.attrs["name"]) not in names]:
         raise DataError(
-            f"{outcome.name!r} needs one value of {', '.join(map(repr, omitted))} for each row, "
+            f"{outcome.name!r} needs one value of {quoted(omitted)} for each row, "
             "and the new data give none."
         )
 
@@ -98,7 +99,7 @@ def by_name(data: Any, declarations: Iterable[Declaration]) -> dict[str, Any]:
         if strangers := [name for name in data if name not in names]:
             raise DataError(
                 f"{strangers[0]!r} is not an input or an outcome. They are "
-                f"{', '.join(map(repr, names))}.\n  Only what m.data or m.index declares can be "
+                f"{quoted(names)}.\n  Only what m.data or m.index declares can be "
                 "replaced; a plain array cannot."
             )
         seen: dict[int, tuple[str, Any]] = {}

@@ -10,7 +10,7 @@ from credo.errors import DataError
 from credo.graph import Axis, Level, Node, Shape, constant, evaluate, row_sources, substitute, walk
 from credo.graph.dependence import dependents
 from credo.graph.node import CONSTANT, DATA, Kind
-from credo.model.joint import Joint, Outcome, Unknown
+from credo.model.joint import Joint, Outcome, Unknown, graphs_of
 from credo.model.rows import per_row_arguments
 
 
@@ -62,7 +62,7 @@ class Rows:
         alone = walk(node for o in outcomes if not o.shape for node in o.nodes)
         leaves |= {node for node in alone if node.op is DATA}  # The inputs of a lone value.
         lengths = {int(leaf.shape[0]) for leaf in leaves if leaf.shape} - {1}
-        others = _arrays([node for each in joint.declarations for node in each.nodes])
+        others = _arrays(graphs_of(joint.declarations))
         leaves |= {leaf for leaf in others if not lengths.isdisjoint(leaf.shape)}
         return cls(frozenset(leaves), frozenset(lengths))
 

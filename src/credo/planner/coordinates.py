@@ -6,8 +6,6 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from credo.errors import ModelError
 from credo.graph import (
     Array,
@@ -15,12 +13,12 @@ from credo.graph import (
     Node,
     evaluate_all,
     evaluate_batch,
-    plain,
     substitute,
     to_node,
     total,
     variable,
 )
+from credo.graph.flat import flatten, unflatten
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Unknown
 from credo.planner.usage import given_values
@@ -88,11 +86,7 @@ class Coordinates:
 
     def split(self, points: Array) -> dict[Node, Array]:
         """Flat vectors (along the last axis) as values of the free variables."""
-        start, lead, values = 0, points.shape[:-1], {}
-        for node in self.free:
-            values[node] = points[..., start : start + node.size].reshape(lead + plain(node.shape))
-            start += node.size
-        return values
+        return unflatten(points, self.free)
 
     def constrain(self, points: Array) -> dict[Node, Array]:
         """The unknowns at each row of `points`."""
@@ -101,8 +95,7 @@ class Coordinates:
 
     def unconstrain(self, point: Mapping[Node, Array]) -> Array:
         """The flat vector at which the unknowns have these values."""
-        parts = evaluate_all([self.inverse(u) for u in self.joint.unknowns], point)
-        return np.concatenate([np.zeros(0), *(part.ravel() for part in parts)])
+        return flatten(evaluate_all([self.inverse(u) for u in self.joint.unknowns], point))
 
     @staticmethod
     def inverse(unknown: Unknown) -> Node:

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from credo.graph import Node, to_node, variables, walk
+from credo.graph import Node, variables, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import where
 from credo.model import Joint
+from credo.model.joint import graphs_of
 
 
 def has_walls(joint: Joint) -> bool:
     """Whether some free coordinates may have zero density by design, not by overflow."""
-    bounds = [
-        getattr(o.dist.symbolic.support, end, None)
-        for o in joint.outcomes
-        for end in ("lower", "upper")
-    ]
     factors = walk([factor.node for factor in joint.factors], is_known)
-    return any(bound is not None and to_node(bound).varies for bound in bounds) or any(
-        map(_is_wall, factors)
-    )
+    return any(each.has_moving_support for each in joint.outcomes) or any(map(_is_wall, factors))
 
 
 def _is_wall(node: Node) -> bool:
@@ -37,9 +31,7 @@ def _is_wall(node: Node) -> bool:
 
 def has_jumps(joint: Joint) -> bool:
     """Whether the model as written compares or rounds a continuous unknown: a change point."""
-    roots = [
-        node for each in (*joint.unknowns, *joint.outcomes, *joint.factors) for node in each.nodes
-    ]
+    roots = graphs_of(joint.in_density)
     guards = {node.args[1] for node in walk(roots, is_known) if node.op.name == "guard"}
     return any(
         node.op.name in ("greater", "greater_equal", "sign", "floor", "ceil")

@@ -6,11 +6,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from credo.distributions import Distribution, Normal
+from credo.errors import quoted
 from credo.graph import Node, variables, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import multiply
 from credo.graph.ops.linalg import MATMUL, swap
 from credo.model import Joint, Unknown
+from credo.model.joint import graphs_of
 from credo.planner.plan import Plan, Rewrite
 from credo.planner.standardise import standard_forms, without_funnel
 
@@ -41,7 +43,7 @@ def remove_funnels(plan: Plan) -> Plan:
     )
     if not restores:
         return plan
-    names = ", ".join(repr(step.node.attrs["name"]) for step in restores)
+    names = quoted(step.node.attrs["name"] for step in restores)
     description = f"{names} written as location + scale x a standard variable."
     return plan.then(Rewrite(RULE, description, joint, tuple(restores)))
 
@@ -78,7 +80,7 @@ def scaled_effects(plan: Plan) -> list[Effect]:
 
 def _users(joint: Joint) -> Users:
     roots = [node for u in joint.unknowns for node in u.prior.nodes]
-    roots += [node for each in (*joint.outcomes, *joint.factors) for node in each.nodes]
+    roots += graphs_of((*joint.outcomes, *joint.factors))
     users: Users = defaultdict(list)
     for root in roots:
         users[root].append(None)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Flat, GaussianRandomWalk, Recurrent, Truncated
+from credo.errors import quoted
 from credo.graph import Expr, Node, evaluate, substitute, to_node, total, variable
 from credo.graph.batching import for_each_event
 from credo.graph.ops.loop import stand_in
@@ -44,7 +45,7 @@ def as_innovations(plan: Plan) -> Plan | None:
         restores.append(Restore(unknown.node, value))
     if not restores:
         return None
-    names = ", ".join(repr(step.node.attrs["name"]) for step in restores)
+    names = quoted(step.node.attrs["name"] for step in restores)
     description = f"{names} written in terms of standard noise"
     return plan.then(Rewrite("innovations", description, joint, tuple(restores)))
 
@@ -66,11 +67,17 @@ def _recurrence(prior: Any, noise: Expr) -> Form:
     shocks = stand_in(noise.shape[noise.ndim - 1 - shock.ndim :])
     value = to_node(location + scale * Expr(shock))
     log_scale = to_node(np.broadcast_to(np.log(scale), shock.shape))
-    following, inits = substitute(step.following, {step.value: value}), step.slots[: len(step.carries)]
+    following, inits = (
+        substitute(step.following, {step.value: value}),
+        step.slots[: len(step.carries)],
+    )
     _, (values, log_scales) = run(
         step.carries, following, inits, {shock: shocks}, shocks.shape[0], [value, log_scale]
     )
-    arrays: dict[Node, Node] = {shocks: noise.node, **dict(zip(step.slots, prior.given, strict=True))}
+    arrays: dict[Node, Node] = {
+        shocks: noise.node,
+        **dict(zip(step.slots, prior.given, strict=True)),
+    }
     series, log_jacobian = for_each_event([values, sum_over(log_scales)], arrays)
     return series, log_jacobian
 

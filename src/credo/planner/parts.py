@@ -52,7 +52,7 @@ def connect(links: Iterable[Collection[Item]]) -> dict[Item, Item]:
 
 def split(joint: Joint) -> tuple[Joint, list[Part]]:
     """What belongs to no part, with the shared unknowns; and each part that has observations."""
-    declarations = (*joint.unknowns, *joint.outcomes, *joint.factors)
+    declarations = joint.in_density
     counts = Counter(node for each in declarations for node in uses(each))
     shared = _with_ancestors({node for node, n in counts.items() if n > _MOST_USERS}, joint)
     links = {

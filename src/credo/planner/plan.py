@@ -84,6 +84,11 @@ class Plan:
     def then(self, rewrite: Rewrite) -> Plan:
         return replace(self, rewrites=(*self.rewrites, rewrite))
 
+    @property
+    def reasons(self) -> str:
+        """Why each rule declined, as further lines of an error's message."""
+        return "".join(f"\n  {each.rule}: {each.reason}" for each in self.declined)
+
     def explain(self) -> list[str]:
         done = [f"{rewrite.rule}: {rewrite.description}" for rewrite in self.rewrites]
         return done + [f"Declined {each.rule}: {each.reason}" for each in self.declined]

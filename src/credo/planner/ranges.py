@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.distributions.arguments import components
 from credo.distributions.supports import Interval, Simplex
 from credo.graph import Node, constant, evaluate, to_node, walk
 from credo.graph.node import is_known
@@ -114,9 +115,3 @@ def validity(dist: Distribution, joint: Joint) -> Node:
     for part in components(dist):
         valid = ew.logical_and(valid, validity(part, joint))
     return valid
-
-
-def components(dist: Distribution) -> list[Distribution]:
-    """The distributions among the arguments of `dist`."""
-    groups = [value if isinstance(value, tuple) else (value,) for value in dist.arguments.values()]
-    return [part for group in groups for part in group if isinstance(part, Distribution)]

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution, Normal
+from credo.distributions.arguments import with_arguments
 from credo.distributions.custom.subclassing import is_foreign
 from credo.graph import Expr, Node, constant, evaluate, to_node, variable, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import exp
 from credo.model import Joint, Unknown
 from credo.planner.plan import Restore
-from credo.planner.usage import given_values, with_argument
+from credo.planner.usage import given_values
 
 #: The prior of a new variable z and an unknown's value in terms of it, or None to leave it be.
 Form = Callable[[Unknown, Node, Joint], tuple[Distribution, Node] | None]
@@ -72,7 +73,7 @@ def _without_parents(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribut
     if not (location.varies or rescale):
         return None
     unit = constant(1.0) if rescale else scale
-    prior = unknown.prior._changed(**{names[0]: constant(0.0), names[1]: unit})
+    prior = with_arguments(unknown.prior, **{names[0]: constant(0.0), names[1]: unit})
     return prior, location + (scale * z if rescale else z)
 
 
@@ -83,7 +84,7 @@ def without_funnel(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distributio
     if family == "MvNormal" and prior.chol.node.varies and prior.chol.ndim == 2:
         return Normal(0, 1), to_node(prior.mu + Expr(z) @ prior.chol.T)
     if family == "ZeroSumNormal" and (sigma := prior.sigma.node).varies and not sigma.shape:
-        unit = with_argument(unknown.prior, "sigma", constant(1.0))
+        unit = with_arguments(unknown.prior, sigma=constant(1.0))
         return (unit, sigma * z) if _surely_positive(sigma, joint) else None
     if family == "LogNormal":
         found = without_funnel(replace(unknown, prior=Normal(prior.mu, prior.sigma)), z, joint)

@@ -27,8 +27,7 @@ def uses(declaration: Declaration) -> frozenset[Node]:
 
 def users(joint: Joint, unknown: Unknown) -> list[Declaration]:
     """The priors, outcomes and factors that depend on `unknown`."""
-    declarations = (*joint.unknowns, *joint.outcomes, *joint.factors)
-    return [each for each in declarations if unknown.node in uses(each)]
+    return [each for each in joint.in_density if unknown.node in uses(each)]
 
 
 def given_values(unknown: Unknown, values: Mapping[Node, Node]) -> Unknown:
@@ -52,8 +51,3 @@ def flat_rows(outcome: Outcome) -> Outcome:
         return outcome.used()
     present = np.ones(outcome.batch_shape, bool) if outcome.present is None else outcome.present
     return outcome.select(np.flatnonzero(present))
-
-
-def with_argument(dist: Distribution, name: str, value: Node) -> Distribution:
-    """The same family, unchecked, with another value for one argument."""
-    return dist._changed(**{name: value})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from credo.errors import quoted
 from credo.graph import Array
 from credo.model.joint import Declaration
 
@@ -17,7 +18,7 @@ def written_name(name: str) -> str:
 
 
 def listed(declarations: Iterable[Declaration]) -> str:
-    return ", ".join(dict.fromkeys(repr(each.name) for each in declarations))
+    return quoted(dict.fromkeys(each.name for each in declarations))
 
 
 def span(values: Array) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 
 Labels = Sequence[Sequence[Any]]
 
@@ -65,5 +65,6 @@ def _position(name: str, axis: Sequence[Any], key: Any) -> int:
     numbered = axis != range(len(axis)) and any(map(_is_whole, axis))
     if _is_whole(key) and -len(axis) <= key < len(axis) and (key < 0 or not numbered):
         return int(key) % len(axis)
-    shown = ", ".join(map(repr, axis[:12])) + (", ..." if len(axis) > 12 else "")
-    raise ModelError(f"{name!r} has no entry {key!r}. Its {len(axis)} labels are {shown}.")
+    raise ModelError(
+        f"{name!r} has no entry {key!r}. Its {len(axis)} labels are {quoted(axis, 12)}."
+    )

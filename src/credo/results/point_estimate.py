@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.results.labels import Labels, printable, scalar_name, scalar_names
 
 _SHOWN = 12
@@ -37,7 +37,7 @@ class PointEstimate(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.estimates:
-            names = ", ".join(map(repr, self))
+            names = quoted(self)
             raise _NoSuchName(f"There is no estimate of {name!r}. The names are {names}.")
         return self.estimates[name]
 
@@ -71,7 +71,7 @@ class PointEstimate(Mapping[str, Any]):
         a, b, c = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [f"{self.method}: log density {self.log_density:.10g}."]
         if self.on_boundary:
-            lines.append(f"  On a boundary: {', '.join(map(repr, self.on_boundary))}.")
+            lines.append(f"  On a boundary: {quoted(self.on_boundary)}.")
         lines += [f"  Note: {note}" for note in self.notes]
         return "\n".join(
             [*lines, "", *(f"{x:{a}}  {y:>{b}}  {z:>{c}}".rstrip() for x, y, z in rows)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variable, variables
 from credo.results.deduction import Deduction
 from credo.results.labels import Labels, scalar_names
@@ -40,7 +40,7 @@ class Quantities:
 
     def __getitem__(self, name: str) -> Marginal:
         if not isinstance(name, str) or name not in self.marginals:
-            raise ModelError(f"There is no {name!r}. The names are {', '.join(map(repr, self))}.")
+            raise ModelError(f"There is no {name!r}. The names are {quoted(self)}.")
         return self.marginals[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from credo.errors import InferenceWarning
+from credo.errors import InferenceWarning, quoted
 from credo.graph import Array, Node, evaluate_batch, variables
 
 #: For the bounds 0 and 1: how near a draw has lost its digits, and a gap at which it has some.
@@ -30,7 +30,7 @@ def warn_if_rounded(name: str, node: Node, values: Mapping[Node, Array], found: 
     # A shift of the mean by a hundredth of an sd is about its Monte Carlo error.
     shift = abs(np.where(other == found, 0, other - found).mean(axis=0))
     if not np.all(shift <= 0.01 * other.std(axis=0) + 1e-12):
-        culprits = ", ".join(repr(leaf.attrs["name"]) for leaf in moved)
+        culprits = quoted(leaf.attrs["name"] for leaf in moved)
         warnings.warn(
             f"The draws of {name!r} are unreliable: some draws of {culprits} lie within rounding "
             "of 0 or 1, and it depends on how near they truly are. Write the model in terms of "

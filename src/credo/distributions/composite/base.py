@@ -4,7 +4,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from credo.distributions.arguments import ArgumentMap
+from credo.distributions.arguments import ArgumentMap, components, with_arguments
 from credo.distributions.base import Distribution
 from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
@@ -23,15 +23,11 @@ class Composite(Distribution):
     #: Whether its parts' last batch axis belongs to one event, as the components of a mixture do.
     _takes_an_axis = False
 
-    def _parts(self) -> list[Distribution]:
-        held = [v if isinstance(v, tuple) else (v,) for v in self.arguments.values()]
-        return [part for group in held for part in group if isinstance(part, Distribution)]
-
     def map_arguments(self, change: ArgumentMap) -> Self:
         if not self._takes_an_axis:
             return super().map_arguments(change)
         parts = {k: v for k, v in self.arguments.items() if isinstance(v, Distribution)}
-        new = self._changed()
+        new = with_arguments(self)
         for name, domain in self.domains.items():
             if name in parts:
                 new.arguments[name] = parts[name].map_arguments(lambda n, e: change(n, e + 1))
@@ -41,20 +37,20 @@ class Composite(Distribution):
 
     @property
     def proper(self) -> bool:
-        return all(part.proper for part in self._parts())
+        return all(part.proper for part in components(self))
 
     @property
     def normalised(self) -> bool:
-        return all(getattr(part, "normalised", True) for part in self._parts())
+        return all(getattr(part, "normalised", True) for part in components(self))
 
     def unbounded_nodes(self) -> list[Node]:
-        inner = [node for part in self._parts() for node in part.unbounded_nodes()]
+        inner = [node for part in components(self) for node in part.unbounded_nodes()]
         return super().unbounded_nodes() + inner
 
     def _where_valid(self, value: Any) -> Node:
         """One invalid part spoils the whole, even if another part could explain the value."""
         node = super()._where_valid(value)
-        for part in self._parts():
+        for part in components(self):
             if (marks := part._where_valid(0.0)).varies:
                 valid = equal(marks, 0.0)
                 node = guard(node, all_over(valid, -1) if self._takes_an_axis else valid)

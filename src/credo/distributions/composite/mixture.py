@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import components
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, only, with_batch_axis
 from credo.distributions.scaled import Scaled
@@ -69,12 +70,12 @@ class Mixture(Composite, Scaled):
 
     @property
     def event_shape(self) -> Shape:
-        return self._parts()[0].event_shape
+        return components(self)[0].event_shape
 
     @property
     def support(self) -> Any:
-        if _share_a_support(self._parts()):
-            return self._parts()[0].support
+        if _share_a_support(components(self)):
+            return components(self)[0].support
         supports = [part.symbolic.support for part in self.separate()]
         if not all(isinstance(each, Interval) for each in supports):
             if len({each.describe() for each in supports}) > 1:
@@ -98,7 +99,7 @@ class Mixture(Composite, Scaled):
         w = self.arguments["w"]
         if self._takes_an_axis and w.shape[-1] > _UNROLLED:
             spread: Any = np.expand_dims(x, -1 - len(self.event_shape))
-            return logsumexp(np.log(Expr(w)) + term(self._parts()[0], to_expression(spread)), -1)
+            return logsumexp(np.log(Expr(w)) + term(components(self)[0], to_expression(spread)), -1)
         terms = [
             np.log(Expr(entry_along(w, -1, k))) + term(part, x)
             for k, part in enumerate(self.separate())
@@ -106,7 +107,7 @@ class Mixture(Composite, Scaled):
         return functools.reduce(np.logaddexp, terms)
 
     def log_density(self, x: Any) -> Any:
-        if _share_a_support(self._parts()):
+        if _share_a_support(components(self)):
             return self._log_weighted(lambda part, at: Expr(part.log_density_inside(at)), x)
         return self._log_weighted(lambda part, at: part.log_density(at), x)
 

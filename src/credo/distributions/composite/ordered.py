@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from credo.distributions.arguments import array_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, with_batch_axis
 from credo.distributions.supports import Increasing, IncreasingVector, Interval, Real
@@ -39,7 +40,7 @@ class Ordered(Composite):
             _is_uniform(to_node(b), -1) for b in (support.lower, support.upper) if b is not None
         ):
             raise ModelError(f"The entries of Ordered({dist.family}) must share their bounds.")
-        alike = [_is_uniform(node, -1 - event) for node, event in dist._array_arguments()]
+        alike = [_is_uniform(node, -1 - event) for node, event in array_arguments(dist)]
         super().__init__(dist, all(alike))
 
     def __repr__(self) -> str:

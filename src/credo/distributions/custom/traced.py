@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from credo.distributions.arguments import ArgumentMap, shown
+from credo.distributions.arguments import ArgumentMap, shown, with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Support
 from credo.errors import ModelError
@@ -192,7 +192,7 @@ class Traced(Distribution):
     def map_arguments(self, change: ArgumentMap) -> Self:
         pairs = zip(self.given, self.formulas.slots, strict=True)
         given = tuple(change(node, slot.ndim) for node, slot in pairs)
-        return self._changed(given=given)
+        return with_arguments(self, given=given)
 
     def _argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
         for condition, value, name, why in self.formulas.rules:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -58,13 +57,6 @@ class _Box(Support):
 
     def unconstrain(self, x: Expr) -> Any:
         return np.stack([side.unconstrain(x[..., at]) for at, side in enumerate(self.sides)], -1)
-
-
-def ends(side: Interval) -> tuple[float, float]:
-    return (
-        -math.inf if side.lower is None else side.lower,
-        math.inf if side.upper is None else side.upper,
-    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution, Generator
-from credo.distributions.natural.definition import Definition, ends
+from credo.distributions.natural.definition import Definition
 from credo.distributions.supports import Interval, Real, RealVector
 from credo.errors import ModelError
 from credo.graph import Array, Shape
@@ -40,7 +40,7 @@ class Natural(Distribution):
         return family.exponent(self.eta, family.statistic(x), 1.0) + family.log_base(x)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
-        family, (low, high) = self.definition, ends(self.support)
+        family, (low, high) = self.definition, self.support.ends()
         every = np.broadcast_to(self.eta, (*size, *family.shape)).reshape(-1, len(family.sides))
         etas, which = np.unique(every, axis=0, return_inverse=True)
         etas, which, levels = etas.reshape(-1, *family.shape), which.ravel(), rng.random(len(every))

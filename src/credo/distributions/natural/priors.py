@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions.base import Distribution, Generator
-from credo.distributions.natural.definition import Definition, ends
+from credo.distributions.natural.definition import Definition
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.distributions.supports import Real, RealVector, Support
 from credo.errors import ModelError
@@ -26,8 +26,8 @@ def _tabulated(family: Definition, nu: tuple[float, ...], kappa: float) -> Any:
 
     try:
         if len(family.sides) == 1:
-            return tabulate(log_f, *ends(family.sides[0]))
-        return tabulate_pair(log_f, [ends(side) for side in family.sides])
+            return tabulate(log_f, *family.sides[0].ends())
+        return tabulate_pair(log_f, [side.ends() for side in family.sides])
     except Diverges:
         return None
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from credo.distributions.arguments import with_arguments
 from credo.distributions.base import Distribution
 from credo.distributions.supports import RealVector, Support
 from credo.errors import ModelError
@@ -84,7 +85,7 @@ class Series(Distribution):
                 + (f", before {plain(step)}" if step else "")
                 + ". Declare it with observations, shape= or dims=."
             )
-        return self._changed(timeline=timeline_of(wanted)) if length in (0, wanted) else self
+        return with_arguments(self, timeline=timeline_of(wanted)) if length in (0, wanted) else self
 
     def continued(self, past: Any, steps: int) -> Self:
         """The distribution of the next `steps` values, given the series `past`."""
@@ -96,6 +97,6 @@ class Series(Distribution):
         return super().sample(size, seed)
 
     def __repr__(self) -> str:
-        shown = self._changed()
+        shown = with_arguments(self)
         del shown.arguments["timeline"]
         return Distribution.__repr__(shown)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
+from credo.distributions.arguments import with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal
 from credo.distributions.scaled import Scaled
@@ -68,7 +69,7 @@ class GaussianRandomWalk(Series, Scaled):
     def continued(self, past: Any, steps: int) -> Self:
         this = self.symbolic
         first = Normal(to_expression(past)[..., -1] + this.mu, this.sigma)
-        return self._changed(timeline=timeline_of(steps), init_dist=first)
+        return with_arguments(self, timeline=timeline_of(steps), init_dist=first)
 
 
 class MarkovChain(Series):
@@ -113,7 +114,7 @@ class MarkovChain(Series):
     def continued(self, past: Any, steps: int) -> Self:
         at = self._is_in(to_expression(past)[..., -1])
         first = np.where(at[..., None], self.symbolic.transition, 0.0).sum(axis=-2)
-        return self._changed(timeline=timeline_of(steps), initial=first.node)
+        return with_arguments(self, timeline=timeline_of(steps), initial=first.node)
 
 
 def choose(rng: Generator, weights: Array) -> Array:

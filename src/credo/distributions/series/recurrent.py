@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from credo.distributions.arguments import ArgumentMap
+from credo.distributions.arguments import ArgumentMap, with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval
@@ -86,7 +86,7 @@ class Recurrent(Series):
     def map_arguments(self, change: ArgumentMap) -> Self:
         pairs = zip(self.given, self.recurrence.slots, strict=True)
         given = tuple(change(node, slot.ndim) for node, slot in pairs)
-        return self._changed(timeline=change(self.arguments["timeline"], 1), given=given)
+        return with_arguments(self, timeline=change(self.arguments["timeline"], 1), given=given)
 
     def __repr__(self) -> str:
         names = dict.fromkeys(node.attrs["name"] for node in variables(self.given))
@@ -128,7 +128,9 @@ class Recurrent(Series):
 
     def continued(self, past: Any, steps: int) -> Self:
         last = self._along(to_node(past), lambda carries, _: carries)
-        return self._changed(timeline=timeline_of(steps), given=(*last, *self.given[len(last) :]))
+        return with_arguments(
+            self, timeline=timeline_of(steps), given=(*last, *self.given[len(last) :])
+        )
 
     def draw(self, rng: Generator, size: Shape) -> Array:
         step, count, shape = self.recurrence, math.prod(size), plain(self.step_shape)

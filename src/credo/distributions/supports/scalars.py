@@ -48,6 +48,13 @@ class Interval(Support):
             return False
         return lower < number < upper and (number.is_integer() or not self.discrete)
 
+    def ends(self) -> tuple[Any, Any]:
+        """The bounds, with an infinity for one that is absent."""
+        return (
+            -math.inf if self.lower is None else self.lower,
+            math.inf if self.upper is None else self.upper,
+        )
+
     def plain_ends(self) -> tuple[float | None, float | None]:
         """Each end as a number, which is infinite if it is absent, or None if it is not one."""
         return _plain(self.lower, -math.inf), _plain(self.upper, math.inf)
@@ -63,13 +70,14 @@ class Interval(Support):
         what = "whole numbers" if self.discrete else "finite numbers"
         return ", ".join(filter(None, [what, " and ".join(limits)]))
 
-    def _ends(self) -> tuple[Any, Any]:
+    def finite_ends(self) -> tuple[Any, Any]:
+        """The bounds, with None for one that is absent or infinite."""
         return _finite_or_none(self.lower), _finite_or_none(self.upper)
 
     def constrain(self, free: Expr) -> tuple[Any, Any]:
         if self.discrete:
             return super().constrain(free)
-        lower, upper = self._ends()
+        lower, upper = self.finite_ends()
         if lower is None and upper is None:
             return free, 0.0
         if upper is None:
@@ -80,7 +88,7 @@ class Interval(Support):
         return lower + width * share, np.log(width) + np.log(share) + np.log1p(-share)
 
     def unconstrain(self, x: Expr) -> Any:
-        lower, upper = self._ends()
+        lower, upper = self.finite_ends()
         if lower is None:
             return x if upper is None else np.log(upper - x)
         return np.log(x - lower) if upper is None else logit((x - lower) / (upper - lower))

@@ -100,7 +100,7 @@ class Increasing(Vectors):
         return f"increasing {super().describe()}"
 
     def constrain(self, free: Expr) -> tuple[Any, Any]:
-        lower, upper = self.entries._ends()
+        lower, upper = self.entries.finite_ends()
         if lower is not None and upper is None:
             return lower + np.cumsum(np.exp(free), axis=-1), free
         if lower is None and upper is not None:
@@ -111,7 +111,7 @@ class Increasing(Vectors):
         return value, log_jacobian + np.where(first, 0.0, free)
 
     def unconstrain(self, x: Expr) -> Any:
-        lower, upper = self.entries._ends()
+        lower, upper = self.entries.finite_ends()
         one_sided = (lower is None) != (upper is None)
         if one_sided:
             line = x - lower if upper is None else (upper - x)[..., ::-1]

@@ -8,7 +8,8 @@ import numpy as np
 
 from credo.engines.kernels.callback import CallbackKernel, Function
 from credo.engines.resources import Resources
-from credo.graph import Array, Node, constant, evaluate_batch, gradient, plain, substitute
+from credo.graph import Array, Node, constant, evaluate_batch, gradient, substitute
+from credo.graph.flat import unflatten
 from credo.graph.ops.elsewhere import functions_elsewhere
 
 
@@ -29,10 +30,8 @@ class InterpretedKernel(CallbackKernel):
         self._roots = substitute(self._written, self._bound)
 
     def at_points(self, points: Array) -> tuple[Array, Array]:
-        count, ends = len(points), np.cumsum([node.size for node in self._inputs])
-        parts = zip(self._inputs, np.split(points, ends[:-1], axis=1), strict=True)
-        given = {node: part.reshape(count, *plain(node.shape)) for node, part in parts}
-        values, *slopes = evaluate_batch(self._roots, given, count)
+        count = len(points)
+        values, *slopes = evaluate_batch(self._roots, unflatten(points, self._inputs), count)
         flat = [np.zeros((count, 0)), *(slope.reshape(count, -1) for slope in slopes)]
         return np.array(values), np.concatenate(flat, axis=1)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.graph import Array, Node, evaluate_all, gradient, plain, walk
+from credo.graph import Array, Node, evaluate_all, gradient, walk
 from credo.graph.evaluate import Evaluator
+from credo.graph.flat import flatten, unflatten
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
 from credo.planner.long_sums import split_by_rows
@@ -41,7 +42,6 @@ class GraphObjective:
 
     def __init__(self, inputs: Sequence[Node], log_density: Node) -> None:
         self.inputs, self.evaluations = list(inputs), 0
-        self._ends = np.cumsum([0, *(node.size for node in inputs)])
         self._roots = [log_density, *gradient(log_density, inputs)]
         varying = [node for node in walk(self._roots, is_known) if node.varies]
         cost = sum(_PER_NODE + _PER_ENTRY * node.size for node in varying)
@@ -59,10 +59,6 @@ class GraphObjective:
     def _evaluator(self) -> Evaluator:
         return Evaluator(self._roots, {*self._known, *self.inputs})
 
-    def split(self, x: Array) -> dict[Node, Array]:
-        spans = zip(self.inputs, self._ends, self._ends[1:], strict=False)
-        return {node: x[start:stop].reshape(plain(node.shape)) for node, start, stop in spans}
-
     def __call__(self, x: Array) -> tuple[float, Array]:
         self.evaluations += 1
         if self._compiled is None and self.evaluations > self._patience:
@@ -71,8 +67,8 @@ class GraphObjective:
             self._compiled = kernel_objective(density_kernel(self.inputs, self._roots[0]))
         if self._compiled is not None:
             return self._compiled(x)
-        value, *parts = self._evaluator(self._known | self.split(x))
-        return _checked(float(value), np.concatenate([np.zeros(0), *(p.ravel() for p in parts)]))
+        value, *parts = self._evaluator(self._known | unflatten(x, self.inputs))
+        return _checked(float(value), flatten(parts))
 
 
 def restrict(objective: Objective, x: Array, movable: Array) -> Objective:

@@ -161,8 +161,7 @@ def _scale_of(unknown: Any, entry: int) -> Scale | None:
     support = support.entries if type(support) is Vectors else support
     if type(support) is not Interval:
         return None
-    lower = to_node(-math.inf if support.lower is None else support.lower)
-    upper = to_node(math.inf if support.upper is None else support.upper)
+    lower, upper = map(to_node, support.ends())
     if lower.varies or upper.varies:
         return None
     ends = (np.broadcast_to(evaluate(end), unknown.shape).flat[entry] for end in (lower, upper))

@@ -13,6 +13,7 @@ from credo.engines.optimise import Objective, kernel_objective
 from credo.engines.threads import Crew
 from credo.engines.variational.loop import evaluate_draws
 from credo.graph import Array, Node, batch, constant, evaluate_batch, gradient, total, variable
+from credo.graph.flat import flatten, unflatten
 from credo.planner.minibatch import RowSum
 
 #: Rows of points to log densities and their gradients.
@@ -131,20 +132,14 @@ class Subsampled(Density):
         """Exact, in tiles of draws by rows, so that the data are read once for many draws."""
         if self.kernel.work < _WORTH_ANOTHER_KERNEL or self.size > _TILE_ROWS:
             return super().values(points)
-        ends = np.cumsum([node.size for node in self._free])[:-1]
-
-        def split(x: Array) -> list[Array]:
-            return np.split(x, ends, axis=1)
-
-        parts = zip(self._free, split(points), strict=True)
-        draws = {node: x.reshape(len(x), *node.shape) for node, x in parts}
+        draws = unflatten(points, self._free)
         values = evaluate_batch([total(self._row_sum.rest)], draws, len(points))[0].copy()
         starts = np.arange(0, self._rows, _TILE_ROWS)
         inputs = np.empty((len(starts), self._tiles.kernel.size))
         inputs[:, -1] = starts
         for at in range(0, len(points), _TILE_DRAWS):
             some = np.resize(points[at : at + _TILE_DRAWS], (_TILE_DRAWS, self.size))
-            inputs[:, :-1] = np.concatenate([x.ravel() for x in split(some)])
+            inputs[:, :-1] = flatten(unflatten(some, self._free).values())
             values[at : at + _TILE_DRAWS] += self._tiles(inputs)[1].sum(axis=0)[: len(points) - at]
         return values
 

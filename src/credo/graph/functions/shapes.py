@@ -9,6 +9,7 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph.evaluate import evaluate
+from credo.graph.flat import flat_positions
 from credo.graph.functions.table import FUNCTIONS, as_node, counter, flat, implements
 from credo.graph.node import Node, constant
 from credo.graph.ops import reduction, views
@@ -105,7 +106,7 @@ def _rearranges(function: Callable[..., Any]) -> None:
             raise ModelError(f"Only the first argument of np.{function.__name__} can be unknown.")
         options = [evaluate(x) if isinstance(x, Node) else x for x in args]
         named = {key: evaluate(x) if isinstance(x, Node) else x for key, x in kwargs.items()}
-        moved = function(np.arange(a.size).reshape(a.shape), *options, **named)
+        moved = function(flat_positions(a.shape), *options, **named)
         return subscript(flat(a), [constant(moved)])
 
     FUNCTIONS[function] = apply

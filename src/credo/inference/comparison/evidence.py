@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import InferenceWarning, ModelError
+from credo.errors import InferenceWarning, ModelError, quoted
 from credo.graph import Array, Expr, Node, evaluate_batch, to_node, variables
 from credo.graph.ops.views import reshape
 from credo.inference.fit import fit_joint
@@ -48,7 +48,7 @@ def log_evidence(posterior: Posterior, *, seed: Any = None) -> Estimate:
         warnings.warn(message, InferenceWarning, stacklevel=2)
         estimate = replace(estimate, method=f"{estimate.method}, from an UNRELIABLE fit")
     if fixed := posterior.hyperparameters:
-        given = f"given the fitted {', '.join(map(repr, fixed))}"
+        given = f"given the fitted {quoted(fixed)}"
         estimate = replace(estimate, method=f"{estimate.method}, {given}")
     return estimate
 

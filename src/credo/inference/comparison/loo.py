@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from credo.engines.threads import Crew, available_cores
-from credo.errors import DataError, InferenceWarning, ModelError
-from credo.graph import Array, plain, to_node
+from credo.errors import DataError, InferenceWarning, ModelError, quoted
+from credo.graph import Array, plain
 from credo.inference.posterior import Posterior
 from credo.model import Joint, Outcome
 from credo.results.comparison.left_out import by_importance, exactly, without_own_states
@@ -122,7 +122,7 @@ def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
     for declared in outcomes:
         outcome = without_own_states(declared, joint)
         events, shape = used_events(outcome), plain(outcome.batch_shape)
-        moving = _has_moving_support(declared)
+        moving = declared.has_moving_support
         terms = None if moving or not len(events) else exactly(outcome, posterior.plan, on_a_grid)
         k = np.zeros(len(events))
         if len(events):
@@ -144,7 +144,7 @@ def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
         parts.append(part.reshape(3, *(shape or (1,))) if len(outcomes) == 1 else part)
     if fixed := posterior.hyperparameters:
         problems.append(
-            f"Empirical Bayes chose {', '.join(map(repr, fixed))} from all the rows, which "
+            f"Empirical Bayes chose {quoted(fixed)} from all the rows, which "
             "flatters each prediction. To allow for that, use cr.fit."
         )
     if bad:
@@ -172,11 +172,6 @@ def _outcomes(joint: Joint) -> list[Outcome]:
             "can be left out one at a time.\n  Compare forecasts, or use post.log_evidence()."
         )
     return outcomes
-
-
-def _has_moving_support(outcome: Outcome) -> bool:
-    ends = [getattr(outcome.dist.symbolic.support, end, None) for end in ("lower", "upper")]
-    return any(end is not None and to_node(end).varies for end in ends)
 
 
 def _by_importance(posterior: Posterior, outcome: Outcome) -> tuple[Array, Array]:

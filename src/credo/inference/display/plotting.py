@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.graph import Array, evaluate, plain
 from credo.inference.comparison.elbo import approximation
 from credo.inference.display import references
@@ -130,7 +130,7 @@ def _panel(posterior: Posterior, shown: _Shown, kind: str, prob: float) -> Panel
 def _outcomes(posterior: Posterior, names: Sequence[Any]) -> list[Outcome]:
     known = {each.name: each for each in posterior.joint.outcomes if each.events_used}
     if not known or any(not isinstance(name, str) or name not in known for name in names):
-        listed = ", ".join(map(repr, known)) or "none"
+        listed = quoted(known) or "none"
         raise ModelError(f"A predictive check takes observed outcomes. The model has {listed}.")
     return [known[name] for name in names or list(known)[:_MOST_PANELS]]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.graph import constant
 from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.point import marginal_likelihood
@@ -45,11 +45,11 @@ def empirical_bayes(
     settings = Settings(method, draws, chains, entropy_of(seed), threads=threads)
     estimate = _estimate(joint, _checked(joint, names), init or {})
     given = fit_joint(_given(joint, estimate), settings, model.recipe)
-    fixed = f"{', '.join(map(repr, estimate))} fixed by empirical Bayes"
+    fixed = f"{quoted(estimate)} fixed by empirical Bayes"
     cautions = [f"With {fixed}, intervals leave out the uncertainty in those values."]
     if estimate.on_boundary:
         cautions.append(
-            f"The estimate of {', '.join(map(repr, estimate.on_boundary))} is on a boundary, so "
+            f"The estimate of {quoted(estimate.on_boundary)} is on a boundary, so "
             "intervals may collapse. cr.fit averages over it instead."
         )
     return warn_if_unreliable(given.given_hyperparameters(estimate, cautions))
@@ -60,8 +60,7 @@ def _checked(joint: Joint, names: Any) -> list[str]:
     chosen = list(names) if isinstance(names, list | tuple | set) else [names]
     if not chosen or any(not isinstance(name, str) or name not in known for name in chosen):
         raise ModelError(
-            f"The hyperparameters must be some of the unknowns ({', '.join(map(repr, known))}), "
-            f"not {names!r}."
+            f"The hyperparameters must be some of the unknowns ({quoted(known)}), not {names!r}."
         )
     return [name for name in known if name in chosen]
 

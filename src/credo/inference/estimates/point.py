@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.graph import variables
 from credo.graph.partitioned import partitioned_leaves
 from credo.inference.estimates.modes import find_mode
@@ -45,9 +45,8 @@ def likelihood_mode(joint: Joint, init: Mapping[str, Any] | None = None) -> Poin
     top = [u.name for u in _with_unknowns(joint).unknowns if not variables(u.prior.nodes)]
     plan = marginal_likelihood(joint, top)
     if left := [u.name for u in plan.joint.unknowns if u.name not in top]:
-        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
         raise ModelError(
-            f"mle cannot integrate out {', '.join(map(repr, left))} exactly.{reasons}\n"
+            f"mle cannot integrate out {quoted(left)} exactly.{plan.reasons}\n"
             f"  cr.empirical_bayes(model, {top}) uses Laplace's approximation instead."
         )
     return find_mode(plan.joint, "Maximum likelihood", joint.point(init or {}), (), joint.derived)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from credo.distributions.arguments import array_arguments
 from credo.graph import Array, Node, evaluate, evaluate_all, evaluate_batch, plain, to_node, walk
 from credo.model import Joint, Outcome
 from credo.planner.propriety.tails import Probe
@@ -96,7 +97,7 @@ def _arbitrary_points(joint: Joint) -> list[dict[Node, Array]] | None:
 def _alike(outcome: Outcome, points: list[dict[Node, Array]] | None, summed: bool) -> list[Array]:
     """The outcome's rows, in groups that share their distribution (or, if summed, their p)."""
     dist, size = outcome.dist, outcome.node.size
-    found = [(dist.arguments["p"], 0)] if summed else dist._array_arguments()
+    found = [(dist.arguments["p"], 0)] if summed else array_arguments(dist)
     columns = [np.zeros((size, 1))]
     for node, event_ndim in found:
         event = node.shape[node.ndim - event_ndim :]

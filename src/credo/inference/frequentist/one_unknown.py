@@ -34,8 +34,7 @@ def scale_of(joint: Joint) -> RoundedScale | None:
     support = unknown.support
     if others or unknown.shape or not isinstance(support, Interval) or support.discrete:
         return None
-    bounds = ((support.lower, -np.inf), (support.upper, np.inf))
-    return RoundedScale(*(end if x is None else float(evaluate(to_node(x))) for x, end in bounds))
+    return RoundedScale(*(float(evaluate(to_node(end))) for end in support.ends()))
 
 
 class Curves:

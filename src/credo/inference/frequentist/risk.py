@@ -100,11 +100,10 @@ def _checked_kinds(estimators: Any) -> list[str]:
 def _checked_grids(joint: Joint, truth: Any) -> dict[Node, Array]:
     if not isinstance(truth, Mapping) or not truth:
         raise ModelError("truth must map names to their true values, such as {'p': [0.1, 0.5]}.")
-    unknowns, grids = {u.name: u for u in joint.unknowns}, {}
+    grids = {}
     for name, values in truth.items():
-        if name not in unknowns:
-            raise ModelError(f"{name!r} is not one of the unknowns: {', '.join(unknowns)}.")
-        array, shape = owned_array(values, name), plain(unknowns[name].shape)
+        unknown = joint.unknown_named(name)
+        array, shape = owned_array(values, name), plain(unknown.shape)
         grid = array[None] if array.shape == shape else array
         if grid.ndim == 0 or grid.shape[1:] != shape or not len(grid):
             raise DataError(
@@ -113,7 +112,7 @@ def _checked_grids(joint: Joint, truth: Any) -> dict[Node, Array]:
             )
         if (bad := ~np.isfinite(grid)).any():
             raise DataError(f"The truth must be finite: {first_offender(name, grid, bad)} is not.")
-        grids[unknowns[name].node] = grid
+        grids[unknown.node] = grid
     for unknown in joint.unknowns:
         if unknown.node not in grids and not unknown.prior.proper:
             raise ModelError(f"{unknown.name!r} has an improper prior, so it needs a truth too.")

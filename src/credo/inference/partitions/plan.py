@@ -23,6 +23,7 @@ from credo.inference.partitions.remote import remote_sum
 from credo.inference.partitions.summaries import Summariser, Summary
 from credo.inference.partitions.table import Table
 from credo.model import Factor, Joint, Outcome, checks
+from credo.model.joint import graphs_of
 from credo.planner.conjugacy.lessons import Taught
 from credo.planner.gaussian.partitions import stand_in
 from credo.planner.plan import Plan, Rewrite
@@ -39,9 +40,7 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
     """
     plan = Plan(_with_column_totals(joint))
     joint = plan.joint
-    long = [
-        d for d in (*joint.unknowns, *joint.outcomes, *joint.factors) if partitioned_leaves(d.nodes)
-    ]
+    long = [d for d in joint.in_density if partitioned_leaves(d.nodes)]
     tables: dict[int, list[Long]] = {}
     for each in long:
         require_row_by_row(each)
@@ -52,7 +51,7 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
     left = [each for each in (*joint.outcomes, *joint.factors) if each not in long]
     declared, lines, events = {each.name: each for each in joint.declarations}, [], {}
     for rows, declarations in tables.items():
-        table = Table(partitioned_leaves(node for each in declarations for node in each.nodes))
+        table = Table(partitioned_leaves(graphs_of(declarations)))
         summariser = Summariser(Reading(table.leaves, declarations, declared), joint, rewrite)
         summaries = summariser.unpacked(table.reduce(summariser.summarise, summariser.combine))
         for each, summary in zip(declarations, summaries, strict=True):
@@ -109,7 +108,7 @@ def _with_column_totals(joint: Joint) -> Joint:
 
 def _innermost_totals(joint: Joint) -> Iterator[Node]:
     waiting: set[Node] = set()
-    for node in walk(node for each in joint.declarations for node in each.nodes):
+    for node in walk(graphs_of(joint.declarations)):
         if not waiting.isdisjoint(node.args):
             waiting.add(node)
         elif node.op in (SUM, MAX) and not node.varies and -node.args[0].ndim in node.attrs["axes"]:

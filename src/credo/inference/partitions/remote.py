@@ -15,6 +15,7 @@ from credo.graph.ops.views import concatenate, reshape
 from credo.inference.partitions.pieces import Reading
 from credo.inference.partitions.table import Table
 from credo.model import Outcome
+from credo.model.joint import graphs_of
 
 #: In units of `Kernel.work`: one entry of the data, and the trip to the workers.
 _ENTRY_WORK, _TRIP_WORK = 20, 10**7
@@ -22,7 +23,7 @@ _ENTRY_WORK, _TRIP_WORK = 20, 10**7
 
 def remote_sum(table: Table, reading: Reading) -> Node:
     """The declarations' terms over all the rows, as a node of the unknowns that they use."""
-    unknowns = variables(node for each in reading.declarations for node in each.nodes)
+    unknowns = variables(graphs_of(reading.declarations))
     if discrete := [node.attrs["name"] for node in unknowns if node.kind != "float"]:
         raise DataError(
             f"Summing out {discrete[0]!r} would gather the whole table from Dask.\n"

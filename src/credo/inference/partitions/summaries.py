@@ -15,6 +15,7 @@ from credo.graph import Array, Node, constant, evaluate_all, total, walk
 from credo.graph.shipping import pack, unpack
 from credo.inference.partitions.pieces import Long, Reading
 from credo.model import Joint, Outcome
+from credo.model.joint import graphs_of
 from credo.planner.conjugacy.lessons import Lesson, NotConjugate, lesson_of
 from credo.planner.gaussian.partitions import Triangles, combined, reduce_partition
 from credo.planner.gaussian.terms import positive_variables
@@ -56,7 +57,7 @@ class Summariser:
     @property
     def _shared(self) -> list[Any]:
         outcomes = [each for each in self.reading.declarations if isinstance(each, Outcome)]
-        leaves = [n for n in walk(n for each in outcomes for n in each.nodes) if not n.args]
+        leaves = [n for n in walk(graphs_of(outcomes)) if not n.args]
         families = [each.dist.arguments.get("definition") for each in outcomes]
         forms = [x for x in vars(conjugacy).values() if isinstance(x, conjugacy.Form)]
         return [*leaves, *filter(None, families), *forms]

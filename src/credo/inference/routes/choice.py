@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from credo.engines.resources import current_resources
-from credo.errors import ImproperPosteriorError, ModelError
+from credo.errors import ImproperPosteriorError, ModelError, quoted
 from credo.graph.ops.elsewhere import functions_elsewhere
 from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
@@ -82,10 +82,9 @@ def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
     as_written = settings.as_written
     discrete = [unknown.name for unknown in unknowns if unknown.support.discrete]
     if discrete and not getattr(settings.method, "takes_discrete", False):
-        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
         raise ModelError(
-            f"{', '.join(map(repr, discrete))} is discrete, so it must be summed out, but "
-            + ("the model is to run as written." if as_written else f"that failed.{reasons}")
+            f"{quoted(discrete)} is discrete, so it must be summed out, but "
+            + ("the model is to run as written." if as_written else f"that failed.{plan.reasons}")
         )
     _require_reachable_rows(plan, settings)
     if route == "auto":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.inference.settings import Settings
 from credo.planner import Plan
 from credo.results.result import Result
@@ -10,6 +10,5 @@ from credo.results.result import Result
 
 def solve(plan: Plan, settings: Settings) -> Result:
     if left := [unknown.name for unknown in plan.joint.unknowns]:
-        reasons = "".join(f"\n  {each.rule}: {each.reason}" for each in plan.declined)
-        raise ModelError(f"There is no closed form for {', '.join(map(repr, left))}.{reasons}")
+        raise ModelError(f"There is no closed form for {quoted(left)}.{plan.reasons}")
     return Result("exact", ("Nothing was left to sample: the posterior is exact.",), laws=plan.laws)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from credo.engines.variational.density import Density
 from credo.engines.variational.modes import find_peak
-from credo.errors import ModelError, NoOptimumError
+from credo.errors import ModelError, NoOptimumError, quoted
 from credo.inference.routes.approximate.gaussian import gaussian_result
 from credo.inference.routes.approximate.starting import crew_for, logarithmic, starts_for
 from credo.inference.settings import Settings
@@ -26,7 +26,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
                 f"more than the {_DENSE_LIMIT:,} for which it is formed.\n  Use method='vi'."
             )
         if not peak.regular:
-            names = ", ".join(repr(unknown.name) for unknown in plan.joint.unknowns)
+            names = quoted(unknown.name for unknown in plan.joint.unknowns)
             raise NoOptimumError(
                 f"A Laplace approximation needs a smooth peak, and the density of {names} has none "
                 "that could be found: it has a funnel, a ridge, a kink or an edge.\n"

@@ -14,6 +14,7 @@ from credo.errors import ImproperPosteriorError, ModelError
 from credo.graph import Array, plain
 from credo.inference.settings import Settings
 from credo.model import Joint
+from credo.model.joint import graphs_of
 from credo.numerics import (
     Curve,
     Diverges,
@@ -59,7 +60,7 @@ def declines(plan: Plan) -> str | None:
 
 def _work_of_parts(joint: Joint) -> int:
     """About the work of the log density, without building it."""
-    nodes = [node for each in (*joint.outcomes, *joint.factors) for node in each.nodes]
+    nodes = graphs_of((*joint.outcomes, *joint.factors))
     return work_of(nodes) + 5 * sum(outcome.node.size for outcome in joint.outcomes)
 
 
@@ -88,9 +89,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
         table = _tabulate(plan, density, settings)
         points = _draw(table, density, settings)
     except TooCostly:
-        problem = (
-            f"The density of {names} is too rough for quadrature. {_ADVICE}"
-        )
+        problem = f"The density of {names} is too rough for quadrature. {_ADVICE}"
         return Result("quadrature", diagnostics=Diagnostics(problems=(problem,)))
 
     error = table.error + 2e-16 * abs(table.log_integral)
@@ -158,9 +157,7 @@ def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | S
             "data that rule such values out."
         ) from None
     if table.log_integral == -math.inf:
-        raise ModelError(
-            f"Quadrature found no mass for {names}. Pass init=, or use NUTS."
-        )
+        raise ModelError(f"Quadrature found no mass for {names}. Pass init=, or use NUTS.")
     return table
 
 

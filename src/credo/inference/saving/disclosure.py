@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import array_arguments
 from credo.distributions.series.base import Series
 from credo.errors import ModelError
 from credo.graph import (
@@ -28,12 +29,13 @@ from credo.graph import (
     variables,
     walk,
 )
+from credo.graph.flat import unflatten
 from credo.graph.forward import push_forward
 from credo.graph.partitioned import is_partitioned, partitioned_leaves
 from credo.model import Joint, Outcome
+from credo.model.joint import graphs_of
 from credo.model.rows import per_row_arguments
 from credo.model.withheld import Rows, is_withheld
-from credo.results.labels import scalar_name
 
 #: The most entries of unknowns, and those times the rows, whose combinations are examined.
 _MOST_COMBINED, _MOST_SLOPES = 300, 2 * 10**7
@@ -77,7 +79,7 @@ def _unknowns_of_one_row(joint: Joint, draws: Mapping[str, Array]) -> Iterator[s
     for unknown in joint.unknowns:
         if unknown.node in own and unknown.name in draws:
             yield f"{unknown.name!r} has a value for each row"
-    if not partitioned_leaves(node for outcome in outcomes for node in outcome.nodes):
+    if not partitioned_leaves(graphs_of(outcomes)):
         yield from _informed_by_one_row(joint, outcomes, draws)
 
 
@@ -111,7 +113,7 @@ def _informed_by_one_row(
 ) -> Iterator[str]:
     """Entries of unknowns, or combinations of them, that move the distribution of one row alone."""
     pooled = [outcome for outcome in outcomes if _pools_rows(outcome)]
-    shared = variables([*joint.factor_terms("likelihood"), *(n for o in pooled for n in o.nodes)])
+    shared = variables([*joint.factor_terms("likelihood"), *graphs_of(pooled)])
     unknowns = [
         u
         for u in joint.unknowns
@@ -126,12 +128,9 @@ def _informed_by_one_row(
     alone = _lone_entries(signatures, leaves, point, rng)
     if not alone.any():
         alone = _lone_combinations(signatures, leaves, point)
-    ends = np.cumsum([leaf.size for leaf in leaves])[:-1]
-    for unknown, marked in zip(unknowns, np.split(alone, ends), strict=True):
+    for unknown, marked in zip(unknowns, unflatten(alone, leaves).values(), strict=True):
         if marked.any():
-            at = np.unravel_index(np.argmax(marked), plain(unknown.shape))
-            name = scalar_name(unknown.name, joint.labels(unknown), list(map(int, at)))
-            yield f"a single row informs {name!r}"
+            yield f"a single row informs {joint.entry_name(unknown, int(np.argmax(marked)))!r}"
 
 
 def _pools_rows(outcome: Outcome) -> bool:
@@ -143,7 +142,7 @@ def _signatures(outcome: Outcome, rng: np.random.Generator) -> Any:
     """For each event, a random sum of its arguments, which moves whenever one of them does."""
     batch = plain(outcome.batch_shape)
     sums = Expr(constant(np.zeros(batch)))
-    for node, event_ndim in outcome.dist._array_arguments():
+    for node, event_ndim in array_arguments(outcome.dist):
         if node.varies:
             event = plain(node.shape[node.ndim - event_ndim :])
             weighted = Expr(node) * rng.uniform(1, 2, (*batch, *event))
@@ -188,12 +187,11 @@ def _lone_entries(
 @np.errstate(all="ignore")
 def _lone_combinations(signatures: Node, leaves: list[Node], point: Mapping[Node, Array]) -> Array:
     """The entries that take part in a row with a leverage of 1, as a lone reference level has."""
-    sizes = [leaf.size for leaf in leaves]
-    if sum(sizes) > min(_MOST_COMBINED, _MOST_SLOPES / signatures.size):
-        return np.zeros(sum(sizes), bool)
+    size = sum(leaf.size for leaf in leaves)
+    if size > min(_MOST_COMBINED, _MOST_SLOPES / signatures.size):
+        return np.zeros(size, bool)
     moves = {leaf: variable("move", leaf.shape) for leaf in leaves}
-    units = np.split(np.eye(sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
-    varied = {m: x.reshape(-1, *plain(m.shape)) for m, x in zip(moves.values(), units, strict=True)}
+    varied = unflatten(np.eye(size), moves.values())
     slopes = _slopes(push_forward([signatures], moves), point, varied).T
     for axis in (0, 1):  # Which slopes are zero matters, not their units.
         slopes = np.nan_to_num(slopes / abs(slopes).max(axis=axis, keepdims=True))

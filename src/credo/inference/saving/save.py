@@ -24,6 +24,7 @@ from credo.inference.saving.without_rows import (
     retabulated,
 )
 from credo.model import Joint
+from credo.model.joint import graphs_of
 from credo.model.withheld import is_withheld
 from credo.results.approximation import Approximation
 from credo.results.files import PathLike
@@ -67,7 +68,7 @@ def save(
 
 
 def _has_rows(joint: Joint) -> bool:
-    return not any(map(is_withheld, walk(n for each in joint.declarations for n in each.nodes)))
+    return not any(map(is_withheld, walk(graphs_of(joint.declarations))))
 
 
 def _entries(posterior: Posterior) -> dict[str, Any]:

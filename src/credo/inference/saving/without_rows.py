@@ -17,6 +17,7 @@ from credo.graph.transform import fold_known
 from credo.inference.posterior import Posterior
 from credo.inference.update import as_prior
 from credo.model import Joint
+from credo.model.joint import graphs_of
 from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
 from credo.numerics import tabulate_free
 from credo.planner import Plan
@@ -54,11 +55,11 @@ def _condensed(plan: Plan, rows: Rows) -> Joint | None:
     if small is None:
         return None
     small = replace(small, coords={}).map_graph(fold_known)
-    nodes = walk(node for each in small.declarations for node in each.nodes)
+    nodes = walk(graphs_of(small.declarations))
     held = [node for node in nodes if "value" in node.attrs]
     if any(node in rows.leaves or rows.run_along(node.shape) for node in held):
         return None
-    written = set(walk(node for each in plan.original.declarations for node in each.nodes))
+    written = set(walk(graphs_of(plan.original.declarations)))
     statistics = np.concatenate([[], *(evaluate(n).ravel() for n in held if n not in written)])
     # A factorisation of a single row may change its sign and its last digits.
     telling = np.sort(abs(statistics[statistics != np.round(statistics)]))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.errors import DataError, ModelError, first_offender
+from credo.errors import DataError, ModelError, first_offender, quoted
 from credo.graph import Array, Level, Node, Shape, evaluate_all, plain, walk
 from credo.graph.arrays import surely_finite
 from credo.graph.node import CONSTANT, DATA
@@ -100,7 +100,7 @@ def check_arguments(name: str, dist: Any) -> None:
             inputs = [
                 n.attrs["name"] for n in walk(dist.nodes) if n.level is Level.DATA and not n.args
             ]
-            raise DataError(f"In {name!r}, from {', '.join(map(repr, inputs))}: {error}") from None
+            raise DataError(f"In {name!r}, from {quoted(inputs)}: {error}") from None
 
 
 def _check_operands(name: str, dist: Any, unbounded: Collection[Node], cleared: set[Node]) -> None:

@@ -30,7 +30,7 @@ from credo.graph.ops.reduction import Reduction
 from credo.model import checks, rows
 from credo.model.future import processes
 from credo.model.future.moving import Entries, Mover
-from credo.model.joint import Declaration, Derived, Joint, Outcome, Unknown
+from credo.model.joint import Declaration, Derived, Joint, Outcome, Unknown, graphs_of
 from credo.model.new_rows import with_row_axes
 from credo.model.withheld import require_rows
 
@@ -89,8 +89,7 @@ class _Request:
         #: For each unknown or outcome that moves: its axis and its new entries.
         self.moving: dict[Node, tuple[int, Entries]] = {}
         self._entries: dict[int, Entries] = {}
-        parts = (*self.joint.unknowns, *self.joint.outcomes, *self.joint.factors)
-        self.density = set(walk(node for each in parts for node in each.nodes))
+        self.density = set(walk(graphs_of(self.joint.in_density)))
         #: Reductions over data, which keep their fitted values.
         self.frozen = {
             node
@@ -261,7 +260,7 @@ class _Request:
         return replace(derived, node=self._replaced([node], replicas)[0], dims=dims)
 
     def _with_settings(self, future: Joint) -> Joint:
-        roots = [node for each in future.declarations for node in each.nodes]
+        roots = graphs_of(future.declarations)
         used = set(walk(roots, self.frozen.__contains__)) if self.settings else set()
         new = {}
         for each in self.settings:
@@ -290,7 +289,7 @@ class _Request:
             if each.node in self.mover.given
             and not (isinstance(each, Outcome) and not each.observed)
         }
-        nodes = walk(node for each in future.declarations for node in each.nodes)
+        nodes = walk(graphs_of(future.declarations))
         evaluate_all(
             [n for n in nodes if n.op is POSITION and not n.varies and n not in self.density]
         )

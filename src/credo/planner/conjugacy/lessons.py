@@ -9,6 +9,7 @@ import numpy as np
 
 from credo import distributions as d
 from credo.distributions import conjugacy
+from credo.distributions.arguments import with_arguments
 from credo.distributions.conjugacy import LIKELIHOODS, Arguments, Form, Rate, Trials
 from credo.distributions.natural import Natural
 from credo.graph import Expr, Node, Shape, constant, evaluate, plain, to_node, variables
@@ -21,7 +22,6 @@ from credo.graph.ops.views import broadcast, expand, reshape, sum_to
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.conjugacy.monomial import Monomial, read_monomial
 from credo.planner.ranges import validity, value_range
-from credo.planner.usage import with_argument
 
 
 class NotConjugate(Exception):
@@ -136,7 +136,7 @@ def _other_rows(outcome: Outcome, name: str, monomial: Monomial) -> Outcome | No
     if monomial.rest is None:
         return None
     others = ew.logical_not(monomial.mask)
-    rest = replace(outcome, dist=with_argument(outcome.dist, name, monomial.rest))
+    rest = replace(outcome, dist=with_arguments(outcome.dist, **{name: monomial.rest}))
     if others.varies:
         return replace(rest, weight=others if outcome.weight is None else outcome.weight * others)
     events = np.flatnonzero(np.broadcast_to(evaluate(others), plain(outcome.batch_shape)))

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from credo.graph import Node, constant, dependents, plain
+from credo.graph import Node, constant, dependents
+from credo.graph.flat import flat_positions
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import TAKE
 from credo.graph.ops.views import BROADCAST, CONCATENATE, RESHAPE, SLICE, TRANSPOSE, broadcast
@@ -107,7 +106,7 @@ def _selection(
 
     entry = None
     if unknown.shape and (stretch or any(part.entry is not None for part in using)):
-        everywhere = constant(np.arange(unknown.size).reshape(plain(unknown.shape)))
+        everywhere = constant(flat_positions(unknown.shape))
         entry = moved([p.entry or everywhere if p else None for p in parts], constant(0))
     rests = [option if p is None else p.rest for option, p in zip(options, parts, strict=True)]
     return replace(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from credo.graph import Array, Node, dependents, evaluate, plain
+from credo.graph.flat import flat_positions
 from credo.graph.ops.indexing import TAKE
 from credo.graph.ops.views import RESHAPE, SLICE
 
@@ -17,7 +18,7 @@ def owners(root: Node, unknown: Node) -> Array | None:
     found: dict[Node, Array] = {}
     for node in dependents([root], {unknown}):
         if node is unknown:
-            found[node] = np.arange(node.size).reshape(plain(node.shape))
+            found[node] = flat_positions(node.shape)
             continue
         passed = [_passed(node, at, found[arg]) for at, arg in enumerate(node.args) if arg in found]
         if any(each is None or np.any(each != passed[0]) for each in passed):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from credo import distributions as d
+from credo.distributions.arguments import with_arguments
 from credo.errors import ModelError
 from credo.graph import Array, evaluate, total, variables
 from credo.graph.ops.reduction import logsumexp
@@ -19,7 +20,7 @@ from credo.model.joint import Declaration
 from credo.planner.discrete.states import CannotSum
 from credo.planner.discrete.tables import Conditional, terms_of
 from credo.planner.plan import Plan
-from credo.planner.usage import is_normalised, with_argument
+from credo.planner.usage import is_normalised
 
 #: The log of the largest share of the posterior that may be left out.
 LOG_NEGLIGIBLE = math.log(1e-30)
@@ -66,7 +67,7 @@ def _log_peak(declaration: Declaration) -> float | None:
     if type(rows.dist) not in _PEAK_AT_MU or rows.censored or rows.weight:
         return None
     centre = next(name for name in ("mu", "alpha") if name in rows.dist.arguments)
-    peaked = with_argument(rows.dist, centre, rows.node).log_density(rows.node).node
+    peaked = with_arguments(rows.dist, **{centre: rows.node}).log_density(rows.node).node
     return None if peaked.varies else float(np.maximum(evaluate(peaked), 0).sum())
 
 

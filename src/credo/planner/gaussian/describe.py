@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.errors import quoted_with_and
 from credo.graph import evaluate, variables
 from credo.model import Outcome
 from credo.numerics.norms import norm
@@ -15,19 +16,14 @@ from credo.planner.gaussian.system import System
 from credo.planner.wording import span
 
 
-def listed(names: Sequence[str]) -> str:
-    *others, last = map(repr, names)
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def describe(
     system: System, details: Conditional, laws: Mapping[str, Distribution], reasons: Sequence[str]
 ) -> str:
-    text = f"integrated out {listed([u.name for u in details.priors.unknowns])} exactly"
+    text = f"integrated out {quoted_with_and([u.name for u in details.priors.unknowns])} exactly"
     if system.effects:
         text += f", in {system.effects[0].layout.count} groups"
     if given := [node.attrs["name"] for node in variables([details.log_integral])]:
-        text += f", given {listed(given)}"
+        text += f", given {quoted_with_and(given)}"
     if details.scale:
         text += f"; coefficients are Student-t with {span(details.scale.nu)} degrees of freedom"
     weights = [] if given else _weights(system, details, laws)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.graph import Array, Node, plain
+from credo.graph import Array, Node
+from credo.graph.flat import flat_positions
 from credo.graph.ops.views import broadcast, concatenate, move_axis, reshape
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.linear import ONE, Form, Piece
@@ -102,7 +103,7 @@ class Layout:
     @functools.cached_property
     def order(self) -> Array:
         """The flat position of each (group, place in its block)."""
-        entries = np.arange(self.atom.size).reshape(plain(self.atom.shape))
+        entries = flat_positions(self.atom.shape)
         moved = entries if self.axis is None else np.moveaxis(entries, self.axis, 0)
         return moved.reshape(self.count, self.width)
 

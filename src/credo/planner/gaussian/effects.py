@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.errors import ImproperPosteriorError
+from credo.errors import ImproperPosteriorError, quoted_with_and
 from credo.graph import Array, Node, constant, evaluate
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import take
@@ -235,7 +235,7 @@ def _flat_effects(
     pivots = np.abs(np.einsum("gii->gi", own)) if rows == width else np.zeros((count, 1))
     weak = (pivots <= 1e-13 * norm(own)).any(axis=1)
     if weak.any():
-        names = " and ".join(repr(layout.atom.attrs["name"]) for layout in layouts)
+        names = quoted_with_and(layout.atom.attrs["name"] for layout in layouts)
         raise ImproperPosteriorError(
             f"The posterior is improper: the prior of {names} is flat, and the data of group "
             f"{weak.argmax()} ({weak.sum()} of {count} groups) do not determine it.\n"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.errors import ImproperPosteriorError
+from credo.errors import ImproperPosteriorError, quoted_with_and
 from credo.graph import Array, Node, constant, evaluate, gradient
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import concatenate, zeros
@@ -21,7 +21,7 @@ from credo.planner.gaussian.coefficients import (
     undetermined,
 )
 from credo.planner.gaussian.conditional import Conditional, Laws
-from credo.planner.gaussian.describe import describe, listed
+from credo.planner.gaussian.describe import describe
 from credo.planner.gaussian.effects import Effect, grouping_of, integrate_effects
 from credo.planner.gaussian.rows import Block, Reduced, merged, reduce_term
 from credo.planner.gaussian.system import System
@@ -163,8 +163,8 @@ def _coefficients(system: System, blocks: list[Block], kept: Node) -> Coefficien
         ]
         if names:
             raise ImproperPosteriorError(
-                f"The posterior is improper: the prior of {listed(names)} is flat, along a "
-                "direction that the data do not determine (there are too few rows, or predictors "
+                f"The posterior is improper: the prior of {quoted_with_and(names)} is flat, along "
+                "a direction that the data do not determine (there are too few rows, or predictors "
                 "are collinear).\n  Use a proper prior, such as a wide Normal, or drop a term."
             )
     shaky = {term.value for term in system.terms if term.scale_variables}

@@ -11,6 +11,7 @@ import numpy as np
 
 from credo.distributions import MvNormal, Normal
 from credo.graph import Array, Node, Shape, constant, evaluate, substitute, total, variables
+from credo.graph.flat import flat_positions
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.indexing import take
@@ -93,7 +94,7 @@ def _scale(split: Monomial, shape: Shape) -> Scale:
     first, *others = linear_form(broadcast(base, shape))
     if not others and len(first.index) == first.factor == 1 and (first.coef == 1).all():
         return Scale(known, first.index[0], first.atom, split.power)
-    which = np.broadcast_to(np.arange(base.size).reshape(base.shape), shape).ravel()
+    which = np.broadcast_to(flat_positions(base.shape), shape).ravel()
     return Scale(known, which, base, split.power)
 
 

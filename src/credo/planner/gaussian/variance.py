@@ -17,6 +17,7 @@ from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import sum_over
 from credo.math import lgamma
 from credo.model import Factor, Joint, Unknown
+from credo.model.joint import graphs_of
 from credo.planner.gaussian.linear import ONE, linear_form
 from credo.planner.gaussian.terms import Term, monomial
 
@@ -140,7 +141,7 @@ def common_scale(joint: Joint, terms: Sequence[Term], keep: frozenset[str]) -> C
         return None
     done = [unknown, *(term.source for term in terms)]
     others = [each for each in (*joint.unknowns, *joint.outcomes) if each not in done]
-    if base in variables(node for each in others for node in each.nodes):
+    if base in variables(graphs_of(others)):
         return None
     exponent = -0.5 / power  # The unknown is this power of the precision.
     ones = np.ones(unknown.shape)

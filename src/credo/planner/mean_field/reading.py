@@ -22,6 +22,7 @@ from credo.distributions.conjugacy import (
     Trials,
     named_arguments,
 )
+from credo.errors import quoted, quoted_with_and
 from credo.graph import (
     Array,
     Expr,
@@ -243,7 +244,7 @@ class _Reader:
         return self.blocks[used[0]], entries, scale, found.power, found.complement
 
     def _not_conjugate(self, value: Node) -> Obstacle:
-        names = " and ".join(repr(node.attrs["name"]) for node in variables([value]))
+        names = quoted_with_and(node.attrs["name"] for node in variables([value]))
         return Obstacle(f"{self.name!r} uses {names} in a way that is not conjugate to the prior")
 
     def _affine(self, residual: Node) -> tuple[Array, Any]:
@@ -252,7 +253,7 @@ class _Reader:
 
         used = variables([residual])
         if not (set(used) <= set(self.gaussians) and is_affine(residual, used)):
-            names = ", ".join(repr(node.attrs["name"]) for node in used)
+            names = quoted(node.attrs["name"] for node in used)
             raise Obstacle(f"the mean of {self.name!r} is not linear in normal unknowns ({names})")
         offset = evaluate(residual, {node: np.zeros(node.shape) for node in used}).ravel()
         if not used:

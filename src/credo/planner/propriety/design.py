@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.graph import Array, Node, dependents, evaluate, evaluate_batch, plain, variables
+from credo.graph.dependence import linear_group
+from credo.graph.flat import unflatten
 from credo.graph.ops.elementwise import log
 from credo.graph.ops.views import BROADCAST, zeros
 from credo.model import Joint, Outcome, Unknown
@@ -121,10 +123,7 @@ def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
     parts = [linear.get(p.node, zeros(())) for p in predictors] + opaque
     shapes = [p.outcome.shape for p in predictors] + [node.shape for node in opaque]
     size = sum(leaf.size for leaf in leaves)
-    units = np.split(np.eye(size), np.cumsum([leaf.size for leaf in leaves])[:-1], axis=1)
-    values = {
-        leaf: unit.reshape(size, *leaf.shape) for leaf, unit in zip(leaves, units, strict=False)
-    }
+    values = unflatten(np.eye(size), leaves)
     blocks = []
     for array, shape in zip(evaluate_batch(parts, values, size), shapes, strict=True):
         padded = array.reshape(size, *[1] * (len(shape) + 1 - array.ndim), *array.shape[1:])
@@ -153,9 +152,7 @@ def linear_parts(roots: list[Node], leaves: list[Node]) -> tuple[dict[Node, Node
     for node in order:
         if node in linear:
             continue
-        used = {at for at, arg in enumerate(node.args) if arg in active}
-        groups = [range(len(node.args))] if node.op.linear_in == "all" else node.op.linear_in
-        group = next((group for group in groups if used <= set(group)), ())
+        group = linear_group(node, active) or ()
         coefficients = [arg for at, arg in enumerate(node.args) if at not in group]
         if any(arg.varies for arg in coefficients):
             consumed += node.args

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.distributions.supports import Interval
-from credo.graph import Array, plain, variables
+from credo.graph import Array, variables
 from credo.model import Joint, Unknown
 from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, escape_direction
 from credo.planner.propriety.design import Design
@@ -83,12 +83,6 @@ def split_rows(design: Design) -> tuple[Array, Array]:
     return design.matrix[design.leaning == 0], (design.matrix * design.leaning[:, None])[leans]
 
 
-def entry_name(joint: Joint, unknown: Unknown, position: int) -> str:
-    at = map(int, np.unravel_index(position, plain(unknown.shape)))
-    inside = ", ".join(str(axis[i]) for axis, i in zip(joint.labels(unknown), at, strict=True))
-    return repr(f"{unknown.name}[{inside}]" if inside else unknown.name)
-
-
 def describe_motion(joint: Joint, unknowns: list[Unknown], direction: Array) -> str:
     parts, start = [], 0
     for unknown in unknowns:
@@ -96,7 +90,7 @@ def describe_motion(joint: Joint, unknowns: list[Unknown], direction: Array) -> 
         start += len(own)
         for sign, end in ((1, "+infinity"), (-1, "-infinity")):
             moving = np.flatnonzero(np.sign(own) == sign)
-            names = [entry_name(joint, unknown, at) for at in moving[:4]]
+            names = [repr(joint.entry_name(unknown, at)) for at in moving[:4]]
             more = f" and {len(moving) - 4} more" if len(moving) > 4 else ""
             if names:
                 verb = "goes" if len(moving) == 1 else "go"

@@ -26,7 +26,6 @@ from credo.graph import (
 )
 from credo.model import Factor, Joint, Unknown
 from credo.planner.coordinates import Coordinates
-from credo.planner.propriety.locations import entry_name
 from credo.planner.standardise import builtin_family
 
 #: Logarithms of distances that are beyond any data, but whose squares do not overflow.
@@ -154,7 +153,7 @@ def check_tails(probe: Probe, suspects: Sequence[str]) -> bool:
         slope = growth(along + unbounded * FAR)
         if slope >= 0:
             refuse(
-                f"{entry_name(probe.joint, unknown, entry)} goes to {probe.limit(unknown, sign)}",
+                f"{probe.joint.entry_name(unknown, entry)!r} goes to {probe.limit(unknown, sign)}",
                 "its prior has infinite mass there, and the likelihood does not fall fast "
                 "enough to make up for it",
             )

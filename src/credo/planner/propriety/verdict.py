@@ -6,7 +6,7 @@ import contextlib
 
 import numpy as np
 
-from credo.errors import ImproperPosteriorError
+from credo.errors import ImproperPosteriorError, quoted
 from credo.graph import evaluate, to_node, variables
 from credo.model import Joint, Unknown
 from credo.planner.propriety.cone import escape_direction, rank
@@ -30,7 +30,7 @@ def examine(joint: Joint) -> tuple[str, ...]:
     if not suspects or _proved_by_structure(joint, suspects) or _proved_by_tails(joint, suspects):
         return ()
     return (
-        f"The prior on {', '.join(map(repr, suspects))} is not known to be proper, and the "
+        f"The prior on {quoted(suspects)} is not known to be proper, and the "
         "posterior could not be proved proper either. If it is not, these numbers mean nothing; "
         "a proper prior settles it.",
     )

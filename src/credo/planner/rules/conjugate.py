@@ -10,7 +10,7 @@ import numpy as np
 
 from credo import distributions as d
 from credo.distributions.conjugacy import BETA, DIRICHLET, GAMMA, Arguments, Form, added, has_form
-from credo.errors import ImproperPosteriorError, ModelError
+from credo.errors import ImproperPosteriorError, ModelError, quoted
 from credo.graph import Expr, Node, constant, evaluate, evaluate_all, take_rows, variables
 from credo.graph.ops.elementwise import add, guard, subtract
 from credo.graph.ops.reduction import sum_over
@@ -199,7 +199,7 @@ def _describe(
     families = [(t.name, t.family if isinstance(t, Taught) else t.dist.family) for t in teachers]
     start += ", ".join(f"{name!r} ({family})" for name, family in families)
     if given := variables(law.nodes):
-        names = ", ".join(repr(node.attrs["name"]) for node in given)
+        names = quoted(node.attrs["name"] for node in given)
         return f"{start}, so it was integrated out. Given {names} it is {law.family}."
     counts = any(family == "Poisson" for _, family in families)
     rows = functools.reduce(add, [lesson.rows for lesson in lessons])

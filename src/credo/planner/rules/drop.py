@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from credo.distributions import Distribution
+from credo.distributions.arguments import components
 from credo.graph import plain, variables
 from credo.graph.ops.elementwise import guard
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Joint, Unknown
 from credo.planner.discrete.states import state_count
 from credo.planner.plan import Plan, Restore, Rewrite
-from credo.planner.ranges import components, validity
+from credo.planner.ranges import validity
 from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns, is_normalised, uses
 from credo.planner.wording import listed

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.distributions import Bernoulli, Beta, Binomial, Distribution, Normal, Poisson
+from credo.distributions.arguments import array_arguments
 from credo.distributions.conjugacy import log_choose
 from credo.distributions.sufficient import STAND_INS
 from credo.graph import Node, constant, evaluate, evaluate_all, take_rows
@@ -68,7 +69,7 @@ def _first_of(node: Node, rows: Outcome, repeats: Repeats) -> Node:
 def _identical(rows: Outcome) -> Merged | None:
     flags = [] if rows.censored is None else [(rows.censored, 0)]
     values = (rows.node, len(rows.dist.event_shape))
-    repeats = repeated_rows(rows.shape[0], [*rows.dist._array_arguments(), values, *flags])
+    repeats = repeated_rows(rows.shape[0], [*array_arguments(rows.dist), values, *flags])
     if repeats is None:
         return None
     return replace(rows.select(repeats.first), weight=constant(repeats.counts)), None
@@ -106,7 +107,7 @@ def _events(rows: Outcome) -> Merged | None:
 
 def _two_stand_ins(rows: Outcome) -> Merged | None:
     """Two values with a group's sufficient statistics have its likelihood, up to their weight."""
-    repeats = repeated_rows(rows.shape[0], rows.dist._array_arguments())
+    repeats = repeated_rows(rows.shape[0], array_arguments(rows.dist))
     if not repeats or 4 * len(repeats.first) > rows.shape[0]:
         return None
     statistics, solve = STAND_INS[type(rows.dist)]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution, Mixture, Normal, StudentT
+from credo.distributions.arguments import with_arguments
 from credo.engines.threads import Crew
 from credo.graph import (
     Array,
@@ -33,7 +34,7 @@ from credo.model.rows import per_row_arguments
 from credo.planner import Plan
 from credo.planner.conjugacy.lessons import NotConjugate, lesson_of
 from credo.planner.ranges import support_range
-from credo.planner.usage import discrete_unknowns, users, with_argument
+from credo.planner.usage import discrete_unknowns, users
 from credo.results.comparison.few_points import interpolating_rule
 from credo.results.comparison.pointwise import in_blocks, used_events
 from credo.results.deduction import Deduction
@@ -161,7 +162,7 @@ def _gaussian(outcome: Outcome, plan: Plan) -> Node | None:
     if type(law) is StudentT:
         left = (law.nu - (residual / spread) ** 2) / (law.nu - 1)
         spread = spread * np.sqrt(np.where(left > _LEAST_SLACK, left, np.nan))
-        law = with_argument(StudentT(1, mu=0, sigma=1), "nu", to_node(law.nu - 1))
+        law = with_arguments(StudentT(1, mu=0, sigma=1), nu=to_node(law.nu - 1))
     else:
         law = Normal(0, 1)
     return to_node(law.log_density(residual / spread) - np.log(spread))
@@ -176,7 +177,7 @@ def _conjugate(outcome: Outcome, plan: Plan) -> Node | None:
         own = variable(pair.name, (*outcome.batch_shape, *event))
         value = 1 - Expr(own) if monomial.complement else Expr(own)
         value = value if event else Expr(monomial.scale) * value**monomial.power
-        alone = replace(outcome, dist=with_argument(outcome.dist, pair.name, value.node))
+        alone = replace(outcome, dist=with_arguments(outcome.dist, **{pair.name: value.node}))
         try:
             lesson = lesson_of(alone, Unknown(pair.name, own, (), pair.law), plan.original)
         except NotConjugate:

@@ -22,6 +22,7 @@ from credo.graph import (
     variable,
     walk,
 )
+from credo.graph.flat import flat_positions
 from credo.graph.ops.elementwise import Elementwise
 
 _REARRANGING = ("take", "slice", "reshape", "transpose", "broadcast")
@@ -32,7 +33,7 @@ def origin(node: Node) -> tuple[Node, Array]:
     source = node
     while source.op.name in _REARRANGING and not any(arg.varies for arg in source.args[1:]):
         source = source.args[0]
-    positions = np.arange(source.size).reshape(plain(source.shape))
+    positions = flat_positions(source.shape)
     return source, np.asarray(evaluate(node, {source: positions})).astype(int)
 
 
@@ -53,7 +54,7 @@ def entry_by_entry(
     from credo.results.deduction.transformed import transformed
 
     shape, leaf, parts = plain(node.shape), variable("entry", (), source.kind), []
-    positions = np.arange(source.size).reshape(plain(source.shape))
+    positions = flat_positions(source.shape)
     for at in np.ndindex(shape):
         if elementwise is None:
             whole = to_node(Expr(leaf).reshape(source.shape))

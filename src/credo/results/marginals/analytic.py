@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,8 @@ from credo.distributions.numerical.inversion import ends
 from credo.distributions.numerical.members import pick
 from credo.distributions.numerical.tabulated import Tabulated
 from credo.errors import ModelError
-from credo.graph import Array, Shape, plain
+from credo.graph import Array, Shape
+from credo.graph.flat import flat_positions
 from credo.numerics import Scale, expectation
 from credo.numerics.roots import lowest
 from credo.results.marginals.regions import (
@@ -40,7 +40,7 @@ def entrywise(law: Distribution) -> Distribution | None:
 
 def entries_of(law: Distribution, shape: Shape, choose: Callable[[Array], Array]) -> Distribution:
     """The law of some of the `shape` events: those that `choose` takes from an array of them."""
-    return pick(law, shape, np.asarray(choose(np.arange(math.prod(shape)).reshape(plain(shape)))))
+    return pick(law, shape, np.asarray(choose(flat_positions(shape))))
 
 
 class Analytic:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from credo.graph import Array
+from credo.graph.flat import flat_positions
 from credo.numerics.norms import power_of_two
 from credo.results.marginals import smoothing
 from credo.results.marginals.regions import Pieces, likeliest_values
@@ -83,7 +84,7 @@ class Empirical:
     def _at(self, x: Array, answer: Callable[[Array, Array], Array]) -> Array:
         """`answer(sorted draws, points)` for each entry, with `x` broadcast against the entries."""
         shape = np.broadcast_shapes(x.shape, self.shape)
-        entries = np.broadcast_to(np.arange(math.prod(self.shape)).reshape(self.shape), shape)
+        entries = np.broadcast_to(flat_positions(self.shape), shape)
         order = np.argsort(entries, axis=None, kind="stable")
         columns, out = self._sorted_columns(), np.empty(order.size)
         points = np.broadcast_to(x, shape).ravel()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.graph import Array
 from credo.numerics.roots import crossing, lowest
 from credo.results.marginals.analytic import Analytic
@@ -28,7 +28,7 @@ def checked(loss: str | Loss) -> Loss:
     """A loss that takes an array of values and one action, even if written for one value."""
     function = NAMED.get(loss) if isinstance(loss, str) else loss
     if not callable(function):
-        names = ", ".join(map(repr, NAMED))
+        names = quoted(NAMED)
         raise ModelError(f"loss must be {names} or a function loss(theta, action), not {loss!r}.")
 
     def of_one(theta: float, action: float) -> Any:

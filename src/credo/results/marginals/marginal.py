@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.errors import ModelError
 from credo.graph import Array, Level, plain
+from credo.graph.flat import flat_positions
 from credo.results.labels import Labels, located, scalar_name
 from credo.results.marginals import losses
 from credo.results.marginals.analytic import Analytic, entries_of, entrywise
@@ -215,7 +215,7 @@ class Marginal:
 
         def law() -> Distribution | None:
             if self.part_law is not None and "law" not in vars(self):
-                positions = np.arange(math.prod(self.shape)).reshape(self.shape)
+                positions = flat_positions(self.shape)
                 if (part := self.part_law(np.asarray(choose(positions)))) is not None:
                     return part
             whole, events = self.law, self.shape[: len(parts)]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Distribution, Normal
+from credo.distributions.arguments import components
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Node, constant, evaluate, substitute, to_node, variables
 from credo.graph.ops import elementwise as ew
@@ -17,7 +18,6 @@ from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast, reshape
 from credo.model import Unknown
-from credo.planner.ranges import components
 from credo.planner.rules.drop import prior_as_law
 from credo.results.deduction import Deduction
 from credo.results.deduction.covariance import total_covariance

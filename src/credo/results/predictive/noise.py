@@ -17,12 +17,13 @@ from credo.graph import (
     constant,
     dependents,
     is_affine,
-    plain,
     substitute,
     to_node,
     variable,
     variables,
 )
+from credo.graph.dependence import linear_group
+from credo.graph.flat import unflatten
 from credo.graph.ops.views import reshape, zeros
 from credo.model import Unknown
 
@@ -64,11 +65,7 @@ class Noise:
         count = sum(z.size for z in standard)
         if count * max(count, node.size) > _MOST_KNOWN or not is_affine(node, standard):
             return None
-        columns = np.split(np.eye(count), np.cumsum([z.size for z in standard])[:-1], axis=1)
-        probes = {
-            z: constant(part.reshape(count, *plain(z.shape)))
-            for z, part in zip(standard, columns, strict=True)
-        }
+        probes = {z: constant(units) for z, units in unflatten(np.eye(count), standard).items()}
         mean, linear = _offset_and_linear_part(node, standard)
         (loadings,) = batch([linear], probes, count)
         if loadings.varies and loadings.size > _MOST_VARYING:
@@ -96,9 +93,7 @@ def _offset_and_linear_part(root: Node, leaves: Sequence[Node]) -> tuple[Node, N
     for node in dependents([root], leaves):
         if not node.args:
             continue
-        active = {at for at, arg in enumerate(node.args) if arg in linear}
-        groups = [range(len(node.args))] if node.op.linear_in == "all" else node.op.linear_in
-        group = next(each for each in groups if active.issubset(each))
+        group = linear_group(node, linear) or ()
         slopes, offsets = list(node.args), list(node.args)
         for at in group:
             arg = node.args[at]

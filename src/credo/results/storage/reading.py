@@ -16,6 +16,7 @@ from credo.distributions.custom.traced import traced_family
 from credo.graph import Array, Axis, Expr, Node, constant, data, variable, variables
 from credo.graph.node import DATA, VARIABLE, Kind
 from credo.model import Joint, checks
+from credo.model.joint import graphs_of
 from credo.model.withheld import withheld
 from credo.results.storage.operations import build, checked_shape
 from credo.results.storage.typed import conforms
@@ -156,7 +157,7 @@ def _check_joint(joint: Joint) -> None:
         or len({unknown.node for unknown in joint.unknowns}) < len(joint.unknowns)
         or any(each.node.op is not DATA for each in joint.inputs)
         or any(each.into not in (None, *joint.coords) for each in joint.inputs)
-        or not own.issuperset(variables(node for each in declared for node in each.nodes))
+        or not own.issuperset(variables(graphs_of(declared)))
     ):
         raise ValueError("the model's declarations do not fit together")
     for unknown in joint.unknowns:

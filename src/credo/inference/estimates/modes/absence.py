@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from credo.engines.optimise import Objective
-from credo.errors import NoOptimumError
+from credo.errors import NoOptimumError, quoted, quoted_with_and
 from credo.graph import Array, Node, constant, evaluate_batch, variables
 from credo.graph.ops.views import broadcast
 from credo.inference.estimates.modes.boundaries import Peak
@@ -71,7 +71,7 @@ def check_funnels(joint: Joint) -> None:
                 values[child.node] = evaluate_batch([centre], values, len(FAR))[0]
             heights = evaluate_batch([density], values, len(FAR))[0]
             if np.isfinite(heights).all() and (np.diff(heights) > 1).all():
-                effects = ", ".join(repr(child.name) for child in below)
+                effects = quoted(child.name for child in below)
                 raise NoOptimumError(
                     f"No maximum exists: the joint density is unbounded as {scale.name!r} goes to "
                     f"{probe.limit(scale, sign)} and {effects} collapses onto its mean.\n"
@@ -79,13 +79,10 @@ def check_funnels(joint: Joint) -> None:
                 )
 
 
-def _listed(names: list[str]) -> str:
-    return " and ".join(map(repr, names))
-
-
 def unbounded(surface: Surface, rising: Array) -> NoReturn:
+    names = quoted_with_and(surface.names(rising))
     raise NoOptimumError(
-        f"No maximum exists: the density is unbounded as {_listed(surface.names(rising))} goes to "
+        f"No maximum exists: the density is unbounded as {names} goes to "
         "the edge of its support (for a scale, to 0), where the model is not defined.\n"
         "  Use a prior that keeps it away from there, or more data."
     )
@@ -114,7 +111,7 @@ def irregular(surface: Surface, objective: Objective, start: Array, peak: Peak) 
     if far.any() and back < peak.value - 1e-4 and not -np.inf < ahead < peak.value - 0.01:
         bounded = far & np.where(x < start, surface.limits[-1], surface.limits[1])
         motions = [
-            f"{_listed(names)} {'go' if len(names) > 1 else 'goes'} to {end}"
+            f"{quoted_with_and(names)} {'go' if len(names) > 1 else 'goes'} to {end}"
             for marked, end in ((far & ~bounded, "infinity"), (bounded, "a bound, such as 0"))
             if (names := surface.names(marked))
         ]
@@ -124,6 +121,6 @@ def irregular(surface: Surface, objective: Objective, start: Array, peak: Peak) 
         )
     raise NoOptimumError(
         f"No unique maximum was found: the density is flat, or not smooth, along "
-        f"{_listed(surface.names(involved))}. The model may not be identified, or its best fit may "
-        f"lie at infinity.\n  {_USE_A_PRIOR}"
+        f"{quoted_with_and(surface.names(involved))}. The model may not be identified, or its "
+        f"best fit may lie at infinity.\n  {_USE_A_PRIOR}"
     )

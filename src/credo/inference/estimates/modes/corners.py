@@ -13,6 +13,7 @@ import numpy as np
 
 from credo.engines.optimise import GraphObjective, Objective
 from credo.graph import Array, Node, evaluate, evaluate_all, gradient, total, variable
+from credo.graph.flat import unflatten
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import BROADCAST
 from credo.graph.transform import known_frontier, rewrite
@@ -99,14 +100,17 @@ class Corners:
             return value, slope[:size]
 
         zs = [c.z for c in found]
-        sizes = [evaluate_all(zs, whole.split(flat(x, np.ones(len(zs))))) for x in (stalled, start)]
+        sizes = [
+            evaluate_all(zs, unflatten(flat(x, np.ones(len(zs))), whole.inputs))
+            for x in (stalled, start)
+        ]
         widths = np.array([_typical(*pair) for pair in zip(*sizes, strict=True)])
         softness = np.where([c.is_bound for c in found], (0.01 * widths) ** 2, 0.01 * widths)
         x, before = stalled, np.inf
         for _ in range(40):
             peak = settle(surface, objective, x)
             x = peak.x
-            values = whole.split(flat(x, softness))
+            values = unflatten(flat(x, softness), whole.inputs)
             new = [each.ravel() for each in evaluate_all([c.multiplier for c in found], values)]
             moves = [np.abs(a - b).max(initial=0) for a, b in zip(new, lasts, strict=True)]
             lasts, error = new, (moves * softness / widths).max()

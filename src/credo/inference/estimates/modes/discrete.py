@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from credo.errors import ModelError, NoOptimumError
-from credo.graph import Array, Node, constant, evaluate, evaluate_batch, plain, to_node
+from credo.graph import Array, Node, constant, evaluate, evaluate_batch, to_node
+from credo.graph.flat import unflatten
 from credo.inference.estimates.modes.continuous import rough_height
 from credo.inference.estimates.modes.surface import Surface
 from credo.model import Factor, Joint, Unknown
@@ -37,11 +38,7 @@ class _Settings:
         self._warm: Array | None = None
 
     def split(self, rows: Array) -> dict[Node, Array]:
-        parts = np.split(rows, np.cumsum([u.node.size for u in self.unknowns])[:-1], axis=-1)
-        return {
-            u.node: part.reshape(rows.shape[:-1] + plain(u.shape)).astype(np.int64)
-            for u, part in zip(self.unknowns, parts, strict=True)
-        }
+        return unflatten(rows.astype(np.int64), (u.node for u in self.unknowns))
 
     def given(self, row: Array) -> Joint:
         return self.joint.given({node: constant(a) for node, a in self.split(row).items()})

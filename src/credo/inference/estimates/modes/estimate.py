@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from credo.engines.optimise import DENSE_LIMIT
+from credo.errors import quoted
 from credo.graph import Array, Node, evaluate, substitute, variables
 from credo.inference.estimates.modes.continuous import Mode, highest_mode
 from credo.inference.estimates.modes.discrete import best_setting
@@ -94,13 +95,13 @@ def _errors(surface: Surface, nodes: list[Node], mode: Mode) -> list[Array]:
 def _notes(surface: Surface, mode: Mode) -> list[str]:
     notes, peak = [], mode.peak
     if mode.corner is not None and mode.corner.kinked.any():
-        names = ", ".join(map(repr, surface.names(mode.corner.kinked)))
+        names = quoted(surface.names(mode.corner.kinked))
         notes.append(f"The density has a kink in {names}, where there is no standard error.")
     if mode.corner is not None and mode.corner.level.any():
-        names = ", ".join(map(repr, surface.names(mode.corner.level)))
+        names = quoted(surface.names(mode.corner.level))
         notes.append(f"The maximum is not unique: a range of values of {names} is just as good.")
     if peak.idle.any():
-        names = ", ".join(map(repr, surface.names(peak.idle)))
+        names = quoted(surface.names(peak.idle))
         notes.append(f"On this boundary, some or all of {names} has no effect, and is arbitrary.")
     if peak.optimum.factor is None:
         notes.append(
