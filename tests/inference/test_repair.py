@@ -6,6 +6,7 @@ from scipy import stats
 
 import credo as cr
 from credo.engines.centring import Centring
+from credo.engines.nuts import Sampler
 from credo.planner import Coordinates, Plan
 from credo.planner.effects import remove_funnels, scaled_effects
 from credo.results.chains.verdict import rhat_limit
@@ -101,13 +102,18 @@ def test_a_walk_that_hardly_drifts_is_sampled_through_its_noise(tmp_path):
 
     post = fitted(lambda m, s: m.param("x", cr.GaussianRandomWalk(0, s, init_dist=start), shape=60))
     by_hand = fitted(
-        lambda m, s: m.param("x", start)
-        + np.concatenate([[0.0], np.cumsum(s * m.param("z", cr.Normal(0, 1), shape=59))])
+        lambda m, s: (
+            m.param("x", start)
+            + np.concatenate([[0.0], np.cumsum(s * m.param("z", cr.Normal(0, 1), shape=59))])
+        )
     )
 
     assert "standard noise" in post.explain() and "first form" not in post.explain()
     post.save(tmp_path / "fit")
-    for found, expected in [(post["s"], by_hand["s"]), (cr.load(tmp_path / "fit")["x"][0], by_hand["x"])]:
+    for found, expected in [
+        (post["s"], by_hand["s"]),
+        (cr.load(tmp_path / "fit")["x"][0], by_hand["x"]),
+    ]:
         assert abs(found.mean() - expected.mean()) < 4 * np.hypot(found.mcse(), expected.mcse())
 
 
@@ -172,3 +178,23 @@ def test_a_mode_with_real_mass_always_gets_a_chain_and_a_negligible_one_never(se
     post = cr.fit(two_modes(1e-9), "nuts", seed=seed, rewrite=False)
     assert "negligible mass" in post.explain()
     assert_moments(post["x"].draws, -1, 0.02)
+
+
+def test_draws_from_before_a_chain_arrived_are_not_kept(monkeypatch):
+    warm_up = Sampler.warm_up
+
+    def with_a_straggler(sampler, retune):
+        warm_up(sampler, retune)
+        points = sampler.chains.positions
+        points[1] = 150
+        sampler.chains.adopt(sampler.metric, np.zeros(points.shape), points)
+
+    monkeypatch.setattr(Sampler, "warm_up", with_a_straggler)
+    m = cr.Model()
+    m.param("x", cr.Logistic(0, 1), shape=3)
+    with pytest.warns(cr.InferenceWarning, match="Chain 1 was far from the others"):
+        spoiled = cr.fit(m, cr.NUTS(repair=False), seed=1, rewrite=False)
+    assert spoiled["x"].std().min() > 3
+    post = cr.fit(m, "nuts", seed=1, rewrite=False)
+    assert "became warm-up" in post.explain()
+    assert_moments(post["x"].draws, 0, np.pi / np.sqrt(3))

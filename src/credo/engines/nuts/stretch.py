@@ -34,6 +34,10 @@ class Stretch:
             statistics[name] = np.diff(self.statistics[name].cumsum(axis=1)[:, kept], prepend=0)
         return Stretch(self.points[:, kept], self.gradients[:, :0], statistics)
 
+    def last(self, length: int) -> Stretch:
+        statistics = {name: column[:, -length:] for name, column in self.statistics.items()}
+        return Stretch(self.points[:, -length:], self.gradients[:, -length:], statistics)
+
     def then(self, later: Stretch) -> Stretch:
         statistics = {
             name: np.hstack([x, later.statistics[name]]) for name, x in self.statistics.items()

@@ -27,6 +27,8 @@ class Verdict:
     #: Whether some R-hat is higher than chance explains, and whether some chain hardly moves.
     disagree: bool
     stuck: bool
+    #: Whether some chain was still on its way to the bulk when its draws began.
+    late: bool
 
 
 def rhat_limit(ess: Array, chains: int, count: int) -> Array:
@@ -65,6 +67,7 @@ def judge(
     moves = (np.diff(statistics["log_density"], axis=1) != 0).sum(axis=1)
     refused = (moves < (length - 1) / 20) & (statistics["acceptance"].mean(axis=1) < 0.1)
     stuck = np.flatnonzero(refused | (frozen & (length >= LEAST_DRAWS)))
+    late = _latecomers(statistics["log_density"])
 
     problems = []
     if broken := [name for name, each in draws.items() if not np.isfinite(each).all()]:
@@ -77,6 +80,11 @@ def judge(
         )
     if stuck.size:
         problems.append(f"Chain {stuck[0]} hardly moves. Check the model's scale, or pass init=.")
+    if late.size:
+        problems.append(
+            f"Chain {late[0]} was far from the others when warm-up ended, so its first draws are "
+            "not from the posterior. Pass init= near where the chains end."
+        )
     if high:
         problems.append(
             f"The chains disagree about {high} (R-hat up to {max_rhat:.3f}). "
@@ -95,7 +103,19 @@ def judge(
     diagnostics = Diagnostics(
         tuple(problems), (), int(statistics["diverged"].sum()), max_rhat, min_ess
     )
-    return Verdict(diagnostics, bool(high), bool(stuck.size))
+    return Verdict(diagnostics, bool(high), bool(stuck.size), bool(late.size))
+
+
+def _latecomers(log_density: Array) -> Array:
+    """The chains that began far below anywhere that a chain goes in the last quarter.
+
+    R-hat and ESS go by ranks, so they overlook a few such draws, which can still ruin a mean.
+    """
+    length = log_density.shape[1]
+    if length < LEAST_DRAWS:
+        return np.empty(0, int)
+    last = log_density[:, -(length // 4) :]
+    return np.flatnonzero(log_density[:, 0] < last.min() - 2 * last.std() - 3)
 
 
 def _worst(excess: Mapping[str, Array], labels: Mapping[str, Any]) -> str:

@@ -39,13 +39,16 @@ def repair(run: Run) -> None:
     """Extend a run that mixes slowly, and change one that diverges. No chain is dropped."""
     tuning, first = run.sampler.tuning, run.chains.gradient_evaluations
     budget = first + max(_BUDGET_FACTOR * first, _BUDGET_WORK / run.sampler.step_work)
-    extended = retuned = False
+    extended = retuned = rewarmed = False
     for _ in range(_MOST_REPAIRS):
         ess, steps = _ess(run), run.stretch.statistics["steps"]
         runs_left = (budget - run.chains.gradient_evaluations) / steps.sum()
         near = ess >= LEAST_ESS / 2
         reach = runs_left + near * _REACH_FACTOR * first / steps.sum()
-        if _is_failing(run):
+        if run.verdict.late and not rewarmed:
+            rewarmed = True
+            run.retune("A chain reached the others late, so that run became warm-up", share=0.25)
+        elif _is_failing(run):
             if runs_left < 2 or tuning.target_accept > 0.995:
                 return
             tuning.target_accept = 1 - (1 - tuning.target_accept) / 4

@@ -57,14 +57,15 @@ class Run:
         what = f"{name} on {size} coordinates, {metric} metric{thinned}"
         self._check(self._draw(self.settings.draws), what)
 
-    def retune(self, what: str) -> None:
-        """Fit the centring, the metric and the pace to the last attempt, and sample afresh."""
+    def retune(self, what: str, share: float = 1.0) -> None:
+        """Fit the centring, metric and pace to the last `share` of the draws, and sample afresh."""
         self._show("Retuning")
         with self.clock("warm-up"):
             if self.settings.keep:  # The points are gone.
                 points = self.sampler.draw(min(self.settings.draws, 100)).points
             else:
-                points = self.stretch.thinned(-(-self.settings.draws // _RETUNING_DRAWS)).points
+                length = int(share * self.settings.draws)
+                points = self.stretch.last(length).thinned(-(-length // _RETUNING_DRAWS)).points
             self.sampler.refit(points, retune=self.centring.retune)
             self.sampler.settle()
         self._check(self._draw(self.settings.draws), what)
