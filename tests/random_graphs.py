@@ -74,8 +74,7 @@ class RandomGraph:
 
     def elementwise(self, op, x=None):
         x = x or self.pick(self.nodes)
-        count = 1 + max(at for at in range(9) if f"{{{at}}}" in op.code)
-        args = [x, *(self.partner(x.shape) for _ in range(count - 1))]
+        args = [x, *(self.partner(x.shape) for _ in range(op.arity - 1))]
         if flat := op.result == "float" and not op.partials:
             args = [ew.floor(a) for a in args]  # It passes no derivative on.
         if op.name == "polygamma":

@@ -4,6 +4,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import credo as cr
 from credo.graph import Expr, evaluate_all, gradient, variable
@@ -202,3 +203,14 @@ def test_links_neither_overflow_nor_lose_their_slope(log_density, at, value, slo
     assert_allclose(
         evaluate_all([node, *gradient(node, [u])], {u: float(at)}), [value, slope], rtol=1e-7
     )
+
+
+def test_poisson_draws_beyond_numpys_largest_mean():
+    z = (cr.Poisson(1e20).sample(4000, seed=1) - 1e20) / 1e10
+    assert stats.kstest(z, "norm").pvalue > 0.001
+
+
+def test_a_positive_family_cut_from_above_keeps_its_open_end():
+    cut = cr.Truncated(cr.LogNormal(0, 1), upper=2)
+    assert cut.mean() == pytest.approx(stats.lognorm(1).expect(ub=2, conditional=True))
+    assert cut.log_density(0.0) == -np.inf

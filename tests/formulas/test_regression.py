@@ -326,3 +326,9 @@ def test_agreement_with_bambi(name):
     post = bambi.fit_credo(name)
     assert bambi.largest_z(bambi.moments({key: post[key].draws for key in theirs}), theirs) < 4
     assert ("linear_gaussian" in post.rewrites) == (name == "sleepstudy")
+
+
+@pytest.mark.parametrize(("answer", "sign"), [("no", -1), ("yes", 1)])
+def test_an_outcome_that_always_gave_one_answer(answer, sign):
+    m = cr.regression("y ~ 1", {"y": [answer] * 9}, family="bernoulli")
+    assert sign * cr.fit(m, seed=1)["Intercept"].mean() > 2

@@ -119,3 +119,26 @@ def test_a_scan_follows_its_input_to_other_shapes():
 def test_misuse_is_named(step, init, xs, message):
     with pytest.raises(cr.ModelError, match=message):
         cr.scan(step, init, xs)
+
+
+@pytest.mark.parametrize("second", [0.5, np.array([0.5, -1.0])], ids=["alike", "of two shapes"])
+def test_carries_that_feed_each_other(second):
+    xs = np.linspace(-1, 1, 20)
+
+    def step(a, carry, x):
+        return (np.tanh(a * np.sum(carry[1]) + x), 0.7 * carry[1] + a * carry[0]), carry[0]
+
+    def by_hand(a):
+        carry, total = (0.1, second), 0.0
+        for x in xs:
+            carry, out = step(a, carry, x)
+            total += out
+        return total + np.sum(carry[1])
+
+    m = cr.Model()
+    a = m.param("a", cr.Flat())
+    last, outs = cr.scan(lambda carry, x: step(a, carry, x), (0.1, second), xs)
+    m.factor("sum", outs.sum() + last[1].sum())
+    slope = (by_hand(0.3 + 1e-6) - by_hand(0.3 - 1e-6)) / 2e-6
+    assert m.log_density({"a": 0.3}) == pytest.approx(by_hand(0.3), rel=1e-12)
+    assert m.gradient({"a": 0.3})["a"] == pytest.approx(slope, rel=1e-6)

@@ -12,6 +12,7 @@ from scipy import stats
 
 import credo as cr
 from credo.graph import evaluate
+from credo.results.predictive.draws import ManyRows
 from credo.results.simulation import simulate_joint, with_observations
 
 ROUTES = ["auto", "nuts", "laplace"]
@@ -409,3 +410,13 @@ def test_quantiles_of_counts_mixed_over_a_grid():
         found = y.quantile(level)
         assert np.all(y.cdf(found - 1) < level) and np.all(y.cdf(found) >= level)
     assert_array_equal(y.quantile([0, 1]), [[0] * 3, [np.inf] * 3])
+
+
+def test_probabilities_for_more_rows_than_are_held_at_once():
+    m = cr.Model()
+    x, b = m.data("x", np.linspace(-1, 1, 3000)), m.param("b", cr.Normal(0, 1), shape=3)
+    m.observe("y", cr.Poisson(np.exp(b[0] + b[1] * x + b[2] * x**2)), np.arange(3000) % 4)
+    y, k = cr.fit(m, seed=1).predict()["y"], np.arange(3000) % 3
+    assert isinstance(y, ManyRows)
+    np.testing.assert_allclose(y.cdf(k), (y.draws <= k).mean(axis=(0, 1)))
+    np.testing.assert_allclose(y.pdf(k), (y.draws == k).mean(axis=(0, 1)))

@@ -357,3 +357,14 @@ def test_a_slab_under_a_spike_is_fitted_or_flagged(shape, method):
 
 def test_a_slab_too_light_to_matter_is_not_flagged():
     assert cr.fit(spike_over_slab(8, 8, 1e-5, 10, 0), "vi", seed=1).diagnostics.ok
+
+
+def test_the_parts_of_the_elbo_after_a_rewrite():
+    y = np.array([1.0, 2, 0.5, 1.2, 0.1, 3, 1, 1.4] * 3)
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("b", cr.Normal(0, 1)), m.param("s", cr.HalfNormal(1))), y)
+    post = cr.fit(m, "vi", seed=1)
+    b, s = (post[name].draws[..., None] for name in "bs")
+    assert post.rewrites == ["linear_gaussian"]
+    expected = stats.norm.logpdf(y, b, s).sum(axis=-1).mean()
+    assert post.elbo().expected_log_likelihood == pytest.approx(expected)

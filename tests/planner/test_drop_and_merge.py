@@ -101,3 +101,21 @@ def test_a_prior_whose_integral_depends_on_its_parents_stays():
     m = cr.Model()
     m.param("cuts", cr.Ordered(cr.Normal(m.param("mu", cr.Cauchy(0, 1), shape=2), 1)))
     assert not apply_rules(Plan(m.joint)).rewrites
+
+
+@pytest.mark.parametrize(
+    ("scale", "method", "mean"),
+    [
+        (lambda a: abs(a) + 1, "exact", 0.0),
+        (lambda a: np.where(a > 0, 1.0, 2.0), "exact", 0.0),
+        (lambda a: np.where(a > 0, 1.0, -2.0), "quadrature", 1 / np.sqrt(np.pi)),
+    ],
+)
+def test_an_unused_prior_cuts_its_parent_only_where_its_scale_is_invalid(scale, method, mean):
+    m = cr.Model()
+    a = m.param("a", cr.Normal(0, 1))
+    m.param("u", cr.Normal(0, scale(a)))
+    m.observe("y", cr.Normal(a, 1), 0.0)
+    post = cr.fit(m, seed=1)
+    assert post.method == method
+    assert post["a"].mean() == pytest.approx(mean, abs=1e-7)

@@ -263,3 +263,11 @@ def test_losing_a_worker_midway_changes_nothing(frame, tmp_path):
     assert_same(shaken, cr.fit(slopes_and_crossed(frame)))
     totals = frame.groupby("g")[["k", "t"]].sum()
     np.testing.assert_allclose(rate, stats.gamma.mean(2 + totals.k, scale=1 / (1 + totals.t)))
+
+
+def test_a_factor_is_summed_over_partitions():
+    x = np.random.default_rng(1).normal(2, 1, 1000)
+    m = cr.Model()
+    m.factor("f", -np.cosh(m.data("x", da.from_array(x, 300)) - m.param("b", cr.Flat())))
+    best = np.log(np.exp(x).sum() / np.exp(-x).sum()) / 2
+    assert cr.map_estimate(m)["b"] == pytest.approx(best, rel=1e-7)

@@ -9,13 +9,13 @@ from credo.graph.dependence import (
     take_rows,
     variables,
 )
-from credo.graph.differentiate import gradient, pull_back
+from credo.graph.differentiate import gradient
 from credo.graph.evaluate import evaluate, evaluate_all
 from credo.graph.expression import Expr, to_expression, to_node
 from credo.graph.node import Array, Axis, Level, Node, Shape, constant, data, plain, variable, walk
 from credo.graph.ops import loop  # noqa: F401  (This operation is built on the transformations.)
 from credo.graph.summation import total
-from credo.graph.transform import fold_known, substitute
+from credo.graph.transform import substitute
 
 __all__ = [
     "Array",
@@ -32,12 +32,10 @@ __all__ = [
     "evaluate",
     "evaluate_all",
     "evaluate_batch",
-    "fold_known",
     "gradient",
     "is_affine",
     "map_rows",
     "plain",
-    "pull_back",
     "row_sources",
     "substitute",
     "take_rows",

@@ -20,6 +20,7 @@ from credo.inference.running.memory import total_memory
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings, entropy_of
 from credo.model import Joint, Model
+from credo.model.joint import graphs_of
 from credo.model.replacing import with_data
 from credo.model.rows import per_row_arguments
 
@@ -95,7 +96,7 @@ def fit_many(
     source: Any = model
     if not callable(model):
         joint = joint_of(model)
-        source = Shipped((joint, model.recipe), [n for d in joint.declarations for n in d.nodes])
+        source = Shipped((joint, model.recipe), graphs_of(joint.declarations))
         if model.recipe is None:
             _check_inputs(joint, sets)
     seeds = np.random.default_rng(entropy_of(seed)).integers(2**63, size=len(sets)).tolist()

@@ -50,10 +50,10 @@ def crossing(
     return best[()]
 
 
-def lowest(function: Callable[[Array], Array], candidates: Array, rounds: int = 12) -> float:
+def lowest(function: Callable[[Array], Array], candidates: Array) -> float:
     """The minimum of a vectorised function, by zooming in on the best of some candidates."""
     x = np.unique(candidates)
-    for _ in range(rounds):
+    for _ in range(12):
         values = function(x)
         at = int(np.argmin(where(np.isnan(values), np.inf, values)))
         best, low, high = x[at], x[max(at - 1, 0)], x[min(at + 1, len(x) - 1)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from credo.errors import ModelError
@@ -11,14 +10,13 @@ from credo.graph import (
     Array,
     Expr,
     Node,
-    evaluate_all,
     evaluate_batch,
     substitute,
     to_node,
     total,
     variable,
 )
-from credo.graph.flat import flatten, unflatten
+from credo.graph.flat import unflatten
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Unknown
 from credo.planner.usage import given_values
@@ -92,10 +90,6 @@ class Coordinates:
         """The unknowns at each row of `points`."""
         arrays = evaluate_batch(list(self.values.values()), self.split(points), len(points))
         return dict(zip(self.values, arrays, strict=True))
-
-    def unconstrain(self, point: Mapping[Node, Array]) -> Array:
-        """The flat vector at which the unknowns have these values."""
-        return flatten(evaluate_all([self.inverse(u) for u in self.joint.unknowns], point))
 
     @staticmethod
     def inverse(unknown: Unknown) -> Node:

@@ -32,4 +32,4 @@ class Approximation:
     expected_log_likelihood: float | None = None
 
     def __repr__(self) -> str:
-        return f"Approximation({self.family!r}, over {', '.join(self.means)}; ELBO {self.elbo})"
+        return f"Approximation({self.family!r}, over {', '.join(self.means)}; {self.elbo})"

@@ -1,7 +1,6 @@
 """Families whose one event is a whole series."""
 
-from credo.distributions.series.base import Series
 from credo.distributions.series.markov import GaussianRandomWalk, MarkovChain
 from credo.distributions.series.recurrent import Recurrent
 
-__all__ = ["GaussianRandomWalk", "MarkovChain", "Recurrent", "Series"]
+__all__ = ["GaussianRandomWalk", "MarkovChain", "Recurrent"]

@@ -67,8 +67,8 @@ def _varying(roots: Sequence[Node]) -> list[Node]:
 class FreeDensity:
     """Call it with a flat array for each direction. `budget` limits the entries computed."""
 
-    def __init__(self, coordinates: Coordinates, budget: float = math.inf) -> None:
-        self.coordinates, self.budget, self.evaluations = coordinates, budget, 0
+    def __init__(self, coordinates: Coordinates) -> None:
+        self.coordinates, self.budget, self.evaluations = coordinates, math.inf, 0
         pairs = zip(coordinates.joint.unknowns, coordinates.free, strict=True)
         self.directions = [
             Direction(unknown, entry, _scale_of(unknown, entry))

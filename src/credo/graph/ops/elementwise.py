@@ -46,6 +46,7 @@ class Elementwise(Op):
         self.code, self.partials, self.array, self.result = code, partials, array, result
         self.truths, self.linear_in, self.masks = truths, linear_in, masks
         self._types = [bool if at in truths else float for at in range(9) if f"{{{at}}}" in code]
+        self.arity = len(self._types)
         self.rules: list[Callable[..., Node | None]] = []
 
     def rule(self, function: Callable[..., Node | None]) -> Callable[..., Node | None]:
@@ -54,8 +55,8 @@ class Elementwise(Op):
         return function
 
     def shape(self, *args: Node) -> Shape:
-        if len(args) != len(self._types):
-            raise ModelError(f"{self.name} takes {len(self._types)} argument(s), not {len(args)}.")
+        if len(args) != self.arity:
+            raise ModelError(f"{self.name} takes {self.arity} argument(s), not {len(args)}.")
         shape: Shape = ()
         for arg in args:
             if arg.shape and arg.shape is not shape:

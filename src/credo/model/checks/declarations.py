@@ -13,7 +13,7 @@ from credo.graph import Array, Level, Node, Shape, evaluate_all, plain, walk
 from credo.graph.arrays import surely_finite
 from credo.graph.node import CONSTANT, DATA
 from credo.graph.partitioned import is_partitioned
-from credo.model.checks.observations import check_edges, check_support
+from credo.model.checks.observations import check_edges, check_support, refuse_infinite
 from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
 
 _SELECTING = ("where", "maximum", "minimum", "guard", "times")
@@ -161,5 +161,5 @@ def check_finite(name: str, array: Array, allow_infinite: bool = False) -> None:
             f"{name!r} has a missing value: {first_offender(name, array, missing)}.\n"
             "  Only outcomes may be missing. Drop these rows, or fill them in."
         )
-    if not allow_infinite and (infinite := np.isinf(array)).any():
-        raise DataError(f"{name!r} must be finite: {first_offender(name, array, infinite)} is not.")
+    if not allow_infinite:
+        refuse_infinite(name, array)

@@ -17,14 +17,16 @@ from credo.model.joint import Outcome
 _PIECE = 2**15
 
 
+def refuse_infinite(name: str, array: Array) -> None:
+    if (infinite := np.isinf(array)).any():
+        raise DataError(f"{name!r} must be finite: {first_offender(name, array, infinite)} is not.")
+
+
 def present_events(name: str, values: Array, dist: Distribution) -> Array | None:
     """Which events were observed, or None if all were."""
     if values.dtype.kind != "f" or surely_finite(values):
         return None
-    if (infinite := np.isinf(values)).any():
-        raise DataError(
-            f"{name!r} must be finite: {first_offender(name, values, infinite)} is not."
-        )
+    refuse_infinite(name, values)
     missing, event_axes = np.isnan(values), tuple(range(-len(dist.event_shape), 0))
     absent = missing.all(axis=event_axes)
     if (partial := missing.any(axis=event_axes) & ~absent).any():

@@ -13,20 +13,19 @@ from typing import Any
 
 from credo.graph import Node, Shape, variables, walk
 from credo.graph.node import DATA, OPS, VARIABLE
-from credo.graph.ops import incomplete, linalg_solve, loop, special  # noqa: F401  (They fill OPS.)
+
+# Importing a module of operations enters them in OPS.
+from credo.graph.ops import elementwise, incomplete, linalg_solve, loop, special  # noqa: F401
 from credo.graph.ops.views import Span
 from credo.results.storage.typed import conforms
 
-_ELEMENTWISE = {
-    1: """absolute arccos arccosh arcsin arcsinh arctan arctanh bessel_ratio ceil cos cosh digamma
-        erf erfc exp expit expm1 floor isfinite lgamma log log1mexp log1p log_i0e log_ndtr
-        logical_not may_vanish ndtr negative normal_hazard sign sin sinh softplus sqrt square
-        stirling_error stirling_slope stop_gradient tan tanh whole""",
-    2: """add arctan2 divide equal greater greater_equal guard hypot log_gammainc log_gammaincc
-        log_rising logaddexp logical_and logical_or maximum minimum multiply not_equal polygamma
-        power rising_slope subtract times""",
-    3: "log_betainc where",
-}
+#: Every row of these tables, so that a new one can be saved with no more work.
+_ELEMENTWISE = [
+    op
+    for table in (elementwise, special, incomplete)
+    for op in vars(table).values()
+    if isinstance(op, elementwise.Elementwise)
+]
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def _is_closed_loop(*args: Node, body: Node, slots: tuple[Node, ...], rows: int,
 _AXES = {"axes": tuple[int, ...]}
 _LOOP = {"body": Node, "slots": tuple[Node, ...], "rows": int, "length": int, "backward": bool}
 SIGNATURES = {
-    **{name: Signature(count) for count, names in _ELEMENTWISE.items() for name in names.split()},
+    **{op.name: Signature(op.arity) for op in _ELEMENTWISE},
     "broadcast": Signature(1, {"shape": Shape}),
     "reshape": Signature(1, {"shape": Shape}),
     "transpose": Signature(1, _AXES),

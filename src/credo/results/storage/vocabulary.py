@@ -36,19 +36,15 @@ def _named(module: Any, names: str) -> dict[str, Any]:
     return {name.lstrip("_"): getattr(module, name) for name in names.split()}
 
 
+def _public_families() -> dict[str, Any]:
+    public = [getattr(distributions, name) for name in distributions.__all__]  # type: ignore[attr-defined]
+    base = distributions.Distribution
+    return {c.__name__: c for c in public if isinstance(c, type) and base in c.__mro__[1:]}
+
+
 #: Any other family is saved as its traced formulas.
 FAMILIES: dict[str, type[distributions.Distribution]] = {
-    **_named(
-        distributions,
-        """Bernoulli Beta BetaBinomial Binomial Categorical Cauchy ChiSquared Dirichlet
-        DiscreteUniform Exponential Flat Gamma GaussianRandomWalk Geometric HalfCauchy HalfFlat
-        HalfNormal HalfStudentT Hurdle HurdleGamma HurdleLogNormal HurdleNegativeBinomial
-        HurdlePoisson InverseGamma LKJCholesky LKJCorr Laplace LogNormal Logistic MarkovChain
-        Mixture Multinomial MvNormal MvStudentT NegativeBinomial Normal Ordered OrderedLogistic
-        Pareto Poisson Recurrent SkewNormal StudentT Truncated Uniform VonMises Weibull Wishart
-        ZeroInflated ZeroInflatedBinomial ZeroInflatedNegativeBinomial ZeroInflatedPoisson
-        ZeroSumNormal""",
-    ),
+    **_public_families(),
     **_named(ordered, "_Repeated"),
     **_named(members, "Natural VectorNatural"),
     **_named(priors, "ConjugatePrior VectorConjugatePrior"),

@@ -41,10 +41,10 @@ def starts_of(surface: Surface, count: int, init: Mapping[Node, Array]) -> Array
 
 
 @np.errstate(all="ignore")
-def highest_mode(surface: Surface, init: Mapping[Node, Array], count: int | None = None) -> Mode:
+def highest_mode(surface: Surface, init: Mapping[Node, Array]) -> Mode:
     size = len(surface.owner) + sum(outcome.node.size for outcome in surface.joint.outcomes)
-    explore = count is None and size < _CHEAP and not surface.latent.any() and not init
-    starts = starts_of(surface, count or (4 if explore else 1), init)
+    explore = size < _CHEAP and not surface.latent.any() and not init
+    starts = starts_of(surface, 4 if explore else 1, init)
     objective: Objective = surface.objective
     if surface.latent.any():
         objective = laplace = Marginalised(objective, starts[0], surface.latent)
