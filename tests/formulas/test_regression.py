@@ -1,5 +1,6 @@
 import json
 import re
+import tracemalloc
 
 import formulaic
 import numpy as np
@@ -332,3 +333,15 @@ def test_agreement_with_bambi(name):
 def test_an_outcome_that_always_gave_one_answer(answer, sign):
     m = cr.regression("y ~ 1", {"y": [answer] * 9}, family="bernoulli")
     assert sign * cr.fit(m, seed=1)["Intercept"].mean() > 2
+
+
+def test_memory_does_not_grow_as_the_square_of_the_terms():
+    x = np.random.default_rng(0).normal(size=(4000, 61))
+    frame = pd.DataFrame(x).add_prefix("x")
+    model = cr.regression("x0 ~ " + " + ".join(frame.columns[1:]), frame)
+    cr.fit(cr.regression("x0 ~ x1", frame))  # Imports take memory too.
+    tracemalloc.start()
+    cr.fit(model)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15 * x.nbytes

@@ -85,3 +85,25 @@ def test_quadrature_sees_an_exact_fit_that_is_not_linear():
     m.observe("y", cr.Normal(curve, m.param("s", cr.HalfNormal(1))), np.exp(0.7 * X))
     with pytest.raises(cr.ImproperPosteriorError, match="'s'"):
         cr.fit(m, "quadrature")
+
+
+def test_noise_that_grows_with_the_mean_is_no_exact_fit():
+    size, ratios = 10.0 ** np.arange(-10, 11), 1 + 0.1 * np.sin(np.arange(21))
+
+    def fitted(unit):
+        m = cr.Model()
+        a, s = m.param("a", cr.Normal(0, 3)), m.param("s", cr.HalfNormal(1))
+        m.observe("y", cr.Normal(a * unit, s * unit), ratios * unit)
+        return cr.fit(m, "quadrature")["s"].mean()
+
+    assert fitted(size) == pytest.approx(fitted(np.ones(21)), rel=1e-6)
+
+
+def test_a_wild_outlier_is_no_exact_fit():
+    def fitted(outlier):
+        m = cr.Model()
+        a, s = m.param("a", cr.Normal(0, 3)), m.param("s", cr.HalfNormal(1))
+        m.observe("y", cr.Cauchy(a, s), np.append(X, outlier))
+        return cr.fit(m, "quadrature")["s"].mean()
+
+    assert fitted(1e20) == pytest.approx(fitted(1e9), rel=1e-6)

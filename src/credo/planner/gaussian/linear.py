@@ -190,7 +190,23 @@ def _matrix_product(node: Node, form: Forms) -> Form | None:
         pieces = [_whole(linear)]
     array = np.expand_dims(evaluate(known), other)
     spread = [p.padded(node.ndim).map(lambda x: np.expand_dims(x, own)) for p in pieces]
-    return [piece.times(array).summed(-2, inner) for piece in spread]
+    return [_contracted(piece, array) for piece in spread]
+
+
+def _contracted(piece: Piece, array: Array) -> Piece:
+    """The sum of their product along the last axis but one.
+
+    Each of many stacked coefficients is zero outside its own span, and must not copy all the rest.
+    """
+    if piece.coef.shape[-2] > 1:
+        used = np.flatnonzero(piece.coef.any(axis=(*range(piece.coef.ndim - 2), -1)))
+        span = slice(used[0], used[-1] + 1) if used.size else slice(1)
+        piece, array = _sliced(piece, -2, span), array[..., span, :]
+    return piece.times(array).summed(-2, array.shape[-2])
+
+
+def _sliced(piece: Piece, axis: int, span: slice) -> Piece:
+    return piece.map(lambda a: a if a.shape[axis] == 1 else a[views.along(axis, span)])
 
 
 def _sum(node: Node, form: Forms) -> Form:
@@ -210,10 +226,7 @@ def _take(node: Node, form: Forms) -> Form | None:
 
 def _slice(node: Node, form: Forms) -> Form:
     axis, span = node.attrs["axis"], slice(*node.attrs["span"])
-    return [
-        piece.map(lambda a: a if a.shape[axis] == 1 else a[views.along(axis, span)])
-        for piece in form(node.args[0])
-    ]
+    return [_sliced(piece, axis, span) for piece in form(node.args[0])]
 
 
 def _concatenate(node: Node, form: Forms) -> Form:

@@ -23,6 +23,7 @@ from credo.planner.wording import REDUCED
 KEEP_NOISE = "Use a prior that keeps the noise away from zero, such as a LogNormal."
 #: Rows to look at beyond one for each coefficient: at first, and if those tell nothing.
 _SPARE_ROWS = (24, 300)
+_MOST_ENTRIES, _CLOSE = 2**20, 100 * ROUNDING
 
 
 def mean_and_noise(outcome: Outcome) -> tuple[Node, Node] | None:
@@ -64,16 +65,23 @@ def check_noise(joint: Joint) -> tuple[str, ...]:
 
 def check_drawn_noise(joint: Joint, values: Mapping[Node, Array]) -> None:
     """For a mean of any form, once tabulated: rounding stops the noise just short of zero."""
-    few = {node: draws[:25] for node, draws in values.items()}
-    for outcome, _, noise in _with_unknown_noise(joint):
-        if set(used := variables([noise])) <= set(few):
-            least = evaluate_batch([noise], few, len(few[used[0]]))[0].max(axis=0).min()
-            if least < ROUNDING * np.abs(observations(outcome)[:1000]).max():
-                raise ImproperPosteriorError(
-                    f"The posterior is improper, or within rounding of it: the model can fit "
-                    f"{outcome.name!r} exactly, and leave no noise for "
-                    f"{used[0].attrs['name']!r}.\n  {KEEP_NOISE}"
-                )
+    for outcome, mean, noise in _with_unknown_noise(joint):
+        if not set(used := variables([noise])) <= set(values):
+            continue
+        count = min(len(values[used[0]]), 25, 1 + _MOST_ENTRIES // noise.size)
+        spread = evaluate_batch([noise], {node: values[node][:count] for node in used}, count)[0]
+        target = observations(outcome).reshape(outcome.shape)
+        rounded = spread.max(axis=0) < ROUNDING * np.abs(target)
+        if rounded.any() and set(variables([mean])) <= set(values):
+            # A wild outlier dwarfs the noise too, but the mean is nowhere near it.
+            fitted = evaluate(mean, {node: draws[0] for node, draws in values.items()})
+            rounded = rounded & (np.abs(fitted - target) < _CLOSE * np.abs(target))
+        if rounded.any():
+            raise ImproperPosteriorError(
+                f"The posterior is improper, or within rounding of it: the model can fit "
+                f"{outcome.name!r} exactly, and leave no noise for "
+                f"{used[0].attrs['name']!r}.\n  {KEEP_NOISE}"
+            )
 
 
 def _fits_exactly(outcome: Outcome, mean: Node) -> bool:
