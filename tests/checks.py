@@ -1,7 +1,9 @@
-"""Assertions that several test modules share."""
+"""Assertions and helpers that several test modules share."""
 
 import numpy as np
 from arviz_stats.base import array_stats
+
+from credo.graph import evaluate
 
 
 def assert_mean(draws, expected, errors=4.0):
@@ -16,3 +18,8 @@ def assert_moments(draws, mean, sd):
     standard = (draws - np.asarray(mean)) / sd
     assert_mean(standard, 0.0)
     assert_mean(standard**2, 1.0)
+
+
+def log_evidence(post):
+    """What is left of the joint once every unknown has been integrated out."""
+    return float(evaluate(post.plan.joint.log_density()))

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from checks import log_evidence
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import credo as cr
-from credo.graph import evaluate
 
 POISSON = cr.ExponentialFamily(
     lambda x: x, np.exp, lambda x: -cr.math.lgamma(x + 1), support=(0, None), discrete=True
@@ -20,10 +20,6 @@ NORMAL = cr.ExponentialFamily(
     lambda x: -0.5 * np.log(2 * np.pi),
     natural_support=[(None, None), (None, 0)],
 )
-
-
-def log_evidence(post):
-    return float(evaluate(post.plan.joint.log_density()))
 
 
 def fitted(family, nu, kappa, y, **options):

@@ -5,14 +5,11 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from checks import log_evidence
 from numpy.testing import assert_allclose
 
 import credo as cr
 from credo.graph import evaluate
-
-
-def log_evidence(post):
-    return float(evaluate(post.plan.joint.log_density()))
 
 
 def clinic(g, hours, y, new="error"):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from checks import log_evidence
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -118,10 +119,6 @@ LAYOUTS = {
     "entry": ((3,), lambda u: u[1]),
     "where": ((2,), lambda u: np.where(GROUP > 0, u[0], u[1])),
 }
-
-
-def log_evidence(post):
-    return float(evaluate(post.plan.joint.log_density()))
 
 
 def log_pdf(frozen, x):

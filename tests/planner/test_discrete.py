@@ -4,16 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from checks import log_evidence
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import credo as cr
 from credo.graph import Expr, Node, evaluate, walk
 from credo.planner import Plan, apply_rules
-
-
-def log_evidence(post):
-    return float(evaluate(post.plan.joint.log_density()))
 
 
 def assert_draws_match(draws, mean, sd):

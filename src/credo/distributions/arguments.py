@@ -188,7 +188,7 @@ class WithArguments:
         """Rules that tie arguments together: (condition, argument, what to say if it fails)."""
         return []
 
-    def _argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
+    def argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
         """(condition, value, name, complaint) for every rule that the arguments might break."""
         for name, domain in self.domains.items():
             value = self.arguments[name]
@@ -211,7 +211,7 @@ class WithArguments:
                 if bad.any() and (value.op.name != "exp" or np.isnan(array).any()):
                     where = first_offender(name, array, bad)
                     raise ModelError(f"{name} of {self.family} must be finite: {where} is not.")
-        for condition, value, name, why in self._argument_rules():
+        for condition, value, name, why in self.argument_rules():
             if condition.level <= level and not (ok := evaluate(condition)).all():
                 array = evaluate(value)
                 array = np.broadcast_to(array, ok.shape) if array.ndim <= ok.ndim else array
@@ -223,13 +223,13 @@ class WithArguments:
 
     def _where_valid(self, value: Any) -> Node:
         node = to_node(value)
-        for condition, *_ in self._argument_rules():
+        for condition, *_ in self.argument_rules():
             if condition.varies:  # The others were checked when the model was declared.
                 node = guard(node, condition)
         return node
 
 
-# These are functions because a family's argument may not take the name of a public method.
+# Functions rather than methods, so that users see none of them on a distribution.
 
 
 def array_arguments(dist: WithArguments) -> list[tuple[Node, int]]:

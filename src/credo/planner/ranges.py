@@ -107,7 +107,7 @@ def _surely(condition: Node, joint: Joint) -> bool:
 def validity(dist: Distribution, joint: Joint) -> Node:
     """Whether the arguments of `dist` are valid: a scalar condition, or True if they must be."""
     valid = constant(True)
-    for condition, value, name, _ in dist._argument_rules():
+    for condition, value, name, _ in dist.argument_rules():
         unknown = joint.unknown_of.get(value) if condition.varies else None
         by_support = unknown and unknown.support is dist.domains[name]
         if condition.varies and not by_support and not _surely(condition, joint):

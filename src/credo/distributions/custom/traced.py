@@ -126,7 +126,7 @@ def trace_family(dist: Distribution) -> Traced:
         one.support,
         bool(dist.proper),
         bool(getattr(dist, "normalised", True)),
-        tuple(one._argument_rules()),
+        tuple(one.argument_rules()),
         graphs,
         tuple(recorder.noises) if "draw" in graphs else (),
     )
@@ -194,7 +194,7 @@ class Traced(Distribution):
         given = tuple(change(node, slot.ndim) for node, slot in pairs)
         return with_arguments(self, given=given)
 
-    def _argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
+    def argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
         for condition, value, name, why in self.formulas.rules:
             yield self._applied([condition])[0], self._applied([value])[0], name, why
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from credo.graph import Array, Node, Shape, constant, evaluate, plain
+from credo.graph.flat import flat_positions
 
 
 def pick(law: Any, shape: Shape, positions: Array) -> Any:
     """The law of some events, by their flat `positions` in an array of `shape` of them."""
     if hasattr(law, "pick"):
-        own = np.arange(int(np.prod(law.batch_shape))).reshape(plain(law.batch_shape))
+        own = flat_positions(law.batch_shape)
         return law.pick(
             np.broadcast_to(own, plain(shape)).flat[positions.ravel()].reshape(positions.shape)
         )

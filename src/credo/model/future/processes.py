@@ -61,7 +61,7 @@ def non_centred(node: Node, random: Mapping[Node, Any]) -> Unknown | None:
 
 
 def mean_and_covariance(dist: Any) -> tuple[Node, Node]:
-    return dist.arguments["mu"], dist._scale()
+    return dist.arguments["mu"], dist.symbolic.cov.node
 
 
 def conditioned(

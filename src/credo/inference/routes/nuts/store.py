@@ -12,6 +12,7 @@ from credo.engines.centring import Centring
 from credo.engines.nuts import Stretch
 from credo.engines.threads import Crew
 from credo.graph import Array, evaluate_batch
+from credo.graph.flat import unflatten
 from credo.inference.settings import Settings
 from credo.planner import Plan
 from credo.results.restore import by_chain, pooled, restore
@@ -75,12 +76,9 @@ class KeptStore(Store):
         return functools.reduce(Stretch.then, map(self._kept, pieces))
 
     def draws(self, stretch: Stretch) -> dict[str, Array]:
-        ends = np.cumsum([each.node.size for each in self.stored])
-        parts = np.split(pooled(stretch.points), ends[:-1], axis=1)
-        return {
-            e.name: by_chain(x.reshape(len(x), *e.shape).astype(e.node.kind), len(stretch.points))
-            for x, e in zip(parts, self.stored, strict=True)
-        }
+        chains = len(stretch.points)
+        found = unflatten(pooled(stretch.points), (each.node for each in self.stored))
+        return {e.name: by_chain(found[e.node].astype(e.node.kind), chains) for e in self.stored}
 
     def _kept(self, stretch: Stretch) -> Stretch:
         parts = zip(self._values(stretch.points, self._rng), self.stored, strict=True)
