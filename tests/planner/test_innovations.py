@@ -11,7 +11,10 @@ from credo.results.restore import restore
 PRIORS = {
     "walk": (lambda s: cr.GaussianRandomWalk(0.2, s, init_dist=cr.Laplace(1, 2)), 5),
     "walks": (lambda s: cr.GaussianRandomWalk(0, s * np.array([1, 3])), (2, 4)),
-    "autoregression": (lambda s: cr.Recurrent(lambda c: cr.Normal(c / 2, s), lambda c, y: y, 1.0), 5),
+    "autoregression": (
+        lambda s: cr.Recurrent(lambda c: cr.Normal(c / 2, s), lambda c, y: y, 1.0),
+        5,
+    ),
     "volatile series": (
         lambda s: cr.Recurrent(
             lambda c: cr.StudentT(4, mu=0, sigma=np.sqrt(c)), lambda c, y: s + c / 3 + y**2, s

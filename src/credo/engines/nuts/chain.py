@@ -6,7 +6,16 @@ import math
 from typing import Any, NamedTuple
 
 from credo.compiler.jit import call_kernel, entry, helper, pointer_to, uniform
-from credo.engines.nuts.dynamics import GRADIENT_X, Pointer, System, X, Z, make_step, vector, whiten_gradient
+from credo.engines.nuts.dynamics import (
+    GRADIENT_X,
+    Pointer,
+    System,
+    X,
+    Z,
+    make_step,
+    vector,
+    whiten_gradient,
+)
 from credo.engines.nuts.glide import glide
 from credo.engines.nuts.steps import CURRENT, SCRATCH, Report, Rules, slot
 from credo.engines.nuts.tree import grow_tree
@@ -102,8 +111,8 @@ def run(
 ) -> int:
     """Fill `draws`, `statistics` and (unless it is empty) `gradients`. Returns the gradients taken.
 
-    `vectors` holds the centre, scale, stretch and widths. The chain starts from the x and z in `memory`.
-    `done` counts its transitions.
+    `vectors` holds the centre, scale, stretch and widths. The chain starts from the x and z in
+    `memory`. `done` counts its transitions.
     """
     size, blocks = draws.shape[1], vectors.shape[1] // 8
     system = System(

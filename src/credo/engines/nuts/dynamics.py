@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from credo.compiler.jit import call_kernel, helper, mask_loops, shifted
 
-
 Pointer = Any
 # The position comes first, so that a draw can be copied without its momenta.
 Z, GRADIENT_Z, X, GRADIENT_X, MOMENTUM, MOMENTUM_SUM = range(6)

@@ -21,7 +21,17 @@ from credo.engines.nuts.dynamics import (
     copy,
     vector,
 )
-from credo.engines.nuts.steps import CURRENT, DIVERGED, FREE, TAKEN, Report, Rules, draw_momentum, slot, take_step
+from credo.engines.nuts.steps import (
+    CURRENT,
+    DIVERGED,
+    FREE,
+    TAKEN,
+    Report,
+    Rules,
+    draw_momentum,
+    slot,
+    take_step,
+)
 
 DEEPEST = 15
 _CANDIDATE, _LEFT, _RIGHT, _EVEN_LEAVES = range(FREE, FREE + 4)
