@@ -116,3 +116,12 @@ print([cr.fit(m, method, seed=1, progress=False)["b"].mean() for method in ("nut
 """
     first, _ = run(script, tmp_path)
     assert run(script, tmp_path) == (first, False)
+
+
+def test_numbas_debugging_switches_apply_to_the_users_code_alone(tmp_path):
+    (tmp_path / "outer.py").write_text(
+        "from credo.compiler.jit import entry\n@entry\ndef f(x) -> 'float': return max(x[0], x[1])"
+    )
+    script = "import outer, numpy, numba; print(outer.f(numpy.ones(2)), numba.config.DISABLE_JIT)"
+    switches = {"NUMBA_DISABLE_JIT": "1", "NUMBA_BOUNDSCHECK": "1"}
+    assert run(script, tmp_path, NUMBA_CACHE_DIR="cache", **switches) == ("1.0 1", True)

@@ -368,3 +368,11 @@ def test_the_parts_of_the_elbo_after_a_rewrite():
     assert post.rewrites == ["linear_gaussian"]
     expected = stats.norm.logpdf(y, b, s).sum(axis=-1).mean()
     assert post.elbo().expected_log_likelihood == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", ["vi", "laplace"])
+def test_an_unknown_with_one_possible_value(method):
+    m = cr.Model()
+    m.observe("y", cr.Cauchy(m.param("u", cr.ZeroSumNormal(1), shape=1)[0], 1), [1.0, 2.0])
+    with pytest.raises(cr.ModelError, match="Only one value is possible for 'u'"):
+        cr.fit(m, method)

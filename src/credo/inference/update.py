@@ -14,6 +14,7 @@ from credo.inference.fit import fit_joint, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.model import Factor, Joint
 from credo.model.appending import append_rows
+from credo.model.withheld import needs_withheld
 from credo.planner.plan import Plan, Rewrite
 
 CARRIED = "earlier_posterior"
@@ -44,7 +45,7 @@ def _with_rows(posterior: Posterior, data: Any, censored: Mapping[str, Any]) -> 
         data, recipe = recipe.observations(data)
     appended = append_rows(posterior.joint, data, censored)
     carried = None if appended.added is None else as_prior(posterior.plan)
-    if carried is None or appended.added is None:
+    if carried is None or appended.added is None or _rows_are_sharper(posterior):
         settings = replace(posterior.settings, init=_warm_start(posterior, appended.joint))
         return fit_joint(appended.joint, settings, recipe)
     small = replace(carried, outcomes=(*carried.outcomes, *appended.added))
@@ -61,6 +62,13 @@ def _with_rows(posterior: Posterior, data: Any, censored: Mapping[str, Any]) -> 
     plan = replace(fitted.plan, original=appended.joint, rewrites=(step, *fitted.plan.rewrites))
     result = replace(fitted.result, diagnostics=diagnostics)
     return Posterior(plan, result, posterior.settings, recipe)
+
+
+def _rows_are_sharper(posterior: Posterior) -> bool:
+    """Whether the earlier rows are at hand, and hold digits that their summary has lost."""
+    found = [rewrite.details for rewrite in posterior.plan.rewrites]
+    blurred = any(each.is_blurred() for each in found if hasattr(each, "is_blurred"))
+    return blurred and not any(needs_withheld(o.node) for o in posterior.joint.outcomes)
 
 
 def as_prior(plan: Plan) -> Joint | None:

@@ -13,7 +13,13 @@ from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variab
 from credo.results.deduction import Deduction
 from credo.results.labels import Labels, scalar_names
 from credo.results.marginals.marginal import Marginal
-from credo.results.marginals.tables import Columns, summary_columns, summary_frame, text_table
+from credo.results.marginals.tables import (
+    Columns,
+    summary_columns,
+    summary_frame,
+    table_cells,
+    text_table,
+)
 from credo.results.restore import by_chain, pooled
 
 
@@ -121,6 +127,11 @@ class Quantities:
         """The summary as text, cut short for large quantities."""
         marginals = [self[name] for name in self]
         return text_table(marginals, self._summarised_together(marginals, 0.95))
+
+    def cells(self, most_rows: int) -> list[list[str]]:
+        """The titles and rows of `table`, with up to so many rows of a quantity in full."""
+        marginals = [self[name] for name in self]
+        return table_cells(marginals, most_rows, self._summarised_together(marginals, 0.95))
 
     def _summarised_together(
         self, marginals: Sequence[Marginal], prob: float

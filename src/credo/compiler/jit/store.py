@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import json
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,21 +36,34 @@ def address_of(function: Any, kinds: str, adapted: Callable[[], tuple[Any, Any]]
             paths = [folder / f"{name}.code" for folder in _folders(function)]
             code = next(filter(None, map(_read, paths)), None)
             if code is None or llvm.missing(code):
-                code = _compile(*adapted(), name)
+                code = _compile(adapted, name)
                 if not any(_write(path, code) for path in paths):
                     _say("It could not keep the result: set NUMBA_CACHE_DIR to a writable folder.")
             _addresses[function, kinds] = llvm.load(code)
         return _addresses[function, kinds]
 
 
-def _compile(signature: Any, function: Any, name: str) -> llvm.MachineCode:
+def _compile(adapted: Callable[[], tuple[Any, Any]], name: str) -> llvm.MachineCode:
     import numba
 
     _say("Credo is compiling parts of itself, to keep for later runs.")
-    compiled = numba.cfunc(signature, **OPTIONS)(function)
+    with _without_debugging(numba.config):
+        signature, function = adapted()
+        compiled = numba.cfunc(signature, **OPTIONS)(function)
     # The C wrapper reports errors through Numba's library, so keep only the function inside it.
     inner = compiled.native_name.removeprefix("cfunc.")
     return llvm.assemble(compiled.inspect_llvm(), inner, name, optimise=False)
+
+
+@contextlib.contextmanager
+def _without_debugging(config: Any) -> Iterator[None]:
+    """Switches meant for a user's own code would stop ours compiling, or be stored with it."""
+    before = config.DISABLE_JIT, config.BOUNDSCHECK
+    config.DISABLE_JIT, config.BOUNDSCHECK = 0, None
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT, config.BOUNDSCHECK = before
 
 
 @functools.cache

@@ -11,7 +11,6 @@ from credo.errors import CredoError
 from credo.model.markup import html_table, model_html
 from credo.plots.report import figure_html, page, text_html, verdict_html
 from credo.results.files import PathLike, replacing
-from credo.results.marginals.tables import table_cells
 
 if TYPE_CHECKING:
     from credo.inference.posterior import Posterior
@@ -69,7 +68,7 @@ def report(posterior: Posterior, path: PathLike, title: str | None = None) -> No
 
 
 def _table(posterior: Posterior, most_rows: int) -> str:
-    titles, *rows = table_cells([posterior[name] for name in posterior], most_rows)
+    titles, *rows = posterior.cells(most_rows)
     fixed = getattr(posterior, "hyperparameters", None)
     return html_table(titles, rows) + ("" if fixed is None else text_html(repr(fixed)))
 

@@ -31,6 +31,8 @@ from credo.planner.wording import REDUCED
 
 #: A longer vector gets the laws of its entries only.
 _LONGEST_JOINT_LAW = 200
+#: A pseudo-observation this many standard deviations from zero is rounded by 1e-9 of one.
+_FARTHEST = 1e7
 _STANDARD = Normal(0.0, 1.0)
 
 
@@ -135,6 +137,13 @@ class Conditional:
                 if np.tril(chol, -1).any() and np.diagonal(chol).all():
                     return MvNormal(mean, chol=chol)
         return self._law(found, unknown)
+
+    def is_blurred(self) -> bool:
+        """Whether the data lie so far from zero that rounding would show in `posterior`."""
+        spread = self.scale.spread.min() if self.scale else 1.0
+        parts = [rows.within.matrix for rows in self.rows]
+        parts += [rows.between.shared for rows in self.rows if rows.between]
+        return any(np.abs(part[..., -1]).max(initial=0) > _FARTHEST * spread for part in parts)
 
     def posterior(self) -> Joint | None:
         """The normalised posterior as a joint with a few pseudo-rows, if nothing was kept."""

@@ -58,9 +58,9 @@ def text_table(marginals: Sequence[Any], known: Known = None) -> str:
     return "\n".join(text)
 
 
-def table_cells(marginals: Sequence[Any], most_rows: int = _MOST_ROWS) -> list[list[str]]:
+def table_cells(marginals: Sequence[Any], most_rows: int, known: Known) -> list[list[str]]:
     """Titles, then rows."""
-    return _cells_of(marginals, [_shown(each, most_rows) for each in marginals])
+    return _cells_of(marginals, [_shown(each, most_rows) for each in marginals], known)
 
 
 def _shown(marginal: Any, most_rows: int) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from credo.engines.starts import find_starts
 from credo.engines.threads import Crew, available_cores, one_blas_thread
+from credo.errors import ModelError, quoted
 from credo.graph import Array
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings
@@ -33,6 +34,11 @@ def crew_for(settings: Settings) -> Iterator[Crew]:
 
 def starts_for(plan: Plan, coordinates: Coordinates, density: Density, settings: Settings) -> Array:
     """Scattered starts, and the first one's mirror image, since modes often differ by a sign."""
+    if not density.size:  # As with a simplex of length 1.
+        raise ModelError(
+            f"Only one value is possible for {quoted(u.name for u in plan.joint.unknowns)}, so "
+            "there is nothing to approximate. Use method='auto'."
+        )
     init = plan.original.point(settings.init)
 
     # After the first four, every fourth start ranges over the priors.
