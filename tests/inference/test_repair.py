@@ -198,3 +198,12 @@ def test_draws_from_before_a_chain_arrived_are_not_kept(monkeypatch):
     post = cr.fit(m, "nuts", seed=1, rewrite=False)
     assert "became warm-up" in post.explain()
     assert_moments(post["x"].draws, 0, np.pi / np.sqrt(3))
+
+
+@pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
+def test_a_short_run_costs_less_than_a_whole_one():
+    m = cr.Model()
+    m.param("x", cr.Logistic(0, 1), shape=60)
+    short, whole = (cr.fit(m, rewrite=False, draws=draws, seed=1) for draws in (25, 1000))
+    assert not short.diagnostics.ok
+    assert short.diagnostics.gradient_evaluations < whole.diagnostics.gradient_evaluations

@@ -36,6 +36,8 @@ TOLERANCE = 1e-6
 _WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
 #: Under "auto", the entries that a rough density may take before NUTS gets its turn.
 _LEAST_BUDGET = 3 * 10**9
+#: When it is forced. A density that is all rounding noise would take any time and memory.
+_MOST_EVALUATIONS = 5 * 10**7
 #: The work at which a polynomial is cheaper than the density, and the most that fitting one takes.
 _WORTH_A_PATCH, _EVALUATIONS_OF_A_PATCH = 100, 5000
 _MOST_ROUNDING = 1e-3
@@ -81,6 +83,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     if reason := _obstacle(plan):
         raise ModelError(f"Quadrature does not apply: {reason}.\n  Use method='auto' or 'nuts'.")
     density, names = FreeDensity(Coordinates(plan.joint)), listed(plan.joint.unknowns)
+    density.budget = density.cost(_MOST_EVALUATIONS)
     if settings.route == "auto":
         density.budget = max(_LEAST_BUDGET, 300_000 * density.work)
         if len(density.directions) == 2 and density.work > _MOST_WORK:  # It is concave.
@@ -90,6 +93,8 @@ def solve(plan: Plan, settings: Settings) -> Result:
         points = _draw(table, density, settings)
     except TooCostly:
         problem = f"The density of {names} is too rough for quadrature. {_ADVICE}"
+        if settings.route != "auto":
+            raise ModelError(problem) from None
         return Result("quadrature", diagnostics=Diagnostics(problems=(problem,)))
 
     error = table.error + 2e-16 * abs(table.log_integral)

@@ -40,6 +40,8 @@ def repair(run: Run) -> None:
     tuning, first = run.sampler.tuning, run.chains.gradient_evaluations
     budget = first + max(_BUDGET_FACTOR * first, _BUDGET_WORK / run.sampler.step_work)
     extended = retuned = rewarmed = False
+    # So few draws fail the checks by chance, however far apart they lie.
+    short = run.settings.chains * run.settings.draws <= LEAST_ESS
     for _ in range(_MOST_REPAIRS):
         ess, steps = _ess(run), run.stretch.statistics["steps"]
         runs_left = (budget - run.chains.gradient_evaluations) / steps.sum()
@@ -54,7 +56,7 @@ def repair(run: Run) -> None:
             tuning.target_accept = 1 - (1 - tuning.target_accept) / 4
             tuning.tolerance /= 2
             run.retune(f"Smaller steps (target acceptance {tuning.target_accept:.3g})")
-        elif not _is_slow(run) or reach < 1:
+        elif not _is_slow(run) or reach < 1 or (short and extended):
             return
         elif extended and not retuned and not near and runs_left > 2:
             retuned, tuning.target_accept = True, max(tuning.target_accept, 0.9)
