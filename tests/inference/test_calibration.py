@@ -10,7 +10,9 @@ import pytest
 
 import credo as cr
 from credo.engines.nuts import chain, glide, sampler, tree
+from credo.inference.routes import choice
 from credo.planner import Coordinates
+from credo.planner.innovations import as_innovations
 from credo.results import restore
 
 SIMULATIONS = int(os.environ.get("SIMULATIONS", "60"))
@@ -133,6 +135,24 @@ def test_ranks_are_uniform(name, monkeypatch):
 
     assert found.ok, str(found)
     assert set(found.routes) == {route} and rewrites <= applied
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda s: cr.GaussianRandomWalk(0.1, s, init_dist=cr.Normal(0, 1)),
+        lambda s: cr.Recurrent(lambda last: cr.Logistic(0.5 * last, s), lambda _, x: x, 0.0),
+        lambda s: cr.Truncated(cr.Normal(0.3, s), lower=0, upper=1),
+    ],
+    ids=["walk", "recurrence", "truncated"],
+)
+def test_ranks_are_uniform_in_terms_of_standard_noise(prior, monkeypatch):
+    """That form is otherwise tried only after a run that mixes badly."""
+    monkeypatch.setattr(choice, "remove_funnels", as_innovations)
+    m = cr.Model()
+    simulated(m, cr.Logistic(m.param("x", prior(m.param("s", cr.Gamma(4, 10))), shape=6), 1), 6)
+    found = cr.calibrate(m, simulations=SIMULATIONS, seed=1)
+    assert found.ok, str(found)
 
 
 def test_a_dropped_jacobian_is_caught(monkeypatch):
