@@ -32,15 +32,17 @@ def peers_python():
     return os.environ["PEERS_PYTHON"]
 
 
-def run_worker(model, configuration, *options, environment=None):
-    """Run `worker.py` to its end, and return the completed process."""
+def run_worker(model, configuration, *options, environment=None, cap=None):
+    """Run `worker.py` to its end, and return the completed process. Past `cap` seconds, raise."""
     python, variables = sys.executable, os.environ | (environment or {})
     if configuration != CREDO:
         # The chains already fill the cores, so a threaded BLAS would only slow a peer down.
         python, variables = peers_python(), variables | {"OPENBLAS_NUM_THREADS": "1"}
     command = [python, "-m", "benchmarks.worker", model, *configuration.split(), *options]
     root = Path(__file__).parent.parent
-    return subprocess.run(command, cwd=root, env=variables, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=root, env=variables, capture_output=True, text=True, timeout=cap
+    )
 
 
 def failure(process):

@@ -3,18 +3,18 @@
 import argparse
 import json
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks import processes
-from benchmarks.catalogue import model_name
+from benchmarks.catalogue import CATALOGUE, model_name
 from benchmarks.processes import CREDO
 from benchmarks.scores import figure, markdown
 
 PEERS = "stanli diagonal", "nutpie diagonal", "numpyro diagonal"
-MODELS = "eight_schools_noncentered", "kidiq", "GLMM_Poisson", "wells"
 #: Fitting the first of these that is not being timed builds a system's one-time caches.
 PRIMERS = "dugongs", "seeds"
 
@@ -22,8 +22,8 @@ PRIMERS = "dugongs", "seeds"
 class Launcher:
     """Starts processes whose caches have seen a primer and nothing else."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, cap):
+        self.folder, self.cap = Path(folder), cap
         # Of these systems only PyTensor keeps a model's code on disk. Its cache cannot be moved.
         self.cache = self.folder / "pytensor"
 
@@ -46,7 +46,7 @@ class Launcher:
 
     def _run(self, model, configuration):
         environment = {"PYTENSOR_FLAGS": f"base_compiledir={self.cache}"}
-        process = processes.run_worker(model, configuration, environment=environment)
+        process = processes.run_worker(model, configuration, environment=environment, cap=self.cap)
         if process.returncode:
             raise SystemExit(f"{configuration} failed on {model}:\n{process.stderr}")
         return json.loads(process.stdout.splitlines()[-1])
@@ -56,20 +56,24 @@ def _row(launcher, model, peers):
     ours = launcher.seconds(model, CREDO)
     row = [model, figure(ours["ready_at"]), figure(ours["printed_at"])]
     for peer in peers:
-        theirs = launcher.seconds(model, peer)["printed_at"]
-        row.append(f"{figure(theirs)} ({figure(theirs / ours['printed_at'])}x)")
+        try:
+            theirs, over = launcher.seconds(model, peer)["printed_at"], ""
+        except subprocess.TimeoutExpired:
+            theirs, over = launcher.cap, "over "
+        row.append(f"{over}{figure(theirs)} ({over}{figure(theirs / ours['printed_at'])}x)")
     print(*row, sep=", ", file=sys.stderr, flush=True)
     return row
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=model_name, default=MODELS)
+    parser.add_argument("models", nargs="*", type=model_name, default=list(CATALOGUE))
     parser.add_argument("--alone", action="store_true", help="time only Credo")
+    parser.add_argument("--cap", type=float, default=150, help="seconds allowed to a process")
     options = parser.parse_args()
     peers = () if options.alone else PEERS
     with tempfile.TemporaryDirectory() as folder:
-        rows = [_row(Launcher(folder), model, peers) for model in options.models]
+        rows = [_row(Launcher(folder, options.cap), model, peers) for model in options.models]
     header = "Posterior", "Credo, to sampling", "Credo", *(peer.split()[0] for peer in peers)
     print(markdown(header, rows))
     print(f"\nSeconds, and in brackets their ratio to Credo's. {processes.setting()}")
