@@ -9,9 +9,7 @@ import credo as cr
 from credo.graph import evaluate
 
 
-@pytest.mark.parametrize(
-    ("family", "oracle"), [(cr.Normal, stats.norm), (cr.Cauchy, stats.cauchy)], ids=str
-)
+@pytest.mark.parametrize(("family", "oracle"), [(cr.Normal, stats.norm), (cr.Cauchy, stats.cauchy)])
 def test_an_unbounded_count_that_is_measured_with_noise(family, oracle):
     y, k = np.array([30.2, 30.9]), np.arange(400)
     m = cr.Model()
