@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import credo as cr
+from credo.graph.evaluate import NUMPY
 
 EDGES = [0.0, -0.0, 1, 2, -1, -2.5, 1e-305, 36.5, -36.5, 40, -40, 1e200, -1e200, 1e308]
 POINTS = np.array(
@@ -35,3 +36,31 @@ str(cr.fit(m, "nuts", rewrite=False, seed=1))
 assert "scipy.special" not in sys.modules
 """
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", ["betaincinv", "betainccinv", "gammaincinv", "gammainccinv"])
+def test_single_quantiles_agree_with_scipy(name):
+    rng, count = np.random.default_rng(0), 1 + name.startswith("beta")
+    shapes = np.exp(rng.uniform(np.log(0.25), np.log(1000), (count, 600)))
+    shapes[:, :200] = rng.choice([0.25, 1, 1000], (count, 200))
+    shares = rng.choice([1e-6, 1e-3, 0.025, 0.3, 0.5, 0.6, 0.975, 1 - 1e-6], 600)
+    ours = [getattr(NUMPY.special, name)(*row) for row in zip(*shapes, shares, strict=True)]
+    assert_allclose(ours, getattr(special, name)(*shapes, shares), rtol=2e-11)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        "cr.Binomial(12, m.param('p', cr.Beta(2, 3))), 9",
+        "cr.Poisson(m.param('r', cr.Gamma(2, 1))), [1, 0, 3]",
+    ],
+)
+def test_a_conjugate_summary_loads_no_scipy(outcome):
+    script = f"""
+import sys, credo as cr
+m = cr.Model()
+m.observe("y", {outcome})
+print(cr.fit(m))
+assert "scipy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

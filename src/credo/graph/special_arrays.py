@@ -1,15 +1,18 @@
-"""SciPy's special functions. Importing them takes longer than a whole small fit, so the two that
-most fits need are computed here for small arrays. The size alone decides.
+"""SciPy's special functions. Importing them takes longer than a whole small fit, so those that
+most fits need are computed here for small arrays. The arguments alone decide.
 """
 
 from __future__ import annotations
 
 import importlib
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from credo.graph.fractions import beta_quantile, gamma_quantile, log_beta
 from credo.graph.node import Array
 
 #: The coefficients of (1 + 2 x) exp(x^2) erfc(x), in (x - 4) / (x + 4), for x >= 0.
@@ -25,10 +28,37 @@ ERFCX = (
 )  # fmt: skip
 #: The sizes up to which Python's own functions, entry by entry, and then NumPy's, are used.
 _FEW, _MODERATE = 128, 2**14
+_SHAPES, _SHARES = (0.25, 1000.0), (1e-6, 1 - 1e-6)
+
+
+def _one_by_one(name: str, function: Callable[..., float], *ranges: tuple[float, float]) -> Any:
+    """SciPy's function, or `function` for a handful of arguments within their `ranges`."""
+
+    def either(*arguments: Array) -> Array:
+        together = np.broadcast(*arguments)
+        if together.size <= 4:
+            rows = [tuple(map(float, row)) for row in together]
+            if all(a <= x <= b for row in rows for x, (a, b) in zip(row, ranges, strict=True)):
+                return np.reshape([function(*row) for row in rows], together.shape)[()]
+        return _from_scipy(name)(*arguments)
+
+    return staticmethod(either)
 
 
 class Special:
     """Acts as the module `scipy.special`."""
+
+    # What the summary of a conjugate posterior needs.
+    betaincinv = _one_by_one("betaincinv", beta_quantile, _SHAPES, _SHAPES, _SHARES)
+    betainccinv = _one_by_one(
+        "betainccinv", partial(beta_quantile, upper=True), _SHAPES, _SHAPES, _SHARES
+    )
+    gammaincinv = _one_by_one("gammaincinv", gamma_quantile, _SHAPES, _SHARES)
+    gammainccinv = _one_by_one(
+        "gammainccinv", partial(gamma_quantile, upper=True), _SHAPES, _SHARES
+    )
+    betaln = _one_by_one("betaln", log_beta, _SHAPES, _SHAPES)
+    poch = _one_by_one("poch", lambda a, k: math.gamma(a + k) / math.gamma(a), (2.5, 160), (-2, 2))
 
     def __getattr__(self, name: str) -> Any:
         setattr(self, name, found := _from_scipy(name))

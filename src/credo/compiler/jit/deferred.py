@@ -26,7 +26,7 @@ class Deferred:
 
     @functools.cached_property
     def for_numba(self) -> Any:
-        return self.decorate(realised(self.function))
+        return self.decorate(self.function)
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
@@ -37,7 +37,7 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
 
         # Without Numba's runtime there is no allocation, and the machine code stands alone.
         bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-        return numba.njit(**OPTIONS | bare | options)(function)
+        return numba.njit(**OPTIONS | bare | options)(realised(function))
 
     return Deferred(function, decorate)
 
@@ -56,8 +56,12 @@ def intrinsic(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def realised(function: Any) -> Any:
-    """A copy of the function that sees Numba's objects in place of the deferred ones."""
-    ready = {name: v.for_numba for name, v in _globals(function) if isinstance(v, Deferred)}
+    """A copy of the function that calls Numba's versions of other functions, plain ones too."""
+    ready = {
+        name: (each if isinstance(each, Deferred) else helper(each)).for_numba
+        for name, each in _globals(function)
+        if isinstance(each, Deferred | FunctionType)
+    }
     if not ready:
         return function
     scope = function.__globals__ | ready

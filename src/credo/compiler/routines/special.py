@@ -8,10 +8,9 @@ from credo.compiler.jit import helper
 from credo.compiler.jit.intrinsics import inlined
 from credo.compiler.machine.vector_math import FUNCTIONS
 from credo.compiler.routines import routine
-from credo.graph.ops.incomplete import ENDLESS, fraction_terms
+from credo.graph.fractions import ENDLESS, log_fraction
 from credo.graph.ops.special import DIGAMMA_SERIES, LOG_ROOT_TAU
 
-_fraction_terms = helper(fraction_terms)
 _stirling_error, _softplus, _log1mexp = (
     inlined(FUNCTIONS[name]) for name in ("stirling_error", "softplus", "log1mexp")
 )
@@ -62,21 +61,6 @@ def bessel_ratio(x: float) -> float:
 
 
 @helper
-def _log_fraction(a: float, b: float, x: float, y: float) -> float:
-    """Lentz's method. NaN if it does not converge."""
-    value = forward = _fraction_terms(0.0, a, b, x, y)[1]
-    backward = 0.0
-    for m in range(1, 10_000_000):
-        numerator, denominator = _fraction_terms(float(m), a, b, x, y)
-        forward = denominator + numerator / forward
-        backward = 1 / (denominator + numerator * backward)
-        value *= forward * backward
-        if not abs(forward * backward - 1) > 4e-16:
-            return math.log(value)
-    return math.nan
-
-
-@helper
 def _log_power_term(a: float, gap: float, log_mean: float) -> float:
     """log(m^a exp(-m) / Gamma(a)) for m = a - gap, in a form that does not cancel."""
     log_ratio = math.log1p(-gap / a) if abs(gap) < 0.5 * a else log_mean - math.log(a)
@@ -92,9 +76,9 @@ def log_gamma_share(a: float, x: float, upper: int) -> float:
     beyond = x > a + 1
     value = _log_power_term(a, a - x, math.log(x))
     if beyond:
-        value -= _log_fraction(ENDLESS, a, 1.0, x / ENDLESS)
+        value -= log_fraction(ENDLESS, a, 1.0, x / ENDLESS)
     else:
-        value -= _log_fraction(a, ENDLESS, x / ENDLESS, 1.0)
+        value -= log_fraction(a, ENDLESS, x / ENDLESS, 1.0)
     return value if beyond == (upper == 1) else _log1mexp(min(value, 0.0))
 
 
@@ -112,6 +96,6 @@ def log_betainc(a: float, b: float, logit: float) -> float:
         _log_power_term(a, gap, log_sum + log_x)
         + _log_power_term(b, -gap, log_sum + log_y)
         - _log_power_term(a + b, 0.0, log_sum)
-        - _log_fraction(a, b, x, y)
+        - log_fraction(a, b, x, y)
     )
     return _log1mexp(min(value, 0.0)) if beyond else value

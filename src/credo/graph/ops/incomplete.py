@@ -11,26 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from credo.graph.fractions import ENDLESS, fraction_terms
 from credo.graph.node import Array, Node
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.special import LOG_ROOT_TAU, betaln, lgamma, stirling_error
 
-#: The gamma functions are limits of the beta function, which a shape this large has reached.
-ENDLESS = 2.0**300
 _UNDERFLOW = 1e-280
-
-
-def fraction_terms(m: float, a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
-    """The m-th numerator and denominator of the fraction x^a y^b / (B(a, b) I_x(a, b)), y = 1 - x.
-
-    It is DiDonato and Morris's (1992), which takes x and y apart and so loses nothing near 1.
-    """
-    denominator = (a + m) / (a + 2 * m + 1) * (a * y - b * x + 1 + m * (1 + y))
-    if m == 0:
-        return 0.0 * denominator, denominator
-    step = m * ((b - m) * x) / (a + (2 * m - 1))
-    numerator = (a + (m - 1)) / (a + (2 * m - 1)) * ((a + b + (m - 1)) * x) * step
-    return numerator, m + step + denominator
 
 
 def _log_fraction(xp: Any, a: Array, b: Array, x: Array, y: Array) -> Array:

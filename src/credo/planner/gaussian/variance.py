@@ -13,6 +13,7 @@ from credo.distributions import Distribution, Gamma, HalfFlat, InverseGamma
 from credo.distributions.supports import Positive, Real, positive
 from credo.errors import ImproperPosteriorError
 from credo.graph import Array, Node, Shape, evaluate, variables
+from credo.graph.evaluate import NUMPY
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import sum_over
 from credo.math import lgamma
@@ -55,11 +56,11 @@ class PowerGamma(Distribution):
         return InverseGamma(self.alpha, self.beta).quantile(q) ** -self.power
 
     def _moment(self, order: int) -> Any:
-        from scipy.special import poch
-
         shift = order * self.power
         exists = self.alpha + shift > 0
-        return np.where(exists, poch(self.alpha, shift * exists) / self.beta**shift, np.inf)[()]
+        return np.where(
+            exists, NUMPY.special.poch(self.alpha, shift * exists) / self.beta**shift, np.inf
+        )[()]
 
     def mean(self) -> Any:
         return self._moment(1)
