@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import functools
+
+from credo.compiler.jit import helper, shifted
 from credo.compiler.routines import Floats, routine
 
 
 @routine
 def cumsum(out: Floats, x: Floats, outer: int, length: int, inner: int) -> None:
     for block in range(outer):
-        start = block * length * inner
-        for at in range(start, start + length * inner):
-            out[at] = x[at] + (out[at - inner] if at >= start + inner else 0.0)
+        start, total = block * length * inner, 0.0
+        if inner == 1:  # The total stays in a register.
+            for at in range(start, start + length):
+                total += x[at]
+                out[at] = total
+        else:
+            for at in range(start, start + length * inner):
+                out[at] = x[at] + (out[at - inner] if at >= start + inner else 0.0)
 
 
-@routine
-def linear_recurrence(
-    out: Floats, offsets: Floats, slope: Floats, init: Floats, length: int, backward: int
-) -> None:
-    """The state before each step. Four steps at a time wait for only one product."""
-    b, state = slope[0], init[0]
+@functools.partial(helper, fastmath={"contract"}, forceinline=True)
+def _decay(out: Floats, offsets: Floats, b: float, state: float, length: int, way: int) -> None:
+    """Four steps at a time wait for only one product, so long as LLVM may not reorder them."""
     b2, b3, b4 = b * b, b * b * b, b * b * b * b
-    t, way = (length - 1, -1) if backward else (0, 1)
-    for _ in range(length // 4):
+    t = 0
+    for _ in range(length >> 2):
         a1 = offsets[t]
         a2 = offsets[t + way] + b * a1
         a3 = offsets[t + 2 * way] + b * a2
@@ -29,9 +34,21 @@ def linear_recurrence(
         out[t], out[t + way] = state, a1 + b * state
         out[t + 2 * way], out[t + 3 * way] = a2 + b2 * state, a3 + b3 * state
         state, t = a4 + b4 * state, t + 4 * way
-    for _ in range(length % 4):
+    for _ in range(length & 3):
         out[t] = state
         state, t = offsets[t] + b * state, t + way
+
+
+@routine
+def linear_recurrence(
+    out: Floats, offsets: Floats, slope: Floats, init: Floats, length: int, backward: int
+) -> None:
+    """The state before each step."""
+    if backward:
+        last = length - 1
+        _decay(shifted(out, last), shifted(offsets, last), slope[0], init[0], length, -1)
+    else:
+        _decay(out, offsets, slope[0], init[0], length, 1)
 
 
 @routine
