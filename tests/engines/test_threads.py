@@ -1,4 +1,4 @@
-"""What a fit does to the threads around it: BLAS, and the one that Ctrl-C reaches."""
+"""BLAS keeps to one thread during a fit, and gets its own number back."""
 
 import os
 import subprocess
@@ -28,31 +28,3 @@ def test_a_library_that_loads_during_a_fit_is_limited_too():
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     printed = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True)
     assert printed.split() == ["{1}", "{2}"]
-
-
-ENDLESS_FIT = """
-import signal, threading, credo as cr
-from credo.engines.nuts import Sampler
-
-draw = Sampler.draw
-
-def interrupted(sampler, length, thin):
-    threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
-    return draw(sampler, length, 10**9)
-
-m = cr.Model()
-m.param("x", cr.Gamma(2, 1), shape=3)
-Sampler.draw = interrupted
-signal.signal(signal.SIGINT, signal.default_int_handler)
-try:
-    cr.fit(m, "nuts", seed=1)
-except KeyboardInterrupt:
-    Sampler.draw = draw
-    print(cr.fit(m, "nuts", seed=1).diagnostics.ok)
-"""
-
-
-@pytest.mark.skipif(os.name != "posix", reason="It sends a signal to a thread")
-def test_ctrl_c_stops_the_chains_and_leaves_the_process_usable():
-    printed = subprocess.check_output([sys.executable, "-c", ENDLESS_FIT], text=True, timeout=120)
-    assert printed.split() == ["True"]

@@ -148,6 +148,9 @@ class Chains:
         gradients = np.empty((count, length if stage.adapt else 0, size))
         statistics = np.zeros((count, length, len(chain.STATISTICS)))
         outputs = list(zip(points, gradients, statistics, strict=True))
+        if not self.transitions:  # If it must be compiled, let that be where Ctrl-C can reach.
+            nothing = [each[:0] for each in outputs[0]]
+            self.each[0].advance(self.spaces[0], stage, nothing, self.crew.stop)
         if self.elsewhere and not stage.adapt:
             spent = self._run_elsewhere(stage, outputs, *self.elsewhere)
         else:
