@@ -32,11 +32,7 @@ def parse_priors(texts: Sequence[str]) -> dict[str, Any]:
 def _prior(text: str) -> Any:
     from credo.formulas.expressions import called, literal, syntax_tree, tokenise
 
-    families = {
-        name: family
-        for name, family in vars(distributions).items()
-        if isinstance(family, type) and distributions.Distribution in family.__mro__[1:]
-    }
+    families = distributions.public_families()
 
     def build(tree: ast.expr) -> Any:
         if not isinstance(tree, ast.Call):

@@ -14,7 +14,8 @@ from credo.compiler.loops.program import Known
 from credo.compiler.templates import template_for
 from credo.graph import Array, Node, dependents, evaluate_all
 
-_CALL = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+#: A kernel in C: `(x, out, table)` are pointers, and it returns a float.
+PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _LINE = 8  # Floats in a cache line.
 
 
@@ -29,7 +30,7 @@ class Workspace:
 
     def __call__(self, x: Array, out: Array) -> float:
         """Run on contiguous float64 arrays."""
-        return _CALL(self.address)(x.ctypes.data, out.ctypes.data, self.table.ctypes.data)
+        return PROTOTYPE(self.address)(x.ctypes.data, out.ctypes.data, self.table.ctypes.data)
 
 
 class Kernel:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph import Array, Node, evaluate_all, gradient, plain, walk
+from credo.graph import Array, Node, evaluate_all, gradient, walk
+from credo.graph.flat import unflatten
 from credo.graph.node import OPS
 from credo.graph.ops.loop import LOOP, Loop
 from credo.graph.ops.views import BROADCAST, RESHAPE, TRANSPOSE
@@ -107,10 +108,8 @@ class JaxDensity:
         ]
 
     def __call__(self, known: Sequence[Array], x: Array) -> tuple[Array, Array]:
-        xp, given, start = JaxBackend(), dict(zip(self.known, known, strict=True)), 0
-        for node in self._inputs:
-            given[node] = x[start : start + node.size].reshape(plain(node.shape))
-            start += node.size
+        xp = JaxBackend()
+        given = dict(zip(self.known, known, strict=True)) | unflatten(x, self._inputs)
         value, *slopes = evaluate_all(self._roots, given, xp)
         return value, xp.concatenate([slope.ravel() for slope in slopes])
 

@@ -31,12 +31,14 @@ _FEW, _MODERATE = 128, 2**14
 _SHAPES, _SHARES = (0.25, 1000.0), (1e-6, 1 - 1e-6)
 
 
-def _one_by_one(name: str, function: Callable[..., float], *ranges: tuple[float, float]) -> Any:
-    """SciPy's function, or `function` for a handful of arguments within their `ranges`."""
+def _one_by_one(
+    name: str, function: Callable[..., float], *ranges: tuple[float, float], most: int = 4
+) -> Any:
+    """SciPy's function, or `function` for at `most` so many arguments within their `ranges`."""
 
     def either(*arguments: Array) -> Array:
         together = np.broadcast(*arguments)
-        if together.size <= 4:
+        if together.size <= most:
             rows = [tuple(map(float, row)) for row in together]
             if all(a <= x <= b for row in rows for x, (a, b) in zip(row, ranges, strict=True)):
                 return np.reshape([function(*row) for row in rows], together.shape)[()]
@@ -45,10 +47,17 @@ def _one_by_one(name: str, function: Callable[..., float], *ranges: tuple[float,
     return staticmethod(either)
 
 
+def _normal_quantile(q: float) -> float:
+    from statistics import NormalDist
+
+    return NormalDist().inv_cdf(q)
+
+
 class Special:
     """Acts as the module `scipy.special`."""
 
     # What the summary of a conjugate posterior needs.
+    ndtri = _one_by_one("ndtri", _normal_quantile, (math.ulp(0), math.nextafter(1, 0)), most=8)
     betaincinv = _one_by_one("betaincinv", beta_quantile, _SHAPES, _SHAPES, _SHARES)
     betainccinv = _one_by_one(
         "betainccinv", partial(beta_quantile, upper=True), _SHAPES, _SHAPES, _SHARES

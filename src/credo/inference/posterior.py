@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from credo.errors import ModelError
+from credo.errors import ModelError, quoted
 from credo.graph import Array, Node, variable, variables
 from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
@@ -98,7 +98,7 @@ class Posterior(Quantities):
     def given_hyperparameters(self, estimate: PointEstimate, cautions: Sequence[str]) -> Posterior:
         """This posterior, marked as resting on values that empirical Bayes fixed."""
         diagnostics = replace(self.diagnostics, cautions=(*self.diagnostics.cautions, *cautions))
-        notes = (f"{', '.join(map(repr, estimate))} fixed by empirical Bayes: {estimate.method}.",)
+        notes = (f"{quoted(estimate)} fixed by empirical Bayes: {estimate.method}.",)
         result = replace(self.result, diagnostics=diagnostics, notes=notes + self.result.notes)
         return Posterior(self.plan, result, self.settings, self.recipe, estimate)
 
@@ -140,7 +140,7 @@ class Posterior(Quantities):
         if absent and self.settings.keep and self.method == "nuts":
             raise ModelError(
                 f"{purpose} needs draws of every unknown, but keep={list(self.settings.keep)} left "
-                f"out {', '.join(map(repr, absent))}.\n  Fit again without keep=, or with thin= "
+                f"out {quoted(absent)}.\n  Fit again without keep=, or with thin= "
                 "to save memory."
             )
         return self._restored

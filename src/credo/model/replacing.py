@@ -10,7 +10,7 @@ from credo.graph import Array, Node, data, substitute, walk
 from credo.graph.arrays import owned_array
 from credo.graph.partitioned import is_dask, partitioned_index
 from credo.model import checks, rows
-from credo.model.joint import Joint, Outcome
+from credo.model.joint import Joint, Outcome, graphs_of
 from credo.model.model import Model
 from credo.model.new_rows import with_rows
 
@@ -57,7 +57,7 @@ def replace_data(model: Model, values: Any) -> None:
     """Change a model in place, for a front end that has built it on a part of its data."""
     new = {each.name: each for each in with_data(model.joint, values).declarations}
     model._declared = {name: new[name] for name in model._declared}
-    model._nodes |= dict.fromkeys(walk(node for each in new.values() for node in each.nodes))
+    model._nodes |= dict.fromkeys(walk(graphs_of(new.values())))
 
 
 def _leaf(old: Node, array: Array) -> Node:

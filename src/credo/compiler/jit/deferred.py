@@ -42,15 +42,13 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     return Deferred(function, decorate)
 
 
-def intrinsic(function: Callable[..., Any], **options: Any) -> Any:
+def intrinsic(function: Callable[..., Any], prefer_literal: bool = False) -> Any:
     """`numba.extending.intrinsic`: instructions that go straight into the caller's."""
 
     def decorate(function: Any) -> Any:
         from numba import extending
 
-        return (
-            extending.intrinsic(**options)(function) if options else extending.intrinsic(function)
-        )
+        return extending.intrinsic(prefer_literal=prefer_literal)(function)
 
     return Deferred(function, decorate)
 
@@ -73,7 +71,6 @@ def fingerprint(function: Any) -> str:
     files, constants, waiting, seen = set(), [], [function], set()
     for each in waiting:
         each = each.function if isinstance(each, Deferred) else each
-        each = getattr(each, "__wrapped__", each)
         if isinstance(each, FunctionType) and each not in seen:
             seen.add(each)
             files.add(each.__code__.co_filename)
@@ -83,10 +80,17 @@ def fingerprint(function: Any) -> str:
             constants.append(each)
         elif isinstance(each, type):
             constants.append(getattr(each, "_fields", ()))
-    package = Path(__file__).parent
-    shared = [*package.glob("*.py"), *(package.parent / "machine").glob("*.py")]
-    sources = sorted(_contents(str(path)) for path in [*files, *shared])
+    sources = sorted(map(_contents, [*files, *_shared_files()]))
     return hashlib.sha256(repr((sources, constants)).encode()).hexdigest()
+
+
+@functools.cache
+def _shared_files() -> list[str]:
+    """What goes into all machine code."""
+    package = Path(__file__).parent
+    return [
+        str(path) for each in (package, package.parent / "machine") for path in each.glob("*.py")
+    ]
 
 
 @functools.cache

@@ -140,7 +140,7 @@ class _Translator:
         match node:
             case ast.Name(name):
                 held = self.names[name]
-                return self.lift(self.load(held.pointer)) if isinstance(held, _Running) else held
+                return self.load(held.pointer) if isinstance(held, _Running) else held
             case ast.Constant(value):
                 return value if type(value) is int else self.lift(value)
             case ast.BinOp(left, ast.Div(), right):

@@ -6,6 +6,7 @@ when a kernel first needs it, and is called through its address, so it adds no c
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from credo.compiler.jit.store import address_of
 
 Floats = Any  # A pointer to float64.
 Indices = Any  # A pointer to int32.
+_NEED_SCIPY = ("lapack", "linalg")  # Slow to import, so they are searched last.
 _registered: dict[str, Callable[..., Any]] = {}
 
 
@@ -25,11 +27,13 @@ def routine(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+@functools.cache
 def find(name: str) -> int:
     """The address of a routine."""
-    for module in pkgutil.iter_modules(__path__):
+    modules = [module.name for module in pkgutil.iter_modules(__path__)]
+    for module in sorted(modules, key=_NEED_SCIPY.__contains__):
         if name not in _registered:
-            importlib.import_module(f"{__name__}.{module.name}")
+            importlib.import_module(f"{__name__}.{module}")
     function = _registered[name]
     *arguments, result = function.__annotations__.values()
 

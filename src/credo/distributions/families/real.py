@@ -88,11 +88,6 @@ class Normal(Symmetric):
         return log_ndtr(z)
 
     def _lower_quantile(self, q: Array) -> Array:
-        q = np.asarray(q)
-        if q.size <= 8 and ((q > 0) & (q < 1)).all():  # Importing SciPy would double a small fit.
-            from statistics import NormalDist
-
-            return np.vectorize(NormalDist().inv_cdf, otypes=[float])(q)
         return NUMPY.special.ndtri(q)
 
     def _spread(self) -> tuple[Any, Any]:

@@ -10,8 +10,9 @@ import numpy as np
 from credo.distributions.arguments import with_arguments
 from credo.distributions.base import Distribution
 from credo.distributions.supports import RealVector, Support
+from credo.distributions.supports.base import all_hold
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Node, Shape, plain, to_expression
+from credo.graph import Array, Expr, Node, Shape, plain
 from credo.graph.ops.views import zeros
 
 
@@ -35,10 +36,7 @@ class Sequences(Support):
         return [(np.all(ok, axes), f"has an entry that {why}") for ok, why in self.entries.rules(x)]
 
     def contains(self, x: Expr) -> Expr:
-        inside = to_expression(True)
-        for condition, _ in self._by_series(x):
-            inside = condition & inside
-        return inside
+        return all_hold(self._by_series(x))
 
     def describe(self) -> str:
         return self.entries.describe()

@@ -23,10 +23,7 @@ class Support:
         return False
 
     def contains(self, x: Expr) -> Expr:
-        inside = to_expression(True)
-        for condition, _ in self.rules(x):
-            inside = inside & condition
-        return inside
+        return all_hold(self.rules(x))
 
     def describe(self) -> str:
         """The set in words, to follow "must be"."""
@@ -42,3 +39,10 @@ class Support:
 
     def unconstrain(self, x: Expr) -> Any:
         raise NotImplementedError
+
+
+def all_hold(rules: list[tuple[Any, str]]) -> Expr:
+    inside = to_expression(True)
+    for condition, _ in rules:
+        inside = inside & condition
+    return inside

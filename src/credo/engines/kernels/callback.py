@@ -11,13 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.compiler import Workspace
+from credo.compiler.kernel import PROTOTYPE, Workspace
 from credo.engines.resources import Resources
 from credo.graph import Array, Node
 
 #: Returns the value at its first argument, and writes the gradient to its second.
 Function = Callable[[Array, Array], float]
-_POINTER = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class CallbackKernel:
                 resources.failures.append(error)
             return -math.inf
 
-        self._pointer = _POINTER(call)
+        self._pointer = PROTOTYPE(call)
         self.address: int = ctypes.cast(self._pointer, ctypes.c_void_p).value or 0
 
     def function(self) -> Function:

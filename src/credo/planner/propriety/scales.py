@@ -25,6 +25,7 @@ from credo.graph import (
     total,
     variables,
 )
+from credo.graph.flat import unflatten
 from credo.model import Joint, Unknown
 from credo.planner.propriety.cone import exact_solution, rank
 from credo.planner.propriety.design import (
@@ -236,9 +237,6 @@ def _decays_when_small(probe: Probe, design: Design, offset: Array, scale: _Scal
 
 def _is_possible(probe: Probe, design: Design, solution: Array) -> bool:
     """Whether the priors of the design's unknowns allow them these values."""
-    values, start = _values(probe, probe.base), 0
-    for unknown in design.unknowns:
-        values[unknown.node] = solution[start : start + unknown.node.size].reshape(unknown.shape)
-        start += unknown.node.size
+    values = _values(probe, probe.base) | unflatten(solution, (u.node for u in design.unknowns))
     bounded = [u for u in design.unknowns if not location_and_scale(u.prior)]
     return bool(evaluate(total(u.log_prior() for u in bounded), values) > -np.inf)

@@ -36,15 +36,9 @@ def _named(module: Any, names: str) -> dict[str, Any]:
     return {name.lstrip("_"): getattr(module, name) for name in names.split()}
 
 
-def _public_families() -> dict[str, Any]:
-    public = [getattr(distributions, name) for name in distributions.__all__]  # type: ignore[attr-defined]
-    base = distributions.Distribution
-    return {c.__name__: c for c in public if isinstance(c, type) and base in c.__mro__[1:]}
-
-
 #: Any other family is saved as its traced formulas.
 FAMILIES: dict[str, type[distributions.Distribution]] = {
-    **_public_families(),
+    **distributions.public_families(),
     **_named(ordered, "_Repeated"),
     **_named(members, "Natural VectorNatural"),
     **_named(priors, "ConjugatePrior VectorConjugatePrior"),
