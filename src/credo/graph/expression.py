@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from credo.errors import ModelError
 from credo.graph.arrays import owned_array
 from credo.graph.evaluate import evaluate
 from credo.graph.functions import FUNCTIONS, UFUNCS, as_type, from_ufunc
-from credo.graph.node import Node, Shape, constant, plain
+from credo.graph.node import Array, Node, Shape, constant, plain
 from credo.graph.ops.linalg_sparse import sparse_matrix
 from credo.graph.ops.views import stack
 from credo.graph.subscripts import subscript
@@ -23,16 +24,19 @@ from credo.graph.subscripts import subscript
 ROW_LABELS: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()
 
 
-def _operator(ufunc: Any, reflected: bool = False) -> Callable[..., Any]:
+def _unary(ufunc: np.ufunc) -> Callable[[Expr], Expr]:
     function = UFUNCS[ufunc]
-    if ufunc.nin == 1:
-        return lambda self: Expr(function(self.node))
+    return lambda self: Expr(function(self.node))
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+    function = UFUNCS[ufunc]
     if reflected:
         return lambda self, other: Expr(function(to_node(other), self.node))
     return lambda self, other: Expr(function(self.node, to_node(other)))
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Callable[..., Any]) -> Callable[..., Expr]:
     return lambda *args, **kwargs: function(*args, **kwargs)
 
 
@@ -67,7 +71,7 @@ class Expr:
         return self.swapaxes(-1, -2)
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return np.dtype(self.node.kind)
 
     __add__, __radd__ = _operator(np.add), _operator(np.add, True)
@@ -83,9 +87,9 @@ class Expr:
     __xor__ = __rxor__ = _operator(np.bitwise_xor)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
-    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
-    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     var, std, cumsum = _method(np.var), _method(np.std), _method(np.cumsum)
@@ -98,20 +102,20 @@ class Expr:
     __round__ = round
     ravel = flatten = _method(np.ravel)
 
-    def astype(self, dtype: Any) -> Expr:
+    def astype(self, dtype: DTypeLike) -> Expr:
         return Expr(as_type(self.node, dtype))
 
     def copy(self) -> Expr:
         return self
 
-    def reshape(self, *shape: Any) -> Expr:
+    def reshape(self, *shape: int | Sequence[int]) -> Expr:
         return Expr(FUNCTIONS[np.reshape](self.node, shape[0] if len(shape) == 1 else shape))
 
-    def transpose(self, *axes: Any) -> Expr:
+    def transpose(self, *axes: int | Sequence[int] | None) -> Expr:
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
         return Expr(FUNCTIONS[np.transpose](self.node, order))
 
-    def __getitem__(self, key: Any) -> Expr:
+    def __getitem__(self, key: object) -> Expr:
         parts = key if isinstance(key, tuple) else (key,)
         return Expr(subscript(self.node, [_index_part(part) for part in parts]))
 
@@ -123,7 +127,9 @@ class Expr:
     def __iter__(self) -> Iterator[Expr]:
         return (self[at] for at in range(len(self)))
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Expr:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Operand, **kwargs: object
+    ) -> Expr:
         if "out" in kwargs:
             raise ModelError("An array cannot hold an expression. Write a = a + b, not a += b.")
         function = from_ufunc(ufunc)
@@ -146,7 +152,7 @@ class Expr:
             raise ModelError(f"np.{function.__name__} of an expression: {error}") from None
         return _wrapped(result)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ModelError(
             "An expression has no value yet, so it cannot become a NumPy array.\n"
             "  For array[expr], frame @ expr or sparse @ expr, wrap the left side: "
@@ -174,7 +180,7 @@ class Expr:
             "  For values[expr], write cr.constant(values)[expr] or np.stack(values)[expr]."
         )
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: object, value: object) -> NoReturn:
         raise ModelError("Expressions cannot be changed. Use np.where, np.stack or np.concatenate.")
 
     def __repr__(self) -> str:
@@ -182,13 +188,19 @@ class Expr:
         return f"<expression {what}, shape {plain(self.shape)}>"
 
 
-def holds_expression(value: Any) -> bool:
+#: What arithmetic and NumPy's functions take and give: an expression, or numbers.
+Numeric: TypeAlias = Expr | Array | float
+#: What may be turned into an expression: those, a node, a series, or nested lists of any of them.
+Operand: TypeAlias = Expr | Node | ArrayLike | Sequence["Operand"]
+
+
+def holds_expression(value: object) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(holds_expression, value))
     return isinstance(value, (Expr, Node))
 
 
-def to_node(value: Any, name: str = "array") -> Node:
+def to_node(value: Operand, name: str = "array") -> Node:
     """The node of an expression, a list of expressions, or (copied) anything array-like."""
     if isinstance(value, Expr):
         return value.node
@@ -202,7 +214,7 @@ def to_node(value: Any, name: str = "array") -> Node:
         raise ModelError(
             f"{value!r} is a distribution, not a value.\n  Declare an unknown with it, by m.param."
         )
-    if holds_expression(value):
+    if isinstance(value, list | tuple) and holds_expression(value):
         return stack([to_node(part) for part in value])
     if hasattr(value, "tocoo"):
         return sparse_matrix(value)
@@ -218,7 +230,7 @@ def pandas_index(value: Any) -> Any:
     return index if hasattr(index, "equals") else None
 
 
-def to_expression(value: Any) -> Expr:
+def to_expression(value: Operand) -> Expr:
     """An array as an expression, so that it can be indexed or multiplied by one."""
     return value if isinstance(value, Expr) else Expr(to_node(value))
 
