@@ -9,6 +9,8 @@ from scipy import special, stats
 
 import credo as cr
 from credo.compiler import compile_density
+from credo.distributions.arguments import with_arguments
+from credo.distributions.traits import traits_of
 from credo.graph import Expr, evaluate, evaluate_all, gradient, to_node, total, variable
 
 
@@ -82,6 +84,48 @@ def test_density_and_tails(dist, oracle):
     assert_allclose(np.exp(dist.log_sf(x)), oracle.sf(step), rtol=1e-8, atol=1e-15)
     assert_array_equal(dist.cdf([-np.inf, np.inf, np.nan]), [0, 1, np.nan])
     assert_array_equal(dist.pdf([-np.inf, np.inf, np.nan]), [0, 0, np.nan])
+
+
+@battery
+def test_declared_traits_are_true(dist, oracle):
+    traits, x = traits_of(dist), oracle.ppf(LEVELS)
+
+    def changed(**arguments):
+        return with_arguments(dist, **{name: to_node(v) for name, v in arguments.items()})
+
+    def scaled(names, factor):
+        return changed(**{name: getattr(dist, name) * factor for name in names})
+
+    for names, link in [(traits.location_scale, np.asarray), (traits.log_location_scale, np.log)]:
+        if names:
+            location, scale = (getattr(dist, name) for name in names)
+            z = changed(**dict(zip(names, (0.0, 1.0), strict=True))).quantile(LEVELS)
+            assert_allclose(location + scale * link(z), link(x), rtol=1e-8)
+    if traits.peak is not None:
+        peak = getattr(dist, traits.peak) if isinstance(traits.peak, str) else traits.peak
+        assert log_density(oracle, peak) >= log_density(oracle, x).max()
+    if np.isinf(oracle.support()).any():
+        far = dist.log_density(np.array([1e8, 1e9]))
+        assert traits.tails == ("power" if far[0] - far[1] < 10 * np.log(10) else "light")
+    if traits.success_probability:
+        trials = getattr(dist, "n", 1)
+        assert_allclose(oracle.mean(), trials * getattr(dist, traits.success_probability))
+    if traits.log_link:
+        name, sign = traits.log_link
+        assert_allclose(scaled([name], 2.0).mean(), oracle.mean() * 2.0**sign)
+    if traits.concentration:
+        assert scaled(traits.concentration, 1e8).std() < 1e-3 * oracle.std()
+    if names := traits.inverse_dispersion:
+        assert_allclose(scaled(names, 1e8).pdf(x), scaled(names, 1e9).pdf(x), rtol=1e-3)
+
+
+def test_a_subclass_inherits_no_traits():
+    class Flattened(cr.Normal):
+        def log_density(self, x):
+            return -((x - self.mu) ** 4)
+
+    assert traits_of(cr.Normal(0, 1)).location_scale == ("mu", "sigma")
+    assert traits_of(Flattened(0, 1)).location_scale is None
 
 
 @battery

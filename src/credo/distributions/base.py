@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import inspect
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from credo.distributions.custom.subclassing import (
 from credo.distributions.numerical import fallbacks
 from credo.distributions.numerical.inversion import invert_cdf
 from credo.distributions.supports import real
+from credo.distributions.traits import Traits
 from credo.distributions.wrappers import FORMULAS, formula, probabilities, summary
 from credo.errors import CredoError, ModelError
 from credo.graph import Array, Expr, Level, Node, Shape, plain
@@ -85,6 +86,8 @@ class Distribution(WithArguments, metaclass=_Family):
     proper: Any = True
     #: A `Support`, or a property that gives one.
     support: Any = real
+    #: What the planner may assume of a built-in family. Read it with `traits_of`.
+    traits: ClassVar[Traits]
 
     def __init_subclass__(cls) -> None:
         declare_arguments(cls)

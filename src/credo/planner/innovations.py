@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from credo.distributions import Flat, GaussianRandomWalk, Recurrent, Truncated
+from credo.distributions.traits import traits_of
 from credo.errors import quoted
 from credo.graph import Expr, Node, evaluate, substitute, to_node, total, variable
 from credo.graph.batching import for_each_event
@@ -21,7 +22,6 @@ from credo.graph.scan import run
 from credo.math import softplus
 from credo.model import Factor
 from credo.planner.plan import Plan, Restore, Rewrite
-from credo.planner.standardise import location_and_scale
 
 #: An unknown's value in terms of the noise, and terms that add up to the log Jacobian.
 Form = tuple[Any, Any] | None
@@ -60,7 +60,7 @@ def _walk(prior: Any, noise: Expr) -> Form:
 
 def _recurrence(prior: Any, noise: Expr) -> Form:
     step = prior.recurrence
-    if (names := location_and_scale(step.emit)) is None:
+    if (names := traits_of(step.emit).location_scale) is None:
         return None
     location, scale = (Expr(step.emit.arguments[name]) for name in names)
     shock = stand_in(step.value.shape)
@@ -84,7 +84,7 @@ def _recurrence(prior: Any, noise: Expr) -> Form:
 
 def _truncated(prior: Any, noise: Expr) -> Form:
     """location + scale * noise far from the bounds, and bent by a softplus to stay inside them."""
-    names = location_and_scale(prior.dist)
+    names = traits_of(prior.dist).location_scale
     if names is None or not prior.dist.arguments[names[1]].varies:
         return None
     location, scale = (Expr(prior.dist.arguments[name]) for name in names)

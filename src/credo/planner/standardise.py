@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions import Distribution, Normal
+from credo.distributions import Distribution, LogNormal, MvNormal, Normal, ZeroSumNormal
 from credo.distributions.arguments import with_arguments
-from credo.distributions.custom.subclassing import is_foreign
+from credo.distributions.traits import traits_of
 from credo.graph import Expr, Node, constant, evaluate, to_node, variable, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import exp
@@ -21,27 +21,9 @@ from credo.planner.usage import given_values
 #: The prior of a new variable z and an unknown's value in terms of it, or None to leave it be.
 Form = Callable[[Unknown, Node, Joint], tuple[Distribution, Node] | None]
 
-_LOCATION_SCALE = {
-    "Cauchy": ("alpha", "beta"),
-    "Gumbel": ("mu", "beta"),
-    "Laplace": ("mu", "b"),
-    "Logistic": ("mu", "s"),
-    "Normal": ("mu", "sigma"),
-    "StudentT": ("mu", "sigma"),
-}
 _ALWAYS_POSITIVE = ("exp", "expit", "softplus", "hypot", "square")
 _KEEPS_POSITIVE = ("add", "multiply", "divide", "broadcast", "reshape", "slice", "transpose")
 _KEEPS_FIRST_POSITIVE = ("sqrt", "power", "take")
-
-
-def builtin_family(dist: Distribution) -> str:
-    """The name of one of Credo's families; empty for a user's, whatever it is called."""
-    return "" if is_foreign(type(dist)) else dist.family
-
-
-def location_and_scale(dist: Distribution) -> tuple[str, str] | None:
-    """The names of those two arguments, in a family on the real line that has them."""
-    return _LOCATION_SCALE.get(builtin_family(dist))
 
 
 def standardise(joint: Joint) -> Joint:
@@ -65,7 +47,7 @@ def standard_forms(joint: Joint, form: Form) -> tuple[Joint, list[Restore]]:
 
 
 def _without_parents(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribution, Node] | None:
-    if (names := location_and_scale(unknown.prior)) is None:
+    if (names := traits_of(unknown.prior).location_scale) is None:
         return None
     location, scale = (unknown.prior.arguments[each] for each in names)
     # A scale that might be negative stays in the prior, which rules that out.
@@ -80,16 +62,16 @@ def _without_parents(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribut
 def without_funnel(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distribution, Node] | None:
     """Only for a prior whose scale is unknown, LogNormal, MvNormal and ZeroSumNormal included."""
     prior: Any = unknown.prior.symbolic
-    family = builtin_family(prior)
-    if family == "MvNormal" and prior.chol.node.varies and prior.chol.ndim == 2:
+    family = type(prior)
+    if family is MvNormal and prior.chol.node.varies and prior.chol.ndim == 2:
         return Normal(0, 1), to_node(prior.mu + Expr(z) @ prior.chol.T)
-    if family == "ZeroSumNormal" and (sigma := prior.sigma.node).varies and not sigma.shape:
+    if family is ZeroSumNormal and (sigma := prior.sigma.node).varies and not sigma.shape:
         unit = with_arguments(unknown.prior, sigma=constant(1.0))
         return (unit, sigma * z) if _surely_positive(sigma, joint) else None
-    if family == "LogNormal":
+    if family is LogNormal:
         found = without_funnel(replace(unknown, prior=Normal(prior.mu, prior.sigma)), z, joint)
         return found and (found[0], exp(found[1]))
-    names = location_and_scale(prior)
+    names = traits_of(prior).location_scale
     if names and (scale := prior.arguments[names[1]]).varies and _surely_positive(scale, joint):
         return _without_parents(unknown, z, joint)
     return None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from credo.distributions import Distribution
+from credo.distributions.traits import Traits
 from credo.graph import Shape, variables
 from credo.model import Joint
 
@@ -16,6 +17,7 @@ class Unweighted(Distribution):
 
     dist: Distribution
     proper = False
+    traits = Traits(flat=True)
 
     @property
     def support(self) -> Any:

@@ -9,6 +9,7 @@ from credo.distributions.families.forms import checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, gamma_entropy_excess
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, unit_interval
+from credo.distributions.traits import Traits
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU
@@ -64,6 +65,7 @@ class Beta(Scaled):
     alpha: Positive
     beta: Positive
     support = unit_interval
+    traits = Traits(concentration=("alpha", "beta"))
 
     def __init__(
         self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None, nu: Any = None

@@ -23,6 +23,7 @@ from credo.distributions.supports import (
     counts,
     simplex,
 )
+from credo.distributions.traits import Traits
 from credo.graph import Array, Expr, Shape, to_expression
 from credo.math import lgamma, logsumexp, softmax, xlogy
 
@@ -43,6 +44,7 @@ class Dirichlet(Distribution):
 
     a: PositiveVector
     support = simplex
+    traits = Traits(concentration=("a",))
 
     @property
     def event_shape(self) -> Shape:

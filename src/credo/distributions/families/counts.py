@@ -9,6 +9,7 @@ from credo.distributions.families.forms import as_integers, checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, poisson_mass
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Integer, Interval, NonNegative, Positive, counts
+from credo.distributions.traits import Traits
 from credo.graph import Array, Shape
 from credo.graph.ops.elementwise import exp
 from credo.math import (
@@ -44,6 +45,7 @@ class Poisson(Distribution):
 
     mu: NonNegative
     support = counts
+    traits = Traits(tails="light", log_link=("mu", 1))
 
     def log_density(self, k: Any) -> Any:
         if any_large(k) or (k.node.varies and any_large(self.mu)):
@@ -75,6 +77,7 @@ class NegativeBinomial(Scaled):
     mu: NonNegative
     alpha: Positive
     support = counts
+    traits = Traits(tails="light", log_link=("mu", 1), inverse_dispersion=("alpha",))
 
     def __init__(self, mu: Any = None, alpha: Any = None, p: Any = None, n: Any = None) -> None:
         chosen_form(self, ["mu, alpha", "p, n", "mu, n", "p, alpha"], mu=mu, alpha=alpha, p=p, n=n)
@@ -136,6 +139,7 @@ class Geometric(Scaled):
 
     p: Annotated[Any, _CHANCE]
     support = Interval(1, discrete=True)
+    traits = Traits(tails="light")
 
     def log_density(self, k: Any) -> Any:
         return np.log(self.p) + xlog1py(k - 1, -self.p)

@@ -16,6 +16,7 @@ from credo.distributions.families.real import (
 )
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, non_negative
+from credo.distributions.traits import Traits
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU, ROOT_HALF
@@ -29,6 +30,7 @@ class HalfFlat(Distribution):
 
     support = non_negative
     proper = False
+    traits = Traits(flat=True)
 
     def log_density(self, x: Any) -> Any:
         return 0.0
@@ -39,6 +41,7 @@ class HalfNormal(Scaled):
 
     sigma: Positive
     support = non_negative
+    traits = Traits(peak=0.0, tails="light")
 
     def __init__(self, sigma: Any = None, tau: Any = None) -> None:
         super().__init__(scale_from(self, sigma, tau=tau))
@@ -83,6 +86,7 @@ class HalfStudentT(Scaled):
     nu: Positive
     sigma: Positive
     support = non_negative
+    traits = Traits(peak=0.0, tails="power")
 
     def __init__(self, nu: Any, sigma: Any = None, lam: Any = None) -> None:
         super().__init__(nu, scale_from(self, sigma, lam=lam))
@@ -132,6 +136,7 @@ class HalfCauchy(Distribution):
 
     beta: Positive
     support = non_negative
+    traits = Traits(peak=0.0, tails="power")
 
     def log_density(self, x: Any) -> Any:
         return math.log(2 / math.pi) - np.log(self.beta) - log1p_square(x / self.beta)

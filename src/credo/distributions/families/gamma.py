@@ -9,6 +9,7 @@ from credo.distributions.families.forms import checked, chosen_form, ratio
 from credo.distributions.families.saddle import any_large, gamma_entropy_excess, poisson_mass
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, non_negative, positive
+from credo.distributions.traits import Traits
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU
@@ -84,6 +85,7 @@ class Gamma(_ShapeAndRate):
 
     alpha: Positive
     beta: Positive
+    traits = Traits(tails="light", log_link=("beta", -1), concentration=("alpha", "beta"))
 
     def __init__(
         self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
@@ -104,6 +106,7 @@ class ChiSquared(_ShapeAndRate):
     """The sum of `nu` squared standard normals."""
 
     nu: Positive
+    traits = Traits(tails="light")
 
     def _shape_and_rate(self) -> tuple[Any, Any]:
         return self.nu / 2, 0.5
@@ -114,6 +117,7 @@ class Exponential(Scaled):
 
     lam: Positive
     support = non_negative
+    traits = Traits(peak=0.0, tails="light", log_link=("lam", -1))
 
     def __init__(self, lam: Any = None, *, scale: Any = None) -> None:
         if chosen_form(self, ["lam", "scale", ""], lam=lam, scale=scale) == "scale":
@@ -153,6 +157,7 @@ class InverseGamma(Scaled):
     alpha: Positive
     beta: Positive
     support = positive
+    traits = Traits(tails="power")
 
     def __init__(
         self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None

@@ -10,6 +10,7 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, NonNegative, Positive, Real
+from credo.distributions.traits import Traits
 from credo.graph import Array, Shape
 from credo.graph.expression import lifted
 from credo.graph.ops import elementwise, special
@@ -43,6 +44,7 @@ class SkewNormal(Scaled):
     alpha: Real
     mu: Real
     sigma: Positive
+    traits = Traits(tails="light")
 
     def __init__(self, alpha: Any = 1.0, mu: Any = 0.0, sigma: Any = None, tau: Any = None) -> None:
         super().__init__(alpha, mu, scale_from(self, sigma, tau=tau))

@@ -8,6 +8,7 @@ from credo.distributions.base import Generator
 from credo.distributions.families.forms import scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, non_negative, positive
+from credo.distributions.traits import Traits
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.expression import lifted
@@ -24,6 +25,7 @@ class LogNormal(Scaled):
     mu: Real
     sigma: Positive
     support = positive
+    traits = Traits(log_location_scale=("mu", "sigma"), tails="light")
 
     def __init__(self, mu: Any = 0.0, sigma: Any = None, tau: Any = None) -> None:
         super().__init__(mu, scale_from(self, sigma, tau=tau))
@@ -67,6 +69,7 @@ class Weibull(Scaled):
     alpha: Positive
     beta: Positive
     support = non_negative
+    traits = Traits(tails="light", log_link=("beta", 1))
 
     def _log_hazard_total(self, x: Any) -> Any:
         return self.alpha * (np.log(x) - np.log(self.beta))
@@ -106,6 +109,7 @@ class Pareto(Scaled):
 
     alpha: Positive
     m: Positive
+    traits = Traits(tails="power")
 
     @property
     def support(self) -> Interval:

@@ -9,6 +9,7 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, Real
+from credo.distributions.traits import Traits
 from credo.graph import Array, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.expression import lifted
@@ -25,6 +26,7 @@ class Flat(Distribution):
     """The improper constant density on the real line."""
 
     proper = False
+    traits = Traits(flat=True)
 
     def log_density(self, x: Any) -> Any:
         return 0.0
@@ -70,6 +72,7 @@ class Normal(Symmetric):
 
     mu: Real
     sigma: Positive
+    traits = Traits(location_scale=("mu", "sigma"), peak="mu", tails="light")
 
     def __init__(self, mu: Any = 0.0, sigma: Any = None, tau: Any = None) -> None:
         super().__init__(mu, scale_from(self, sigma, tau=tau))
@@ -136,6 +139,9 @@ class StudentT(Symmetric):
     nu: Positive
     mu: Real
     sigma: Positive
+    traits = Traits(
+        location_scale=("mu", "sigma"), peak="mu", tails="power", inverse_dispersion=("nu",)
+    )
 
     def __init__(self, nu: Any, mu: Any = 0.0, sigma: Any = None, lam: Any = None) -> None:
         super().__init__(nu, mu, scale_from(self, sigma, lam=lam))
@@ -179,6 +185,7 @@ class Cauchy(Symmetric):
 
     alpha: Real
     beta: Positive
+    traits = Traits(location_scale=("alpha", "beta"), peak="alpha", tails="power")
 
     def _placement(self) -> tuple[Any, Any]:
         return self.alpha, self.beta
@@ -208,6 +215,7 @@ class Laplace(Symmetric):
 
     mu: Real
     b: Positive
+    traits = Traits(location_scale=("mu", "b"), peak="mu", tails="light")
 
     def _placement(self) -> tuple[Any, Any]:
         return self.mu, self.b
@@ -233,6 +241,7 @@ class Logistic(Symmetric):
 
     mu: Real = 0.0
     s: Positive = 1.0
+    traits = Traits(location_scale=("mu", "s"), peak="mu", tails="light")
 
     def _placement(self) -> tuple[Any, Any]:
         return self.mu, self.s

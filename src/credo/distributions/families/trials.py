@@ -8,6 +8,7 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import as_integers, probability_from
 from credo.distributions.families.saddle import any_large, binomial_mass
 from credo.distributions.supports import Count, Interval, Positive, Probability
+from credo.distributions.traits import Traits
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Level, Shape, evaluate, to_expression
 from credo.graph.ops.elementwise import expit
@@ -38,6 +39,7 @@ class Bernoulli(Distribution):
 
     p: Probability
     support = Interval(0, 1, discrete=True)
+    traits = Traits(success_probability="p")
 
     def __init__(self, p: Any = None, logit_p: Any = None) -> None:
         super().__init__(probability_from(self, p, logit_p))
@@ -79,6 +81,7 @@ class Binomial(Distribution):
 
     n: Count
     p: Probability
+    traits = Traits(success_probability="p")
 
     def __init__(self, n: Any, p: Any = None, logit_p: Any = None) -> None:
         super().__init__(n, probability_from(self, p, logit_p))
@@ -122,6 +125,7 @@ class BetaBinomial(Distribution):
     alpha: Positive
     beta: Positive
     n: Count
+    traits = Traits(inverse_dispersion=("alpha", "beta"))
 
     @property
     def support(self) -> Interval:

@@ -9,6 +9,7 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal, StudentT
 from credo.distributions.supports import Positive, RealVector, Vectors, real
 from credo.distributions.supports.matrices import CholeskyFactor, covariances, diagonal
+from credo.distributions.traits import Traits
 from credo.errors import ModelError, first_offender
 from credo.graph import Array, Expr, Level, Node, Shape, constant, evaluate, plain, to_node
 from credo.graph.ops import linalg_solve as la
@@ -134,6 +135,7 @@ class MvNormal(_Elliptical):
 
     mu: RealVector
     chol: CholeskyFactor
+    traits = Traits(peak="mu")
 
     def __init__(
         self, mu: Any = 0.0, cov: Any = None, *, tau: Any = None, chol: Any = None
@@ -177,6 +179,7 @@ class MvStudentT(_Elliptical):
     nu: Positive
     mu: RealVector
     chol: CholeskyFactor
+    traits = Traits(peak="mu")
 
     def __init__(
         self,

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.distributions.arguments import array_arguments
+from credo.distributions.traits import traits_of
 from credo.graph import Array, Node, evaluate, evaluate_all, evaluate_batch, plain, to_node, walk
 from credo.model import Joint, Outcome
 from credo.planner.propriety.tails import Probe
-from credo.planner.standardise import builtin_family
 from credo.results.simulation import simulate_joint
 
 
@@ -56,7 +56,7 @@ def enumerate_all(joint: Joint, most: int) -> Enumeration | None:
     for outcome in joint.outcomes:
         if (bounds := _bounds(outcome)) is None:
             return None
-        summed = builtin_family(outcome.dist) in ("Bernoulli", "Binomial")
+        summed = traits_of(outcome.dist).success_probability is not None
         for rows in _alike(outcome, points, summed):
             lower, upper = (bound[rows] for bound in bounds)
             width = int(upper[0] - lower[0])

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credo import distributions as d
 from credo.distributions.arguments import with_arguments
+from credo.distributions.traits import traits_of
 from credo.errors import ModelError
 from credo.graph import Array, evaluate, total, variables
 from credo.graph.ops.reduction import logsumexp
@@ -24,7 +24,6 @@ from credo.planner.usage import is_normalised
 
 #: The log of the largest share of the posterior that may be left out.
 LOG_NEGLIGIBLE = math.log(1e-30)
-_PEAK_AT_MU = (d.Normal, d.StudentT, d.Cauchy, d.Laplace, d.Logistic)
 
 
 def last_state(found: Conditional, low: float, using: Sequence[Declaration], plan: Plan) -> int:
@@ -64,9 +63,9 @@ def _log_peak(declaration: Declaration) -> float | None:
     if declaration.dist.support.discrete:
         return 0.0
     rows = declaration.used()
-    if type(rows.dist) not in _PEAK_AT_MU or rows.censored or rows.weight:
+    centre = traits_of(rows.dist).peak
+    if not isinstance(centre, str) or rows.censored or rows.weight:
         return None
-    centre = next(name for name in ("mu", "alpha") if name in rows.dist.arguments)
     peaked = with_arguments(rows.dist, **{centre: rows.node}).log_density(rows.node).node
     return None if peaked.varies else float(np.maximum(evaluate(peaked), 0).sum())
 

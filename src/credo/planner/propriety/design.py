@@ -7,22 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from credo.distributions.traits import traits_of
 from credo.graph import Array, Node, dependents, evaluate, evaluate_batch, plain, variables
 from credo.graph.dependence import linear_group
 from credo.graph.flat import unflatten
 from credo.graph.ops.elementwise import log
 from credo.graph.ops.views import BROADCAST, zeros
 from credo.model import Joint, Outcome, Unknown
-from credo.planner.standardise import builtin_family, location_and_scale, standardise
+from credo.planner.standardise import standardise
 
-#: For each family: the argument with a log link, and whether outcomes rise or fall with it.
-_LOG_LINKS = {
-    "Exponential": ("lam", -1),
-    "Gamma": ("beta", -1),
-    "NegativeBinomial": ("mu", 1),
-    "Poisson": ("mu", 1),
-    "Weibull": ("beta", 1),
-}
 _SIGMOIDS = ("expit", "ndtr")
 
 
@@ -45,12 +38,12 @@ class Predictor:
 
 def predictor(outcome: Outcome) -> Predictor | None:
     """None if the family or its link is not one whose limits are known."""
-    dist, family = outcome.dist, builtin_family(outcome.dist)
+    dist, traits = outcome.dist, traits_of(outcome.dist)
     shape = plain(outcome.shape)
     leaning: Array
     censored = 0 if outcome.censored is None else evaluate(outcome.censored)
-    if family in ("Bernoulli", "Binomial"):
-        argument, node = "p", dist.arguments["p"]
+    if argument := traits.success_probability:
+        node = dist.arguments[argument]
         node = node.args[0] if node.op is BROADCAST else node
         if node.op.name not in _SIGMOIDS or outcome.censored is not None:
             return None
@@ -61,8 +54,8 @@ def predictor(outcome: Outcome) -> Predictor | None:
         most = 1 if trials is None else evaluate(trials)
         node = node.args[0]
         leaning = np.where(most == 0, np.nan, 1.0 * (successes == most) - (successes == 0))
-    elif family in _LOG_LINKS:
-        argument, sign = _LOG_LINKS[family]
+    elif traits.log_link:
+        argument, sign = traits.log_link
         if argument not in dist.arguments or (dist.support.discrete and np.any(censored)):
             return None
         node = log(dist.arguments[argument])
@@ -70,8 +63,8 @@ def predictor(outcome: Outcome) -> Predictor | None:
             return None
         at_zero = evaluate(outcome.node) == 0
         leaning = sign * np.where(at_zero & (censored == 0), -1, censored)
-    elif (names := location_and_scale(dist)) or family == "LogNormal":
-        argument = names[0] if names else "mu"
+    elif names := traits.location_scale or traits.log_location_scale:
+        argument = names[0]
         node, leaning = dist.arguments[argument], censored
     else:
         return None

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.distributions.supports import Interval
+from credo.distributions.traits import traits_of
 from credo.graph import Array, variables
 from credo.model import Joint, Unknown
 from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, escape_direction
 from credo.planner.propriety.design import Design
-from credo.planner.standardise import builtin_family
 
 
 def flat_unknowns(joint: Joint) -> list[Unknown]:
@@ -19,7 +19,7 @@ def flat_unknowns(joint: Joint) -> list[Unknown]:
     return [
         u
         for u in joint.unknowns
-        if builtin_family(u.prior) in ("Flat", "HalfFlat", "Unweighted")
+        if traits_of(u.prior).flat
         and isinstance(support := u.support, Interval)
         and not support.discrete
         and (support.lower is None or support.upper is None)

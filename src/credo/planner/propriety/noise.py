@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from credo.distributions.traits import traits_of
 from credo.errors import ImproperPosteriorError
 from credo.graph import Array, Node, evaluate, evaluate_batch, variables
 from credo.graph.ops.views import broadcast
@@ -17,7 +18,6 @@ from credo.model import Joint, Outcome
 from credo.numerics.norms import ROUNDING
 from credo.planner.gaussian.linear import ONE, Form, linear_form
 from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, exact_solution, rank
-from credo.planner.standardise import builtin_family, location_and_scale
 from credo.planner.wording import REDUCED
 
 KEEP_NOISE = "Use a prior that keeps the noise away from zero, such as a LogNormal."
@@ -28,8 +28,8 @@ _MOST_ENTRIES, _CLOSE = 2**20, 100 * ROUNDING
 
 def mean_and_noise(outcome: Outcome) -> tuple[Node, Node] | None:
     """The location and the scale of an uncensored outcome that has them."""
-    dist = outcome.dist
-    names = ("mu", "sigma") if builtin_family(dist) == "LogNormal" else location_and_scale(dist)
+    dist, traits = outcome.dist, traits_of(outcome.dist)
+    names = traits.location_scale or traits.log_location_scale
     if not names or outcome.censored is not None:
         return None
     return dist.arguments[names[0]], dist.arguments[names[1]]
@@ -38,7 +38,7 @@ def mean_and_noise(outcome: Outcome) -> tuple[Node, Node] | None:
 def observations(outcome: Outcome) -> Array:
     """Its values, flat, on the scale of its location."""
     values = evaluate(outcome.node).ravel()
-    return np.log(values) if builtin_family(outcome.dist) == "LogNormal" else values
+    return np.log(values) if traits_of(outcome.dist).log_location_scale else values
 
 
 def _with_unknown_noise(joint: Joint) -> list[tuple[Outcome, Node, Node]]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.distributions.supports import Interval
+from credo.distributions.traits import traits_of
 from credo.graph import (
     Array,
     Node,
@@ -38,9 +39,7 @@ from credo.planner.propriety.design import (
 from credo.planner.propriety.locations import affordable
 from credo.planner.propriety.noise import KEEP_NOISE, mean_and_noise, observations
 from credo.planner.propriety.tails import Probe, refuse
-from credo.planner.standardise import builtin_family, location_and_scale
 
-_LIGHT_TAILED = ("Normal", "LogNormal", "Laplace", "Logistic", "Gumbel")
 _MOST_SCALES = 6
 _OUT = np.array([50.0, 60.0])  # Free coordinates that are far enough out to show a power law.
 
@@ -71,7 +70,9 @@ def check_scales(probe: Probe, flat: Sequence[Unknown], names: Sequence[str]) ->
     if not _only_scales(probe, scales):
         return False
     effects = [
-        u for u in joint.unknowns if location_and_scale(u.prior) and not variables(u.prior.nodes)
+        u
+        for u in joint.unknowns
+        if traits_of(u.prior).location_scale and not variables(u.prior.nodes)
     ]
     linear = [joint[u.name] for u in flat] + [u for u in effects if u.name not in names]
     if not affordable(joint, linear):
@@ -231,12 +232,12 @@ def _decays_when_small(probe: Probe, design: Design, offset: Array, scale: _Scal
                 KEEP_NOISE,
             )
         return mass < 0
-    light = all(builtin_family(p.outcome.dist) in _LIGHT_TAILED for p in predictors)
+    light = all(traits_of(p.outcome.dist).tails == "light" for p in predictors)
     return mass < 0 or (light and mass < np.inf)
 
 
 def _is_possible(probe: Probe, design: Design, solution: Array) -> bool:
     """Whether the priors of the design's unknowns allow them these values."""
     values = _values(probe, probe.base) | unflatten(solution, (u.node for u in design.unknowns))
-    bounded = [u for u in design.unknowns if not location_and_scale(u.prior)]
+    bounded = [u for u in design.unknowns if not traits_of(u.prior).location_scale]
     return bool(evaluate(total(u.log_prior() for u in bounded), values) > -np.inf)

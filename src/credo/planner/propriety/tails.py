@@ -12,6 +12,8 @@ from typing import NoReturn
 
 import numpy as np
 
+from credo.distributions import HalfFlat
+from credo.distributions.traits import traits_of
 from credo.errors import ImproperPosteriorError
 from credo.graph import (
     Array,
@@ -26,19 +28,10 @@ from credo.graph import (
 )
 from credo.model import Factor, Joint, Unknown
 from credo.planner.coordinates import Coordinates
-from credo.planner.standardise import builtin_family
 
 #: Logarithms of distances that are beyond any data, but whose squares do not overflow.
 FAR = np.array([100.0, 150.0, 200.0, 250.0])
 _MOST_PROBES = 24
-#: Arguments that give a proper limit when they grow together: for priors only, and for any use.
-_NARROWING = {"Beta": ("alpha", "beta"), "Dirichlet": ("a",), "Gamma": ("alpha", "beta")}
-_LEVELLING = {
-    "BetaBinomial": ("alpha", "beta"),
-    "DirichletMultinomial": ("a",),
-    "NegativeBinomial": ("alpha",),
-    "StudentT": ("nu",),
-}
 
 
 def refuse(motion: str, cause: str, remedy: str = "") -> NoReturn:
@@ -91,7 +84,7 @@ class Probe:
         nodes = {u.node for _, u in chosen}
         factors = [f for f in self.joint.factors if f.role == "prior"]
         used = [bool(nodes.intersection(variables([f.node]))) for f in factors]
-        if not any(used) and all(builtin_family(u.prior) == "HalfFlat" for _, u in chosen):
+        if not any(used) and all(type(u.prior) is HalfFlat for _, u in chosen):
             return sign * sum(node.size for node in nodes)
         priors, count = self.coordinates.prior_terms(), len(self.joint.unknowns)
         terms = [priors[at] for at, _ in chosen]
@@ -174,10 +167,11 @@ def check_concentrations(probe: Probe, suspects: Sequence[str]) -> None:
     """Refuse a prior of infinite mass on a concentration, whose likelihood levels off."""
     joint, uses = probe.joint, []
     elsewhere = [f.node for f in joint.factors if f.role != "prior"]
-    for dist, known in [(u.prior, _NARROWING | _LEVELLING) for u in joint.unknowns] + [
-        (o.dist, _LEVELLING) for o in joint.outcomes
-    ]:
-        names = known.get(builtin_family(dist), ())
+    for declared in (*joint.unknowns, *joint.outcomes):
+        dist = declared.distribution
+        names = traits_of(dist).inverse_dispersion
+        if isinstance(declared, Unknown):  # It can follow its prior to a point; data cannot.
+            names = names or traits_of(dist).concentration
         if names and set(names) <= set(dist.arguments):
             uses.append([dist.arguments[name] for name in names])
             elsewhere += [node for name, node in dist.arguments.items() if name not in names]

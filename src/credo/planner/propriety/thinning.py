@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from credo.distributions import Flat
 from credo.graph import Array, constant, evaluate, plain, variable, variables
 from credo.graph.ops.indexing import scatter
 from credo.model import Joint, Outcome, Unknown
 from credo.planner.propriety.design import linear_parts, read_structure
 from credo.planner.propriety.locations import flat_unknowns
-from credo.planner.standardise import builtin_family
 
 _GROUPS = 30
 
@@ -45,7 +45,7 @@ def _few_groups(joint: Joint, unknown: Unknown) -> Joint | None:
     Each of the other effects integrates to a constant over one row that pins it down.
     """
     leaf, size = unknown.node, unknown.node.size
-    if leaf.ndim != 1 or size < 2 * _GROUPS or builtin_family(unknown.prior) != "Flat":
+    if leaf.ndim != 1 or size < 2 * _GROUPS or type(unknown.prior) is not Flat:
         return None
     predictors, others = read_structure(joint)
     users = [p for p in predictors if leaf in variables([p.node])]

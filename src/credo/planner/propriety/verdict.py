@@ -6,6 +6,7 @@ import contextlib
 
 import numpy as np
 
+from credo.distributions.traits import traits_of
 from credo.errors import ImproperPosteriorError, quoted
 from credo.graph import evaluate, to_node, variables
 from credo.model import Joint, Unknown
@@ -15,9 +16,6 @@ from credo.planner.propriety.locations import affordable, find_escape, flat_unkn
 from credo.planner.propriety.scales import check_scales
 from credo.planner.propriety.tails import Probe, check_concentrations, check_tails, refuse
 from credo.planner.propriety.thinning import thinned
-from credo.planner.standardise import builtin_family
-
-_ALL_MOMENTS = ("Normal", "HalfNormal", "Laplace", "Logistic", "Exponential", "Gamma", "LogNormal")
 
 
 def examine(joint: Joint) -> tuple[str, ...]:
@@ -91,7 +89,7 @@ def _has_all_moments(unknown: Unknown) -> bool:
         return False
     bounds = [getattr(unknown.support, side, None) for side in ("lower", "upper")]
     bounded = all(b is not None and np.isfinite(evaluate(to_node(b))).all() for b in bounds)
-    return bounded or builtin_family(unknown.prior) in _ALL_MOMENTS
+    return bounded or traits_of(unknown.prior).tails == "light"
 
 
 def _proved_by_tails(joint: Joint, suspects: list[str]) -> bool:

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from credo.distributions.traits import traits_of
 from credo.graph import Array, Node, constant, plain, variable
 from credo.model import Unknown
 from credo.model.future import Future
-from credo.planner.standardise import builtin_family
 from credo.results.deduction import Deduction
 from credo.results.marginals.marginal import Marginal
 from credo.results.predictive.draws import ManyRows, Simulator
 from credo.results.predictive.laws import PredictiveDeduction
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain
-
-_POWER_TAILED = ("Cauchy", "HalfCauchy", "StudentT", "HalfStudentT", "Pareto", "InverseGamma")
 
 
 class Prediction(Quantities):
@@ -72,7 +70,7 @@ class Prediction(Quantities):
 
 def _missing_moments(drawn: Unknown) -> Array | None:
     """The mean and sd that its family lacks, whatever the unknown arguments are; else 0."""
-    if builtin_family(drawn.prior) not in _POWER_TAILED:
+    if traits_of(drawn.prior).tails != "power":
         return None
     # An unknown exponent is taken to allow both.
     law = drawn.prior.map_arguments(lambda node, _: constant(5.0) if node.varies else node).at()

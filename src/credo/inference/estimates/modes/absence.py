@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from credo.distributions.traits import traits_of
 from credo.engines.optimise import Objective
 from credo.errors import NoOptimumError, quoted, quoted_with_and
 from credo.graph import Array, Node, constant, evaluate_batch, variables
@@ -16,7 +17,6 @@ from credo.model import Joint, Unknown
 from credo.planner.propriety.design import design_of, observed_part
 from credo.planner.propriety.locations import affordable, find_escape, flat_unknowns
 from credo.planner.propriety.tails import FAR, Probe
-from credo.planner.standardise import builtin_family, location_and_scale
 
 _USE_A_PRIOR = "Give it a proper prior, and use cr.map_estimate or cr.fit."
 
@@ -40,12 +40,10 @@ def check_coefficients(joint: Joint) -> None:
 
 def _centre(unknown: Unknown) -> Node | None:
     """Where a prior's density grows without bound as its scale shrinks."""
-    prior, family = unknown.prior, builtin_family(unknown.prior)
-    if names := location_and_scale(prior):
-        return prior.arguments[names[0]]
-    if family.startswith("Half") or family == "Exponential":
-        return constant(0.0)
-    return prior.arguments.get("mu") if family.startswith("Mv") else None
+    peak = traits_of(unknown.prior).peak
+    if peak is None:
+        return None
+    return unknown.prior.arguments[peak] if isinstance(peak, str) else constant(peak)
 
 
 def check_funnels(joint: Joint) -> None:
