@@ -19,7 +19,7 @@ class Entry(NamedTuple):
 _SCALES = ("sigma_a", "sigma_b", "sigma_c", "sigma_d", "sigma_e")
 
 #: Roughly from the quickest for the peers to the slowest, so that a run cut short has most rows.
-CATALOGUE = {
+WITH_PEERS = {
     "eight_schools_noncentered": Entry(
         "eight_schools-eight_schools_noncentered", ("mu", "tau", "theta_trans"), ("theta",)
     ),
@@ -61,6 +61,61 @@ CATALOGUE = {
         wide=True,
     ),
 }
+#: No peer has a version of these, so they are run only when named.
+WITHOUT_PEERS = {
+    "sir": Entry("sir-sir", ("beta", "gamma", "xi", "delta")),
+    "one_comp_mm_elim_abs": Entry(
+        "one_comp_mm_elim_abs-one_comp_mm_elim_abs", ("k_a", "K_m", "V_m", "sigma")
+    ),
+    "soil_incubation": Entry(
+        "soil_carbon-soil_incubation", ("k1", "k2", "alpha21", "alpha12", "gamma", "sigma")
+    ),
+    "state_space": Entry(
+        "uk_drivers-state_space_stochastic_level_stochastic_seasonal",
+        ("sigma", "mu", "seasonal", "beta", "lambda"),
+        wide=True,
+    ),
+    "covid19imperial": Entry(
+        "ecdc0401-covid19imperial_v3", ("tau", "kappa", "y", "mu", "alpha_hier", "ifr_noise", "phi")
+    ),
+    "hmm_gaussian": Entry("hmm_gaussian_simulated-hmm_gaussian", ("pi1", "A", "mu", "sigma")),
+    "iohmm_reg": Entry("iohmm_reg_simulated-iohmm_reg", ("pi1", "w", "b", "sigma")),
+    "normal_mixture_k": Entry("normal_5-normal_mixture_k", ("theta", "mu", "sigma")),
+    "ldaK2": Entry("three_men1-ldaK2", ("theta", "phi"), wide=True),
+    "hier_2pl": Entry("sat-hier_2pl", ("mu", "tau", "L_Omega", "xi", "theta"), wide=True),
+    "dogs_log": Entry("dogs-dogs_log", ("beta",)),
+    "dogs_nonhierarchical": Entry(
+        "dogs-dogs_nonhierarchical", ("mu_logit_ab", "sigma_logit_ab", "L_logit_ab", "z")
+    ),
+    "accel_gp": Entry(
+        "mcycle_gp-accel_gp",
+        (
+            "Intercept",
+            "sdgp_1",
+            "lscale_1",
+            "zgp_1",
+            "Intercept_sigma",
+            "sdgp_sigma_1",
+            "lscale_sigma_1",
+            "zgp_sigma_1",
+        ),
+    ),
+    "kronecker_gp": Entry(
+        "synthetic_grid_RBF_kernels-kronecker_gp", ("var1", "bw1", "sigma1", "L"), wide=True
+    ),
+    "bym2": Entry(
+        "traffic_accident_nyc-bym2_offset_only",
+        ("sigma", "rho", "theta", "phi", "beta0"),
+        wide=True,
+    ),
+    "losscurve_sislob": Entry(
+        "loss_curves-losscurve_sislob", ("omega", "theta", "sd_LR", "mu_LR", "LR", "loss_sd")
+    ),
+    "prostate": Entry(
+        "prostate-logistic_regression_rhs", ("z", "tau", "lambda", "caux", "beta0"), wide=True
+    ),
+}
+CATALOGUE = WITH_PEERS | WITHOUT_PEERS
 
 
 def model_name(text):

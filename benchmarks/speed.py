@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import accuracy, processes, scores
-from benchmarks.catalogue import CATALOGUE, model_name
+from benchmarks.catalogue import CATALOGUE, WITH_PEERS, model_name
 from benchmarks.processes import CREDO, PEERS
 from benchmarks.worker import SLOW_SECONDS
 
@@ -48,6 +48,8 @@ def _judged(model, path):
 
 
 def _configurations(model, options):
+    if model not in WITH_PEERS:
+        return (CREDO,)
     peers = PEERS if options.configs != "none" else ()
     if options.configs == "best":
         peers = (_read(SHORTLIST).get(model) or PEERS)[: options.top]
@@ -71,7 +73,7 @@ def run(options):
     if results["clock"] != options.clock:
         raise SystemExit(f"{options.out} was timed by another clock. Choose a new --out.")
     results["setting"] = processes.setting()
-    for model in options.models or CATALOGUE:
+    for model in options.models or WITH_PEERS:
         found = results["models"].setdefault(model, {})
         for configuration in _configurations(model, options):
             found.pop(configuration, None)
@@ -99,7 +101,7 @@ def _write(path, content):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", type=model_name, help="default: all")
+    add("models", nargs="*", type=model_name, help="default: all that the peers have")
     add("--seeds", type=int, default=3)
     add("--configs", choices=("all", "best", "none"), default="all", help="which peers to run")
     add("--top", type=int, help="with --configs best, run at most this many for a model")

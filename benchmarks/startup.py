@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks import processes
-from benchmarks.catalogue import CATALOGUE, model_name
+from benchmarks.catalogue import WITH_PEERS, model_name
 from benchmarks.processes import CREDO
 from benchmarks.scores import figure, markdown
 
@@ -67,7 +67,7 @@ def _row(launcher, model, peers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=model_name, default=list(CATALOGUE))
+    parser.add_argument("models", nargs="*", type=model_name, default=list(WITH_PEERS))
     parser.add_argument("--alone", action="store_true", help="time only Credo")
     parser.add_argument("--cap", type=float, default=150, help="seconds allowed to a process")
     options = parser.parse_args()
