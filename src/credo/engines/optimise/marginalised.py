@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from credo.engines.optimise.climb import Point
-from credo.engines.optimise.curvature import diagonal_scale
 from credo.engines.optimise.newton import DENSE_LIMIT, Optimum, maximise, polish
-from credo.engines.optimise.objective import Objective, restrict
+from credo.engines.optimise.objective import Objective, gradients_of, restrict
 from credo.graph import Array
+from credo.numerics.hessian import diagonal_scale
 
 _STEP = 1e-3
 
@@ -31,7 +31,9 @@ class Marginalised:
         with np.errstate(all="ignore"):
             inner = restrict(objective, start, latent)
             size = len(self._mode)
-            self._separable = size > 10 and diagonal_scale(inner, self._mode, np.ones(size))[1]
+            self._separable = (
+                size > 10 and diagonal_scale(gradients_of(inner), self._mode, np.ones(size))[1]
+            )
         self.feasible = self._separable or size <= DENSE_LIMIT
 
     def _inner(self, x: Array) -> Optimum:

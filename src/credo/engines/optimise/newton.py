@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.engines.optimise.climb import Point, climb, escaped, rounding, search_line
-from credo.engines.optimise.curvature import curvature, diagonal_scale, resolution, whiten
-from credo.engines.optimise.objective import Objective
+from credo.engines.optimise.objective import Objective, gradients_of
 from credo.graph import Array
+from credo.numerics.hessian import diagonal_scale, negative_hessian, resolution, whiten
 
 #: The most coordinates for which a dense Hessian is formed.
 DENSE_LIMIT = 1000
@@ -64,7 +64,7 @@ def polish(
     idle = 0
     for _ in range(300):
         error = max(noise, resolution(at.x, axes))
-        matrix = curvature(objective, at.x, axes, _difference_step(error))
+        matrix = negative_hessian(gradients_of(objective), at.x, axes, _difference_step(error))
         sizes, vectors = np.linalg.eigh(matrix)
         downhill = axes @ vectors[:, 0] / np.sqrt(max(-sizes[0], 1e-6))
         settled = (np.abs(np.log(np.abs(sizes))) < 1).all()
@@ -111,7 +111,9 @@ def _examine(objective: Objective, at: Point, axes: Array, error: float) -> Opti
     A curved ridge, a kink, a slope that levels off and rounding noise all fail that test.
     """
     step = _difference_step(error)
-    short, long = (curvature(objective, at.x, axes, h) for h in (step, 2 * step))
+    short, long = (
+        negative_hessian(gradients_of(objective), at.x, axes, h) for h in (step, 2 * step)
+    )
     matrix = (4 * short - long) / 3  # Richardson's extrapolation.
     sizes, vectors = np.linalg.eigh(matrix)
     changes, changing = np.linalg.eigh(long - short)
@@ -128,7 +130,7 @@ def _without_hessian(objective: Objective, at: Point, logarithmic: Array | None)
     """Quasi-Newton steps alone, restarted with fresh estimates of each coordinate's scale."""
     scale = np.maximum(1e-6 * np.abs(at.x), 1.0)
     for _ in range(10):
-        scale, separable = diagonal_scale(objective, at.x, scale)
+        scale, separable = diagonal_scale(gradients_of(objective), at.x, scale)
         distance, before = np.abs(at.slope * scale).max(), at
         if distance < _TOLERANCE * 10:
             break

@@ -13,6 +13,7 @@ from credo.graph.evaluate import Evaluator
 from credo.graph.flat import flatten, unflatten
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
+from credo.numerics.hessian import Gradients
 from credo.planner.long_sums import split_by_rows
 
 #: The value is -inf wherever it or the gradient is not finite.
@@ -69,6 +70,15 @@ class GraphObjective:
             return self._compiled(x)
         value, *parts = self._evaluator(self._known | unflatten(x, self.inputs))
         return _checked(float(value), flatten(parts))
+
+
+def gradients_of(objective: Objective) -> Gradients:
+    def gradients(points: Array) -> Array:
+        return np.array(
+            [g if value > -np.inf else g * np.nan for value, g in map(objective, points)]
+        )
+
+    return gradients
 
 
 def restrict(objective: Objective, x: Array, movable: Array) -> Objective:

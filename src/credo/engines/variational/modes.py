@@ -9,10 +9,11 @@ import numpy as np
 
 from credo.engines.optimise import Objective, climb, maximise
 from credo.engines.optimise.climb import Point
-from credo.engines.optimise.curvature import diagonal_scale
+from credo.engines.optimise.objective import gradients_of
 from credo.engines.variational.density import Density
 from credo.engines.variational.gaussian import Gaussian, pull, stretch
 from credo.graph import Array
+from credo.numerics.hessian import diagonal_scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ def local_guess(objective: Objective, x: Array) -> Gaussian:
     """A Gaussian at `x`, as wide as the curvature there suggests along each coordinate."""
     scale = np.maximum(1e-6 * np.abs(x), 1.0)
     for _ in range(2):
-        scale = diagonal_scale(objective, x, scale)[0]
+        scale = diagonal_scale(gradients_of(objective), x, scale)[0]
     return Gaussian(x, scale)
 
 
