@@ -14,6 +14,7 @@ from credo.graph.evaluate import evaluate, evaluate_all
 from credo.graph.expression import Expr, Numeric, Operand, to_expression, to_node
 from credo.graph.node import Array, Axis, Level, Node, Shape, constant, data, plain, variable, walk
 from credo.graph.ops import loop  # noqa: F401  (This operation is built on the transformations.)
+from credo.graph.ranges import Range, Ranges, value_range
 from credo.graph.summation import total
 from credo.graph.transform import substitute
 
@@ -26,6 +27,8 @@ __all__ = [
     "Node",
     "Numeric",
     "Operand",
+    "Range",
+    "Ranges",
     "Shape",
     "batch",
     "constant",
@@ -44,6 +47,7 @@ __all__ = [
     "to_expression",
     "to_node",
     "total",
+    "value_range",
     "variable",
     "variables",
     "walk",
