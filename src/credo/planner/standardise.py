@@ -6,24 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from credo.distributions import Distribution, LogNormal, MvNormal, Normal, ZeroSumNormal
 from credo.distributions.arguments import with_arguments
 from credo.distributions.traits import traits_of
-from credo.graph import Expr, Node, constant, evaluate, to_node, variable, walk
-from credo.graph.node import is_known
+from credo.graph import Expr, Node, constant, to_node, value_range, variable
 from credo.graph.ops.elementwise import exp
 from credo.model import Joint, Unknown
+from credo.planner.domains import ranges_of
 from credo.planner.plan import Restore
 from credo.planner.usage import given_values
 
 #: The prior of a new variable z and an unknown's value in terms of it, or None to leave it be.
 Form = Callable[[Unknown, Node, Joint], tuple[Distribution, Node] | None]
-
-_ALWAYS_POSITIVE = ("exp", "expit", "softplus", "hypot", "square")
-_KEEPS_POSITIVE = ("add", "multiply", "divide", "broadcast", "reshape", "slice", "transpose")
-_KEEPS_FIRST_POSITIVE = ("sqrt", "power", "take")
 
 
 def standardise(joint: Joint) -> Joint:
@@ -77,17 +71,5 @@ def without_funnel(unknown: Unknown, z: Node, joint: Joint) -> tuple[Distributio
     return None
 
 
-def _surely_positive(root: Node, joint: Joint) -> bool:
-    positive: dict[Node, bool] = {}
-    for node in walk([root], is_known):
-        unknown = joint.unknown_of.get(node)
-        known = node if not node.varies else unknown and getattr(unknown.support, "lower", None)
-        if known is not None and not to_node(known).varies:
-            positive[node] = bool(np.all(evaluate(to_node(known)) >= 0))
-        elif node.op.name in _KEEPS_POSITIVE:
-            positive[node] = all(positive[arg] for arg in node.args)
-        elif node.op.name in _KEEPS_FIRST_POSITIVE:
-            positive[node] = positive[node.args[0]]
-        else:
-            positive[node] = node.op.name in _ALWAYS_POSITIVE
-    return positive[root]
+def _surely_positive(scale: Node, joint: Joint) -> bool:
+    return value_range(scale, ranges_of(joint)).low >= 0

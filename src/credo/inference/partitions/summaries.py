@@ -17,8 +17,8 @@ from credo.inference.partitions.pieces import Long, Reading
 from credo.model import Joint, Outcome
 from credo.model.joint import graphs_of
 from credo.planner.conjugacy.lessons import Lesson, NotConjugate, lesson_of
+from credo.planner.domains import ranges_of
 from credo.planner.gaussian.partitions import Triangles, combined, reduce_partition
-from credo.planner.gaussian.terms import positive_variables
 from credo.planner.repeats import repeated_rows
 from credo.planner.usage import uses
 
@@ -83,8 +83,7 @@ class Summariser:
         if not events or not self.rewrite:
             return Summary(events)
         common = {node for node in self._shared if isinstance(node, Node)}
-        positive = positive_variables(self.joint)
-        if triangles := reduce_partition(piece, positive, common, whole.node.size):
+        if triangles := reduce_partition(piece, ranges_of(self.joint), common, whole.node.size):
             return Summary(events, triangles)
         distinct = None
         if len(piece.batch_shape) == 1:

@@ -12,7 +12,17 @@ from credo.distributions import conjugacy
 from credo.distributions.arguments import with_arguments
 from credo.distributions.conjugacy import LIKELIHOODS, Arguments, Form, Rate, Trials
 from credo.distributions.natural import Natural
-from credo.graph import Expr, Node, Shape, constant, evaluate, plain, to_node, variables
+from credo.graph import (
+    Expr,
+    Node,
+    Shape,
+    constant,
+    evaluate,
+    plain,
+    to_node,
+    value_range,
+    variables,
+)
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import TAKE, scatter
 from credo.graph.ops.linalg import matmul, swap
@@ -21,7 +31,7 @@ from credo.graph.ops.special import lgamma
 from credo.graph.ops.views import broadcast, expand, reshape, sum_to
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.conjugacy.monomial import Monomial, read_monomial
-from credo.planner.ranges import validity, value_range
+from credo.planner.domains import ranges_of, validity
 
 
 class NotConjugate(Exception):
@@ -106,7 +116,8 @@ def lesson_of(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
     else:
         if outcome.censored is not None:
             likelihood = replace(likelihood, events=ew.equal(outcome.censored, 0))
-        lesson = _of_rate(likelihood, monomial, rows, joint)
+        may_vanish = dist.domains.get(name) is d.supports.non_negative
+        lesson = _of_rate(likelihood, monomial, rows, joint, may_vanish)
     if lesson is None:
         raise NotConjugate(f"{where}, and its {name} depends on {unknown.name!r} in another way")
     base = ew.guard(lesson.base, _possible(outcome, unknown, joint))
@@ -151,14 +162,17 @@ def _of_trials(likelihood: Trials, monomial: Monomial, rows: _Rows) -> Lesson | 
     return Lesson(conjugacy.BETA, gains, rows.weighted(likelihood.base), trials)
 
 
-def _of_rate(likelihood: Rate, monomial: Monomial, rows: _Rows, joint: Joint) -> Lesson | None:
+def _of_rate(
+    likelihood: Rate, monomial: Monomial, rows: _Rows, joint: Joint, may_vanish: bool
+) -> Lesson | None:
     """With v = c u ** k, the terms in v become terms in t = u ** (k · power), which is u or 1/u."""
     sign, scale = monomial.power * likelihood.power, monomial.scale
     if monomial.complement or sign not in (1, -1):
         return None
     base = likelihood.base + ew.times(likelihood.events, ew.log(scale))
     if scale.varies:
-        if value_range(scale, joint)[0] < 0:
+        found = value_range(scale, ranges_of(joint))
+        if not (found.non_negative if may_vanish else found.positive):
             return None
     elif (evaluate(scale) <= 0).any():
         # No exposure is fine where nothing happened. Anything else has probability zero.

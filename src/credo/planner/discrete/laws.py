@@ -15,8 +15,8 @@ from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast, item, move_axis, pad_batched, reshape
 from credo.model import Unknown
 from credo.planner.discrete.states import CannotSum, States
+from credo.planner.domains import support_range
 from credo.planner.plan import Plan
-from credo.planner.ranges import support_range
 
 
 def finite_law(unknown: Unknown, probabilities: Node, low: int) -> Distribution:

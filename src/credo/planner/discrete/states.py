@@ -25,7 +25,7 @@ from credo.graph.ops.views import BROADCAST, broadcast, reshape
 from credo.graph.transform import rewrite
 from credo.model import Joint, Unknown
 from credo.planner.discrete.change_points import by_running_sums
-from credo.planner.ranges import support_range
+from credo.planner.domains import support_range
 from credo.planner.usage import discrete_unknowns
 
 #: The most states that are listed at once.

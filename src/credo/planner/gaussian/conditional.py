@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.distributions import Distribution, MvNormal, MvStudentT, Normal, StudentT
-from credo.graph import Array, Expr, Node, constant, evaluate, variable, variables
+from credo.graph import Array, Expr, Node, Range, constant, evaluate, variable, variables
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter, take
 from credo.graph.ops.linalg import matmul, swap
@@ -195,7 +195,7 @@ class Conditional:
             return None
         if (scale := self.scale) is None:
             return noise
-        split = monomial(noise, [scale.unknown])
+        split = monomial(noise, {scale.unknown: Range(0.0)})
         same = (split.base, split.power) == (scale.unknown, scale.power)
         return split.known if same and not scale.unknown.shape else None
 

@@ -222,7 +222,8 @@ def _prior_root(effect: Effect) -> tuple[Node, Node]:
     which = blocked(prior.scale.which)
     if unknown := prior.scale.of(which.ravel()):
         scale = algebra.times(scale, reshape(unknown, which.shape if unknown.size > 1 else (1, 1)))
-        valid = ew.guard(valid, all_over(ew.greater_equal(unknown, 0.0)))
+        above = ew.greater_equal if prior.scale.positive else ew.greater
+        valid = ew.guard(valid, all_over(above(unknown, 0.0)))
     root = lower_triangle(prior.chol) if prior.chol else algebra.identity(layout.width)
     return algebra.times(expand(scale, -1), root), valid
 

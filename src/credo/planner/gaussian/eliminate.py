@@ -13,6 +13,7 @@ from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import concatenate, zeros
 from credo.model import Factor, Joint, Outcome
 from credo.numerics.norms import ROUNDING, norm
+from credo.planner.domains import finiteness
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.coefficients import (
     Coefficients,
@@ -76,6 +77,7 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
         log_integral = algebra.added(logs) - 0.5 * coefficients.misfit
         for part in parts:
             log_integral = ew.guard(log_integral, part.valid())
+        log_integral = ew.guard(log_integral, finiteness(system.kept_atoms, joint))
 
     priors = Joint(
         tuple(u for u in joint.unknowns if u.node in removed),

@@ -18,8 +18,8 @@ from credo.graph.ops.views import broadcast, zeros
 from credo.model import Joint, Outcome, Unknown
 from credo.planner.discrete.remainder import summed_out
 from credo.planner.discrete.tables import conditional
+from credo.planner.domains import validity
 from credo.planner.plan import Plan, Restore, Rewrite
-from credo.planner.ranges import validity
 from credo.planner.usage import users
 
 #: A sampler copes with fewer effects than this, and with those that many rows pin down.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.distributions import Normal
-from credo.graph import Array, Expr, Node, constant, evaluate, walk
+from credo.graph import Array, Expr, Node, Ranges, constant, evaluate, walk
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import take
 from credo.graph.ops.linalg import matmul
@@ -40,12 +40,12 @@ class Triangles:
 
 
 def reduce_partition(
-    outcome: Outcome, positive: Collection[Node], common: Collection[Node], all_rows: int
+    outcome: Outcome, ranges: Ranges, common: Collection[Node], all_rows: int
 ) -> list[Triangles] | None:
     """None if the rows have no shorter form in terms of the nodes that are `common` to all."""
     if not is_gaussian(outcome) or obstacle(outcome):
         return None
-    term = read_term(outcome, positive)
+    term = read_term(outcome, ranges)
     atoms = walk(filter(None, [*term.atoms, term.scale.base]))
     if not all(n.args or n in common or n.literal is not None for n in atoms):
         return None

@@ -28,11 +28,11 @@ from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import MATMUL, matmul, swap
 from credo.graph.ops.views import broadcast, zeros
 from credo.model import Factor, Joint, Outcome, Unknown
+from credo.planner.domains import ranges_of, validity
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.design import COLUMN_LIMIT
-from credo.planner.gaussian.terms import is_gaussian, obstacle, positive_variables, read_term
+from credo.planner.gaussian.terms import is_gaussian, obstacle, read_term
 from credo.planner.plan import Restore, Rewrite
-from credo.planner.ranges import validity
 from credo.planner.usage import discrete_unknowns, flat_rows, users
 
 #: A shorter vector is cheap to invert, and may go together with the other coefficients.
@@ -54,7 +54,7 @@ def observer_of(unknown: Unknown, joint: Joint) -> Outcome | None:
         return None
     mean, noise = outcome.dist.nodes
     if type(unknown.prior) is MvNormal:
-        dense = read_term(unknown, positive_variables(joint)).unknown_chol is not None
+        dense = read_term(unknown, ranges_of(joint)).unknown_chol is not None
     else:
         dense = any(n.op is la.CHOLESKY and n.varies and n.size > node.size for n in walk([mean]))
     return outcome if dense and is_affine(mean, {node}) and node not in variables([noise]) else None

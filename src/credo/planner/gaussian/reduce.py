@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.graph import Node
+from credo.planner.domains import ranges_of
 from credo.planner.gaussian.design import (
     Columns,
     Grouping,
@@ -21,7 +22,6 @@ from credo.planner.gaussian.terms import (
     Term,
     is_gaussian,
     obstacle,
-    positive_variables,
     read_term,
 )
 from credo.planner.plan import Declined, Plan, Rewrite
@@ -43,7 +43,7 @@ def reduce_outcomes(plan: Plan) -> Iterator[Rewrite | Declined]:
         if why := obstacle(outcome):
             yield Declined(RULE, f"{name} is {why}")
             continue
-        term = read_term(outcome, positive_variables(joint))
+        term = read_term(outcome, ranges_of(joint))
         layout = lay_out(term, term.rows)
         if isinstance(layout, str):
             yield Declined(RULE, f"{layout} of {name} has no shorter form than its rows")

@@ -11,6 +11,7 @@ from credo.graph import Node, variables
 from credo.model import Outcome, Unknown
 from credo.planner.discrete.states import few_states
 from credo.planner.discrete.ties import is_tied
+from credo.planner.domains import ranges_of
 from credo.planner.gaussian import maps
 from credo.planner.gaussian.cost import MOST_FACTORISED, beside_shrunk, pays, too_wide
 from credo.planner.gaussian.design import Layout, candidate_axes, worth_columns
@@ -21,7 +22,6 @@ from credo.planner.gaussian.terms import (
     Term,
     is_gaussian,
     obstacle,
-    positive_variables,
     read_term,
 )
 from credo.planner.gaussian.variance import may_be_conjugate
@@ -42,8 +42,8 @@ class Selection:
             if (is_gaussian(u) or type(u.prior) is Flat) and u.node.size and u.name not in plan.keep
         }
         self._unknowns = self.joint.unknown_of
-        self._positive = positive_variables(self.joint)
-        self._read = functools.cache(functools.partial(read_term, positive=self._positive))
+        self._ranges = ranges_of(self.joint)
+        self._read = functools.cache(functools.partial(read_term, ranges=self._ranges))
         self._variables = functools.cache(lambda *nodes: variables(nodes))
         self._check_uses()
         while True:
@@ -97,7 +97,7 @@ class Selection:
     def _note_priors(self, nodes: Sequence[Node]) -> None:
         """Name the other priors in a mean, but for the scales of non-centred effects."""
         for u in map(self._unknowns.__getitem__, nodes):
-            is_scale = len(nodes) > 1 and u.node.size == 1 and u.node in self._positive
+            is_scale = len(nodes) > 1 and u.node.size == 1 and self._ranges[u.node].non_negative
             if not (is_gaussian(u) or type(u.prior) is Flat or is_scale):
                 self.reasons[u.node] = f"{u.name!r} has a {u.prior.family} prior"
 

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from credo.distributions import MvNormal, Normal
-from credo.graph import Array, Node, Shape, constant, evaluate, substitute, total, variables
+from credo.graph import (
+    Array,
+    Node,
+    Ranges,
+    Shape,
+    constant,
+    evaluate,
+    substitute,
+    total,
+    value_range,
+    variables,
+)
 from credo.graph.flat import flat_positions
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
@@ -18,7 +28,7 @@ from credo.graph.ops.indexing import take
 from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import BROADCAST, RESHAPE, broadcast, expand, reshape
-from credo.model import Joint, Outcome, Unknown
+from credo.model import Outcome, Unknown
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.linear import ONE, Form, linear_form
 
@@ -38,24 +48,26 @@ class Monomial:
         return Monomial(ew.power(self.known, power), self.base, self.power * power)
 
 
-def monomial(node: Node, positive: Collection[Node]) -> Monomial:
-    """Split off a known factor and a power. `positive` holds variables that cannot be negative."""
+def monomial(node: Node, ranges: Ranges) -> Monomial:
+    """Split off a known factor and a power."""
     if not node.varies:
         return Monomial(node)
     op, args = node.op, node.args
     if op is BROADCAST or (op is RESHAPE and node.size == 1):
-        return monomial(args[0], positive)
+        return monomial(args[0], ranges)
     if op in (ew.multiply, ew.divide) and args[0].varies != args[1].varies:
         known, unknown = sorted(args, key=lambda arg: arg.varies)
         if (evaluate(known) > 0).all():
-            inner = monomial(unknown, positive)
+            inner = monomial(unknown, ranges)
             if op is ew.divide and unknown is args[1]:
                 return replace(inner := inner.raised(-1), known=known * inner.known)
             return replace(inner, known=op(inner.known, known))
     power = args[1].literal if op is ew.power else {"sqrt": 0.5, "square": 2.0}.get(op.name)
     if power:
-        inner = monomial(args[0], positive)
-        if inner.base in positive or (power == 0.5 and abs(inner.power) == 1):
+        inner = monomial(args[0], ranges)
+        if value_range(inner.base or ONE, ranges).non_negative or (
+            power == 0.5 and abs(inner.power) == 1
+        ):
             return inner.raised(power)
     return Monomial(ONE, node)
 
@@ -68,6 +80,8 @@ class Scale:
     which: Array
     base: Node | None = None
     power: float = 1.0
+    #: Whether the model keeps it above zero, so that a zero is only a limit or an underflow.
+    positive: bool = False
 
     @property
     def node(self) -> Node | None:
@@ -156,7 +170,7 @@ class Term:
         return total([self.source.distribution._where_valid(0.0)] if self.unknown_chol else [])
 
 
-def _factor(chol: Node, positive: Collection[Node]) -> tuple[Monomial, Node]:
+def _factor(chol: Node, ranges: Ranges) -> tuple[Monomial, Node]:
     """A Cholesky factor as an unknown number times a known factor, if it is one."""
     matrix, power = chol, 1.0
     if matrix.op is la.CHOLESKY:
@@ -171,7 +185,7 @@ def _factor(chol: Node, positive: Collection[Node]) -> tuple[Monomial, Node]:
                 number = 1 / number
             unit = substitute([chol], {max(matrix.args, key=lambda arg: arg.varies): ONE})[0]
             if (evaluate(la.diagonal(unit)) > 0).all():
-                return monomial(ew.power(number, power), positive), unit
+                return monomial(ew.power(number, power), ranges), unit
     return Monomial(ONE), chol
 
 
@@ -190,13 +204,7 @@ def is_gaussian(source: Unknown | Outcome) -> bool:
     return type(source.distribution) in GAUSSIAN
 
 
-def positive_variables(joint: Joint) -> set[Node]:
-    """The unknowns whose support has a lower bound of 0."""
-    lowers = {u.node: getattr(u.support, "lower", None) for u in joint.unknowns}
-    return {node for node, lower in lowers.items() if isinstance(lower, int | float) and lower >= 0}
-
-
-def read_term(source: Unknown | Outcome, positive: Collection[Node]) -> Term:
+def read_term(source: Unknown | Outcome, ranges: Ranges) -> Term:
     weight = None
     if isinstance(source, Outcome):
         used = source.used()
@@ -206,7 +214,9 @@ def read_term(source: Unknown | Outcome, positive: Collection[Node]) -> Term:
     else:
         dist, value = source.prior, source.node
     if isinstance(dist, Normal):
-        split, chol = monomial(dist.arguments["sigma"], positive), None
+        split, chol = monomial(dist.arguments["sigma"], ranges), None
     else:
-        split, chol = _factor(dist.arguments["chol"], positive)
-    return Term(source, value, dist.arguments["mu"], _scale(split, value.shape), chol, weight)
+        split, chol = _factor(dist.arguments["chol"], ranges)
+    positive = value_range(split.base or ONE, ranges).positive
+    scale = replace(_scale(split, value.shape), positive=positive)
+    return Term(source, value, dist.arguments["mu"], scale, chol, weight)

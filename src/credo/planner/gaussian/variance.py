@@ -19,6 +19,7 @@ from credo.graph.ops.reduction import sum_over
 from credo.math import lgamma
 from credo.model import Factor, Joint, Unknown
 from credo.model.joint import graphs_of
+from credo.planner.domains import ranges_of
 from credo.planner.gaussian.linear import ONE, linear_form
 from credo.planner.gaussian.terms import Term, monomial
 
@@ -159,7 +160,7 @@ def common_scale(joint: Joint, terms: Sequence[Term], keep: frozenset[str]) -> C
         if atom is ONE:
             log_constant += weights.item()
             continue
-        inside = monomial(atom.args[0], [unknown.node]) if atom.op is ew.log else None
+        inside = monomial(atom.args[0], ranges_of(joint)) if atom.op is ew.log else None
         if inside is None or inside.base is not base or atom.size != ones.size:
             return None
         shape = shape + weights.reshape(ones.shape) * inside.power * exponent

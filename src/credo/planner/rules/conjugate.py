@@ -19,8 +19,8 @@ from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.conjugacy.describe import shares
 from credo.planner.conjugacy.lessons import Lesson, NotConjugate, Taught, lesson_of, power_law
 from credo.planner.discrete.states import few_states
+from credo.planner.domains import validity
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
-from credo.planner.ranges import validity
 from credo.planner.repeats import repeated_rows
 from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns, users, uses

@@ -21,8 +21,8 @@ from credo.planner.discrete.remainder import summed_out
 from credo.planner.discrete.states import CannotSum, States, scalar_states, state_count
 from credo.planner.discrete.tables import conditional
 from credo.planner.discrete.tails import LOG_NEGLIGIBLE, last_state
+from credo.planner.domains import support_range
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
-from credo.planner.ranges import support_range
 from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns, users, uses
 

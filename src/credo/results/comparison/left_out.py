@@ -33,7 +33,7 @@ from credo.model import Joint, Outcome, Unknown
 from credo.model.rows import per_row_arguments
 from credo.planner import Plan
 from credo.planner.conjugacy.lessons import NotConjugate, lesson_of
-from credo.planner.ranges import support_range
+from credo.planner.domains import support_range
 from credo.planner.usage import discrete_unknowns, users
 from credo.results.comparison.few_points import interpolating_rule
 from credo.results.comparison.pointwise import in_blocks, used_events
