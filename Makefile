@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
-.PHONY: demo test calibrate lint
+.PHONY: demo test test-lowest calibrate lint
 
 demo: .venv/.installed
 	$(BIN)/python examples/eight_schools.py
@@ -9,6 +10,15 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2
+
+# The oldest version of each dependency that pyproject.toml allows. TESTS selects some tests.
+test-lowest: .venv/.installed
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(PYTHON) $(LOWEST)
+	$(BIN)/uv pip install -q --python $(LOWEST) --resolution lowest-direct -e ".[arviz,dask,jax]"
+	$(BIN)/uv pip freeze -q --python $(LOWEST) --exclude-editable > $(LOWEST)/versions.txt
+	$(BIN)/uv pip install -q --python $(LOWEST) --constraint $(LOWEST)/versions.txt --group dev
+	$(LOWEST)/bin/python -m pytest -q -n 2 $(TESTS)
 
 calibrate: .venv/.installed-dev
 	SIMULATIONS=2000 $(BIN)/python -m pytest -q -n 2 tests/inference/test_calibration.py

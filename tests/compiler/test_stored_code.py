@@ -1,6 +1,7 @@
 """Hand-written loops: how Python calls them, and how their machine code is kept."""
 
 import os
+import re
 import subprocess
 import sys
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from credo.compiler.jit import entry, normal, uniform
+from credo.errors import CredoError
 
 
 class Line(NamedTuple):
@@ -125,3 +127,45 @@ def test_numbas_debugging_switches_apply_to_the_users_code_alone(tmp_path):
     script = "import outer, numpy, numba; print(outer.f(numpy.ones(2)), numba.config.DISABLE_JIT)"
     switches = {"NUMBA_DISABLE_JIT": "1", "NUMBA_BOUNDSCHECK": "1"}
     assert run(script, tmp_path, NUMBA_CACHE_DIR="cache", **switches) == ("1.0 1", True)
+
+
+def test_code_built_under_other_settings_of_numbas_is_not_reused(tmp_path):
+    (tmp_path / "outer.py").write_text(
+        "from credo.compiler.jit import entry\n@entry\ndef f(x) -> 'int': return 2 * x"
+    )
+
+    def compiled(**settings):
+        found = run("import outer; print(outer.f(4))", tmp_path, NUMBA_CACHE_DIR=".", **settings)
+        assert found[0] == "8"
+        return found[1]
+
+    assert [compiled(NUMBA_OPT="0"), compiled(), compiled(NUMBA_NUM_THREADS="1")] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("change", ["status", "arguments"])
+def test_another_calling_convention_is_refused_and_nothing_is_kept(change, tmp_path, monkeypatch):
+    from numba.core import callconv, ccallback
+
+    from credo.compiler.jit import compiling
+
+    if change == "status":
+        monkeypatch.setattr(callconv, "RETCODE_OK", callconv.RETCODE_NONE)
+    else:
+        text = ccallback.CFunc.inspect_llvm
+        monkeypatch.setattr(
+            ccallback.CFunc, "inspect_llvm", lambda self: with_another_argument(text(self))
+        )
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    compiling._check_known_answer.cache_clear()
+
+    @entry
+    def double(x) -> "float":
+        return 2 * x
+
+    with pytest.raises(CredoError, match="install an earlier Numba"):
+        double(1.0)
+    assert not list(tmp_path.iterdir())
+
+
+def with_another_argument(instructions):
+    return re.sub(r"(define [^(]*(range\([^)]*\) )?[^(]*@_ZN\w+\()", r"\1ptr %env, ", instructions)

@@ -1,5 +1,6 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 
 import credo as cr
 from credo.compiler.build import build
+from credo.inference.running.memory import total_memory
 
 
 def robust(d):
@@ -96,6 +98,16 @@ def test_chains_on_an_executor_give_the_same_draws(processes):
 def test_draws_that_would_not_fit_are_refused():
     with pytest.raises(cr.ModelError, match=r"352,000.0 GB(.|\n)*keep=.*thin="):
         cr.fit(robust(data_set(0)), draws=10**12)
+
+
+def test_a_limit_on_the_process_counts_as_the_machines_would(monkeypatch):
+    monkeypatch.setattr("proclimits.get_memory_budget", lambda: SimpleNamespace(limit=2e8))
+    total_memory.cache_clear()
+    try:
+        with pytest.raises(cr.ModelError, match=r"there are 0\.2 GB of memory"):
+            cr.fit(robust(data_set(0)), draws=10**6)
+    finally:
+        total_memory.cache_clear()
 
 
 def test_draws_of_an_exact_fit_that_would_not_fit_are_refused():

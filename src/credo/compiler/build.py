@@ -1,19 +1,17 @@
-"""From generated source to machine code, once for each source in a process."""
+"""From generated source to machine code, which is freed once it is old and no kernel holds it."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 
 from credo.compiler import routines
 from credo.compiler.machine import llvm
 from credo.compiler.machine.translate import translate
 
-_numbers = itertools.count()
 
-
-@functools.cache
-def build(source: str) -> int:
-    """The address of a kernel, which takes `(x, out, table)` as pointers and returns a float."""
-    instructions = translate(source, routines.find)
-    return llvm.load(llvm.assemble(instructions, "kernel", f"kernel{next(_numbers)}"))
+@functools.lru_cache(maxsize=256)
+def build(source: str) -> llvm.LoadedCode:
+    """A function that takes `(x, out, table)` as pointers and returns a float."""
+    with llvm.building:
+        module = llvm.parse(translate(source, routines.find))
+        return llvm.load(llvm.assemble(module, "kernel", "kernel"))

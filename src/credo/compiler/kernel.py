@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from credo.compiler.build import build
 from credo.compiler.loops.program import Known
@@ -25,8 +25,8 @@ class Workspace:
 
     address: int
     table: Array
-    #: The arrays that `table` points into.
-    keep_alive: Any
+    #: The machine code at `address`, and the arrays that `table` points into.
+    keep_alive: object
 
     def __call__(self, x: Array, out: Array) -> float:
         """Run on contiguous float64 arrays."""
@@ -48,7 +48,8 @@ class Kernel:
         #: A rough cost of a call that does not depend on the clock, in about 0.025 ns.
         self.work = template.work
         self._program = template.program
-        self.address: int = build(self.source)
+        self._code = build(self.source)
+        self.address = self._code.address
         self._own = dict(zip(leaves, template.leaves, strict=True))
         self._values = {own: leaf.attrs["value"] for leaf, own in self._own.items()}
         known = [slot for slot in self._program.slots if isinstance(slot, Known)]
@@ -93,7 +94,7 @@ class Kernel:
                 table[at], free = free, free + 8 * padded[at]
             else:
                 table[at] = slot if isinstance(slot, int) else self._arrays[slot].ctypes.data
-        return Workspace(self.address, table, (scratch, self._arrays))
+        return Workspace(self.address, table, (self._code, scratch, self._arrays))
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         """One evaluation. For many, take a `workspace` once."""
@@ -108,7 +109,7 @@ def compile_density(inputs: Sequence[Node], log_density: Node) -> Kernel:
     return Kernel(inputs, log_density)
 
 
-def aligned_empty(size: int, dtype: Any = np.float64) -> Array:
+def aligned_empty(size: int, dtype: DTypeLike = np.float64) -> Array:
     """Entries that start on a cache line, so that no vector load straddles two."""
     width = np.dtype(dtype).itemsize
     padded = np.empty(size + 8 * _LINE // width, dtype)

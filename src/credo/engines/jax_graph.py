@@ -21,7 +21,7 @@ def import_jax() -> Any:
     try:
         import jax
     except ImportError:
-        raise ModelError("This needs JAX: pip install 'credo[jax]'.") from None
+        raise ModelError("This needs JAX: pip install jax.") from None
     return jax
 
 

@@ -54,6 +54,12 @@ def _blas_libraries(modules: int) -> list[Any]:
 
 
 _limit_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child would have no thread to release it.
+    os.register_at_fork(
+        before=_limit_lock.acquire,
+        after_in_parent=_limit_lock.release,
+        after_in_child=_limit_lock.release,
+    )
 _holders: list[None] = []
 #: For each library that is limited, its controller and the threads that it had.
 _limited: dict[str, tuple[Any, int]] = {}

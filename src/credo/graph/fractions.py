@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
+
+from credo.graph.node import Array
 
 #: The gamma functions are limits of the beta function, which a shape this large has reached.
 ENDLESS = 2.0**300
 #: At a point: the log density, whether the upper tail is the smaller, and that tail's fraction.
 Tail = Callable[[float], tuple[float, bool, float]]
+T = TypeVar("T", float, Array)
 
 
-def fraction_terms(m: float, a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def fraction_terms(m: float, a: T, b: T, x: T, y: T) -> tuple[T, T]:
     """The m-th numerator and denominator of the fraction x^a y^b / (B(a, b) I_x(a, b)), y = 1 - x.
 
     It is DiDonato and Morris's (1992), which takes x and y apart and so loses nothing near 1.

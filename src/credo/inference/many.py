@@ -16,7 +16,7 @@ from credo.graph.shipping import Shipped
 from credo.inference.fit import fit_joint, joint_of, settings_for
 from credo.inference.posterior import Posterior
 from credo.inference.running.executing import attempt_each, executor_of
-from credo.inference.running.memory import total_memory
+from credo.inference.running.memory import has_room, total_memory
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings, entropy_of
 from credo.model import Joint, Model
@@ -185,7 +185,7 @@ def _stored_bytes(posterior: Posterior) -> int:
 
 
 def _require_room(each: float, count: int) -> None:
-    if each * count > total_memory():
+    if not has_room(each * count):
         raise ModelError(
             f"The draws of {count:,} fits take {each * count / 1e9:,.1f} GB, but there are "
             f"{total_memory() / 1e9:,.1f} GB of memory.\n  Keep only what you need of each "

@@ -14,25 +14,25 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 #: Sums may be reordered. Nothing may assume that there is no NaN or infinity.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+OPTIONS: dict[str, object] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 
 
 @dataclass(eq=False)
 class Deferred:
     """A function that compiled code can call."""
 
-    function: Any
-    decorate: Callable[[Any], Any]
+    function: Callable[..., object]
+    decorate: Callable[[], Callable[..., object]]
 
     @functools.cached_property
-    def for_numba(self) -> Any:
-        return self.decorate(self.function)
+    def for_numba(self) -> Callable[..., object]:
+        return self.decorate()
 
 
-def helper(function: Callable[..., Any], **options: Any) -> Any:
+def helper(function: Callable[..., object], **options: object) -> Any:
     """A function for compiled code alone. It is stored as part of its callers."""
 
-    def decorate(function: Any) -> Any:
+    def decorate() -> Callable[..., object]:
         import numba
 
         # Without Numba's runtime there is no allocation, and the machine code stands alone.
@@ -42,10 +42,10 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     return Deferred(function, decorate)
 
 
-def intrinsic(function: Callable[..., Any], prefer_literal: bool = False) -> Any:
+def intrinsic(function: Callable[..., object], prefer_literal: bool = False) -> Any:
     """`numba.extending.intrinsic`: instructions that go straight into the caller's."""
 
-    def decorate(function: Any) -> Any:
+    def decorate() -> Callable[..., object]:
         from numba import extending
 
         return extending.intrinsic(prefer_literal=prefer_literal)(function)
@@ -53,7 +53,7 @@ def intrinsic(function: Callable[..., Any], prefer_literal: bool = False) -> Any
     return Deferred(function, decorate)
 
 
-def realised(function: Any) -> Any:
+def realised(function: Callable[..., object]) -> Callable[..., object]:
     """A copy of the function that calls Numba's versions of other functions, plain ones too."""
     ready = {
         name: (each if isinstance(each, Deferred) else helper(each)).for_numba
@@ -66,9 +66,10 @@ def realised(function: Any) -> Any:
     return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
 
 
-def fingerprint(function: Any) -> str:
+def fingerprint(function: Callable[..., object]) -> str:
     """A hash of the files of every function that this one reaches, and of their constants."""
-    files, constants, waiting, seen = set(), [], [function], set()
+    waiting: list[object] = [function]
+    files, constants, seen = set(), list[object](), set()
     for each in waiting:
         each = each.function if isinstance(each, Deferred) else each
         if isinstance(each, FunctionType) and each not in seen:
@@ -98,7 +99,7 @@ def _contents(path: str) -> bytes:
     return hashlib.sha256(Path(path).read_bytes()).digest()
 
 
-def _globals(function: Any) -> Iterator[tuple[str, Any]]:
+def _globals(function: Callable[..., object]) -> Iterator[tuple[str, object]]:
     """The global names that a function uses, with their values."""
     codes = [function.__code__]
     for code in codes:

@@ -6,21 +6,25 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from credo.compiler.jit.deferred import helper
 from credo.compiler.jit.store import address_of
-from credo.compiler.machine.llvm import address_in
+from credo.compiler.machine.symbols import address_in
 
-#: What an argument is: a type of number, an array's (dtype, ndim), or a named tuple of kinds.
-Kind = Any
+if TYPE_CHECKING:
+    from numba.core.typing import Signature
+
+#: What an argument is: a type of number, an array's (dtype, ndim), or a named tuple's class and
+#: the layouts of its fields.
+Layout: TypeAlias = type | tuple
 _NUMBERS = {"float": float, "int": int, "bool": bool}
-_C_TYPES = {float: ctypes.c_double, int: ctypes.c_int64, bool: ctypes.c_bool}
+_C_TYPES: dict[type, type] = {float: ctypes.c_double, int: ctypes.c_int64, bool: ctypes.c_bool}
 
 
-def entry(function: Callable[..., Any]) -> Any:
+def entry(function: Callable[..., object]) -> Callable[..., Any]:
     """A compiled function that Python calls. It releases the interpreter's lock.
 
     It takes numbers, C-contiguous arrays, NumPy's generators, and named tuples of these. It returns
@@ -30,16 +34,16 @@ def entry(function: Callable[..., Any]) -> Any:
     casts = [
         _NUMBERS[n] for n in returns.removeprefix("tuple[").rstrip("]").split(", ") if n != "None"
     ]
-    compiled: dict[tuple[Kind, ...], Any] = {}
+    compiled: dict[tuple[Layout, ...], Callable[..., int]] = {}
 
     @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        flat: list[Any] = []
-        kinds = tuple([_flatten(argument, flat) for argument in arguments])
-        if kinds not in compiled:
-            compiled[kinds] = _bind(function, kinds, len(casts))
+    def call(*arguments: object) -> object:
+        flat: list[object] = []
+        layouts = tuple([_flatten(argument, flat) for argument in arguments])
+        if layouts not in compiled:
+            compiled[layouts] = _bind(function, layouts, len(casts))
         results, unused = (ctypes.c_double * len(casts))(), ctypes.c_void_p()
-        if compiled[kinds](ctypes.byref(unused), ctypes.byref(unused), results, *flat):
+        if compiled[layouts](ctypes.byref(unused), ctypes.byref(unused), results, *flat):
             raise RuntimeError(f"The compiled function {function.__name__} failed.")
         numbers = [cast(value) for cast, value in zip(casts, results, strict=True)]
         return tuple(numbers) if len(numbers) > 1 else numbers[0] if numbers else None
@@ -47,7 +51,7 @@ def entry(function: Callable[..., Any]) -> Any:
     return call
 
 
-def _flatten(argument: Any, flat: list[Any]) -> Kind:
+def _flatten(argument: object, flat: list[object]) -> Layout:
     """Append the numbers and addresses that stand for an argument in C."""
     if isinstance(argument, np.ndarray):
         if not argument.flags.c_contiguous:
@@ -62,20 +66,23 @@ def _flatten(argument: Any, flat: list[Any]) -> Kind:
     return type(flat[-1])
 
 
-def _leaves(kind: Kind) -> Iterator[Any]:
-    """The type of each C argument that stands for one of this kind. A dtype means a pointer."""
-    if isinstance(kind, type):
-        yield kind
-    elif isinstance(kind[0], np.dtype):
-        yield from [kind[0], *[int] * kind[1]]
+def _leaves(layout: Layout) -> Iterator[type | np.dtype]:
+    """The type of each C argument that stands for one of this layout. A dtype means a pointer."""
+    if isinstance(layout, type):
+        yield layout
+    elif isinstance(layout[0], np.dtype):
+        yield layout[0]
+        yield from [int] * layout[1]
     else:
-        yield from itertools.chain.from_iterable(map(_leaves, kind[1:]))
+        yield from itertools.chain.from_iterable(map(_leaves, layout[1:]))
 
 
-def _bind(function: Any, kinds: tuple[Kind, ...], results: int) -> Any:
-    leaves = [np.dtype(float), *itertools.chain.from_iterable(map(_leaves, kinds))]
+def _bind(
+    function: Callable[..., object], layouts: tuple[Layout, ...], results: int
+) -> Callable[..., int]:
+    leaves = [*_leaves((np.dtype(float), 0)), *_leaves((tuple, *layouts))]
 
-    def adapted() -> tuple[Any, Any]:
+    def adapted() -> tuple[Signature, Callable[..., object]]:
         import numba
 
         numbers = {float: numba.float64, int: numba.int64, bool: numba.boolean}
@@ -85,32 +92,34 @@ def _bind(function: Any, kinds: tuple[Kind, ...], results: int) -> Any:
             else numba.types.CPointer(numba.from_dtype(leaf))
             for leaf in leaves
         ]
-        return numba.void(*types), _adapter(function, kinds, results, numba.carray)
+        return numba.void(*types), _adapter(function, layouts, results)
 
-    types: list[Any] = [
-        _C_TYPES[leaf] if isinstance(leaf, type) else ctypes.c_void_p for leaf in leaves
-    ]
+    types = [_C_TYPES[leaf] if isinstance(leaf, type) else ctypes.c_void_p for leaf in leaves]
     prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *types)
-    return prototype(address_of(function, repr(kinds), adapted))
+    return prototype(address_of(function, repr(layouts), adapted))
 
 
-def _adapter(function: Any, kinds: tuple[Kind, ...], results: int, carray: Any) -> Any:
+def _adapter(
+    function: Callable[..., object], layouts: tuple[Layout, ...], results: int
+) -> Callable[..., object]:
     """A function of C's arguments that puts Python's together again and passes them on."""
+    from numba import carray
+
     scope, names = {"carray": carray, "function": helper(function).for_numba}, ["results"]
 
     def take() -> str:
         names.append(f"c{len(names)}")
         return names[-1]
 
-    def rebuilt(kind: Kind) -> str:
-        if isinstance(kind, type):
+    def rebuilt(layout: Layout) -> str:
+        if isinstance(layout, type):
             return take()
-        if isinstance(kind[0], np.dtype):
-            return f"carray({take()}, ({''.join(f'{take()}, ' for _ in range(kind[1]))}))"
-        scope[kind[0].__name__] = kind[0]
-        return f"{kind[0].__name__}({', '.join(map(rebuilt, kind[1:]))})"
+        if isinstance(layout[0], np.dtype):
+            return f"carray({take()}, ({''.join(f'{take()}, ' for _ in range(layout[1]))}))"
+        scope[layout[0].__name__] = layout[0]
+        return f"{layout[0].__name__}({', '.join(map(rebuilt, layout[1:]))})"
 
     targets = ", ".join(f"results[{at}]" for at in range(results)) or "_"
-    body = f"{targets} = function({', '.join(map(rebuilt, kinds))})"
+    body = f"{targets} = function({', '.join(map(rebuilt, layouts))})"
     exec(f"def adapter({', '.join(names)}):\n    {body}", scope)
     return scope["adapter"]

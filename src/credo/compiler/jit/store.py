@@ -5,65 +5,63 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import json
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import llvmlite
 
-from credo.compiler.jit.deferred import OPTIONS, fingerprint
+from credo.compiler.jit.deferred import fingerprint
 from credo.compiler.machine import llvm
 
-_building = threading.RLock()
-_addresses: dict[tuple[Any, str], int] = {}
+if TYPE_CHECKING:
+    from numba.core.typing import Signature
+
+_loaded: dict[tuple[Callable[..., object], str], llvm.LoadedCode] = {}
+#: Numba's settings that change nothing in our code. Process pools set the second for each worker.
+_HARMLESS = ("CACHE_DIR", "NUM_THREADS", "THREADING_LAYER", "CUDA", "DISABLE_JIT", "BOUNDSCHECK")
 
 
-def address_of(function: Any, kinds: str, adapted: Callable[[], tuple[Any, Any]]) -> int:
-    """Where the machine code of `function` is, for arguments of these `kinds`.
+def address_of(
+    function: Callable[..., object],
+    layout: str,
+    adapted: Callable[[], tuple[Signature, Callable[..., object]]],
+) -> int:
+    """Where the machine code of `function` is, for arguments of this `layout`.
 
     If it has to be compiled, `adapted` gives a C signature and the function to compile with it.
-    The code has Numba's calling convention: two pointers come first, to a word for the result and
-    a word for an exception, and it returns a 32-bit status, which is 0 on success.
+    `compiling.py` says how to call the result.
     """
-    with _building:
-        if (function, kinds) not in _addresses:
-            key = fingerprint(function), kinds, llvm.processor(), sys.platform, llvmlite.__version__
-            name = f"{function.__name__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"
+    with llvm.building:
+        if (function, layout) not in _loaded:
+            platform = llvm.processor(), sys.platform, llvmlite.__version__, _numba_settings()
+            key = repr((fingerprint(function), layout, platform)).encode()
+            name = f"{function.__name__}_{hashlib.sha256(key).hexdigest()[:24]}"
             paths = [folder / f"{name}.code" for folder in _folders(function)]
-            code = next(filter(None, map(_read, paths)), None)
-            if code is None or llvm.missing(code):
-                code = _compile(adapted, name)
-                if not any(_write(path, code) for path in paths):
+            if not (loaded := next(filter(None, map(_load, paths)), None)):
+                _say("Credo is compiling parts of itself, to keep for later runs.")
+                from credo.compiler.jit.compiling import compile_function
+
+                code = compile_function(adapted, name)
+                loaded = llvm.load(code)
+                if not any(_write(path, code.contents) for path in paths):
                     _say("It could not keep the result: set NUMBA_CACHE_DIR to a writable folder.")
-            _addresses[function, kinds] = llvm.load(code)
-        return _addresses[function, kinds]
+            _loaded[function, layout] = loaded
+        return _loaded[function, layout].address
 
 
-def _compile(adapted: Callable[[], tuple[Any, Any]], name: str) -> llvm.MachineCode:
-    import numba
-
-    _say("Credo is compiling parts of itself, to keep for later runs.")
-    with _without_debugging(numba.config):
-        signature, function = adapted()
-        compiled = numba.cfunc(signature, **OPTIONS)(function)
-    # The C wrapper reports errors through Numba's library, so keep only the function inside it.
-    inner = compiled.native_name.removeprefix("cfunc.")
-    return llvm.assemble(compiled.inspect_llvm(), inner, name, optimise=False)
-
-
-@contextlib.contextmanager
-def _without_debugging(config: Any) -> Iterator[None]:
-    """Switches meant for a user's own code would stop ours compiling, or be stored with it."""
-    before = config.DISABLE_JIT, config.BOUNDSCHECK
-    config.DISABLE_JIT, config.BOUNDSCHECK = 0, None
-    try:
-        yield
-    finally:
-        config.DISABLE_JIT, config.BOUNDSCHECK = before
+def _numba_settings() -> list[tuple[str, str]]:
+    """From the two places where Numba looks: the environment, and a file in the working folder."""
+    settings = [
+        (name, value)
+        for name, value in sorted(os.environ.items())
+        if name.startswith("NUMBA_") and not name.removeprefix("NUMBA_").startswith(_HARMLESS)
+    ]
+    with contextlib.suppress(OSError):
+        settings.append(("file", Path(".numba_config.yaml").read_bytes().hex()))
+    return settings
 
 
 @functools.cache
@@ -72,7 +70,7 @@ def _say(notice: str) -> None:
     print(notice, file=sys.stderr, flush=True)
 
 
-def _folders(function: Any) -> list[Path]:
+def _folders(function: Callable[..., object]) -> list[Path]:
     """Where Numba itself would keep compiled code, best first. None is shared between users."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "credo")]
@@ -81,23 +79,19 @@ def _folders(function: Any) -> list[Path]:
     return [beside, cache / "credo"] if cache.is_absolute() else [beside]
 
 
-def _read(path: Path) -> llvm.MachineCode | None:
-    """None unless the file is whole: LLVM would crash on a part of one."""
-    try:
-        checksum, rest = path.read_bytes().split(b"\n", 1)
-    except (OSError, ValueError):
-        return None
-    if checksum != hashlib.sha256(rest).hexdigest().encode():
-        return None
-    header, contents = rest.split(b"\n", 1)
-    return llvm.MachineCode(contents, *json.loads(header))
+def _load(path: Path) -> llvm.LoadedCode | None:
+    """None unless the file is whole, since LLVM would crash on a part of one, and can be linked."""
+    with contextlib.suppress(OSError, llvm.MissingSymbolError):
+        checksum, _, contents = path.read_bytes().partition(b"\n")
+        if checksum == hashlib.sha256(contents).hexdigest().encode():
+            return llvm.load(llvm.MachineCode(contents, path.stem))
+    return None
 
 
-def _write(path: Path, code: llvm.MachineCode) -> bool:
-    rest = json.dumps([code.name, code.needs]).encode() + b"\n" + code.contents
+def _write(path: Path, contents: bytes) -> bool:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(hashlib.sha256(rest).hexdigest().encode() + b"\n" + rest)
+        path.write_bytes(hashlib.sha256(contents).hexdigest().encode() + b"\n" + contents)
     except OSError:
         return False
     return True

@@ -14,7 +14,7 @@ from credo.graph.ops.indexing import SCATTER
 
 #: How `add_groups` goes through the rows.
 ROW_BY_ROW, CONSECUTIVE, REORDERED = range(3)
-_TILE = 2048  # Rows are reordered only within a stretch that fits the fastest cache.
+_TILE = 2048  # Rows are reordered only within a tile that fits the fastest cache.
 _SHORTEST_RUN = 6  # On average. Below it, a loop for each run costs more than it saves.
 
 

@@ -1,4 +1,4 @@
-"""Split a graph into steps, and fuse the steps into as few loops as their order allows."""
+"""Split a graph into tasks, and fuse the tasks into as few loops as their order allows."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ Read = tuple[Node, Index]
 
 
 @dataclass(eq=False)
-class Step:
+class Task:
     """What one pass over `domain` does for `node`.
 
     "value" computes an entry of the node from `reads`. "set", "add" and "max" combine the first of
@@ -46,8 +46,8 @@ class Step:
     domain: Shape
     reads: list[Read]
     target: Index
-    #: The steps that read this one's node, and whether they read just the entry that it is at.
-    readers: list[tuple[Step, bool]] = field(default_factory=list)
+    #: The tasks that read this one's node, and whether they read just the entry that it is at.
+    readers: list[tuple[Task, bool]] = field(default_factory=list)
     loop: int = -1
 
     @property
@@ -60,27 +60,27 @@ class Step:
         return any(not aligned or reader.loop != self.loop for reader, aligned in self.readers)
 
 
-def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[list[Step]]:
+def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[list[Task]]:
     """The loops that compute `roots`, in order. Nodes in `given` are computed already."""
-    steps: dict[Node, list[Step]] = {}
+    tasks: dict[Node, list[Task]] = {}
     for node in walk(roots, lambda node: is_known(node) or node in given):
         if node.varies and node.args and node.op not in VIEWS and node not in given:
-            steps[node] = list(_steps(node, lengths))
-    ordered = [step for group in steps.values() for step in group]
+            tasks[node] = list(_tasks(node, lengths))
+    ordered = [task for group in tasks.values() for task in group]
     _require_compilable(len(ordered))
-    for step in ordered:
-        for source, index in step.reads:
+    for task in ordered:
+        for source, index in task.reads:
             base, entry = lengths.through_views(source, index)
-            for maker in steps.get(base, ()):
+            for maker in tasks.get(base, ()):
                 aligned = (
-                    maker.action == "value" and maker.nest == step.nest and maker.target == entry
+                    maker.action == "value" and maker.nest == task.nest and maker.target == entry
                 )
-                maker.readers.append((step, aligned and base.op is not DECAY))
+                maker.readers.append((task, aligned and base.op is not DECAY))
     _fuse(ordered)
     _sink(ordered)
-    loops: dict[int, list[Step]] = defaultdict(list)
-    for step in ordered:
-        loops[step.loop].append(step)
+    loops: dict[int, list[Task]] = defaultdict(list)
+    for task in ordered:
+        loops[task.loop].append(task)
     _require_compilable(
         len(ordered) + _STEPS_PER_LOOP * sum(bool(s.domain) for s, *_ in loops.values())
     )
@@ -97,18 +97,18 @@ def _require_compilable(size: int) -> None:
         )
 
 
-def _steps(node: Node, lengths: Lengths) -> Iterator[Step]:
+def _tasks(node: Node, lengths: Lengths) -> Iterator[Task]:
     op, args = node.op, node.args
     here = lengths.index(node.shape)
     if op.call(node) or op is LOOP:
-        yield Step(node, "call", (), [(arg, (GATHERED,) * arg.ndim) for arg in args], here)
+        yield Task(node, "call", (), [(arg, (GATHERED,) * arg.ndim) for arg in args], here)
     elif isinstance(op, Elementwise) or op is indexing.POSITION:
         reads = [(arg, broadcast_index(arg.shape, here)) for arg in args]
-        yield Step(node, "value", lengths.domain(node.shape), reads, here)
+        yield Task(node, "value", lengths.domain(node.shape), reads, here)
     elif op is indexing.TAKE:
         gathered, chooser = _split(here, node.attrs["axis"], args[1].ndim)
         reads = [(args[0], gathered), (args[1], chooser)]
-        yield Step(node, "value", lengths.domain(node.shape), reads, here)
+        yield Task(node, "value", lengths.domain(node.shape), reads, here)
     else:
         offsets: list[str] = []
         for at, arg in enumerate(args[:1] if op is indexing.SCATTER else args):
@@ -123,63 +123,63 @@ def _split(index: Index, axis: int, ndim: int) -> tuple[Index, Index]:
     return (*index[: stop - ndim], GATHERED, *index[stop:]), index[stop - ndim : stop]
 
 
-def _write(node: Node, at: int, lengths: Lengths, offset: str) -> Step:
-    """The step that writes one argument into a node that is assembled in storage."""
+def _write(node: Node, at: int, lengths: Lengths, offset: str) -> Task:
+    """The task that writes one argument into a node that is assembled in storage."""
     op, arg, axis = node.op, node.args[at], node.attrs.get("axis", 0)
     here, domain = lengths.index(arg.shape), lengths.domain(arg.shape)
     reads = [(arg, here)]
     if op is COPY:
-        return Step(node, "copy", domain, reads, here)
+        return Task(node, "copy", domain, reads, here)
     if isinstance(op, reduction.Reduction):
         target = tuple(i for a, i in enumerate(here, -arg.ndim) if a not in node.attrs["axes"])
-        return Step(node, "add" if op is reduction.SUM else "max", domain, reads, target)
+        return Task(node, "add" if op is reduction.SUM else "max", domain, reads, target)
     if op is views.CONCATENATE:
-        return Step(
+        return Task(
             node, "set", domain, reads, with_subscript(here, axis, text_sum([offset, here[axis]]))
         )
     if op is views.PLACE:
         moved = lengths.within(node.attrs["spans"][at], node.shape[axis], here[axis])
-        return Step(node, "add", domain, reads, with_subscript(here, axis, moved))
+        return Task(node, "add", domain, reads, with_subscript(here, axis, moved))
     if op is indexing.SCATTER:
         target, chooser = _split(here, axis, node.args[1].ndim)
-        return Step(node, "add", domain, [*reads, (node.args[1], chooser)], target)
+        return Task(node, "add", domain, [*reads, (node.args[1], chooser)], target)
     raise ModelError(f"The operation {op.name!r} cannot be compiled when it depends on unknowns.")
 
 
-def _fuse(steps: list[Step]) -> None:
-    """Give each step a loop. Small loops go first, so that each large one takes in all it can."""
-    waiting = dict.fromkeys(steps, 0)
-    for step in steps:
-        for reader, _ in step.readers:
+def _fuse(tasks: list[Task]) -> None:
+    """Give each task a loop. Small loops go first, so that each large one takes in all it can."""
+    waiting = dict.fromkeys(tasks, 0)
+    for task in tasks:
+        for reader, _ in task.readers:
             waiting[reader] += 1
-    ready: dict[tuple[Shape, bool], list[Step]] = defaultdict(list)
+    ready: dict[tuple[Shape, bool], list[Task]] = defaultdict(list)
 
-    def release(step: Step, aligned_readers: bool) -> None:
-        for reader, aligned in step.readers:
+    def release(task: Task, aligned_readers: bool) -> None:
+        for reader, aligned in task.readers:
             if aligned == aligned_readers:
                 waiting[reader] -= 1
                 if not waiting[reader]:
                     ready[reader.nest].append(reader)
 
-    for step in steps:
-        if not waiting[step]:
-            ready[step.nest].append(step)
+    for task in tasks:
+        if not waiting[task]:
+            ready[task.nest].append(task)
     loop = 0
     while ready:
         nest = min(ready, key=lambda nest: (bool(nest[0]), math.prod(nest[0]), nest[1]))
         members = ready[nest]
-        for step in members:  # It grows as aligned readers become ready.
-            step.loop = loop
-            release(step, True)
+        for task in members:  # It grows as aligned readers become ready.
+            task.loop = loop
+            release(task, True)
         del ready[nest]
-        for step in members:
-            release(step, False)
+        for task in members:
+            release(task, False)
         loop += 1
 
 
-def _sink(steps: list[Step]) -> None:
+def _sink(tasks: list[Task]) -> None:
     """Move a value that only one later loop uses into that loop, so that it need not be stored."""
-    for step in reversed(steps):
-        loops = {reader.loop for reader, _ in step.readers}
-        if len(loops) == 1 and all(aligned for _, aligned in step.readers):
-            step.loop = loops.pop()
+    for task in reversed(tasks):
+        loops = {reader.loop for reader, _ in task.readers}
+        if len(loops) == 1 and all(aligned for _, aligned in task.readers):
+            task.loop = loops.pop()

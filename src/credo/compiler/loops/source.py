@@ -11,7 +11,7 @@ from credo.compiler.loops.groups import RUNS, by_groups
 from credo.compiler.loops.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.loops.lower import COPY, COPY_LIMIT, long_axes, lower
 from credo.compiler.loops.program import Known, Program
-from credo.compiler.loops.schedule import GATHERED, Step, schedule
+from credo.compiler.loops.schedule import GATHERED, Task, schedule
 from credo.compiler.loops.stages import in_stages
 from credo.graph import Level, Node, Shape, substitute
 from credo.graph.node import Op
@@ -41,7 +41,7 @@ def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) 
     """`kernel(x, out, table)` reads `inputs` from x, writes `outputs` to out, returns `value`."""
     roots = rewrite([reshape(value, ()), *outputs], lambda node: by_groups(node) or in_stages(node))
     value, *outputs = lower(roots)
-    writer = Writer(Lengths(long_axes([value, *outputs, *inputs])))
+    writer = _SourceWriter(Lengths(long_axes([value, *outputs, *inputs])))
     writer.lay_out("x", inputs)
     copies = writer.lay_out_results(outputs)
     writer.compute([value, *copies])
@@ -49,7 +49,7 @@ def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) 
     return writer.finished()
 
 
-class Writer:
+class _SourceWriter:
     def __init__(self, lengths: Lengths) -> None:
         self.lengths = lengths
         self.program = Program()
@@ -170,9 +170,9 @@ class Writer:
         text, is_condition = self._read(node, index)
         return text if is_condition else f"{_operand(text)} != 0.0"
 
-    def _gathered(self, step: Step, index: Index) -> Index:
-        """`index`, with the subscript that the step loads from its second argument."""
-        chooser, entry = step.reads[1]
+    def _gathered(self, task: Task, index: Index) -> Index:
+        """`index`, with the subscript that the task loads from its second argument."""
+        chooser, entry = task.reads[1]
         if chooser.varies:
             length = self.lengths.text(chooser.attrs["length"])
             loaded = f"position({self.number(chooser, entry)}, {length})"
@@ -187,28 +187,28 @@ class Writer:
         for loop in schedule(roots, self.lengths, set(self.texts)):
             self._loop(loop)
 
-    def _loop(self, steps: list[Step]) -> None:
-        domain = steps[0].domain
+    def _loop(self, tasks: list[Task]) -> None:
+        domain = tasks[0].domain
         if domain:
             self._body.append("")
-        for step in steps:
-            if step.action not in ("value", "call") and step.node not in self._started:
-                self._start(step)
+        for task in tasks:
+            if task.action not in ("value", "call") and task.node not in self._started:
+                self._start(task)
         with self._over(domain):
-            for step in steps:
-                if step.action == "value":
-                    self._value(step)
-                elif step.node.op is LOOP:
-                    self._recurrence(step.node)
-                elif step.action == "call":
-                    self._call(step.node)
+            for task in tasks:
+                if task.action == "value":
+                    self._value(task)
+                elif task.node.op is LOOP:
+                    self._recurrence(task.node)
+                elif task.action == "call":
+                    self._call(task.node)
                 else:
-                    self._combine(step)
+                    self._combine(task)
         if domain:
             self._body.append("")
-            for step in steps:
-                if step.action == "value":
-                    del self.texts[step.node]
+            for task in tasks:
+                if task.action == "value":
+                    del self.texts[task.node]
 
     @contextmanager
     def _over(self, domain: Shape) -> Iterator[None]:
@@ -242,38 +242,38 @@ class Writer:
         self._depth -= 1
         self._body.append("")
 
-    def _start(self, step: Step) -> None:
+    def _start(self, task: Task) -> None:
         """Give a sum or maximum its starting value."""
-        node, initial = step.node, "-inf" if step.action == "max" else "0.0"
+        node, initial = task.node, "-inf" if task.action == "max" else "0.0"
         self._started.add(node)
-        if node.size == 1 and step.action in ("add", "max"):
+        if node.size == 1 and task.action in ("add", "max"):
             self.texts[node] = self._name("total")
             self.line(f"{self.texts[node]} = {initial}")
-        elif step.action == "add":
+        elif task.action == "add":
             self.line(f"clear({self.storage(node).name}, {self.lengths.size(node.shape)})")
-        elif step.action == "max":
+        elif task.action == "max":
             self.line(f"for i in range({self.lengths.size(node.shape)}):")
             self.line(f"    {self.storage(node).name}[i] = -inf")
 
-    def _value(self, step: Step) -> None:
-        node, op = step.node, step.node.op
+    def _value(self, task: Task) -> None:
+        node, op = task.node, task.node.op
         if op is TAKE:
-            text = self.number(node.args[0], self._gathered(step, step.reads[0][1]))
+            text = self.number(node.args[0], self._gathered(task, task.reads[0][1]))
         elif op is POSITION:
-            text = self.number(*step.reads[0])
+            text = self.number(*task.reads[0])
         else:
             assert isinstance(op, Elementwise)
             operands = []
-            for at, read in enumerate(step.reads):
+            for at, read in enumerate(task.reads):
                 text = self._condition(*read) if at in op.truths else self.number(*read)
                 text = self._named(text) if op.code.count(f"{{{at}}}") > 1 else text
                 is_argument = re.search(rf"(\(|, )\{{{at}\}}[,)]", op.code)
                 operands.append(text if is_argument else _operand(text))
             text = op.code.format(*operands)
-        inline = len(step.readers) == 1 and not step.is_stored and len(text) <= _LONGEST_OPERAND
+        inline = len(task.readers) == 1 and not task.is_stored and len(text) <= _LONGEST_OPERAND
         self.texts[node] = text if inline else self._named(text)
-        if step.domain and step.is_stored:
-            self.line(f"{self._entry(node, step.target)} = {self.number(node, step.target)}")
+        if task.domain and task.is_stored:
+            self.line(f"{self._entry(node, task.target)} = {self.number(node, task.target)}")
 
     def _named(self, text: str) -> str:
         if text.isidentifier():
@@ -282,20 +282,20 @@ class Writer:
         self.line(f"{name} = {text}")
         return name
 
-    def _combine(self, step: Step) -> None:
-        node, (source, index) = step.node, step.reads[0]
-        if step.action == "copy":
+    def _combine(self, task: Task) -> None:
+        node, (source, index) = task.node, task.reads[0]
+        if task.action == "copy":
             flat = self.lengths.flat(source.shape, index, range(source.ndim))
             place = f"{self.storage(node).name}[{flat}]"
         elif node in self.texts:
             place = self.texts[node]
         else:
             place = self._entry(
-                node, self._gathered(step, step.target) if step.nest[1] else step.target
+                node, self._gathered(task, task.target) if task.nest[1] else task.target
             )
         value = self.number(source, index)
         combined = {"add": f"tally({place}, {value})", "max": f"maximum({place}, {value})"}
-        self.line(f"{place} = {combined.get(step.action, value)}")
+        self.line(f"{place} = {combined.get(task.action, value)}")
 
     def _call(self, node: Node) -> None:
         name, sizes = node.op.call(node) or ("", ())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from llvmlite import ir
 
@@ -14,8 +13,10 @@ DOUBLE, WORD, TRUTH = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
 _FLAGS = ("contract",)
 
 
-def _binary(floating: str, whole: str, reflected: bool = False) -> Callable[..., Value]:
-    def apply(self: Value, other: Any) -> Value:
+def _binary(
+    floating: str, whole: str, reflected: bool = False
+) -> Callable[[Value, Value | float], Value]:
+    def apply(self: Value, other: Value | float) -> Value:
         operands = [self.ir, self.lift(other).ir][:: -1 if reflected else 1]
         if self.ir.type == DOUBLE:
             return self.wrap(getattr(self.builder, floating)(*operands, flags=_FLAGS))
@@ -24,7 +25,7 @@ def _binary(floating: str, whole: str, reflected: bool = False) -> Callable[...,
     return apply
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
+def _comparison(symbol: str) -> Callable[..., Value]:
     return lambda self, other: self.wrap(
         self.builder.fcmp_ordered(symbol, self.ir, self.lift(other).ir)
     )
@@ -35,13 +36,13 @@ class Value:
 
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, builder: Any, value: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
         self.builder, self.ir = builder, value
 
-    def wrap(self, value: Any) -> Value:
+    def wrap(self, value: ir.Value) -> Value:
         return Value(self.builder, value)
 
-    def lift(self, other: Any, kind: Any = None) -> Value:
+    def lift(self, other: Value | float, kind: ir.Type | None = None) -> Value:
         return (
             other
             if isinstance(other, Value)
@@ -54,10 +55,11 @@ class Value:
     __truediv__, __rtruediv__ = _binary("fdiv", "sdiv"), _binary("fdiv", "sdiv", True)
     __and__, __or__, __xor__ = _binary("", "and_"), _binary("", "or_"), _binary("", "xor")
     __lshift__, __rshift__ = _binary("", "shl"), _binary("", "lshr")
-    __lt__, __le__, __eq__ = _comparison("<"), _comparison("<="), _comparison("==")
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __eq__ = _comparison("==")  # type: ignore[assignment]
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: Value | float) -> Value:  # type: ignore[override]
         return self.wrap(self.builder.fcmp_unordered("!=", self.ir, self.lift(other).ir))
 
     def __neg__(self) -> Value:
@@ -80,7 +82,7 @@ class Value:
         return self.wrap(self.builder.bitcast(self.ir, WORD if self.ir.type == DOUBLE else DOUBLE))
 
 
-def choose(condition: Value, a: Any, b: Any) -> Value:
+def choose(condition: Value, a: Value | float, b: Value | float) -> Value:
     """`a if condition else b`, with no branch."""
     options = [condition.lift(option, DOUBLE).ir for option in (a, b)]
     return condition.wrap(condition.builder.select(condition.ir, *options))
@@ -88,7 +90,7 @@ def choose(condition: Value, a: Any, b: Any) -> Value:
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Estrin's scheme, whose short chains of dependence keep the processor busy. Lowest first."""
-    terms: list[Any] = list(coefficients)
+    terms: list[Value | float] = list(coefficients)
     while len(terms) > 1:
         pairs = [terms[at : at + 2] for at in range(0, len(terms), 2)]
         terms = [pair[0] + x * pair[1] if len(pair) == 2 else pair[0] for pair in pairs]
@@ -96,7 +98,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return x.lift(terms[0])
 
 
-def mask_loop(jump: Any) -> None:
+def mask_loop(jump: ir.Instruction) -> None:
     """Make the loop that ends with `jump` one masked vector loop.
 
     LLVM would otherwise write an unrolled one and two for the remainder. This is faster on short
@@ -114,7 +116,9 @@ def mask_loop(jump: Any) -> None:
     jump.set_metadata("llvm.loop", loop)
 
 
-def call_outside(builder: Any, name: str, arguments: Sequence[Any], result: Any = DOUBLE) -> Any:
+def call_outside(
+    builder: ir.IRBuilder, name: str, arguments: Sequence[ir.Value], result: ir.Type = DOUBLE
+) -> ir.Value:
     """Call a function that is found by name when the code is loaded."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)

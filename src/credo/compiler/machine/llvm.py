@@ -2,28 +2,44 @@
 
 from __future__ import annotations
 
-import ctypes
+import contextlib
 import functools
+import logging  # noqa: F401  (A fork must take its lock after ours, since Numba logs as it works.)
+import os
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from llvmlite import binding
+from llvmlite import binding, ir
 
-_loading = threading.Lock()
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
+from credo.compiler.machine import symbols
+from credo.errors import CredoError
+
+#: Held for the whole of a build.
+building = threading.RLock()
+
+# A child has no other thread to release a lock, so a fork waits for ours and then for llvmlite's.
+_locks = [building]
+with contextlib.suppress(AttributeError):
+    _locks.append(binding.ffi.lib._lock._lock)
+if hasattr(os, "register_at_fork"):
+    for _lock in reversed(_locks):  # The last hook runs first.
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
 
 
 class MachineCode(NamedTuple):
-    """An object file, the function that it defines, and the outside functions that it calls."""
+    """An object file, and the function that it defines."""
 
     contents: bytes
     name: str
-    needs: list[str]
+
+
+class LoadedCode(NamedTuple):
+    """The address of a function, which is valid for as long as its engine lives."""
+
+    address: int
+    engine: binding.ExecutionEngine
 
 
 @functools.cache
@@ -35,7 +51,7 @@ def processor() -> tuple[str, str]:
         return binding.get_host_cpu_name(), ""
 
 
-def _target() -> Any:
+def _target() -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
@@ -43,9 +59,15 @@ def _target() -> Any:
     return target.create_target_machine(*processor(), opt=3, reloc=reloc, jit=True)
 
 
-def assemble(instructions: str, function: str, name: str, optimise: bool = True) -> MachineCode:
-    """The machine code of one function of a module, under a `name` that no other code has."""
-    target, module = _target(), binding.parse_assembly(instructions, binding.create_context())
+def parse(instructions: str) -> binding.ModuleRef:
+    return binding.parse_assembly(instructions, binding.create_context())
+
+
+def assemble(
+    module: binding.ModuleRef, function: str, name: str, optimise: bool = True
+) -> MachineCode:
+    """The machine code of one function of a module, under a new `name`."""
+    target = _target()
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     module.get_function(function).name = name
@@ -59,34 +81,31 @@ def assemble(instructions: str, function: str, name: str, optimise: bool = True)
     )
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, builder)
-    outside = [v.name for v in [*module.functions, *module.global_variables] if v.is_declaration]
-    needs = [symbol for symbol in outside if not symbol.startswith("llvm.")]
-    return MachineCode(target.emit_object(module), name, needs)
+    with contextlib.suppress(AttributeError):  # Closing it does not free it, as of llvmlite 0.50.
+        binding.NewPassManager._dispose(passes)
+        passes.detach()
+    return MachineCode(target.emit_object(module), name)
 
 
-@functools.cache
-def _engine() -> Any:
-    """It owns all loaded code. Making one also lets LLVM see the C library's functions."""
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), _target())
+class MissingSymbolError(CredoError):
+    """Machine code calls a function that this process does not have."""
 
 
-def missing(code: MachineCode) -> list[str]:
-    """What the code calls that this process does not have."""
-    with _loading:
-        _engine()
-    return [symbol for symbol in code.needs if not binding.address_of_symbol(symbol)]
+def load(code: MachineCode) -> LoadedCode:
+    """Link the code in an engine of its own, so that it can be freed.
 
-
-def load(code: MachineCode) -> int:
-    """The address of the code's function. It stays valid for good."""
-    if absent := missing(code):
-        raise RuntimeError(f"Compiled code calls {', '.join(absent)}, which cannot be found.")
-    with _loading:
-        _engine().add_object_file(binding.ObjectFileRef.from_data(code.contents))
-        _engine().finalize_object()
-        return int(_engine().get_function_address(code.name))
-
-
-def address_in(capsule: Any) -> int:
-    """The pointer that a C extension shares as a `PyCapsule`."""
-    return int(_pointer_in(capsule, _name_of(capsule)))
+    Every outside function is bound here. LLVM would crash on one that it could not find.
+    """
+    declarations, needs = ir.Module(), symbols.undefined(code.contents)
+    for name in needs:
+        ir.Function(declarations, ir.FunctionType(ir.VoidType(), []), name)
+    module = parse(str(declarations))
+    engine = binding.create_mcjit_compiler(module, _target())  # Only now can LLVM find symbols.
+    for name in needs:
+        if not (address := symbols.find(name)):
+            raise MissingSymbolError(
+                f"Compiled code calls {name}, which this platform's C library does not have."
+            )
+        engine.add_global_mapping(module.get_function(name), address)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code.contents))
+    return LoadedCode(int(engine.get_function_address(code.name)), engine)

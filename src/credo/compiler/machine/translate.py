@@ -40,15 +40,15 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 class _Array:
     """A pointer, and a tag that tells LLVM that it overlaps no other array."""
 
-    pointer: Any
-    tag: Any
+    pointer: ir.Value
+    tag: ir.MDValue
 
 
 @dataclass(frozen=True)
 class _Running:
     """A number that is assigned more than once, and so lives in memory until LLVM lifts it out."""
 
-    pointer: Any
+    pointer: ir.Value
 
 
 def translate(source: str, find_routine: Callable[[str], int]) -> str:
@@ -78,13 +78,13 @@ class _Translator:
             if count > 1:
                 self.names[name] = _Running(self.builder.alloca(DOUBLE))
 
-    def lift(self, value: Any) -> Value:
+    def lift(self, value: Value | float) -> Value:
         if isinstance(value, Value):
             return value
         kind = TRUTH if isinstance(value, bool) else WORD if isinstance(value, int) else DOUBLE
         return Value(self.builder, ir.Constant(kind, value))
 
-    def array(self, pointer: Any) -> _Array:
+    def array(self, pointer: ir.Value) -> _Array:
         module = self.module
         root = module.add_metadata(["credo"])
         kind = module.add_metadata([f"array{len(module.metadata)}", root, WORD(0)])
@@ -110,15 +110,15 @@ class _Translator:
                 case _:
                     raise SyntaxError(f"A kernel cannot hold: {ast.unparse(statement)}")
 
-    def assign(self, name: str, value: Any) -> None:
+    def assign(self, name: str, value: Value) -> None:
         if isinstance(held := self.names.get(name), _Running):
             self.builder.store(value.ir, held.pointer)
         else:
             self.names[name] = value
 
-    def loop(self, counter: str, bounds: list[Any], body: list[ast.stmt]) -> None:
+    def loop(self, counter: str, bounds: list[Value | int], body: list[ast.stmt]) -> None:
         """`range(stop)`, or `range(start, stop, -1)`."""
-        start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else bounds
+        start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (bounds[0], bounds[1], -1)
         builder, before = self.builder, self.builder.block
         inside, after = builder.append_basic_block(), builder.append_basic_block()
         first, last = self.lift(start).ir, self.lift(stop).ir
@@ -141,7 +141,7 @@ class _Translator:
             case ast.Name(name):
                 held = self.names[name]
                 return self.load(held.pointer) if isinstance(held, _Running) else held
-            case ast.Constant(value):
+            case ast.Constant(int() | float() as value):
                 return value if type(value) is int else self.lift(value)
             case ast.BinOp(left, ast.Div(), right):
                 # A division by a loop's constant may become a product.
@@ -163,12 +163,12 @@ class _Translator:
                 return Value(self.builder, call)
         raise SyntaxError(f"A kernel cannot hold: {ast.unparse(node)}")
 
-    def entry(self, array: _Array, index: Any) -> Any:
+    def entry(self, array: _Array, index: Value | int) -> ir.Value:
         if isinstance(index, int) and index == 0:
             return array.pointer
         return self.builder.gep(array.pointer, [self.lift(index).ir], inbounds=True)
 
-    def load(self, pointer: Any, tag: Any = None) -> Value:
+    def load(self, pointer: ir.Value, tag: ir.MDValue | None = None) -> Value:
         loaded = self.builder.load(pointer)
         if tag is not None:
             loaded.set_metadata("tbaa", tag)
@@ -214,7 +214,7 @@ class _Translator:
             )
         return self.call_routine(self.find_routine(name), arguments)
 
-    def call_routine(self, address: int, arguments: list[Any]) -> Value:
+    def call_routine(self, address: int, arguments: list[Value | _Array | int]) -> Value:
         """Numba's functions take places for a result and an exception first. These never raise."""
         builder, (result, exception) = self.builder, self.returned
         passed = [a.pointer if isinstance(a, _Array) else self.lift(a).ir for a in arguments]
@@ -223,7 +223,7 @@ class _Translator:
         builder.call(builder.inttoptr(WORD(address), kind.as_pointer()), passed)
         return self.load(result)
 
-    def define(self, name: str, count: int) -> Any:
+    def define(self, name: str, count: int) -> ir.Function:
         symbol = f"credo_{name}"
         if symbol not in self.module.globals:
             function = ir.Function(self.module, ir.FunctionType(DOUBLE, [DOUBLE] * count), symbol)

@@ -10,18 +10,33 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from credo.compiler.jit.deferred import realised
 from credo.compiler.jit.store import address_of
 
-Floats = Any  # A pointer to float64.
-Indices = Any  # A pointer to int32.
+if TYPE_CHECKING:
+    from numba.core.typing import Signature
+
+F = TypeVar("F", bound=Callable[..., object])
 _NEED_SCIPY = ("lapack", "linalg")  # Slow to import, so they are searched last.
-_registered: dict[str, Callable[..., Any]] = {}
+_registered: dict[str, Callable[..., object]] = {}
 
 
-def routine(function: Callable[..., Any]) -> Callable[..., Any]:
+class Floats(Protocol):
+    """A pointer to float64."""
+
+    def __getitem__(self, at: int) -> float: ...
+    def __setitem__(self, at: int, value: float) -> None: ...
+
+
+class Indices(Protocol):
+    """A pointer to integers: int32, if a kernel passes it."""
+
+    def __getitem__(self, at: int) -> int: ...
+
+
+def routine(function: F) -> F:
     """Register a function annotated with `Floats`, `Indices`, `int`, `float` or `None`."""
     _registered[function.__name__] = function
     return function
@@ -37,7 +52,7 @@ def find(name: str) -> int:
     function = _registered[name]
     *arguments, result = function.__annotations__.values()
 
-    def adapted() -> tuple[Any, Any]:
+    def adapted() -> tuple[Signature, Callable[..., object]]:
         from numba import types
 
         kinds = {

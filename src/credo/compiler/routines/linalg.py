@@ -12,7 +12,16 @@ import numpy as np
 
 from credo.compiler.jit import helper, shifted
 from credo.compiler.routines import Floats, Indices, routine
-from credo.compiler.routines.lapack import LEFT, NO, TRANSPOSED, UPPER, allocate, fortran, release
+from credo.compiler.routines.lapack import (
+    INTEGER,
+    LEFT,
+    NO,
+    TRANSPOSED,
+    UPPER,
+    allocate,
+    fortran,
+    release,
+)
 
 #: Up to this order, plain loops beat the cost of calling a library.
 _LOOPS = 12
@@ -154,7 +163,7 @@ def _pivoted(a: Floats, n: int, factors: Floats, pivots: Indices) -> bool:
 
 @routine
 def solve(out: Floats, a: Floats, b: Floats, count: int, n: int, rows: int) -> None:
-    factors, pivots = allocate(n * n + 1, np.float64), allocate(n + 1, np.int32)
+    factors, pivots = allocate(n * n + 1, np.float64), allocate(n + 1, INTEGER)
     _copy(out, b, count * rows * n)
     for at in range(count if n else 0):
         x = shifted(out, at * rows * n)
@@ -168,7 +177,7 @@ def solve(out: Floats, a: Floats, b: Floats, count: int, n: int, rows: int) -> N
 
 @routine
 def sign_and_log_det(out: Floats, a: Floats, count: int, n: int) -> None:
-    factors, pivots = allocate(n * n + 1, np.float64), allocate(n + 1, np.int32)
+    factors, pivots = allocate(n * n + 1, np.float64), allocate(n + 1, INTEGER)
     for at in range(count):
         _pivoted(shifted(a, at * n * n), n, factors, pivots)
         sign, total = 1.0, 0.0

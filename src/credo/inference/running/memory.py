@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-import os
-from pathlib import Path
 
 from credo.errors import ModelError
 from credo.inference.settings import Settings
@@ -16,18 +13,23 @@ from credo.planner import Plan
 _COPIES = 3
 #: What the sampler records of each draw.
 _STATISTICS = 8
+#: Bytes. The process already holds about this much, and asking takes longer than a small fit.
+_SURELY_FITS = 5e7
 
 
 @functools.cache
 def total_memory() -> float:
-    """The bytes that this machine, or this container, has. Infinite if that cannot be told."""
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
+    """The bytes of this machine, or of the tightest cgroup or job. Infinite if unknown."""
+    import proclimits
+
+    budget = proclimits.get_memory_budget()
+    return min(
+        proclimits.get_machine_memory_bytes() or math.inf, budget.limit if budget else math.inf
+    )
+
+
+def has_room(size: float) -> bool:
+    return size <= _SURELY_FITS or size <= total_memory()
 
 
 def require_room(plan: Plan, settings: Settings, route: str) -> None:
@@ -38,7 +40,7 @@ def require_room(plan: Plan, settings: Settings, route: str) -> None:
     draws = settings.chains * settings.draws
     size = 8.0 * draws * (sum(sizes.values()) + _STATISTICS * (route == "nuts"))
     copies = 1 if route == "exact" else _COPIES
-    if copies * size <= total_memory():
+    if has_room(copies * size):
         return
     largest = max(sizes, key=sizes.__getitem__)
     keep = "keep only some variables (keep=[names]), " if route == "nuts" else ""
