@@ -92,3 +92,14 @@ def test_every_route_gives_groups_that_line_up(name):
     assert "sample_stats" not in tree
     assert tree.posterior_predictive["y"].dims[2:] == tree.observed_data["y"].dims
     assert all(np.isfinite(x).all() for group in tree.children.values() for x in group.values())
+
+
+def test_slashes_in_names_and_dimensions_are_replaced_without_a_clash():
+    m = cr.Model(coords={"a/b": ["x/y", "z"]})
+    speed, other = m.param("km/h", cr.Normal(0, 1), dims="a/b"), m.param("km÷h", cr.Normal(5, 1))
+    m.observe("y/n", cr.Normal(speed + other * m.data("x/2", [1.0, 2.0]), 1), [0.3, np.nan])
+    post = cr.fit(m, seed=1)
+    tree = post.to_arviz(log_likelihood=True, log_prior=True, posterior_predictive=True)
+    assert_allclose(tree.posterior["km÷h_"].sel({"a÷b": "x/y"}), post["km/h"]["x/y"].draws)
+    assert_allclose(tree.posterior["km÷h"], post["km÷h"].draws)
+    assert tree.log_likelihood["y÷n"].dims == ("chain", "draw", "y÷n_observed")

@@ -416,7 +416,9 @@ def test_probabilities_for_more_rows_than_are_held_at_once():
     m = cr.Model()
     x, b = m.data("x", np.linspace(-1, 1, 3000)), m.param("b", cr.Normal(0, 1), shape=3)
     m.observe("y", cr.Poisson(np.exp(b[0] + b[1] * x + b[2] * x**2)), np.arange(3000) % 4)
-    y, k = cr.fit(m, seed=1).predict()["y"], np.arange(3000) % 3
+    post = cr.fit(m, seed=1, draws=200)
+    y, k = post.predict()["y"], np.arange(3000) % 3
     assert isinstance(y, ManyRows)
-    np.testing.assert_allclose(y.cdf(k), (y.draws <= k).mean(axis=(0, 1)))
-    np.testing.assert_allclose(y.pdf(k), (y.draws == k).mean(axis=(0, 1)))
+    rates = np.exp(post["b"].draws.reshape(-1, 3) @ np.linspace(-1, 1, 3000) ** np.c_[:3])[:, ::97]
+    assert_allclose(y.cdf(k)[::97], stats.poisson.cdf(k[::97], rates).mean(axis=0))
+    assert_allclose(y.pdf(k)[::97], stats.poisson.pmf(k[::97], rates).mean(axis=0))

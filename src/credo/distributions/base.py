@@ -160,6 +160,10 @@ class Distribution(WithArguments, metaclass=_Family):
         """The log density (the log mass, if discrete), with every constant kept."""
         self._lacks("log_density method")
 
+    def has_mass_at(self, x: Array) -> Array:
+        """Where `log_density` is the log of a probability, and not of a density."""
+        return np.full(x.shape, self.symbolic.support.discrete)
+
     def log_cdf(self, x: Any) -> Any:
         """log P(X <= x)."""
         return self._missing_tail(x, "log CDF", "log_sf")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -43,7 +44,7 @@ def predict(
     entropy = [settings.seed, _checksum(future)] if seed is None else [entropy_of(seed)]
     simulator = Simulator(
         future.joint.unknowns,
-        lambda: posterior.all_draws("Prediction"),
+        functools.partial(posterior.all_draws, "Prediction"),
         settings.chains,
         settings.draws,
         [*entropy, 1],

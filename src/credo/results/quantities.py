@@ -12,6 +12,7 @@ from credo.errors import ModelError, quoted
 from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variable, variables
 from credo.results.deduction import Deduction
 from credo.results.labels import Labels, scalar_names
+from credo.results.marginals.conditional import Conditional
 from credo.results.marginals.marginal import Marginal
 from credo.results.marginals.tables import (
     Columns,
@@ -81,7 +82,12 @@ class Quantities:
 
         independent = all(each.independent for each in used.values())
         law = functools.partial(self.deduction.law, node)
-        return Marginal(name, self._labels(node), draw, independent, law)
+        derived = Marginal(name, self._labels(node), draw, independent, law)
+        derived.conditional = functools.partial(self._conditional, node)
+        return derived
+
+    def _conditional(self, node: Node) -> Conditional | None:
+        return None
 
     def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
         return evaluate_batch([node], values, size)[0]

@@ -43,6 +43,9 @@ class Composite(Distribution):
     def normalised(self) -> bool:
         return all(getattr(part, "normalised", True) for part in components(self))
 
+    def has_mass_at(self, x: Array) -> Array:
+        return super().has_mass_at(x) | np.any([p.has_mass_at(x) for p in components(self)], axis=0)
+
     def unbounded_nodes(self) -> list[Node]:
         inner = [node for part in components(self) for node in part.unbounded_nodes()]
         return super().unbounded_nodes() + inner

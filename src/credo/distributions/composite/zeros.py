@@ -54,6 +54,9 @@ class _WithZeros(Composite, Scaled):
             0, base.upper, False, base.open_upper, base.discrete, upper_name=base.upper_name
         )
 
+    def has_mass_at(self, x: Array) -> Array:
+        return super().has_mass_at(x) | (x == 0)
+
     def _log_share(self) -> Any:
         """The log of what multiplies the base's mass on positive values."""
         return np.log(self.psi)

@@ -30,7 +30,7 @@ from credo.graph import (
 from credo.graph.batching import for_each_event
 from credo.graph.ops.loop import in_place_of, outer_parts, stand_in
 from credo.graph.ops.reduction import sum_over
-from credo.graph.ops.views import reshape
+from credo.graph.ops.views import broadcast, reshape
 from credo.graph.scan import run, trace
 
 
@@ -110,24 +110,38 @@ class Recurrent(Series):
             entries = replace(entries, **moving)
         return Sequences(entries, 1 + len(self.step_shape))
 
-    def _along(self, series: Node, pick: Callable[[list[Node], Node], list[Node]]) -> list[Node]:
-        """`pick(last carries, log density)`, for one series or each of an array of them."""
+    def _along(
+        self, series: Node, outs: list[Node], pick: Callable[[list[Node], list[Node]], list[Node]]
+    ) -> list[Node]:
+        """`pick(last carries, outs at every step)`, for one series or each of an array of them."""
         step = self.recurrence
         one = stand_in(series.shape[series.ndim - 1 - step.value.ndim :], series.kind)
-        density = step.emit.log_density(Expr(step.value)).node
         inits = step.slots[: len(step.carries)]
-        last, [terms] = run(
-            step.carries, step.following, inits, {step.value: one}, one.shape[0], [density]
-        )
-        roots = pick(last, sum_over(terms))
+        found = run(step.carries, step.following, inits, {step.value: one}, one.shape[0], outs)
         arrays = {one: series, **dict(zip(step.slots, self.given, strict=True))}
-        return for_each_event(roots, arrays)
+        return for_each_event(pick(*found), arrays)
+
+    def has_mass_at(self, x: Array) -> Array:
+        return self.recurrence.emit.has_mass_at(x)
+
+    def given_past(self, series: Node) -> Distribution:
+        """The distribution of each value of `series`, given those before it."""
+        emit = self.recurrence.emit
+
+        def at_every_step(node: Node, event_ndim: int) -> Node:
+            if not node.varies:
+                return node
+            full = broadcast(node, (*emit.batch_shape, *node.shape[node.ndim - event_ndim :]))
+            return self._along(series, [full], lambda _, outs: outs)[0]
+
+        return emit.map_arguments(at_every_step)
 
     def log_density(self, x: Any) -> Any:
-        return Expr(self._along(x.node, lambda _, density: [density])[0])
+        term = self.recurrence.emit.log_density(Expr(self.recurrence.value)).node
+        return Expr(self._along(x.node, [term], lambda _, terms: [sum_over(terms[0])])[0])
 
     def continued(self, past: Any, steps: int) -> Self:
-        last = self._along(to_node(past), lambda carries, _: carries)
+        last = self._along(to_node(past), [], lambda carries, _: carries)
         return with_arguments(
             self, timeline=timeline_of(steps), given=(*last, *self.given[len(last) :])
         )

@@ -46,6 +46,7 @@ def to_arviz(
 
     The flags add the groups that `az.loo`, `az.psense_summary` and `az.plot_ppc_dist` need. An
     outcome with missing values is flattened to its observed events in each group that has it.
+    A slash in a name becomes "÷".
     """
     try:
         import xarray
@@ -117,10 +118,12 @@ def _labelled(joint: Joint, group: Group, lead: tuple[str, ...]) -> tuple[Any, A
             used, count = declared.present, declared.present.ndim
             values = values[(*[slice(None)] * len(lead), used)]
             labels = axes[0][1] if count == 1 else range(used.size)
-            axes[:count] = [
-                (f"{name}_observed", [labels[at] for at in np.flatnonzero(used).tolist()])
-            ]
-        variables[name] = ((*lead, *(dim for dim, _ in axes)), np.array(values))
+            dim = _without_slash(f"{name}_observed", joint)
+            axes[:count] = [(dim, [labels[at] for at in np.flatnonzero(used).tolist()])]
+        variables[_without_slash(name, joint)] = (
+            (*lead, *(dim for dim, _ in axes)),
+            np.array(values),
+        )
         coords |= {dim: np.arange(n) for dim, n in zip(lead, values.shape, strict=False)}
         coords |= {dim: _coordinate(labels) for dim, labels in axes}
     return variables, coords
@@ -128,15 +131,25 @@ def _labelled(joint: Joint, group: Group, lead: tuple[str, ...]) -> tuple[Any, A
 
 def _axes(joint: Joint, declared: Declaration) -> list[tuple[str, Sequence[Any]]]:
     """xarray lets a dimension share its name with no variable, and be used once in each."""
-    taken = {*_SAMPLE_DIMS, *(each.name for each in joint.declarations)}
+    taken = {*_SAMPLE_DIMS, *(_without_slash(each.name, joint) for each in joint.declarations)}
     axes = []
     for at, (dim, labels) in enumerate(zip(declared.dims, joint.labels(declared), strict=True)):
-        dim = dim or f"{declared.name}_dim_{at}"
+        dim = _without_slash(dim or f"{declared.name}_dim_{at}", joint)
         while dim in taken:
             dim += "_dim"
         taken.add(dim)
         axes.append((dim, labels))
     return axes
+
+
+def _without_slash(name: str, joint: Joint) -> str:
+    """A `DataTree` reads a slash as a path, so a division sign takes its place."""
+    if "/" not in name:
+        return name
+    name = name.replace("/", "÷")
+    while name in joint.coords or any(name == each.name for each in joint.declarations):
+        name += "_"
+    return name
 
 
 def _coordinate(labels: Sequence[Any]) -> Array:

@@ -17,18 +17,17 @@ from credo.graph import (
     constant,
     evaluate,
     plain,
-    take_rows,
     variables,
     walk,
 )
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import Elementwise
-from credo.graph.ops.views import broadcast, reshape
 from credo.numerics import Curve, Grid, Surface
 from credo.planner import Coordinates, Plan
 from credo.results.deduction import mixing
 from credo.results.deduction.entries import beneath_elementwise, entry_by_entry, origin
 from credo.results.marginals.analytic import entrywise
+from credo.results.marginals.conditional import law_of_entries
 from credo.results.result import Result
 
 if TYPE_CHECKING:
@@ -50,6 +49,9 @@ class Deduction:
     ) -> None:
         self._given, self.plan, self._table = laws, plan, table
         self._found: dict[Node, Distribution | None] = {}
+
+    def __reduce__(self) -> tuple[type[Deduction], tuple[object, ...]]:
+        return Deduction, (self._given, self.plan, self._table)
 
     @classmethod
     def of(cls, plan: Plan, result: Result) -> Deduction:
@@ -73,17 +75,10 @@ class Deduction:
         law = next(self._conditionals(node), None)
         if law is None or law.event_shape or not (given := variables(law.nodes)):
             return None
-
-        def chosen(argument: Node, event_ndim: int) -> Node:
-            event = argument.shape[argument.ndim - event_ndim :]
-            full = broadcast(argument, (*node.shape, *event))
-            flat = full if node.ndim == 1 else reshape(full, (node.size, *event))
-            return reshape(take_rows(flat, constant(positions.ravel())), (*positions.shape, *event))
-
         lattice = self.lattice(given)
         if lattice is None:
             return None
-        return mixing.blend(law.map_arguments(chosen), positions.shape, lattice)
+        return mixing.blend(law_of_entries(law, node.shape, positions), positions.shape, lattice)
 
     def is_gaussian_over_grid(self, node: Node) -> bool:
         """Whether it is an unknown that is Gaussian given the one scalar of a quadrature."""

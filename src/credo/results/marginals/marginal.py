@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import numbers
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -16,10 +17,13 @@ from credo.graph.flat import flat_positions
 from credo.results.labels import Labels, located, scalar_name
 from credo.results.marginals import losses
 from credo.results.marginals.analytic import Analytic, entries_of, entrywise
+from credo.results.marginals.conditional import Conditional
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.regions import Region
 from credo.results.marginals.tables import summary_frame, text_table
 from credo.results.restore import pooled
+
+T = TypeVar("T")
 
 
 class Marginal:
@@ -44,6 +48,15 @@ class Marginal:
         #: If set, the mean and sd (along a first axis) where they are known to be inf or NaN,
         #: which draws would never show. Elsewhere it holds 0.
         self.missing_moments: Array | None = None
+        #: It may find the quantity's law given other draws, for a better `pdf` and `cdf`.
+        self.conditional: Callable[[], Conditional | None] = _constant(None)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """With what it needs of the fit found now, so that the fit stays behind."""
+        conditional = _constant(None if self.exact else self.conditional())
+        arguments = self.name, self.labels, _constant(self.draws), self.independent, self.law
+        state = {"missing_moments": self.missing_moments, "conditional": conditional}
+        return Marginal, arguments, state
 
     @functools.cached_property
     def draws(self) -> Array:
@@ -126,11 +139,20 @@ class Marginal:
 
     def cdf(self, x: Any) -> Any:
         """P(quantity <= x). `x` broadcasts against the quantity's shape."""
-        return self._ask("cdf", self._fitting("x", x))
+        return self._at("cdf", self._fitting("x", x))
 
     def pdf(self, x: Any) -> Any:
-        """The density, or the mass if discrete. From draws it is a kernel estimate."""
-        return self._ask("pdf", self._fitting("x", x))
+        """The density, or the mass if discrete.
+
+        Where it is not exact, that of a predicted outcome is the likelihood averaged over the
+        draws, and any other is a kernel estimate.
+        """
+        return self._at("pdf", self._fitting("x", x))
+
+    def _at(self, question: Literal["pdf", "cdf"], x: Array) -> Any:
+        conditional = None if self.exact else self.conditional()
+        found = None if conditional is None else conditional.average(question, x)
+        return self._ask(question, x) if found is None else found[()]
 
     def _fitting(self, name: str, value: Any) -> Array:
         array = _numbers(name, value)
@@ -226,6 +248,10 @@ class Marginal:
                 return None
             return entries_of(self._analytic.law, plain(self.shape), choose)
 
+        def conditional() -> Conditional | None:
+            whole = self.conditional()
+            return whole and whole.entries(np.asarray(choose(flat_positions(self.shape))))
+
         pairs = list(zip(self.labels, parts, strict=False))
         labels: list[Sequence[Any]] = [
             axis[part] if isinstance(part, slice) else [axis[i] for i in part]
@@ -237,6 +263,7 @@ class Marginal:
             name = scalar_name(name, self.labels[: len(parts)], parts)
         labels += self.labels[len(parts) :]
         entries = Marginal(name, labels, lambda: choose(self.draws, 2), self.independent, law)
+        entries.conditional = conditional
         if self.missing_moments is not None:
             entries.missing_moments = choose(self.missing_moments, 1)
         return entries
@@ -253,6 +280,11 @@ class Marginal:
     def __repr__(self) -> str:
         closed = "" if self.distribution is None else f"{self.distribution!r}\n"
         return closed + text_table([self])
+
+
+def _constant(value: T) -> Callable[[], T]:
+    """Unlike a lambda, it pickles."""
+    return functools.partial(operator.getitem, [value], 0)
 
 
 def _numbers(name: str, value: Any) -> Array:

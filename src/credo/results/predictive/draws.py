@@ -38,6 +38,12 @@ class Simulator:
         self._values: dict[Node, Array] = {}
         self._lock = threading.RLock()
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_values": {}, "_lock": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
     def blocks(self, node: Node) -> list[range]:
         """The rows of each block. A small quantity, or a single event, has none."""
         event = self._drawn[node][1].prior.event_shape if node in self._drawn else ()
@@ -49,7 +55,7 @@ class Simulator:
 
     def whole(self, node: Node) -> Array:
         if node not in self._drawn:
-            return evaluate_batch([node], self._given([node]), self.size)[0]
+            return evaluate_batch([node], self.given([node]), self.size)[0]
         with self._lock:
             if node not in self._values:
                 self._values[node] = self._joined(node)
@@ -79,9 +85,9 @@ class Simulator:
 
     def _draw(self, node: Node, dist: Any, like: Node, start: int) -> Array:
         rng = np.random.default_rng([self._drawn[node][0], start, *self._seed])
-        return simulate(dist, like, self._given(dist.nodes), self.size, rng)
+        return simulate(dist, like, self.given(dist.nodes), self.size, rng)
 
-    def _given(self, roots: Sequence[Node]) -> dict[Node, Array]:
+    def given(self, roots: Sequence[Node]) -> dict[Node, Array]:
         used = variables(roots)
         return {n: self.whole(n) if n in self._drawn else self._fitted()[n] for n in used}
 

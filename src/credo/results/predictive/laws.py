@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions import Distribution, Normal
+from credo.distributions import Distribution, Normal, Recurrent
 from credo.distributions.arguments import components
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Node, constant, evaluate, substitute, to_node, variables
@@ -21,6 +21,7 @@ from credo.model import Unknown
 from credo.planner.rules.drop import prior_as_law
 from credo.results.deduction import Deduction
 from credo.results.deduction.covariance import total_covariance
+from credo.results.marginals.analytic import entrywise
 from credo.results.predictive.noise import Noise
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive, pair_of
 
@@ -49,6 +50,21 @@ class PredictiveDeduction(Deduction):
     def part_law(self, node: Node, positions: Array) -> Distribution | None:
         with self._lock:
             return super().part_law(self._meanings[node], positions)
+
+    def likelihood(self, node: Node) -> Distribution | None:
+        """The law of each entry of a drawn variable, given variables that have draws.
+
+        Fresh Gaussian effects are integrated out, since narrow noise would leave gaps between
+        their draws.
+        """
+        if node not in self._drawn:
+            return None
+        with self._lock:
+            if parts := self._mean_and_noise(node):
+                return Normal(*map(Expr, parts))
+        dist = self._drawn[node].prior
+        dist = dist.given_past(node) if isinstance(dist, Recurrent) else dist
+        return entrywise(dist.symbolic if dist.event_shape else dist)
 
     @functools.cached_property
     def _whole_lattice(self) -> Any:
@@ -88,28 +104,30 @@ class PredictiveDeduction(Deduction):
         return filter(None, (pair.predictive() for pair in pairs))
 
     def _gaussian(self, node: Node) -> Iterator[Distribution]:
+        if (parts := self._mean_and_noise(node)) is None:
+            return
+        mean, noise = parts
+        if self.plan is not None and (found := gaussian_predictive(self.plan, mean, noise)):
+            yield found[0]
+        elif noise.varies or (evaluate(noise) > 0).all():
+            yield Normal(Expr(mean), Expr(noise))
+
+    def _mean_and_noise(self, node: Node) -> tuple[Node, Node] | None:
+        """The mean and sd that the fresh Gaussian variables give it, if it is Gaussian in them."""
         noise, dist = None, self._drawn[node].prior if node in self._drawn else None
         if type(dist) is Normal:  # Its own noise needs no loadings, however many rows it has.
             noise, node = dist.arguments["sigma"], broadcast(dist.arguments["mu"], node.shape)
-            if any(
-                variables(self._drawn[n].prior.nodes)
-                for n in variables([noise])
-                if n in self._drawn
-            ):
-                return
+            fresh = [self._drawn[n].prior for n in variables([noise]) if n in self._drawn]
+            if any(variables(prior.nodes) for prior in fresh):
+                return None
             if (own := self._noise.split(noise)) is None or own.loadings is not None:
-                return
+                return None
         if node.kind == "bool" or (split := self._noise.split(node)) is None:
-            return
+            return None
         if split.loadings is not None:
             variance = reshape(sum_over(ew.square(split.loadings), 0), node.shape)
             noise = ew.sqrt(variance if noise is None else variance + ew.square(noise))
-        if noise is None:
-            return
-        if self.plan is not None and (found := gaussian_predictive(self.plan, split.mean, noise)):
-            yield found[0]
-        elif noise.varies or (evaluate(noise) > 0).all():
-            yield Normal(Expr(split.mean), Expr(noise))
+        return None if noise is None else (split.mean, noise)
 
     @np.errstate(all="ignore")
     def covariance(self, nodes: Sequence[Node]) -> Array | None:

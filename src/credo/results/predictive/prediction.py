@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from credo.distributions.traits import traits_of
-from credo.graph import Array, Node, constant, plain, variable
+from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.model import Unknown
 from credo.model.future import Future
 from credo.results.deduction import Deduction
+from credo.results.deduction.entries import origin
+from credo.results.marginals.conditional import Conditional
 from credo.results.marginals.marginal import Marginal
 from credo.results.predictive.draws import ManyRows, Simulator
 from credo.results.predictive.laws import PredictiveDeduction
@@ -30,6 +32,7 @@ class Prediction(Quantities):
         independent: bool = True,
         notes: Sequence[str] = (),
     ) -> None:
+        self._arguments = future, simulator, fitted, independent, notes
         joint, self._withheld = future.joint, future.withheld
         #: What the prediction leaves out, or why it should not be trusted.
         self.notes = tuple(notes)
@@ -56,7 +59,26 @@ class Prediction(Quantities):
                 marginal.simulator, marginal.node = simulator, each.node
             if each.node in joint.unknown_of:
                 marginal.missing_moments = _missing_moments(joint.unknown_of[each.node])
+            marginal.conditional = functools.partial(self._conditional, nodes[each.name])
         super().__init__(marginals, nodes, deduction)
+        self._meanings, self._simulator, self._likelihood = (
+            meanings,
+            simulator,
+            deduction.likelihood,
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Prediction, self._arguments
+
+    def _conditional(self, node: Node) -> Conditional | None:
+        """The likelihood of an outcome, or of some of its entries."""
+        (node,) = substitute([node], self._meanings)
+        source, positions = origin(node)
+        if (law := self._likelihood(source)) is None:
+            return None
+        simulator = self._simulator
+        whole = Conditional(law, source.shape, simulator.given(law.nodes), simulator.size)
+        return whole if source is node else whole.entries(positions)
 
     def __getitem__(self, name: str) -> Marginal:
         if isinstance(name, str) and name in self._withheld:
