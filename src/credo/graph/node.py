@@ -7,14 +7,15 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from credo.errors import ModelError
 from credo.graph.interning import find, intern
 
-Array = Any  # A NumPy array, or the array type of whichever backend evaluates the graph.
+#: Other backends (JAX, Dask) stand in for NumPy where they evaluate a graph.
+Array: TypeAlias = np.ndarray
 Shape = tuple[int, ...]
 Kind = Literal["float", "int", "bool"]
 

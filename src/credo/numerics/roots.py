@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-Array = Any
+Array: TypeAlias = np.ndarray
 where: Any = np.where  # Its overloads take an untyped condition for the one-argument form.
 
 
