@@ -1,9 +1,9 @@
 """Immutable array expressions and their transformations."""
 
+from credo.graph.affine import is_affine
 from credo.graph.batching import BatchEvaluator, batch, evaluate_batch
 from credo.graph.dependence import (
     dependents,
-    is_affine,
     map_rows,
     row_sources,
     take_rows,

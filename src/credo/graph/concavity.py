@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from credo.graph.dependence import linear_group
+from credo.graph.affine.parts import linear_group
 from credo.graph.evaluate import evaluate
 from credo.graph.node import Array, Node, is_known, walk
 

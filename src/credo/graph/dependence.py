@@ -1,8 +1,8 @@
-"""How an expression depends on its leaves: at all, affinely, or row by row."""
+"""How an expression depends on its leaves: at all, or row by row."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from credo.graph.node import VARIABLE, Node, is_known, walk
 from credo.graph.ops.indexing import take
@@ -21,21 +21,6 @@ def dependents(roots: Sequence[Node], leaves: Collection[Node]) -> list[Node]:
         if node in leaves or not reached.isdisjoint(node.args):
             found[node] = None
     return list(found)
-
-
-def is_affine(root: Node, leaves: Collection[Node]) -> bool:
-    """Whether `root` is a + B u in all of `leaves` jointly, with a and B free of them."""
-    order = dependents([root], leaves)
-    active = set(order)
-    return all(node in leaves or linear_group(node, active) is not None for node in order)
-
-
-def linear_group(node: Node, active: Container[Node]) -> Sequence[int] | None:
-    """Positions of arguments that the node is jointly linear in, the `active` ones among them."""
-    if node.op.linear_in == "all":
-        return range(len(node.args))
-    used = {at for at, arg in enumerate(node.args) if arg in active}
-    return next((group for group in node.op.linear_in if used.issubset(group)), None)
 
 
 Stop = Callable[[Node], bool]

@@ -10,6 +10,7 @@ import numpy as np
 
 from credo.distributions import Distribution, MvNormal, MvStudentT, Normal, StudentT
 from credo.graph import Array, Expr, Node, Range, constant, evaluate, variable, variables
+from credo.graph.affine import Piece, dense_design, is_linear, linear_form
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter, take
 from credo.graph.ops.linalg import matmul, swap
@@ -21,7 +22,6 @@ from credo.planner.gaussian.algebra import folded, product
 from credo.planner.gaussian.coefficients import Coefficients
 from credo.planner.gaussian.design import Columns, Grouping, Layout
 from credo.planner.gaussian.effects import Effects
-from credo.planner.gaussian.linear import Piece, linear_form
 from credo.planner.gaussian.rows import Reduced
 from credo.planner.gaussian.terms import monomial
 from credo.planner.gaussian.triangles import triangle
@@ -220,14 +220,14 @@ class Conditional:
             return None
         if not removed:
             return _Affine(algebra.flat(atom))
-        if len(removed) > 1 or not maps.is_linear(atom, unknown := removed[0]):
+        if len(removed) > 1 or not is_linear(atom, unknown := removed[0]):
             return None
         basis = constant(self.coefficients.basis)
         slopes: Node | None
         if unknown in self.shared:
             mean, slopes = self._part(self.coefficients.mean, unknown), self._part(basis, unknown)
             if atom is not unknown:
-                matrix = maps.matrix_of(atom, unknown)
+                matrix = dense_design(atom, [unknown])
                 mean, slopes = matmul(matrix, mean), matmul(matrix, slopes)
             return _Affine(mean, slopes)
         source, effects = layouts[unknown], self.effects

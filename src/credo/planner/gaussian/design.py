@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.graph import Array, Node
+from credo.graph.affine import ONE, Form, Piece
 from credo.graph.flat import flat_positions
 from credo.graph.ops.views import broadcast, concatenate, move_axis, reshape
 from credo.planner.gaussian import algebra
-from credo.planner.gaussian.linear import ONE, Form, Piece
 from credo.planner.gaussian.terms import Term
 
 #: The most entries in one group's block, and in an atom that all rows share.

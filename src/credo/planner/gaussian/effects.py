@@ -10,6 +10,7 @@ import numpy as np
 
 from credo.errors import ImproperPosteriorError, quoted_with_and
 from credo.graph import Array, Node, constant, evaluate
+from credo.graph.affine import linear_form
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import take
 from credo.graph.ops.linalg import swap
@@ -20,7 +21,6 @@ from credo.numerics.norms import norm
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.algebra import product
 from credo.planner.gaussian.design import Columns, Grouping, Layout, as_matrix, remainder
-from credo.planner.gaussian.linear import linear_form
 from credo.planner.gaussian.rows import Block, Reduced
 from credo.planner.gaussian.terms import Term
 from credo.planner.gaussian.triangles import triangle

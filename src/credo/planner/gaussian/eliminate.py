@@ -9,12 +9,13 @@ import numpy as np
 
 from credo.errors import ImproperPosteriorError, quoted_with_and
 from credo.graph import Array, Node, constant, evaluate, gradient
+from credo.graph.affine import dense_design
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import concatenate, zeros
 from credo.model import Factor, Joint, Outcome
 from credo.numerics.norms import ROUNDING, norm
 from credo.planner.domains import finiteness
-from credo.planner.gaussian import algebra, maps
+from credo.planner.gaussian import algebra
 from credo.planner.gaussian.coefficients import (
     Coefficients,
     integrate_coefficients,
@@ -181,12 +182,10 @@ def _coefficients(system: System, blocks: list[Block], kept: Node) -> Coefficien
 
 def _mapped_matrix(system: System) -> Node | None:
     """The mapped atoms, one below the other, as a matrix times all the coefficients."""
+    leaves = [unknown.node for unknown in system.coefficients]
     rows = [
         concatenate(
-            [
-                maps.matrix_of(atom, node) if u.node is node else zeros((atom.size, u.node.size))
-                for u in system.coefficients
-            ],
+            [dense_design(atom, [u]) if u is node else zeros((atom.size, u.size)) for u in leaves],
             1,
         )
         for atom, node in system.mapped.items()

@@ -1,44 +1,12 @@
-"""Atoms that are a linear map of one unknown, such as `tau * z`, and the matrices of those maps."""
+"""Atoms that are a linear map of one unknown, such as `tau * z`, group by group."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from credo.graph import (
-    Node,
-    batch,
-    constant,
-    dependents,
-    map_rows,
-    plain,
-    row_sources,
-    substitute,
-)
-from credo.graph.ops.linalg import swap
-from credo.graph.ops.views import broadcast, replaced, reshape, stack
-from credo.planner.gaussian import algebra
+from credo.graph import Node, constant, dependents, map_rows, plain, row_sources, substitute
+from credo.graph.ops.views import broadcast, replaced, stack
 from credo.planner.gaussian.design import Layout
-
-
-def is_linear(atom: Node, unknown: Node) -> bool:
-    """Whether the atom is a matrix times the unknown, with nothing added."""
-    order = dependents([atom], [unknown])
-    active = set(order)
-    for node in order[1:]:
-        used = tuple(at for at, arg in enumerate(node.args) if arg in active)
-        groups = node.op.linear_in
-        if used not in ((tuple(range(len(node.args))),) if groups == "all" else groups):
-            return False
-    return True
-
-
-def matrix_of(atom: Node, unknown: Node) -> Node:
-    """The (atom's size, unknown's size) matrix."""
-    size = unknown.size
-    units = constant(np.eye(size).reshape(size, *plain(unknown.shape)))
-    return algebra.folded(
-        swap(reshape(batch([atom], {unknown: units}, size)[0], (size, atom.size)))
-    )
 
 
 def layout_of(atom: Node, source: Layout) -> Layout | None:

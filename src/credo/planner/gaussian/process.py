@@ -12,8 +12,8 @@ import numpy as np
 from credo.distributions import MvNormal, Normal
 from credo.graph import (
     Node,
-    batch,
     constant,
+    dependents,
     evaluate,
     is_affine,
     substitute,
@@ -22,11 +22,11 @@ from credo.graph import (
     variables,
     walk,
 )
-from credo.graph.differentiate import pull_back
+from credo.graph.affine import dense_design
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import MATMUL, matmul, swap
-from credo.graph.ops.views import broadcast, zeros
+from credo.graph.ops.views import broadcast, reshape
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.domains import ranges_of, validity
 from credo.planner.gaussian import algebra
@@ -68,7 +68,8 @@ def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewri
     centre = broadcast(prior.arguments["mu"], node.shape)
     normals = variable(f"noise of {unknown.name}", node.shape)
     errors = variable(f"noise of {outcome.name} given {unknown.name}", rows.shape)
-    design = _design(mean, node)
+    factored = _through_factor(mean, node)
+    design = _times(*factored) if factored else dense_design(mean, [node])
     if isinstance(prior, MvNormal):
         simulated = centre + matmul(prior.arguments["chol"], normals)
         cross = _times(design, prior.cov.node)
@@ -78,9 +79,9 @@ def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewri
         variances = broadcast(ew.square(prior.arguments["sigma"]), node.shape)
         cross = design * variances
     signal, valid = _times(design, swap(cross)), ew.guard(0.0, validity(unknown.prior, joint))
-    if type(prior) is Normal and prior.arguments["sigma"].literal == 1 and _ends_in_factor(design):
+    if type(prior) is Normal and prior.arguments["sigma"].literal == 1 and factored:
         # L L' is the matrix that was factorised, so the gradient need not go through L.
-        outer, factor = design.args
+        outer, factor = factored
         signal = _times(outer, swap(_times(outer, factor.args[0])))
         valid = ew.guard(valid, validity(MvNormal(cov=factor.args[0]), joint))
     covariance = signal + np.eye(rows.node.size) * ew.square(noise)
@@ -114,15 +115,14 @@ def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewri
     )
 
 
-def _design(mean: Node, unknown: Node) -> Node:
-    """The slopes of each row's mean."""
-    seed = variable("row", mean.shape)
-    slopes = substitute(pull_back({mean: seed}, [unknown]), {unknown: zeros(unknown.shape)})
-    return algebra.folded(batch(slopes, {seed: algebra.identity(mean.size)}, mean.size)[0])
-
-
-def _ends_in_factor(design: Node) -> bool:
-    return design.op is MATMUL and design.args[1].op is la.CHOLESKY
+def _through_factor(mean: Node, unknown: Node) -> tuple[Node, Node] | None:
+    """(A, L), if the mean is c + A L u for a Cholesky factor L."""
+    for node in dependents([mean], [unknown]):
+        if node.op is MATMUL and node.args[0].op is la.CHOLESKY and node.shape == (unknown.size, 1):
+            others = walk([mean], {node}.__contains__)
+            if reshape(unknown, node.shape) is node.args[1] and unknown not in others:
+                return dense_design(mean, [node]), node.args[0]
+    return None
 
 
 def _times(design: Node, matrix: Node) -> Node:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.graph import Node
+from credo.graph.affine import ONE
 from credo.planner.domains import ranges_of
 from credo.planner.gaussian.design import (
     Columns,
@@ -16,7 +17,6 @@ from credo.planner.gaussian.design import (
     candidate_axes,
     worth_columns,
 )
-from credo.planner.gaussian.linear import ONE
 from credo.planner.gaussian.rows import reduce_term
 from credo.planner.gaussian.terms import (
     Term,

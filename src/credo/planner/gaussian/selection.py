@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from credo.distributions import Flat
 from credo.graph import Node, variables
+from credo.graph.affine import is_linear, linear_form
 from credo.model import Outcome, Unknown
 from credo.planner.discrete.states import few_states
 from credo.planner.discrete.ties import is_tied
@@ -16,7 +17,6 @@ from credo.planner.gaussian import maps
 from credo.planner.gaussian.cost import MOST_FACTORISED, beside_shrunk, pays, too_wide
 from credo.planner.gaussian.design import Layout, candidate_axes, worth_columns
 from credo.planner.gaussian.effects import Effect, grouping_of
-from credo.planner.gaussian.linear import linear_form
 from credo.planner.gaussian.system import System
 from credo.planner.gaussian.terms import (
     Term,
@@ -132,7 +132,7 @@ class Selection:
             if atom.args
         }
         for atom, name in atoms.items():
-            bent = [node for node in self._held(atom) if not maps.is_linear(atom, node)]
+            bent = [node for node in self._held(atom) if not is_linear(atom, node)]
             self._keep(bent, f"enters the mean of {name!r} non-linearly")
         for atom, name in atoms.items():
             if len(self._variables(atom)) > 1:

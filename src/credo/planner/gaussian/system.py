@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from credo.graph import Node, variables
+from credo.graph.affine import ONE
 from credo.model import Unknown
 from credo.planner.gaussian.design import Columns, worth_columns
 from credo.planner.gaussian.effects import Effect
-from credo.planner.gaussian.linear import ONE
 from credo.planner.gaussian.terms import Term
 
 

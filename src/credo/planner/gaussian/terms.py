@@ -21,6 +21,7 @@ from credo.graph import (
     value_range,
     variables,
 )
+from credo.graph.affine import ONE, Form, linear_form
 from credo.graph.flat import flat_positions
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
@@ -30,7 +31,6 @@ from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import BROADCAST, RESHAPE, broadcast, expand, reshape
 from credo.model import Outcome, Unknown
 from credo.planner.gaussian import algebra
-from credo.planner.gaussian.linear import ONE, Form, linear_form
 
 #: Exact types: a subclass may have another density.
 GAUSSIAN = (Normal, MvNormal)

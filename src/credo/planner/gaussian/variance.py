@@ -13,6 +13,7 @@ from credo.distributions import Distribution, Gamma, HalfFlat, InverseGamma
 from credo.distributions.supports import Positive, Real, positive
 from credo.errors import ImproperPosteriorError
 from credo.graph import Array, Node, Shape, evaluate, variables
+from credo.graph.affine import ONE, linear_form
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import sum_over
@@ -20,7 +21,6 @@ from credo.math import lgamma
 from credo.model import Factor, Joint, Unknown
 from credo.model.joint import graphs_of
 from credo.planner.domains import ranges_of
-from credo.planner.gaussian.linear import ONE, linear_form
 from credo.planner.gaussian.terms import Term, monomial
 
 #: A smaller sum of squares has lost digits to underflow.

@@ -29,9 +29,6 @@ from credo.graph import (
     Node,
     constant,
     evaluate,
-    evaluate_batch,
-    gradient,
-    is_affine,
     map_rows,
     plain,
     substitute,
@@ -40,6 +37,7 @@ from credo.graph import (
     variable,
     variables,
 )
+from credo.graph.affine import offset_of, sparse_design
 from credo.graph.ops.views import broadcast
 from credo.math import lgamma
 from credo.model import Joint, Outcome, Unknown
@@ -49,7 +47,6 @@ from credo.planner.mean_field.structure import Block, Label, Obstacle, Statistic
 Shape = tuple[int, ...]
 _GAUSSIAN = (d.Normal, d.MvNormal, d.Flat)
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
-_CHUNK_ENTRIES = 2**22
 
 
 def read_conjugate(joint: Joint) -> Structure:
@@ -252,36 +249,15 @@ class _Reader:
         from scipy import sparse
 
         used = variables([residual])
-        if not (set(used) <= set(self.gaussians) and is_affine(residual, used)):
+        found = sparse_design(residual, list(self.gaussians))
+        if found is None or not set(used) <= set(self.gaussians):
             names = quoted(node.attrs["name"] for node in used)
             raise Obstacle(f"the mean of {self.name!r} is not linear in normal unknowns ({names})")
-        offset = evaluate(residual, {node: np.zeros(node.shape) for node in used}).ravel()
+        offset = evaluate(offset_of(residual, used)).ravel()
         if not used:
             return offset, None
-        columns = [part for node in self.gaussians for part in _columns(residual, node, used)]
-        design = sparse.hstack(columns, format="csr")
+        design = sparse.csr_array((found.coef, (found.rows, found.columns)), found.shape)
         return offset, design.toarray() if 4 * design.nnz > math.prod(design.shape) else design
-
-
-def _columns(residual: Node, node: Node, used: list[Node]) -> Iterator[Any]:
-    """The sparse Jacobian of an affine residual, a few columns at a time."""
-    from scipy import sparse
-
-    if node not in used or not node.size * residual.size:
-        yield sparse.csr_array((residual.size, node.size))
-        return
-    # Differentiating twice gives the linear part alone, with no offset to cancel.
-    weight, direction = variable("weight", residual.shape), variable("direction", node.shape)
-    (back,) = gradient(total([residual * weight]), [node])
-    (forward,) = gradient(total([back * direction]), [weight])
-    zeros = {each: constant(np.zeros(each.shape)) for each in (*used, weight)}
-    linear = substitute([forward], zeros)
-    step = max(1, _CHUNK_ENTRIES // max(residual.size, node.size))
-    for start in range(0, node.size, step):
-        count = min(step, node.size - start)
-        basis = np.eye(count, node.size, start).reshape(count, *node.shape)
-        (images,) = evaluate_batch(linear, {direction: basis}, count)
-        yield sparse.csr_array(images.reshape(count, -1).T)
 
 
 def _block(unknown: Unknown) -> Block:

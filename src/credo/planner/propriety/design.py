@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.distributions.traits import traits_of
-from credo.graph import Array, Node, dependents, evaluate, evaluate_batch, plain, variables
-from credo.graph.dependence import linear_group
+from credo.graph import Array, Node, evaluate, evaluate_batch, plain, variables
+from credo.graph.affine import linear_parts
 from credo.graph.flat import unflatten
 from credo.graph.ops.elementwise import log
 from credo.graph.ops.views import BROADCAST, zeros
@@ -111,7 +111,7 @@ def read_structure(joint: Joint) -> tuple[list[Predictor], list[Node]]:
 def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
     predictors, others = read_structure(joint)
     leaves = [unknown.node for unknown in unknowns]
-    linear, consumed = linear_parts([p.node for p in predictors] + others, leaves)
+    linear, consumed = linear_parts([p.node for p in predictors] + others, leaves, known=True)
     opaque = [linear[node] for node in dict.fromkeys(consumed + others) if node in linear]
     parts = [linear.get(p.node, zeros(())) for p in predictors] + opaque
     shapes = [p.outcome.shape for p in predictors] + [node.shape for node in opaque]
@@ -131,28 +131,3 @@ def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
         np.vstack([nothing, *blocks[len(predictors) :]]),
         frozenset(node.attrs["name"] for node in variables(opaque)),
     )
-
-
-def linear_parts(roots: list[Node], leaves: list[Node]) -> tuple[dict[Node, Node], list[Node]]:
-    """B u for each node that is a + B u with B known, and the arguments of all other nodes.
-
-    `a` may depend on u through those arguments. Leaving it out, rather than subtracting it,
-    keeps B exact beside a large offset.
-    """
-    linear = {leaf: leaf for leaf in leaves}
-    order = dependents(roots, set(leaves))
-    active, consumed = set(order), list[Node]()
-    for node in order:
-        if node in linear:
-            continue
-        group = linear_group(node, active) or ()
-        coefficients = [arg for at, arg in enumerate(node.args) if at not in group]
-        if any(arg.varies for arg in coefficients):
-            consumed += node.args
-        elif any(arg in linear for arg in node.args):
-            args = [
-                (linear.get(arg) or zeros(arg.shape)) if at in group else arg
-                for at, arg in enumerate(node.args)
-            ]
-            linear[node] = node.op(*args, **node.attrs)
-    return linear, consumed

@@ -13,10 +13,10 @@ import numpy as np
 from credo.distributions.traits import traits_of
 from credo.errors import ImproperPosteriorError
 from credo.graph import Array, Node, evaluate, evaluate_batch, variables
+from credo.graph.affine import ONE, Form, linear_form
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Outcome
 from credo.numerics.norms import ROUNDING
-from credo.planner.gaussian.linear import ONE, Form, linear_form
 from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, exact_solution, rank
 from credo.planner.wording import REDUCED
 

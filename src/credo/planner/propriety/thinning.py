@@ -11,10 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from credo.distributions import Flat
-from credo.graph import Array, constant, evaluate, plain, variable, variables
+from credo.graph import Array, constant, variable, variables
+from credo.graph.affine import linear_parts, sparse_design
 from credo.graph.ops.indexing import scatter
-from credo.model import Joint, Outcome, Unknown
-from credo.planner.propriety.design import linear_parts, read_structure
+from credo.graph.ops.views import broadcast
+from credo.model import Joint, Unknown
+from credo.planner.propriety.design import read_structure
 from credo.planner.propriety.locations import flat_unknowns
 
 _GROUPS = 30
@@ -51,28 +53,23 @@ def _few_groups(joint: Joint, unknown: Unknown) -> Joint | None:
     users = [p for p in predictors if leaf in variables([p.node])]
     if len(users) != 1 or leaf in variables(others):
         return None
-    linear, consumed = linear_parts([users[0].node], [leaf])
+    linear, consumed = linear_parts([users[0].node], [leaf], known=True)
     if any(node in linear for node in consumed):
         return None
-    outcome: Outcome = users[0].outcome
-
-    def rows(effects: Array) -> Array:
-        part = evaluate(linear[users[0].node], {leaf: effects})
-        return np.broadcast_to(part, plain(outcome.shape)).ravel()
-
-    weights, noise = rows(np.ones(size)), np.random.default_rng(0).uniform(1, 2, size)
-    with np.errstate(all="ignore"):
-        group = (
-            np.nan_to_num(np.rint(rows(np.arange(size)) / weights)).clip(0, size - 1).astype(int)
-        )
-    pinning = (users[0].leaning == 0) & (weights != 0)
-    one_each = np.allclose(rows(noise), weights * noise[group], rtol=1e-12, atol=0)
-    if not one_each or not np.bincount(group[pinning], minlength=size).all():
+    outcome = users[0].outcome
+    design = sparse_design(broadcast(linear[users[0].node], outcome.shape), [leaf])
+    if design is None or not np.diff(design.rows).all() or not np.isfinite(design.coef).all():
+        return None
+    used = design.coef != 0
+    group = np.full(design.shape[0], -1)
+    group[design.rows[used]] = design.columns[used]
+    pinning = (users[0].leaning == 0) & (group >= 0)
+    if not np.bincount(group[pinning], minlength=size).all():
         return None
     # The largest groups say the most about everything else.
     kept = np.argsort(-np.bincount(group[pinning]), kind="stable")[:_GROUPS]
     few = replace(unknown, node=variable(unknown.name, (_GROUPS,)), dims=(None,))
-    chosen = outcome.select(np.flatnonzero(np.isin(group, kept) | (weights == 0)))
+    chosen = outcome.select(np.flatnonzero(np.isin(group, kept) | (group < 0)))
     return replace(
         joint,
         unknowns=tuple(few if u is unknown else u for u in joint.unknowns),

@@ -13,18 +13,14 @@ from credo.distributions.series.markov import GaussianRandomWalk
 from credo.graph import (
     Expr,
     Node,
-    batch,
-    constant,
-    dependents,
     is_affine,
     substitute,
     to_node,
     variable,
     variables,
 )
-from credo.graph.dependence import linear_group
-from credo.graph.flat import unflatten
-from credo.graph.ops.views import reshape, zeros
+from credo.graph.affine import dense_design, offset_of
+from credo.graph.ops.linalg import swap
 from credo.model import Unknown
 
 #: The most loadings to hold: as numbers, and as a graph to evaluate over a quadrature grid.
@@ -65,12 +61,10 @@ class Noise:
         count = sum(z.size for z in standard)
         if count * max(count, node.size) > _MOST_KNOWN or not is_affine(node, standard):
             return None
-        probes = {z: constant(units) for z, units in unflatten(np.eye(count), standard).items()}
-        mean, linear = _offset_and_linear_part(node, standard)
-        (loadings,) = batch([linear], probes, count)
+        loadings = swap(dense_design(node, standard))
         if loadings.varies and loadings.size > _MOST_VARYING:
             return None
-        return Split(mean, reshape(loadings, (count, node.size)))
+        return Split(offset_of(node, standard), loadings)
 
 
 def _from_standard(dist: Any, z: Any) -> Any:
@@ -84,22 +78,3 @@ def _from_standard(dist: Any, z: Any) -> Any:
         spread = np.where(first, start.sigma[..., None], dist.sigma[..., None])
         return np.cumsum(drift + spread * z, axis=-1)
     return None
-
-
-def _offset_and_linear_part(root: Node, leaves: Sequence[Node]) -> tuple[Node, Node]:
-    """The two parts of an affine function, each free of whatever only the other uses."""
-    linear = {leaf: leaf for leaf in leaves}
-    offset: dict[Node, Node | None] = dict.fromkeys(leaves)
-    for node in dependents([root], leaves):
-        if not node.args:
-            continue
-        group = linear_group(node, linear) or ()
-        slopes, offsets = list(node.args), list(node.args)
-        for at in group:
-            arg = node.args[at]
-            slopes[at] = linear.get(arg, zeros(arg.shape))
-            offsets[at] = offset.get(arg, arg) or zeros(arg.shape)
-        linear[node] = node.op(*slopes, **node.attrs)
-        vanishes = all(offset.get(node.args[at], node) is None for at in group)
-        offset[node] = None if vanishes else node.op(*offsets, **node.attrs)
-    return offset[root] or zeros(root.shape), linear[root]

@@ -1,4 +1,8 @@
-"""An expression as a known, sparse linear map of its atoms: the parts that are not such a map."""
+"""An expression as a known, sparse linear map of its atoms.
+
+An atom is a variable, or a part that is no known map of others. In `X @ b + tau * z[g] + exp(c)`
+the atoms are `b`, `tau * z` and `exp(c)`.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from credo.graph import Array, Node, constant, evaluate, map_rows, plain, row_sources, walk
-from credo.graph.node import is_known
+from credo.graph.dependence import map_rows, row_sources
+from credo.graph.evaluate import evaluate
+from credo.graph.node import Array, Node, Op, constant, is_known, plain, walk
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import views
 from credo.graph.ops.indexing import POSITION, TAKE, take
@@ -78,19 +83,51 @@ Form = list[Piece]
 
 def linear_form(root: Node) -> Form:
     """The pieces that add up to `root`, whose entries they hold flattened along a second axis."""
-    forms: dict[Node, Form] = {}
+    return Forms().flat(root)
 
-    def form(node: Node) -> Form:
-        if node not in forms:
-            forms[node] = _atom(node) if node.varies else _known(node)
-        return forms[node]
 
-    for node in walk([root], lambda node: not (node.varies and node.op in _RULES)):
-        if node.varies and node.op in _RULES:
-            found = _RULES[node.op](node, form)
-            if found is not None and len(found) <= _MOST_PIECES:
-                forms[node] = [piece.padded(node.ndim) for piece in found]
-    return [p.map(lambda a: _reshaped(a, root.shape, (root.size,))) for p in form(root)]
+class Forms:
+    """Reads expressions, and what they share only once."""
+
+    def __init__(self) -> None:
+        self._found: dict[Node, Form] = {}
+
+    def flat(self, root: Node) -> Form:
+        return [p.map(lambda a: _reshaped(a, root.shape, (root.size,))) for p in self.of(root)]
+
+    def of(self, root: Node) -> Form:
+        """Its pieces, whose arrays have the root's axes after their first."""
+        waiting = [root]
+        while waiting:
+            node = waiting.pop()
+            if node in self._found:
+                continue
+            if unread := [n for n in _operands(node) if n not in self._found]:
+                waiting += [node, *unread]
+            else:
+                self._found[node] = self._read(node)
+        return self._found[root]
+
+    def _read(self, node: Node) -> Form:
+        if not node.varies:
+            return _known(node)
+        found = _RULES[node.op](node, self.of) if node.op in _RULES else None
+        if found is None or len(found) > _MOST_PIECES:
+            return _atom(node)
+        return [piece.padded(node.ndim) for piece in found]
+
+
+def _operands(node: Node) -> list[Node]:
+    """The nodes that must be read first, so that a long chain of them needs no recursion."""
+    if not node.varies or node.op not in _RULES:
+        return []
+    args = node.args[0].args if _is_weighted_sum(node) else node.args
+    return [arg for arg in args if arg.varies and arg.op in _RULES]
+
+
+def _is_weighted_sum(node: Node) -> bool:
+    term = node.args[0]
+    return node.op is SUM and term.op is ew.multiply and not all(a.varies for a in term.args)
 
 
 def _known(node: Node) -> Form:
@@ -148,14 +185,14 @@ def _gathered(piece: Piece, index: Array, axis: int) -> Piece:
     return piece.map(gather)
 
 
-Forms = Callable[[Node], Form]
+FormOf = Callable[[Node], Form]
 
 
 def _negated(form: Form) -> Form:
     return [Piece(p.atom, p.index, p.coef, -p.factor) for p in form]
 
 
-def _product(node: Node, form: Forms) -> Form | None:
+def _product(node: Node, form: FormOf) -> Form | None:
     """A product or quotient. An unknown scalar factor is moved into the other side's atoms."""
     a, b = node.args
     orders = [(a, b)] if node.op is ew.divide else [(a, b), (b, a)]
@@ -180,7 +217,7 @@ def _product(node: Node, form: Forms) -> Form | None:
     return None
 
 
-def _matrix_product(node: Node, form: Forms) -> Form | None:
+def _matrix_product(node: Node, form: FormOf) -> Form | None:
     a, b = node.args
     if a.varies and b.varies:
         return None
@@ -190,33 +227,43 @@ def _matrix_product(node: Node, form: Forms) -> Form | None:
         pieces = [_whole(linear)]
     array = np.expand_dims(evaluate(known), other)
     spread = [p.padded(node.ndim).map(lambda x: np.expand_dims(x, own)) for p in pieces]
-    return [_contracted(piece, array) for piece in spread]
+    return [_contracted(piece, array, -2) for piece in spread]
 
 
-def _contracted(piece: Piece, array: Array) -> Piece:
-    """The sum of their product along the last axis but one.
+def _contracted(piece: Piece, array: Array, axis: int) -> Piece:
+    """The sum of their product along an axis, which `array` has in full.
 
     Each of many stacked coefficients is zero outside its own span, and must not copy all the rest.
     """
-    if piece.coef.shape[-2] > 1:
-        used = np.flatnonzero(piece.coef.any(axis=(*range(piece.coef.ndim - 2), -1)))
+    if piece.coef.shape[axis] > 1:
+        others = views.replaced(tuple(range(piece.coef.ndim)), axis, ())
+        used = np.flatnonzero(piece.coef.any(axis=others))
         span = slice(used[0], used[-1] + 1) if used.size else slice(1)
-        piece, array = _sliced(piece, -2, span), array[..., span, :]
-    return piece.times(array).summed(-2, array.shape[-2])
+        piece, array = _sliced(piece, axis, span), array[views.along(axis, span)]
+    return piece.times(array).summed(axis, array.shape[axis])
 
 
 def _sliced(piece: Piece, axis: int, span: slice) -> Piece:
     return piece.map(lambda a: a if a.shape[axis] == 1 else a[views.along(axis, span)])
 
 
-def _sum(node: Node, form: Forms) -> Form:
-    pieces = form(node.args[0])
-    for axis in node.attrs["axes"]:
-        pieces = [piece.summed(axis, node.args[0].shape[axis]) for piece in pieces]
+def _sum(node: Node, form: FormOf) -> Form:
+    term, axes = node.args[0], node.attrs["axes"]
+    if _is_weighted_sum(node):  # As in a matrix product, the terms are never formed.
+        known, linear = sorted(term.args, key=lambda arg: arg.varies)
+        array = evaluate(known)[(None,) * (term.ndim - known.ndim)]
+        *axes, last = axes
+        array = _stretched(array, last, term.shape[last])
+        pieces = [_contracted(p.padded(term.ndim), array, last) for p in form(linear)]
+        lengths = [(axis + 1, term.shape[axis]) for axis in axes]
+    else:
+        pieces, lengths = form(term), [(axis, term.shape[axis]) for axis in axes]
+    for axis, length in lengths:
+        pieces = [piece.summed(axis, length) for piece in pieces]
     return pieces
 
 
-def _take(node: Node, form: Forms) -> Form | None:
+def _take(node: Node, form: FormOf) -> Form | None:
     x, index = node.args
     if index.varies:
         return None
@@ -224,12 +271,12 @@ def _take(node: Node, form: Forms) -> Form | None:
     return [_gathered(piece, positions, node.attrs["axis"]) for piece in form(x)]
 
 
-def _slice(node: Node, form: Forms) -> Form:
+def _slice(node: Node, form: FormOf) -> Form:
     axis, span = node.attrs["axis"], slice(*node.attrs["span"])
     return [_sliced(piece, axis, span) for piece in form(node.args[0])]
 
 
-def _concatenate(node: Node, form: Forms) -> Form:
+def _concatenate(node: Node, form: FormOf) -> Form:
     axis, start, pieces = node.attrs["axis"], 0, []
     for part in node.args:
         length = int(part.shape[axis])
@@ -242,7 +289,7 @@ def _concatenate(node: Node, form: Forms) -> Form:
     return pieces
 
 
-def _where(node: Node, form: Forms) -> Form | None:
+def _where(node: Node, form: FormOf) -> Form | None:
     if node.args[0].varies:
         return None
     # A branch may be undefined where it is not chosen, and a coefficient of zero would not hide it.
@@ -257,7 +304,7 @@ def _where(node: Node, form: Forms) -> Form | None:
     ]
 
 
-_RULES: dict[object, Callable[[Node, Forms], Form | None]] = {
+_RULES: dict[Op, Callable[[Node, FormOf], Form | None]] = {
     ew.add: lambda node, form: form(node.args[0]) + form(node.args[1]),
     ew.subtract: lambda node, form: form(node.args[0]) + _negated(form(node.args[1])),
     ew.negative: lambda node, form: _negated(form(node.args[0])),

@@ -1,0 +1,29 @@
+"""The affine structure of an expression.
+
+`parts` says whether it is a + B u and gives a and B u as graphs. `form` folds all that is known in
+B into sparse arrays. `design` completes that to B itself, whose entries may be unknown.
+"""
+
+from credo.graph.affine.design import SparseDesign, sparse_design
+from credo.graph.affine.form import ONE, Form, Piece, linear_form
+from credo.graph.affine.parts import (
+    dense_design,
+    is_affine,
+    is_linear,
+    linear_parts,
+    offset_of,
+)
+
+__all__ = [
+    "ONE",
+    "Form",
+    "Piece",
+    "SparseDesign",
+    "dense_design",
+    "is_affine",
+    "is_linear",
+    "linear_form",
+    "linear_parts",
+    "offset_of",
+    "sparse_design",
+]
