@@ -4,7 +4,7 @@ Importing it loads only NumPy. Everything heavier loads on first use.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from credo import distributions, math
 from credo.distributions import *  # noqa: F403
@@ -17,10 +17,10 @@ from credo.errors import (
     NoOptimumError,
 )
 from credo.graph import to_expression as constant
-from credo.inference.fit import fit
-from credo.inference.posterior import Posterior
+from credo.inference.posterior import Posterior, fit
 from credo.inference.settings import NUTS
 from credo.model import Model
+from credo.version import VERSION
 
 if TYPE_CHECKING:
     from credo.distributions.divergence import kl_divergence
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from credo.inference.saving.load import load
     from credo.plots.risk import plot_risk
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _LAZY = {
     "VI": "inference.routes.approximate.options",
@@ -98,10 +98,12 @@ __all__ = [
 __all__ += distributions.__all__  # type: ignore[attr-defined]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'credo' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"credo.{_LAZY[name]}"), name)
+if not TYPE_CHECKING:  # Type checkers would accept any name of a module that has this.
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'credo' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"credo.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -49,10 +49,11 @@ def summary(options: Namespace) -> bool:
 def predict(options: Namespace) -> bool:
     """Predict each row of a table from a saved fit, as CSV."""
     from credo.cli.tables import read_table
+    from credo.formulas import Recipe
 
     posterior = cr.load(options.fit)
     recipe = posterior.recipe
-    if recipe is None:
+    if not isinstance(recipe, Recipe):
         raise cr.ModelError(f"{options.fit} has no formula. Predict from it in Python.")
     names = recipe.parsed.input_columns
     frame = read_table(options, names, recipe.text_columns, every=not names)

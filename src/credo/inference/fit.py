@@ -1,4 +1,4 @@
-"""`fit`: plan, take a route, and check the answer."""
+"""Fit a joint: plan, take a route, and check the answer."""
 
 from __future__ import annotations
 
@@ -7,64 +7,36 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from credo.distributions.series.base import Series
 from credo.engines.resources import Resources
 from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError, quoted
 from credo.graph.partitioned import is_partitioned
-from credo.inference.posterior import Posterior
+from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.routes.choice import checked_plan, solve
-from credo.inference.running.executing import executor_of
-from credo.inference.settings import Settings, Stopwatch, entropy_of, require_count
+from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
 from credo.planner import Plan
 from credo.planner.magnitudes import RESCALE, blaming_extreme_numbers, extreme_numbers
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
-def fit(
-    model: Model,
-    method: Any = "auto",
-    *,
-    draws: int = 1000,
-    chains: int = 4,
-    seed: Any = None,
-    init: Mapping[str, Any] | None = None,
-    threads: int | None = None,
-    rewrite: bool = True,
-    progress: bool | None = None,
-    keep: str | Sequence[str] | None = None,
-    thin: int = 1,
-    executor: Any = None,
-    device: str = "cpu",
-) -> Posterior:
-    """The posterior of `model`, by the cheapest route that is right.
+    from numpy.typing import ArrayLike
 
-    `method` is "auto", "exact", "quadrature", "nuts", "vi", "laplace", or an options object such
-    as `NUTS(target_accept=0.9)`. "auto" never approximates. `init` gives starting values by name,
-    and `rewrite=False` runs the model exactly as written. A seed gives the same draws for any
-    number of `threads`, and on any `executor` that the chains are sent to.
-
-    To save memory, `keep` names the only quantities to store, and `thin` stores one of each so
-    many `draws`. `device="gpu"` evaluates the gradients with JAX.
-    """
-    joint = joint_of(model)
-    settings = settings_for(
-        joint, method, draws=draws, chains=chains, seed=seed, init=init, threads=threads,
-        rewrite=rewrite, progress=progress, keep=keep, thin=thin, device=device,
-    )  # fmt: skip
-    return warn_if_unreliable(fit_joint(joint, settings, model.recipe, executor_of(executor)))
+F = TypeVar("F", bound=Fit)
 
 
 def settings_for(
     joint: Joint,
-    method: Any,
+    method: Method,
     *,
     draws: int = 1000,
-    seed: Any = None,
-    init: Mapping[str, Any] | None = None,
-    keep: Any = None,
+    seed: Seed = None,
+    init: Mapping[str, ArrayLike] | None = None,
+    keep: str | Sequence[str] | None = None,
     thin: int = 1,
     **others: Any,
 ) -> Settings:
@@ -80,7 +52,7 @@ def settings_for(
     return Settings(method, draws // thin, thin=thin, **others)
 
 
-def _kept_names(joint: Joint, keep: Any) -> tuple[str, ...] | None:
+def _kept_names(joint: Joint, keep: object) -> tuple[str, ...] | None:
     if keep is None:
         return None
     names = [each.name for each in (*joint.unknowns, *joint.derived)]
@@ -90,13 +62,13 @@ def _kept_names(joint: Joint, keep: Any) -> tuple[str, ...] | None:
     return tuple(name for name in names if name in wanted)
 
 
-def joint_of(model: Any) -> Joint:
+def joint_of(model: object) -> Joint:
     if not isinstance(model, Model):
         raise ModelError(f"Expected a cr.Model, not {type(model).__name__}.")
     return model.joint
 
 
-def warn_if_unreliable(posterior: Posterior) -> Posterior:
+def warn_if_unreliable(posterior: F) -> F:
     """Call this from a public verb, so that the warning points at the user's line."""
     if not posterior.diagnostics.ok:
         warnings.warn(str(posterior.diagnostics), InferenceWarning, stacklevel=3)
@@ -104,8 +76,11 @@ def warn_if_unreliable(posterior: Posterior) -> Posterior:
 
 
 def fit_joint(
-    joint: Joint, settings: Settings, recipe: Any = None, executor: Any = None
-) -> Posterior:
+    joint: Joint,
+    settings: Settings,
+    recipe: FormulaRecipe | None = None,
+    executor: Executor | None = None,
+) -> Fit:
     if settings.device != "cpu":
         importlib.import_module("credo.engines.jax_graph").find_device(settings.device)
         if executor is not None:
@@ -138,7 +113,7 @@ def fit_joint(
         rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
     )
-    return Posterior(plan, replace(result, diagnostics=diagnostics), settings, recipe)
+    return Fit(plan, replace(result, diagnostics=diagnostics), settings, recipe)
 
 
 def _steps(outcome: Outcome) -> int:

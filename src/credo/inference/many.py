@@ -174,7 +174,7 @@ def _fit_one(
         model = source(values)
         joint, recipe = joint_of(model), model.recipe
     settings = settings_for(joint, method, seed=seed, progress=False, **options)
-    posterior = fit_joint(joint, settings, recipe)
+    posterior = Posterior.of(fit_joint(joint, settings, recipe))
     problems = None if posterior.diagnostics.ok else tuple(posterior.diagnostics.problems)
     return posterior if extract is None else extract(posterior), problems
 

@@ -1,180 +1,164 @@
-"""The `Posterior`: the same object from every route."""
+"""`fit`, and the `Posterior` that it gives by every route.
+
+A verb's defaults and documentation stand here. Its work is a function of a `Fit` in a module that
+loads on first use, and that never imports this one.
+"""
 
 from __future__ import annotations
 
-import functools
-import importlib
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from credo.errors import ModelError, quoted
-from credo.graph import Array, Node, variable, variables
-from credo.inference.running.memory import require_room
-from credo.inference.settings import Settings
-from credo.model import Derived, Joint, Unknown
-from credo.planner import Plan
-from credo.results.deduction import Deduction
-from credo.results.diagnostics import Diagnostics
-from credo.results.marginals.marginal import Marginal
-from credo.results.quantities import Quantities
-from credo.results.restore import by_chain, pooled, restore
-from credo.results.result import Result
-from credo.results.rounding import warn_if_rounded
+from credo.inference.fit import fit_joint, joint_of, settings_for, warn_if_unreliable
+from credo.inference.fitted import Fit
+from credo.inference.running.executing import Workers, executor_of
+from credo.inference.settings import Data, Method, Seed
+from credo.model import Model
 
 if TYPE_CHECKING:
-    from credo.results.point_estimate import PointEstimate
+    import xarray
+    from numpy.typing import ArrayLike
+
+    from credo.inference.comparison.elbo import Elbo
+    from credo.inference.comparison.loo import Loo
+    from credo.inference.display.plotting import Plotted
+    from credo.plots.canvas import Figure
+    from credo.results.files import PathLike
+    from credo.results.predictive import Prediction
+    from credo.results.result import Estimate
 
 
-class _Verb:
-    """A method that is a function, in a module of this package, of the posterior and more."""
+def fit(
+    model: Model,
+    method: Method = "auto",
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: Seed = None,
+    init: Mapping[str, ArrayLike] | None = None,
+    threads: int | None = None,
+    rewrite: bool = True,
+    progress: bool | None = None,
+    keep: str | Sequence[str] | None = None,
+    thin: int = 1,
+    executor: Workers | None = None,
+    device: str = "cpu",
+) -> Posterior:
+    """The posterior of `model`, by the cheapest route that is right.
 
-    def __init__(self, module: str, function: str | None = None) -> None:
-        self.module, self.function = module, function
+    `method` is "auto", "exact", "quadrature", "nuts", "vi", "laplace", or an options object such
+    as `NUTS(target_accept=0.9)`. "auto" never approximates. `init` gives starting values by name,
+    and `rewrite=False` runs the model exactly as written. A seed gives the same draws for any
+    number of `threads`, and on any `executor` that the chains are sent to.
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.function = self.function or name
+    To save memory, `keep` names the only quantities to store, and `thin` stores one of each so
+    many `draws`. `device="gpu"` evaluates the gradients with JAX.
+    """
+    joint = joint_of(model)
+    settings = settings_for(
+        joint, method, draws=draws, chains=chains, seed=seed, init=init, threads=threads,
+        rewrite=rewrite, progress=progress, keep=keep, thin=thin, device=device,
+    )  # fmt: skip
+    fitted = fit_joint(joint, settings, model.recipe, executor_of(executor))
+    return warn_if_unreliable(Posterior.of(fitted))
 
-    def __get__(self, posterior: Posterior | None, owner: type) -> Any:
-        module = importlib.import_module(f"credo.inference.{self.module}")
-        return getattr(module, str(self.function)).__get__(posterior, owner)
 
-
-class Posterior(Quantities):
+class Posterior(Fit):
     """A fitted model. `post[name]` is the marginal of an unknown or a derived quantity."""
 
-    def __init__(
+    def predict(
+        self, data: Data | None = None, *, steps: int | None = None, seed: Seed = None
+    ) -> Prediction:
+        """The outcomes and derived quantities on the fitted rows, or on new ones.
+
+        `data` is a dict of inputs or a frame, with no need for outcomes. `steps` forecasts a
+        series. Without a `seed`, the draws follow from the fit's seed and the new data.
+        """
+        from credo.inference.predict import predict
+
+        return predict(self, data, steps=steps, seed=seed)
+
+    def update(self, data: Data, *, censored: Mapping[str, ArrayLike] | None = None) -> Posterior:
+        """The posterior after further rows: a dict of inputs and outcomes, or a frame.
+
+        A conjugate posterior serves as the prior, so the earlier rows are not read again. Any other
+        model is fitted to all the rows. `censored` gives the new rows' flags, by outcome.
+        """
+        from credo.inference.update import update
+
+        return warn_if_unreliable(Posterior.of(update(self, data, censored or {})))
+
+    def log_evidence(self, *, seed: Seed = None) -> Estimate:
+        """The log marginal likelihood of all the rows seen, with every constant kept.
+
+        It is refused unless the prior is known to be normalised and the error can be told. `seed`
+        is for bridge sampling, which otherwise follows the seed of the fit.
+        """
+        from credo.inference.comparison.evidence import log_evidence
+
+        return log_evidence(self, seed)
+
+    def elbo(self) -> Elbo:
+        """The ELBO: a lower bound on the log evidence, short of it by KL(q ‖ posterior)."""
+        from credo.inference.comparison.elbo import Elbo
+
+        return Elbo(self)
+
+    def loo(self) -> Loo:
+        """Leave-one-out predictive densities: exact where they can be, else Pareto-smoothed."""
+        from credo.inference.comparison.loo import loo
+
+        return loo(self)
+
+    def save(self, path: PathLike, data: bool = True, *, disclose: bool = False) -> None:
+        """Write the model, its data and the result to one file, which `cr.load` reads.
+
+        With `data=False` the rows are left out. Summaries and predictions for new rows still work.
+        A fit that would hold a row even so is refused, and one whose draws say much about a single
+        row gives a warning, unless `disclose` accepts that.
+        """
+        from credo.inference.saving.save import save
+
+        save(self, path, data, disclose)
+
+    def to_arviz(
         self,
-        plan: Plan,
-        result: Result,
-        settings: Settings,
-        recipe: Any = None,
-        hyperparameters: PointEstimate | None = None,
-    ) -> None:
-        self.plan, self.result, self.settings, self.recipe = plan, result, settings, recipe
-        #: The values that empirical Bayes fixed, whose own uncertainty is left out.
-        self.hyperparameters = hyperparameters
-        declared: list[Unknown | Derived] = [*self.joint.unknowns, *self.joint.derived]
-        declared = [each for each in declared if not settings.keep or each.name in settings.keep]
-        deduction = Deduction.of(plan, result)
-        marginals = {each.name: self._marginal(each, deduction) for each in declared}
-        nodes = {each.name: each.node for each in declared}
-        if settings.keep:  # What a derived quantity is computed from may be gone.
-            gone = {name: x for name, x in nodes.items() if set(variables([x])) - {*nodes.values()}}
-            nodes |= {name: variable(name, x.shape, x.kind) for name, x in gone.items()}
-        super().__init__(marginals, nodes, deduction)
+        *,
+        log_likelihood: bool = False,
+        log_prior: bool = False,
+        posterior_predictive: bool = False,
+        seed: Seed = None,
+    ) -> xarray.DataTree:
+        """The draws, sampler statistics and data as an `xarray.DataTree`, with their labels.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Posterior, (self.plan, self.result, self.settings, self.recipe, self.hyperparameters)
+        The flags add the groups that `az.loo`, `az.psense_summary` and `az.plot_ppc_dist` need. An
+        outcome with missing values is flattened to its observed events in each group that has it.
+        A slash in a name becomes "÷".
+        """
+        from credo.inference.exports.arviz import to_arviz
 
-    def __iter__(self) -> Iterator[str]:
-        hidden = {each.name for each in self.joint.declarations if not each.reported}
-        return (name for name in self.marginals if name not in hidden)
+        seed = self.settings.seed if seed is None else seed
+        predicted = self.predict(seed=seed) if posterior_predictive else None
+        return to_arviz(self, log_likelihood, log_prior, predicted)
 
-    @property
-    def joint(self) -> Joint:
-        """The model as it was written."""
-        return self.plan.original
+    def plot(self, name: Plotted = None, kind: str = "auto", *, prob: float = 0.95) -> Figure:
+        """A matplotlib figure of a name, an entry such as "theta[A]", a marginal, or several.
 
-    @property
-    def method(self) -> str:
-        return self.result.method
+        "auto" shows a scalar as "density" (prior, likelihood and posterior) and an array as
+        "forest". The other kinds are "trace" (with ranks), "pairs", "predictive" (of outcomes) and
+        "elbo".
+        """
+        from credo.inference.display.plotting import figure_of
 
-    @property
-    def diagnostics(self) -> Diagnostics:
-        return self.result.diagnostics
+        return figure_of(self, name, kind, prob)
 
-    @property
-    def rewrites(self) -> list[str]:
-        """The names of the rules that were applied, in order."""
-        return [rewrite.rule for rewrite in self.plan.rewrites]
+    def report(self, path: PathLike, title: str | None = None) -> None:
+        """Write one self-contained HTML page: the verdict, table, model, route and plots."""
+        from credo.inference.display.views import report
 
-    @property
-    def approximation(self) -> Any:
-        """The fitted q of "vi" or "laplace": its `means`, `scales` and `factors` by name."""
-        return importlib.import_module("credo.inference.comparison.elbo").approximation(self)
+        report(self, path, title)
 
-    def given_hyperparameters(self, estimate: PointEstimate, cautions: Sequence[str]) -> Posterior:
-        """This posterior, marked as resting on values that empirical Bayes fixed."""
-        diagnostics = replace(self.diagnostics, cautions=(*self.diagnostics.cautions, *cautions))
-        notes = (f"{quoted(estimate)} fixed by empirical Bayes: {estimate.method}.",)
-        result = replace(self.result, diagnostics=diagnostics, notes=notes + self.result.notes)
-        return Posterior(self.plan, result, self.settings, self.recipe, estimate)
+    def _repr_html_(self) -> str:
+        from credo.inference.display.views import posterior_html
 
-    def explain(self) -> str:
-        """The plan in words: each rewrite, what was declined and why, and each attempt."""
-        steps = [*self.plan.explain(), *self.result.notes]
-        return "\n".join(
-            [f"Route: {self.method}.", *("- " + textwrap.indent(s, "  ")[2:] for s in steps)]
-        )
-
-    def __str__(self) -> str:
-        recipe = "" if self.recipe is None else f"{self.recipe}\n"
-        fixed = "" if self.hyperparameters is None else f"\n\n{self.hyperparameters}"
-        return f"{self.diagnostics}\nRoute: {self.method}.\n{recipe}\n{self.table()}{fixed}"
-
-    __repr__ = __str__
-
-    # Each of these lives in a module of its own, which loads on first use.
-
-    predict = _Verb("predict")
-    update = _Verb("update")
-    log_evidence = _Verb("comparison.evidence")
-    elbo = _Verb("comparison.elbo")
-    loo = _Verb("comparison.loo")
-    save = _Verb("saving.save")
-    to_arviz = _Verb("exports.arviz")
-    plot = _Verb("display.views")
-    report = _Verb("display.views")
-    _repr_html_ = _Verb("display.views", "posterior_html")
-
-    @property
-    def values(self) -> Mapping[Node, Array]:
-        """Joint draws of every unknown by node, with the chains one after another."""
-        return self.all_draws("This")
-
-    def all_draws(self, purpose: str) -> Mapping[Node, Array]:
-        """The `values`, or an error that says why `purpose` cannot have them."""
-        absent = [u.name for u in self.joint.unknowns if u.name not in self.result.draws]
-        if absent and self.settings.keep and self.method == "nuts":
-            raise ModelError(
-                f"{purpose} needs draws of every unknown, but keep={list(self.settings.keep)} left "
-                f"out {quoted(absent)}.\n  Fit again without keep=, or with thin= "
-                "to save memory."
-            )
-        return self._restored
-
-    @functools.cached_property
-    def _restored(self) -> Mapping[Node, Array]:
-        draws, unknowns = self.result.draws, self.joint.unknowns
-        if all(unknown.name in draws for unknown in unknowns):
-            return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
-        require_room(self.plan, self.settings, "exact")
-        kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
-        return restore(self.plan, kept, self.draw_count, self.settings.rng("restore"))
-
-    @property
-    def draw_count(self) -> int:
-        return self.settings.chains * self.settings.draws
-
-    def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
-        found = super()._evaluate(name, node, values, size)
-        warn_if_rounded(name, node, values, found)
-        return found
-
-    def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
-        def draw() -> Array:
-            if self.method == "nuts" and declared.name in self.result.draws:
-                return self.result.draws[declared.name]
-            flat = self._evaluate(declared.name, declared.node, self.values, self.draw_count)
-            return by_chain(flat, self.settings.chains)
-
-        name, result = declared.name, self.result
-        return Marginal(
-            name,
-            self.joint.labels(declared),
-            draw,
-            result.independent,
-            functools.partial(deduction.law, declared.node),
-        )
+        return posterior_html(self)

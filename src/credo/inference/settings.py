@@ -7,8 +7,8 @@ import numbers
 import time
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import Field, dataclass, field
+from typing import ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,12 +18,35 @@ from credo.graph import Array
 METHODS = ("auto", "exact", "quadrature", "nuts", "vi", "laplace")
 
 
-def require_count(name: str, value: Any, least: int = 1) -> None:
+class RouteOptions(Protocol):
+    """Such as `NUTS` or `VI`."""
+
+    #: That of the route.
+    name: ClassVar[str]
+    #: It is a dataclass, so that a saved fit can hold it.
+    __dataclass_fields__: ClassVar[dict[str, Field[object]]]
+
+
+class Frame(Protocol):
+    """A table of pandas, Polars, Arrow or Dask."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+Method: TypeAlias = str | RouteOptions
+#: Values by name, or a table whose columns hold them.
+Data: TypeAlias = Mapping[str, object] | Frame
+# Quoted, because naming a generator would load numpy.random.
+Seed: TypeAlias = "int | np.integer | np.random.Generator | np.random.SeedSequence | None"
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ModelError(f"{name} must be a whole number, {least} or more, not {value!r}.")
 
 
-def entropy_of(seed: Any) -> int:
+def entropy_of(seed: Seed) -> int:
     """A whole number that stands for a seed: None (fresh), a whole number or a NumPy generator."""
     if isinstance(seed, np.random.Generator | np.random.SeedSequence) or seed is None:
         return int(np.random.default_rng(seed).integers(2**63))
@@ -51,8 +74,7 @@ class NUTS:
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    #: A route's name, or an options object whose `name` is one.
-    method: Any = "auto"
+    method: Method = "auto"
     draws: int = 1000
     chains: int = 4
     seed: int = 0

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.errors import quoted
 from credo.graph import Array, evaluate
-from credo.inference.fit import fit_joint, warn_if_unreliable
-from credo.inference.posterior import Posterior
+from credo.inference.fit import fit_joint
+from credo.inference.fitted import Fit
+from credo.inference.settings import Data
 from credo.model import Factor, Joint
 from credo.model.appending import append_rows
 from credo.model.withheld import needs_withheld
@@ -20,15 +21,8 @@ from credo.planner.plan import Plan, Rewrite
 CARRIED = "earlier_posterior"
 
 
-def update(
-    posterior: Posterior, data: Any, *, censored: Mapping[str, Any] | None = None
-) -> Posterior:
-    """The posterior after further rows: a dict of inputs and outcomes, or a frame.
-
-    A conjugate posterior serves as the prior, so the earlier rows are not read again. Any other
-    model is fitted to all the rows. `censored` gives the new rows' flags, by outcome.
-    """
-    updated = _with_rows(posterior, data, censored or {})
+def update(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:
+    updated = _with_rows(posterior, data, censored)
     if (fixed := posterior.hyperparameters) is not None:
         caution = (
             f"Empirical Bayes fixed {quoted(fixed)} from the earlier rows alone, and "
@@ -36,10 +30,10 @@ def update(
             "rows, call cr.empirical_bayes again."
         )
         updated = updated.given_hyperparameters(fixed, [caution])
-    return warn_if_unreliable(updated)
+    return updated
 
 
-def _with_rows(posterior: Posterior, data: Any, censored: Mapping[str, Any]) -> Posterior:
+def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:
     recipe = posterior.recipe
     if recipe is not None:
         data, recipe = recipe.observations(data)
@@ -61,10 +55,10 @@ def _with_rows(posterior: Posterior, data: Any, censored: Mapping[str, Any]) -> 
     )
     plan = replace(fitted.plan, original=appended.joint, rewrites=(step, *fitted.plan.rewrites))
     result = replace(fitted.result, diagnostics=diagnostics)
-    return Posterior(plan, result, posterior.settings, recipe)
+    return Fit(plan, result, posterior.settings, recipe)
 
 
-def _rows_are_sharper(posterior: Posterior) -> bool:
+def _rows_are_sharper(posterior: Fit) -> bool:
     """Whether the earlier rows are at hand, and hold digits that their summary has lost."""
     found = [rewrite.details for rewrite in posterior.plan.rewrites]
     blurred = any(each.is_blurred() for each in found if hasattr(each, "is_blurred"))
@@ -95,7 +89,7 @@ def as_prior(plan: Plan) -> Joint | None:
     )
 
 
-def _warm_start(posterior: Posterior, joint: Joint) -> dict[str, Array]:
+def _warm_start(posterior: Fit, joint: Joint) -> dict[str, Array]:
     """An earlier draw, for the routes that need a start, unless the new rows rule it out."""
     conjugate = getattr(posterior.settings.method, "family", None) == "conjugate"
     if posterior.method in ("exact", "quadrature") or conjugate or posterior.settings.keep:

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from credo.errors import ModelError, quoted
 
+T = TypeVar("T")
 Labels = Sequence[Sequence[Any]]
+
+
+def listed(given: T | Sequence[T]) -> list[T]:
+    """What a user gave as one thing, or as a list or tuple of them."""
+    return list(given) if isinstance(given, list | tuple) else [cast(T, given)]
 
 
 def scalar_names(name: str, labels: Labels) -> list[str]:

@@ -4,45 +4,25 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.engines.variational.gaussian import Gaussian, matched_draws
-from credo.errors import ModelError
 from credo.graph import Array, evaluate_batch, total
+from credo.inference.fitted import Fit
 from credo.inference.routes import quadrature
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan, apply_rules
 from credo.planner.propriety import unnormalised_prior
-from credo.results.approximation import Approximation
 from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.result import Estimate
-
-if TYPE_CHECKING:
-    from credo.inference.posterior import Posterior
-
-
-def approximation(posterior: Posterior) -> Approximation:
-    """The fitted q: its `family`, and its `means`, `scales` and `factors` by name."""
-    if not isinstance(details := posterior.result.details, Approximation):
-        raise ModelError(
-            f"This posterior came by the route {posterior.method!r}, so it has no approximation "
-            "and no ELBO.\n  Use post.log_evidence(), or fit with method='vi' or 'laplace'."
-        )
-    return details
-
-
-def elbo(posterior: Posterior) -> Elbo:
-    """The ELBO: a lower bound on the log evidence, short of it by KL(q ‖ posterior)."""
-    return Elbo(posterior)
 
 
 class Elbo:
     """`value` = `expected_log_likelihood` - `kl_to_prior`, with the Monte Carlo `error`."""
 
-    def __init__(self, posterior: Posterior) -> None:
-        self._posterior, self._q = posterior, approximation(posterior)
+    def __init__(self, posterior: Fit) -> None:
+        self._posterior, self._q = posterior, posterior.approximation
         self.value, self.error = self._q.elbo.value, self._q.elbo.error
         self.trace, self.entropy = self._q.trace, self._q.entropy
 
@@ -91,7 +71,7 @@ class Elbo:
         return Estimate(found.value - self.value, error, f"evidence by {found.method}")
 
 
-def _known_log_integral(posterior: Posterior) -> Estimate | None:
+def _known_log_integral(posterior: Fit) -> Estimate | None:
     plan = apply_rules(Plan(posterior.joint))
     if not plan.joint.unknowns:
         return closed_form_evidence(plan)

@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from credo.errors import InferenceWarning, ModelError, quoted
 from credo.graph import Array, Expr, Node, evaluate_batch, to_node, variables
 from credo.graph.ops.views import reshape
 from credo.inference.fit import fit_joint
-from credo.inference.posterior import Posterior
-from credo.inference.settings import Settings, entropy_of
+from credo.inference.fitted import Fit
+from credo.inference.settings import Seed, Settings, entropy_of
 from credo.model import Joint, Model
 from credo.planner import Coordinates, effects
 from credo.planner.propriety import unnormalised_prior
@@ -35,17 +34,12 @@ class BayesFactor(Estimate):
     log: Estimate = field(kw_only=True)
 
 
-def log_evidence(posterior: Posterior, *, seed: Any = None) -> Estimate:
-    """The log marginal likelihood of all the rows seen, with every constant kept.
-
-    It is refused unless the prior is known to be normalised and the error can be told. `seed`
-    is for bridge sampling, which otherwise follows the seed of the fit.
-    """
+def log_evidence(posterior: Fit, seed: Seed) -> Estimate:
     _require_normalised(posterior.joint)
     estimate = _estimate(posterior, seed)
     if problems := posterior.diagnostics.problems:
         message = f"The fit is unreliable, and so is its evidence. {problems[0]}"
-        warnings.warn(message, InferenceWarning, stacklevel=2)
+        warnings.warn(message, InferenceWarning, stacklevel=3)
         estimate = replace(estimate, method=f"{estimate.method}, from an UNRELIABLE fit")
     if fixed := posterior.hyperparameters:
         given = f"given the fitted {quoted(fixed)}"
@@ -53,14 +47,14 @@ def log_evidence(posterior: Posterior, *, seed: Any = None) -> Estimate:
     return estimate
 
 
-def bayes_factor(a: Posterior | Model, b: Posterior | Model, *, seed: Any = None) -> BayesFactor:
+def bayes_factor(a: Fit | Model, b: Fit | Model, *, seed: Seed = None) -> BayesFactor:
     """How much more probable the data are under `a` than under `b`. Models are fitted first."""
     for each in (a, b):
-        if not isinstance(each, Posterior | Model):
+        if not isinstance(each, Fit | Model):
             raise ModelError(f"bayes_factor takes posteriors or models, not {type(each).__name__}.")
         _require_normalised(each.joint)
     require_same_data({"the first": a.joint, "the second": b.joint}, in_order=False)
-    if any(isinstance(each, Posterior) and each.hyperparameters for each in (a, b)):
+    if any(isinstance(each, Fit) and each.hyperparameters for each in (a, b)):
         message = (
             "Empirical Bayes chose its hyperparameters to suit these data, which flatters that "
             "model. For a true Bayes factor, give them priors and use cr.fit."
@@ -70,7 +64,7 @@ def bayes_factor(a: Posterior | Model, b: Posterior | Model, *, seed: Any = None
     above, below = (
         log_evidence(
             each
-            if isinstance(each, Posterior)
+            if isinstance(each, Fit)
             else fit_joint(each.joint, Settings(seed=entropy_of(rng))),
             seed=None if seed is None else rng,
         )
@@ -91,7 +85,7 @@ def _require_normalised(joint: Joint) -> None:
         )
 
 
-def _estimate(posterior: Posterior, seed: Any) -> Estimate:
+def _estimate(posterior: Fit, seed: Seed) -> Estimate:
     result = posterior.result
     if result.log_integral is not None:
         return result.log_integral
@@ -114,7 +108,7 @@ def _estimate(posterior: Posterior, seed: Any) -> Estimate:
     )
 
 
-def _bridged(posterior: Posterior, settings: Settings) -> Estimate:
+def _bridged(posterior: Fit, settings: Settings) -> Estimate:
     from credo.engines.variational.density import Density
     from credo.inference.routes.approximate.starting import crew_for
     from credo.results.comparison.bridge import bridge
@@ -141,7 +135,7 @@ def _bridged(posterior: Posterior, settings: Settings) -> Estimate:
     return Estimate(best.log_integral, best.error, "bridge sampling")
 
 
-def _forms(posterior: Posterior) -> Iterator[tuple[Joint, Mapping[Node, Array]]]:
+def _forms(posterior: Fit) -> Iterator[tuple[Joint, Mapping[Node, Array]]]:
     """The joint that was sampled, with its draws; if that was non-centred, the centred too."""
     plan, values = posterior.plan, dict(posterior.all_draws("Bridge sampling"))
     if posterior.rewrites[-1:] == [effects.RULE]:

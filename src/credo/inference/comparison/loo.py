@@ -6,20 +6,23 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.engines.threads import Crew, available_cores
 from credo.errors import DataError, InferenceWarning, ModelError, quoted
 from credo.graph import Array, plain
-from credo.inference.posterior import Posterior
+from credo.inference.fitted import Fit
 from credo.model import Joint, Outcome
 from credo.results.comparison.left_out import by_importance, exactly, without_own_states
 from credo.results.comparison.pointwise import used_events
 from credo.results.comparison.same_data import observed, require_same_data
 from credo.results.labels import printable, scalar_name
 from credo.results.weighting.pareto import k_limit
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_NAMED = 10
 
@@ -55,15 +58,14 @@ class Loo:
         return "\n".join([head, *(f"  UNRELIABLE: {problem}" for problem in self.problems)])
 
 
-def loo(posterior: Posterior) -> Loo:
-    """Leave-one-out predictive densities: exact where they can be, else Pareto-smoothed."""
+def loo(posterior: Fit) -> Loo:
     found = _loo(posterior)
     if found.problems:
-        warnings.warn(" ".join(found.problems), InferenceWarning, stacklevel=2)
+        warnings.warn(" ".join(found.problems), InferenceWarning, stacklevel=3)
     return found
 
 
-def compare(posteriors: Mapping[str, Posterior]) -> Any:
+def compare(posteriors: Mapping[str, Fit]) -> pd.DataFrame:
     """A pandas table of fits to the same data, best first, by leave-one-out prediction.
 
     `elpd_diff` is the gap to the best, and `dse` the standard error of that gap.
@@ -71,7 +73,7 @@ def compare(posteriors: Mapping[str, Posterior]) -> Any:
     import pandas as pd
 
     fits = list(posteriors.values()) if isinstance(posteriors, Mapping) else []
-    if not fits or not all(isinstance(each, Posterior) for each in fits):
+    if not fits or not all(isinstance(each, Fit) for each in fits):
         raise ModelError("compare takes a dict of fits by name: {'a': cr.fit(a), 'b': cr.fit(b)}.")
     order = [outcome.name for outcome in observed(fits[0].joint)]
     joints = {name: _in_order(each.joint, order) for name, each in posteriors.items()}
@@ -112,7 +114,7 @@ def _error_of_sum(terms: Array) -> float:
         return math.sqrt(len(terms)) * float(terms.std())
 
 
-def _loo(posterior: Posterior, joint: Joint | None = None) -> Loo:
+def _loo(posterior: Fit, joint: Joint | None = None) -> Loo:
     joint = joint or posterior.joint
     outcomes, limit = _outcomes(joint), k_limit(posterior.draw_count)
     on_a_grid = posterior.deduction if posterior.method in ("exact", "quadrature") else None
@@ -174,7 +176,7 @@ def _outcomes(joint: Joint) -> list[Outcome]:
     return outcomes
 
 
-def _by_importance(posterior: Posterior, outcome: Outcome) -> tuple[Array, Array]:
+def _by_importance(posterior: Fit, outcome: Outcome) -> tuple[Array, Array]:
     values = posterior.all_draws("Leave-one-out")
     with Crew(posterior.settings.threads or available_cores()) as crew:
         terms, k = by_importance(
@@ -183,7 +185,7 @@ def _by_importance(posterior: Posterior, outcome: Outcome) -> tuple[Array, Array
     return terms, np.where(k == -np.inf, 0.0, k)
 
 
-def _efficiency(posterior: Posterior) -> float:
+def _efficiency(posterior: Fit) -> float:
     """The average effective sample size of the stored unknowns, over the number of draws."""
     stored = [posterior[u.name] for u in posterior.joint.unknowns if u.name in posterior]
     if posterior.result.independent or not stored:

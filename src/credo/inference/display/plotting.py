@@ -7,27 +7,25 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from credo.errors import ModelError, quoted
-from credo.graph import Array, evaluate, plain
-from credo.inference.comparison.elbo import approximation
+from credo.graph import evaluate, plain
 from credo.inference.display import references
+from credo.inference.fitted import Fit
 from credo.model import Outcome
 from credo.plots import checks
 from credo.plots.canvas import Figure, Panel, grid_of, with_note
 from credo.plots.density import Beliefs, draw_density
 from credo.plots.draws import pairs_figure, trace_figure
 from credo.plots.forest import forest
-from credo.results.labels import scalar_names
+from credo.results.labels import listed, scalar_names
 from credo.results.marginals.marginal import Marginal
 from credo.results.restore import simulate
 
-if TYPE_CHECKING:
-    from credo.inference.posterior import Posterior
-
+Plotted = str | Marginal | Sequence[str | Marginal] | None
 _KINDS = ("auto", "density", "forest", "trace", "rank", "pairs", "predictive", "elbo")
 #: How many panels, or scalars, a figure has room for.
 _ROOM = {"trace": 8, "rank": 8, "pairs": 5}
@@ -54,14 +52,14 @@ class _Shown:
             yield _Shown(self.marginal[labels], self.name, at)
 
 
-def figure_of(posterior: Posterior, name: Any, kind: str, prob: float) -> Figure:
+def figure_of(posterior: Fit, name: Plotted, kind: str, prob: float) -> Figure:
     if not isinstance(kind, str) or kind not in _KINDS:
         raise ModelError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}.")
     if not (isinstance(prob, float) and 0 < prob < 1):
         raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
-    asked = [] if name is None else list(name) if isinstance(name, list | tuple) else [name]
+    asked: list[str | Marginal] = [] if name is None else listed(name)
     if kind == "elbo":
-        q = approximation(posterior)
+        q = posterior.approximation
         return grid_of([Panel(functools.partial(checks.draw_elbo, trace=q.trace, final=q.elbo))])
     if kind == "predictive":
         return grid_of([_check(posterior, each, prob) for each in _outcomes(posterior, asked)])
@@ -83,7 +81,7 @@ def figure_of(posterior: Posterior, name: Any, kind: str, prob: float) -> Figure
     return grid_of([_panel(posterior, each, kind, prob) for each in chosen[:room]], note)
 
 
-def _defaults(posterior: Posterior) -> list[_Shown]:
+def _defaults(posterior: Fit) -> list[_Shown]:
     """Scalars before arrays, and no derived quantity that is fixed or one for each row."""
     joint = posterior.joint
     rows = {outcome.shape[:1] for outcome in joint.outcomes if outcome.shape}
@@ -101,7 +99,7 @@ def _defaults(posterior: Posterior) -> list[_Shown]:
     return sorted(found, key=lambda each: bool(each.marginal.shape))
 
 
-def _find(posterior: Posterior, wanted: Any) -> _Shown:
+def _find(posterior: Fit, wanted: str | Marginal) -> _Shown:
     if isinstance(wanted, Marginal):
         own = wanted.name in posterior and posterior[wanted.name] is wanted
         return _Shown(wanted, wanted.name if own else None)
@@ -113,7 +111,7 @@ def _find(posterior: Posterior, wanted: Any) -> _Shown:
     return _Shown(posterior[wanted], wanted)
 
 
-def _panel(posterior: Posterior, shown: _Shown, kind: str, prob: float) -> Panel:
+def _panel(posterior: Fit, shown: _Shown, kind: str, prob: float) -> Panel:
     marginal, name = shown.marginal, shown.name
     if marginal.shape and name is not None:
         unpooled = references.unpooled(posterior, name)
@@ -127,15 +125,15 @@ def _panel(posterior: Posterior, shown: _Shown, kind: str, prob: float) -> Panel
     return Panel(functools.partial(draw_density, beliefs=beliefs, prob=prob))
 
 
-def _outcomes(posterior: Posterior, names: Sequence[Any]) -> list[Outcome]:
+def _outcomes(posterior: Fit, names: Sequence[str | Marginal]) -> list[Outcome]:
     known = {each.name: each for each in posterior.joint.outcomes if each.events_used}
     if not known or any(not isinstance(name, str) or name not in known for name in names):
-        listed = quoted(known) or "none"
-        raise ModelError(f"A predictive check takes observed outcomes. The model has {listed}.")
-    return [known[name] for name in names or list(known)[:_MOST_PANELS]]
+        own = quoted(known) or "none"
+        raise ModelError(f"A predictive check takes observed outcomes. The model has {own}.")
+    return [known[str(name)] for name in names or list(known)[:_MOST_PANELS]]
 
 
-def _check(posterior: Posterior, outcome: Outcome, prob: float) -> Panel:
+def _check(posterior: Fit, outcome: Outcome, prob: float) -> Panel:
     """Replicates from a few hundred draws, so that many rows need little memory."""
     outcome = outcome.used()
     observed = evaluate(outcome.node).astype(float).ravel()
@@ -145,7 +143,7 @@ def _check(posterior: Posterior, outcome: Outcome, prob: float) -> Panel:
     drawn = simulate(outcome.dist, outcome.node, values, size, posterior.settings.rng("check"))
     shared: dict[str, Any] = {"name": outcome.name, "prob": prob}
     shared["replicates"] = np.reshape(drawn, (size, -1)).astype(float)
-    flags: Array = 0 if outcome.censored is None else evaluate(outcome.censored)
+    flags = np.zeros(()) if outcome.censored is None else evaluate(outcome.censored)
     flags = np.broadcast_to(flags, plain(outcome.shape)).ravel()
     if (flags < 0).any():
         raise ModelError(f"{outcome.name!r} is left-censored, so replicates would not compare.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from credo.graph import (
     variables,
 )
 from credo.graph.transform import fold_known
+from credo.inference.fitted import Fit
 from credo.model import Joint, Unknown
 from credo.model.withheld import needs_withheld
 from credo.plots.density import Beliefs, Function
@@ -33,9 +33,6 @@ from credo.results.marginals.analytic import entrywise
 from credo.results.marginals.marginal import Marginal
 from credo.results.restore import simulate
 from credo.results.simulation import simulate_joint
-
-if TYPE_CHECKING:
-    from credo.inference.posterior import Posterior
 
 _PRIOR_DRAWS, _MOST_PRIOR_ENTRIES = 50_000, 10**7
 #: The share of each tail in which a density estimated from draws is too noisy to divide.
@@ -51,7 +48,7 @@ class _Prior:
 
 
 @np.errstate(all="ignore")
-def beliefs(posterior: Posterior, name: str, at: int, marginal: Marginal) -> Beliefs:
+def beliefs(posterior: Fit, name: str, at: int, marginal: Marginal) -> Beliefs:
     """Those about the scalar `marginal`, which is at the flat position `at` of `name`."""
     joint, prior = posterior.joint, None
     if not isinstance(unknown := joint[name], Unknown):
@@ -98,7 +95,7 @@ def _log_ratio(marginal: Marginal, prior: Function, span: Array, x: Array) -> Ar
     return logs
 
 
-def _marginal_prior(posterior: Posterior, unknown: Unknown, at: int) -> _Prior | None:
+def _marginal_prior(posterior: Fit, unknown: Unknown, at: int) -> _Prior | None:
     """Its own density if that has known arguments, and otherwise an estimate from draws."""
     joint, needed = posterior.joint, {unknown.node}
     for each in reversed(joint.unknowns):
@@ -124,14 +121,14 @@ def _marginal_prior(posterior: Posterior, unknown: Unknown, at: int) -> _Prior |
     return _Prior(sampled.pdf, support, tuple(sampled.quantile([_NOISY_TAIL, 1 - _NOISY_TAIL])))
 
 
-def _medians(posterior: Posterior, nodes: list[Node]) -> dict[Node, Array]:
+def _medians(posterior: Fit, nodes: list[Node]) -> dict[Node, Array]:
     """Every entry is a value that was drawn, so that a discrete one stays whole."""
     return {
         node: np.quantile(posterior.values[node], 0.5, axis=0, method="nearest") for node in nodes
     }
 
 
-def prior_centre(posterior: Posterior, name: str) -> float | None:
+def prior_centre(posterior: Fit, name: str) -> float | None:
     """The value that all entries are shrunk towards, if a hierarchical prior has just one."""
     unknown = posterior.joint[name]
     if isinstance(unknown, Unknown) and (parents := variables(unknown.prior.nodes)):
@@ -152,7 +149,7 @@ def _domain(terms: Node, free: Node, inside: Array) -> tuple[float, float]:
 
 
 @np.errstate(all="ignore")
-def unpooled(posterior: Posterior, name: str) -> Array | None:
+def unpooled(posterior: Fit, name: str) -> Array | None:
     """Each entry's maximum likelihood estimate, with the other unknowns at their medians.
 
     It is NaN for an entry that has none, and None unless each row informs a single entry.

@@ -1,19 +1,16 @@
-"""`post.plot`, `post.report`, and the view in a notebook."""
+"""`post.report`, and the view in a notebook."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from html import escape
-from typing import TYPE_CHECKING, Any
 
-import credo
 from credo.errors import CredoError
+from credo.inference.fitted import Fit
 from credo.model.markup import html_table, model_html
 from credo.plots.report import figure_html, page, text_html, verdict_html
 from credo.results.files import PathLike, replacing
-
-if TYPE_CHECKING:
-    from credo.inference.posterior import Posterior
+from credo.version import VERSION
 
 #: A report lists this many entries of each quantity in full.
 _MOST_ENTRIES = 200
@@ -34,24 +31,12 @@ _PLOTS = {
 }
 
 
-def plot(posterior: Posterior, name: Any = None, kind: str = "auto", *, prob: float = 0.95) -> Any:
-    """A matplotlib figure of a name, an entry such as "theta[A]", a marginal, or a list of them.
-
-    "auto" shows a scalar as "density" (prior, likelihood and posterior) and an array as "forest".
-    The other kinds are "trace" (with ranks), "pairs", "predictive" (of outcomes) and "elbo".
-    """
-    from credo.inference.display.plotting import figure_of
-
-    return figure_of(posterior, name, kind, prob)
-
-
-def posterior_html(posterior: Posterior) -> str:
+def posterior_html(posterior: Fit) -> str:
     route = f"<summary>Route: {escape(posterior.method)}</summary>{text_html(posterior.explain())}"
     return f"{verdict_html(posterior.diagnostics)}<details>{route}</details>{_table(posterior, 30)}"
 
 
-def report(posterior: Posterior, path: PathLike, title: str | None = None) -> None:
-    """Write one self-contained HTML page: the verdict, table, model, route and plots."""
+def report(posterior: Fit, path: PathLike, title: str | None) -> None:
     recipe = "" if posterior.recipe is None else text_html(str(posterior.recipe))
     sections = [
         ("Estimates", _table(posterior, _MOST_ENTRIES)),
@@ -61,19 +46,21 @@ def report(posterior: Posterior, path: PathLike, title: str | None = None) -> No
     ]
     title = str(title or getattr(posterior.recipe, "formula", "Posterior report"))
     rows, seed = posterior.diagnostics.rows_used, posterior.settings.seed
-    footer = f"Credo {credo.__version__}. Observations used: {rows:,}. Seed: {seed}."
+    footer = f"Credo {VERSION}. Observations used: {rows:,}. Seed: {seed}."
     html = page(title, verdict_html(posterior.diagnostics), sections, footer)
     with replacing(path) as file:
         file.write(html.encode(errors="backslashreplace"))
 
 
-def _table(posterior: Posterior, most_rows: int) -> str:
+def _table(posterior: Fit, most_rows: int) -> str:
     titles, *rows = posterior.cells(most_rows)
-    fixed = getattr(posterior, "hyperparameters", None)
+    fixed = posterior.hyperparameters
     return html_table(titles, rows) + ("" if fixed is None else text_html(repr(fixed)))
 
 
-def _plots(posterior: Posterior) -> Iterator[tuple[str, str]]:
+def _plots(posterior: Fit) -> Iterator[tuple[str, str]]:
+    from credo.inference.display.plotting import figure_of  # A notebook needs no matplotlib.
+
     skipped = {
         "predictive": not posterior.joint.outcomes,
         "trace": posterior.result.independent,
@@ -83,6 +70,6 @@ def _plots(posterior: Posterior) -> Iterator[tuple[str, str]]:
     for kind, (heading, caption) in _PLOTS.items():
         if not skipped.get(kind):
             try:
-                yield heading, figure_html(plot(posterior, kind=kind), caption)
+                yield heading, figure_html(figure_of(posterior, None, kind, 0.95), caption)
             except CredoError as error:
                 yield heading, text_html(f"Not shown. {error}")

@@ -14,7 +14,7 @@ from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.point import marginal_likelihood
 from credo.inference.fit import fit_joint, joint_of, warn_if_unreliable
 from credo.inference.posterior import Posterior
-from credo.inference.settings import Settings, entropy_of
+from credo.inference.settings import Method, Seed, Settings, entropy_of
 from credo.model import Derived, Joint, Model
 from credo.planner.standardise import standard_forms, standardise, without_funnel
 from credo.planner.unweighted import without_priors
@@ -27,11 +27,11 @@ _ALMOST_ZERO = 1e-100
 def empirical_bayes(
     model: Model,
     names: str | Sequence[str],
-    method: Any = "auto",
+    method: Method = "auto",
     *,
     draws: int = 1000,
     chains: int = 4,
-    seed: Any = None,
+    seed: Seed = None,
     init: Mapping[str, Any] | None = None,
     threads: int | None = None,
 ) -> Posterior:
@@ -44,7 +44,7 @@ def empirical_bayes(
     joint = joint_of(model)
     settings = Settings(method, draws, chains, entropy_of(seed), threads=threads)
     estimate = _estimate(joint, _checked(joint, names), init or {})
-    given = fit_joint(_given(joint, estimate), settings, model.recipe)
+    given = Posterior.of(fit_joint(_given(joint, estimate), settings, model.recipe))
     fixed = f"{quoted(estimate)} fixed by empirical Bayes"
     cautions = [f"With {fixed}, intervals leave out the uncertainty in those values."]
     if estimate.on_boundary:

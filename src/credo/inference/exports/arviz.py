@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-import credo
 from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate, evaluate_batch
+from credo.inference.fitted import Fit
 from credo.model import Joint, Outcome
 from credo.model.joint import Declaration
 from credo.model.withheld import is_withheld
 from credo.results.comparison import pointwise
+from credo.results.quantities import Quantities
 from credo.results.restore import by_chain
+from credo.version import VERSION
 
 if TYPE_CHECKING:
-    from credo.inference.posterior import Posterior
+    import xarray
+
 
 _SAMPLE_DIMS = ("chain", "draw")
 #: Each of the sampler's statistics, as ArviZ names and types it.
@@ -35,19 +38,8 @@ Group = Mapping[str, tuple[Array, Declaration | None]]
 
 
 def to_arviz(
-    posterior: Posterior,
-    *,
-    log_likelihood: bool = False,
-    log_prior: bool = False,
-    posterior_predictive: bool = False,
-    seed: Any = None,
-) -> Any:
-    """The draws, sampler statistics and data as an `xarray.DataTree`, with their labels.
-
-    The flags add the groups that `az.loo`, `az.psense_summary` and `az.plot_ppc_dist` need. An
-    outcome with missing values is flattened to its observed events in each group that has it.
-    A slash in a name becomes "÷".
-    """
+    posterior: Fit, log_likelihood: bool, log_prior: bool, predicted: Quantities | None
+) -> xarray.DataTree:
     try:
         import xarray
     except ImportError:
@@ -71,8 +63,7 @@ def to_arviz(
         sampled["log_prior"] = _factors(posterior, "prior") | {
             each.name: (_at_draws(posterior, each.log_prior()), each) for each in joint.unknowns
         }
-    if posterior_predictive:
-        predicted = posterior.predict(seed=posterior.settings.seed if seed is None else seed)
+    if predicted is not None:
         sampled["posterior_predictive"] = {
             each.name: (predicted[each.name].draws, each) for each in joint.outcomes
         }
@@ -80,7 +71,7 @@ def to_arviz(
         title: {d.name: (evaluate(d.node), d) for d in group if not is_withheld(d.node)}
         for title, group in (("observed_data", observed), ("constant_data", joint.inputs))
     }
-    attrs = {"inference_library": "credo", "inference_library_version": credo.__version__}
+    attrs = {"inference_library": "credo", "inference_library_version": VERSION}
     attrs["route"] = posterior.method
     return xarray.DataTree.from_dict(
         {
@@ -92,22 +83,24 @@ def to_arviz(
     )
 
 
-def _at_draws(posterior: Posterior, node: Node) -> Array:
+def _at_draws(posterior: Fit, node: Node) -> Array:
     flat = evaluate_batch([node], posterior.values, posterior.draw_count)[0]
     return by_chain(flat, posterior.settings.chains)
 
 
-def _factors(posterior: Posterior, role: str) -> dict[str, tuple[Array, Declaration | None]]:
+def _factors(posterior: Fit, role: str) -> dict[str, tuple[Array, Declaration | None]]:
     factors = [factor for factor in posterior.joint.factors if factor.role == role]
     return {factor.name: (_at_draws(posterior, factor.node), factor) for factor in factors}
 
 
-def _pointwise(posterior: Posterior, outcome: Outcome) -> Array:
+def _pointwise(posterior: Fit, outcome: Outcome) -> Array:
     terms = pointwise.log_likelihood(outcome, posterior.values, posterior.draw_count)
     return by_chain(terms, posterior.settings.chains)
 
 
-def _labelled(joint: Joint, group: Group, lead: tuple[str, ...]) -> tuple[Any, Any]:
+def _labelled(
+    joint: Joint, group: Group, lead: tuple[str, ...]
+) -> tuple[dict[str, tuple[tuple[str, ...], Array]], dict[str, Array]]:
     """The variables and the coordinates of one group."""
     variables, coords = {}, dict[str, Array]()
     for name, (values, declared) in group.items():
@@ -129,7 +122,7 @@ def _labelled(joint: Joint, group: Group, lead: tuple[str, ...]) -> tuple[Any, A
     return variables, coords
 
 
-def _axes(joint: Joint, declared: Declaration) -> list[tuple[str, Sequence[Any]]]:
+def _axes(joint: Joint, declared: Declaration) -> list[tuple[str, Sequence[Hashable]]]:
     """xarray lets a dimension share its name with no variable, and be used once in each."""
     taken = {*_SAMPLE_DIMS, *(_without_slash(each.name, joint) for each in joint.declarations)}
     axes = []
@@ -152,7 +145,7 @@ def _without_slash(name: str, joint: Joint) -> str:
     return name
 
 
-def _coordinate(labels: Sequence[Any]) -> Array:
+def _coordinate(labels: Sequence[Hashable]) -> Array:
     if len(set(map(type, labels))) == 1 and isinstance(labels[0], int | float | str):
         return np.array(labels)
     return np.fromiter(labels, object, len(labels))  # Tuples stay whole, and mixed types mixed.

@@ -63,7 +63,7 @@ def check_disclosure(joint: Joint, draws: Mapping[str, Array], recipe: Any, exac
         warnings.warn(
             f"The file holds no row, but says much about one: {hinted}. "
             f"To accept that quietly, use {accept}.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-import credo
 from credo.errors import ModelError
 from credo.graph import Array, walk
 from credo.graph.partitioned import partitioned_leaves
-from credo.inference.posterior import Posterior
+from credo.inference.fitted import Fit
 from credo.inference.saving.disclosure import check_disclosure
 from credo.inference.saving.without_rows import (
     entries_without_rows,
@@ -30,21 +29,14 @@ from credo.results.approximation import Approximation
 from credo.results.files import PathLike
 from credo.results.restore import by_chain
 from credo.results.storage import CannotSave, Writer, write_atomically
+from credo.version import VERSION
 
 _SOLVED_AGAIN = ("exact", "quadrature")
 #: Draws of an exact posterior with more entries than this are made again, not stored.
 _MOST_EXACT_ENTRIES = 2**22
 
 
-def save(
-    posterior: Posterior, path: PathLike, data: bool = True, *, disclose: bool = False
-) -> None:
-    """Write the model, its data and the result to one file, which `cr.load` reads.
-
-    With `data=False` the rows are left out. Summaries and predictions for new rows still work.
-    A fit that would hold a row even so is refused, and one whose draws say much about a single row
-    gives a warning, unless `disclose` accepts that.
-    """
+def save(posterior: Fit, path: PathLike, data: bool, disclose: bool) -> None:
     if not isinstance(data, bool | np.bool_):
         raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
     if data and not _has_rows(posterior.joint):
@@ -64,14 +56,14 @@ def save(
     for name, law in laws.items():
         with contextlib.suppress(CannotSave):  # It is deduced again, or the draws answer for it.
             document["laws"][name] = writer.encode(law)
-    write_atomically(path, document, writer.arrays, credo.__version__)
+    write_atomically(path, document, writer.arrays, VERSION)
 
 
 def _has_rows(joint: Joint) -> bool:
     return not any(map(is_withheld, walk(graphs_of(joint.declarations))))
 
 
-def _entries(posterior: Posterior) -> dict[str, Any]:
+def _entries(posterior: Fit) -> dict[str, Any]:
     joint, result, settings = posterior.joint, posterior.result, posterior.settings
     size = posterior.draw_count * sum(unknown.node.size for unknown in joint.unknowns)
     redrawn = result.method == "exact" and size > _MOST_EXACT_ENTRIES
@@ -99,7 +91,7 @@ def _entries(posterior: Posterior) -> dict[str, Any]:
     }
 
 
-def _draws(posterior: Posterior) -> dict[str, Array]:
+def _draws(posterior: Fit) -> dict[str, Array]:
     if posterior.settings.keep and posterior.method == "nuts":
         return dict(posterior.result.draws)
     values, chains = posterior.values, posterior.settings.chains

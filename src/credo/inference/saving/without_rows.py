@@ -14,7 +14,7 @@ from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.graph import Array, evaluate, walk
 from credo.graph.partitioned import is_partitioned
 from credo.graph.transform import fold_known
-from credo.inference.posterior import Posterior
+from credo.inference.fitted import Fit
 from credo.inference.update import as_prior
 from credo.model import Joint
 from credo.model.joint import graphs_of
@@ -25,7 +25,7 @@ from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.marginals.marginal import Marginal
 
 
-def entries_without_rows(posterior: Posterior, draws: dict[str, Array]) -> dict[str, Any]:
+def entries_without_rows(posterior: Fit, draws: dict[str, Array]) -> dict[str, Any]:
     """The entries of a file that differ, given the draws of the unknowns."""
     rows = Rows.of(posterior.joint)
     joint = without_rows(posterior.joint, rows)
@@ -96,13 +96,13 @@ def retabulated(law: Distribution | None) -> Distribution | None:
 
 
 def marginals_without_rows(
-    posterior: Posterior, draws: Mapping[str, Array], laws: Mapping[str, Distribution | None]
+    posterior: Fit, draws: Mapping[str, Array], laws: Mapping[str, Distribution | None]
 ) -> dict[str, Marginal]:
     """A derived quantity answers from what was stored for it, and is left out if nothing can."""
     marginals = dict(posterior.marginals)
     for each in posterior.joint.derived:
         if each.name in marginals and each.name in draws:
-            old, stored = marginals[each.name], functools.partial(draws.get, each.name)
+            old, stored = marginals[each.name], functools.partial(draws.__getitem__, each.name)
             law = laws.get(each.name) or (None if needs_withheld(each.node) else old.law)
             marginals[each.name] = Marginal(each.name, old.labels, stored, old.independent, law)
         elif needs_withheld(each.node):

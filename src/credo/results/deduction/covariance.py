@@ -10,24 +10,30 @@ import numpy as np
 from credo.graph import Array, Expr, Node, constant, evaluate_batch, plain, to_node, variables, walk
 from credo.graph.node import is_known
 from credo.planner.gaussian.variance import StudentScale
-from credo.results.deduction.laws import Deduction
+from credo.results.deduction.laws import LawFinder
 
 
-@np.errstate(all="ignore")
-def covariance(known: Deduction, nodes: Sequence[Node]) -> Array | None:
-    """The covariances between the distinct entries of the nodes. The diagonal is not used."""
-    if sum(node.size for node in nodes) == 1:
-        return np.zeros((1, 1))
-    if not any(node.args for node in nodes) and known.independent(nodes):
-        return _block_diagonal(known, nodes)
-    if 0 < sum(of_scale := [_is_of_common_scale(known, node) for node in nodes]) < len(nodes):
-        return _apart_from_scale(known, nodes, of_scale)
-    flat = to_node(np.concatenate([Expr(node).ravel() for node in nodes]))
-    for rewrite in [] if known.plan is None else known.plan.rewrites:
-        if (within := known.ask(rewrite, "covariance_of", flat)) is not None:
-            return total_covariance(known, known.ask(rewrite, "mean_of", flat), within)
-    tests = any(each.kind == "bool" for each in walk([flat], is_known) if each.varies)
-    return None if tests else total_covariance(known, flat, constant(0.0))
+class Deduction(LawFinder):
+    """Finds exact laws and covariances, or gives None."""
+
+    def __reduce__(self) -> tuple[type[Deduction], tuple[object, ...]]:
+        return Deduction, (self._given, self.plan, self._table)
+
+    @np.errstate(all="ignore")
+    def covariance(self, nodes: Sequence[Node]) -> Array | None:
+        """The covariances between the distinct entries of the nodes. The diagonal is not used."""
+        if sum(node.size for node in nodes) == 1:
+            return np.zeros((1, 1))
+        if not any(node.args for node in nodes) and self.independent(nodes):
+            return _block_diagonal(self, nodes)
+        if 0 < sum(of_scale := [_is_of_common_scale(self, node) for node in nodes]) < len(nodes):
+            return _apart_from_scale(self, nodes, of_scale)
+        flat = to_node(np.concatenate([Expr(node).ravel() for node in nodes]))
+        for rewrite in [] if self.plan is None else self.plan.rewrites:
+            if (within := self.ask(rewrite, "covariance_of", flat)) is not None:
+                return total_covariance(self, self.ask(rewrite, "mean_of", flat), within)
+        tests = any(each.kind == "bool" for each in walk([flat], is_known) if each.varies)
+        return None if tests else total_covariance(self, flat, constant(0.0))
 
 
 def _is_of_common_scale(known: Deduction, node: Node) -> bool:
@@ -54,7 +60,7 @@ def _apart_from_scale(
     marks = np.repeat(of_scale, [node.size for node in nodes])
     matrix = np.zeros((len(marks),) * 2)
     for group, at in ((own, marks), (others, ~marks)):
-        if (block := covariance(known, group)) is None:
+        if (block := Deduction.covariance(known, group)) is None:
             return None
         matrix[np.ix_(at, at)] = block
     return matrix

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -38,8 +38,8 @@ _ORDERINGS = ("greater", "greater_equal")
 _MOST_ENTRIES, _MOST_NODES = 32, 200
 
 
-class Deduction:
-    """Finds exact laws and covariances, or gives None. `laws` finds those of some variables."""
+class LawFinder:
+    """Finds exact laws, or gives None. `laws` finds those of some variables."""
 
     def __init__(
         self,
@@ -50,11 +50,8 @@ class Deduction:
         self._given, self.plan, self._table = laws, plan, table
         self._found: dict[Node, Distribution | None] = {}
 
-    def __reduce__(self) -> tuple[type[Deduction], tuple[object, ...]]:
-        return Deduction, (self._given, self.plan, self._table)
-
     @classmethod
-    def of(cls, plan: Plan, result: Result) -> Deduction:
+    def of(cls, plan: Plan, result: Result) -> Self:
         unknowns = plan.original.unknowns
         laws = {u.node: functools.partial(result.laws.get, u.name) for u in unknowns}
         table = result.details if isinstance(result.details, Curve | Surface) else None
@@ -236,9 +233,3 @@ class Deduction:
             if (law := self._entries(source)) is not None:
                 return entry_by_entry(node, source, law, above if aligned else None)
         return None
-
-    def covariance(self, nodes: Sequence[Node]) -> Array | None:
-        """The covariances between the distinct entries of the nodes. The diagonal is not used."""
-        from credo.results.deduction.covariance import covariance
-
-        return covariance(self, nodes)

@@ -1,0 +1,181 @@
+"""A `Fit` ties a model, its plan and its result together. Every verb starts from one."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol, Self
+
+from credo.errors import ModelError, quoted
+from credo.graph import Array, Node, variable, variables
+from credo.inference.running.memory import require_room
+from credo.inference.settings import Data, Settings
+from credo.model import Derived, Joint, Unknown
+from credo.planner import Plan
+from credo.results.approximation import Approximation
+from credo.results.deduction import Deduction
+from credo.results.diagnostics import Diagnostics
+from credo.results.marginals.marginal import Marginal
+from credo.results.quantities import Quantities
+from credo.results.restore import by_chain, pooled, restore
+from credo.results.result import Result
+from credo.results.rounding import warn_if_rounded
+
+if TYPE_CHECKING:
+    from credo.results.point_estimate import PointEstimate
+
+
+class FormulaRecipe(Protocol):
+    """What the verbs need of a regression's recipe, which comes from the package above."""
+
+    @property
+    def formula(self) -> str: ...
+    @property
+    def predicted(self) -> tuple[str, ...]: ...
+    def inputs(self, frame: Data) -> dict[str, object]: ...
+    def observations(self, frame: Data) -> tuple[dict[str, object], Self]: ...
+    def to_dict(self) -> dict[str, object]: ...
+
+
+class Fit(Quantities):
+    """A fitted model. `post[name]` is the marginal of an unknown or a derived quantity."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        result: Result,
+        settings: Settings,
+        recipe: FormulaRecipe | None = None,
+        hyperparameters: PointEstimate | None = None,
+    ) -> None:
+        self.plan, self.result, self.settings, self.recipe = plan, result, settings, recipe
+        #: The values that empirical Bayes fixed, whose own uncertainty is left out.
+        self.hyperparameters = hyperparameters
+        declared: list[Unknown | Derived] = [*self.joint.unknowns, *self.joint.derived]
+        declared = [each for each in declared if not settings.keep or each.name in settings.keep]
+        deduction = Deduction.of(plan, result)
+        marginals = {each.name: self._marginal(each, deduction) for each in declared}
+        nodes = {each.name: each.node for each in declared}
+        if settings.keep:  # What a derived quantity is computed from may be gone.
+            gone = {name: x for name, x in nodes.items() if set(variables([x])) - {*nodes.values()}}
+            nodes |= {name: variable(name, x.shape, x.kind) for name, x in gone.items()}
+        super().__init__(marginals, nodes, deduction)
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        """A new fit as one of this class."""
+        return cls(fit.plan, fit.result, fit.settings, fit.recipe, fit.hyperparameters)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (
+            self.plan,
+            self.result,
+            self.settings,
+            self.recipe,
+            self.hyperparameters,
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        hidden = {each.name for each in self.joint.declarations if not each.reported}
+        return (name for name in self.marginals if name not in hidden)
+
+    @property
+    def joint(self) -> Joint:
+        """The model as it was written."""
+        return self.plan.original
+
+    @property
+    def method(self) -> str:
+        return self.result.method
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self.result.diagnostics
+
+    @property
+    def rewrites(self) -> list[str]:
+        """The names of the rules that were applied, in order."""
+        return [rewrite.rule for rewrite in self.plan.rewrites]
+
+    @property
+    def approximation(self) -> Approximation:
+        """The fitted q of "vi" or "laplace": its `means`, `scales` and `factors` by name."""
+        if not isinstance(details := self.result.details, Approximation):
+            raise ModelError(
+                f"This posterior came by the route {self.method!r}, so it has no approximation "
+                "and no ELBO.\n  Use post.log_evidence(), or fit with method='vi' or 'laplace'."
+            )
+        return details
+
+    def given_hyperparameters(self, estimate: PointEstimate, cautions: Sequence[str]) -> Self:
+        """This posterior, marked as resting on values that empirical Bayes fixed."""
+        diagnostics = replace(self.diagnostics, cautions=(*self.diagnostics.cautions, *cautions))
+        notes = (f"{quoted(estimate)} fixed by empirical Bayes: {estimate.method}.",)
+        result = replace(self.result, diagnostics=diagnostics, notes=notes + self.result.notes)
+        return type(self)(self.plan, result, self.settings, self.recipe, estimate)
+
+    def explain(self) -> str:
+        """The plan in words: each rewrite, what was declined and why, and each attempt."""
+        steps = [*self.plan.explain(), *self.result.notes]
+        return "\n".join(
+            [f"Route: {self.method}.", *("- " + textwrap.indent(s, "  ")[2:] for s in steps)]
+        )
+
+    def __str__(self) -> str:
+        recipe = "" if self.recipe is None else f"{self.recipe}\n"
+        fixed = "" if self.hyperparameters is None else f"\n\n{self.hyperparameters}"
+        return f"{self.diagnostics}\nRoute: {self.method}.\n{recipe}\n{self.table()}{fixed}"
+
+    __repr__ = __str__
+
+    @property
+    def values(self) -> Mapping[Node, Array]:
+        """Joint draws of every unknown by node, with the chains one after another."""
+        return self.all_draws("This")
+
+    def all_draws(self, purpose: str) -> Mapping[Node, Array]:
+        """The `values`, or an error that says why `purpose` cannot have them."""
+        absent = [u.name for u in self.joint.unknowns if u.name not in self.result.draws]
+        if absent and self.settings.keep and self.method == "nuts":
+            raise ModelError(
+                f"{purpose} needs draws of every unknown, but keep={list(self.settings.keep)} left "
+                f"out {quoted(absent)}.\n  Fit again without keep=, or with thin= "
+                "to save memory."
+            )
+        return self._restored
+
+    @functools.cached_property
+    def _restored(self) -> Mapping[Node, Array]:
+        draws, unknowns = self.result.draws, self.joint.unknowns
+        if all(unknown.name in draws for unknown in unknowns):
+            return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
+        require_room(self.plan, self.settings, "exact")
+        kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
+        return restore(self.plan, kept, self.draw_count, self.settings.rng("restore"))
+
+    @property
+    def draw_count(self) -> int:
+        return self.settings.chains * self.settings.draws
+
+    def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
+        found = super()._evaluate(name, node, values, size)
+        warn_if_rounded(name, node, values, found)
+        return found
+
+    def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
+        def draw() -> Array:
+            if self.method == "nuts" and declared.name in self.result.draws:
+                return self.result.draws[declared.name]
+            flat = self._evaluate(declared.name, declared.node, self.values, self.draw_count)
+            return by_chain(flat, self.settings.chains)
+
+        name, result = declared.name, self.result
+        return Marginal(
+            name,
+            self.joint.labels(declared),
+            draw,
+            result.independent,
+            functools.partial(deduction.law, declared.node),
+        )
