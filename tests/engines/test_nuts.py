@@ -113,7 +113,7 @@ def test_a_bound_may_depend_on_another_unknown():
     assert_moments(as_written(m)["b"].draws, 1 / 4, np.sqrt(1 / 9 - 1 / 16))
 
 
-def test_steps_that_are_far_too_long_are_split_without_bias():
+def test_steps_that_are_far_too_long_are_refined_without_bias():
     m = cr.Model()
     m.param("g", cr.Gamma(0.05, 1), shape=3)  # On the log scale: a long slope, then a cliff.
     post = as_written(m, method=cr.NUTS(target_accept=0.4, repair=False), draws=20_000)
@@ -147,7 +147,7 @@ def test_fits_on_several_threads_at_once_give_the_draws_of_fits_alone():
     assert_array_equal(together, [draws(seed) for seed in range(8)])
 
 
-def test_glides_need_fewer_gradients_than_trees_alone(monkeypatch):
+def test_static_hmc_needs_fewer_gradients_than_nuts_alone(monkeypatch):
     monkeypatch.setattr("credo.inference.routes.nuts.run._MOST_THINNING", 1)
     m = cr.Model()
     m.param("x", cr.Gamma(8, 1), shape=10)
@@ -157,9 +157,9 @@ def test_glides_need_fewer_gradients_than_trees_alone(monkeypatch):
         assert_moments(post["x"].draws, 8, np.sqrt(8))
         return post.diagnostics.gradient_evaluations / post.diagnostics.min_ess
 
-    gliding = gradients_for_each_effective_draw()
-    monkeypatch.setattr("credo.engines.nuts.sampler._CYCLE", 1)
-    assert 1.5 * gliding < gradients_for_each_effective_draw()
+    mixed = gradients_for_each_effective_draw()
+    monkeypatch.setattr("credo.engines.nuts.constants.SAMPLING_CYCLE", 1)
+    assert 1.5 * mixed < gradients_for_each_effective_draw()
 
 
 def test_a_gradient_that_is_constant_for_a_while_does_not_freeze_the_chains():
@@ -171,9 +171,9 @@ def test_a_gradient_that_is_constant_for_a_while_does_not_freeze_the_chains():
 
 def test_steps_too_short_to_move_a_chain_fail_the_checks_though_all_are_accepted(monkeypatch):
     def shrink_the_steps(sampler):
-        sampler.chains.paces = np.full((4, 3), 1e-100)
+        sampler.chains.step_params = np.full((4, 3), 1e-100)
 
-    monkeypatch.setattr(Sampler, "settle", shrink_the_steps)
+    monkeypatch.setattr(Sampler, "adapt_steps", shrink_the_steps)
     m = cr.Model()
     m.param("x", cr.StudentT(4))
     with pytest.warns(cr.InferenceWarning, match="hardly moves"):
@@ -241,15 +241,15 @@ def test_the_far_tail_of_a_cauchy_is_visited():
 
 
 @pytest.mark.parametrize(
-    "wall",
+    "boundary",
     [
         lambda t: cr.Uniform(0, t).log_density(np.array([0.5, 2.0])) + np.log(t),
         lambda t: np.log(t > 2),
     ],
 )
-def test_a_wall_in_a_factor_is_no_divergence(wall):
+def test_a_support_boundary_in_a_factor_is_no_divergence(boundary):
     m = cr.Model()
-    m.factor("wall", wall(m.param("t", cr.Exponential(1))))
+    m.factor("boundary", boundary(m.param("t", cr.Exponential(1))))
     assert_moments(as_written(m, draws=4000)["t"].draws, 3, 1)
 
 

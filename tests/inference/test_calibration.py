@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import credo as cr
-from credo.engines.nuts import chain, glide, sampler, tree
+from credo.engines.nuts import chain, constants, static_hmc, tree
 from credo.inference.routes import choice
 from credo.planner import Coordinates
 from credo.planner.innovations import as_innovations
@@ -175,9 +175,9 @@ def test_a_wrong_conditional_variance_is_caught(monkeypatch):
     ("module", "right", "wrong", "cycle"),
     [
         (tree, "start_energy - near_energy", "near_energy - start_energy", 1),
-        (glide, "start_energy - energy", "energy - start_energy", 1000),
+        (static_hmc, "start_energy - energy", "energy - start_energy", 1000),
     ],
-    ids=["tree", "glide"],
+    ids=["tree", "static_hmc"],
 )
 def test_a_wrong_leaf_weight_is_caught(monkeypatch, tmp_path, module, right, wrong, cycle):
     def load(name, source):
@@ -187,7 +187,7 @@ def test_a_wrong_leaf_weight_is_caught(monkeypatch, tmp_path, module, right, wro
         spec.loader.exec_module(module)
         return module
 
-    monkeypatch.setattr(sampler, "_CYCLE", cycle)
+    monkeypatch.setattr(constants, "SAMPLING_CYCLE", cycle)
     load("faulty_move", inspect.getsource(module).replace(right, wrong))
     faulty = load("faulty_chain", inspect.getsource(chain).replace(module.__name__, "faulty_move"))
 

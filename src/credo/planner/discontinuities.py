@@ -11,13 +11,15 @@ from credo.model import Joint
 from credo.model.joint import graphs_of
 
 
-def has_walls(joint: Joint) -> bool:
+def has_boundaries(joint: Joint) -> bool:
     """Whether some free coordinates may have zero density by design, not by overflow."""
     factors = walk([factor.node for factor in joint.factors], is_known)
-    return any(each.has_moving_support for each in joint.outcomes) or any(map(_is_wall, factors))
+    return any(each.has_moving_support for each in joint.outcomes) or any(
+        map(_is_boundary, factors)
+    )
 
 
-def _is_wall(node: Node) -> bool:
+def _is_boundary(node: Node) -> bool:
     """Whether it is -inf unless a condition holds. A check that an argument is positive is not."""
     if node.op.name == "guard":
         tests = [n for n in walk([node.args[1]], is_known) if n.op.name.startswith("greater")]

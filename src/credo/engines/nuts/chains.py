@@ -5,23 +5,24 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from credo.compiler.kernel import Workspace, aligned_empty
 from credo.engines.kernels import AnyKernel, density_kernel
 from credo.engines.nuts import chain, dynamics, steps, tree
-from credo.engines.nuts.metric import STEP_WORK, Metric
-from credo.engines.nuts.stretch import Stretch
+from credo.engines.nuts.constants import STEP_WORK, THREAD_WORK
+from credo.engines.nuts.metric import Metric
+from credo.engines.nuts.segment import Segment
 from credo.engines.resources import Resources
 from credo.engines.threads import Crew
 from credo.graph import Array, Node
 from credo.graph.shipping import Shipped
 
 T = TypeVar("T")
-_WORTH_THREADS = 5e6  # The work of one chain.
 #: Free variables and their log density, from which a worker can make the kernel.
 ShippedDensity = Shipped[tuple[Sequence[Node], Node]]
 
@@ -32,11 +33,12 @@ class Chain:
 
     rng: np.random.Generator
     memory: Array
-    #: The centre, scale, stretch and widths. These three fields are as in `dynamics.System`.
+    #: The centre, scale, corrections and widths. These three fields are as in `dynamics.System`.
     vectors: Array
     matrix: Array
     rank: int
-    pace: Array
+    #: Indexed by `chain.LEAPFROG`, `SPLIT` and `INTEGRATION_TIME`.
+    step_params: Array
     #: Its first entry counts transitions. It is so long that two chains share no cache line.
     done: Array
 
@@ -44,15 +46,17 @@ class Chain:
     def fresh(cls, size: int, rng: np.random.Generator) -> Chain:
         width = -(-size // 8) * 8
         memory = _zeros(tree.SLOTS, dynamics.STATE_VECTORS, width)
-        pace = _aligned(np.array([0.25, 0.5, 0.0]))
-        return cls(rng, memory, _zeros(4, width), _zeros(1, 8), 0, pace, np.zeros(16, np.int64))
+        step_params = _aligned(np.array([0.25, 0.5, 0.0]))
+        return cls(
+            rng, memory, _zeros(4, width), _zeros(1, 8), 0, step_params, np.zeros(16, np.int64)
+        )
 
     def place(self, x: Array, centre: Array, metric: Metric, laid_out: tuple[Array, int]) -> None:
         state, size = self.memory[steps.CURRENT], len(x)
         state[dynamics.X, :size], state[dynamics.Z, :size] = x, metric.whiten(x - centre)
         self.matrix, self.rank = laid_out
         self.vectors[...] = 0
-        parts = centre, metric.scale, metric.stretch - 1, metric.widths
+        parts = centre, metric.scale, metric.roots - 1, metric.widths
         for row, part in zip(self.vectors, parts, strict=True):
             row[: len(part)] = part
 
@@ -61,13 +65,13 @@ class Chain:
     ) -> int:
         return chain.run(
             space.address, space.table, self.vectors, self.matrix, self.rank, self.memory,
-            self.pace, stage, *outputs, stop, self.done, self.rng,
+            self.step_params, stage, *outputs, stop, self.done, self.rng,
         )  # fmt: skip
 
 
 @dataclass
-class _Errand:
-    """A stretch of one chain, for an executor that may be another process or machine."""
+class _RemoteSegment:
+    """A segment of one chain, to run in another process or machine."""
 
     density: ShippedDensity
     one: Chain
@@ -76,10 +80,10 @@ class _Errand:
 
     def run(self) -> tuple[Chain, list[Array], int]:
         one, outputs = self.one, [np.zeros(shape) for shape in self.shapes]
-        memory, vectors, matrix, pace = map(
-            _aligned, (one.memory, one.vectors, one.matrix, one.pace)
+        memory, vectors, matrix, step_params = map(
+            _aligned, (one.memory, one.vectors, one.matrix, one.step_params)
         )
-        one = Chain(one.rng, memory, vectors, matrix, one.rank, pace, one.done.copy())
+        one = Chain(one.rng, memory, vectors, matrix, one.rank, step_params, one.done.copy())
         with Resources(threads=1):
             space = density_kernel(*self.density.value).workspace()
             spent = one.advance(space, self.stage, outputs, np.zeros(1, np.int64))
@@ -95,7 +99,7 @@ class Chains:
         self.spaces = [kernel.workspace() for _ in rngs]
         self.gradient_evaluations = 0
         #: An executor for the draws after warm-up.
-        self.elsewhere: tuple[Any, ShippedDensity] | None = None
+        self.remote: tuple[Executor, ShippedDensity] | None = None
 
     def __len__(self) -> int:
         return len(self.each)
@@ -106,13 +110,13 @@ class Chains:
         return sum(int(one.done[0]) for one in self.each)
 
     @property
-    def paces(self) -> Array:
-        return np.array([one.pace for one in self.each])
+    def step_params(self) -> Array:
+        return np.array([one.step_params for one in self.each])
 
-    @paces.setter
-    def paces(self, paces: Array) -> None:
-        for one, pace in zip(self.each, paces, strict=True):
-            one.pace[:] = pace
+    @step_params.setter
+    def step_params(self, step_params: Array) -> None:
+        for one, row in zip(self.each, step_params, strict=True):
+            one.step_params[:] = row
 
     @property
     def positions(self) -> Array:
@@ -125,8 +129,8 @@ class Chains:
         return np.array([one.vectors[1, : self.kernel.size] for one in self.each])
 
     def share_out(self, job: Callable[[int], T], gradients: float) -> list[T]:
-        """Do a job, which takes about so many gradients, for the number of each chain."""
-        if gradients * (self.kernel.work + STEP_WORK) < _WORTH_THREADS:
+        """Call `job` with each chain's index, on threads if about so many gradients repay them."""
+        if gradients * (self.kernel.work + STEP_WORK) < THREAD_WORK:
             return [job(at) for at in range(len(self))]
         return self.crew.run([functools.partial(job, at) for at in range(len(self))])
 
@@ -141,7 +145,7 @@ class Chains:
         for one, x, scale in zip(self.each, points, scales, strict=True):
             one.place(x, x, Metric.diagonal(scale), (one.matrix, 0))
 
-    def run(self, stage: chain.Stage, length: int) -> Stretch:
+    def run(self, stage: chain.Stage, length: int) -> Segment:
         """`length` more draws of each chain, with their gradients if the stage adapts."""
         count, size = len(self), self.kernel.size
         points = np.empty((count, length, size))
@@ -151,32 +155,29 @@ class Chains:
         if not self.transitions:  # If it must be compiled, let that be where Ctrl-C can reach.
             nothing = [each[:0] for each in outputs[0]]
             self.each[0].advance(self.spaces[0], stage, nothing, self.crew.stop)
-        if self.elsewhere and not stage.adapt:
-            spent = self._run_elsewhere(stage, outputs, *self.elsewhere)
+        if self.remote and not stage.adapt:
+            spent = self._run_remotely(stage, outputs)
         else:
-            stop = self.crew.stop
+            stop, step_size = self.crew.stop, self.step_params[:, stage.static_integrator].min()
             spent = self.share_out(
                 lambda at: self.each[at].advance(self.spaces[at], stage, outputs[at], stop),
-                length
-                * stage.thin
-                * math.pi
-                / max(self.paces[:, stage.glide_integrator].min(), 1e-9),
+                gradients=length * stage.thin * math.pi / max(step_size, 1e-9),
             )
         self.gradient_evaluations += sum(spent)
         columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
-        return Stretch(points, gradients, columns)
+        return Segment(points, gradients, columns)
 
     def gradients_at(self, points: Array) -> Array:
         """The gradients at (chain, draw, coordinate) points, or at rows of points."""
         points, gradients = np.ascontiguousarray(points), np.empty(points.shape)
         self.gradient_evaluations += math.prod(points.shape[:-1])
 
-        def fill(at: int, rows: Any) -> None:
+        def fill(at: int, rows: int | slice) -> None:
             space = self.spaces[at]
             chain.evaluate_each(space.address, space.table, points[rows], gradients[rows])
 
         if points.ndim == 2:
-            fill(0, ...)
+            fill(0, slice(None))
         else:
             self.share_out(lambda at: fill(at, at), points.shape[1])
         return gradients
@@ -192,11 +193,13 @@ class Chains:
             frozen &= ~((up < -1) & (down > 1))
         return frozen.any(axis=1)
 
-    def _run_elsewhere(
-        self, stage: chain.Stage, outputs: Sequence[Any], executor: Any, density: ShippedDensity
-    ) -> list[int]:
+    def _run_remotely(self, stage: chain.Stage, outputs: Sequence[Sequence[Array]]) -> list[int]:
+        assert self.remote
+        executor, density = self.remote
         shapes = [array.shape for array in outputs[0]]
-        futures = [executor.submit(_Errand(density, one, stage, shapes).run) for one in self.each]
+        futures = [
+            executor.submit(_RemoteSegment(density, one, stage, shapes).run) for one in self.each
+        ]
 
         def collect(at: int) -> int:
             moved, found, spent = futures[at].result()
@@ -211,9 +214,9 @@ class Chains:
 
 def _laid_out(metric: Metric, width: int) -> tuple[Array, int]:
     """The matrix and rank of a metric, padded as `dynamics.System` wants them."""
-    size, rank = len(metric.scale), len(metric.stretch)
+    size, rank = len(metric.scale), len(metric.roots)
     if metric.is_dense:
-        transposed = metric.stretched(np.diag(metric.widths), 1) * metric.scale
+        transposed = metric.low_rank(np.diag(metric.widths), 1) * metric.scale
         matrix = _zeros(2 * width, width)
         matrix[:size, :size], matrix[width : width + size, :size] = transposed, transposed.T
         return matrix, dynamics.DENSE

@@ -1,26 +1,32 @@
 """Hamiltonian dynamics in whitened coordinates z, where x = centre + A z and the mass is 1.
 
-A state is a block of six vectors, each padded with zeros to `width` entries, a multiple of 8.
+A state is six consecutive vectors. Each is padded with zeros to `blocks` SIMD blocks of 8 entries.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from credo.compiler.jit import call_kernel, helper, mask_loops, shifted
 
-Pointer = Any
 # The position comes first, so that a draw can be copied without its momenta.
 Z, GRADIENT_Z, X, GRADIENT_X, MOMENTUM, MOMENTUM_SUM = range(6)
 POSITION_VECTORS, STATE_VECTORS = 4, 6
 DENSE = -1
 
 
+class Pointer(Protocol):
+    """An address in compiled code."""
+
+    def __getitem__(self, at: int, /) -> float: ...
+    def __setitem__(self, at: int, value: float, /) -> None: ...
+
+
 class System(NamedTuple):
     """A density and a metric.
 
-    A = diag(scale) (I + sum of stretch_k u_k u_k') diag(widths), with the `rank` vectors u in
+    A = diag(scale) (I + sum of corrections_k u_k u_k') diag(widths), with the `rank` vectors u in
     `matrix`. If `rank` is DENSE, `matrix` holds A' and then A instead.
     """
 
@@ -31,29 +37,29 @@ class System(NamedTuple):
     centre: Pointer
     scale: Pointer
     matrix: Pointer
-    stretch: Pointer
+    corrections: Pointer
     widths: Pointer
     rank: int
 
 
 class Step(NamedTuple):
-    """A step: a half kick by gradient + spring z, a linear flow of (z, p), and another half kick.
+    """A half kick by gradient + split z, a linear flow of (z, p), and another half kick.
 
-    With no spring this is the leapfrog. With a spring of 1 the flow is a rotation, which solves a
-    standard normal exactly, so only the density's departure from it causes error.
+    `split` is 0 for the leapfrog. It is 1 for split HMC (Shahbaba, Lan, Johnson and Neal 2014),
+    whose flow solves a standard normal exactly, so only the departure from one causes error.
     """
 
     half: float
-    spring: float
+    split: float
     cos: float
     sin: float
 
 
 @helper
-def make_step(size: float, spring: float) -> Step:
-    if spring:
-        return Step(0.5 * size, spring, math.cos(size), math.sin(size))
-    return Step(0.5 * size, spring, 1.0, size)
+def make_step(size: float, split: float) -> Step:
+    if split:
+        return Step(0.5 * size, split, math.cos(size), math.sin(size))
+    return Step(0.5 * size, split, 1.0, size)
 
 
 @helper
@@ -89,9 +95,9 @@ def _add_rows(out: Pointer, matrix: Pointer, weights: Pointer, rows: int, blocks
 
 
 @helper
-def _stretch(system: System, v: Pointer, scratch: Pointer) -> float:
+def _apply_low_rank(system: System, v: Pointer, scratch: Pointer) -> float:
     """Apply the low-rank part of the metric in place. Four directions share each load of `v`."""
-    width, stretch = system.blocks << 3, system.stretch
+    width, c = system.blocks << 3, system.corrections
     for k in range(0, system.rank, 4):
         u = vector(system, system.matrix, k)
         s0 = s1 = s2 = s3 = 0.0
@@ -100,8 +106,8 @@ def _stretch(system: System, v: Pointer, scratch: Pointer) -> float:
             s1 += u[width + i] * v[i]
             s2 += u[2 * width + i] * v[i]
             s3 += u[3 * width + i] * v[i]
-        scratch[k], scratch[k + 1] = stretch[k] * s0, stretch[k + 1] * s1
-        scratch[k + 2], scratch[k + 3] = stretch[k + 2] * s2, stretch[k + 3] * s3
+        scratch[k], scratch[k + 1] = c[k] * s0, c[k + 1] * s1
+        scratch[k + 2], scratch[k + 3] = c[k + 2] * s2, c[k + 3] * s3
     return mask_loops(_add_rows(v, system.matrix, scratch, system.rank, system.blocks))
 
 
@@ -116,7 +122,7 @@ def whiten_gradient(system: System, state: Pointer, scratch: Pointer) -> float:
     else:
         for i in range(width):
             gz[i] = scale[i] * gx[i]
-        _stretch(system, gz, scratch)
+        _apply_low_rank(system, gz, scratch)
         for i in range(width):
             gz[i] *= system.widths[i]
     return mask_loops(0.0)
@@ -133,7 +139,7 @@ def evaluate(system: System, state: Pointer, scratch: Pointer) -> float:
     else:
         for i in range(width):
             x[i] = system.widths[i] * z[i]
-        _stretch(system, x, scratch)
+        _apply_low_rank(system, x, scratch)
         for i in range(width):
             x[i] = centre[i] + scale[i] * x[i]
     log_density = call_kernel(system.address, x, vector(system, state, GRADIENT_X), system.table)
@@ -149,9 +155,9 @@ def drift(system: System, step: Step, old: Pointer, new: Pointer) -> float:
     new_p = vector(system, new, MOMENTUM)
     for i in range(width):
         z = old[i]
-        kicked = p[i] + step.half * (g[i] + step.spring * z)
+        kicked = p[i] + step.half * (g[i] + step.split * z)
         new[i] = step.cos * z + step.sin * kicked
-        new_p[i] = step.cos * kicked - step.spring * step.sin * z
+        new_p[i] = step.cos * kicked - step.split * step.sin * z
     return mask_loops(0.0)
 
 
@@ -162,7 +168,7 @@ def kick(system: System, step: Step, old: Pointer, new: Pointer) -> float:
     old_sum, new_sum = vector(system, old, MOMENTUM_SUM), vector(system, new, MOMENTUM_SUM)
     squares = 0.0
     for i in range(system.blocks << 3):
-        kicked = p[i] + step.half * (g[i] + step.spring * new[i])
+        kicked = p[i] + step.half * (g[i] + step.split * new[i])
         p[i] = kicked
         new_sum[i] = old_sum[i] + kicked
         squares += kicked * kicked

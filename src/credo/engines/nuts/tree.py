@@ -7,7 +7,8 @@ overwrites while a U-turn check still needs it, so the checks copy nothing.
 from __future__ import annotations
 
 import math
-from typing import Any
+
+from numpy.random import Generator
 
 from credo.compiler.jit import helper, mask_loops, uniform
 from credo.engines.nuts.dynamics import (
@@ -26,30 +27,30 @@ from credo.engines.nuts.steps import (
     DIVERGED,
     FREE,
     TAKEN,
-    Report,
-    Rules,
+    StepControl,
+    Transition,
     draw_momentum,
     slot,
     take_step,
 )
 
-DEEPEST = 15
+MAX_DEPTH = 15
 _CANDIDATE, _LEFT, _RIGHT, _EVEN_LEAVES = range(FREE, FREE + 4)
-_ODD_LEAVES = _EVEN_LEAVES + DEEPEST + 1
-SLOTS = _ODD_LEAVES + DEEPEST + 1
+_ODD_LEAVES = _EVEN_LEAVES + MAX_DEPTH + 1
+SLOTS = _ODD_LEAVES + MAX_DEPTH + 1
 
 
 @helper
 def _leaf(system: System, states: Pointer, n: int) -> Pointer:
     """Leaf n starts as many spans as it has trailing zeros, and ends as many as it has ones."""
     parity, run = n & 1, 0
-    while run < DEEPEST and (n >> run) & 1 == parity:
+    while run < MAX_DEPTH and (n >> run) & 1 == parity:
         run += 1
     return slot(system, states, (_ODD_LEAVES if parity else _EVEN_LEAVES) + run)
 
 
 @helper
-def _least_progress(system: System, a0: Pointer, a1: Pointer, b0: Pointer, b1: Pointer) -> float:
+def _no_u_turn_margin(system: System, a0: Pointer, a1: Pointer, b0: Pointer, b1: Pointer) -> float:
     """Positive unless joining the spans a0..a1 and b0..b1 makes a U-turn.
 
     The whole is checked, and each span with the nearest state of the other.
@@ -70,28 +71,28 @@ def _least_progress(system: System, a0: Pointer, a1: Pointer, b0: Pointer, b1: P
 
 
 @helper
-def _closes_a_turn(system: System, states: Pointer, n: int, state: Pointer) -> bool:
+def _subtree_turned(system: System, states: Pointer, n: int, state: Pointer) -> bool:
     """Whether any subtree that ends at leaf n has turned."""
     half = 1
     while n & half:
         first = _leaf(system, states, n - 2 * half + 1)
         middle, after = _leaf(system, states, n - half), _leaf(system, states, n - half + 1)
-        if not _least_progress(system, first, middle, after, state) > 0:
+        if not _no_u_turn_margin(system, first, middle, after, state) > 0:
             return True
         half *= 2
     return False
 
 
 @helper
-def grow_tree(
+def nuts_transition(
     system: System,
     states: Pointer,
     log_density: float,
     step: Step,
     max_depth: int,
-    rules: Rules,
-    rng: Any,
-) -> Report:
+    control: StepControl,
+    rng: Generator,
+) -> Transition:
     """Move the state in slot CURRENT, whose log density is given."""
     blocks = system.blocks
     current, candidate = slot(system, states, CURRENT), slot(system, states, _CANDIDATE)
@@ -106,9 +107,9 @@ def grow_tree(
     leaves = spent = depth = 0
     diverged = ended = False
     while depth < max_depth and not ended:
-        if uniform(rng) < 0.5:  # Turn round. The near end carries the sum of all momenta.
+        if uniform(rng) < 0.5:  # Extend the other way. The near end carries the sum of all momenta.
             near, far, near_energy, far_energy = far, near, far_energy, near_energy
-            step = Step(-step.half, step.spring, step.cos, -step.sin)
+            step = Step(-step.half, step.split, step.cos, -step.sin)
             copy(vector(system, near, MOMENTUM_SUM), vector(system, far, MOMENTUM_SUM), blocks)
         copy(vector(system, far, MOMENTUM_SUM), vector(system, far, MOMENTUM), blocks)
         state, new_weight = near, 0.0
@@ -116,7 +117,7 @@ def grow_tree(
         for n in range(1 << depth):
             previous, state = state, _leaf(system, states, n)
             outcome, leaf_density, near_energy, acceptance, cost = take_step(
-                system, states, step, rules, previous, state, near_energy, start_energy
+                system, states, step, control, previous, state, near_energy, start_energy
             )
             leaves, spent, accepted = leaves + 1, spent + cost, accepted + acceptance
             if outcome != TAKEN:
@@ -127,7 +128,7 @@ def grow_tree(
             if n == 0 or uniform(rng) * new_weight < leaf_weight:
                 copy(candidate, state, POSITION_VECTORS * blocks)
                 candidate_density, candidate_energy = leaf_density, near_energy
-            if _closes_a_turn(system, states, n, state):
+            if _subtree_turned(system, states, n, state):
                 ended = True
                 break
         if ended:  # A subtree that failed inside is dropped whole.
@@ -137,7 +138,7 @@ def grow_tree(
             copy(current, candidate, POSITION_VECTORS * blocks)
             log_density, energy = candidate_density, candidate_energy
         weight += new_weight
-        ended = not _least_progress(system, far, near, _leaf(system, states, 0), state) > 0
+        ended = not _no_u_turn_margin(system, far, near, _leaf(system, states, 0), state) > 0
         if not ended:
             copy(near, state, STATE_VECTORS * blocks)
-    return Report(log_density, energy, accepted / leaves, leaves, spent, depth, diverged)
+    return Transition(log_density, energy, accepted / leaves, leaves, spent, depth, diverged)

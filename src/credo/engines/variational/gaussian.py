@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.graph import Array
+from credo.numerics.fisher import fisher_root, fisher_scale
 
 
 def stretch(factor: Array, z: Array) -> Array:
@@ -36,27 +37,21 @@ class Gaussian:
         return cls(mean, lower * np.where(np.diag(lower) < 0, -1, 1))
 
     @classmethod
-    def from_slopes(cls, x: Array, slopes: Array, correlated: bool) -> Gaussian | None:
-        """The one whose log density has about these slopes at the rows `x`, if they can tell.
-
-        Its covariance C has C cov(slopes) C = cov(x), which is exact for a Gaussian density.
-        """
-        mean, sd, slope_sd = x.mean(axis=0), x.std(axis=0), slopes.std(axis=0)
-        if not (np.isfinite(slope_sd).all() and slope_sd.all() and sd.all()):
+    def from_gradients(cls, x: Array, gradients: Array, correlated: bool) -> Gaussian | None:
+        """The closest in Fisher divergence, given gradients at the rows `x`, if they can tell."""
+        if correlated and not 1 < x.shape[1] <= len(x) // 2:
             return None
-        if not correlated:
-            return cls(mean + sd / slope_sd * slopes.mean(axis=0), np.sqrt(sd / slope_sd))
-        if not 1 < len(mean) <= len(x) // 2:
-            return None
-        try:
-            root = np.linalg.cholesky(np.cov((x - mean) / sd, rowvar=False))
-            values, vectors = np.linalg.eigh(np.cov((slopes * sd) @ root, rowvar=False))
-            basis = root @ vectors * values**-0.25
-            factor = sd[:, None] * np.linalg.cholesky(basis @ basis.T)
-        except np.linalg.LinAlgError:
-            return None
-        centre = mean + factor @ (slopes.mean(axis=0) @ factor)
-        return cls(centre, factor) if np.isfinite(centre).all() else None
+        mean, mean_gradient = x.mean(axis=0), gradients.mean(axis=0)
+        x, g = x - mean, gradients - mean_gradient
+        with np.errstate(all="ignore"):
+            factor = scale = fisher_scale(x, g)
+            try:
+                if correlated:
+                    factor = scale[:, None] * fisher_root(x / scale, g * scale)
+            except np.linalg.LinAlgError:
+                return None
+            q = cls.of(mean + stretch(factor, pull(factor, mean_gradient)), factor)
+            return q if np.isfinite(q.mean).all() and math.isfinite(q.log_volume) else None
 
     @property
     def scale(self) -> Array:

@@ -67,7 +67,8 @@ def _settled(
         if usable.sum() < 8:
             return None
         z, slopes = z[usable], pull(q.factor, slopes[usable])
-        fitted = Gaussian.from_slopes(z, slopes, True) or Gaussian.from_slopes(z, slopes, False)
+        fit = Gaussian.from_gradients
+        fitted = fit(z, slopes, correlated=True) or fit(z, slopes, correlated=False)
         if fitted is None or np.hypot(fitted.mean, fitted.scale).max() < _SAME_WIDTH:
             return None
         wide = fitted

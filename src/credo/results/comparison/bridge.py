@@ -75,13 +75,13 @@ def _one_way(density: Estimator, fitted: Array, chains: Array, rng: np.random.Ge
     return _join(own.reshape(len(chains), -1), proposed)
 
 
-def _gaussians(x: Array, slopes: Array) -> Iterator[Gaussian]:
-    """Fits to draws. Those that use the slopes too are exact for a Gaussian of any size."""
+def _gaussians(x: Array, gradients: Array) -> Iterator[Gaussian]:
+    """Fits to draws. Those that use the gradients too are exact for a Gaussian of any size."""
     (count, size), mean, sd = x.shape, x.mean(axis=0), x.std(axis=0, ddof=1)
     yield Gaussian(mean, sd)
-    yield from filter(None, [Gaussian.from_slopes(x, slopes, correlated=False)])
+    yield from filter(None, [Gaussian.from_gradients(x, gradients, correlated=False)])
     if 1 < size <= min(_MOST_FOR_A_FULL_COVARIANCE, count // 2):
-        yield from filter(None, [Gaussian.from_slopes(x, slopes, correlated=True)])
+        yield from filter(None, [Gaussian.from_gradients(x, gradients, correlated=True)])
         with contextlib.suppress(np.linalg.LinAlgError):
             root = np.linalg.cholesky(np.cov((x - mean) / sd, rowvar=False))
             yield Gaussian(mean, sd[:, None] * root)

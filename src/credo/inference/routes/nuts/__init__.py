@@ -9,7 +9,7 @@ from credo.inference.routes.nuts.run import Run
 from credo.inference.running.progress import Progress
 from credo.inference.settings import NUTS, Settings
 from credo.planner import Plan
-from credo.planner.discontinuities import has_jumps, has_walls
+from credo.planner.discontinuities import has_boundaries, has_jumps
 from credo.results.result import Result
 
 
@@ -18,7 +18,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     tuning = Tuning(
         options.target_accept,
         options.max_depth,
-        has_walls=has_walls(plan.joint) or has_walls(plan.original),
+        has_boundaries=has_boundaries(plan.joint) or has_boundaries(plan.original),
         has_jumps=has_jumps(plan.original),
     )
     # Chains that wait for a device share its calls, so each needs a thread but not a core.

@@ -43,7 +43,7 @@ def repair(run: Run) -> None:
     # So few draws fail the checks by chance, however far apart they lie.
     short = run.settings.chains * run.settings.draws <= LEAST_ESS
     for _ in range(_MOST_REPAIRS):
-        ess, steps = _ess(run), run.stretch.statistics["steps"]
+        ess, steps = _ess(run), run.segment.statistics["steps"]
         runs_left = (budget - run.chains.gradient_evaluations) / steps.sum()
         near = ess >= LEAST_ESS / 2
         reach = runs_left + near * _REACH_FACTOR * first / steps.sum()
@@ -83,4 +83,4 @@ def _is_slow(run: Run) -> bool:
 
 
 def _merit(run: Run) -> tuple[bool, float]:
-    return not _is_failing(run), _ess(run) / run.stretch.statistics["steps"].sum()
+    return not _is_failing(run), _ess(run) / run.segment.statistics["steps"].sum()

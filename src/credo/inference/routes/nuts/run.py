@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from credo.engines.centring import Centring
-from credo.engines.nuts import Chains, Sampler, Stretch, Tuning, start_chains
+from credo.engines.nuts import Chains, Sampler, Segment, Tuning, start_chains
 from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts, kernel_score
 from credo.engines.threads import Crew
@@ -41,7 +41,7 @@ class Run:
             self.sampler = Sampler(self.chains, tuning)
         if (executor := current_resources().executor) is not None:
             free, value = coordinates.free, self.centring.log_density
-            self.chains.elsewhere = executor, Shipped((free, value), [value])
+            self.chains.remote = executor, Shipped((free, value), [value])
         self.store = (KeptStore if settings.keep else Store)(plan, settings, self.centring, crew)
 
     def first_attempt(self, name: str = "NUTS") -> None:
@@ -58,21 +58,21 @@ class Run:
         self._check(self._draw(self.settings.draws), what)
 
     def retune(self, what: str, share: float = 1.0) -> None:
-        """Fit the centring, metric and pace to the last `share` of the draws, and sample afresh."""
+        """Adapt again to the last `share` of the draws, and sample afresh."""
         self._show("Retuning")
         with self.clock("warm-up"):
             if self.settings.keep:  # The points are gone.
                 points = self.sampler.draw(min(self.settings.draws, 100)).points
             else:
                 length = int(share * self.settings.draws)
-                points = self.stretch.last(length).thinned(-(-length // _RETUNING_DRAWS)).points
+                points = self.segment.last(length).thinned(-(-length // _RETUNING_DRAWS)).points
             self.sampler.refit(points, retune=self.centring.retune)
-            self.sampler.settle()
+            self.sampler.adapt_steps()
         self._check(self._draw(self.settings.draws), what)
 
     def extend(self, factor: int) -> None:
         """Go on until the run is `factor` times as long, and keep as many draws as before."""
-        earlier = self.stretch.thinned(factor)
+        earlier = self.segment.thinned(factor)
         self.thin *= factor
         more = self._draw(self.settings.draws - earlier.points.shape[1])
         what = f"Extended to {factor} times the length, keeping one draw in {self.thin}"
@@ -87,7 +87,7 @@ class Run:
                 stage: sum(run.clock.seconds[stage] for run in runs) for stage in self.clock.seconds
             },
         )
-        notes, statistics = tuple(self.notes), self.stretch.statistics
+        notes, statistics = tuple(self.notes), self.segment.statistics
         return Result(
             "nuts", notes, diagnostics, self.draws, independent=False, statistics=statistics
         )
@@ -116,20 +116,20 @@ class Run:
 
         return max(range(1, _MOST_THINNING + 1), key=effective_draws_per_work)
 
-    def _draw(self, length: int) -> Stretch:
+    def _draw(self, length: int) -> Segment:
         self._show("Sampling", length * self.thin * self.settings.chains)
         self._began_at = self.chains.positions
         with self.clock("sample"):
             return self.store.collect(lambda count: self.sampler.draw(count, self.thin), length)
 
-    def _check(self, stretch: Stretch, what: str) -> None:
-        self.stretch, self.crew.on_tick = stretch, lambda: None
+    def _check(self, segment: Segment, what: str) -> None:
+        self.segment, self.crew.on_tick = segment, lambda: None
         with self.clock("restore"):
-            self.draws = self.store.draws(stretch)
+            self.draws = self.store.draws(segment)
         with self.clock("check"):
             frozen = self.chains.frozen_since(self._began_at)
             self.verdict = judge(
-                self.draws, self.store.labels, stretch.statistics, frozen, self.crew
+                self.draws, self.store.labels, segment.statistics, frozen, self.crew
             )
         found = self.verdict.diagnostics
         self.notes.append(

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.engines.centring import Centring
-from credo.engines.nuts import Stretch
+from credo.engines.nuts import Segment
 from credo.engines.threads import Crew
 from credo.graph import Array, evaluate_batch
 from credo.graph.flat import unflatten
@@ -34,12 +34,12 @@ class Store:
         #: How many numbers a draw has.
         self.width = sum(each.node.size for each in self.stored)
 
-    def collect(self, draw: Callable[[int], Stretch], length: int) -> Stretch:
+    def collect(self, draw: Callable[[int], Segment], length: int) -> Segment:
         return draw(length)
 
-    def draws(self, stretch: Stretch) -> dict[str, Array]:
-        """By name, the draws of a stretch that `collect` gave."""
-        values = self._values(stretch.points, self.settings.rng("restore"))
+    def draws(self, segment: Segment) -> dict[str, Array]:
+        """By name, the draws of a segment that `collect` gave."""
+        values = self._values(segment.points, self.settings.rng("restore"))
         return dict(zip(self.labels, values, strict=True))
 
     def _values(self, points: Array, rng: np.random.Generator) -> list[Array]:
@@ -69,22 +69,22 @@ class KeptStore(Store):
         super().__init__(plan, settings, centring, crew)
         self._rng = settings.rng("restore")
 
-    def collect(self, draw: Callable[[int], Stretch], length: int) -> Stretch:
+    def collect(self, draw: Callable[[int], Segment], length: int) -> Segment:
         entries = self.settings.chains * sum(u.node.size for u in self.plan.original.unknowns)
         step = max(_PIECE_ENTRIES // entries, 1)
         pieces = (draw(min(step, length - at)) for at in range(0, max(length, 1), step))
-        return functools.reduce(Stretch.then, map(self._kept, pieces))
+        return functools.reduce(Segment.then, map(self._kept, pieces))
 
-    def draws(self, stretch: Stretch) -> dict[str, Array]:
-        chains = len(stretch.points)
-        found = unflatten(pooled(stretch.points), (each.node for each in self.stored))
+    def draws(self, segment: Segment) -> dict[str, Array]:
+        chains = len(segment.points)
+        found = unflatten(pooled(segment.points), (each.node for each in self.stored))
         return {e.name: by_chain(found[e.node].astype(e.node.kind), chains) for e in self.stored}
 
-    def _kept(self, stretch: Stretch) -> Stretch:
-        parts = zip(self._values(stretch.points, self._rng), self.stored, strict=True)
+    def _kept(self, segment: Segment) -> Segment:
+        parts = zip(self._values(segment.points, self._rng), self.stored, strict=True)
         columns = [x.reshape(*x.shape[:2], each.node.size) for x, each in parts]
         points = np.concatenate(columns, axis=2, dtype=float)
-        return Stretch(points, points[:, :0], stretch.statistics)
+        return Segment(points, points[:, :0], segment.statistics)
 
 
 def _restored_at_once(plan: Plan) -> Plan:

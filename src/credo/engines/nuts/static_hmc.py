@@ -1,13 +1,14 @@
-"""One transition of plain Hamiltonian Monte Carlo: a set number of steps, taken or left whole.
+"""One transition of static HMC: a fixed number of steps, and a Metropolis test of the last state.
 
-A tree's draw lies on average half its length from the start, and a glide's at the very end. So
-once trees have shown how far to go, glides get as far for half the gradients.
+NUTS draws from about halfway along its trajectory, and static HMC from the end. So once NUTS has
+measured the integration time, static HMC goes as far for half the gradients.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+
+from numpy.random import Generator
 
 from credo.compiler.jit import helper, uniform
 from credo.engines.nuts.dynamics import POSITION_VECTORS, Pointer, Step, System, copy
@@ -16,8 +17,8 @@ from credo.engines.nuts.steps import (
     DIVERGED,
     FREE,
     TAKEN,
-    Report,
-    Rules,
+    StepControl,
+    Transition,
     draw_momentum,
     slot,
     take_step,
@@ -25,15 +26,15 @@ from credo.engines.nuts.steps import (
 
 
 @helper
-def glide(
+def static_transition(
     system: System,
     states: Pointer,
     log_density: float,
     step: Step,
     length: int,
-    rules: Rules,
-    rng: Any,
-) -> Report:
+    control: StepControl,
+    rng: Generator,
+) -> Transition:
     """Move the state in slot CURRENT, whose log density is given."""
     state = current = slot(system, states, CURRENT)
     energy = start_energy = draw_momentum(system, current, rng) - log_density
@@ -42,12 +43,12 @@ def glide(
     while steps < length and outcome == TAKEN:
         previous, state = state, slot(system, states, FREE + (steps & 1))
         outcome, reached, energy, acceptance, cost = take_step(
-            system, states, step, rules, previous, state, energy, start_energy
+            system, states, step, control, previous, state, energy, start_energy
         )
         steps, spent, accepted = steps + 1, spent + cost, accepted + acceptance
-        depth += steps >> depth  # That of the least tree with as many steps.
+        depth += steps >> depth  # That of the smallest tree with as many steps.
     if outcome == TAKEN and uniform(rng) < math.exp(start_energy - energy):
         copy(current, state, POSITION_VECTORS * system.blocks)
     else:
         reached, energy = log_density, start_energy
-    return Report(reached, energy, accepted / steps, steps, spent, depth, outcome == DIVERGED)
+    return Transition(reached, energy, accepted / steps, steps, spent, depth, outcome == DIVERGED)
