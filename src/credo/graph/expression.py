@@ -15,8 +15,10 @@ from credo.errors import ModelError
 from credo.graph.arrays import owned_array
 from credo.graph.evaluate import evaluate
 from credo.graph.functions import FUNCTIONS, UFUNCS, as_type, from_ufunc
+from credo.graph.lengths import Length, shape_of, size_of
 from credo.graph.node import Array, Node, Shape, constant, plain
 from credo.graph.ops.linalg_sparse import sparse_matrix
+from credo.graph.ops.reduction import count
 from credo.graph.ops.views import stack
 from credo.graph.subscripts import subscript
 
@@ -52,7 +54,7 @@ class Expr:
 
     @property
     def shape(self) -> Shape:
-        return self.node.shape
+        return shape_of(self.node)
 
     @property
     def ndim(self) -> int:
@@ -60,7 +62,7 @@ class Expr:
 
     @property
     def size(self) -> int:
-        return self.node.size
+        return size_of(self.node)
 
     @property
     def T(self) -> Expr:
@@ -120,9 +122,9 @@ class Expr:
         return Expr(subscript(self.node, [_index_part(part) for part in parts]))
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self.node.shape:
             raise TypeError("A scalar expression has no length.")
-        return self.shape[0]
+        return size_of(self.node, slice(1))
 
     def __iter__(self) -> Iterator[Expr]:
         return (self[at] for at in range(len(self)))
@@ -142,6 +144,10 @@ class Expr:
         return Expr(function(*nodes))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.shape:
+            return shape_of(self.node)
+        if function is np.size and len(args) == 1 and not kwargs:
+            return size_of(self.node)
         if function not in FUNCTIONS:
             raise ModelError(f"np.{function.__name__} is not available for expressions.")
         try:
@@ -206,6 +212,8 @@ def to_node(value: Operand, name: str = "array") -> Node:
         return value.node
     if isinstance(value, Node):
         return value
+    if isinstance(value, Length):
+        return count((value,))
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
         return constant(value)
     if value is None:
@@ -262,7 +270,7 @@ def _wrapped(result: Any) -> Any:
 def _unwrapped(value: Any) -> Any:
     """An argument of a NumPy function: expressions and arrays become nodes, options stay."""
     if isinstance(value, list | tuple):
-        return type(value)(map(_unwrapped, value))
+        return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
     is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
     return to_node(value) if is_array else value
 

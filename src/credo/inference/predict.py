@@ -18,7 +18,7 @@ from credo.inference.settings import Settings, entropy_of, require_count
 from credo.model import Joint, Model
 from credo.model.future import Future, future_of
 from credo.results.predictive import Prediction
-from credo.results.predictive.draws import Simulator
+from credo.results.predictive.draws import Simulator, label_hash
 from credo.results.simulation import require_proper, require_simulable
 
 
@@ -41,13 +41,13 @@ def predict(
         raise next(iter(future.withheld.values()), None) or ModelError(
             " ".join(["The model has no outcome or derived quantity to predict.", *notes])
         )
-    entropy = [settings.seed, _checksum(future)] if seed is None else [entropy_of(seed)]
     simulator = Simulator(
-        future.joint.unknowns,
+        future,
         functools.partial(posterior.all_draws, "Prediction"),
         settings.chains,
         settings.draws,
-        [*entropy, 1],
+        [settings.seed if seed is None else entropy_of(seed), 1],
+        salt=_checksum(future) if seed is None else 0,
     )
     return Prediction(future, simulator, posterior.deduction, posterior.result.independent, notes)
 
@@ -66,9 +66,7 @@ def prior_of(joint: Joint, settings: Settings, data: Any = None, recipe: Any = N
     future = _future(joint, recipe, data, from_prior=True)
     require_proper(future.joint.unknowns, "simulation")
     seed = [settings.seed, 2]
-    return Prediction(
-        future, Simulator(future.joint.unknowns, dict, settings.chains, settings.draws, seed)
-    )
+    return Prediction(future, Simulator(future, dict, settings.chains, settings.draws, seed))
 
 
 def _future(joint: Joint, recipe: Any, data: Any, **options: Any) -> Future:
@@ -90,7 +88,7 @@ def _future(joint: Joint, recipe: Any, data: Any, **options: Any) -> Future:
 
 def _checksum(future: Future) -> int:
     """Separate requests get separate noise, so that their draws can be combined."""
-    total = 0
+    total = label_hash(tuple(map(tuple, future.new_groups.values()))) % 2**32
     for name in sorted(future.given):
         total = zlib.crc32(np.ascontiguousarray(future.given[name]).tobytes(), total)
     return total

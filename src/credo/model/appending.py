@@ -80,7 +80,7 @@ def append_rows(joint: Joint, values: Any, censored: Mapping[str, Any]) -> Appen
         coords=coords,
     )
     independent = not grown and all(outcome.batch_shape for outcome in outcomes)
-    added = _separately(joint, outcomes, new, present) if independent else None
+    added = _separately(joint, outcomes, new, longer, present) if independent else None
     for outcome in whole.outcomes:
         checks.check_shape(outcome.name, outcome.shape, outcome.dist)
     for unknown in whole.unknowns:
@@ -94,6 +94,7 @@ def append_rows(joint: Joint, values: Any, censored: Mapping[str, Any]) -> Appen
     for declaration in checked:
         others = {name: each for name, each in declared.items() if each is not declaration}
         checks.check_declaration(declaration, others)
+    rows.require_resizable(joint, longer)
     return Appended(whole, added)
 
 
@@ -167,9 +168,10 @@ def _separately(
     joint: Joint,
     outcomes: Sequence[Outcome],
     new: Mapping[Node, Node],
+    longer: Mapping[Node, Node],
     present: Mapping[str, Array | None],
 ) -> tuple[Outcome, ...] | None:
-    """The new rows as outcomes, unless something mixes rows or reduces over them."""
+    """The new rows as outcomes, unless something mixes rows, reduces over them or counts them."""
     added = []
     for outcome in outcomes:
         leaf, flags = new[outcome.node], outcome.censored and new[outcome.censored]
@@ -180,4 +182,4 @@ def _separately(
         added.append(replace(alone, node=leaf, present=present[outcome.name], censored=flags))
     others = [o for o in joint.outcomes if o.observed and o not in outcomes]
     roots = graphs_of((*added, *others, *joint.unknowns, *joint.factors))
-    return tuple(added) if new.keys().isdisjoint(walk(roots)) else None
+    return tuple(added) if substitute(roots, longer) == roots else None

@@ -211,6 +211,8 @@ class Joint:
     derived: tuple[Derived, ...] = ()
     #: The labels of each named dimension that has some.
     coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    #: The declarations whose length is in the model as a plain number, so that it cannot change.
+    fixed_lengths: tuple[str, ...] = ()
 
     @property
     def declarations(self) -> tuple[Declaration, ...]:

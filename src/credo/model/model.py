@@ -26,6 +26,7 @@ from credo.graph import (
 )
 from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
+from credo.graph.lengths import Reads, frozen_lengths, reads_of
 from credo.graph.node import DATA, as_shape
 from credo.graph.partitioned import partitioned_leaves
 from credo.model import checks, labelling
@@ -50,6 +51,8 @@ class Model:
         self._unknown_count = 0
         self._cleared = checks.Cleared()
         self._row_labels: dict[int, tuple[str, Any]] = {}
+        #: The lengths that the user's code had read by the last declaration.
+        self._reads: Reads = {}
         #: Plain data that turns a frame into inputs, if a front end built this model.
         self.recipe: Any = None
 
@@ -65,8 +68,10 @@ class Model:
         def of(kind: type) -> tuple[Any, ...]:
             return tuple(each for each in self._declared.values() if isinstance(each, kind))
 
+        frozen = frozen_lengths(list(self._nodes), self._reads) if self._reads else []
+        fixed = tuple(leaf.attrs["name"] for leaf in frozen if "name" in leaf.attrs)
         return Joint(
-            of(Unknown), of(Outcome), of(Factor), of(Input), of(Derived), dict(self.coords)
+            of(Unknown), of(Outcome), of(Factor), of(Input), of(Derived), dict(self.coords), fixed
         )
 
     def __getitem__(self, name: str) -> Expr:
@@ -271,6 +276,7 @@ class Model:
         checks.check_plain_arrays(name, unseen)
         checks.check_declaration(declaration, self._declared, self._cleared)
         self._declared[name], self._row_labels = declaration, row_labels
+        self._reads = reads_of(self._nodes)
         self._nodes |= dict.fromkeys(unseen)
         self._dimensions.note(declaration.dims, declaration.shape)
         return Expr(declaration.node)

@@ -64,8 +64,9 @@ def new_leaves(
     """For each leaf that gets rows, a leaf that holds the new ones."""
 
     def leaf(old: Node, array: Array) -> Node:
-        array = rows.as_rows(old.attrs["name"], array, old.shape)
-        return data(old.attrs["name"], array, with_rows(old.shape, len(array)))
+        name = old.attrs["name"]
+        array = rows.as_rows(name, array, old.shape)
+        return data(name, array, (Axis(len(array), f"added {name}"), *old.shape[1:]))
 
     outcomes = [outcome for outcome in joint.outcomes if outcome.name in given]
     if strangers := set(censored) - {o.name for o in outcomes if o.censored is not None}:

@@ -39,6 +39,7 @@ def with_data(joint: Joint, values: Any) -> Joint:
                 )
             checks.censoring(outcome.name, arrays[outcome.censored], arrays[outcome.node].shape)
     new = {old: _leaf(old, array) for old, array in arrays.items()}
+    rows.require_resizable(joint, new)
     try:
         joint = joint.map_graph(lambda nodes: substitute(nodes, new))
     except ModelError as error:

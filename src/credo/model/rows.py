@@ -77,6 +77,18 @@ def require_given(joint: Joint, outcome: Outcome, names: Collection[str]) -> Non
         )
 
 
+def require_resizable(joint: Joint, new: Mapping[Node, Node]) -> None:
+    """A length that the model holds as a plain number must not change."""
+    for old, leaf in new.items():
+        if (name := old.attrs["name"]) in joint.fixed_lengths and old.shape != leaf.shape:
+            raise DataError(
+                f"The model was written with the length of {name!r} as a plain number, through "
+                "len, .size, a loop or arithmetic on .shape, so that length cannot change.\n"
+                "  Use .mean(), dims=, or cr.constant(x.shape[0]), which follow the rows; or fit "
+                "the model again."
+            )
+
+
 def on_rows(outcome: Outcome, leaves: Mapping[Node, Node], length: int) -> Outcome:
     """The outcome with the distribution of `length` other rows, from new per-row `leaves`.
 

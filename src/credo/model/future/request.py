@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,6 +45,10 @@ class Future:
     withheld: Mapping[str, CredoError]
     #: The new values, by name.
     given: Mapping[str, Array]
+    #: By dimension, the labels that the fit did not have.
+    new_groups: Mapping[str, Sequence[Hashable]]
+    #: For each variable that holds effects of those groups: its axis and its dimension.
+    effects: Mapping[Node, tuple[int, str]]
 
 
 def future_of(
@@ -224,7 +228,13 @@ class _Request:
         future = self._with_settings(future)
         self._check(future)
         given = {node.attrs["name"]: array for node, array in mover.given.items()}
-        return Future(future, self.withheld, given)
+        labels = {dim: mover.coords[dim][-new.length :] for dim, new in mover.groups.items()}
+        effects = {
+            node: (axis, dim)
+            for dim, new in mover.groups.items()
+            for (_, axis), node in new.fresh.items()
+        }
+        return Future(future, self.withheld, given, labels, effects)
 
     def _replaced(self, nodes: list[Node], new: Mapping[Node, Node]) -> list[Node]:
         return substitute(nodes, {**{n: n for n in self.frozen}, **new}) if new else nodes

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
+import hashlib
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
+from credo.distributions import Distribution
 from credo.graph import Array, Node, constant, evaluate_batch, plain, take_rows, variable, variables
+from credo.graph.ops.views import replaced
 from credo.model import Unknown
-from credo.model.rows import per_row_arguments
+from credo.model.future import Future
+from credo.model.rows import arguments_along
 from credo.results.labels import located
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.marginal import Marginal
@@ -21,20 +26,38 @@ from credo.results.restore import by_chain, simulate
 _BLOCK_ENTRIES = 2**20
 
 
+def label_hash(label: Hashable) -> int:
+    """A number that equal labels share, in every process."""
+
+    def spelled(part: Hashable) -> Hashable:
+        if isinstance(part, tuple):
+            return tuple(map(spelled, part))
+        if isinstance(part, datetime.date):
+            return "date", part.isoformat()
+        return int(part) if isinstance(part, float | int) and part % 1 == 0 else part
+
+    return int.from_bytes(hashlib.sha256(ascii(spelled(label)).encode()).digest()[:16])
+
+
 class Simulator:
-    """Each block of each variable has a random stream of its own, so order does not matter."""
+    """Each block of each variable has a random stream of its own, so order does not matter.
+
+    The stream of a new group's effect depends on `seed` and its label alone, so that every request
+    agrees about it. Other streams also depend on `salt`.
+    """
 
     def __init__(
         self,
-        drawn: Sequence[Unknown],
+        future: Future,
         fitted: Callable[[], Mapping[Node, Array]],
         chains: int,
         draws: int,
         seed: Sequence[int],
+        salt: int = 0,
     ) -> None:
         self.chains, self.size = chains, chains * draws
-        self._drawn = {unknown.node: (at, unknown) for at, unknown in enumerate(drawn)}
-        self._fitted, self._seed = fitted, seed
+        self._drawn = {u.node: (at, u) for at, u in enumerate(future.joint.unknowns)}
+        self._future, self._fitted, self._seed, self._salt = future, fitted, seed, salt
         self._values: dict[Node, Array] = {}
         self._lock = threading.RLock()
 
@@ -62,6 +85,8 @@ class Simulator:
             return self._values[node]
 
     def _joined(self, node: Node) -> Array:
+        if node in self._future.effects:
+            return self._by_label(self._drawn[node][1], *self._future.effects[node])
         if not (blocks := self.blocks(node)):
             return self._draw(node, self._drawn[node][1].prior, node, 0)
         first = self.block(node, blocks[0])
@@ -72,24 +97,47 @@ class Simulator:
             whole[:, rows.start : rows.stop] = part
         return whole
 
+    def _by_label(self, effect: Unknown, axis: int, dim: str) -> Array:
+        labels, shape = tuple(self._future.new_groups[dim]), plain(effect.shape)
+        given = self.given(effect.prior.nodes)
+
+        def stream(label: Hashable) -> np.random.Generator:
+            return np.random.default_rng([label_hash((effect.name, dim, label)), *self._seed])
+
+        batch = shape[: len(shape) - len(effect.prior.event_shape)]
+        if axis >= len(batch):  # A Gaussian process over groups draws them all together.
+            key = labels[0] if len(labels) == 1 else labels
+            return simulate(effect.prior, effect.node, given, self.size, stream(key))
+        one, shared = replaced(shape, axis, (1,)), not arguments_along(effect, axis)
+        parts: list[Array] = []
+        for at, label in enumerate(labels):
+            if not (shared and parts):
+                dist = _at(effect, constant(np.array([at])), axis).over(given, self.size, one)
+            parts.append(dist.draw(stream(label), (self.size, *one[: len(batch)])))
+        return np.concatenate(parts, axis + 1)
+
     def block(self, node: Node, rows: range) -> Array:
         if node in self._values:
             return self._values[node][:, rows.start : rows.stop]
         chosen = constant(np.arange(rows.start, rows.stop))
         if node not in self._drawn:
             return self.whole(take_rows(node, chosen))
-        unknown = self._drawn[node][1]
-        new = {root: take_rows(root, chosen) for root in per_row_arguments(unknown)}
-        dist = unknown.prior.map_arguments(lambda argument, _: new.get(argument, argument))
+        dist = _at(self._drawn[node][1], chosen, 0)
         return self._draw(node, dist, variable("rows", (len(rows), *node.shape[1:])), rows.start)
 
-    def _draw(self, node: Node, dist: Any, like: Node, start: int) -> Array:
-        rng = np.random.default_rng([self._drawn[node][0], start, *self._seed])
+    def _draw(self, node: Node, dist: Distribution, like: Node, start: int) -> Array:
+        rng = np.random.default_rng([self._drawn[node][0], start, self._salt, *self._seed])
         return simulate(dist, like, self.given(dist.nodes), self.size, rng)
 
     def given(self, roots: Sequence[Node]) -> dict[Node, Array]:
         used = variables(roots)
         return {n: self.whole(n) if n in self._drawn else self._fitted()[n] for n in used}
+
+
+def _at(unknown: Unknown, positions: Node, axis: int) -> Distribution:
+    """The distribution of some of its entries along an axis."""
+    new = {root: take_rows(root, positions, at) for root, at in arguments_along(unknown, axis)}
+    return unknown.prior.map_arguments(lambda argument, _: new.get(argument, argument))
 
 
 class ManyRows(Marginal):

@@ -16,6 +16,7 @@ from credo.distributions.custom.traced import Traced, trace_family
 from credo.errors import ModelError
 from credo.graph import Array, Axis, Expr, Node, walk
 from credo.graph.node import CONSTANT, DATA, VARIABLE
+from credo.model import Joint
 from credo.model.withheld import is_withheld
 from credo.results.storage.operations import SIGNATURES
 from credo.results.storage.vocabulary import FAMILIES, RECORDS
@@ -56,6 +57,8 @@ class Writer:
             return self._distribution(value)
         if type(value) in _NAMES:
             names = [f.name for f in fields(value)] if is_dataclass(value) else []
+            if isinstance(value, Joint) and not value.fixed_lengths:
+                names.remove("fixed_lengths")  # So that releases without the field can read it.
             return ["record", _NAMES[type(value)], self._named(value, names)]
         if isinstance(value, list | tuple):
             return ["list" if isinstance(value, list) else "tuple", *map(self.encode, value)]

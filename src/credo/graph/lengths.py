@@ -1,0 +1,135 @@
+"""Notice when a user's code turns the length of a named axis into a plain number.
+
+`len(x)` can only be a Python int, so whatever is computed from it cannot follow the axis when it is
+resized. `x.shape[0]` can, as long as it is used whole: as an operand, or in a shape.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import SupportsIndex, overload
+from weakref import WeakKeyDictionary
+
+from credo.graph.node import VARIABLE, Axis, Node, Shape, walk
+
+
+class Length(Axis):
+    """A length from `x.shape`. As an operand it is a count that follows its axis."""
+
+    def __repr__(self) -> str:  # Nodes are interned by it, so they keep this type.
+        return f"Length({int(self)}, {self.name!r})"
+
+
+@dataclass(frozen=True)
+class Read:
+    length: int
+    #: False if it came along with other lengths, as in `n, k = x.shape`.
+    deliberate: bool
+
+
+Reads = Mapping[Node, frozenset[Read]]
+_READS: WeakKeyDictionary[Node, frozenset[Read]] = WeakKeyDictionary()
+
+
+def _user_is_calling() -> bool:
+    """Credo's own reads are harmless, since it builds its formulas again after a resize."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "credo.graph.expression"):
+        frame = frame.f_back
+    return not frame.f_globals.get("__name__", "").startswith("credo.")
+
+
+def _is_derived(axis: Axis) -> bool:
+    """Whether it is the length of a slice or a join, which only that operation can update."""
+    return axis.name.startswith("(")
+
+
+def _record(node: Node, lengths: Shape, deliberate: bool) -> None:
+    axes = [n for n in lengths if isinstance(n, Axis)]
+    if not axes or not _user_is_calling():
+        return
+    for leaf in (leaf for leaf in walk([node]) if not leaf.args):
+        names = [n.name for n in leaf.shape if isinstance(n, Axis)]
+        own = [axis for axis in axes if axis.name in names or (names and _is_derived(axis))]
+        if own:
+            _READS[leaf] = _READS.get(leaf, frozenset()) | {Read(int(n), deliberate) for n in own}
+
+
+class _WatchedShape(tuple[int, ...]):
+    node: Node
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, key: slice) -> Shape: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> int | Shape:
+        found = super().__getitem__(key)
+        _record(self.node, found if isinstance(found, tuple) else (found,), isinstance(found, int))
+        return found
+
+    def __iter__(self) -> Iterator[int]:
+        _record(self.node, self.node.shape, deliberate=False)
+        return super().__iter__()
+
+    def __repr__(self) -> str:
+        return repr(self.node.shape)
+
+
+def shape_of(node: Node) -> Shape:
+    """For `Expr.shape`."""
+    if not any(isinstance(n, Axis) for n in node.shape) or not _user_is_calling():
+        return node.shape
+    shape = _WatchedShape(
+        Length(n, n.name) if isinstance(n, Axis) and not _is_derived(n) else n for n in node.shape
+    )
+    shape.node = node
+    return shape
+
+
+def size_of(node: Node, axes: slice = slice(None)) -> int:
+    """For `len` and `Expr.size`: the number of entries along some axes."""
+    _record(node, node.shape[axes], deliberate=True)
+    return math.prod(node.shape[axes])
+
+
+def reads_of(leaves: Container[Node]) -> Reads:
+    """The lengths of these leaves that have been read so far."""
+    alive = [ref() for ref in _READS.keyrefs()]  # A copy, since other threads may add to it.
+    return {leaf: _READS[leaf] for leaf in alive if leaf is not None and leaf in leaves}
+
+
+def frozen_lengths(nodes: Sequence[Node], reads: Reads) -> list[Node]:
+    """The leaves whose length may be among `nodes` as a plain number.
+
+    A deliberate read is taken to be there, unless a shape or a count accounts for it. Any other is
+    there if some number looks like a function of it.
+    """
+    numbers = {abs(node.literal) for node in nodes if node.literal}
+    variables = [node for node in nodes if node.op is VARIABLE]
+    accounted = {n for node in variables for n in node.shape if type(n) is not Axis}
+    accounted |= {n for node in nodes for n in node.attrs.get("shape", ()) if type(n) is Length}
+    return [
+        leaf
+        for leaf, found in reads.items()
+        if any(
+            (read.deliberate and read.length not in accounted)
+            or any(_is_function_of(x, n) for x in numbers for n in {read.length, leaf.size})
+            for read in found
+        )
+    ]
+
+
+def _is_function_of(number: float, length: int) -> bool:
+    """Whether it is n, 1/n, a root or a log, or so long that only a multiple of one explains it."""
+    usual = [f(n) for n in (length - 1, length) if n > 1 for f in (float, math.sqrt, math.log)]
+    factors = [number * x**power for x in usual for power in (1, -1)]
+    if _is_short(number):
+        return any(math.isclose(factor, 1) for factor in factors)
+    return any(map(_is_short, factors))
+
+
+def _is_short(number: float) -> bool:
+    return math.isclose(float(f"{number:.4g}"), number, rel_tol=1e-12)
