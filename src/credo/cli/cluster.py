@@ -20,7 +20,9 @@ def partitions_of(path: Path, scheduler: str | None) -> Iterator[Any]:
         import dask.dataframe as dd
         from distributed import Client
     except ImportError:
-        raise ModelError("A folder or a scheduler needs Dask: pip install 'credo[dask]'.") from None
+        raise ModelError(
+            "A folder or a scheduler needs Dask: pip install 'dask[complete]'."
+        ) from None
     try:
         frame = dd.read_parquet(path.resolve())
     except ValueError as error:

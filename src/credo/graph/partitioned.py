@@ -102,9 +102,17 @@ def _origin(expression: Any) -> str:
     """
     from dask.base import tokenize
 
-    while any(kind.__name__ == "Elemwise" for kind in type(expression).__mro__):
-        expression = max(expression.dependencies(), key=lambda part: part.ndim > 0)
-    return str(tokenize(expression))
+    origins: dict[str, str] = {}
+
+    def origin_of(step: Any) -> str:
+        if (token := tokenize(step)) not in origins:
+            keeps_rows = any(kind.__name__ == "Elemwise" for kind in type(step).__mro__)
+            sources = {origin_of(part) for part in step.dependencies() if keeps_rows and part.ndim}
+            # Pandas aligns operands from different frames, which may reorder the rows.
+            origins[token] = sources.pop() if len(sources) == 1 else token
+        return origins[token]
+
+    return origin_of(expression)
 
 
 def _described(values: Any, name: str) -> Partitioned:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -41,23 +41,23 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
     plan = Plan(_with_column_totals(joint))
     joint = plan.joint
     long = [d for d in joint.in_density if partitioned_leaves(d.nodes)]
-    tables: dict[int, list[Long]] = {}
+    tables: dict[Hashable, list[Long]] = {}
     for each in long:
         require_row_by_row(each)
         assert isinstance(each, Long)
         if not each.shape[0]:
             raise DataError(f"The Dask data of {each.name!r} have no rows.")
-        tables.setdefault(int(each.shape[0]), []).append(each)
+        tables.setdefault(_table_of(each.nodes), []).append(each)
     left = [each for each in (*joint.outcomes, *joint.factors) if each not in long]
     declared, lines, events = {each.name: each for each in joint.declarations}, [], {}
-    for rows, declarations in tables.items():
+    for declarations in tables.values():
         table = Table(partitioned_leaves(graphs_of(declarations)))
         summariser = Summariser(Reading(table.leaves, declarations, declared), joint, rewrite)
         summaries = summariser.unpacked(table.reduce(summariser.summarise, summariser.combine))
         for each, summary in zip(declarations, summaries, strict=True):
             how, found = _in_memory(each, summary, table)
             left += found
-            lines.append(f"The {rows:,} rows of {each.name!r} {how}.")
+            lines.append(f"The {table.rows:,} rows of {each.name!r} {how}.")
             events[each.name] = summary.events
     small = replace(
         joint,
@@ -66,6 +66,12 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
         inputs=tuple(each for each in joint.inputs if not is_partitioned(each.node)),
     )
     return plan.then(Rewrite(RULE, "\n".join(lines), small, details=events))
+
+
+def _table_of(roots: Sequence[Node]) -> Hashable:
+    """Equal for graphs that can share a pass. Unrelated frames may have as many rows by chance."""
+    columns = [leaf.attrs["value"] for leaf in partitioned_leaves(roots)]
+    return frozenset((column.shape[0], column.origin) for column in columns)
 
 
 def _in_memory(whole: Long, summary: Summary, table: Table) -> tuple[str, list[Long]]:
@@ -94,8 +100,7 @@ def _in_memory(whole: Long, summary: Summary, table: Table) -> tuple[str, list[L
 def _with_column_totals(joint: Joint) -> Joint:
     """With the values of sums and maxima over the rows, such as the mean of a predictor."""
     while totals := list(_innermost_totals(joint)):
-        rows = totals[0].args[0].shape[0]
-        totals = [node for node in totals if node.args[0].shape[0] == rows]
+        totals = [node for node in totals if _table_of([node]) == _table_of(totals[:1])]
         table = Table(partitioned_leaves(totals))
         found = table.reduce(
             functools.partial(_totals_of, totals, table.leaves),

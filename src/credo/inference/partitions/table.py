@@ -17,6 +17,7 @@ from credo.errors import DataError
 from credo.graph import Array, Node
 from credo.graph.arrays import owned_array
 from credo.graph.partitioned import Partitioned
+from credo.inference.partitions.pairing import paired_blocks
 from credo.model import labelling
 
 _FAN_IN = 8
@@ -32,7 +33,7 @@ class Table:
             raise DataError("A model with Dask data must be fitted in the process that built it.")
         self.rows = columns[0].shape[0]
         self._columns = cloudpickle.dumps(columns)
-        self._blocks = _zipped(columns)
+        self._blocks = paired_blocks(columns)
 
     def keep_near(self) -> None:
         """Have a cluster hold the rows for many passes. It spills what does not fit."""
@@ -131,39 +132,3 @@ def _positions(name: str, labels: Any, levels: Sequence[Any]) -> Array:
         return labelling.encode(name, *labelling.factorise(name, labels), levels)
     distinct, order = labelling.factorise(name, distinct)
     return labelling.encode(name, distinct, order[codes], levels)
-
-
-def _zipped(columns: Sequence[Partitioned]) -> list[Any]:
-    if all(column.origin and column.origin == columns[0].origin for column in columns):
-        import dask.dataframe as dd
-
-        # As one expression, the columns are read together and the others not at all.
-        sources, nothing = [column.source for column in columns], pd.Series(dtype=object)
-        options = {"meta": nothing, "enforce_metadata": False, "align_dataframes": False}
-        return list(dd.map_partitions(_together, *sources, **options).to_delayed())
-    arrays = [_as_array(c) if c.origin else c.source for c in columns]
-    # The widest has the chunks that the user chose with memory in mind.
-    chunks = max(arrays, key=lambda array: array.size).chunks[0]
-    arrays = [array.rechunk((chunks, *array.shape[1:])) for array in arrays]
-    pieces = [array.to_delayed(optimize_graph=False).ravel() for array in arrays]
-    return [dask.delayed(_together)(*block) for block in zip(*pieces, strict=True)]
-
-
-def _as_array(column: Partitioned) -> Any:
-    """A frame's own `to_dask_array` counts the partitions before it merges some."""
-    import dask.array as da
-
-    parts, dtype = column.source.to_delayed(), column.dtype if column.levels is None else object
-    lengths = dask.compute(*map(dask.delayed(len), parts))
-    options = {"na_value": np.nan} if np.dtype(dtype).kind == "f" else {}
-    pieces = [
-        da.from_delayed(part.to_numpy(dtype, **options), (rows, *column.shape[1:]), dtype)
-        for part, rows in zip(parts, lengths, strict=True)
-    ]
-    return da.concatenate(pieces)
-
-
-def _together(*pieces: Any) -> tuple[Any, ...]:
-    if len({len(piece) for piece in pieces}) > 1:
-        raise DataError("The Dask columns have different partitions. Take them from one frame.")
-    return pieces
