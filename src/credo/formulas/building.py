@@ -27,10 +27,10 @@ from credo.formulas.recipe import (
     require_missing_option,
     slopes_input,
 )
-from credo.formulas.scales import Scale, rounded
-from credo.formulas.syntax import Formula, parse
+from credo.formulas.scales import PriorScale
+from credo.formulas.syntax import Formula, GroupTerm, parse
 from credo.formulas.values import Evaluator
-from credo.graph import Expr
+from credo.graph import Array, Expr
 from credo.graph.partitioned import is_dask
 from credo.math import expit
 from credo.model import Model
@@ -87,13 +87,17 @@ def _declare(
     """Fill the model, and return the names that a prediction gives."""
     model, response, spec = parameters.model, formula.response, families.FAMILIES[family]
     y = families.outcome(family, response, evaluator)
-    scale = Scale.of(spec.link, y, inputs.get("total offset", 0.0))
     _declare_inputs(model, formula, inputs)
-    parts = [_fixed_effects(inputs[FIXED], scale, family, parameters)] if formula.terms else []
     designs = {
         group: inputs.get(slopes_input(group.name)) or design(group.terms, evaluator)
         for group in formula.groups
     }
+    scale = _prior_scale(spec, y, inputs, designs)
+    parts = []
+    if formula.terms:
+        fixed, ordinal = inputs[FIXED], family == "ordinal"
+        priors = scale.ordinal_coefficients(fixed, y) if ordinal else scale.coefficients(fixed)
+        parts.append(_fixed_effects(fixed, *priors, family, parameters))
     parts += [GroupEffects(g, designs, scale, parameters).declare() for g in formula.groups]
     parts += [model["total offset"]] if formula.offsets else []
     if not parts:
@@ -101,7 +105,8 @@ def _declare(
     eta: Any = sum(parts[1:], parts[0])
     mean = families.INVERSE_LINKS[spec.link](eta)
     others = {
-        n: parameters.positive(n, prior(scale.spread)) for n, prior in spec.parameters.items()
+        name: parameters.positive(name, prior(y[scale.observed], scale.spread))
+        for name, prior in spec.parameters.items()
     }
     derived: dict[str, tuple[Any, Any]] = {"mu": (mean, None)}
     if family == "binomial":
@@ -109,7 +114,8 @@ def _declare(
         derived = {"mu": (others["trials"] * mean, None), "p": (mean, None)}
     elif family == "ordinal":
         levels = evaluator.memory["levels"][response.variable.name]
-        cuts = others["threshold"] = _thresholds(levels, inputs[FIXED], scale, parameters)
+        default = Normal(0 - scale.centre, priors[1][0])
+        cuts = others["threshold"] = _thresholds(levels, default, parameters)
         above = expit(eta[:, None] - cuts)
         ones = np.ones_like(above[:, :1])
         p = np.concatenate([ones, above], 1) - np.concatenate([above, 0 * ones], 1)
@@ -139,9 +145,21 @@ def _declare_inputs(model: Model, formula: Formula, inputs: Mapping[str, Any]) -
             model.data(name, each.matrix if isinstance(each, Design) else each)
 
 
-def _fixed_effects(fixed: Design, scale: Scale, family: str, parameters: Parameters) -> Expr:
+def _prior_scale(
+    spec: families.Family, y: Array, inputs: Mapping[str, Any], designs: Mapping[GroupTerm, Design]
+) -> PriorScale:
+    observed = ~np.isnan(y)
+    trials = np.broadcast_to(inputs.get("number of trials", 1), y.shape)
+    pilot = spec.pilot(y[observed], trials[observed]) if spec.pilot else None
+    groups = [(inputs[group_input(g.grouping)].codes, each) for g, each in designs.items()]
+    scale = PriorScale.of(spec.link, y, inputs.get("total offset", 0.0), pilot)
+    return scale.for_terms(inputs.get(FIXED), groups)
+
+
+def _fixed_effects(
+    fixed: Design, centres: Array, widths: Array, family: str, parameters: Parameters
+) -> Expr:
     model = parameters.model
-    centres, widths = scale.coefficients(fixed)
     coefficients = [
         parameters.declare(
             block.name,
@@ -156,11 +174,10 @@ def _fixed_effects(fixed: Design, scale: Scale, family: str, parameters: Paramet
     return x @ joined(coefficients)
 
 
-def _thresholds(levels: list[Any], fixed: Design, scale: Scale, parameters: Parameters) -> Expr:
+def _thresholds(levels: list[Any], default: Normal, parameters: Parameters) -> Expr:
     labels = [f"{low}|{high}" for low, high in itertools.pairwise(levels)]
     dim = parameters.model.dimension("threshold_dim", labels)
-    width = rounded(2 * scale.coefficients(fixed)[1][0])
-    prior = parameters.prior("threshold", Normal(0 - scale.centre, width))
+    prior = parameters.prior("threshold", default)
     if isinstance(prior, Distribution) and not isinstance(prior, Ordered):
         prior = Ordered(prior)
     return parameters.declare_as("threshold", prior, (dim,))
@@ -187,10 +204,17 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
             ].append(level)
         if alike := next((each for each in spellings.values() if len(each) > 1), None):
             yield f"Note: {listed(alike)} count as different levels of {name}."
+    observed = ~np.isnan(families.outcome(family, response, evaluator))
     for factor in (each for each in formula.predictors if each.name in known):
         found = evaluator.labels(factor)
         counts = np.bincount(found.codes, minlength=len(found.levels))
         if unused := list(itertools.compress(found.levels, counts == 0)):
             yield f"Note: no row has the declared level {listed(unused)} of {factor.name}."
-    if FIXED in inputs and inputs[FIXED].geometry.is_collinear():
+        seen = np.bincount(found.codes[observed], minlength=len(found.levels))
+        if unseen := list(itertools.compress(found.levels, (counts > 0) & (seen == 0))):
+            yield (
+                f"Note: no outcome is observed at level {listed(unseen)} of {factor.name}, so "
+                "comparisons with it rest on the priors alone."
+            )
+    if FIXED in inputs and inputs[FIXED].on_rows(observed).geometry.is_collinear():
         yield "Note: the predictors are collinear, so only their priors tell some effects apart."

@@ -47,6 +47,9 @@ class Design:
     def geometry(self) -> Geometry:
         return Geometry(self.matrix)
 
+    def on_rows(self, chosen: Array) -> Design:
+        return self if chosen.all() else replace(self, matrix=self.matrix[chosen])
+
     def beside(self, other: Design) -> Design:
         """Its columns, followed by the other's."""
         by = self.matrix.shape[1]

@@ -11,10 +11,16 @@ import numpy as np
 from credo import distributions as d
 from credo.errors import DataError, ModelError
 from credo.formulas.columns import TRUTHS, key, listed, position
+from credo.formulas.pilot import Pilot
 from credo.formulas.syntax import Response
 from credo.formulas.values import Evaluator
 from credo.graph import Array
-from credo.math import expit
+from credo.math import expit, logit
+
+#: The sd of a log precision. It admits measurements that agree to six digits.
+_ANY_PRECISION = 5
+#: A negative binomial shape. Any larger would let a few big counts dominate the pilot fit.
+_NEARLY_POISSON = 30
 
 INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
     "identity": lambda eta: eta,
@@ -28,40 +34,71 @@ class Family:
     link: str
     #: The outcome's distribution, from the linear predictor and the other parameters by name.
     likelihood: Callable[..., d.Distribution]
-    #: The default priors of the other parameters, from the outcome's spread.
-    parameters: Mapping[str, Callable[[float], d.Distribution]] = field(default_factory=dict)
+    #: From the observed outcomes and their trials. The identity link needs none.
+    pilot: Callable[[Array, Array], Pilot] | None = None
+    #: The default priors of the other parameters, from the observed outcomes and their spread.
+    parameters: Mapping[str, Callable[[Array, float], d.Distribution]] = field(default_factory=dict)
 
 
-def _noise(spread: float) -> d.Distribution:
+def _noise(_: Array, spread: float) -> d.Distribution:
     return d.HalfStudentT(4, spread)
 
 
-def _shape(_: float) -> d.Distribution:
-    return d.LogNormal(1.5, 2)
+def _count_shape(counts: Array, _: float) -> d.Distribution:
+    """Counts can show a shape as large as they are, and beyond that they are Poisson."""
+    return d.LogNormal(1.5, max(2, round(float(np.log(max(counts.max(), 1)) - 1.5) / 2, 1)))
+
+
+def _precision(proportions: Array, _: float) -> d.Distribution:
+    """Near 0 or 1, the same relative error takes a precision that is larger by the odds."""
+    log_odds = abs(_measured(logit, proportions).offset).mean()
+    return d.LogNormal(max(2.5, round(float(log_odds), 1)), _ANY_PRECISION)
+
+
+def _measured(link: Callable[[Array], Array], y: Array) -> Pilot:
+    with np.errstate(all="ignore"):
+        return Pilot.of_measurements(link(y))
 
 
 FAMILIES = {
-    "gaussian": Family("identity", lambda eta, sigma: d.Normal(eta, sigma), {"sigma": _noise}),
+    "gaussian": Family(
+        "identity", lambda eta, sigma: d.Normal(eta, sigma), parameters={"sigma": _noise}
+    ),
     "student_t": Family(
         "identity",
         lambda eta, sigma, nu: d.StudentT(nu, mu=eta, sigma=sigma),
-        {"sigma": _noise, "nu": lambda _: d.Gamma(2, 0.1)},
+        parameters={"sigma": _noise, "nu": lambda *_: d.Gamma(2, 0.1)},
     ),
-    "bernoulli": Family("logit", lambda eta: d.Bernoulli(logit_p=eta)),
-    "binomial": Family("logit", lambda eta, trials: d.Binomial(trials, logit_p=eta)),
-    "poisson": Family("log", lambda eta: d.Poisson(np.exp(eta))),
+    "bernoulli": Family("logit", lambda eta: d.Bernoulli(logit_p=eta), Pilot.of_trials),
+    "binomial": Family(
+        "logit", lambda eta, trials: d.Binomial(trials, logit_p=eta), Pilot.of_trials
+    ),
+    "poisson": Family(
+        "log", lambda eta: d.Poisson(np.exp(eta)), lambda y, _: Pilot.of_counts(y, _NEARLY_POISSON)
+    ),
     "negative_binomial": Family(
-        "log", lambda eta, alpha: d.NegativeBinomial(np.exp(eta), alpha), {"alpha": _shape}
+        "log",
+        lambda eta, alpha: d.NegativeBinomial(np.exp(eta), alpha),
+        lambda y, _: Pilot.of_counts(y, 1),
+        {"alpha": _count_shape},
     ),
     "gamma": Family(
-        "log", lambda eta, alpha: d.Gamma(alpha, alpha * np.exp(-eta)), {"alpha": _shape}
+        "log",
+        lambda eta, alpha: d.Gamma(alpha, alpha * np.exp(-eta)),
+        lambda y, _: _measured(np.log, y),
+        {"alpha": lambda *_: d.LogNormal(1.5, _ANY_PRECISION)},
     ),
     "beta": Family(
         "logit",
         lambda eta, kappa: d.Beta(kappa * expit(eta), kappa * expit(-eta)),
-        {"kappa": lambda _: d.LogNormal(2.5, 2)},
+        lambda y, _: _measured(logit, y),
+        {"kappa": _precision},
     ),
-    "ordinal": Family("logit", lambda eta, threshold: d.OrderedLogistic(eta, threshold)),
+    "ordinal": Family(
+        "logit",
+        lambda eta, threshold: d.OrderedLogistic(eta, threshold),
+        lambda y, _: Pilot.of_trials(y, y.max(initial=0)),
+    ),
 }
 _BAMBI_NAMES = {"t": "student_t", "negativebinomial": "negative_binomial", "cumulative": "ordinal"}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from credo.graph import Array
 
-#: With more columns, factorising the matrix would take longer than the fit.
+#: With more columns and rows than this, the Gram matrix is factorised: it is quicker, if coarser.
 _MOST_FACTORISED = 500
 
 
@@ -17,7 +17,7 @@ class Geometry:
     def __init__(self, matrix: Array) -> None:
         x = self._x = np.asfortranarray(matrix)  # Each pass goes down the columns.
         self.constant = np.ptp(x, axis=0) == 0
-        self.binary = ((x == 0) | (x == 1)).all(axis=0)
+        self.binary: Array = np.asarray(((x == 0) | (x == 1)).all(axis=0))
         self.means, self.deviations = x.mean(axis=0), x.std(axis=0)
         sizes = np.hypot(self.means, self.deviations)
         #: Root mean squares, and 1 for a column of zeros.
@@ -44,10 +44,15 @@ class Geometry:
         In `year * f`, a modest effect takes huge coefficients that nearly cancel. Directions that
         are collinear to rounding error are left out, since the data say nothing about them.
         """
-        if self._too_wide:
-            return np.zeros(len(self.sizes))
-        _, values, directions = np.linalg.svd(self._triangle, full_matrices=False)
-        seen = values > 1e-7 * values[0]
+        if min(self._x.shape) > _MOST_FACTORISED:
+            squares, vectors = np.linalg.eigh(
+                self._x.T @ self._x / np.outer(self.sizes, self.sizes)
+            )
+            values, directions, least = np.sqrt(abs(squares) / len(self._x)), vectors.T, 3e-7
+        else:
+            _, values, directions = np.linalg.svd(self._triangle, full_matrices=False)
+            least = 1e-7
+        seen = values > least * values.max()
         return np.asarray(
             np.linalg.norm(directions[seen] / values[seen, None], axis=0) / self.sizes
         )

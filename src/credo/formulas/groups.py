@@ -16,7 +16,7 @@ from credo.formulas.design import Design
 from credo.formulas.geometry import Geometry
 from credo.formulas.parameters import Parameters, joined
 from credo.formulas.recipe import group_input, slopes_input
-from credo.formulas.scales import Scale
+from credo.formulas.scales import PriorScale
 from credo.formulas.syntax import GroupTerm
 from credo.graph import Array, Expr, to_expression
 
@@ -26,7 +26,7 @@ class GroupEffects:
         self,
         group: GroupTerm,
         designs: Mapping[GroupTerm, Design],
-        scale: Scale,
+        scale: PriorScale,
         parameters: Parameters,
     ) -> None:
         self.group, self.scale, self.parameters = group, scale, parameters
@@ -116,7 +116,7 @@ class GroupEffects:
     def _widths(self, design: Design) -> Array:
         """Among all the grouping's columns, so that (1 | g) + (0 + x | g) equals (1 + x || g)."""
         together = functools.reduce(Design.beside, self.siblings, design)
-        return self.scale.coefficients(together, level=False)[1]
+        return self.scale.usual_priors(together)[1]
 
     def _sigma(self, name: str, title: str, widths: Array) -> Expr:
         default = HalfNormal(self.blocks[name].of(widths)[()])

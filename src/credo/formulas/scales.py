@@ -3,67 +3,142 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from credo.errors import DataError
 from credo.formulas.design import Design
+from credo.formulas.pilot import Pilot
 from credo.graph import Array
 
 #: How many of the outcome's spreads one spread of a predictor is expected to be worth, at most.
 _WIDTH = 2.5
+#: An ordinal outcome's pilot fit repeats the rows for each of so many thresholds.
+_MOST_SPLITS = 4
 
 
-def rounded(x: Any) -> Any:
+def rounded(x: Array | float) -> Array:
     """Two significant digits, so that a printed scale is the one that is used."""
     return np.vectorize(lambda each: float(f"{each:.2g}"))(x)[()]
 
 
-@dataclass(frozen=True)
-class Scale:
+@dataclass(frozen=True, eq=False)
+class PriorScale:
     """The typical value of the linear predictor, and how much it might vary."""
 
     centre: float
     spread: float
-    #: Whether it is in the outcome's units, not in logarithms or log odds.
-    has_units: bool = False
+    #: The rows that have an outcome. The others say nothing of the sizes of effects.
+    observed: Array
+    #: On the observed rows. None under the identity link, where the outcome's spread is enough.
+    pilot: Pilot | None = None
 
     @classmethod
-    def of(cls, link: str, y: Array, offset: Any) -> Scale:
-        present = ~np.isnan(y)
-        y, offset = y[present], np.broadcast_to(offset, y.shape)[present]
+    def of(cls, link: str, y: Array, offset: Array | float, pilot: Pilot | None) -> PriorScale:
+        """`pilot` has the rows where `y` is not missing."""
+        observed = ~np.isnan(y)
+        y, offset = y[observed], np.broadcast_to(offset, y.shape)[observed]
         if not y.size:
             raise DataError("Every value of the outcome is missing.")
-        if link == "identity":
+        if pilot is None:
             centre = float(np.mean(y - offset))
-            spread = float(rounded(np.std(y - offset) or abs(centre) or 1.0))
-            return cls(round(centre, 1 - math.floor(math.log10(spread))), spread, True)
+            spread = float(rounded(float(np.std(y - offset)) or abs(centre) or 1.0))
+            return cls(round(centre, 1 - math.floor(math.log10(spread))), spread, observed)
         if link == "log":
-            total = y.sum() if y.sum() > 0 else 0.5
-            return cls(round(float(np.log(total) - np.logaddexp.reduce(offset)), 1), 1.0)
-        return cls(round(0.0 - float(offset.mean()), 1), 1.0)
-
-    def coefficients(self, design: Design, level: bool = True) -> tuple[Array, Array]:
-        """A location and a scale for the coefficient of each column.
-
-        With `level`, the columns must also reach the typical value, not only vary around it.
-        """
-        x = design.geometry
-        # However rare an indicator is, its effect on the log odds need not be larger.
-        indicators = x.binary & ~x.constant & (not self.has_units)
-        spreads = np.select([indicators, x.constant], [1, x.sizes], x.deviations)
-        spans = np.zeros(len(spreads), bool)
-        for block in design.blocks:
-            if np.allclose(design.matrix[:, block.columns].sum(axis=1), 1):
-                spans[block.columns] = True  # An intercept, or one for each level of a factor.
-                break
-        if spans.any():
-            reach, steps = self.spread, 1 / spreads
-            steps[spans] = math.hypot(1, *(x.means / spreads)[~spans])
+            centre = float(np.log(y.sum() if y.sum() > 0 else 0.5) - np.logaddexp.reduce(offset))
         else:
-            reach, steps = math.hypot(self.spread, self.centre * level), 1 / x.sizes
+            centre = 0.0 - float(offset.mean())
+        return cls(round(centre, 1), 1.0, observed, pilot.shifted(offset))
+
+    def for_terms(self, fixed: Design | None, groups: Sequence[tuple[Array, Design]]) -> PriorScale:
+        """With a spread that suits these terms. A group term comes as its codes and columns."""
+        scale = self
+        if fixed is None or not _spanning(fixed.on_rows(self.observed)).any():
+            # With no intercept, the other terms and the noise must reach the typical value.
+            scale = replace(self, spread=float(rounded(math.hypot(self.spread, self.centre))))
+        if self.pilot is None or not groups:
+            return scale
+        eta, spread = np.zeros(self.observed.sum()), 0.0
+        if fixed is not None:
+            x = fixed.on_rows(self.observed).matrix
+            eta = x @ self.pilot.widened(x, *scale.usual_priors(fixed))[1]
+        fixed_part = eta
+        for codes, column in self._group_columns(groups):
+            pilot, width = self.pilot.shifted(eta), _WIDTH
+            while (size := _rms(effects := pilot.group_effects(codes, column, width))) > width:
+                width, spread = 2 * size, max(spread, size)
+            eta = eta + effects[codes] * column
+        if not spread:
+            return scale
+        # Coefficients are then as uncertain as the groups are various, so their priors grow too.
+        spread = float(rounded(max(spread, scale.spread)))
+        return replace(scale, spread=spread, pilot=self.pilot.shifted(eta - fixed_part))
+
+    def usual_priors(self, design: Design) -> tuple[Array, Array]:
+        """A location and a scale for the coefficient of each column, if its effect is not huge."""
+        design = design.on_rows(self.observed)
+        x, spans = design.geometry, _spanning(design)
+        # However rare an indicator is, its effect on the log odds need not be larger.
+        indicators = x.binary & ~x.constant & (self.pilot is not None)
+        spreads = np.select([indicators, x.constant], [1, x.sizes], x.deviations)
+        steps = 1 / (spreads if spans.any() else x.sizes)
+        steps[spans] = math.hypot(1, *(x.means / spreads)[~spans])
         # An indicator's step stays 1, unless other columns mimic it.
         steps = np.maximum(steps, np.where(indicators, x.deviations, 1) * x.adjusted_steps())
-        return np.where(spans, self.centre, 0.0), rounded(_WIDTH * reach * steps)
+        return np.where(spans, self.centre, 0.0), rounded(_WIDTH * self.spread * steps)
+
+    def coefficients(self, design: Design) -> tuple[Array, Array]:
+        """The usual priors, made wider where they would hold back what the data show."""
+        centres, widths = self.usual_priors(design)
+        if self.pilot is None:
+            return centres, widths
+        return centres, rounded(
+            self.pilot.widened(design.on_rows(self.observed).matrix, centres, widths)[0]
+        )
+
+    def ordinal_coefficients(self, design: Design, y: Array) -> tuple[Array, Array]:
+        """Likewise, where the first column's prior is for minus each threshold."""
+        assert self.pilot is not None
+        centres, widths = self.usual_priors(design)
+        widths[0] *= 2
+        x, y = design.on_rows(self.observed).matrix, y[self.observed]
+        levels = np.unique(y)[:-1]
+        if not (count := min(len(levels), _MOST_SPLITS)):
+            return centres, widths
+        # A logistic regression of being above each of some levels, with their slopes in common.
+        splits = levels[np.linspace(0, len(levels) - 1, count).round().astype(int)]
+        pilot = Pilot.of_trials(1.0 * (y > splits[:, None]).ravel(), 1)
+        pilot = pilot.shifted(np.tile(self.pilot.offset, count))
+        x = np.hstack([np.repeat(np.eye(count), len(y), axis=0), np.tile(x[:, 1:], (count, 1))])
+        source = np.r_[np.zeros(count, int), 1 : len(widths)]
+        found = pilot.widened(x, centres[source], widths[source])[0]
+        return centres, rounded(np.r_[found[:count].max(), found[count:]])
+
+    def _group_columns(
+        self, groups: Sequence[tuple[Array, Design]]
+    ) -> Iterator[tuple[Array, Array]]:
+        """Each column with its groups, in units where its coefficient's usual scale is the same."""
+        for codes, design in groups:
+            codes = np.unique(codes[self.observed], return_inverse=True)[1]
+            x, geometry = (seen := design.on_rows(self.observed)).matrix, seen.geometry
+            for at in np.flatnonzero(geometry.binary | ~geometry.constant):
+                if geometry.binary[at]:
+                    yield codes, x[:, at]
+                else:
+                    yield codes, (x[:, at] - geometry.means[at]) / geometry.deviations[at]
+
+
+def _spanning(design: Design) -> Array:
+    """Which columns are an intercept, or one for each level of a factor."""
+    spans = np.zeros(design.matrix.shape[1], bool)
+    for block in design.blocks:
+        if np.allclose(design.matrix[:, block.columns].sum(axis=1), 1):
+            spans[block.columns] = True
+            break
+    return spans
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.mean(values**2))

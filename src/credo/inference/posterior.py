@@ -6,7 +6,9 @@ loads on first use, and that never imports this one.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from credo.inference.fit import fit_joint, joint_of, settings_for, warn_if_unreliable
@@ -14,6 +16,8 @@ from credo.inference.fitted import Fit
 from credo.inference.running.executing import Workers, executor_of
 from credo.inference.settings import Data, Method, Seed
 from credo.model import Model
+from credo.results.conflict import prior_conflicts
+from credo.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
     import xarray
@@ -65,6 +69,13 @@ def fit(
 
 class Posterior(Fit):
     """A fitted model. `post[name]` is the marginal of an unknown or a derived quantity."""
+
+    @functools.cached_property
+    def diagnostics(self) -> Diagnostics:
+        """The route's checks, and those of the priors, which wait until they are asked for."""
+        found = self.result.diagnostics
+        conflicts = prior_conflicts(self.joint, self.marginals)
+        return replace(found, cautions=(*found.cautions, *conflicts))
 
     def predict(
         self, data: Data | None = None, *, steps: int | None = None, seed: Seed = None

@@ -32,6 +32,7 @@ from credo.graph.partitioned import partitioned_leaves
 from credo.model import checks, labelling
 from credo.model.dimensions import Dimensions, DimNames, as_dims
 from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
+from credo.model.walk_starts import widened_starts
 
 #: Planning can take time in proportion to the square of this count, but not of the arrays' sizes.
 _MOST_UNKNOWNS = 2000
@@ -163,7 +164,10 @@ class Model:
         censoring = None if flags is None else data(f"{name} censored", flags, node.shape)
         if isinstance(censored, Expr) and censored.node.op is DATA and censored.shape == node.shape:
             censoring = censored.node  # A declared input, which `update` can extend by name.
-        return self._add(Outcome(name, node, names, dist, present, censoring), values, censored)
+        outcome = Outcome(name, node, names, dist, present, censoring)
+        observed = self._add(outcome, values, censored)
+        self._declared |= {e.name: e for e in widened_starts(self._declared.values(), outcome)}
+        return observed
 
     def data(self, name: str, values: Any, dims: DimNames = None) -> Expr:
         """Declare an input that `predict` and `update` can replace."""

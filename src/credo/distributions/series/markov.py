@@ -27,16 +27,21 @@ def _timeline(steps: Any) -> Any:
 
 
 class GaussianRandomWalk(Series, Scaled):
-    """A value from `init_dist`, by default Normal(0, 100), then Normal(`mu`, `sigma`) steps."""
+    """A value from `init_dist`, then Normal(`mu`, `sigma`) steps.
+
+    By default the start is Normal(0, 100), which a model widens to cover its observations.
+    """
 
     mu: Real
     sigma: Positive
     init_dist: Distribution
     support = Sequences(real)
+    has_default_start = False
 
     def __init__(
         self, mu: Any = 0.0, sigma: Any = 1.0, *, init_dist: Any = None, steps: int | None = None
     ) -> None:
+        self.has_default_start = init_dist is None
         init_dist = Normal(0, 100) if init_dist is None else init_dist
         if not isinstance(init_dist, Distribution) or init_dist.event_shape:
             raise ModelError(f"init_dist must be a distribution of one number, not {init_dist!r}.")

@@ -1,0 +1,117 @@
+"""Find priors that overrule the data, from their unknowns' marginal posteriors alone.
+
+In its own normal scores, a prior is Normal(0, 1). If the posterior there has mean m and variance v,
+then m has variance 1 - v over the data that the model expects, which measures the conflict. A
+conflict matters if the log prior also falls steeply across the posterior, and so has moved it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from credo.distributions import Distribution, GaussianRandomWalk, MvNormal, Normal, Ordered
+from credo.errors import CredoError
+from credo.graph import Array, variables, walk
+from credo.graph.dependence import dependents
+from credo.graph.evaluate import NUMPY
+from credo.graph.ops.elementwise import multiply
+from credo.graph.ops.linalg import MATMUL
+from credo.model import Joint, Unknown
+from credo.model.joint import graphs_of
+from credo.results.marginals.marginal import Marginal
+
+#: The chance of a conflict anywhere in a model whose priors are right: three standard deviations.
+_FALSE_ALARMS = 0.0027
+#: In the data's standard errors, how far a prior must have moved the posterior.
+_LEAST_SHIFT = 1.5
+#: The quantiles at -1, 0 and 1 standard deviations of a Normal.
+_LEVELS = np.array([0.158655, 0.5, 0.841345])
+#: Added to 1 - v, since a likelihood is not Gaussian in the scores. It is more nearly so for a
+#: location, which is what a Normal prior is put on.
+_SLACK, _NORMAL_SLACK = 0.25, 0.005
+#: Bounds that belong to a kind of quantity, such as a scale or a correlation, and are not a belief.
+_NATURAL_BOUNDS = (-1, 0, 1)
+
+
+def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator[str]:
+    """A caution for each unknown whose prior has known arguments and overrules the data."""
+    checked = [u for u in joint.unknowns if u.name in marginals and _has_known_prior(u)]
+    count = sum(unknown.node.size for unknown in checked)
+    for unknown in checked:
+        try:
+            with np.errstate(all="ignore"):
+                prior, marginal = _entry_by_entry(unknown.prior.at(), marginals[unknown.name])
+                found = np.flatnonzero(_overruled(prior, marginal, count))
+        except CredoError:  # The family has no CDF, or the draws would not fit in memory.
+            continue
+        if found.size and not _is_non_centred(joint, unknown):
+            is_walk = isinstance(unknown.prior, GaussianRandomWalk)
+            name = unknown.name if is_walk else joint.entry_name(unknown, found[0])
+            yield (
+                f"The prior of {'the start of ' * is_walk}{name!r}"
+                + f" (and {found.size - 1} more of its entries)" * (found.size > 1)
+                + f" overrules the data, which lie far outside {prior!r}. The posterior is right "
+                "for that prior: check its units and what it refers to, or widen it."
+            )
+
+
+def _has_known_prior(unknown: Unknown) -> bool:
+    prior = unknown.prior
+    prior = prior.init_dist if isinstance(prior, GaussianRandomWalk) else prior
+    known = prior.proper and not variables(prior.nodes)
+    return bool(known and unknown.node.size and not unknown.support.discrete)
+
+
+def _entry_by_entry(prior: Distribution, marginal: Marginal) -> tuple[Distribution, Marginal]:
+    if isinstance(prior, GaussianRandomWalk):
+        return prior.init_dist, marginal[(slice(None),) * (len(marginal.shape) - 1) + (0,)]
+    if isinstance(prior, MvNormal):
+        return Normal(prior.mean(), prior.std()), marginal
+    return prior.dist if isinstance(prior, Ordered) else prior, marginal
+
+
+def _overruled(prior: Distribution, marginal: Marginal, count: int) -> Array:
+    if prior.event_shape or not (prior.provides("log_cdf") or prior.provides("log_sf")):
+        return np.array(False)
+    threshold = -NUMPY.special.ndtri(_FALSE_ALARMS / 2 / count)
+    is_normal = isinstance(prior, Normal)
+    slack = _NORMAL_SLACK if is_normal else _SLACK
+    if is_normal:  # Moments are far cheaper than quantiles.
+        offsets = NUMPY.special.ndtri(_LEVELS).reshape(3, *[1] * len(marginal.shape))
+        points = marginal.mean() + offsets * marginal.std()
+    else:
+        points = marginal.quantile(_LEVELS)
+    below, above = prior.log_cdf(points), prior.log_sf(points)
+    scores = np.where(below < above, 1, -1) * NUMPY.special.ndtri_exp(np.minimum(below, above))
+    mean, variance = scores[1], ((scores[2] - scores[0]) / 2) ** 2
+    expected = abs(1 - variance) + slack
+    # Piling up at a bound is itself a sign, so it need not be as surprising.
+    piled = abs(mean) > threshold - 1
+    piled = piled & _piles_at_a_bound(prior, points) if np.any(piled) else piled
+    if not np.any(abs(mean) > threshold * np.sqrt(expected)):
+        return piled
+    expected = expected + 4 * variance * marginal.mcse() / marginal.std()
+    log_prior = prior.log_density(points)
+    shift = np.sign(mean) * (log_prior[0] - log_prior[2]) / 2 / np.sqrt(expected)
+    return piled | ((shift > _LEAST_SHIFT) & (abs(mean) > threshold * np.sqrt(expected)))
+
+
+def _piles_at_a_bound(prior: Distribution, points: Array) -> Array:
+    """Whether the posterior's median is about one standard deviation from a bound, or nearer."""
+    piled = np.array(False)
+    for bound in prior.quantile(0.0), prior.quantile(1.0):
+        near = abs(points[1] - bound) < 0.6 * (points[2] - points[0])
+        piled = piled | (near & ~np.isin(bound, _NATURAL_BOUNDS))
+    return piled
+
+
+def _is_non_centred(joint: Joint, unknown: Unknown) -> bool:
+    """Whether it is standard noise that an unknown scale multiplies, so the data set its width."""
+    if unknown.node.size == 1 or unknown.prior != Normal(0, 1):
+        return False
+    roots = graphs_of(joint.in_density)
+    reached = set(dependents(roots, [unknown.node]))
+    products = (n for n in walk(roots) if n in reached and n.op in (multiply, MATMUL))
+    return any(arg.varies and arg not in reached for node in products for arg in node.args)
