@@ -17,15 +17,15 @@ from credo.results.labels import printable
 def fit(options: Namespace) -> bool:
     """Fit a formula to a table."""
     from credo.cli.tables import read_table
-    from credo.formulas.syntax import columns_of, parse
+    from credo.formulas.recipe import label_columns
+    from credo.formulas.syntax import parse
 
     _require_writable([options.save, options.report], options.data)
     priors = parse_priors(options.prior)
     unread = ("", " ")  # Stand-ins for the file's columns, which only a dot would use.
     parsed = parse(options.formula, unread)
     wanted = [name for name in parsed.columns if name not in unread]
-    others = columns_of([*parsed.predictors, *parsed.offsets, parsed.response.variable])
-    labels = [v.name for v in parsed.groupings if v.name not in others]
+    labels = label_columns(parsed)
     with cluster.partitions_of(options.data, options.scheduler) as lazy:
         frame = (
             read_table(options, wanted, labels, wanted != parsed.columns) if lazy is None else lazy
@@ -56,9 +56,9 @@ def predict(options: Namespace) -> bool:
     if not isinstance(recipe, Recipe):
         raise cr.ModelError(f"{options.fit} has no formula. Predict from it in Python.")
     names = recipe.parsed.input_columns
-    frame = read_table(options, names, recipe.text_columns, every=not names)
+    frame = read_table(options, names, recipe.label_columns, every=not names)
     prediction = posterior.predict(frame, seed=options.seed)
-    columns = [(name, list(frame[name])) for name in names]
+    columns = [(name, _echoed(name, frame[name], recipe.label_columns)) for name in names]
     for name in ("mu", recipe.predicted[0]):
         marginal = prediction[name]
         figures = marginal.mean(), marginal.std(), *marginal.interval(0.95)
@@ -67,11 +67,20 @@ def predict(options: Namespace) -> bool:
     if len(dict(columns)) < len(columns):
         columns = columns[len(names) :]  # The predictors' names clash with the results'.
     (output.print_records if options.json else output.print_csv)(dict(columns))
-    for note in (*recipe.notes, *recipe.unseen_groups(frame, posterior.joint.coords)):
+    for note in (*recipe.notes, *prediction.notes[not posterior.diagnostics.ok :]):
         output.say(note)
     if not posterior.diagnostics.ok:
         output.say(str(posterior.diagnostics))
     return bool(posterior.diagnostics.ok)
+
+
+def _echoed(name: str, source: object, labels: list[str]) -> list[object]:
+    from credo.columns import read_column
+
+    column = read_column(name, source)
+    return list(
+        column.distinct.values if name in labels or column.numbers is None else column.numbers
+    )
 
 
 def compare(options: Namespace) -> bool:

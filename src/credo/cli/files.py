@@ -1,56 +1,56 @@
-"""Files as the libraries read them: a frame from Parquet, and otherwise a grid of cells."""
+"""Files as the libraries read them: a frame from Parquet, and a grid of cells from text."""
 
 from __future__ import annotations
 
 import codecs
-import contextlib
 import glob
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from credo.errors import DataError
+from credo.formulas.table import Frame, require_columns
 from credo.graph import Array
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 _LINE_END, _BLANK_LINE = re.compile(r"\r+\n?"), re.compile(r"(?m)^(?:[^\S\n]|[,;])+$")
+#: What other scripts look like as Windows-1252: no Western word has three accents in a row, only
+#: accents, or a sign among its letters.
+_GARBLED = re.compile(
+    r"[^\0-\x7f\xa0]{3}|\b[À-ÖØ-öø-ÿ]{2}\b|[^\W\d][¡-©«¬®-³¶¸¹»-¿ƒ†‡ˆ‰˜¤][^\W\d]|[ƒ†‡ˆ‰˜¤¦¨¬¯¸][^\0-\x7f]"
+)
 _CSV_OPTIONS = (
     "header = false, all_varchar = true, comment = '', quote = '\"', escape = '\"', "
     "sample_size = -1, hive_partitioning = false"
 )
 
 
-def read_parquet(path: Path) -> Any:
-    path.open("rb").close()  # The system's own words for a file that cannot be opened.
-    with _duckdb(path, path) as (query, name):
-        return query(f"FROM read_parquet({name}, hive_partitioning = false)").df()
-
-
-def read_workbook(path: Path, sheet: str | None, decimal: str) -> Array:
-    """Numeric cells are spelled with the `decimal` mark, like numbers that were typed as text."""
-    import python_calamine
+def read_parquet(path: Path, wanted: Sequence[str] | None) -> Frame:
+    """By Arrow, which alone keeps the order of categories. Without `wanted`, every column."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
     try:
         with path.open("rb") as file:
-            book = python_calamine.CalamineWorkbook.from_filelike(file)
-        if sheet is not None and sheet not in book.sheet_names:
-            raise DataError(f"{path} has no sheet {sheet!r}. Its sheets are {book.sheet_names}.")
-        name = sheet or book.sheet_names[0]
-        cells = book.get_sheet_by_name(name, load_merged_cells=False).to_python()
-    except python_calamine.CalamineError as error:
-        raise DataError(f"{path} cannot be read as a workbook: {error}.") from None
-    return np.array([[_text(cell, decimal) for cell in row] for row in cells], object, ndmin=2)
-
-
-def _text(cell: Any, decimal: str) -> str:
-    if not isinstance(cell, float):
-        return str(cell)
-    return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal)
+            stored = pq.ParquetFile(file)
+            require_columns(wanted or (), stored.schema_arrow.names)
+            table = stored.read(wanted)
+    except pa.ArrowException as error:
+        raise DataError(f"{path} cannot be read as a table: {error}") from None
+    metadata = table.schema.metadata or {}
+    # Only pandas and R declare levels without an order. Other writers list them as they come.
+    declares = b"pandas" in metadata or b"r" in metadata
+    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_dictionary(column.type) and not (column.type.ordered or declares):
+            column = column.cast(column.type.value_type)
+        if wanted or name not in index:
+            columns[name] = column
+    return columns
 
 
 def read_text(path: Path, encoding: str | None) -> str:
@@ -72,6 +72,11 @@ def read_text(path: Path, encoding: str | None) -> str:
     ).best()
     if text is None or "\0" in str(text):
         raise DataError(f"{path} is not text in {' or '.join(encodings)}. Give its --encoding.")
+    if not encoding and text.encoding == "cp1252" and (odd := _GARBLED.search(str(text))):
+        raise DataError(
+            f"{path} is not UTF-8, and as Windows-1252 it holds {odd[0]!r}.\n"
+            "  Give its --encoding, such as cp1250, cp1251, cp1252, gbk or shift_jis."
+        )
     return _BLANK_LINE.sub("", _LINE_END.sub("\n", str(text)))
 
 
@@ -80,27 +85,22 @@ def split_text(path: Path, text: str, delimiter: str | None, headed: bool) -> tu
 
     If it is `headed`, DuckDB may not skip the first line, as it would to split 1,5;2,5 at commas.
     """
-    options = _CSV_OPTIONS + f", delim = '{delimiter}'" * bool(delimiter) + ", skip = 0" * headed
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "table.csv")
-        copy.write_text(text, "utf-8", newline="")
-        with _duckdb(path, copy) as (query, name):
-            columns = query(f"FROM read_csv({name}, {options})").fetchnumpy().values()
-            sniff = f"SELECT Delimiter FROM sniff_csv({name}, {options})"
-            semicolons = ";" in text and query(sniff).fetchone() == (";",)
-    return np.stack([np.ma.filled(column, "") for column in columns], axis=1), semicolons
-
-
-@contextlib.contextmanager
-def _duckdb(shown: Path, path: Path) -> Iterator[tuple[Any, str]]:
-    """What runs a query, and the path as a literal: a bound parameter would load pandas."""
     import duckdb
 
-    offline: Any = {"autoinstall_known_extensions": False}
-    name = glob.escape(str(path.resolve())).replace("'", "''")
-    try:
-        with duckdb.connect(config=offline) as connection:
-            yield connection.execute, f"'{name}'"
-    except duckdb.Error as error:
-        reason = str(error).splitlines()[0].replace(str(path.resolve()), str(shown))
-        raise DataError(f"{shown} cannot be read as a table: {reason}") from None
+    options = _CSV_OPTIONS + f", delim = '{delimiter}'" * bool(delimiter) + ", skip = 0" * headed
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        duckdb.connect(config={"autoinstall_known_extensions": False}) as connection,
+    ):
+        copy = Path(folder, "table.csv").resolve()
+        copy.write_text(text, "utf-8", newline="")
+        # A bound parameter would load pandas.
+        source = "'" + glob.escape(str(copy)).replace("'", "''") + f"', {options}"
+        try:
+            columns = connection.execute(f"FROM read_csv({source})").fetchnumpy().values()
+            sniff = f"SELECT Delimiter FROM sniff_csv({source})"
+            semicolons = ";" in text and connection.execute(sniff).fetchone() == (";",)
+        except duckdb.Error as error:
+            reason = str(error).splitlines()[0].replace(str(copy), str(path))
+            raise DataError(f"{path} cannot be read as a table: {reason}") from None
+    return np.stack([np.ma.filled(column, "") for column in columns], axis=1), semicolons

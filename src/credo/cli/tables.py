@@ -9,17 +9,15 @@ import unicodedata
 from argparse import Namespace
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from credo.cli import files
-from credo.cli.cells import Cells
+from credo.cli import files, workbooks
+from credo.cli.cells import Dialect, typed_columns
 from credo.errors import DataError
-from credo.formulas.columns import require_columns
+from credo.formulas.table import Frame, require_columns
 from credo.graph import Array
 
-_MISSING = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _HEADER_WITHIN = 100
 _EDGE = r'[,;\t|"]'
@@ -27,24 +25,17 @@ _EDGE = r'[,;\t|"]'
 
 def read_table(
     options: Namespace, wanted: Sequence[str], labels: Collection[str], every: bool
-) -> Any:
-    """The `wanted` columns of the file, or `every` one. Those among `labels` stay text."""
+) -> Frame:
+    """The `wanted` columns of the file, or `every` one. The formula reads `labels` as labels."""
     path: Path = options.data
     if path.suffix.lower() in files.PARQUET:
-        return files.read_parquet(path)
-    if path.suffix.lower() in files.WORKBOOKS:
-        grid = files.read_workbook(path, options.sheet, options.decimal or ".")
+        return files.read_parquet(path, None if every else wanted)
+    if workbook := path.suffix.lower() in workbooks.SUFFIXES:
+        grid = workbooks.read_sheet(path, options.sheet, options.decimal or ".")
         texts, semicolons = _columns(path, grid, wanted, every), False
     else:
         texts, semicolons = _delimited_columns(options, wanted, every)
-    missing = {"", *(text.strip().lower() for text in options.na or _MISSING)}
-    columns = {name: Cells.of(each, missing, name in labels) for name, each in texts.items()}
-    # The marks that some column leaves no doubt about.
-    marks = {mark for c in columns.values() if len(c.readings) == 1 for mark in c.readings}
-    decimal = options.decimal or (marks.pop() if len(marks) == 1 else None)
-    # Semicolons come from countries where 1.234 is a whole number.
-    doubts = ",." if semicolons else ","
-    return {name: cells.typed(name, decimal, doubts) for name, cells in columns.items()}
+    return typed_columns(texts, labels, Dialect(options.decimal, options.na, semicolons, workbook))
 
 
 def _delimited_columns(
@@ -126,7 +117,7 @@ def _columns(path: Path, grid: Array, wanted: Sequence[str], every: bool) -> dic
         require_columns(wanted, names)
     except DataError as error:
         advice = "The file needs a header that has the formula's names, or its --delimiter."
-        if path.suffix.lower() in files.WORKBOOKS:
+        if path.suffix.lower() in workbooks.SUFFIXES:
             advice = "If the table is on another sheet, name it with --sheet."
         raise DataError(f"In {path}: {error}\n  {advice}") from None
     if len(below) and (last := below[-1, 0].strip()).lower().rstrip(":") in _TOTALS:

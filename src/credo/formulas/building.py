@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from credo.columns import Label, Labelled, listed
 from credo.distributions import Distribution, Normal, Ordered
 from credo.errors import DataError, ModelError
 from credo.formulas import families
-from credo.formulas.columns import Labelled, column_names, listed
 from credo.formulas.design import Design, design
 from credo.formulas.groups import GroupEffects
 from credo.formulas.parameters import Parameters, joined
@@ -29,6 +29,7 @@ from credo.formulas.recipe import (
 )
 from credo.formulas.scales import PriorScale
 from credo.formulas.syntax import Formula, GroupTerm, parse
+from credo.formulas.table import Frame, column_names
 from credo.formulas.values import Evaluator
 from credo.graph import Array, Expr
 from credo.graph.partitioned import is_dask
@@ -38,7 +39,7 @@ from credo.model import Model
 
 def regression(
     formula: str,
-    frame: Any,
+    frame: Frame,
     family: str = "gaussian",
     priors: Mapping[str, Any] | None = None,
     missing: str = "error",
@@ -140,7 +141,7 @@ def _declare_inputs(model: Model, formula: Formula, inputs: Mapping[str, Any]) -
     for name, each in inputs.items():
         if isinstance(each, Labelled):
             into = model.dimension(groupings[name], each.levels)
-            model.index(name, np.array(each.levels)[each.codes], into, new="draw")
+            model.index(name, each, into, new="draw")
         else:
             model.data(name, each.matrix if isinstance(each, Design) else each)
 
@@ -174,7 +175,7 @@ def _fixed_effects(
     return x @ joined(coefficients)
 
 
-def _thresholds(levels: list[Any], default: Normal, parameters: Parameters) -> Expr:
+def _thresholds(levels: list[Label], default: Normal, parameters: Parameters) -> Expr:
     labels = [f"{low}|{high}" for low, high in itertools.pairwise(levels)]
     dim = parameters.model.dimension("threshold_dim", labels)
     prior = parameters.prior("threshold", default)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import formulaic
 import numpy as np
@@ -13,17 +12,18 @@ from formulaic.parser.types import Factor
 from formulaic.parser.types import Term as FormulaicTerm
 from formulaic.transforms import C, ContrastsRegistry
 
-from credo.formulas.columns import Labelled, position
+from credo.columns import Label, Labelled, position
 from credo.formulas.expressions import Variable, contrast_of
 from credo.formulas.syntax import Term
+from credo.formulas.values import Predictor
 from credo.graph import Array
 
 _PART = re.compile(r"v(\d+)(?:\[(?:[A-Z]\.)?(.*)\])?")
 
 
 def coded_terms(
-    terms: Sequence[Term], values: Mapping[Variable, Any], rows: int
-) -> Iterator[tuple[Array, list[Any]]]:
+    terms: Sequence[Term], values: Mapping[Variable, Predictor], rows: int
+) -> Iterator[tuple[Array, list[Label]]]:
     """The columns of each term, and their labels."""
     symbols = {variable: f"v{at}" for at, variable in enumerate(values)}
     numbered = [
@@ -46,22 +46,22 @@ def coded_terms(
         start += len(labels)
 
 
-def _with_contrast(variable: Variable, value: Any) -> Any:
+def _with_contrast(variable: Variable, value: Predictor) -> object:
     if not isinstance(value, Labelled):
         return value
     contrast, base = contrast_of(variable.tree)
     chosen = {} if base is None else {"base": position(variable.name, value.levels, base)}
-    levels: Any = list(range(len(value.levels)))
+    levels = list(range(len(value.levels)))
     return C(value.codes, getattr(ContrastsRegistry, contrast)(**chosen), levels=levels)
 
 
-def _label(column: str, values: Sequence[Any]) -> Any:
+def _label(column: str, values: Sequence[Predictor]) -> Label:
     """From formulaic's name for a column, such as v0[T.2]:v1, to the user's levels."""
     parts = []
     for part in column.split(":"):
         at, field = _PART.fullmatch(part).groups()  # type: ignore[union-attr]
         if field is not None:
             value = values[int(at)]
-            is_level = isinstance(value, Labelled) and field.isdecimal()
-            parts.append(value.levels[int(field)] if is_level else field)
+            levels = value.levels if isinstance(value, Labelled) and field.isdecimal() else None
+            parts.append(levels[int(field)] if levels else field)
     return ", ".join(map(str, parts)) if len(parts) > 1 else next(iter(parts), None)

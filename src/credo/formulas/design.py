@@ -6,16 +6,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from credo.columns import Label, Labelled
 from credo.errors import DataError, ModelError
-from credo.formulas.columns import Labelled
 from credo.formulas.expressions import Variable, contrast_of
 from credo.formulas.geometry import Geometry
 from credo.formulas.syntax import Term, term_name
-from credo.formulas.values import LARGEST_VALUE, Evaluator
+from credo.formulas.values import LARGEST_VALUE, Evaluator, Predictor
 from credo.graph import Array
 
 MOST_COLUMNS = 5000
@@ -27,9 +26,9 @@ class Block:
 
     name: str
     columns: slice
-    labels: tuple[Any, ...] | None
+    labels: tuple[Label, ...] | None
 
-    def of(self, values: Any) -> Any:
+    def of(self, values: Array) -> Array:
         """The term's part of something that has an entry for each column."""
         return values[..., self.columns.start if self.labels is None else self.columns]
 
@@ -88,7 +87,7 @@ def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:
     return Design(np.concatenate(parts, axis=1, out=np.empty((rows, end))), tuple(blocks))
 
 
-def _require_codable(terms: Sequence[Term], values: Mapping[Variable, Any]) -> None:
+def _require_codable(terms: Sequence[Term], values: Mapping[Variable, Predictor]) -> None:
     present = set(map(frozenset, terms))
     widths = (
         math.prod(_width(values[v], has_margin=frozenset(term) - {v} in present) for v in term)
@@ -107,14 +106,14 @@ def _require_codable(terms: Sequence[Term], values: Mapping[Variable, Any]) -> N
             )
 
 
-def _width(value: Any, has_margin: bool) -> int:
+def _width(value: Predictor, has_margin: bool) -> int:
     """A factor loses a column if the formula also has its term without it."""
     if isinstance(value, Labelled):
         return len(value.levels) - has_margin
     return len(value) if isinstance(value, dict) else math.prod(value.shape[1:])
 
 
-def _is_plain(term: Term, values: Mapping[Variable, Any]) -> bool:
+def _is_plain(term: Term, values: Mapping[Variable, Predictor]) -> bool:
     """Whether it is a product of numbers, or one factor that is compared with its first level."""
     if len(term) == 1 and isinstance(values[term[0]], Labelled):
         return contrast_of(term[0].tree) == ("treatment", None)
@@ -122,8 +121,8 @@ def _is_plain(term: Term, values: Mapping[Variable, Any]) -> bool:
 
 
 def _plain_terms(
-    terms: Sequence[Term], values: Mapping[Variable, Any], rows: int
-) -> Iterator[tuple[Array, list[Any]]]:
+    terms: Sequence[Term], values: Mapping[Variable, Predictor], rows: int
+) -> Iterator[tuple[Array, list[Label]]]:
     """The columns of each term, and their labels."""
     has_level = () in terms  # With no intercept, the first factor keeps all its levels.
     for term in terms:
@@ -135,7 +134,7 @@ def _plain_terms(
             yield math.prod((values[v] for v in term), start=np.ones(rows))[:, None], [None]
 
 
-def _block_labels(labels: list[Any]) -> tuple[Any, ...] | None:
+def _block_labels(labels: list[Label]) -> tuple[Label, ...] | None:
     if labels == [None]:
         return None
     if len(set(labels)) == len(labels):

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from credo import distributions as d
+from credo.columns import Label, listed, position
+from credo.columns.labels import TRUTHS, folded
 from credo.errors import DataError, ModelError
-from credo.formulas.columns import TRUTHS, key, listed, position
 from credo.formulas.pilot import Pilot
 from credo.formulas.syntax import Response
 from credo.formulas.values import Evaluator
@@ -143,25 +144,21 @@ def outcome(family: str, response: Response, evaluator: Evaluator) -> Array:
 def _require_order(response: Response, evaluator: Evaluator) -> None:
     name, found = response.name, evaluator.seen_labels(response.variable)
     evaluator.is_labelled(response.variable)  # Raises for a stray word among numbers.
-    if not found.declared and any(isinstance(level, str) for level in found.levels):
-        raise DataError(
-            f"The order of {name!r} is not known: its levels are {listed(found.levels)}.\n"
-            f"  Give them from lowest to highest: C({name}, levels=[...]) ~ ..."
-        )
+    evaluator.require_order(response.variable)
     if not 2 <= len(found.levels) <= 100:
         raise DataError(
             f"An ordinal outcome has 2 to 100 levels; {name!r} has {len(found.levels)}."
         )
 
 
-def _add_opposite(name: str, label: Any, evaluator: Evaluator) -> None:
+def _add_opposite(name: str, label: Label, evaluator: Evaluator) -> None:
     """An outcome that was always "no" might still have been "yes"."""
     for pair in (["no", "yes"], ["false", "true"]):
-        if key(label) in pair:
+        if folded(label) in pair:
             evaluator.memory["levels"][name] = pair
 
 
-def success(response: Response, levels: list[Any]) -> int:
+def success(response: Response, levels: list[Label]) -> int:
     """The position of the level that counts as success."""
     name = response.name
     if response.success is not None:
@@ -171,4 +168,4 @@ def success(response: Response, levels: list[Any]) -> int:
             f"A bernoulli outcome has two levels, but {name!r} has {len(levels)}: "
             f"{listed(levels)}.\n  To count one of them as success, write {name}['level'] ~ ..."
         )
-    return 0 if [TRUTHS.get(key(level)) for level in levels] == [True, False] else 1
+    return 0 if [TRUTHS.get(folded(level)) for level in levels] == [True, False] else 1

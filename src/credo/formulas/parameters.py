@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from credo.columns import listed
 from credo.distributions import Distribution
 from credo.errors import ModelError
-from credo.formulas.columns import listed
 from credo.formulas.design import Block
 from credo.graph import Array, Expr, plain, to_expression
 from credo.model import Model

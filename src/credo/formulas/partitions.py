@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from credo.errors import DataError
-from credo.formulas.columns import require_columns
 from credo.formulas.expressions import called
 from credo.formulas.recipe import Recipe
 from credo.formulas.syntax import Formula
+from credo.formulas.table import require_columns
 from credo.formulas.table_scaling import scaled_by_all_rows
 from credo.inference.partitions.table import counted_from
 from credo.model import Model
@@ -24,7 +24,7 @@ from credo.model.replacing import replace_data
 
 #: The rows that scale the default priors and the bases, and the most that labels may add.
 _SAMPLE, _MOST_ROWS = 100_000, 2_000_000
-#: A whole-numbered outcome with more values than this is a quantity, not a set of categories.
+#: A numeric outcome with more values than this is a quantity, not a set of categories.
 _MOST_CATEGORIES = 100
 
 
@@ -35,7 +35,7 @@ def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -
     every, parts = max(-(-len(frame) // _SAMPLE), 1), frame.to_delayed()
     looking = dask.delayed(_look, nout=3)
     labelled, inputs = _labelled(formula, frame), list(formula.input_columns)
-    outcome = [n for n in formula.response.variable.columns if frame.dtypes[n].kind in "iu"]
+    outcome = [n for n in formula.response.variable.columns if frame.dtypes[n].kind in "fiu"]
     looks = dask.compute(
         *(tuple(looking(part, every, labelled, inputs, outcome)) for part in parts)
     )

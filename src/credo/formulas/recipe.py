@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from credo.columns import Labelled
 from credo.errors import DataError, ModelError
 from credo.formulas import families
-from credo.formulas.columns import Labelled, Table, listed
 from credo.formulas.design import Design, design
+from credo.formulas.expressions import called
 from credo.formulas.syntax import Formula, parse
+from credo.formulas.table import Frame, Table
 from credo.formulas.values import Evaluator, group_labels
 from credo.graph import Array
 from credo.results.labels import printable
@@ -30,7 +33,22 @@ def slopes_input(group_term: str) -> str:
     return f"{FIXED} of {group_term}"
 
 
-def fitting_table(formula: Formula, frame: Any, missing: str) -> Table:
+def label_columns(formula: Formula, factors: Collection[str] = ()) -> list[str]:
+    """The columns that serve only as groups, in C(...), or as one of the known `factors`."""
+    labels: list[str] = []
+    others: list[str] = []
+    outcome = [formula.response.variable, *filter(None, [formula.response.trials])]
+    for variable in (*formula.predictors, *formula.offsets, *outcome):
+        tree = variable.tree
+        inner = tree.args[0] if isinstance(tree, ast.Call) and called(tree) == "C" else tree
+        is_factor = isinstance(inner, ast.Name) and (inner is not tree or variable.name in factors)
+        (labels if is_factor else others).extend(variable.columns)
+    for variable in formula.groupings:
+        (labels if isinstance(variable.tree, ast.Name) else others).extend(variable.columns)
+    return [name for name in labels if name not in others]
+
+
+def fitting_table(formula: Formula, frame: Frame, missing: str) -> Table:
     table = Table(frame, formula.columns)
     if missing == "drop":
         table.drop_incomplete(formula.input_columns)
@@ -73,14 +91,14 @@ class Recipe:
     def parsed(self) -> Formula:
         return parse(self.formula, self.columns)
 
-    def inputs(self, frame: Any) -> dict[str, Any]:
+    def inputs(self, frame: Frame) -> dict[str, Array]:
         """The inputs for every row of a frame, to predict from."""
         table = Table(frame, self.parsed.input_columns)
         advice = "Every row gets a prediction, so fill it in or leave the row out."
         table.require_complete(self.parsed.input_columns, advice)
         return self._inputs(Evaluator(table, json.loads(self.memory)))
 
-    def observations(self, frame: Any) -> tuple[dict[str, Any], Recipe]:
+    def observations(self, frame: Frame) -> tuple[dict[str, Array], Recipe]:
         """The inputs and the outcome of further rows, and the recipe once they are fitted."""
         response = self.parsed.response
         table = fitting_table(self.parsed, frame, self.missing)
@@ -91,15 +109,7 @@ class Recipe:
             notes += (f"An update used {len(table)} of {table.kept.size} further rows.",)
         return self._inputs(evaluator) | {response.name: outcome}, replace(self, notes=notes)
 
-    def unseen_groups(self, frame: Any, coords: Mapping[str, Any]) -> Iterator[str]:
-        """A note on each grouping with labels beyond the fit's `coords`, as a typo would be."""
-        evaluator = Evaluator(Table(frame, self.parsed.input_columns), json.loads(self.memory))
-        for name, by in {group.grouping: group.by for group in self.parsed.groups}.items():
-            known = set(coords[name])
-            if new := [x for x in group_labels(by, evaluator).levels if x not in known]:
-                yield f"The fit has no {name} {listed(new)}. Each such group gets a fresh effect."
-
-    def _inputs(self, evaluator: Evaluator) -> dict[str, Any]:
+    def _inputs(self, evaluator: Evaluator) -> dict[str, Array]:
         return {
             name: each.matrix
             if isinstance(each, Design)
@@ -110,14 +120,9 @@ class Recipe:
         }
 
     @property
-    def text_columns(self) -> list[str]:
-        """The columns whose labels were text, and stay so even if they look like numbers."""
-        memory, parsed = json.loads(self.memory), self.parsed
-        texts = [name for name, numbered in memory["numbered"].items() if not numbered]
-        texts += [n for n, levels in memory["levels"].items() if isinstance(levels[0], str)]
-        texts += [v.name for group in parsed.groups if len(group.by) > 1 for v in group.by]
-        variables = [*parsed.predictors, *parsed.groupings]
-        return [column for v in variables if v.name in texts for column in v.columns]
+    def label_columns(self) -> list[str]:
+        """The columns that the fit read as labels only."""
+        return label_columns(self.parsed, json.loads(self.memory)["levels"])
 
     def __str__(self) -> str:
         link = families.FAMILIES[self.family].link
@@ -130,7 +135,7 @@ class Recipe:
         ]
         return "\n".join(map(printable, lines))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, str | list[str]]:
         return {k: v if isinstance(v, str) else list(v) for k, v in asdict(self).items()}
 
     @classmethod
@@ -141,13 +146,15 @@ class Recipe:
             recipe = cls(**fields)
             memory = json.loads(recipe.memory)
             texts = [*recipe.columns, *recipe.predicted, *recipe.notes, *recipe.priors]
-            spellings = memory.get("spellings", {}).values()
             intact = (
                 all(isinstance(text, str) for text in texts)
                 and recipe.family in families.FAMILIES
-                and all(isinstance(memory[part], dict) for part in ("state", "numbered"))
+                and isinstance(memory["state"], dict)
                 and all(isinstance(x, list) and x for x in memory["levels"].values())
-                and all(isinstance(x, str) for words in spellings for x in words.values())
+                and all(
+                    isinstance(x, str | int | float) for xs in memory["levels"].values() for x in xs
+                )
+                and all(isinstance(x, int | float) for x in memory.get("scores", ()))
             )
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
             intact = False
@@ -158,6 +165,6 @@ class Recipe:
         return recipe
 
 
-def require_missing_option(missing: Any) -> None:
+def require_missing_option(missing: object) -> None:
     if missing not in ("error", "drop"):
         raise ModelError(f"missing must be 'error' or 'drop', not {missing!r}.")

@@ -1,28 +1,33 @@
-"""The values of a formula's variables on a table, with what the fitted rows taught."""
+"""The values of a formula's variables on a table, with the levels and scalings of the fit."""
 
 from __future__ import annotations
 
 import ast
 import json
-import re
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from credo.columns import Column, GroupLabel, Label, Labelled, listed, match, position, read_column
+from credo.columns.labels import denoted, folded, storable
+from credo.columns.matching import is_numeral
 from credo.errors import DataError, ModelError
-from credo.formulas.columns import TRUTHS, Labelled, Table, key, listed, position
 from credo.formulas.expressions import (
     ELEMENTWISE,
     OPERATORS,
     STATEFUL,
     Variable,
     called,
+    contrast_of,
     literal,
     options,
     spelling,
 )
+from credo.formulas.factors import require_factor, stray_words
 from credo.formulas.syntax import Term
+from credo.formulas.table import Table
 from credo.graph import Array
 
 _BASES = ("bs", "cc", "cr", "poly")
@@ -31,23 +36,35 @@ _LARGEST_BASIS = 200
 LARGEST_VALUE = 1e75
 
 
+#: A factor, numbers, or formulaic's columns of a basis.
+Predictor = Labelled | Array | dict[int, Array]
+
+
+class Memory(TypedDict):
+    """What was learned from the fitted rows, by variable, as JSON data."""
+
+    levels: dict[str, list[Label]]
+    #: Formulaic's state of each transform.
+    state: dict[str, dict[str, object]]
+    #: The number that each level of an ordinal outcome stands for, unless that is its position.
+    scores: NotRequired[list[float]]
+
+
 class Evaluator:
-    """`memory` is JSON data by variable: its "levels", or the "state" of its transform.
+    """Without a `memory`, the table holds the fitted rows, and the memory is learned from it."""
 
-    Without one, the table holds the fitted rows, and the memory is learned from it.
-    """
-
-    def __init__(self, table: Table, memory: dict[str, Any] | None = None) -> None:
+    def __init__(self, table: Table, memory: Memory | None = None) -> None:
         self.table, self.learning = table, memory is None
-        self.memory: dict[str, Any] = memory or {"levels": {}, "state": {}, "numbered": {}}
+        self.memory = memory or Memory(levels={}, state={})
 
-    def predictor(self, variable: Variable) -> Any:
-        """Labels, numbers, or formulaic's columns of a basis."""
-        if called(variable.tree) in _BASES:
+    def predictor(self, variable: Variable) -> Predictor:
+        if isinstance(variable.tree, ast.Call) and called(variable.tree) in _BASES:
             return self._transformed(variable.tree)
-        if self.is_labelled(variable):
-            return self.labels(variable)
-        return self.numbers(variable)
+        if not self.is_labelled(variable):
+            return self.numbers(variable)
+        if self.learning and contrast_of(variable.tree)[0] == "poly":
+            self.require_order(variable)
+        return self.labels(variable)
 
     def is_labelled(self, variable: Variable) -> bool:
         if not self.learning:
@@ -55,47 +72,37 @@ class Evaluator:
         if not isinstance(variable.tree, ast.Name):
             return called(variable.tree) == "C"
         column = self.table.columns[variable.name]
-        if isinstance(column, Labelled) and not column.declared:
-            self._require_factor(variable.name, column)
-        return isinstance(column, Labelled)
+        if column.numbers is None and column.categories is None:
+            require_factor(variable.name, self.table)
+        return column.numbers is None
 
-    def _require_factor(self, name: str, column: Labelled) -> None:
-        """Text that was meant as numbers or dates must not pass for a factor."""
-        advice = f"If these are categories, write C({name})."
-        if column.mostly_numbers and column.words.any():
-            where = self.table.offender(name, column.values, column.words)
+    def require_order(self, variable: Variable) -> None:
+        found, name = self.seen_labels(variable), variable.columns[0]
+        if not found.ordered:
             raise DataError(
-                f"{name!r} looks like a column of numbers, but {where} is not one.\n"
-                f"  Mend it, or leave it empty if it is missing. {advice}"
-            )
-        if len(column.levels) > max(20, len(self.table) / 2):
-            raise DataError(
-                f"{name!r} is not numeric, and has {len(column.levels)} different values in "
-                f"{len(self.table)} rows, such as {column.levels[0]!r}.\n"
-                f"  Convert it to numbers, or give it group effects with (1 | {name}). {advice}"
+                f"The order of {name!r} is not known: its levels are {listed(found.levels)}.\n"
+                f"  Give them from lowest to highest, as C({name}, levels=[...]) or as an ordered "
+                "categorical."
             )
 
     def labels(self, variable: Variable) -> Labelled:
         """Its rows among the levels of the fit."""
-        found = self.seen_labels(variable)
-        levels = self.memory["levels"].setdefault(variable.name, found.levels)
-        return self._among(variable.name, found, levels, found.declared)
+        found, known = self.seen_labels(variable), self.memory["levels"]
+        if variable.name not in known:
+            known[variable.name] = list(map(storable, found.levels))
+            return replace(found, levels=known[variable.name])
+        return self._among(variable.name, found, known[variable.name])
 
     def seen_labels(self, variable: Variable) -> Labelled:
-        """Its rows among the levels of this table."""
+        """Its rows among this table's levels, or, after the fit, its labels as they were given."""
         value = self._value(variable.tree)
-        return value if isinstance(value, Labelled) else Labelled.of(value)
+        if isinstance(value, Labelled):
+            return value
+        column = read_column(variable.name, value)
+        return column.labels if self.learning else column.distinct
 
-    def group_names(self, variable: Variable, levels: Sequence[Any]) -> list[str]:
-        """Levels as text. Words that match in any case, such as NO, are spelled as in the fit."""
-        words = {key(x): x for x in levels if isinstance(x, str) and key(x) in TRUTHS}
-        if self.learning and words:
-            self.memory.setdefault("spellings", {})[variable.name] = words
-        spellings = self.memory.get("spellings", {}).get(variable.name, {})
-        return [spellings.get(text, text) for text in map(key, levels)]
-
-    def _among(self, name: str, found: Labelled, levels: Sequence[Any], declared: bool) -> Labelled:
-        known = found.recoded(levels, declared)
+    def _among(self, name: str, found: Labelled, levels: Sequence[Label]) -> Labelled:
+        known = found.among(name, levels)
         if (unknown := (known.codes < 0) & (found.codes >= 0)).any():
             where = self.table.offender(name, found.values, unknown)
             raise DataError(
@@ -111,7 +118,7 @@ class Evaluator:
         values = np.broadcast_to(self._numeric(tree), len(self.table))
         missing = np.zeros(len(values), bool)
         for column in () if isinstance(tree, ast.Constant) else Variable.of(tree).columns:
-            missing |= self.table.missing(column)
+            missing |= self.table.columns[column].missing
         if (bad := ~np.isfinite(values) & ~missing).any():
             where = self.table.offender(name, values, bad)
             raise DataError(f"{name!r} must be finite, but {where} is not.")
@@ -129,62 +136,76 @@ class Evaluator:
         value = self._value(tree)
         if isinstance(value, str):
             raise ModelError(f"The text {value!r} in the formula can only be compared with labels.")
-        if not isinstance(value, Labelled):
+        if isinstance(value, Column) and value.numbers is not None:
+            return np.asarray(value.numbers, float)
+        if not isinstance(value, Column | Labelled):
             return np.asarray(value, float)
-        name = spelling(tree)
-        bad = value.words if value.words.any() else value.codes >= 0
-        where = self.table.offender(name, value.values, bad)
+        found = value.distinct if isinstance(value, Column) else value
+        if all(folded(level) in ("true", "false") for level in found.levels) and not self.learning:
+            return np.array([*map(denoted, found.levels), np.nan], float)[found.codes]
+        name, stray = spelling(tree), stray_words(found)
+        where = self.table.offender(name, found.values, stray if stray.any() else found.codes >= 0)
         raise DataError(f"{name!r} must hold numbers, but {where} is a label.")
 
-    def _value(self, tree: Any) -> Any:
+    def _value(self, tree: ast.expr) -> object:
         function = called(tree)
         if isinstance(tree, ast.Name):
             return self.table.columns[tree.id]
         if isinstance(tree, ast.Constant):
             return tree.value
-        if function == "C":
-            return self._factor(tree)
-        if function in _BASES:
-            raise ModelError(f"{spelling(tree)} has several columns, so it can only be a term.")
-        if function in STATEFUL:
-            return self._transformed(tree)
+        if isinstance(tree, ast.Call):
+            if function == "C":
+                return self._factor(tree)
+            if function in _BASES:
+                raise ModelError(f"{spelling(tree)} has several columns, so it can only be a term.")
+            if function in STATEFUL:
+                return self._transformed(tree)
+            return self._applied(ELEMENTWISE[function], tree.args)
         if isinstance(tree, ast.Compare):
-            op, operands = tree.ops[0], [tree.left, *tree.comparators]
-            if isinstance(op, ast.Eq | ast.NotEq) and (same := self._has(*operands)) is not None:
-                return same == isinstance(op, ast.Eq)
-        elif not function:
-            op = tree.op
-            operands = [tree.left, tree.right] if isinstance(tree, ast.BinOp) else [tree.operand]
-        apply = ELEMENTWISE[function] if function else OPERATORS[type(op)]
-        with np.errstate(all="ignore"):
-            numbers = [self._numeric(each) for each in (tree.args if function else operands)]
-            result = apply(*numbers)
-        if isinstance(tree, ast.Compare):  # A comparison must not hide a NaN.
-            return np.where(np.isnan(numbers[0]) | np.isnan(numbers[1]), np.nan, result)
-        return result
+            return self._compared(tree.ops[0], tree.left, tree.comparators[0])
+        assert isinstance(tree, ast.BinOp | ast.UnaryOp)
+        operands = [tree.left, tree.right] if isinstance(tree, ast.BinOp) else [tree.operand]
+        return self._applied(OPERATORS[type(tree.op)], operands)
 
-    def _has(self, column: ast.expr, label: ast.expr) -> Array | None:
-        """The rows that have the label, if this compares a column of labels with one."""
-        if not (isinstance(column, ast.Name) and isinstance(label, ast.Constant)):
+    @np.errstate(all="ignore")
+    def _applied(self, function: np.ufunc, operands: Sequence[ast.expr]) -> Array:
+        return function(*map(self._numeric, operands))
+
+    def _compared(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Array:
+        if isinstance(op, ast.Eq | ast.NotEq) and (same := self._has(left, right)) is not None:
+            return np.where(np.isnan(same), np.nan, same == isinstance(op, ast.Eq))
+        a, b = self._numeric(left), self._numeric(right)
+        return np.where(np.isnan(a) | np.isnan(b), np.nan, OPERATORS[type(op)](a, b))
+
+    def _has(self, left: ast.expr, right: ast.expr) -> Array | None:
+        """1 in the rows that have the label, if this compares a column with a label."""
+        if not (isinstance(left, ast.Name) and isinstance(right, ast.Constant)):
             return None
-        found = self.table.columns[column.id]
-        if not isinstance(found, Labelled):
-            return None if len(found) else np.zeros(0, bool)  # With no rows, the kind is unknown.
+        column, label = self.table.columns[left.id], right.value
+        if column.numbers is not None and isinstance(label, int | float) and abs(label) < 2**53:
+            return None
+        found = column.labels if self.learning else column.distinct
         if self.learning:
-            position(column.id, found.levels, label.value)
-        return found.recoded([label.value]).codes == 0
+            same = found.codes == position(left.id, found.levels, label)
+        else:
+            # A code such as "7" is itself, though the formula names "07".
+            others = [x for x in found.levels if type(x) is type(label) and x != label]
+            hits = match(left.id, found.levels, [label, *filter(is_numeral, others)]) == 0
+            same = np.append(hits, False)[found.codes]
+        return np.where(column.missing, np.nan, same)
 
     def _factor(self, call: ast.Call) -> Labelled:
         inner = Variable.of(call.args[0])
-        found = self.seen_labels(inner)
         if not call.keywords:
-            return found
+            return self.seen_labels(inner)
         levels = literal(call.keywords[0].value)
-        if not isinstance(levels, list) or len(set(map(key, levels))) < len(levels):
+        if not isinstance(levels, list) or len(set(map(folded, levels))) < len(levels):
             raise ModelError(f"The levels in {spelling(call)} must be a list of distinct labels.")
-        return self._among(inner.name, found, levels, True)
+        value = self._value(inner.tree)
+        found = value if isinstance(value, Labelled) else read_column(inner.name, value).distinct
+        return self._among(inner.name, found, levels)
 
-    def _transformed(self, call: Any) -> Any:
+    def _transformed(self, call: ast.Call) -> Array | dict[int, Array]:
         from formulaic.transforms import TRANSFORMS
 
         name, function = spelling(call), called(call)
@@ -212,26 +233,18 @@ class Evaluator:
 
 
 def group_labels(by: Term, evaluator: Evaluator) -> Labelled:
-    """Each row's group: whole numbers if those of the fit were, and otherwise text."""
+    """Each row's group. The index matches those of later rows with the levels of the fit."""
     parts = [evaluator.seen_labels(variable) for variable in by]
-    texts = [evaluator.group_names(v, part.levels) for v, part in zip(by, parts, strict=True)]
-    if len(parts) > 1:
-        combinations, codes = np.unique([p.codes for p in parts], axis=1, return_inverse=True)
-        escaped = [[re.sub(r"([:\\])", r"\\\1", x) for x in each] for each in texts]
-        names = [":".join(map(list.__getitem__, escaped, each)) for each in combinations.T]
-        return Labelled(names, codes.ravel())
-    (found,) = parts
-    whole = all(type(level) is int for level in found.levels)
-    if evaluator.memory["numbered"].setdefault(by[0].name, whole):
-        levels = [int(x) if re.fullmatch(r"-?\d+", x) else x for x in texts[0]]
-        return Labelled(levels, found.codes)
-    found = Labelled(texts[0], found.codes, found.declared)
-    if not found.declared and all(level.isdecimal() for level in found.levels):
-        return found.recoded(sorted(found.levels, key=lambda level: (len(level), level)))
-    return found
+    if len(parts) == 1:
+        groups, codes = [GroupLabel([level]) for level in parts[0].levels], parts[0].codes
+    else:
+        pairs, codes = np.unique([p.codes for p in parts], axis=1, return_inverse=True)
+        labels = [[part.levels[at] for at in row] for part, row in zip(parts, pairs, strict=True)]
+        groups = list(map(GroupLabel, zip(*labels, strict=True)))
+    return Labelled([x.level if evaluator.learning else x for x in groups], codes.ravel())
 
 
-def _revived(state: Any) -> Any:
+def _revived(state: object) -> object:
     """Undo what JSON does to arrays and to whole numbers as keys."""
     if isinstance(state, dict):
         return {int(k) if k.isdecimal() else k: _revived(v) for k, v in state.items()}

@@ -88,6 +88,18 @@ def partitioned_index(labels: Any, name: str, levels: Sequence[Any]) -> Partitio
     return _remembered(replace(_described(labels, name), levels=levels))
 
 
+def distinct_labels(labels: Any) -> object:
+    """A column in memory with each label once, and the categories if they were declared."""
+    if hasattr(labels, "chunks"):
+        return np.unique(labels).compute()
+    categorical = getattr(labels, "cat", None)
+    if categorical is not None and categorical.known:
+        return labels._meta
+    found = labels.unique().compute()
+    # Unknown categories are joined in the order of the partitions.
+    return found.tolist() if categorical is not None and not found.cat.ordered else found
+
+
 def _remembered(column: Partitioned) -> Partitioned:
     if column.origin:
         _counted.setdefault(column.origin, column)

@@ -194,12 +194,7 @@ class Model:
         into = name if into is None else into
         if not isinstance(into, str):
             raise ModelError(f"into= of {name!r} must be the name of a dimension, not {into!r}.")
-        distinct, codes = labelling.factorise(name, labels)
-        levels = self._dimensions.labels(into)
-        if levels is None:
-            declared = labelling.declared_categories(labels)
-            levels = declared or labelling.sorted_levels(name, distinct)
-        positions = labelling.encode(name, distinct, codes, levels)
+        positions, levels = labelling.indexed(name, labels, self._dimensions.labels(into))
         index = self._add(
             Input(name, *self._dimensions.data_leaf(name, positions, dims), into, new), labels
         )

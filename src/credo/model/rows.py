@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from credo.columns import locate
 from credo.distributions.arguments import array_arguments
 from credo.errors import DataError, ModelError, quoted
 from credo.graph import Array, Node, Shape, map_rows, plain, row_sources
 from credo.graph.arrays import owned_array
 from credo.graph.node import CONSTANT
-from credo.model import checks, labelling
+from credo.model import checks
 from credo.model.joint import Declaration, Input, Joint, Outcome, Unknown
 
 
@@ -131,17 +132,10 @@ def read_input(declared: Input, values: Any, coords: dict[str, Sequence[Any]]) -
         array = owned_array(values, name)
         checks.check_finite(name, array, allow_infinite=True)
         return array
-    distinct, codes = labelling.factorise(name, values)
-    levels = coords[declared.into]
-    # A plain integer is a position, and one that is out of range is always an error.
-    positional = isinstance(levels, range) or (
-        all(type(x) is int for x in distinct) and all(isinstance(x, str) for x in levels)
+    positions, coords[declared.into] = locate(
+        name, values, coords[declared.into], grow=declared.new == "draw"
     )
-    if declared.new == "draw" and not positional:
-        seen = set(levels)
-        unseen = labelling.sorted_levels(name, [x for x in distinct if x not in seen])
-        levels = coords[declared.into] = (*levels, *unseen) if unseen else levels
-    return labelling.encode(name, distinct, codes, levels)
+    return positions
 
 
 def as_rows(name: str, array: Array, shape: Shape) -> Array:

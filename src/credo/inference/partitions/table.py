@@ -13,12 +13,12 @@ import dask
 import numpy as np
 import pandas as pd
 
+from credo.columns import Labelled, locate, read_column
 from credo.errors import DataError
 from credo.graph import Array, Node
 from credo.graph.arrays import owned_array
 from credo.graph.partitioned import Partitioned
 from credo.inference.partitions.pairing import paired_blocks
-from credo.model import labelling
 
 _FAN_IN = 8
 
@@ -129,6 +129,6 @@ def _positions(name: str, labels: Any, levels: Sequence[Any]) -> Array:
             return positions
     codes, distinct = pd.factorize(labels) if labels.ndim == 1 else (None, None)
     if codes is None or codes.min() < 0:  # The slow way names a missing label.
-        return labelling.encode(name, *labelling.factorise(name, labels), levels)
-    distinct, order = labelling.factorise(name, distinct)
-    return labelling.encode(name, distinct, order[codes], levels)
+        return locate(name, labels, levels)[0]
+    found = read_column(name, distinct).distinct
+    return locate(name, Labelled(found.levels, found.codes[codes]), levels)[0]

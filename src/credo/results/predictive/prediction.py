@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from credo.columns import listed
 from credo.distributions.traits import traits_of
 from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.model import Unknown
@@ -34,8 +35,13 @@ class Prediction(Quantities):
     ) -> None:
         self._arguments = future, simulator, fitted, independent, notes
         joint, self._withheld = future.joint, future.withheld
-        #: What the prediction leaves out, or why it should not be trusted.
-        self.notes = tuple(notes)
+        #: By dimension, the labels that the fit did not have.
+        self.new_groups = {dim: list(labels) for dim, labels in future.new_groups.items()}
+        #: What the prediction leaves out or takes as new, or why it should not be trusted.
+        self.notes = tuple(notes) + tuple(
+            f"The fit has no {dim} {listed(labels)}. Each such group gets a fresh effect."
+            for dim, labels in self.new_groups.items()
+        )
         nodes = {
             each.name: variable(each.name, each.shape, each.node.kind) for each in joint.derived
         }

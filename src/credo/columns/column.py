@@ -1,0 +1,152 @@
+"""A column as numbers or as labels, with its levels and their order."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from credo.columns.labels import TRUTHS, Label, folded, plain, spelled
+from credo.columns.matching import match
+from credo.errors import DataError, first_offender
+from credo.graph import Array
+
+_PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,40}")
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """For each row, its position in `levels`, or -1 if it is missing."""
+
+    levels: list[Label]
+    codes: Array
+    #: Whether the levels rise, as numbers and dates do and as the user may declare of text.
+    ordered: bool = False
+
+    @property
+    def values(self) -> Array:
+        return np.fromiter([*self.levels, None], object)[self.codes]
+
+    def recoded(self, levels: Sequence[Label], positions: Array, ordered: bool) -> Labelled:
+        """The same rows among other levels, given the new position of each of its own."""
+        return Labelled(list(levels), np.append(positions, -1).astype(int)[self.codes], ordered)
+
+    def among(self, name: str, levels: Sequence[Label]) -> Labelled:
+        """The same rows among given levels. A label that is not one of them becomes missing."""
+        return self.recoded(levels, match(name, self.levels, levels), True)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Values as they were given. Their use decides whether they are numbers or labels."""
+
+    name: str
+    values: Array
+    missing: Array
+    #: With NaN where it is missing. None unless every other value is a number.
+    numbers: Array | None = None
+    #: The declared levels, and whether they rise. None if the container does not say.
+    categories: list[Label] | None = None
+    ordered: bool | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Array) -> Column:
+        kept = None if self.numbers is None else self.numbers[rows]
+        return replace(self, values=self.values[rows], missing=self.missing[rows], numbers=kept)
+
+    @cached_property
+    def distinct(self) -> Labelled:
+        """The labels that occur, as they were given, to be matched with known levels."""
+        present = self.values[~self.missing] if self.missing.any() else self.values.ravel()
+        labels, found = _factorised(present)
+        codes = np.full(self.values.shape, -1)
+        codes[~self.missing] = found
+        precision = np.finfo(self.values.dtype if self.values.dtype.kind == "f" else float)
+        floats = (
+            labels if self.values.dtype.kind == "f" else [x for x in labels if type(x) is float]
+        )
+        if rounded := [x for x in floats if _has_lost_digits(x, precision)]:
+            where = first_offender(self.name, self.values, codes == labels.index(rounded[0]))
+            raise DataError(
+                f"The labels of {self.name!r} are floats too long to be exact: {where}.\n"
+                "  Read them from their source as text or whole numbers."
+            )
+        return Labelled(labels, codes)
+
+    @cached_property
+    def labels(self) -> Labelled:
+        """The rows among the column's own levels: those declared, or else its labels, sorted."""
+        if self.categories is None:
+            return self._sorted()
+        levels = list(_first_spellings(self.categories).values())
+        found = self.distinct.among(self.name, levels)
+        if self.ordered:
+            return found
+        own, present = self._sorted(), set(self.distinct.levels)
+        used = [level for level in levels if level in present]
+        # Libraries list categories by the alphabet or as they appear, which is nobody's order.
+        chosen = self.ordered is None and used != self.distinct.levels
+        return replace(found, ordered=own.ordered if used == own.levels else chosen)
+
+    def _sorted(self) -> Labelled:
+        found = self.distinct
+        if any(isinstance(level, str) for level in found.levels):
+            return _by_spelling(found) if self.numbers is None else _by_number(found, self.numbers)
+        try:
+            order = np.argsort(np.fromiter(found.levels, object), kind="stable")
+        except TypeError:
+            return _by_spelling(found)
+        return found.recoded([found.levels[at] for at in order], np.argsort(order), True)
+
+
+def _has_lost_digits(label: Label, precision: np.finfo[np.floating]) -> bool:
+    """Whether neighbouring whole numbers share this float, and it is no round number like 1e20."""
+    if not isinstance(label, int | float) or abs(label) <= 2 ** (precision.nmant + 1):
+        return False
+    return bool(precision.dtype.type(f"{label:.{precision.precision - 3}g}") != label)
+
+
+def _factorised(values: Array) -> tuple[list[Label], Array]:
+    if values.dtype.kind in "fiubmM":
+        distinct, codes = np.unique(values, return_inverse=True)
+        whole = values.dtype.kind in "iub"
+        return distinct.tolist() if whole else list(map(plain, distinct)), codes
+    rows = values.tolist()
+    positions = dict(zip(dict.fromkeys(rows), itertools.count()))
+    codes = np.fromiter(map(positions.__getitem__, rows), np.int64, len(rows))
+    return [x if type(x) is str else plain(x) for x in positions], codes
+
+
+def _by_number(found: Labelled, numbers: Array) -> Labelled:
+    """Numerals from a file rise by value. They stay text, unless all are plain whole numbers."""
+    values = np.empty(len(found.levels))
+    values[found.codes[found.codes >= 0]] = numbers[found.codes >= 0]
+    texts = list(map(spelled, found.levels))
+    whole = all(map(_PLAIN_WHOLE.fullmatch, texts))
+    order = sorted(range(len(texts)), key=lambda at: (values[at], texts[at]))
+    levels = [int(texts[at]) if whole else texts[at] for at in order]
+    return found.recoded(levels, np.argsort(order), True)
+
+
+def _first_spellings(labels: Sequence[Label]) -> dict[str, Label]:
+    first: dict[str, Label] = {}
+    for label in labels:
+        first.setdefault(folded(label), label)
+    return first
+
+
+def _by_spelling(found: Labelled) -> Labelled:
+    """Among text, 1 and "1" are one label, and so are "yes" and "YES", as first spelled."""
+    keys, first = list(map(folded, found.levels)), _first_spellings(found.levels)
+    truths = [str(x) for x, key in zip(found.levels, keys, strict=True) if key in TRUTHS]
+    # "no" and "YES" were typed at random, which must not reorder them.
+    caseless = len({(text.islower(), text.isupper()) for text in truths}) > 1
+    order = sorted(first, key=lambda key: (key.casefold() * caseless, spelled(first[key])))
+    ranks = {key: at for at, key in enumerate(order)}
+    return found.recoded([first[key] for key in order], np.array([ranks[k] for k in keys]), False)
