@@ -107,3 +107,11 @@ def test_a_wild_outlier_is_no_exact_fit():
         return cr.fit(m, "quadrature")["s"].mean()
 
     assert fitted(1e20) == pytest.approx(fitted(1e9), rel=1e-6)
+
+
+def test_an_outcome_is_checked_whatever_its_name():
+    m = cr.Model()
+    mean = m.param("a", cr.Normal(0, 5)) + m.param("b", cr.Normal(0, 5)) * X
+    m.observe("y (reduced)", cr.Normal(mean, m.param("s", cr.HalfNormal(1))), 1 + 2 * X)
+    with pytest.raises(cr.ImproperPosteriorError, match="'s' goes to 0"):
+        check_noise(m.joint)

@@ -9,7 +9,7 @@ import credo as cr
 from credo.graph import evaluate
 from credo.graph.ops.reduction import sum_over
 from credo.planner import Plan, apply_rules
-from credo.planner.gaussian.triangles import reduce_rows
+from credo.planner.gaussian.qr import reduce_rows
 from credo.planner.gaussian.variance import PowerGamma
 
 

@@ -102,7 +102,7 @@ def fit_joint(
         problems = (f"The likely cause is that {extreme}. {RESCALE}", *problems)
     used = {outcome.name: outcome.events_used for outcome in joint.outcomes}
     if reading.rewrites:
-        used |= reading.rewrites[0].details
+        used |= reading.rewrites[0].details.events_used()
         plan = replace(plan, original=reading.original, rewrites=reading.rewrites + plan.rewrites)
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
     diagnostics = replace(

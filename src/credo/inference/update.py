@@ -60,9 +60,8 @@ def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) ->
 
 def _rows_are_sharper(posterior: Fit) -> bool:
     """Whether the earlier rows are at hand, and hold digits that their summary has lost."""
-    found = [rewrite.details for rewrite in posterior.plan.rewrites]
-    blurred = any(each.is_blurred() for each in found if hasattr(each, "is_blurred"))
-    return blurred and not any(needs_withheld(o.node) for o in posterior.joint.outcomes)
+    rounded = any(rewrite.details.loses_digits() for rewrite in posterior.plan.rewrites)
+    return rounded and not any(needs_withheld(o.node) for o in posterior.joint.outcomes)
 
 
 def as_prior(plan: Plan) -> Joint | None:
@@ -71,13 +70,8 @@ def as_prior(plan: Plan) -> Joint | None:
         return None
     parts = []
     for rewrite in plan.rewrites:
-        if rewrite.rule == "draw_from_prior":
-            priors = {step.node: step.source for step in rewrite.restores}
-            kept = [u for u in plan.original.unknowns if u.node in priors]
-            parts.append(Joint(tuple(replace(u, prior=priors[u.node]) for u in kept)))  # type: ignore[arg-type]
-        elif rewrite.rule != CARRIED:
-            part = rewrite.details.posterior() if hasattr(rewrite.details, "posterior") else None
-            if part is None:
+        if rewrite.rule != CARRIED:
+            if (part := rewrite.details.posterior()) is None:
                 return None
             parts.append(part)
     evidence = Factor("earlier rows", plan.joint.log_density(), ())

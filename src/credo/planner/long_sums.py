@@ -21,13 +21,12 @@ from credo.graph.node import DATA, Level, is_known
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import SUM, all_over
 from credo.graph.ops.views import replaced
-
-#: A chunk's entries of data, which stay in the cache together with what is computed from them.
-_CHUNK_ENTRIES, _FEWEST_ROWS = 2**15, 256
-#: With fewer entries of data than this, all of them stay in the cache.
-_LARGE = 2**19
-#: A chunk has at least this many rows for each entry of what all chunks compute alike.
-_ROWS_PER_SHARED_ENTRY = 8
+from credo.planner.tuning import (
+    CHUNK_ENTRIES,
+    FEWEST_CHUNK_ROWS,
+    FEWEST_ENTRIES_TO_CHUNK,
+    ROWS_PER_SHARED_ENTRY,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,19 +71,19 @@ class LongSum:
             value = ew.guard(value, all_over(ew.logical_not(cut(fault))))
         return value, list(leaves.values())
 
-    def chunk_rows(self, entries: int = _CHUNK_ENTRIES) -> int:
+    def chunk_rows(self, entries: int = CHUNK_ENTRIES) -> int:
         """How many rows a chunk should have. It depends on the model alone."""
-        value, leaves = self.over(_FEWEST_ROWS)
+        value, leaves = self.over(FEWEST_CHUNK_ROWS)
         by_row = set(dependents([value], set(leaves)))
         shared = [node for node in walk([value], is_known) if node.varies and node not in by_row]
         repeated = sum(node.size for node in shared)
-        rows = max(entries // (self.width + 2), _FEWEST_ROWS, _ROWS_PER_SHARED_ENTRY * repeated)
+        rows = max(entries // (self.width + 2), FEWEST_CHUNK_ROWS, ROWS_PER_SHARED_ENTRY * repeated)
         return -(-rows // 64) * 64
 
 
 def split_by_rows(log_density: Node) -> tuple[Node, list[LongSum]] | None:
     """The rest, and the sums that are worth taking chunk by chunk; None if there are none."""
-    if max(node.size for node in walk([log_density])) < _LARGE // 8:
+    if max(node.size for node in walk([log_density])) < FEWEST_ENTRIES_TO_CHUNK // 8:
         return None
     conditions: list[Node] = []
     addends = list(_addends(log_density, conditions))
@@ -97,7 +96,11 @@ def split_by_rows(log_density: Node) -> tuple[Node, list[LongSum]] | None:
         LongSum(rows, tuple(own), tuple(f for f in faults.values() if f and f.shape[0] == rows))
         for rows, own in terms.items()
     ]
-    sums = [s for s in sums if s.rows * s.width >= _LARGE and s.rows >= 4 * s.chunk_rows()]
+    sums = [
+        s
+        for s in sums
+        if s.rows * s.width >= FEWEST_ENTRIES_TO_CHUNK and s.rows >= 4 * s.chunk_rows()
+    ]
     if not sums:
         return None
     taken = {term for each in sums for _, term in each.terms}
@@ -138,7 +141,7 @@ def _is_zero_test(condition: Node) -> bool:
 
 def _summed_rows(node: Node) -> Node | None:
     """What a scalar is the sum of, if each row of that needs only its own row of some data."""
-    if node.op is not SUM or node.args[0].shape[0] < 4 * _FEWEST_ROWS:
+    if node.op is not SUM or node.args[0].shape[0] < 4 * FEWEST_CHUNK_ROWS:
         return None
     sources: Sequence[AxisOf] = row_sources(node.args[0])
     return node.args[0] if sources and not any(each.varies for each, _ in sources) else None

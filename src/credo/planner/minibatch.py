@@ -31,7 +31,7 @@ class RowSum:
         ]
         return indices, total([*self.rest, *scaled])
 
-    def stretch(self, size: int) -> tuple[Node, Node]:
+    def tile(self, size: int) -> tuple[Node, Node]:
         """A variable that is a row, and the sum of the terms over `size` rows from there on."""
         start = variable("start", (), "int")
         rows, parts = Expr(start + data("offsets", np.arange(size), (Axis(size, "tile"),))), []

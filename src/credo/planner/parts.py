@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from credo.graph import Node
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.model.joint import Declaration
+from credo.planner.tuning import MOST_USERS_IN_A_PART
 from credo.planner.usage import uses
 
 Item = TypeVar("Item", bound=Hashable)
-#: An unknown that more declarations use is shared between parts.
-_MOST_USERS = 16
-_GROUPS = ("unknowns", "outcomes", "factors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +51,9 @@ def split(joint: Joint) -> tuple[Joint, list[Part]]:
     """What belongs to no part, with the shared unknowns; and each part that has observations."""
     declarations = joint.in_density
     counts = Counter(node for each in declarations for node in uses(each))
-    shared = _with_ancestors({node for node, n in counts.items() if n > _MOST_USERS}, joint)
+    shared = _with_ancestors(
+        {node for node, n in counts.items() if n > MOST_USERS_IN_A_PART}, joint
+    )
     links = {
         each: (uses(each) | {each.node} if isinstance(each, Unknown) else uses(each)) - shared
         for each in declarations
@@ -93,13 +92,20 @@ def _with_ancestors(nodes: set[Node], joint: Joint) -> set[Node]:
 
 def joined(first: Joint, *others: Joint) -> Joint:
     """One joint with the declarations of all."""
-    groups: dict[str, Any] = {
-        g: tuple(chain.from_iterable(getattr(each, g) for each in (first, *others)))
-        for g in _GROUPS
-    }
-    return replace(first, **groups)
+    joints = (first, *others)
+    return replace(
+        first,
+        unknowns=tuple(each for joint in joints for each in joint.unknowns),
+        outcomes=tuple(each for joint in joints for each in joint.outcomes),
+        factors=tuple(each for joint in joints for each in joint.factors),
+    )
 
 
 def after(joint: Joint, head: Joint) -> Joint:
     """The joint without as many of its first declarations as `head` has."""
-    return replace(joint, **{g: getattr(joint, g)[len(getattr(head, g)) :] for g in _GROUPS})
+    return replace(
+        joint,
+        unknowns=joint.unknowns[len(head.unknowns) :],
+        outcomes=joint.outcomes[len(head.outcomes) :],
+        factors=joint.factors[len(head.factors) :],
+    )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from credo.distributions import Distribution
 from credo.graph import Node, variables
 from credo.model import Joint
+from credo.planner.details import Details, GaussianDetails
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +37,22 @@ class Rewrite:
     restores: tuple[Restore, ...] = ()
     #: By name, the marginal of a removed unknown given only those that `joint` keeps.
     laws: Mapping[str, Distribution] = field(default_factory=dict)
-    #: Plain data for whatever else builds on the rule, such as updating or leave-one-out.
-    details: Any = None
+    details: Details = field(default_factory=Details)
+
+    @property
+    def gaussian(self) -> GaussianDetails | None:
+        """Its details, if it integrated out Gaussian unknowns and knows their joint law."""
+        return self.details if isinstance(self.details, GaussianDetails) else None
+
+    def gaussian_for(self, *nodes: Node) -> GaussianDetails | None:
+        """The same, if `nodes` use something that it removed, and otherwise only what it kept.
+
+        What an earlier rewrite removed may depend on these unknowns, so it cannot be a given.
+        """
+        if self.gaussian is None:
+            return None
+        gone = set(variables(nodes)) - {unknown.node for unknown in self.joint.unknowns}
+        return self.gaussian if gone and gone <= {step.node for step in self.restores} else None
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,7 @@ import numpy as np
 
 from credo.graph import Array, Node, evaluate_all, row_sources
 from credo.graph.node import is_known
-
-#: Merging pays if it leaves at most this share of the rows.
-_LARGEST_SHARE = 0.6
+from credo.planner.tuning import LARGEST_MERGED_SHARE
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +49,7 @@ def repeated_rows(length: int, parts: Sequence[tuple[Node, int]]) -> Repeats | N
     if len(np.unique(_keys([table[sample] for table in tables]))) > len(sample) - 3:
         return None
     keys, group = np.unique(_keys(tables), return_inverse=True)
-    if len(keys) > _LARGEST_SHARE * length:
+    if len(keys) > LARGEST_MERGED_SHARE * length:
         return None
     first = np.empty(len(keys), int)
     first[group] = np.arange(length)

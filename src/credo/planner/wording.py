@@ -8,14 +8,6 @@ from credo.errors import quoted
 from credo.graph import Array
 from credo.model.joint import Declaration
 
-#: Ends the name of each declaration that stands for rows that are gone.
-REDUCED = "(reduced)"
-
-
-def written_name(name: str) -> str:
-    """The name of the outcome that a pseudo-outcome stands for."""
-    return name.rpartition(", by ")[0] if name.endswith(REDUCED) else name
-
 
 def listed(declarations: Iterable[Declaration]) -> str:
     return quoted(dict.fromkeys(each.name for each in declarations))

@@ -13,7 +13,7 @@ from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
 from credo.graph import Array, evaluate_all, gradient, total, variable
-from credo.planner.mean_field import Block, Label, Obstacle, Statistic, Structure, Term
+from credo.planner.mean_field import ConjugateBlock, Label, Obstacle, Statistic, Structure, Term
 
 _SWEEPS, _TRIAL_SWEEPS, _RESTARTS = 5000, 30, 8
 _TOLERANCE = 1e-11  # The gain still to come, in nats.
@@ -23,7 +23,7 @@ _WIDEST_FACTOR = 4000
 class _Factor:
     """A block's factor, by its arguments `a`. The mean of T is the gradient of A(a)."""
 
-    def __init__(self, block: Block, a: list[Array]) -> None:
+    def __init__(self, block: ConjugateBlock, a: list[Array]) -> None:
         self.block = block
         self._leaves = [variable("a", block.node.shape) for _ in a]
         log_partition = total([block.form.log_partition(tuple(self._leaves))])
@@ -59,7 +59,7 @@ class MeanField:
         self.trace: list[float] = []
         self.converged = False
 
-    def _first_guess(self, block: Block) -> list[Array]:
+    def _first_guess(self, block: ConjugateBlock) -> list[Array]:
         """A variance starts as wide as the data, so that nothing is pooled too early."""
         shape = block.node.shape
         if any(t.offset is not None and t.rate and t.rate.block is block for t in self.terms):
@@ -125,7 +125,7 @@ class MeanField:
             spread = term.design @ (covariance.toarray() if dense else covariance) * term.design
             self.squares[term] = (term.offset + term.design @ self.mean) ** 2 + spread.sum(axis=1)
 
-    def _update_block(self, block: Block) -> None:
+    def _update_block(self, block: ConjugateBlock) -> None:
         a = [each.flatten() for each in block.arguments]
         for term in self.terms:
             for count, statistic in (*term.logs, (term.exposure * self.squares[term], term.rate)):

@@ -145,9 +145,9 @@ class Subsampled(Density):
 
     @functools.cached_property
     def _tiles(self) -> _Runner:
-        start, stretch = self._row_sum.stretch(_TILE_ROWS)
+        start, tile = self._row_sum.tile(_TILE_ROWS)
         many = {node: variable("draws", (_TILE_DRAWS, *node.shape)) for node in self._free}
-        sums = batch([stretch], many, _TILE_DRAWS)
+        sums = batch([tile], many, _TILE_DRAWS)
         return _Runner(Kernel([*many.values(), start], constant(0.0), sums), self.on_all_rows.crew)
 
     def sketch(self) -> Objective | None:

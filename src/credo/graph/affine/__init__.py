@@ -5,7 +5,7 @@ B into sparse arrays. `design` completes that to B itself, whose entries may be 
 """
 
 from credo.graph.affine.design import SparseDesign, sparse_design
-from credo.graph.affine.form import ONE, Form, Piece, linear_form
+from credo.graph.affine.form import ONE, Forms, LinearForm, Piece, linear_form
 from credo.graph.affine.parts import (
     dense_design,
     is_affine,
@@ -16,7 +16,8 @@ from credo.graph.affine.parts import (
 
 __all__ = [
     "ONE",
-    "Form",
+    "Forms",
+    "LinearForm",
     "Piece",
     "SparseDesign",
     "dense_design",

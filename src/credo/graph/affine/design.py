@@ -16,7 +16,7 @@ from credo.graph.node import Array, Node, constant, variable
 from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ops.indexing import SCATTER, scatter, take
 from credo.graph.ops.linalg import MATMUL
-from credo.graph.ops.views import concatenate, reshape, zeros
+from credo.graph.ops.views import concatenate, expand, reshape, zeros
 
 _UNIT = constant(np.ones(1))
 
@@ -96,9 +96,8 @@ def _slopes(node: Node, active: set[Node]) -> Iterator[tuple[Node, SparseDesign]
             slope = node.op(*(float(k == at) if k in group else a for k, a in enumerate(node.args)))
             yield arg, _matrix(shape, rows, columns, slope)
         elif node.op is MATMUL:  # Lay the products out along (row, inner, column).
-            other = node.args[1 - at]
-            own, others = ((-3, -1), (-1, -3))[at == 0]
-            other = reshape(other, np.expand_dims(np.broadcast_to(0, other.shape), others).shape)
+            own, others = (-3, -1) if at else (-1, -3)
+            other = expand(node.args[1 - at], others)
             yield arg, _matrix(shape, rows[..., None, :], np.expand_dims(columns, own), other)
         elif node.op is SCATTER and not node.args[1].varies:
             targets = np.take(rows, evaluate(node.args[1]), node.attrs["axis"])
@@ -114,11 +113,12 @@ def _matrix(
     shape: tuple[int, int], rows: Array, columns: Array, values: Node | Array
 ) -> SparseDesign:
     """From arrays that broadcast together. Known zeros are not stored."""
-    if isinstance(values, Node) and values.varies:
-        coef, which, parameters = 1.0, flat_positions(values.shape), reshape(values, (values.size,))
-    else:
-        coef, which, parameters = evaluate(values) if isinstance(values, Node) else values, 0, _UNIT
-    arrays = np.broadcast_arrays(rows, columns, np.asarray(coef, float), which)
+    node = values if isinstance(values, Node) else constant(values)
+    parameters = reshape(node, (node.size,)) if node.varies else _UNIT
+    entries = (
+        (1.0, flat_positions(node.shape)) if node.varies else (evaluate(node).astype(float), 0)
+    )
+    arrays = np.broadcast_arrays(rows, columns, *entries)
     stored = arrays[2] != 0
     rows, columns, coef, which = (array[stored] for array in arrays)
     return SparseDesign((int(shape[0]), int(shape[1])), rows, columns, coef, which, parameters)

@@ -6,7 +6,6 @@ the atoms are `b`, `tau * z` and `exp(c)`.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -48,7 +47,7 @@ class Piece:
 
     def times(self, array: Array) -> Piece:
         if array.size == 1:
-            return replace(self, factor=self.factor * float(array.item()))
+            return Piece(self.atom, self.index, self.coef, self.factor * float(array.item()))
         if self.coef.size == 1:  # Share the user's array, which may be huge.
             coef = array.reshape((1,) * (self.coef.ndim - array.ndim) + array.shape)
             return Piece(self.atom, self.index, coef, self.factor * float(self.coef.item()))
@@ -78,24 +77,36 @@ class Piece:
         return self.factor * sum_over(constant(self.coef) * take(entries, constant(self.index)), 0)
 
 
-Form = list[Piece]
+LinearForm = list[Piece]
 
 
-def linear_form(root: Node) -> Form:
-    """The pieces that add up to `root`, whose entries they hold flattened along a second axis."""
-    return Forms().flat(root)
+def linear_form(root: Node, forms: Forms | None = None) -> LinearForm:
+    """The pieces that add up to `root`, whose entries they hold flattened along a second axis.
+
+    Calls that share `forms` read a chain of scalars once between them.
+    """
+    forms = forms or Forms()
+    pieces = forms.flat(root)
+    forms.forget_arrays()
+    return pieces
 
 
 class Forms:
     """Reads expressions, and what they share only once."""
 
     def __init__(self) -> None:
-        self._found: dict[Node, Form] = {}
+        self._found: dict[Node, LinearForm] = {}
+        self._arrays: list[Node] = []
 
-    def flat(self, root: Node) -> Form:
+    def forget_arrays(self) -> None:
+        """Keep only the forms of scalars. The others are as large as the data."""
+        while self._arrays:
+            del self._found[self._arrays.pop()]
+
+    def flat(self, root: Node) -> LinearForm:
         return [p.map(lambda a: _reshaped(a, root.shape, (root.size,))) for p in self.of(root)]
 
-    def of(self, root: Node) -> Form:
+    def of(self, root: Node) -> LinearForm:
         """Its pieces, whose arrays have the root's axes after their first."""
         waiting = [root]
         while waiting:
@@ -106,9 +117,10 @@ class Forms:
                 waiting += [node, *unread]
             else:
                 self._found[node] = self._read(node)
+                self._arrays += [node] if node.shape else []
         return self._found[root]
 
-    def _read(self, node: Node) -> Form:
+    def _read(self, node: Node) -> LinearForm:
         if not node.varies:
             return _known(node)
         found = _RULES[node.op](node, self.of) if node.op in _RULES else None
@@ -130,7 +142,7 @@ def _is_weighted_sum(node: Node) -> bool:
     return node.op is SUM and term.op is ew.multiply and not all(a.varies for a in term.args)
 
 
-def _known(node: Node) -> Form:
+def _known(node: Node) -> LinearForm:
     value = evaluate(node.args[0] if node.op is views.BROADCAST else node)
     unit = (1,) * (node.ndim + 1)
     zero = value.size == 1 and value.item() == 0
@@ -142,7 +154,7 @@ def _whole(node: Node) -> Piece:
     return Piece(node, index, np.ones((1,) * index.ndim))
 
 
-def _atom(node: Node) -> Form:
+def _atom(node: Node) -> LinearForm:
     """The node as an atom, with f(z[g]) read as f(z)[g], which has one row for each group."""
     if not node.ndim or not node.args:
         return [_whole(node)]
@@ -169,7 +181,7 @@ def _stretched(a: Array, axis: int, length: int) -> Array:
 
 
 def _reshaped(a: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
-    if a.size == len(a) and math.prod(old):
+    if a.size == len(a) and 0 not in old:
         return a.reshape(len(a), *[1] * len(new))
     if a.shape[1:] != old:
         a = np.broadcast_to(a, (len(a), *plain(old)))
@@ -185,19 +197,19 @@ def _gathered(piece: Piece, index: Array, axis: int) -> Piece:
     return piece.map(gather)
 
 
-FormOf = Callable[[Node], Form]
+FormOf = Callable[[Node], LinearForm]
 
 
-def _negated(form: Form) -> Form:
+def _negated(form: LinearForm) -> LinearForm:
     return [Piece(p.atom, p.index, p.coef, -p.factor) for p in form]
 
 
-def _product(node: Node, form: FormOf) -> Form | None:
+def _product(node: Node, form: FormOf) -> LinearForm | None:
     """A product or quotient. An unknown scalar factor is moved into the other side's atoms."""
     a, b = node.args
     orders = [(a, b)] if node.op is ew.divide else [(a, b), (b, a)]
 
-    def scaled(pieces: Form, by: Array) -> Form:
+    def scaled(pieces: LinearForm, by: Array) -> LinearForm:
         with np.errstate(all="ignore"):
             by = 1 / by if node.op is ew.divide else by
             return [piece.padded(node.ndim).times(by) for piece in pieces]
@@ -217,7 +229,7 @@ def _product(node: Node, form: FormOf) -> Form | None:
     return None
 
 
-def _matrix_product(node: Node, form: FormOf) -> Form | None:
+def _matrix_product(node: Node, form: FormOf) -> LinearForm | None:
     a, b = node.args
     if a.varies and b.varies:
         return None
@@ -247,7 +259,7 @@ def _sliced(piece: Piece, axis: int, span: slice) -> Piece:
     return piece.map(lambda a: a if a.shape[axis] == 1 else a[views.along(axis, span)])
 
 
-def _sum(node: Node, form: FormOf) -> Form:
+def _sum(node: Node, form: FormOf) -> LinearForm:
     term, axes = node.args[0], node.attrs["axes"]
     if _is_weighted_sum(node):  # As in a matrix product, the terms are never formed.
         known, linear = sorted(term.args, key=lambda arg: arg.varies)
@@ -263,7 +275,7 @@ def _sum(node: Node, form: FormOf) -> Form:
     return pieces
 
 
-def _take(node: Node, form: FormOf) -> Form | None:
+def _take(node: Node, form: FormOf) -> LinearForm | None:
     x, index = node.args
     if index.varies:
         return None
@@ -271,25 +283,32 @@ def _take(node: Node, form: FormOf) -> Form | None:
     return [_gathered(piece, positions, node.attrs["axis"]) for piece in form(x)]
 
 
-def _slice(node: Node, form: FormOf) -> Form:
+def _slice(node: Node, form: FormOf) -> LinearForm:
     axis, span = node.attrs["axis"], slice(*node.attrs["span"])
     return [_sliced(piece, axis, span) for piece in form(node.args[0])]
 
 
-def _concatenate(node: Node, form: FormOf) -> Form:
+def _concatenate(node: Node, form: FormOf) -> LinearForm | None:
+    if sum(len(form(part)) for part in node.args) > _MOST_PIECES:
+        return None  # Before padding each to the full length.
     axis, start, pieces = node.attrs["axis"], 0, []
     for part in node.args:
         length = int(part.shape[axis])
-        widths = [(0, 0)] * (node.ndim + 1)
-        widths[axis] = (start, int(node.shape[axis]) - start - length)
+        span = slice(start, start + length)
         for p in form(part):
-            index, coef = (np.pad(_stretched(a, axis, length), widths) for a in (p.index, p.coef))
+            index, coef = (_placed(a, axis, span, node.shape[axis]) for a in (p.index, p.coef))
             pieces.append(Piece(p.atom, index, coef, p.factor))
         start += length
     return pieces
 
 
-def _where(node: Node, form: FormOf) -> Form | None:
+def _placed(a: Array, axis: int, span: slice, length: int) -> Array:
+    padded = np.zeros(views.replaced(a.shape, axis, (int(length),)), a.dtype)
+    padded[views.along(axis, span)] = a
+    return padded
+
+
+def _where(node: Node, form: FormOf) -> LinearForm | None:
     if node.args[0].varies:
         return None
     # A branch may be undefined where it is not chosen, and a coefficient of zero would not hide it.
@@ -304,7 +323,7 @@ def _where(node: Node, form: FormOf) -> Form | None:
     ]
 
 
-_RULES: dict[Op, Callable[[Node, FormOf], Form | None]] = {
+_RULES: dict[Op, Callable[[Node, FormOf], LinearForm | None]] = {
     ew.add: lambda node, form: form(node.args[0]) + form(node.args[1]),
     ew.subtract: lambda node, form: form(node.args[0]) + _negated(form(node.args[1])),
     ew.negative: lambda node, form: _negated(form(node.args[0])),

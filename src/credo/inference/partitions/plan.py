@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,7 +24,8 @@ from credo.inference.partitions.summaries import Summariser, Summary
 from credo.inference.partitions.table import Table
 from credo.model import Factor, Joint, Outcome, checks
 from credo.model.joint import graphs_of
-from credo.planner.conjugacy.lessons import Taught
+from credo.planner.conjugacy.updates import SummarisedOutcome
+from credo.planner.details import Details
 from credo.planner.gaussian.partitions import stand_in
 from credo.planner.plan import Plan, Rewrite
 
@@ -33,11 +34,16 @@ RULE = "reduce_partitions"
 _LARGEST_SHARE = 0.6
 
 
-def local_plan(joint: Joint, rewrite: bool) -> Plan:
-    """One pass over each table checks its rows, and reduces those that have a shorter form.
+@dataclass(frozen=True, eq=False)
+class _Counted(Details):
+    events: Mapping[str, int]
 
-    The rewrite's `details` hold how many events of each outcome were observed.
-    """
+    def events_used(self) -> Mapping[str, int]:
+        return self.events
+
+
+def local_plan(joint: Joint, rewrite: bool) -> Plan:
+    """One pass over each table checks its rows, and reduces those that have a shorter form."""
     plan = Plan(_with_column_totals(joint))
     joint = plan.joint
     long = [d for d in joint.in_density if partitioned_leaves(d.nodes)]
@@ -65,7 +71,7 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
         factors=tuple(each for each in left if isinstance(each, Factor)),
         inputs=tuple(each for each in joint.inputs if not is_partitioned(each.node)),
     )
-    return plan.then(Rewrite(RULE, "\n".join(lines), small, details=events))
+    return plan.then(Rewrite(RULE, "\n".join(lines), small, details=_Counted(events)))
 
 
 def _table_of(roots: Sequence[Node]) -> Hashable:
@@ -78,8 +84,8 @@ def _in_memory(whole: Long, summary: Summary, table: Table) -> tuple[str, list[L
     name, distinct = whole.name, summary.distinct
     if not summary.events:
         return "are all missing", []
-    if summary.triangles:
-        outcomes, gaps = zip(*(stand_in(name, each) for each in summary.triangles), strict=True)
+    if summary.reduced:
+        outcomes, gaps = zip(*(stand_in(name, each) for each in summary.reduced), strict=True)
         rows = sum(each.node.size for each in outcomes)
         gap = Factor(name, constant(sum(gaps)), ())
         return f"became {rows:,}, by a QR of each partition", [*outcomes, gap]
@@ -90,9 +96,9 @@ def _in_memory(whole: Long, summary: Summary, table: Table) -> tuple[str, list[L
             replace(outcome, dims=(None, *whole.dims[1:]), weight=constant(distinct.counts))
         ]
     term = remote_sum(table, Reading(table.leaves, [whole], {}))
-    if summary.lesson and isinstance(whole, Outcome):
-        taught = Taught(name, term, (), lesson=summary.lesson, family=whole.dist.family)
-        return "gave their sufficient statistics, partition by partition", [taught]
+    if summary.update and isinstance(whole, Outcome):
+        summed = SummarisedOutcome(name, term, (), update=summary.update, family=whole.dist.family)
+        return "gave their sufficient statistics, partition by partition", [summed]
     role = whole.role if isinstance(whole, Factor) else "likelihood"
     return "stay on the workers, which sum their terms", [Factor(name, term, (), role)]
 

@@ -16,9 +16,9 @@ from credo.graph.shipping import pack, unpack
 from credo.inference.partitions.pieces import Long, Reading
 from credo.model import Joint, Outcome
 from credo.model.joint import graphs_of
-from credo.planner.conjugacy.lessons import Lesson, NotConjugate, lesson_of
+from credo.planner.conjugacy.updates import ConjugateUpdate, NotConjugate, conjugate_update
 from credo.planner.domains import ranges_of
-from credo.planner.gaussian.partitions import Triangles, combined, reduce_partition
+from credo.planner.gaussian.partitions import ReducedPartitions, combined, reduce_partition
 from credo.planner.repeats import repeated_rows
 from credo.planner.usage import uses
 
@@ -41,8 +41,8 @@ class Summary:
     """Of one declaration over some partitions. A form that any of them lacks is None."""
 
     events: int
-    triangles: Sequence[Triangles] | None = None
-    lesson: Lesson | None = None
+    reduced: Sequence[ReducedPartitions] | None = None
+    update: ConjugateUpdate | None = None
     distinct: Distinct | None = None
 
 
@@ -83,8 +83,8 @@ class Summariser:
         if not events or not self.rewrite:
             return Summary(events)
         common = {node for node in self._shared if isinstance(node, Node)}
-        if triangles := reduce_partition(piece, ranges_of(self.joint), common, whole.node.size):
-            return Summary(events, triangles)
+        if reduced := reduce_partition(piece, ranges_of(self.joint), common, whole.node.size):
+            return Summary(events, reduced)
         distinct = None
         if len(piece.batch_shape) == 1:
             used = set(walk(whole.nodes))
@@ -94,15 +94,15 @@ class Summariser:
                 for leaf, array in zip(self.reading.leaves, arrays, strict=True)
             ]
             distinct = _distinct(Distinct(columns, np.ones(events)), events < _SHORT)
-        return Summary(events, None, self._lesson(piece), distinct)
+        return Summary(events, None, self._update(piece), distinct)
 
-    def _lesson(self, piece: Outcome) -> Lesson | None:
+    def _update(self, piece: Outcome) -> ConjugateUpdate | None:
         unknowns = [u for u in self.joint.unknowns if u.node in uses(piece)]
         if len(unknowns) == 1 and conjugacy.has_form(unknowns[0].prior):
             with contextlib.suppress(NotConjugate):
-                lesson = lesson_of(piece, unknowns[0], self.joint)
-                if lesson.rest is None and not lesson.base.varies:
-                    return _added([replace(lesson, base=total([lesson.base]))])
+                update = conjugate_update(piece, unknowns[0], self.joint)
+                if update.rest is None and not update.base.varies:
+                    return _added([replace(update, base=total([update.base]))])
         return None
 
 
@@ -115,17 +115,17 @@ def _combined(parts: Sequence[Summary]) -> Summary:
 
     return Summary(
         sum(part.events for part in parts),
-        of_all("triangles", lambda found: combined([one for each in found for one in each])),
-        of_all("lesson", _added),
+        of_all("reduced", lambda found: combined([one for each in found for one in each])),
+        of_all("update", _added),
         of_all("distinct", _stacked),
     )
 
 
-def _added(lessons: Sequence[Lesson]) -> Lesson:
-    columns = zip(*((each.base, each.rows, *each.gains) for each in lessons), strict=True)
+def _added(updates: Sequence[ConjugateUpdate]) -> ConjugateUpdate:
+    columns = zip(*((each.base, each.rows, *each.gains) for each in updates), strict=True)
     sums = evaluate_all([functools.reduce(Node.__add__, column) for column in columns])
     base, rows, *gains = (constant(np.array(each)) for each in sums)
-    return Lesson(lessons[0].form, tuple(gains), base, rows)
+    return ConjugateUpdate(updates[0].form, tuple(gains), base, rows)
 
 
 def _stacked(parts: Sequence[Distinct]) -> Distinct | None:

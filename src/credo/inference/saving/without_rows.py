@@ -21,6 +21,7 @@ from credo.model.joint import graphs_of
 from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
 from credo.numerics import tabulate_free
 from credo.planner import Plan
+from credo.planner.reduced import as_declared
 from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.marginals.marginal import Marginal
 
@@ -54,7 +55,7 @@ def _condensed(plan: Plan, rows: Rows) -> Joint | None:
     small = as_prior(plan)
     if small is None:
         return None
-    small = replace(small, coords={}).map_graph(fold_known)
+    small = replace(as_declared(small), coords={}).map_graph(fold_known)
     nodes = walk(graphs_of(small.declarations))
     held = [node for node in nodes if "value" in node.attrs]
     if any(node in rows.leaves or rows.run_along(node.shape) for node in held):

@@ -19,8 +19,7 @@ from credo.graph.ops.indexing import take
 from credo.graph.ops.reduction import SUM, cumsum
 from credo.graph.ops.views import broadcast, concatenate
 from credo.planner.discrete.owners import owners
-
-_FEWEST_ROWS = 32
+from credo.planner.tuning import FEWEST_ROWS_TO_REDUCE
 
 
 def by_running_sums(node: Node, state: Node, values: Array) -> Node | None:
@@ -28,7 +27,7 @@ def by_running_sums(node: Node, state: Node, values: Array) -> Node | None:
 
     `values` are the consecutive whole numbers that `state` takes.
     """
-    if node.op is not SUM or (term := node.args[0]).ndim != 1 or term.size < _FEWEST_ROWS:
+    if node.op is not SUM or (term := node.args[0]).ndim != 1 or term.size < FEWEST_ROWS_TO_REDUCE:
         return None
     masks = [each for each in dependents([term], {state}) if _is_split(each, term, state)]
     if len(masks) != 1 or not np.array_equal(owners(term, masks[0]), np.arange(term.size)):  # type: ignore[arg-type]

@@ -21,9 +21,10 @@ def owners(root: Node, unknown: Node) -> Array | None:
             found[node] = flat_positions(node.shape)
             continue
         passed = [_passed(node, at, found[arg]) for at, arg in enumerate(node.args) if arg in found]
-        if any(each is None or np.any(each != passed[0]) for each in passed):
+        first = passed[0]
+        if first is None or any(each is None or np.any(each != first) for each in passed):
             return None
-        found[node] = passed[0]
+        found[node] = first
     return found[root]
 
 

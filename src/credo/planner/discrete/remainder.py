@@ -28,8 +28,9 @@ def summed_out(
         raise CannotSum(f"it bounds {listed(bounded)}")
     if not summed.varies:
         _require_possible(unknown, using, summed)
-    roles = ["likelihood" if isinstance(u, Outcome) else getattr(u, "role", "prior") for u in using]
-    factor = Factor(unknown.name, summed, (), "likelihood" if "likelihood" in roles else "prior")
+    observed = any(isinstance(each, Outcome) for each in using)
+    observed |= any(isinstance(each, Factor) and each.role == "likelihood" for each in using)
+    factor = Factor(unknown.name, summed, (), "likelihood" if observed else "prior")
     return replace(
         joint,
         unknowns=tuple(

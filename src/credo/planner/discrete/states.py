@@ -26,14 +26,14 @@ from credo.graph.transform import rewrite
 from credo.model import Joint, Unknown
 from credo.planner.discrete.change_points import by_running_sums
 from credo.planner.domains import support_range
+from credo.planner.tuning import (
+    LARGEST_STATE_ARRAY,
+    LARGEST_STATE_SUM,
+    MOST_STATES,
+    MOST_TIED_STATES,
+    MOST_TIED_STATES_IF_EXACT,
+)
 from credo.planner.usage import discrete_unknowns
-
-#: The most states that are listed at once.
-MOST_STATES = 2**22
-#: The most entries of an array over states that is computed at every step of an engine.
-_LARGEST_ARRAY = 3e7
-#: The most entries of one that is computed once, in pieces.
-_LARGEST_SUM = 1e9
 
 
 class CannotSum(Exception):
@@ -52,7 +52,8 @@ def few_states(unknowns: Sequence[Unknown], joint: Joint, method: str) -> bool:
         return False
     entries = sum(each.node.size for each in unknowns)
     log_states = sum(each.node.size * math.log(state_count(each, joint)) for each in unknowns)
-    return entries <= 3 or log_states <= math.log(2**16 if method == "exact" else 2**8) + 1e-9
+    most = MOST_TIED_STATES_IF_EXACT if method == "exact" else MOST_TIED_STATES
+    return entries <= 3 or log_states <= math.log(most) + 1e-9
 
 
 def scalar_states(joint: Joint) -> dict[Node, range]:
@@ -84,9 +85,11 @@ class States:
         if all(node in self.context for node in others):
             cells = math.prod(len(self.context[node]) for node in others)
             stored = cells * size * max(root.size for root in roots)
-            if cells * entries <= _LARGEST_SUM and (stored <= _LARGEST_ARRAY or not others):
+            if cells * entries <= LARGEST_STATE_SUM and (
+                stored <= LARGEST_STATE_ARRAY or not others
+            ):
                 return self._tabulated(roots, state, others, cells)
-        if entries > _LARGEST_ARRAY:
+        if entries > LARGEST_STATE_ARRAY:
             raise CannotSum(f"its {size:,} states need {entries:.2g} terms, which is too many")
         return batch(roots, {state: constant(self.values)}, size)
 

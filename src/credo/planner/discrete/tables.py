@@ -17,7 +17,8 @@ from credo.graph.ops.views import reshape, sum_to
 from credo.model import Factor, Outcome, Unknown
 from credo.model.joint import Declaration
 from credo.planner.discrete.owners import owners
-from credo.planner.discrete.states import MOST_STATES, CannotSum, States
+from credo.planner.discrete.states import CannotSum, States
+from credo.planner.tuning import MOST_STATES
 from credo.planner.wording import listed
 
 
@@ -47,7 +48,7 @@ def _addends(node: Node) -> Iterator[Node]:
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
+class FullConditional:
     """Every term that uses an unknown, summed for each entry if they allow it, else over all."""
 
     unknown: Unknown
@@ -70,23 +71,23 @@ class Conditional:
         return States(node, low + digits.reshape(-1, *plain(node.shape)))
 
 
-def conditional(unknown: Unknown, using: Sequence[Declaration]) -> Conditional:
+def full_conditional(unknown: Unknown, using: Sequence[Declaration]) -> FullConditional:
     node, prior = unknown.node, unknown.log_prior()
     terms = [(each, term) for each in using for term in terms_of(each)]
     if node.size == 1:
         possible = ew.greater(reshape(prior, ()), -math.inf)
         summed = ew.guard(total([prior, *(term for _, term in terms)]), possible)
-        return Conditional(unknown, reshape(summed, node.shape), ())
+        return FullConditional(unknown, reshape(summed, node.shape), ())
     owned = [
         owners(term, node) if dependents([term], {node}) else np.zeros((1,) * term.ndim, int)
         for _, term in terms
     ]
     pairs = list(zip(terms, owned, strict=True))
     if coupling := tuple(each for (each, _), owner in pairs if owner is None):
-        return Conditional(unknown, total([prior, *(term for _, term in terms)]), coupling)
-    parts = [_by_entry(term, owner, node) for (_, term), owner in pairs]
+        return FullConditional(unknown, total([prior, *(term for _, term in terms)]), coupling)
+    parts = [_by_entry(term, owner, node) for (_, term), owner in pairs if owner is not None]
     summed = functools.reduce(ew.add, parts, prior)
-    return Conditional(unknown, ew.guard(summed, ew.greater(prior, -math.inf)), ())
+    return FullConditional(unknown, ew.guard(summed, ew.greater(prior, -math.inf)), ())
 
 
 def _by_entry(term: Node, owner: Array, unknown: Node) -> Node:

@@ -18,7 +18,7 @@ from credo.graph.ops.reduction import logsumexp
 from credo.model import Joint, Outcome, Unknown
 from credo.model.joint import Declaration
 from credo.planner.discrete.states import CannotSum
-from credo.planner.discrete.tables import Conditional, terms_of
+from credo.planner.discrete.tables import FullConditional, terms_of
 from credo.planner.plan import Plan
 from credo.planner.usage import is_normalised
 
@@ -26,7 +26,7 @@ from credo.planner.usage import is_normalised
 LOG_NEGLIGIBLE = math.log(1e-30)
 
 
-def last_state(found: Conditional, low: float, using: Sequence[Declaration], plan: Plan) -> int:
+def last_state(found: FullConditional, low: float, using: Sequence[Declaration], plan: Plan) -> int:
     unknown = found.unknown
     if not math.isfinite(low) or found.coupling:
         raise CannotSum("it has infinitely many states")
@@ -48,7 +48,7 @@ def _log_ceiling(unknown: Unknown, using: Sequence[Declaration], plan: Plan) -> 
     """A bound on the terms that use any one entry of the unknown."""
     bounds = [_log_peak(each) for each in using]
     if None not in bounds:
-        return sum(bounds)
+        return np.array(sum(filter(None, bounds)))
     # Rewrites keep every constant, so all the terms together are still a probability of the data.
     joint = plan.joint
     if _is_probability(plan.original) and len(joint.unknowns) == 1 and unknown.node.size == 1:

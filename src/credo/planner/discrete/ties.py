@@ -7,7 +7,7 @@ from dataclasses import replace
 from credo.distributions import Flat
 from credo.model import Joint, Unknown
 from credo.planner.discrete.states import few_states
-from credo.planner.discrete.tables import conditional
+from credo.planner.discrete.tables import full_conditional
 from credo.planner.plan import Plan, Rewrite
 from credo.planner.usage import discrete_unknowns, users
 
@@ -26,4 +26,4 @@ def newly_tied(plan: Plan, rewrite: Rewrite) -> list[Unknown]:
 
 def is_tied(unknown: Unknown, joint: Joint) -> bool:
     """Whether one term, other than its prior, uses several of its entries."""
-    return bool(conditional(replace(unknown, prior=Flat()), users(joint, unknown)).coupling)
+    return bool(full_conditional(replace(unknown, prior=Flat()), users(joint, unknown)).coupling)

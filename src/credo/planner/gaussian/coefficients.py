@@ -17,10 +17,10 @@ from credo.graph.ops.views import broadcast, concatenate, expand, reshape
 from credo.numerics.norms import ROUNDING, norm
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.algebra import applied, folded, product, times
-from credo.planner.gaussian.rows import Block
-from credo.planner.gaussian.triangles import triangle
+from credo.planner.gaussian.qr import r_factor
+from credo.planner.gaussian.rows import SumOfSquares
+from credo.planner.tuning import GRAM_TABLE_ENTRIES
 
-_TABLE_ENTRIES = 2**21
 #: Relative to its diagonal entry, a smaller squared pivot has lost nearly all its digits.
 _SMALLEST_PIVOT = 1e-13
 
@@ -52,8 +52,8 @@ class Coefficients:
         return algebra.squares(self.loadings(slopes), -1)
 
 
-def pooled(blocks: Sequence[Block]) -> list[Block]:
-    """Multiply in whatever weights are known, and give rows of the same scale one triangle."""
+def pooled(blocks: Sequence[SumOfSquares]) -> list[SumOfSquares]:
+    """Multiply in whatever weights are known, and give rows of the same scale one R factor."""
     alike: dict[Node | None, list[Array]] = {}
     others = []
     for block in blocks:
@@ -65,19 +65,19 @@ def pooled(blocks: Sequence[Block]) -> list[Block]:
         if block.rest is None and mix is None and (scale is None or scale.size == 1):
             alike.setdefault(scale, []).append(matrix.reshape(-1, matrix.shape[-1]))
         else:
-            others.append(Block(matrix, block.rest, scale, mix))
+            others.append(SumOfSquares(matrix, block.rest, scale, mix))
     for scale, parts in alike.items():
         rows = np.concatenate(parts)
         rows = rows[rows.any(axis=1)]
         if len(rows):  # A few rows are left as they are: a QR would mix an offset into them.
-            rows = triangle(rows) if len(rows) > 3 * rows.shape[1] else rows
-            others.append(Block(rows[None, :, None], None, scale))
+            rows = r_factor(rows) if len(rows) > 3 * rows.shape[1] else rows
+            others.append(SumOfSquares(rows[None, :, None], None, scale))
     return others
 
 
-def undetermined(blocks: Sequence[Block], size: int) -> Array:
+def undetermined(blocks: Sequence[SumOfSquares], size: int) -> Array:
     """Which of the first `size` columns take part in a direction that no row constrains."""
-    parts = [triangle(b.matrix[..., :size].reshape(-1, size)) for b in blocks]
+    parts = [r_factor(b.matrix[..., :size].reshape(-1, size)) for b in blocks]
     stacked = np.concatenate([np.zeros((size, size)), *parts])
     lengths = norm(stacked)
     parts = [part / np.where(lengths > 0, lengths, 1.0) for part in parts if part.any()]
@@ -88,7 +88,7 @@ def undetermined(blocks: Sequence[Block], size: int) -> Array:
 
 
 def integrate_coefficients(
-    blocks: Sequence[Block], steady: Array, scaled: Node | None, kept: Node, rows: float
+    blocks: Sequence[SumOfSquares], steady: Array, scaled: Node | None, kept: Node, rows: float
 ) -> Coefficients:
     """The columns multiply the coefficients, then `scaled` times them, then `kept`.
 
@@ -115,7 +115,7 @@ def integrate_coefficients(
 
 
 def _orthogonalise(
-    blocks: Sequence[Block], chosen: Array, rows: float
+    blocks: Sequence[SumOfSquares], chosen: Array, rows: float
 ) -> tuple[Array, float, float]:
     """A change of columns that makes the chosen ones orthonormal and takes them out of the rest.
 
@@ -140,7 +140,7 @@ def _orthogonalise(
         if again:  # The residuals suggest a scale, but neither side may drown in the other.
             scatter = norm(np.concatenate(weighed) @ change[:, -1]) / math.sqrt(rows)
             typical = float(np.clip(scatter, 1e-6 * typical, 1e6 * typical))
-        r = triangle(np.concatenate([*(part / typical for part in weighed), *known])[:, order])
+        r = r_factor(np.concatenate([*(part / typical for part in weighed), *known])[:, order])
         right = np.hstack([np.eye(size), -r[:size, size:]])
         change[np.ix_(first, order)] = np.linalg.solve(r[:size, :size], right)
     return change, -float(np.log(np.abs(np.diagonal(r)[:size])).sum()), typical
@@ -155,7 +155,9 @@ def _balance(weighed: Sequence[Array], known: Sequence[Array], columns: Array) -
     return float(np.exp((np.log(a[both]) - np.log(b[both])).mean())) if both.any() else 1.0
 
 
-def _diagonalised(blocks: Sequence[Block], size: int, kept: Node, typical: float) -> Coefficients:
+def _diagonalised(
+    blocks: Sequence[SumOfSquares], size: int, kept: Node, typical: float
+) -> Coefficients:
     """With at most two scales, one basis makes the coefficients independent at all of them."""
     units = [1.0 if block.scale is None else typical for block in blocks]
     parts = [block.matrix[0, :, 0] / unit for block, unit in zip(blocks, units, strict=True)]
@@ -171,7 +173,7 @@ def _diagonalised(blocks: Sequence[Block], size: int, kept: Node, typical: float
         target = directions.T @ part[:, size:]
         variance = ew.square(reshape(block.scale, ()) / unit) if block.scale else constant(1.0)
         if len(part) > np.count_nonzero(length):
-            left = triangle(part[:, size:] - directions @ target)
+            left = r_factor(part[:, size:] - directions @ target)
             misfit += folded(algebra.squares(applied(constant(left), kept))) / variance
         lengths.append(length)
         targets.append(folded(applied(constant(-target), kept)))
@@ -193,26 +195,26 @@ def _diagonalised(blocks: Sequence[Block], size: int, kept: Node, typical: float
 
 def _cosine_sine_basis(top: Array, bottom: Array) -> Array:
     """A rotation that makes the columns of both halves of an orthonormal matrix orthogonal."""
-    _, cosines, turn = np.linalg.svd(triangle(top))
+    _, cosines, turn = np.linalg.svd(r_factor(top))
     large = np.count_nonzero(cosines > math.sqrt(0.5))
     if large > 1:  # Cosines near 1 cannot be told apart, but their sines can.
-        turn[:large] = np.linalg.svd(triangle(bottom @ turn[:large].T))[2] @ turn[:large]
+        turn[:large] = np.linalg.svd(r_factor(bottom @ turn[:large].T))[2] @ turn[:large]
     return turn.T
 
 
 def _factorised(
-    blocks: Sequence[Block], size: int, scaled: Node | None, kept: Node
+    blocks: Sequence[SumOfSquares], size: int, scaled: Node | None, kept: Node
 ) -> Coefficients:
     """Factorise the precision at each value of the scales."""
     width = size + (scaled.shape[0] if scaled else 0)
-    grams, pulls = zip(*(_products(block, width, kept) for block in blocks), strict=True)
-    gram, pull = folded(algebra.added(grams)), algebra.added(pulls)
+    grams, gradients = zip(*(_products(block, width, kept) for block in blocks), strict=True)
+    gram, gradient = folded(algebra.added(grams)), algebra.added(gradients)
     spread = concatenate([algebra.identity(size), scaled]) if scaled else None
     if spread:
-        gram, pull = matmul(swap(spread), matmul(gram, spread)), matmul(pull, spread)
+        gram, gradient = matmul(swap(spread), matmul(gram, spread)), matmul(gradient, spread)
     chol = algebra.cholesky(gram)
     root = algebra.inverse(chol) if size == 1 else swap(algebra.inverse(chol))
-    mean = -(pull / algebra.flat(gram) if size == 1 else la.solve_positive(gram, pull))
+    mean = -(gradient / algebra.flat(gram) if size == 1 else la.solve_positive(gram, gradient))
     if spread:
         mean, root = matmul(spread, mean), matmul(spread, root)
     values = concatenate([mean, kept])
@@ -225,12 +227,12 @@ def _factorised(
     return Coefficients(mean, np.eye(width), root, log_factor, misfit)
 
 
-def _products(block: Block, width: int, kept: Node) -> tuple[Node, Node]:
+def _products(block: SumOfSquares, width: int, kept: Node) -> tuple[Node, Node]:
     """A'A and A'b, where the block's weighted rows are A @ (its first `width` columns) + b."""
     matrix, mix = block.matrix, block.mix
     classes, _, rows, columns = matrix.shape
     scale = constant(np.ones(1)) if block.scale is None else block.scale
-    if block.rest is None and classes * rows * rows * width * columns <= _TABLE_ENTRIES:
+    if block.rest is None and classes * rows * rows * width * columns <= GRAM_TABLE_ENTRIES:
         table = np.einsum("cmai,cmbj->ijcab", matrix[..., :width], matrix).reshape(
             width, columns, -1
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,20 +17,19 @@ from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.views import broadcast, concatenate, expand, reshape, sliced
 from credo.model import Factor, Joint, Outcome
 from credo.numerics.norms import is_extreme, norm, power_of_two
+from credo.planner.details import GaussianDetails, StudentScale
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.algebra import folded, product
 from credo.planner.gaussian.coefficients import Coefficients
 from credo.planner.gaussian.design import Columns, Grouping, Layout
-from credo.planner.gaussian.effects import Effects
+from credo.planner.gaussian.effects import EffectsLaw
+from credo.planner.gaussian.qr import r_factor
 from credo.planner.gaussian.rows import Reduced
-from credo.planner.gaussian.terms import monomial
-from credo.planner.gaussian.triangles import triangle
-from credo.planner.gaussian.variance import StudentScale
+from credo.planner.gaussian.terms import scaled_power
 from credo.planner.plan import Restore
-from credo.planner.wording import REDUCED
+from credo.planner.reduced import ReducedFactor
+from credo.planner.tuning import LONGEST_JOINT_LAW
 
-#: A longer vector gets the laws of its entries only.
-_LONGEST_JOINT_LAW = 200
 #: A pseudo-observation this many standard deviations from zero is rounded by 1e-9 of one.
 _FARTHEST = 1e7
 _STANDARD = Normal(0.0, 1.0)
@@ -46,23 +45,20 @@ class _Affine:
     mean: Node
     slopes: Node | None = None
     own: Node | None = None
-    groups: Array = None
-    entries: Array = None
+    groups: Array = field(default_factory=lambda: np.zeros(0, int))
+    entries: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
-    """The `details` of a rewrite that integrated out Gaussian unknowns.
-
-    Its answers are graphs in the unknowns that were kept, and numbers if there are none.
-    """
+class Conditional(GaussianDetails):
+    """The details of a rewrite that integrated out Gaussian unknowns by dense algebra."""
 
     columns: Columns
     #: The unknowns among the first columns, and how many atoms those columns hold.
     shared: tuple[Node, ...]
     atoms: int
     coefficients: Coefficients
-    effects: Effects | None
+    effects: EffectsLaw | None
     scale: StudentScale | None
     #: For updating: the priors, the outcomes' rows, and the log of their integral.
     priors: Joint
@@ -71,11 +67,6 @@ class Conditional:
     log_integral: Node
 
     def law_of(self, node: Node, noise: Node | None = None) -> Distribution | None:
-        """The law of each entry of an affine function, or None if it is not one.
-
-        With `noise`, it is that of the function plus independent normal noise of that standard
-        deviation: the predictive of `Normal(node, noise)`.
-        """
         found = self._affine(node)
         return None if found is None else self._law(found, node, noise)
 
@@ -104,19 +95,17 @@ class Conditional:
         return StudentT(nu, mu=mean, sigma=Expr(folded(spread * constant(size))))
 
     def mean_of(self, node: Node) -> Node | None:
-        """The mean of the flattened entries of an affine function, or None."""
         found = self._affine(node)
         return None if found is None else folded(found.mean)
 
     def covariance_of(self, node: Node) -> Node | None:
-        """The covariance matrix of the flattened entries of an affine function, or None."""
         found, scale = self._affine(node), self.scale
         if found is None or (scale and scale.unknown.shape and (scale.nu <= 2).any()):
             return None
         inflation = 1.0
         if scale and scale.unknown.shape and found.own is not None:
-            stretch = scale.spread * np.sqrt(scale.nu / (scale.nu - 2))
-            found = replace(found, own=found.own * constant(stretch[found.groups, None]))
+            sd_ratio = scale.spread * np.sqrt(scale.nu / (scale.nu - 2))
+            found = replace(found, own=found.own * constant(sd_ratio[found.groups, None]))
         elif scale and not scale.unknown.shape:
             inflation = scale.spread**2 * scale.nu / (scale.nu - 2) if scale.nu > 2 else np.inf
         loadings = self._loadings(found)
@@ -126,11 +115,11 @@ class Conditional:
         """`law_of` a removed unknown, but multivariate for a vector with known correlations."""
         found = self._affine(unknown)
         assert found is not None
-        vector = unknown.ndim == 1 and 1 < unknown.size <= _LONGEST_JOINT_LAW
+        vector = unknown.ndim == 1 and 1 < unknown.size <= LONGEST_JOINT_LAW
         if vector and found.slopes and not found.mean.varies:
             loadings = self._loadings(found)
             if not loadings.varies:
-                chol = triangle(evaluate(loadings).T).T
+                chol = r_factor(evaluate(loadings).T).T
                 chol, mean = chol * np.sign(np.diagonal(chol)), evaluate(found.mean)
                 if self.scale and np.diagonal(chol).all():
                     return MvStudentT(self.scale.nu, mu=mean, chol=chol * self.scale.spread)
@@ -138,7 +127,7 @@ class Conditional:
                     return MvNormal(mean, chol=chol)
         return self._law(found, unknown)
 
-    def is_blurred(self) -> bool:
+    def loses_digits(self) -> bool:
         """Whether the data lie so far from zero that rounding would show in `posterior`."""
         spread = self.scale.spread.min() if self.scale else 1.0
         parts = [rows.within.matrix for rows in self.rows]
@@ -150,7 +139,7 @@ class Conditional:
         if self.log_integral.varies or (self.scale and self.scale.unknown.shape):
             return None
         outcomes: list[Outcome] = []
-        factors = [Factor(f"evidence {REDUCED}", -self.log_integral, ())]
+        factors: list[Factor] = [ReducedFactor("evidence (reduced)", -self.log_integral, ())]
         for at, rows in enumerate(self.rows):
             name = f"data {at} on {self.priors.unknowns[-1].name}"
             pseudo, factor = rows.declarations(name, self.columns, self.grouping)
@@ -195,7 +184,7 @@ class Conditional:
             return None
         if (scale := self.scale) is None:
             return noise
-        split = monomial(noise, {scale.unknown: Range(0.0)})
+        split = scaled_power(noise, {scale.unknown: Range(0.0)})
         same = (split.base, split.power) == (scale.unknown, scale.power)
         return split.known if same and not scale.unknown.shape else None
 

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 
 from credo.graph import Node, variables
 from credo.model import Outcome
-from credo.planner.gaussian.design import COLUMN_LIMIT, spreads_out, worth_columns
+from credo.planner.gaussian.design import spreads_out, worth_columns
 from credo.planner.gaussian.system import System
 from credo.planner.plan import Plan
-
-#: The most coefficients whose precision is factorised at every evaluation, and, if that means a
-#: pass over the rows, the most entries of their design.
-MOST_FACTORISED, _MOST_ENTRIES = 40, 2**16
-#: So few that factorising costs a sampler next to nothing.
-_FEW_COEFFICIENTS = 6
+from credo.planner.tuning import (
+    COLUMN_LIMIT,
+    FEW_COEFFICIENTS,
+    MOST_FACTORISED,
+    MOST_REVISITED_ENTRIES,
+)
 
 
 def too_wide(system: System, atoms: Mapping[Node, Sequence[Node]]) -> Node | None:
@@ -50,7 +50,10 @@ def pays(system: System, plan: Plan, scalars_left: int) -> bool:
     by_rows |= any(t.scale.base and 4 * t.scale.base.size > t.rows for t in outcomes)
     # As in b * f(x, rate), where the unknowns that stay change the design in every row.
     by_rows |= any(atom.size > 4 * node.size for atom, node in system.mapped.items())
-    if size > MOST_FACTORISED or by_rows * size * sum(t.rows for t in terms) > _MOST_ENTRIES:
+    if (
+        size > MOST_FACTORISED
+        or by_rows * size * sum(t.rows for t in terms) > MOST_REVISITED_ENTRIES
+    ):
         return False
     if scalars_left <= 1 or (scalars_left == 2 and plan.method == "quadrature"):
         return True
@@ -58,7 +61,7 @@ def pays(system: System, plan: Plan, scalars_left: int) -> bool:
     shrunk = any(term.value in nodes and term.scale_variables for term in terms)
     shrunk |= not nodes.issuperset(variables(system.mapped))
     loose = sum(term.rows for term in outcomes) < 2 * size and not beside_shrunk(system)
-    return shrunk and (loose or size <= _FEW_COEFFICIENTS) and not (by_rows or system.effects)
+    return shrunk and (loose or size <= FEW_COEFFICIENTS) and not (by_rows or system.effects)
 
 
 def _has_one_basis(system: System) -> bool:

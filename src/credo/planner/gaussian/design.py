@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.graph import Array, Node
-from credo.graph.affine import ONE, Form, Piece
+from credo.graph.affine import ONE, LinearForm, Piece
 from credo.graph.flat import flat_positions
 from credo.graph.ops.views import broadcast, concatenate, move_axis, reshape
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.terms import Term
+from credo.planner.tuning import BLOCK_LIMIT, COLUMN_LIMIT
 
-#: The most entries in one group's block, and in an atom that all rows share.
-BLOCK_LIMIT, COLUMN_LIMIT = 12, 2000
 _ZERO = np.zeros(1)
 
 
@@ -39,7 +38,7 @@ class Columns:
         """The values that the columns multiply, but for the first `skip` atoms."""
         return algebra.folded(concatenate([algebra.flat(atom) for atom in self.atoms[skip:]]))
 
-    def of(self, form: Form, rows: slice = slice(None)) -> list[Array]:
+    def of(self, form: LinearForm, rows: slice = slice(None)) -> list[Array]:
         """The columns of a form over some of its rows."""
         columns = [_ZERO] * self.width
         for piece in form:
@@ -169,7 +168,7 @@ class Grouping:
         classes[groups] = which
         return classes
 
-    def of(self, form: Form) -> list[Array]:
+    def of(self, form: LinearForm) -> list[Array]:
         """For each place in the block, its coefficient in each row."""
         columns, start = [_ZERO] * self.width, 0
         for layout in self.layouts:
@@ -197,7 +196,7 @@ def candidate_axes(atom: Node) -> list[int | None]:
     return [None, *sorted({0, atom.ndim - 1}, key=lambda axis: -atom.shape[axis])]
 
 
-def remainder(form: Form, rows: int, columns: Columns, grouping: Grouping) -> Node | None:
+def remainder(form: LinearForm, rows: int, columns: Columns, grouping: Grouping) -> Node | None:
     """The part of a form that has no columns, computed row by row."""
     left = [p for p in form if p.atom not in columns.starts and p.atom not in grouping]
     return broadcast(algebra.added(p.expression() for p in left), (rows,)) if left else None

@@ -21,13 +21,13 @@ from credo.numerics.norms import norm
 from credo.planner.gaussian import algebra, maps
 from credo.planner.gaussian.algebra import product
 from credo.planner.gaussian.design import Columns, Grouping, Layout, as_matrix, remainder
-from credo.planner.gaussian.rows import Block, Reduced
+from credo.planner.gaussian.qr import r_factor
+from credo.planner.gaussian.rows import Reduced, SumOfSquares
 from credo.planner.gaussian.terms import Term
-from credo.planner.gaussian.triangles import triangle
 
 
 @dataclass(frozen=True, eq=False)
-class Effect:
+class GroupEffect:
     """An unknown with a block in each group, its prior (None if flat), and the atoms made of it."""
 
     layout: Layout
@@ -35,7 +35,7 @@ class Effect:
     atoms: tuple[Layout, ...]
 
 
-def grouping_of(effects: Sequence[Effect]) -> Grouping:
+def grouping_of(effects: Sequence[GroupEffect]) -> Grouping:
     return Grouping(tuple(layout for effect in effects for layout in effect.atoms))
 
 
@@ -52,7 +52,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Effects:
+class EffectsLaw:
     """Given x, a group's block is `prior(x) - gain @ surprise(x) + root @ standard normals`."""
 
     layouts: tuple[Layout, ...]
@@ -76,8 +76,8 @@ class Effects:
 
 
 def integrate_effects(
-    effects: Sequence[Effect], parts: Sequence[Reduced], columns: Columns
-) -> tuple[Effects, list[Block], Node]:
+    effects: Sequence[GroupEffect], parts: Sequence[Reduced], columns: Columns
+) -> tuple[EffectsLaw, list[SumOfSquares], Node]:
     """The effects given the columns, the rows that they leave, and the log of the other factors."""
     rows = [part.between for part in parts if part.between]
     count = effects[0].layout.count
@@ -118,12 +118,12 @@ def integrate_effects(
     if member is not None:
         gain, root = (take(node, constant(member)) for node in (gain, root))
     log_factor = algebra.added(valid) - algebra.folded(sum_over(algebra.times(sizes, logs)))
-    return Effects(layouts, prior, Rows(shared, rest), gain, root), [block], log_factor
+    return EffectsLaw(layouts, prior, Rows(shared, rest), gain, root), [block], log_factor
 
 
 def _marginal(
     loading: Node, scale: Node, matrix: Array, rest: Node | None
-) -> tuple[Node, Node, Block, Node]:
+) -> tuple[Node, Node, SumOfSquares, Node]:
     """For rows `loading @ e + matrix @ x + rest = scale * noise`, with e standard normal:
     e's gain and root, the rows without e, and half the log determinant of e's precision.
     """
@@ -134,7 +134,12 @@ def _marginal(
         variance = algebra.folded(algebra.folded(ew.square(column)) + ew.square(loading))
         total = algebra.folded(ew.sqrt(variance))
         logs = 0.5 * ew.log(algebra.flat(variance)) - algebra.folded(ew.log(algebra.flat(scale)))
-        return loading / variance, column / total, Block(matrix, rest, algebra.flat(total)), logs
+        return (
+            loading / variance,
+            column / total,
+            SumOfSquares(matrix, rest, algebra.flat(total)),
+            logs,
+        )
     if rows == width == 2:
         return _marginal_of_pairs(loading / column, column, matrix, rest)
     white = loading / column
@@ -143,12 +148,12 @@ def _marginal(
     gain = product(swap(inverse), product(inverse, swap(white / column)))
     # Residuals at the best e, squared and added, lose nothing to cancellation.
     mix = algebra.joined([(algebra.identity(rows) - product(loading, gain)) / column, gain], -2)
-    return gain, swap(inverse), Block(matrix, rest, None, mix), algebra.log_det(chol)
+    return gain, swap(inverse), SumOfSquares(matrix, rest, None, mix), algebra.log_det(chol)
 
 
 def _marginal_of_pairs(
     white: Node, column: Node, matrix: Array, rest: Node | None
-) -> tuple[Node, Node, Block, Node]:
+) -> tuple[Node, Node, SumOfSquares, Node]:
     """The same for an intercept and a slope, with no factorisation.
 
     For a 2 x 2 matrix W with adjugate A, det(I + W'W) = 1 + |W|² + det(W)², and that times
@@ -166,7 +171,7 @@ def _marginal_of_pairs(
     gain = (swap(white) + reshape(det, (det.size, 1, 1)) * adjugate) / row
     last = ew.sqrt(first / total)
     root = matrices(1 / ew.sqrt(first), -(a * b + c * d) / first * last, constant(0.0), last)
-    block = Block(matrix, rest, algebra.folded(ew.sqrt(total)), mix)
+    block = SumOfSquares(matrix, rest, algebra.folded(ew.sqrt(total)), mix)
     return gain / reshape(total, (det.size, 1, 1)), root, block, 0.5 * ew.log(total)
 
 
@@ -183,7 +188,7 @@ def _merge_alike(own: Array, shared: Array) -> tuple[Array, Array, Array | None]
     matrix = np.zeros((len(first), size, size))
     ordered = shared.reshape(count, size)[np.argsort(member, kind="stable")]
     for out, part in zip(matrix, np.split(ordered, np.bincount(member).cumsum()[:-1]), strict=True):
-        out[: len(part)] = part if len(part) <= size else triangle(part)
+        out[: len(part)] = part if len(part) <= size else r_factor(part)
     return own[first], matrix.reshape(len(first), size, rows, width), member
 
 
@@ -193,7 +198,7 @@ def _rests(parts: Sequence[tuple[Node | None, int]]) -> Node | None:
     return algebra.joined([rest or constant(np.zeros((1, width))) for rest, width in parts], -1)
 
 
-def _prior_mean(effects: Sequence[Effect], columns: Columns) -> Rows:
+def _prior_mean(effects: Sequence[GroupEffect], columns: Columns) -> Rows:
     matrices, rests = [], []
     for effect in effects:
         prior, layout = effect.prior, effect.layout
@@ -209,7 +214,7 @@ def _prior_mean(effects: Sequence[Effect], columns: Columns) -> Rows:
     return Rows(evaluate(algebra.joined(matrices, -2)), _rests(rests))
 
 
-def _prior_root(effect: Effect) -> tuple[Node, Node]:
+def _prior_root(effect: GroupEffect) -> tuple[Node, Node]:
     """A square root of each block's prior covariance, and zero or -inf for its validity."""
     prior, layout = effect.prior, effect.layout
     assert prior is not None
@@ -230,7 +235,7 @@ def _prior_root(effect: Effect) -> tuple[Node, Node]:
 
 def _flat_effects(
     layouts: tuple[Layout, ...], own: Array, surprise: Rows, scale: Node
-) -> tuple[Effects, list[Block], Node]:
+) -> tuple[EffectsLaw, list[SumOfSquares], Node]:
     """Under a flat prior, a group's rows fix its effects and say nothing else."""
     count, rows, width = own.shape
     pivots = np.abs(np.einsum("gii->gi", own)) if rows == width else np.zeros((count, 1))
@@ -246,4 +251,4 @@ def _flat_effects(
     log_scales = count / scale.shape[0] * sum_over(ew.log(scale))
     log_factor = log_scales + (0.5 * count * width * math.log(math.tau) - np.log(pivots).sum())
     prior = Rows(np.zeros((1, width, surprise.matrix.shape[-1])), None)
-    return Effects(layouts, prior, surprise, gain, gain * expand(scale, -2)), [], log_factor
+    return EffectsLaw(layouts, prior, surprise, gain, gain * expand(scale, -2)), [], log_factor

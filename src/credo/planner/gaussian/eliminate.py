@@ -12,7 +12,7 @@ from credo.graph import Array, Node, constant, evaluate, gradient
 from credo.graph.affine import dense_design
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import concatenate, zeros
-from credo.model import Factor, Joint, Outcome
+from credo.model import Joint, Outcome
 from credo.numerics.norms import ROUNDING, norm
 from credo.planner.domains import finiteness
 from credo.planner.gaussian import algebra
@@ -24,13 +24,13 @@ from credo.planner.gaussian.coefficients import (
 )
 from credo.planner.gaussian.conditional import Conditional, Laws
 from credo.planner.gaussian.describe import describe
-from credo.planner.gaussian.effects import Effect, grouping_of, integrate_effects
-from credo.planner.gaussian.rows import Block, Reduced, merged, reduce_term
+from credo.planner.gaussian.effects import GroupEffect, grouping_of, integrate_effects
+from credo.planner.gaussian.rows import Reduced, SumOfSquares, merged, reduce_term
 from credo.planner.gaussian.system import System
 from credo.planner.gaussian.terms import is_gaussian
 from credo.planner.gaussian.variance import CommonScale, common_scale
 from credo.planner.plan import Declined, Plan, Rewrite
-from credo.planner.wording import REDUCED
+from credo.planner.reduced import ReducedFactor
 
 RULE = "linear_gaussian"
 
@@ -50,7 +50,7 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
     if common:
         parts, effects = [part.unscaled() for part in parts], tuple(map(_unscaled, effects))
 
-    between: list[Block] = []
+    between: list[SumOfSquares] = []
     blocks = [part.within for part in parts]
     logs, solved = [part.log_normaliser() for part in parts], None
     if effects:
@@ -68,7 +68,7 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
         if common.unknown.shape:
             counts, misfit = _by_group(common, system, scaled, between)
         else:
-            counts, misfit = sum(term.count for term in terms), evaluate(coefficients.misfit)
+            counts, misfit = np.array(sum(t.count for t in terms)), evaluate(coefficients.misfit)
             size = norm(np.concatenate([block.matrix[..., -1].ravel() for block in blocks]))
             misfit = misfit * (np.sqrt(misfit) > ROUNDING * size)
         scale, log_mass = common.integrate(counts - removed_per_scale, misfit)
@@ -92,14 +92,14 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
     )  # fmt: skip
     laws = Laws(details)
     used = [term.source for term in terms]
-    name = f"integral over {', '.join(u.name for u in priors.unknowns)} {REDUCED}"
+    name = f"integral over {', '.join(u.name for u in priors.unknowns)} (reduced)"
     left = replace(
         joint,
         unknowns=tuple(u for u in joint.unknowns if u.node not in removed),
         outcomes=tuple(o for o in joint.outcomes if o.events_used and o not in used),
         factors=(
             *(f for f in joint.factors if f not in priors.factors),
-            Factor(name, log_integral, ()),
+            ReducedFactor(name, log_integral, ()),
         ),
     )
     description = describe(system, details, laws, reasons)
@@ -129,25 +129,25 @@ def _common_scale(plan: Plan, system: System) -> CommonScale | None:
 
 
 def _by_group(
-    common: CommonScale, system: System, parts: list[Reduced], between: list[Block]
+    common: CommonScale, system: System, parts: list[Reduced], between: list[SumOfSquares]
 ) -> tuple[Array, Array]:
     """Each group's number of rows, its prior's included, and its sum of squares."""
-    counts = sum(part.counts for part in parts)
+    counts = np.sum([part.counts for part in parts], axis=0)
     counts += sum(effect.layout.width for effect in system.effects if effect.prior)
     node, one = common.unknown.node, constant(np.ones(1))
     blocks = [part.within for part in parts]
     blocks += [replace(b, scale=(b.scale or one) * ew.power(node, common.power)) for b in between]
-    # The sum is that of misfit / scale² over the groups, so its slopes at 1 tell them apart.
+    # The sum is that of misfit / scale² over the groups, so its gradient at 1 tells them apart.
     (slopes,) = gradient(algebra.added(b.weighted(b.residual(one)) for b in blocks), [node])
     return counts, evaluate(slopes, {node: np.ones(node.shape)}) / (-2 * common.power)
 
 
-def _unscaled(effect: Effect) -> Effect:
+def _unscaled(effect: GroupEffect) -> GroupEffect:
     prior = effect.prior
     return replace(effect, prior=prior and replace(prior, scale=replace(prior.scale, base=None)))
 
 
-def _coefficients(system: System, blocks: list[Block], kept: Node) -> Coefficients:
+def _coefficients(system: System, blocks: list[SumOfSquares], kept: Node) -> Coefficients:
     unknowns = system.coefficients
     sizes = [u.node.size for u in unknowns]
     size, rows = sum(sizes), sum(term.count for term in system.terms)
@@ -170,9 +170,9 @@ def _coefficients(system: System, blocks: list[Block], kept: Node) -> Coefficien
                 "a direction that the data do not determine (there are too few rows, or predictors "
                 "are collinear).\n  Use a proper prior, such as a wide Normal, or drop a term."
             )
-    shaky = {term.value for term in system.terms if term.scale_variables}
-    shaky.update(system.mapped.values() if scaled else ())
-    steady = np.repeat(np.array([u.node not in shaky for u in unknowns], bool), sizes)
+    rescaled = {term.value for term in system.terms if term.scale_variables}
+    rescaled.update(system.mapped.values() if scaled else ())
+    steady = np.repeat(np.array([u.node not in rescaled for u in unknowns], bool), sizes)
     found = integrate_coefficients(blocks, steady, scaled, kept, rows)
     if spread is None:
         return found

@@ -16,17 +16,16 @@ from credo.graph import Expr, Node, gradient, is_affine, substitute, variable, v
 from credo.graph.ops.elementwise import guard
 from credo.graph.ops.views import broadcast, zeros
 from credo.model import Joint, Outcome, Unknown
+from credo.model.joint import Declaration
 from credo.planner.discrete.remainder import summed_out
-from credo.planner.discrete.tables import conditional
+from credo.planner.discrete.tables import full_conditional
 from credo.planner.domains import validity
 from credo.planner.plan import Plan, Restore, Rewrite
+from credo.planner.tuning import FEWEST_EFFECTS, MOST_ROWS_PER_EFFECT
 from credo.planner.usage import users
 
-#: A sampler copes with fewer effects than this, and with those that many rows pin down.
-_FEWEST_ENTRIES, _MOST_ROWS_EACH = 5, 8
 
-
-def is_quadratic_in(declaration: Any, level: Node) -> bool:
+def is_quadratic_in(declaration: Declaration, level: Node) -> bool:
     """Whether it is an outcome whose log likelihood is a concave parabola in `level`."""
     if not isinstance(declaration, Outcome) or type(declaration.dist) not in (Normal, LogNormal):
         return False
@@ -36,24 +35,24 @@ def is_quadratic_in(declaration: Any, level: Node) -> bool:
 
 
 def parabolas(terms: Node, level: Node) -> tuple[Any, Any, Any]:
-    """Each of `terms` as `height - precision * (level - peak) ** 2 / 2`, for its own entry."""
+    """Each of `terms` as `maximum - precision * (level - peak) ** 2 / 2`, for its own entry."""
     [slope] = gradient(terms, [level])
     at_zero = substitute([slope, -gradient(slope, [level])[0]], {level: zeros(level.shape)})
-    pull, precision = map(Expr, at_zero)
-    peak: Any = np.where(precision > 0, pull / precision, 0.0)
-    [height] = substitute([terms], {level: broadcast(peak.node, level.shape)})
-    return Expr(height), precision, peak
+    score, precision = map(Expr, at_zero)
+    peak: Any = np.where(precision > 0, score / precision, 0.0)
+    [maximum] = substitute([terms], {level: broadcast(peak.node, level.shape)})
+    return Expr(maximum), precision, peak
 
 
 def integrate_entries(unknown: Unknown, plan: Plan) -> Rewrite | None:
-    if type(unknown.prior) is not Normal or unknown.node.size < _FEWEST_ENTRIES:
+    if type(unknown.prior) is not Normal or unknown.node.size < FEWEST_EFFECTS:
         return None
     joint = plan.joint
     node, using = unknown.node, users(joint, unknown)
     if not using or not all(is_quadratic_in(each, node) for each in using):
         return None
     rows = tuple(outcome for outcome in joint.outcomes if outcome in using)
-    many = sum(outcome.events_used for outcome in rows) > _MOST_ROWS_EACH * node.size
+    many = sum(outcome.events_used for outcome in rows) > MOST_ROWS_PER_EFFECT * node.size
     if many and plan.method != "exact":
         return None
     # In standard units, the integral survives a scale of zero.
@@ -61,11 +60,11 @@ def integrate_entries(unknown: Unknown, plan: Plan) -> Rewrite | None:
     z = variable(f"standard {unknown.name}", node.shape)
     effect = mu + sigma * z
     outcomes = Joint(outcomes=rows).given({node: effect})
-    found = conditional(replace(unknown, node=z, prior=Normal(0, 1)), outcomes.outcomes)
+    found = full_conditional(replace(unknown, node=z, prior=Normal(0, 1)), outcomes.outcomes)
     if found.coupling:
         return None
-    height, precision, peak = parabolas(found.log_density, z)
-    log_integral = height + 0.5 * np.log(2 * np.pi / precision)
+    maximum, precision, peak = parabolas(found.log_density, z)
+    log_integral = maximum + 0.5 * np.log(2 * np.pi / precision)
     spread = 1 / np.sqrt(precision)
     return Rewrite(
         "gaussian_entries",

@@ -24,7 +24,7 @@ from credo.planner.gaussian.terms import is_gaussian, obstacle, read_term
 
 
 @dataclass(frozen=True, eq=False)
-class Triangles:
+class ReducedPartitions:
     """Reductions of some partitions, all with the same columns and the same unknown scale."""
 
     columns: Columns
@@ -41,7 +41,7 @@ class Triangles:
 
 def reduce_partition(
     outcome: Outcome, ranges: Ranges, common: Collection[Node], all_rows: int
-) -> list[Triangles] | None:
+) -> list[ReducedPartitions] | None:
     """None if the rows have no shorter form in terms of the nodes that are `common` to all."""
     if not is_gaussian(outcome) or obstacle(outcome):
         return None
@@ -57,11 +57,11 @@ def reduce_partition(
         return None
     which, within = term.scale.which, reduced.within.matrix
     classes = which if len(within) == len(which) else np.unique(which)
-    return [Triangles(*layout, [reduced], [classes])]
+    return [ReducedPartitions(*layout, [reduced], [classes])]
 
 
-def combined(found: Sequence[Triangles]) -> list[Triangles]:
-    alike: dict[object, list[Triangles]] = {}
+def combined(found: Sequence[ReducedPartitions]) -> list[ReducedPartitions]:
+    alike: dict[object, list[ReducedPartitions]] = {}
     for each in found:
         alike.setdefault(each.key, []).append(each)
     result = []
@@ -74,7 +74,7 @@ def combined(found: Sequence[Triangles]) -> list[Triangles]:
     return result
 
 
-def stand_in(name: str, found: Triangles) -> tuple[Outcome, float]:
+def stand_in(name: str, found: ReducedPartitions) -> tuple[Outcome, float]:
     """A few weighted rows, and the constant by which the true log likelihood exceeds theirs."""
     columns, grouping, scale = found.columns, found.grouping, found.parts[0].scale
     blocks = [

@@ -30,19 +30,16 @@ from credo.graph.ops.views import broadcast, reshape
 from credo.model import Factor, Joint, Outcome, Unknown
 from credo.planner.domains import ranges_of, validity
 from credo.planner.gaussian import algebra
-from credo.planner.gaussian.design import COLUMN_LIMIT
 from credo.planner.gaussian.terms import is_gaussian, obstacle, read_term
 from credo.planner.plan import Restore, Rewrite
+from credo.planner.tuning import COLUMN_LIMIT, FEWEST_PROCESS_VALUES
 from credo.planner.usage import discrete_unknowns, flat_rows, users
-
-#: A shorter vector is cheap to invert, and may go together with the other coefficients.
-_FEWEST_VALUES = 12
 
 
 def observer_of(unknown: Unknown, joint: Joint) -> Outcome | None:
     """The one outcome that sees the unknown, if it is a process with about one row a value."""
     node = unknown.node
-    if node.ndim != 1 or not _FEWEST_VALUES <= node.size <= COLUMN_LIMIT:
+    if node.ndim != 1 or not FEWEST_PROCESS_VALUES <= node.size <= COLUMN_LIMIT:
         return None
     using = users(joint, unknown)
     outcome = using[0] if len(using) == 1 else None

@@ -25,19 +25,20 @@ from credo.planner.gaussian.terms import (
     read_term,
 )
 from credo.planner.plan import Declined, Plan, Rewrite
-from credo.planner.wording import REDUCED
+from credo.planner.reduced import ReducedOutcome
+from credo.planner.tuning import FEWEST_ROWS_TO_REDUCE
 
 RULE = "gaussian_rows"
-#: Fewer rows than this cost less to evaluate than to reduce.
-_FEWEST_ROWS = 32
 
 
 def reduce_outcomes(plan: Plan) -> Iterator[Rewrite | Declined]:
     joint = plan.joint
     for outcome in joint.outcomes:
-        if not is_gaussian(outcome) or outcome.name.endswith(REDUCED):
+        if not is_gaussian(outcome) or isinstance(outcome, ReducedOutcome):
             continue
-        if outcome.events_used < _FEWEST_ROWS or not any(n.varies for n in outcome.dist.nodes):
+        if outcome.events_used < FEWEST_ROWS_TO_REDUCE or not any(
+            n.varies for n in outcome.dist.nodes
+        ):
             continue
         name = repr(outcome.name)
         if why := obstacle(outcome):

@@ -1,4 +1,4 @@
-"""A term's rows after QR: a triangle for each group, and what the groups cannot explain."""
+"""A term's rows after QR: an R factor for each group, and what the groups cannot explain."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from credo.graph.ops.views import broadcast, reshape, stack
 from credo.model import Factor, Outcome
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.design import Columns, Grouping, as_matrix, remainder
-from credo.planner.gaussian.terms import Scale, Term
-from credo.planner.gaussian.triangles import reduce_groups, reduce_rows, triangle
-from credo.planner.wording import REDUCED
+from credo.planner.gaussian.qr import r_factor, reduce_groups, reduce_rows
+from credo.planner.gaussian.terms import RowScale, Term
+from credo.planner.reduced import ReducedFactor, ReducedOutcome
+from credo.planner.tuning import QR_CHUNK_ENTRIES
 
 _PARTS = ("rows", "groups")
 _NONE = np.zeros(0)  # Rows that have been reduced are not kept.
-_CHUNK_ENTRIES = 2**16  # A chunk of rows stays in cache.
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class SumOfSquares:
     """The factor exp(-|mix @ (matrix @ x + rest) / scale|² / 2) over the columns' values x.
 
     `matrix` is (classes, members, rows, columns). A class has one scale, and one `mix` of rows.
@@ -71,10 +71,10 @@ class GroupRows:
 class Reduced:
     """Rows whose sum of squares is that of some terms. `counts` is of their rows, by scale."""
 
-    scale: Scale
+    scale: RowScale
     counts: Array
     log_constant: Node
-    within: Block
+    within: SumOfSquares
     between: GroupRows | None = None
 
     def log_normaliser(self) -> Node:
@@ -110,7 +110,7 @@ class Reduced:
         if rows := self.between:
             mean = algebra.applied(constant(rows.own), grouping.vector())
             parts += [(mean + algebra.applied(constant(rows.shared), x), self.scale.of(rows.which))]
-        outcomes, surplus = [], []
+        outcomes, surplus = list[Outcome](), []
         for (mean, scale), part in zip(parts, _PARTS, strict=False):
             sigma = constant(1.0)
             if scale is not None and scale.size == 1:
@@ -119,12 +119,13 @@ class Reduced:
                 column = reshape(scale, (scale.size, *[1] * (mean.ndim - 1)))
                 sigma = algebra.flat(broadcast(column, mean.shape))
             dist = Normal(Expr(algebra.flat(mean)), Expr(sigma))
-            label = f"{name}, by {part} {REDUCED}"
-            outcomes.append(Outcome(label, constant(np.zeros(mean.size)), (None,), dist))
+            label = f"{name}, by {part} (reduced)"
+            zeros = constant(np.zeros(mean.size))
+            outcomes.append(ReducedOutcome(label, zeros, (None,), dist, stands_for=name))
             surplus.append(mean.size / sigma.size * sum_over(ew.log(sigma)))
             surplus.append(constant(0.5 * mean.size * math.log(math.tau)))
-        return outcomes, Factor(
-            f"{name} {REDUCED}", algebra.added([self.log_normaliser(), *surplus]), ()
+        return outcomes, ReducedFactor(
+            f"{name} (reduced)", algebra.added([self.log_normaliser(), *surplus]), ()
         )
 
 
@@ -143,14 +144,14 @@ def reduce_term(term: Term, columns: Columns, grouping: Grouping) -> Reduced:
         between, left, rest = _by_group(term, columns, grouping, weights, rest)
 
     def chunks() -> Iterator[tuple[Sequence[Array], Array, int]]:
-        step = max(_CHUNK_ENTRIES // columns.width, 8 * columns.width)
+        step = max(QR_CHUNK_ENTRIES // columns.width, 8 * columns.width)
         for start in range(0, n, step):
             rows = slice(start, start + step)
             part = columns.of(term.form, rows) if left is None else [_cut(c, rows) for c in left]
             yield part, _cut(weights, rows), min(step, n - start)
 
     if rest is None and len(scale.which) == 1 and term.unknown_chol is None:
-        within = Block(reduce_rows(chunks())[None, :, None], None, scale.of(scale.which))
+        within = SumOfSquares(reduce_rows(chunks())[None, :, None], None, scale.of(scale.which))
     else:
         within = _by_scale(term, left or columns.of(term.form), weights, rest)
     return Reduced(
@@ -180,14 +181,16 @@ def _by_group(
     return rows, left, rest
 
 
-def _by_scale(term: Term, columns: Sequence[Array], weights: Array, rest: Node | None) -> Block:
-    """Rows that cannot all share one triangle."""
+def _by_scale(
+    term: Term, columns: Sequence[Array], weights: Array, rest: Node | None
+) -> SumOfSquares:
+    """Rows that cannot all share one R factor."""
     scale, n, width, chol = term.scale, term.rows, len(columns), term.unknown_chol
     if rest is None and chol is None:
         classes, labels = np.unique(scale.which, return_inverse=True)
         if len(classes) * width < n:
             r = reduce_groups(labels, len(classes), columns, weights, width)[0]
-            return Block(r[:, :, None], None, scale.of(classes))
+            return SumOfSquares(r[:, :, None], None, scale.of(classes))
     matrix, mix = as_matrix(columns, n) * weights[:, None], None
     if chol is None:
         shape = (1, n, 1) if len(scale.which) == 1 else (n, 1, 1)
@@ -199,8 +202,8 @@ def _by_scale(term: Term, columns: Sequence[Array], weights: Array, rest: Node |
         mix = algebra.inverse(reshape(each, (shape[0], size, size)))
     matrix = matrix.reshape(*shape, width)
     if chol is not None and shape[0] == 1 and rest is None:
-        matrix = triangle(matrix.reshape(1, -1, shape[2] * width)).reshape(1, -1, shape[2], width)
-    return Block(matrix, rest and reshape(rest, shape), scale.of(scale.which), mix)
+        matrix = r_factor(matrix.reshape(1, -1, shape[2] * width)).reshape(1, -1, shape[2], width)
+    return SumOfSquares(matrix, rest and reshape(rest, shape), scale.of(scale.which), mix)
 
 
 def merged(parts: Sequence[Reduced]) -> list[Reduced]:
@@ -218,11 +221,10 @@ def _merge(parts: list[Reduced]) -> Reduced:
     between = groups[0] if groups else None
     if len(groups) > 1:
         width = groups[0].own.shape[-1]
-        r = triangle(np.concatenate([np.concatenate([g.own, g.shared], -1) for g in groups], 1))
+        r = r_factor(np.concatenate([np.concatenate([g.own, g.shared], -1) for g in groups], 1))
         between = replace(groups[0], own=r[:, :width, :width], shared=r[:, :width, width:])
         stacked.append(r[:, width:, width:].reshape(-1, stacked[0].shape[-1]))
-    within = replace(parts[0].within, matrix=triangle(np.concatenate(stacked))[None, :, None])
+    within = replace(parts[0].within, matrix=r_factor(np.concatenate(stacked))[None, :, None])
     log_constant = algebra.folded(algebra.added(part.log_constant for part in parts))
-    return Reduced(
-        parts[0].scale, sum(part.counts for part in parts), log_constant, within, between
-    )
+    counts = np.sum([part.counts for part in parts], axis=0)
+    return Reduced(parts[0].scale, counts, log_constant, within, between)

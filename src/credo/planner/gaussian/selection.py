@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 
 from credo.distributions import Flat
 from credo.graph import Node, variables
-from credo.graph.affine import is_linear, linear_form
+from credo.graph.affine import Forms, is_linear, linear_form
 from credo.model import Outcome, Unknown
 from credo.planner.discrete.states import few_states
 from credo.planner.discrete.ties import is_tied
 from credo.planner.domains import ranges_of
 from credo.planner.gaussian import maps
-from credo.planner.gaussian.cost import MOST_FACTORISED, beside_shrunk, pays, too_wide
+from credo.planner.gaussian.cost import beside_shrunk, pays, too_wide
 from credo.planner.gaussian.design import Layout, candidate_axes, worth_columns
-from credo.planner.gaussian.effects import Effect, grouping_of
+from credo.planner.gaussian.effects import GroupEffect, grouping_of
 from credo.planner.gaussian.system import System
 from credo.planner.gaussian.terms import (
     Term,
@@ -27,7 +27,8 @@ from credo.planner.gaussian.terms import (
 from credo.planner.gaussian.variance import may_be_conjugate
 from credo.planner.parts import connect
 from credo.planner.plan import Plan
-from credo.planner.wording import REDUCED, written_name
+from credo.planner.reduced import ReducedFactor, written_name
+from credo.planner.tuning import MOST_FACTORISED
 
 
 class Selection:
@@ -43,7 +44,9 @@ class Selection:
         }
         self._unknowns = self.joint.unknown_of
         self._ranges = ranges_of(self.joint)
-        self._read = functools.cache(functools.partial(read_term, ranges=self._ranges))
+        self._read = functools.cache(
+            functools.partial(read_term, ranges=self._ranges, forms=Forms())
+        )
         self._variables = functools.cache(lambda *nodes: variables(nodes))
         self._check_uses()
         while True:
@@ -69,7 +72,7 @@ class Selection:
         sources: list[Unknown | Outcome] = [*self.joint.outcomes, *self.joint.unknowns]
         for source in sources:
             used = [node for node in source.nodes if node is not source.node]
-            name = repr(written_name(source.name))
+            name = repr(written_name(source))
             if not is_gaussian(source):
                 self._keep(variables(used), f"enters {name}, which is {source.distribution.family}")
             elif fault := obstacle(source):
@@ -85,7 +88,7 @@ class Selection:
                     self._keep(self._variables(mean), why)
                 self._note_priors(self._variables(mean))
         for factor in self.joint.factors:
-            why = "" if factor.name.endswith(REDUCED) else f"enters the factor {factor.name!r}"
+            why = "" if isinstance(factor, ReducedFactor) else f"enters the factor {factor.name!r}"
             self._keep(variables([factor.node]), why)
 
     def _is_summed_by_rows(self, u: Unknown) -> bool:
@@ -126,10 +129,7 @@ class Selection:
 
     def _check_terms(self, terms: Sequence[Term]) -> None:
         atoms = {
-            atom: written_name(term.source.name)
-            for term in terms
-            for atom in term.atoms
-            if atom.args
+            atom: written_name(term.source) for term in terms for atom in term.atoms if atom.args
         }
         for atom, name in atoms.items():
             bent = [node for node in self._held(atom) if not is_linear(atom, node)]
@@ -172,7 +172,7 @@ class Selection:
                 for node in self._variables(atom):
                     if node in atoms and node is not term.value and atom not in atoms[node]:
                         atoms[node].append(atom)
-        effects: list[Effect] = []
+        effects: list[GroupEffect] = []
         for unknown in sorted(unknowns, key=lambda u: u.node.size)[::-1]:
             for effect in self._effects(unknown, atoms[unknown.node]):
                 if self._go_together([*effects, effect], terms):
@@ -193,7 +193,7 @@ class Selection:
             self._keep(staying, "is cheaper to sample than to integrate out at every step")
         return system
 
-    def _effects(self, unknown: Unknown, atoms: list[Node]) -> Iterator[Effect]:
+    def _effects(self, unknown: Unknown, atoms: list[Node]) -> Iterator[GroupEffect]:
         """Each way to read an unknown as group effects."""
         prior = self._read(unknown) if is_gaussian(unknown) else None
         axes, direct = candidate_axes(unknown.node), atoms == [unknown.node]
@@ -205,15 +205,15 @@ class Selection:
             layout = Layout(unknown.node, axis)
             found = [maps.layout_of(atom, layout) for atom in atoms]
             if all(found):
-                yield Effect(layout, prior, tuple(filter(None, found)))
+                yield GroupEffect(layout, prior, tuple(filter(None, found)))
 
-    def _go_together(self, effects: list[Effect], terms: list[Term]) -> bool:
+    def _go_together(self, effects: list[GroupEffect], terms: list[Term]) -> bool:
         nodes, grouping = {effect.layout.atom for effect in effects}, grouping_of(effects)
         priors = [effect.prior for effect in effects if effect.prior]
         others = [term for term in terms if term not in priors]
         if any(nodes.intersection(self._variables(prior.mean)) for prior in priors):
             return False
-        if len(priors) < len(effects):  # Flat effects need all their rows in one triangle.
+        if len(priors) < len(effects):  # Flat effects need all their rows in one R factor.
             touching = [term for term in others if grouping.touches(term)]
             alike = {t.scale.node if len(t.scale.which) == 1 else t for t in touching}
             others_in = System(tuple(effects), (), tuple(touching), {}).kept_atoms

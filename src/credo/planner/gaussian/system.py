@@ -8,7 +8,7 @@ from credo.graph import Node, variables
 from credo.graph.affine import ONE
 from credo.model import Unknown
 from credo.planner.gaussian.design import Columns, worth_columns
-from credo.planner.gaussian.effects import Effect
+from credo.planner.gaussian.effects import GroupEffect
 from credo.planner.gaussian.terms import Term
 
 
@@ -16,7 +16,7 @@ from credo.planner.gaussian.terms import Term
 class System:
     """Unknowns that go together, and every term that holds them."""
 
-    effects: tuple[Effect, ...]
+    effects: tuple[GroupEffect, ...]
     coefficients: tuple[Unknown, ...]
     #: All terms but the effects' priors.
     terms: tuple[Term, ...]

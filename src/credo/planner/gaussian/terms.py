@@ -21,7 +21,7 @@ from credo.graph import (
     value_range,
     variables,
 )
-from credo.graph.affine import ONE, Form, linear_form
+from credo.graph.affine import ONE, Forms, LinearForm, linear_form
 from credo.graph.flat import flat_positions
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_solve as la
@@ -37,43 +37,43 @@ GAUSSIAN = (Normal, MvNormal)
 
 
 @dataclass(frozen=True, eq=False)
-class Monomial:
+class ScaledPower:
     """`known * base ** power`, where `known` is positive. The base is None if all is known."""
 
     known: Node
     base: Node | None = None
     power: float = 1.0
 
-    def raised(self, power: float) -> Monomial:
-        return Monomial(ew.power(self.known, power), self.base, self.power * power)
+    def raised(self, power: float) -> ScaledPower:
+        return ScaledPower(ew.power(self.known, power), self.base, self.power * power)
 
 
-def monomial(node: Node, ranges: Ranges) -> Monomial:
+def scaled_power(node: Node, ranges: Ranges) -> ScaledPower:
     """Split off a known factor and a power."""
     if not node.varies:
-        return Monomial(node)
+        return ScaledPower(node)
     op, args = node.op, node.args
     if op is BROADCAST or (op is RESHAPE and node.size == 1):
-        return monomial(args[0], ranges)
+        return scaled_power(args[0], ranges)
     if op in (ew.multiply, ew.divide) and args[0].varies != args[1].varies:
         known, unknown = sorted(args, key=lambda arg: arg.varies)
         if (evaluate(known) > 0).all():
-            inner = monomial(unknown, ranges)
+            inner = scaled_power(unknown, ranges)
             if op is ew.divide and unknown is args[1]:
                 return replace(inner := inner.raised(-1), known=known * inner.known)
             return replace(inner, known=op(inner.known, known))
     power = args[1].literal if op is ew.power else {"sqrt": 0.5, "square": 2.0}.get(op.name)
     if power:
-        inner = monomial(args[0], ranges)
+        inner = scaled_power(args[0], ranges)
         if value_range(inner.base or ONE, ranges).non_negative or (
             power == 0.5 and abs(inner.power) == 1
         ):
             return inner.raised(power)
-    return Monomial(ONE, node)
+    return ScaledPower(ONE, node)
 
 
 @dataclass(frozen=True, eq=False)
-class Scale:
+class RowScale:
     """The scale of each row: `known * (base ** power).flat[which]`. Arrays may have length 1."""
 
     known: Array
@@ -101,15 +101,15 @@ def _per_row(node: Node, shape: Shape) -> Array:
     return array.ravel() if array.size == 1 else np.broadcast_to(array, shape).ravel()
 
 
-def _scale(split: Monomial, shape: Shape) -> Scale:
+def _scale(split: ScaledPower, shape: Shape) -> RowScale:
     known, base = _per_row(split.known, shape), split.base
     if base is None or base.size == 1:
-        return Scale(known, np.zeros(1, int), base and reshape(base, ()), split.power)
+        return RowScale(known, np.zeros(1, int), base and reshape(base, ()), split.power)
     first, *others = linear_form(broadcast(base, shape))
     if not others and len(first.index) == first.factor == 1 and (first.coef == 1).all():
-        return Scale(known, first.index[0], first.atom, split.power)
+        return RowScale(known, first.index[0], first.atom, split.power)
     which = np.broadcast_to(flat_positions(base.shape), shape).ravel()
-    return Scale(known, which, base, split.power)
+    return RowScale(known, which, base, split.power)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +119,11 @@ class Term:
     source: Unknown | Outcome
     value: Node
     mean: Node
-    scale: Scale
+    scale: RowScale
     chol: Node | None = None
     #: How many times each row counts.
     weight: Array | None = None
+    forms: Forms | None = None
 
     @property
     def rows(self) -> int:
@@ -137,12 +138,12 @@ class Term:
         return self.chol if self.chol is not None and self.chol.varies else None
 
     @functools.cached_property
-    def form(self) -> Form:
+    def form(self) -> LinearForm:
         """The residual, with a known correlation taken out."""
         residual = self.value - broadcast(self.mean, self.value.shape)
         if self.chol is not None and not self.chol.varies:
             residual = MATMUL(algebra.inverse(self.chol), expand(residual, -1))
-        return linear_form(residual)
+        return linear_form(residual, self.forms)
 
     @functools.cached_property
     def atoms(self) -> list[Node]:
@@ -170,7 +171,7 @@ class Term:
         return total([self.source.distribution._where_valid(0.0)] if self.unknown_chol else [])
 
 
-def _factor(chol: Node, ranges: Ranges) -> tuple[Monomial, Node]:
+def _factor(chol: Node, ranges: Ranges) -> tuple[ScaledPower, Node]:
     """A Cholesky factor as an unknown number times a known factor, if it is one."""
     matrix, power = chol, 1.0
     if matrix.op is la.CHOLESKY:
@@ -185,8 +186,8 @@ def _factor(chol: Node, ranges: Ranges) -> tuple[Monomial, Node]:
                 number = 1 / number
             unit = substitute([chol], {max(matrix.args, key=lambda arg: arg.varies): ONE})[0]
             if (evaluate(la.diagonal(unit)) > 0).all():
-                return monomial(ew.power(number, power), ranges), unit
-    return Monomial(ONE), chol
+                return scaled_power(ew.power(number, power), ranges), unit
+    return ScaledPower(ONE), chol
 
 
 def obstacle(source: Unknown | Outcome) -> str | None:
@@ -204,7 +205,7 @@ def is_gaussian(source: Unknown | Outcome) -> bool:
     return type(source.distribution) in GAUSSIAN
 
 
-def read_term(source: Unknown | Outcome, ranges: Ranges) -> Term:
+def read_term(source: Unknown | Outcome, ranges: Ranges, forms: Forms | None = None) -> Term:
     weight = None
     if isinstance(source, Outcome):
         used = source.used()
@@ -214,9 +215,9 @@ def read_term(source: Unknown | Outcome, ranges: Ranges) -> Term:
     else:
         dist, value = source.prior, source.node
     if isinstance(dist, Normal):
-        split, chol = monomial(dist.arguments["sigma"], ranges), None
+        split, chol = scaled_power(dist.arguments["sigma"], ranges), None
     else:
         split, chol = _factor(dist.arguments["chol"], ranges)
     positive = value_range(split.base or ONE, ranges).positive
     scale = replace(_scale(split, value.shape), positive=positive)
-    return Term(source, value, dist.arguments["mu"], scale, chol, weight)
+    return Term(source, value, dist.arguments["mu"], scale, chol, weight, forms)

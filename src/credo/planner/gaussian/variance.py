@@ -12,7 +12,7 @@ import numpy as np
 from credo.distributions import Distribution, Gamma, HalfFlat, InverseGamma
 from credo.distributions.supports import Positive, Real, positive
 from credo.errors import ImproperPosteriorError
-from credo.graph import Array, Node, Shape, evaluate, variables
+from credo.graph import Array, Shape, evaluate, variables
 from credo.graph.affine import ONE, linear_form
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops import elementwise as ew
@@ -20,8 +20,9 @@ from credo.graph.ops.reduction import sum_over
 from credo.math import lgamma
 from credo.model import Factor, Joint, Unknown
 from credo.model.joint import graphs_of
+from credo.planner.details import StudentScale
 from credo.planner.domains import ranges_of
-from credo.planner.gaussian.terms import Term, monomial
+from credo.planner.gaussian.terms import Term, scaled_power
 
 #: A smaller sum of squares has lost digits to underflow.
 _LEAST_SQUARE = 1e-300
@@ -79,17 +80,6 @@ class PowerGamma(Distribution):
 def may_be_conjugate(unknown: Unknown) -> bool:
     simple = unknown.node.ndim <= 1 and not any(node.varies for node in unknown.prior.nodes)
     return simple and type(unknown.prior) in (Gamma, InverseGamma, HalfFlat)
-
-
-@dataclass(frozen=True, eq=False)
-class StudentScale:
-    """A common scale, `unknown ** power`, integrated out: it turns normal laws into Student's."""
-
-    unknown: Node
-    power: float
-    law: Distribution
-    nu: Array
-    spread: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +150,7 @@ def common_scale(joint: Joint, terms: Sequence[Term], keep: frozenset[str]) -> C
         if atom is ONE:
             log_constant += weights.item()
             continue
-        inside = monomial(atom.args[0], ranges_of(joint)) if atom.op is ew.log else None
+        inside = scaled_power(atom.args[0], ranges_of(joint)) if atom.op is ew.log else None
         if inside is None or inside.base is not base or atom.size != ones.size:
             return None
         shape = shape + weights.reshape(ones.shape) * inside.power * exponent

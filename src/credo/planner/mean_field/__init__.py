@@ -1,6 +1,21 @@
 """Read a joint as a conditionally conjugate model, for coordinate ascent."""
 
 from credo.planner.mean_field.reading import read_conjugate
-from credo.planner.mean_field.structure import Block, Label, Obstacle, Statistic, Structure, Term
+from credo.planner.mean_field.structure import (
+    ConjugateBlock,
+    Label,
+    Obstacle,
+    Statistic,
+    Structure,
+    Term,
+)
 
-__all__ = ["Block", "Label", "Obstacle", "Statistic", "Structure", "Term", "read_conjugate"]
+__all__ = [
+    "ConjugateBlock",
+    "Label",
+    "Obstacle",
+    "Statistic",
+    "Structure",
+    "Term",
+    "read_conjugate",
+]

@@ -27,6 +27,7 @@ from credo.graph import (
     Array,
     Expr,
     Node,
+    Shape,
     constant,
     evaluate,
     map_rows,
@@ -42,9 +43,15 @@ from credo.graph.ops.views import broadcast
 from credo.math import lgamma
 from credo.model import Joint, Outcome, Unknown
 from credo.planner.conjugacy.monomial import read_monomial
-from credo.planner.mean_field.structure import Block, Label, Obstacle, Statistic, Structure, Term
+from credo.planner.mean_field.structure import (
+    ConjugateBlock,
+    Label,
+    Obstacle,
+    Statistic,
+    Structure,
+    Term,
+)
 
-Shape = tuple[int, ...]
 _GAUSSIAN = (d.Normal, d.MvNormal, d.Flat)
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
@@ -184,8 +191,7 @@ class _Reader:
     def _normal(self, residual: Node, sigma: Node, shape: Shape) -> Term:
         ones = np.ones(math.prod(shape))
         term = self._rate(sigma, -2, -ones, ones / 2, -_HALF_LOG_TAU * ones, shape)
-        offset, design = self._affine(broadcast(residual, shape))
-        return replace(term, offset=offset, design=design)
+        return self._with_residual(term, broadcast(residual, shape))
 
     def _correlated(self, x: Node, dist: Distribution) -> Term:
         chol = dist.arguments["chol"]
@@ -230,7 +236,9 @@ class _Reader:
         statistic = Statistic(block, which, entries)
         return self._term(np.zeros(len(counts)), logs=((counts, statistic),))
 
-    def _monomial(self, value: Node, shape: Shape) -> tuple[Block, Array, Array, float, bool]:
+    def _monomial(
+        self, value: Node, shape: Shape
+    ) -> tuple[ConjugateBlock, Array, Array, float, bool]:
         used = variables([value])
         found = read_monomial(value, used[0]) if len(used) == 1 else None
         if found is None or used[0] not in self.blocks or not evaluate(found.mask).all():
@@ -244,8 +252,8 @@ class _Reader:
         names = quoted_with_and(node.attrs["name"] for node in variables([value]))
         return Obstacle(f"{self.name!r} uses {names} in a way that is not conjugate to the prior")
 
-    def _affine(self, residual: Node) -> tuple[Array, Any]:
-        """The residual as offset + design @ u."""
+    def _with_residual(self, term: Term, residual: Node) -> Term:
+        """The term with its residual, as offset + design @ u."""
         from scipy import sparse
 
         used = variables([residual])
@@ -255,12 +263,13 @@ class _Reader:
             raise Obstacle(f"the mean of {self.name!r} is not linear in normal unknowns ({names})")
         offset = evaluate(offset_of(residual, used)).ravel()
         if not used:
-            return offset, None
+            return replace(term, offset=offset)
         design = sparse.csr_array((found.coef, (found.rows, found.columns)), found.shape)
-        return offset, design.toarray() if 4 * design.nnz > math.prod(design.shape) else design
+        dense = 4 * design.nnz > math.prod(design.shape)
+        return replace(term, offset=offset, design=design.toarray() if dense else design)
 
 
-def _block(unknown: Unknown) -> Block:
+def _block(unknown: Unknown) -> ConjugateBlock:
     prior = unknown.prior
     for form in (GAMMA, INVERSE_GAMMA, BETA, DIRICHLET):
         if (arguments := form.arguments(prior)) is not None:
@@ -269,7 +278,7 @@ def _block(unknown: Unknown) -> Block:
                     f"the {prior.family} prior of {unknown.name!r} has unknown arguments"
                 )
             full = (_rows(each, unknown.shape).reshape(unknown.shape) for each in arguments)
-            return Block(unknown.node, form, tuple(full))
+            return ConjugateBlock(unknown.node, form, tuple(full))
     raise Obstacle(f"the prior of {unknown.name!r} is {prior.family}, which has no conjugate form")
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from credo.distributions.conjugacy import Form
 from credo.graph import Array, Node
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Obstacle(Exception):
@@ -14,7 +17,7 @@ class Obstacle(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class ConjugateBlock:
     """An unknown whose prior has an exponential-family `form`, with these `arguments`."""
 
     node: Node
@@ -35,7 +38,7 @@ class Label:
 class Statistic:
     """For each row, one entry of one of a block's sufficient statistics T."""
 
-    block: Block
+    block: ConjugateBlock
     which: int
     entries: Array
 
@@ -52,20 +55,19 @@ class Term:
     is_likelihood: bool
     base: Array
     logs: tuple[tuple[Array, Statistic], ...] = ()
-    exposure: Array = 0.0
+    exposure: Array | float = 0.0
     rate: Statistic | None = None
     offset: Array | None = None
-    #: A dense or sparse matrix.
-    design: Any = None
+    design: Array | csr_array | None = None
     #: The weight: whether a label has this class.
     given: tuple[Label, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    #: Each Gaussian unknown's stretch of u.
+    #: Each Gaussian unknown's slice of u.
     gaussians: dict[Node, slice]
-    blocks: tuple[Block, ...]
+    blocks: tuple[ConjugateBlock, ...]
     labels: tuple[Label, ...]
     terms: tuple[Term, ...]
     #: What the log prior and the log likelihood hold apart from the terms and the blocks' a · T.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from credo.model import Joint
+from credo.planner.usage import is_normalised
 
 
 def has_proper_priors(joint: Joint) -> bool:
@@ -23,7 +24,7 @@ def unnormalised_prior(joint: Joint) -> str | None:
     for unknown in joint.unknowns:
         if not unknown.prior.proper:
             return f"the improper prior on {unknown.name!r} ({unknown.prior.family})"
-        if not getattr(unknown.prior, "normalised", True):
+        if not is_normalised(unknown.prior):
             return f"the unnormalised prior on {unknown.name!r} ({unknown.prior.family})"
     for factor in joint.factors:
         if factor.role == "prior":

@@ -6,10 +6,8 @@ import numpy as np
 
 from credo.graph import Array
 from credo.numerics.norms import norm
-from credo.planner.gaussian.triangles import triangle
+from credo.planner.gaussian.qr import r_factor
 
-#: The most entries of a design matrix that are worth forming, and the most columns.
-LARGEST_DESIGN, MOST_COLUMNS = 3e7, 1500
 _ROUNDING = 1e-13  # Of singular values, once rows and columns are balanced.
 
 
@@ -18,8 +16,8 @@ def _balanced(matrix: Array) -> tuple[Array, Array]:
     widths = norm(matrix)
     widths[widths == 0] = 1
     scaled = matrix / widths
-    heights = norm(scaled.T)
-    return scaled / np.where(heights > 0, heights, 1)[:, None], widths
+    lengths = norm(scaled.T)
+    return scaled / np.where(lengths > 0, lengths, 1)[:, None], widths
 
 
 def _null_space(matrix: Array) -> Array:
@@ -39,7 +37,7 @@ def exact_solution(matrix: Array, target: Array) -> Array | None:
     widths, size = np.maximum(norm(matrix), 1e-307), norm(target)
     columns = matrix / widths
     if len(matrix) > matrix.shape[1]:  # The usual case, at a fraction of the cost.
-        left = triangle(np.column_stack([columns, target]))[-1, -1]
+        left = r_factor(np.column_stack([columns, target]))[-1, -1]
         if abs(left) > 1e-6 * size:
             return None
     weights, residual = np.zeros(matrix.shape[1]), target
@@ -96,13 +94,13 @@ def _separating(rows: Array) -> Array | None:
 def _by_linear_programme(rows: Array) -> Array | None:
     from scipy.optimize import linprog
 
-    orthonormal, triangle = np.linalg.qr(rows)
+    orthonormal, r = np.linalg.qr(rows)
     spread = np.unique(orthonormal * np.sqrt(len(rows)), axis=0)
     best = linprog(-spread.sum(axis=0), -spread, np.zeros(len(spread)), bounds=(-1, 1)).x
     if best is None or np.abs(best).max() < 0.5:
         return None
     # The solver has a tolerance. Make the rows on the boundary exact, and look again.
-    direction = np.linalg.solve(triangle, best)
+    direction = np.linalg.solve(r, best)
     tied = _null_space(rows[np.abs(orthonormal @ best) * np.sqrt(len(rows)) < 1e-6])
     direction = tied @ (tied.T @ direction)
     margins, size = rows @ direction, np.abs(direction).max()

@@ -26,9 +26,9 @@ class Predictor:
     outcome: Outcome
     argument: str
     node: Node
-    #: For each row: 0 if its likelihood vanishes as the predictor runs off either way, 1 or -1
-    #: if it only rises in that direction, and NaN if it ignores the predictor.
-    leaning: Array
+    #: Each row's direction of recession: 1 or -1 if its likelihood only rises as the predictor
+    #: goes that way, 0 if it vanishes both ways, and NaN if it ignores the predictor.
+    recession: Array
 
     @property
     def other_arguments(self) -> list[Node]:
@@ -40,8 +40,7 @@ def predictor(outcome: Outcome) -> Predictor | None:
     """None if the family or its link is not one whose limits are known."""
     dist, traits = outcome.dist, traits_of(outcome.dist)
     shape = plain(outcome.shape)
-    leaning: Array
-    censored = 0 if outcome.censored is None else evaluate(outcome.censored)
+    censored = np.zeros((), int) if outcome.censored is None else evaluate(outcome.censored)
     if argument := traits.success_probability:
         node = dist.arguments[argument]
         node = node.args[0] if node.op is BROADCAST else node
@@ -53,7 +52,7 @@ def predictor(outcome: Outcome) -> Predictor | None:
             return None
         most = 1 if trials is None else evaluate(trials)
         node = node.args[0]
-        leaning = np.where(most == 0, np.nan, 1.0 * (successes == most) - (successes == 0))
+        recession = np.where(most == 0, np.nan, 1.0 * (successes == most) - (successes == 0))
     elif traits.log_link:
         argument, sign = traits.log_link
         if argument not in dist.arguments or (dist.support.discrete and np.any(censored)):
@@ -62,13 +61,13 @@ def predictor(outcome: Outcome) -> Predictor | None:
         if node.op is log:  # No exp cancelled it.
             return None
         at_zero = evaluate(outcome.node) == 0
-        leaning = sign * np.where(at_zero & (censored == 0), -1, censored)
+        recession = sign * np.where(at_zero & (censored == 0), -1, censored)
     elif names := traits.location_scale or traits.log_location_scale:
         argument = names[0]
-        node, leaning = dist.arguments[argument], censored
+        node, recession = dist.arguments[argument], censored
     else:
         return None
-    return Predictor(outcome, argument, node, np.broadcast_to(leaning, shape).ravel())
+    return Predictor(outcome, argument, node, np.broadcast_to(recession, shape).ravel())
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +76,9 @@ class Design:
 
     unknowns: Sequence[Unknown]
     predictors: list[Predictor]
-    #: One row for each row of each predictor, and that row's leaning.
+    #: One row for each row of each predictor, and that row's direction of recession.
     matrix: Array
-    leaning: Array
+    recession: Array
     #: One row for every other linear combination that the model uses, in ways unknown.
     opaque_rows: Array
     #: The names of the unknowns that take part in those.
@@ -127,7 +126,7 @@ def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
         unknowns,
         predictors,
         np.vstack([nothing, *blocks[: len(predictors)]]),
-        np.concatenate([np.zeros(0), *(p.leaning for p in predictors)]),
+        np.concatenate([np.zeros(0), *(p.recession for p in predictors)]),
         np.vstack([nothing, *blocks[len(predictors) :]]),
         frozenset(node.attrs["name"] for node in variables(opaque)),
     )

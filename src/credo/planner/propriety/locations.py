@@ -10,8 +10,9 @@ from credo.distributions.supports import Interval
 from credo.distributions.traits import traits_of
 from credo.graph import Array, variables
 from credo.model import Joint, Unknown
-from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, escape_direction
+from credo.planner.propriety.cone import escape_direction
 from credo.planner.propriety.design import Design
+from credo.planner.tuning import LARGEST_DESIGN, MOST_COLUMNS
 
 
 def flat_unknowns(joint: Joint) -> list[Unknown]:
@@ -60,11 +61,12 @@ def find_escape(joint: Joint, design: Design) -> Escape | None:
     if direction is None:
         return None
     motion = describe_motion(joint, list(design.unknowns), direction)
-    gaining = design.leaning * (design.matrix @ direction)
+    gaining = design.recession * (design.matrix @ direction)
     rises = gaining > 1e-9 * (np.abs(design.matrix) @ np.abs(direction))
     if rises.any():
         owners = np.repeat(
-            [p.outcome.name for p in design.predictors], [len(p.leaning) for p in design.predictors]
+            [p.outcome.name for p in design.predictors],
+            [len(p.recession) for p in design.predictors],
         )
         cause = (
             f"there is separation in {str(owners[rises.argmax()])!r}: "
@@ -79,8 +81,10 @@ def find_escape(joint: Joint, design: Design) -> Escape | None:
 
 def split_rows(design: Design) -> tuple[Array, Array]:
     """The rows whose predictor must stay put, and those (signed) whose predictor may rise."""
-    leans = np.abs(design.leaning) == 1
-    return design.matrix[design.leaning == 0], (design.matrix * design.leaning[:, None])[leans]
+    recedes = np.abs(design.recession) == 1
+    return design.matrix[design.recession == 0], (design.matrix * design.recession[:, None])[
+        recedes
+    ]
 
 
 def describe_motion(joint: Joint, unknowns: list[Unknown], direction: Array) -> str:

@@ -10,35 +10,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from credo.distributions.traits import traits_of
 from credo.errors import ImproperPosteriorError
 from credo.graph import Array, Node, evaluate, evaluate_batch, variables
-from credo.graph.affine import ONE, Form, linear_form
+from credo.graph.affine import ONE, LinearForm, linear_form
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Outcome
 from credo.numerics.norms import ROUNDING
-from credo.planner.propriety.cone import LARGEST_DESIGN, MOST_COLUMNS, exact_solution, rank
-from credo.planner.wording import REDUCED
+from credo.planner.propriety.cone import exact_solution, rank
+from credo.planner.propriety.outcomes import KEEP_NOISE, mean_and_noise, observations
+from credo.planner.reduced import ReducedOutcome
+from credo.planner.tuning import LARGEST_DESIGN, MOST_COLUMNS, SPARE_ROWS
 
-KEEP_NOISE = "Use a prior that keeps the noise away from zero, such as a LogNormal."
-#: Rows to look at beyond one for each coefficient: at first, and if those tell nothing.
-_SPARE_ROWS = (24, 300)
 _MOST_ENTRIES, _CLOSE = 2**20, 100 * ROUNDING
-
-
-def mean_and_noise(outcome: Outcome) -> tuple[Node, Node] | None:
-    """The location and the scale of an uncensored outcome that has them."""
-    dist, traits = outcome.dist, traits_of(outcome.dist)
-    names = traits.location_scale or traits.log_location_scale
-    if not names or outcome.censored is not None:
-        return None
-    return dist.arguments[names[0]], dist.arguments[names[1]]
-
-
-def observations(outcome: Outcome) -> Array:
-    """Its values, flat, on the scale of its location."""
-    values = evaluate(outcome.node).ravel()
-    return np.log(values) if traits_of(outcome.dist).log_location_scale else values
 
 
 def _with_unknown_noise(joint: Joint) -> list[tuple[Outcome, Node, Node]]:
@@ -50,7 +33,7 @@ def check_noise(joint: Joint) -> tuple[str, ...]:
     """Refuse an exact fit that is proved improper. Return cautions about those left undecided."""
     cautions = []
     for outcome, mean, noise in _with_unknown_noise(joint):
-        if not outcome.name.endswith(REDUCED) and _fits_exactly(outcome, mean):
+        if not isinstance(outcome, ReducedOutcome) and _fits_exactly(outcome, mean):
             from credo.planner.propriety.scales import holds_noise_down
 
             names = [node.attrs["name"] for node in variables([noise])]
@@ -92,7 +75,7 @@ def _fits_exactly(outcome: Outcome, mean: Node) -> bool:
     if (width := sum(atom.size for atom in shared)) > min(size, MOST_COLUMNS):
         return False
     target = observations(outcome)
-    for spare in (*_SPARE_ROWS, size):
+    for spare in (*SPARE_ROWS, size):
         rows = _telling_rows(form, size, width + spare)
         if (design := _design(form, rows, len(rows) - 1)) is not None:
             matrix, offset = design
@@ -100,12 +83,12 @@ def _fits_exactly(outcome: Outcome, mean: Node) -> bool:
                 return False
             if len(rows) == size:
                 return rank(matrix) < size
-        elif spare != _SPARE_ROWS[0] or len(rows) == size:
+        elif spare != SPARE_ROWS[0] or len(rows) == size:
             break
     return False
 
 
-def _telling_rows(form: Form, size: int, count: int) -> Array:
+def _telling_rows(form: LinearForm, size: int, count: int) -> Array:
     """So many rows, from the largest groups of the widest effect, which share most columns."""
     indexed = [piece for piece in form if not piece.same_entries_in_each_row]
     if count >= size or not indexed:
@@ -115,7 +98,7 @@ def _telling_rows(form: Form, size: int, count: int) -> Array:
     return np.argpartition(group - len(members) * members[group], count)[:count]
 
 
-def _design(form: Form, rows: Array, most: int) -> tuple[Array, Array] | None:
+def _design(form: LinearForm, rows: Array, most: int) -> tuple[Array, Array] | None:
     """The columns that some rows use, unless there are more than `most`; and their known part."""
     offset, starts, width = np.zeros(len(rows)), dict[Node, int](), 0
     columns, entries = [np.zeros((0, len(rows)), int)], [np.zeros((0, len(rows)))]

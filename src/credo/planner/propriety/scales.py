@@ -37,15 +37,15 @@ from credo.planner.propriety.design import (
     read_structure,
 )
 from credo.planner.propriety.locations import affordable
-from credo.planner.propriety.noise import KEEP_NOISE, mean_and_noise, observations
+from credo.planner.propriety.outcomes import KEEP_NOISE, mean_and_noise, observations
 from credo.planner.propriety.tails import Probe, refuse
+from credo.planner.tuning import MOST_SCALES
 
-_MOST_SCALES = 6
 _OUT = np.array([50.0, 60.0])  # Free coordinates that are far enough out to show a power law.
 
 
 @dataclass(frozen=True, eq=False)
-class _Scale:
+class _ScaleGrowth:
     unknown: Unknown
     #: The standard deviation goes as exp(power t), as the free coordinate goes to sign t.
     sign: int
@@ -65,7 +65,7 @@ def check_scales(probe: Probe, flat: Sequence[Unknown], names: Sequence[str]) ->
     """Refuse if the scalars `names` are scales with too heavy a prior. True if proved proper."""
     joint = probe.joint
     scales = [u for u in joint.unknowns if u.name in names]
-    if len(scales) != len(names) or len(scales) > _MOST_SCALES or any(u.shape for u in scales):
+    if len(scales) != len(names) or len(scales) > MOST_SCALES or any(u.shape for u in scales):
         return False
     if not _only_scales(probe, scales):
         return False
@@ -166,7 +166,7 @@ def _noise_growth(probe: Probe, name: str, sign: int) -> Array:
 
 
 @np.errstate(all="ignore")
-def _measure(probe: Probe, design: Design, offset: Array, unknown: Unknown) -> _Scale | None:
+def _measure(probe: Probe, design: Design, offset: Array, unknown: Unknown) -> _ScaleGrowth | None:
     """How the noise and the effects grow with one unknown; None unless by one common power."""
     predictors, _ = read_structure(probe.joint)
     in_predictors = unknown.node in variables(p.node for p in predictors)
@@ -184,12 +184,12 @@ def _measure(probe: Probe, design: Design, offset: Array, unknown: Unknown) -> _
         powers = np.r_[rows, columns]
         power = powers.max(initial=0)
         if power > 1e-3 and (np.minimum(np.abs(powers), np.abs(powers - power)) < 1e-9).all():
-            return _Scale(unknown, sign, round(power, 8), rows > 1e-3, columns > 1e-3)
+            return _ScaleGrowth(unknown, sign, round(power, 8), rows > 1e-3, columns > 1e-3)
     return None
 
 
 def _decays_when_large(
-    probe: Probe, design: Design, fixed: Array, subset: Sequence[_Scale]
+    probe: Probe, design: Design, fixed: Array, subset: Sequence[_ScaleGrowth]
 ) -> bool:
     noisy = np.any([scale.rows for scale in subset], axis=0)
     columns = np.any([fixed, *(scale.columns for scale in subset)], axis=0)
@@ -198,7 +198,7 @@ def _decays_when_large(
     def added_rank(rows: Array) -> int:
         return int(noisy.sum()) + rank(design.matrix[rows & ~noisy][:, columns]) - int(fixed.sum())
 
-    if mass >= (left := added_rank(~np.isnan(design.leaning))) - 1e-6:
+    if mass >= (left := added_rank(~np.isnan(design.recession))) - 1e-6:
         what = "rows" if noisy.any() else "groups"
         refuse(
             " and ".join(
@@ -208,11 +208,11 @@ def _decays_when_large(
             f"of freedom beyond the flat coefficients, and it needs more than {mass:g}",
         )
     # Rows that can be fitted ever better, such as a group of all successes, may not count.
-    pinned = design.leaning == 0
+    pinned = design.recession == 0
     return rank(design.matrix[pinned][:, fixed]) == fixed.sum() and mass < added_rank(pinned)
 
 
-def _decays_when_small(probe: Probe, design: Design, offset: Array, scale: _Scale) -> bool:
+def _decays_when_small(probe: Probe, design: Design, offset: Array, scale: _ScaleGrowth) -> bool:
     name, predictors = scale.unknown.name, design.predictors
     mass = probe.prior_growth([name], -scale.sign)
     if not scale.rows.any() or scale.columns.any():

@@ -28,10 +28,10 @@ from credo.graph import (
 )
 from credo.model import Factor, Joint, Unknown
 from credo.planner.coordinates import Coordinates
+from credo.planner.tuning import MOST_TAIL_PROBES
 
 #: Logarithms of distances that are beyond any data, but whose squares do not overflow.
 FAR = np.array([100.0, 150.0, 200.0, 250.0])
-_MOST_PROBES = 24
 
 
 def refuse(motion: str, cause: str, remedy: str = "") -> NoReturn:
@@ -132,7 +132,7 @@ def check_tails(probe: Probe, suspects: Sequence[str]) -> bool:
             decays = False  # Far out, differences of log gamma functions are only rounding.
             continue
         unbounded = probe.coordinates.values[unknown.node] is free
-        entries = range(min(free.size, _MOST_PROBES))
+        entries = range(min(free.size, MOST_TAIL_PROBES))
         rays += [(unknown, entry, sign, unbounded) for entry in entries for sign in (1, -1)]
         vectors += [unknown.name] if unbounded and free.size > 1 else []
     if not rays:
@@ -141,8 +141,8 @@ def check_tails(probe: Probe, suspects: Sequence[str]) -> bool:
     for ray, (unknown, entry, sign, unbounded) in zip(points, rays, strict=True):
         ray[:, probe.spans[unknown.name].start + entry] = sign * (np.exp(FAR) if unbounded else FAR)
     points = points.reshape(-1, len(probe.base))
-    heights = probe.log_density(points).reshape(len(rays), -1)
-    for along, (unknown, entry, sign, unbounded) in zip(heights, rays, strict=True):
+    log_densities = probe.log_density(points).reshape(len(rays), -1)
+    for along, (unknown, entry, sign, unbounded) in zip(log_densities, rays, strict=True):
         slope = growth(along + unbounded * FAR)
         if slope >= 0:
             refuse(

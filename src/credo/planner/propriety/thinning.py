@@ -18,8 +18,7 @@ from credo.graph.ops.views import broadcast
 from credo.model import Joint, Unknown
 from credo.planner.propriety.design import read_structure
 from credo.planner.propriety.locations import flat_unknowns
-
-_GROUPS = 30
+from credo.planner.tuning import THINNED_GROUPS
 
 
 def thinned(joint: Joint, suspects: list[str]) -> Joint | None:
@@ -47,7 +46,7 @@ def _few_groups(joint: Joint, unknown: Unknown) -> Joint | None:
     Each of the other effects integrates to a constant over one row that pins it down.
     """
     leaf, size = unknown.node, unknown.node.size
-    if leaf.ndim != 1 or size < 2 * _GROUPS or type(unknown.prior) is not Flat:
+    if leaf.ndim != 1 or size < 2 * THINNED_GROUPS or type(unknown.prior) is not Flat:
         return None
     predictors, others = read_structure(joint)
     users = [p for p in predictors if leaf in variables([p.node])]
@@ -63,12 +62,12 @@ def _few_groups(joint: Joint, unknown: Unknown) -> Joint | None:
     used = design.coef != 0
     group = np.full(design.shape[0], -1)
     group[design.rows[used]] = design.columns[used]
-    pinning = (users[0].leaning == 0) & (group >= 0)
+    pinning = (users[0].recession == 0) & (group >= 0)
     if not np.bincount(group[pinning], minlength=size).all():
         return None
     # The largest groups say the most about everything else.
-    kept = np.argsort(-np.bincount(group[pinning]), kind="stable")[:_GROUPS]
-    few = replace(unknown, node=variable(unknown.name, (_GROUPS,)), dims=(None,))
+    kept = np.argsort(-np.bincount(group[pinning]), kind="stable")[:THINNED_GROUPS]
+    few = replace(unknown, node=variable(unknown.name, (THINNED_GROUPS,)), dims=(None,))
     chosen = outcome.select(np.flatnonzero(np.isin(group, kept) | (group < 0)))
     return replace(
         joint,

@@ -76,7 +76,7 @@ def _no_heavy_tail_separates(joint: Joint, design: Design, flat: list[Unknown]) 
     heavy = [
         u for u in joint.unknowns if u.node in used and u.prior.proper and not _has_all_moments(u)
     ]
-    pinned = design.matrix[design.leaning == 0][:, design.columns(names)] if heavy else None
+    pinned = design.matrix[design.recession == 0][:, design.columns(names)] if heavy else None
     if pinned is None or rank(pinned) == pinned.shape[1]:
         return True
     if not affordable(joint, flat + heavy) or (wider := design_of(joint, flat + heavy)).opaque:

@@ -1,10 +1,8 @@
-"""The rewrite rules. A module here registers its own with `@rule`; nothing else lists them."""
+"""The rewrite rules, the order in which they are tried, and the loop that applies them."""
 
 from __future__ import annotations
 
 import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -12,37 +10,43 @@ from credo.distributions import Flat, MvNormal, Normal
 from credo.planner.discrete.ties import newly_tied
 from credo.planner.parts import Part, after, joined, split
 from credo.planner.plan import Declined, Plan, Rewrite
+from credo.planner.tuning import MOST_UNKNOWNS_AT_ONCE
 from credo.planner.usage import discrete_unknowns
 from credo.planner.wording import listed
 
 #: Yields reasons for what it passes over. The first rewrite that it yields is applied.
 Rule = Callable[[Plan], Iterator[Rewrite | Declined]]
-#: Rules of an earlier stage are tried first, and again after every rewrite.
-STAGES = ("drop", "conjugate", "gaussian", "discrete", "reduce")
-#: Each rewrite has every rule read the joint again, so more unknowns than this go by parts first.
-_MOST_AT_ONCE = 64
-_registered: list[tuple[int, str, Rule]] = []
-
-
-def rule(stage: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        _registered.append((STAGES.index(stage), function.__name__, function))
-        return function
-
-    return register
 
 
 @functools.cache
-def _rules(stages: tuple[str, ...] = STAGES) -> list[Rule]:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
-    ordered = sorted(_registered, key=lambda entry: entry[:2])
-    return [function for stage, _, function in ordered if STAGES[stage] in stages]
+def _rules(gaussian: bool = True) -> list[Rule]:
+    """The rules in order. The first that applies wins, and then all are tried again."""
+    from credo.planner.rules import conjugate, discrete, drop, markov_chain, merge, random_walk
+    from credo.planner.rules import gaussian as normal
+
+    # These remove unknowns at no cost for each evaluation.
+    closed_forms: list[Rule] = [drop.draw_from_prior, conjugate.conjugate_prior]
+    # Special structure goes first, since dense algebra would hide it.
+    integrals: list[Rule] = [
+        normal.gaussian_process,
+        random_walk.kalman_filter,
+        normal.linear_gaussian,
+    ]
+    # A sum multiplies the cost of all that is inside it, so it waits for the integrals.
+    sums: list[Rule] = [
+        normal.gaussian_rows_first,
+        discrete.sum_discrete,
+        markov_chain.sum_markov_chain,
+    ]
+    # These remove no unknown, and the rules above need the rows as they were written.
+    reductions: list[Rule] = [normal.gaussian_rows, merge.merge_rows]
+    return closed_forms + integrals + sums + reductions if gaussian else closed_forms + sums
 
 
 def apply_rules(plan: Plan) -> Plan:
     """Rewrite until no rule applies. Only the reasons that still hold at the end are kept."""
-    return _exhaust(_by_parts(plan) if len(plan.joint.unknowns) > _MOST_AT_ONCE else plan, STAGES)
+    many = len(plan.joint.unknowns) > MOST_UNKNOWNS_AT_ONCE
+    return _exhaust(_by_parts(plan) if many else plan, _rules())
 
 
 def _by_parts(plan: Plan) -> Plan:
@@ -57,24 +61,24 @@ def _by_parts(plan: Plan) -> Plan:
         waiting, left = after(waiting, part.own), part.own
         keep = plan.keep | {unknown.name for unknown in part.shared}
         alone = Plan(plan.original, plan.method, keep, (Rewrite("part", "", part.joint),))
-        for rewrite in _exhaust(alone, _stages_for(part)).rewrites[1:]:
+        for rewrite in _exhaust(alone, _rules_for(part)).rewrites[1:]:
             left = part.without_shared(rewrite.joint)
             rewrites.append(replace(rewrite, joint=joined(done, left, waiting)))
         done = joined(done, left)
     return replace(plan, rewrites=(*plan.rewrites, *rewrites))
 
 
-def _stages_for(part: Part) -> tuple[str, ...]:
+def _rules_for(part: Part) -> list[Rule]:
     """Gaussian unknowns are left to go in one step if they share a mean, or are all scalars."""
     shares_a_mean = any(type(u.prior) in (Normal, MvNormal, Flat) for u in part.shared)
     together = shares_a_mean or (part.shared and not any(u.shape for u in part.own.unknowns))
-    return ("drop", "conjugate", "discrete") if together else STAGES
+    return _rules(gaussian=not together)
 
 
-def _exhaust(plan: Plan, stages: tuple[str, ...]) -> Plan:
+def _exhaust(plan: Plan, rules: list[Rule]) -> Plan:
     while True:
         declined: list[Declined] = []
-        for finding in (found for each in _rules(stages) for found in each(plan)):
+        for finding in (found for each in rules for found in each(plan)):
             if isinstance(finding, Declined):
                 declined.append(finding)
             elif tied := newly_tied(plan, finding):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,28 +16,24 @@ from credo.graph.ops.elementwise import add, guard, subtract
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Joint, Outcome, Unknown
+from credo.model.joint import Declaration
 from credo.planner.conjugacy.describe import shares
-from credo.planner.conjugacy.lessons import Lesson, NotConjugate, Taught, lesson_of, power_law
+from credo.planner.conjugacy.updates import (
+    ConjugateUpdate,
+    NotConjugate,
+    SummarisedOutcome,
+    conjugate_update,
+    power_law,
+)
+from credo.planner.details import NewPriors
 from credo.planner.discrete.states import few_states
 from credo.planner.domains import validity
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
 from credo.planner.repeats import repeated_rows
-from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns, users, uses
 from credo.planner.wording import listed
 
 
-@dataclass(frozen=True, eq=False)
-class Conjugated:
-    """The unknown that a rewrite removed, with its posterior for a prior."""
-
-    unknown: Unknown
-
-    def posterior(self) -> Joint:
-        return Joint((self.unknown,))
-
-
-@rule("conjugate")
 def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
     """Prior arguments a and a likelihood exp(g · T(u) + base) give a posterior with a + g."""
     joint = plan.joint
@@ -47,7 +43,7 @@ def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
         if unknown.name in plan.keep or not has_form(unknown.prior):
             continue
         using = users(joint, unknown)
-        if not using or any(type(u) is Factor and u not in plan.original.factors for u in using):
+        if not using or any(each not in plan.original.factors for each in _factors(using)):
             continue  # It is a hyperparameter of something that was integrated out.
         try:
             yield _integrated(unknown, plan)
@@ -55,29 +51,37 @@ def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
             yield Declined("conjugate_prior", f"{unknown.name!r} stays, because {reason}.")
 
 
+def _factors(using: Sequence[Declaration]) -> list[Factor]:
+    return [
+        each
+        for each in using
+        if isinstance(each, Factor) and not isinstance(each, SummarisedOutcome)
+    ]
+
+
 def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
     joint = plan.joint
     using = users(joint, unknown)
     outcomes = [each for each in using if isinstance(each, Outcome)]
-    taught = [each for each in using if isinstance(each, Taught)]
-    teachers: list[Outcome | Taught] = [*outcomes, *taught]
-    if children := [each for each in using if isinstance(each, Unknown)]:
-        raise NotConjugate(f"the prior of {listed(children)} uses it")
-    powers = {each: power_law(each, unknown) for each in using if type(each) is Factor}
+    summarised = [each for each in using if isinstance(each, SummarisedOutcome)]
+    children: list[Outcome | SummarisedOutcome] = [*outcomes, *summarised]
+    if latent := [each for each in using if isinstance(each, Unknown)]:
+        raise NotConjugate(f"the prior of {listed(latent)} uses it")
+    powers = {each: power_law(each, unknown) for each in _factors(using)}
     if powers and (
-        None in powers.values() or type(unknown.prior) is not d.HalfFlat or not teachers
+        None in powers.values() or type(unknown.prior) is not d.HalfFlat or not children
     ):
         raise NotConjugate(f"the factor {listed(powers)} uses it")
     _require_known_means(outcomes, unknown)
-    lessons = [lesson_of(outcome, unknown, joint) for outcome in outcomes]
-    lessons += [each.lesson for each in taught]
-    form = lessons[0].form
+    updates = [conjugate_update(outcome, unknown, joint) for outcome in outcomes]
+    updates += [each.update for each in summarised]
+    form = updates[0].form
     prior = form.arguments(unknown.prior)
-    if prior is None or any(lesson.form is not form for lesson in lessons):
-        raise NotConjugate(f"a {unknown.prior.family} prior is not conjugate to {listed(teachers)}")
+    if prior is None or any(update.form is not form for update in updates):
+        raise NotConjugate(f"a {unknown.prior.family} prior is not conjugate to {listed(children)}")
     for power in powers.values():  # HalfFlat's first argument is the sign of log u in its form.
         prior = (prior[0] + form.arguments(unknown.prior)[0] * power, prior[1])  # type: ignore[index]
-    parts = zip(*(lesson.gains for lesson in lessons), strict=True)
+    parts = zip(*(update.gains for update in updates), strict=True)
     gains = _computed([functools.reduce(add, part) for part in parts])
     _require_few_states(gains, plan)
 
@@ -89,23 +93,23 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
         evidence = form.log_partition(updated)
     law = form.distribution(updated)
     factors = [each for each in joint.factors if each not in using]
-    factors += [Factor(o.name, each.base, ()) for o, each in zip(teachers, lessons, strict=True)]
-    rests = [lesson.rest for lesson in lessons if lesson.rest is not None]
+    factors += [Factor(o.name, each.base, ()) for o, each in zip(children, updates, strict=True)]
+    rests = [update.rest for update in updates if update.rest is not None]
     left = replace(
         joint,
         unknowns=tuple(each for each in joint.unknowns if each is not unknown),
         outcomes=(*(each for each in joint.outcomes if each not in outcomes), *rests),
         factors=(*factors, Factor(unknown.name, evidence, ())),
     )
-    if not (rests or powers or taught) and _has_huge_counts(form, gains, law, outcomes):
+    if not (rests or powers or summarised) and _has_huge_counts(form, gains, law, outcomes):
         left = _at_the_mean(joint, unknown, law) or left
     return Rewrite(
         "conjugate_prior",
-        _describe(unknown, teachers, lessons, law, prior, gains),
+        _describe(unknown, children, updates, law, prior, gains),
         left,
         (Restore(unknown.node, law),),
         {unknown.name: law},
-        Conjugated(replace(unknown, prior=law)),
+        NewPriors((replace(unknown, prior=law),)),
     )
 
 
@@ -189,20 +193,22 @@ def _sum_of_distinct(term: Node) -> Node:
 
 def _describe(
     unknown: Unknown,
-    teachers: Sequence[Outcome | Taught],
-    lessons: Sequence[Lesson],
+    children: Sequence[Outcome | SummarisedOutcome],
+    updates: Sequence[ConjugateUpdate],
     law: d.Distribution,
     prior: Arguments,
     gains: Arguments,
 ) -> str:
     start = f"The {unknown.prior.family} prior of {unknown.name!r} is conjugate to "
-    families = [(t.name, t.family if isinstance(t, Taught) else t.dist.family) for t in teachers]
+    families = [
+        (t.name, t.family if isinstance(t, SummarisedOutcome) else t.dist.family) for t in children
+    ]
     start += ", ".join(f"{name!r} ({family})" for name, family in families)
     if given := variables(law.nodes):
         names = quoted(node.attrs["name"] for node in given)
         return f"{start}, so it was integrated out. Given {names} it is {law.family}."
     counts = any(family == "Poisson" for _, family in families)
-    rows = functools.reduce(add, [lesson.rows for lesson in lessons])
+    rows = functools.reduce(add, [update.rows for update in updates])
     with np.errstate(all="ignore"):
-        more = shares(lessons[0].form, prior, gains, rows, counts) if unknown.node.size else []
+        more = shares(updates[0].form, prior, gains, rows, counts) if unknown.node.size else []
     return "\n".join([f"{start}, so its posterior is {law!r}.", *more])

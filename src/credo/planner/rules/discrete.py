@@ -19,15 +19,13 @@ from credo.model import Joint, Unknown
 from credo.planner.discrete.laws import finite_law, mixed_laws
 from credo.planner.discrete.remainder import summed_out
 from credo.planner.discrete.states import CannotSum, States, scalar_states, state_count
-from credo.planner.discrete.tables import conditional
+from credo.planner.discrete.tables import full_conditional
 from credo.planner.discrete.tails import LOG_NEGLIGIBLE, last_state
 from credo.planner.domains import support_range
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
-from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns, users, uses
 
 
-@rule("discrete")
 def sum_discrete(plan: Plan) -> Iterator[Rewrite | Declined]:
     """p(rest) is the sum over z of p(z, rest), and p(z | rest) is each term's share of it."""
     joint = plan.joint
@@ -56,7 +54,7 @@ def _priority(unknown: Unknown, discrete: Sequence[Unknown], joint: Joint) -> tu
 def _summed(unknown: Unknown, plan: Plan) -> Rewrite:
     joint, node = plan.joint, unknown.node
     using = users(joint, unknown)
-    found = conditional(unknown, using)
+    found = full_conditional(unknown, using)
     lowest, highest = support_range(unknown, joint)
     endless = not math.isfinite(highest - lowest)
     high = last_state(found, lowest, using, plan) if endless else int(highest)

@@ -11,15 +11,14 @@ from credo.graph import Node, Range, plain, value_range, variables
 from credo.graph.ops.elementwise import guard, logical_and
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Joint, Unknown
+from credo.planner.details import NewPriors
 from credo.planner.discrete.states import state_count
 from credo.planner.domains import finiteness, range_of_support, ranges_of, surely, validity
 from credo.planner.plan import Plan, Restore, Rewrite
-from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns, is_normalised, uses
 from credo.planner.wording import listed
 
 
-@rule("drop")
 def draw_from_prior(plan: Plan) -> Iterator[Rewrite]:
     """p(u, rest) = p(u | rest) p(rest), for a proper u that the rest does not use."""
     joint = plan.joint
@@ -55,6 +54,7 @@ def draw_from_prior(plan: Plan) -> Iterator[Rewrite]:
         ),
         tuple(Restore(unknown.node, prior) for unknown, prior in priors.items()),
         {name: law for name, law in laws.items() if law is not None},
+        NewPriors(tuple(replace(unknown, prior=prior) for unknown, prior in priors.items())),
     )
 
 

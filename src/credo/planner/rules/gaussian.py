@@ -9,7 +9,6 @@ from credo.graph import Node
 from credo.planner.discrete.ties import is_tied
 from credo.planner.gaussian.entries import integrate_entries
 from credo.planner.plan import Declined, Plan, Rewrite
-from credo.planner.rules import rule
 from credo.planner.usage import discrete_unknowns
 
 
@@ -17,7 +16,6 @@ def _has_gaussian_outcome(plan: Plan) -> bool:
     return any(isinstance(outcome.dist, Normal | MvNormal) for outcome in plan.joint.outcomes)
 
 
-@rule("gaussian")
 def gaussian_process(plan: Plan) -> Iterator[Rewrite]:
     """A long latent vector with an unknown covariance, seen through Gaussian noise."""
     # Given its covariance, as in empirical Bayes, `linear_gaussian` answers more questions exactly.
@@ -30,7 +28,6 @@ def gaussian_process(plan: Plan) -> Iterator[Rewrite]:
                 yield integrate_process(unknown, outcome, joint)
 
 
-@rule("gaussian")
 def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
     """Normal or flat unknowns that enter only Gaussian means, and linearly, integrate out."""
     expected = _has_gaussian_outcome(plan)
@@ -58,14 +55,12 @@ def _by_entries(plan: Plan, removed: list[Node]) -> Iterator[Rewrite]:
             yield rewrite
 
 
-@rule("discrete")
 def gaussian_rows_first(plan: Plan) -> Iterator[Rewrite | Declined]:
     """A sum over joint states, as in variable selection, would visit every row in each of them."""
     if any(is_tied(unknown, plan.joint) for unknown in discrete_unknowns(plan.joint)):
         yield from gaussian_rows(plan)
 
 
-@rule("reduce")
 def gaussian_rows(plan: Plan) -> Iterator[Rewrite | Declined]:
     """With R from the QR of [X y], |y - X b|² = |R (-b, 1)|², whatever the priors are."""
     if _has_gaussian_outcome(plan):

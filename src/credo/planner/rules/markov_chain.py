@@ -15,14 +15,12 @@ from credo.graph.ops.views import move_axis
 from credo.model import Joint, Unknown
 from credo.planner.discrete.remainder import summed_out
 from credo.planner.discrete.states import CannotSum, States
-from credo.planner.discrete.tables import conditional
+from credo.planner.discrete.tables import full_conditional
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
-from credo.planner.rules import rule
 from credo.planner.usage import users
 from credo.planner.wording import listed
 
 
-@rule("discrete")
 def sum_markov_chain(plan: Plan) -> Iterator[Rewrite | Declined]:
     """If each term uses one state, the sum over all paths is a product of small matrices."""
     for unknown in plan.joint.unknowns:
@@ -35,7 +33,7 @@ def sum_markov_chain(plan: Plan) -> Iterator[Rewrite | Declined]:
 
 def _summed(unknown: Unknown, chain: MarkovChain, joint: Joint) -> Rewrite:
     using = users(joint, unknown)
-    found = conditional(replace(unknown, prior=Flat()), using)
+    found = full_conditional(replace(unknown, prior=Flat()), using)
     if found.coupling:
         raise CannotSum(
             f"one term of {listed(found.coupling)} uses the states at several times. "

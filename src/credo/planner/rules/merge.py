@@ -20,16 +20,13 @@ from credo.graph.ops.views import broadcast
 from credo.model import Factor, Outcome
 from credo.planner.plan import Plan, Rewrite
 from credo.planner.repeats import Repeats, repeated_rows
-from credo.planner.rules import rule
+from credo.planner.tuning import FEWEST_ROWS_TO_MERGE
 from credo.planner.usage import discrete_unknowns, flat_rows, uses
 
-#: Fewer rows cost less to evaluate than to merge.
-_FEWEST_ROWS = 200
 #: The rows that replace an outcome's, and the constant by which its log likelihood exceeds theirs.
 Merged = tuple[Outcome, Node | None]
 
 
-@rule("reduce")
 def merge_rows(plan: Plan) -> Iterator[Rewrite]:
     """Rows with the same distribution count through their sufficient statistics, or as repeats."""
     joint = plan.joint
@@ -37,7 +34,7 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
         return
     for outcome in joint.outcomes:
         if (
-            math.prod(outcome.batch_shape) < _FEWEST_ROWS
+            math.prod(outcome.batch_shape) < FEWEST_ROWS_TO_MERGE
             or outcome.weight is not None
             or type(outcome.dist) is Normal  # One QR does more for it.
             or not uses(outcome)

@@ -14,15 +14,13 @@ from credo.graph.ops.views import move_axis
 from credo.graph.scan import scan
 from credo.model import Unknown
 from credo.planner.discrete.remainder import summed_out
-from credo.planner.discrete.tables import conditional
+from credo.planner.discrete.tables import full_conditional
 from credo.planner.gaussian.entries import is_quadratic_in, parabolas
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
-from credo.planner.rules import rule
 from credo.planner.usage import users
 from credo.planner.wording import listed
 
 
-@rule("gaussian")
 def kalman_filter(plan: Plan) -> Iterator[Rewrite | Declined]:
     """If each term is quadratic in the level at one time, every filtered level is Normal."""
     for unknown in plan.joint.unknowns:
@@ -34,7 +32,7 @@ def kalman_filter(plan: Plan) -> Iterator[Rewrite | Declined]:
         elif others := [each for each in using if not is_quadratic_in(each, unknown.node)]:
             reason = f"{listed(others)} is not a Normal outcome with a mean linear in {name}"
             yield Declined("kalman_filter", reason)
-        elif (found := conditional(replace(unknown, prior=Flat()), using)).coupling:
+        elif (found := full_conditional(replace(unknown, prior=Flat()), using)).coupling:
             reason = f"one term of {listed(found.coupling)} uses {name} at several times"
             yield Declined("kalman_filter", reason)
         else:
@@ -58,7 +56,7 @@ def _filter(unknown: Unknown, terms: Node) -> tuple[Node, Any, Any]:
     """The log integral, and the mean and variance of each level given the data up to its time."""
     level, walk = unknown.node, unknown.prior.symbolic
     assert isinstance(walk, GaussianRandomWalk)
-    height, precision, peak = parabolas(terms, level)
+    maximum, precision, peak = parabolas(terms, level)
 
     def step(carry: Any, seen: Any) -> Any:
         (mean, variance), (peak, precision) = carry, seen
@@ -71,7 +69,7 @@ def _filter(unknown: Unknown, terms: Node) -> tuple[Node, Any, Any]:
     first: Any = walk.init_dist.symbolic
     seen = _time_first(peak.node), _time_first(precision.node)
     _, (steps, means, variances) = scan(step, (first.mu, first.sigma**2), seen)
-    total = first._where_valid(walk._where_valid((steps + _time_first(height.node)).sum(axis=0)))
+    total = first._where_valid(walk._where_valid((steps + _time_first(maximum.node)).sum(axis=0)))
     return total, means, variances
 
 

@@ -32,7 +32,7 @@ from credo.graph.ops.views import broadcast, reshape
 from credo.model import Joint, Outcome, Unknown
 from credo.model.rows import per_row_arguments
 from credo.planner import Plan
-from credo.planner.conjugacy.lessons import NotConjugate, lesson_of
+from credo.planner.conjugacy.updates import NotConjugate, conjugate_update
 from credo.planner.domains import support_range
 from credo.planner.usage import discrete_unknowns, users
 from credo.results.comparison.few_points import interpolating_rule
@@ -173,16 +173,16 @@ def _conjugate(outcome: Outcome, plan: Plan) -> Node | None:
     for pair in fitted_pairs(plan, outcome.dist):
         argument, monomial = outcome.dist.arguments[pair.name], pair.monomial
         event = argument.shape[argument.ndim - len(pair.law.event_shape) :]
-        # With an unknown of its own, each row's lesson stays apart from the others'.
+        # With an unknown of its own, each row's update stays apart from the others'.
         own = variable(pair.name, (*outcome.batch_shape, *event))
         value = 1 - Expr(own) if monomial.complement else Expr(own)
         value = value if event else Expr(monomial.scale) * value**monomial.power
         alone = replace(outcome, dist=with_arguments(outcome.dist, **{pair.name: value.node}))
         try:
-            lesson = lesson_of(alone, Unknown(pair.name, own, (), pair.law), plan.original)
+            update = conjugate_update(alone, Unknown(pair.name, own, (), pair.law), plan.original)
         except NotConjugate:
             continue
-        if lesson.form == pair.form:
-            without = tuple(a - gain for a, gain in zip(pair.arguments, lesson.gains, strict=True))
-            return lesson.base + pair.form.log_ratio(without, lesson.gains)
+        if update.form == pair.form:
+            without = tuple(a - gain for a, gain in zip(pair.arguments, update.gains, strict=True))
+            return update.base + pair.form.log_ratio(without, update.gains)
     return None

@@ -9,7 +9,6 @@ import numpy as np
 
 from credo.graph import Array, Expr, Node, constant, evaluate_batch, plain, to_node, variables, walk
 from credo.graph.node import is_known
-from credo.planner.gaussian.variance import StudentScale
 from credo.results.deduction.laws import LawFinder
 
 
@@ -29,9 +28,13 @@ class Deduction(LawFinder):
         if 0 < sum(of_scale := [_is_of_common_scale(self, node) for node in nodes]) < len(nodes):
             return _apart_from_scale(self, nodes, of_scale)
         flat = to_node(np.concatenate([Expr(node).ravel() for node in nodes]))
-        for rewrite in [] if self.plan is None else self.plan.rewrites:
-            if (within := self.ask(rewrite, "covariance_of", flat)) is not None:
-                return total_covariance(self, self.ask(rewrite, "mean_of", flat), within)
+        gaussian = self.gaussian_for(flat)
+        if (
+            gaussian
+            and (within := gaussian.covariance_of(flat))
+            and (mean := gaussian.mean_of(flat))
+        ):
+            return total_covariance(self, mean, within)
         tests = any(each.kind == "bool" for each in walk([flat], is_known) if each.varies)
         return None if tests else total_covariance(self, flat, constant(0.0))
 
@@ -39,11 +42,8 @@ class Deduction(LawFinder):
 def _is_of_common_scale(known: Deduction, node: Node) -> bool:
     """Whether it depends only on the scale of a normal-inverse-gamma system."""
     rewrites = [] if known.plan is None else known.plan.rewrites
-    scales = [getattr(rewrite.details, "scale", None) for rewrite in rewrites]
-    return any(
-        isinstance(scale, StudentScale) and list(variables([node])) == [scale.unknown]
-        for scale in scales
-    )
+    scales = [rewrite.gaussian.scale for rewrite in rewrites if rewrite.gaussian]
+    return any(scale and variables([node]) == [scale.unknown] for scale in scales)
 
 
 def _apart_from_scale(
@@ -51,11 +51,7 @@ def _apart_from_scale(
 ) -> Array | None:
     """The scale moves no coefficient's mean, so it is uncorrelated with each of them."""
     own, others = (list(compress(nodes, np.equal(of_scale, side))) for side in (True, False))
-    assert known.plan is not None
-    if not all(
-        any(known.ask(rewrite, "mean_of", node) for rewrite in known.plan.rewrites)
-        for node in others
-    ):
+    if not all((found := known.gaussian_for(node)) and found.mean_of(node) for node in others):
         return None
     marks = np.repeat(of_scale, [node.size for node in nodes])
     matrix = np.zeros((len(marks),) * 2)

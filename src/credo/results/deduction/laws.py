@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from credo.graph.node import is_known
 from credo.graph.ops.elementwise import Elementwise
 from credo.numerics import Curve, Grid, Surface
 from credo.planner import Coordinates, Plan
+from credo.planner.details import GaussianDetails
 from credo.results.deduction import mixing
 from credo.results.deduction.entries import beneath_elementwise, entry_by_entry, origin
 from credo.results.marginals.analytic import entrywise
@@ -81,8 +82,7 @@ class LawFinder:
         """Whether it is an unknown that is Gaussian given the one scalar of a quadrature."""
         rewrites = self.plan.rewrites if self.plan and isinstance(self._table, Curve) else ()
         return any(
-            hasattr(rewrite.details, "law_of")
-            and any(step.node is node for step in rewrite.restores)
+            rewrite.gaussian and any(step.node is node for step in rewrite.restores)
             for rewrite in rewrites
         )
 
@@ -111,22 +111,17 @@ class LawFinder:
         """Laws of `node`, each given whichever variables its arguments use."""
         if self.plan is not None:
             names = {u.node: u.name for u in self.plan.original.unknowns}
+            gaussian = self.gaussian_for(node)
             for rewrite in reversed(self.plan.rewrites):
                 if node in names and names[node] in rewrite.laws:
                     yield rewrite.laws[names[node]]
-                elif law := self.ask(rewrite, "law_of", node):
+                elif gaussian and gaussian is rewrite.details and (law := gaussian.law_of(node)):
                     yield law
 
-    def ask(self, rewrite: Any, method: str, node: Node) -> Any:
-        """What a rewrite's details say of an expression in the variables that it removed."""
-        removed = {step.node for step in rewrite.restores}
-        used = set(variables([node]))
-        if node.kind == "bool" or not used & removed or not hasattr(rewrite.details, method):
-            return None
-        # What an earlier rewrite removed may depend on these, so it is not a given.
-        if not used <= removed | {u.node for u in rewrite.joint.unknowns}:
-            return None
-        return getattr(rewrite.details, method)(node)
+    def gaussian_for(self, node: Node) -> GaussianDetails | None:
+        """The details of the rewrite, if any, that knows the law of affine functions like this."""
+        rewrites = self.plan.rewrites if self.plan and node.kind != "bool" else ()
+        return next(filter(None, (rewrite.gaussian_for(node) for rewrite in rewrites)), None)
 
     def _mixed(self, node: Node) -> Distribution | None:
         for law in self._conditionals(node):

@@ -101,19 +101,16 @@ def fitted_pairs(plan: Plan, dist: Distribution) -> Iterator[Pair]:
                 yield pair
 
 
-def gaussian_predictive(plan: Plan, mean: Node, noise: Node) -> tuple[Any, Node] | None:
+def gaussian_predictive(plan: Plan, mean: Node, noise: Node) -> tuple[Distribution, Node] | None:
     """The law of Normal(mean, noise) without the Gaussian unknowns that a rewrite removed.
 
     With it comes the part of its `sigma` that is due to the noise.
     """
-    used = set(variables([mean, noise]))
     for rewrite in plan.rewrites:
-        removed = {step.node for step in rewrite.restores}
-        kept = {unknown.node for unknown in rewrite.joint.unknowns}
-        if not hasattr(rewrite.details, "law_of") or used <= kept or not used <= removed | kept:
+        if (gaussian := rewrite.gaussian_for(mean, noise)) is None:
             continue
         own = noise
-        if scale := getattr(rewrite.details, "scale", None):
+        if scale := gaussian.scale:
             if scale.unknown.shape or variables([noise]) != [scale.unknown]:
                 return None
             # A sum of variances hides that it is a multiple of the common scale.
@@ -125,6 +122,6 @@ def gaussian_predictive(plan: Plan, mean: Node, noise: Node) -> tuple[Any, Node]
                 return None
             noise = (known * Expr(scale.unknown) ** scale.power).node
             own = constant(known * scale.spread)
-        law = rewrite.details.law_of(mean, noise)
-        return law and (law, own)
+        law = gaussian.law_of(mean, noise)
+        return None if law is None else (law, own)
     return None

@@ -13,10 +13,11 @@ import numpy as np
 from credo.graph import Array
 from credo.numerics.norms import ROUNDING, norm
 
+#: Where Cholesky of A'A may replace QR: its least rows, most columns and least eigenvalue.
 _TALL, _NARROW, _LEAST_EIGENVALUE = 4096, 32, 0.01
 
 
-def triangle(matrix: Array) -> Array:
+def r_factor(matrix: Array) -> Array:
     """R of the QR factorisation of each matrix of a stack."""
     if matrix.shape[-2] <= 1:
         return matrix
@@ -30,7 +31,7 @@ def triangle(matrix: Array) -> Array:
             correlations = products / np.outer(sizes, sizes)
             if np.linalg.eigvalsh(correlations)[0] > _LEAST_EIGENVALUE:
                 return np.linalg.cholesky(correlations).T * sizes
-    return np.linalg.qr(matrix, mode="r")
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def reduce_rows(chunks: Iterable[tuple[Sequence[Array], Array, int]]) -> Array:
@@ -50,7 +51,7 @@ def reduce_rows(chunks: Iterable[tuple[Sequence[Array], Array, int]]) -> Array:
         parts.append(_centred(columns, weights, rows, varying, shift))
     assert shift is not None
     # The first column stands for the constant 1, of which `shift` was taken from the others.
-    reduced = parts[0] if len(parts) == 1 else triangle(np.concatenate(parts))
+    reduced = parts[0] if len(parts) == 1 else r_factor(np.concatenate(parts))
     return reduced[:, 1:] + reduced[:, :1] * shift
 
 
@@ -64,11 +65,11 @@ def _centred(
     if len(weights) == 1:
         length, means[varying] = abs(weights[0]) * math.sqrt(rows), block.sum(axis=1) / rows
         block -= means[varying, None]
-        spread = triangle(block.T) * weights[0]
+        spread = r_factor(block.T) * weights[0]
     else:
         length = float(norm(weights))
         means[varying] = block @ np.square(weights / (length or 1.0))
-        spread = triangle(((block - means[varying, None]) * weights).T)
+        spread = r_factor(((block - means[varying, None]) * weights).T)
     reduced = np.zeros((1 + len(spread), 1 + len(columns)))
     reduced[0, 0], reduced[0, 1:] = length, length * means
     reduced[1:, 1:][:, varying] = spread

@@ -39,7 +39,7 @@ class NotConjugate(Exception):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class ConjugateUpdate:
     """A log likelihood of gains · T(u) + base, with the rows that do not use u left in `rest`."""
 
     form: Form
@@ -51,10 +51,10 @@ class Lesson:
 
 
 @dataclass(frozen=True, eq=False)
-class Taught(Factor):
-    """The log likelihood of an outcome whose rows are elsewhere, and the lesson that they gave."""
+class SummarisedOutcome(Factor):
+    """The log likelihood of an outcome whose rows are on workers, and their conjugate update."""
 
-    lesson: Lesson = field(kw_only=True)
+    update: ConjugateUpdate = field(kw_only=True)
     family: str = field(kw_only=True)
 
 
@@ -81,7 +81,7 @@ class _Rows:
         return reshape(scatter(term, index, size, -1 - len(event)), (*self.groups, *event))
 
 
-def lesson_of(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
+def conjugate_update(outcome: Outcome, unknown: Unknown, joint: Joint) -> ConjugateUpdate:
     outcome = outcome.used()
     dist, arguments = outcome.dist, conjugacy.named_arguments(outcome.dist)
     where = f"{outcome.name!r} is {dist.family}"
@@ -100,7 +100,7 @@ def lesson_of(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
         return _of_precision(outcome, unknown)
     if isinstance(dist, Natural):
         return _of_natural(outcome, unknown)
-    name, read_form = LIKELIHOODS.get(type(dist), (None, None))
+    name, read_form = LIKELIHOODS.get(type(dist), ("", None))
     if read_form is None or names != [name]:
         raise NotConjugate(f"{where}, which has no conjugate prior for the way it is used")
     monomial = read_monomial(arguments[names[0]], unknown.node)
@@ -112,16 +112,16 @@ def lesson_of(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
     rows = _Rows(outcome.batch_shape, unknown.shape, monomial.entry, weight)
     likelihood = read_form(outcome.node, arguments)
     if isinstance(likelihood, Trials):
-        lesson = _of_trials(likelihood, monomial, rows)
+        update = _of_trials(likelihood, monomial, rows)
     else:
         if outcome.censored is not None:
             likelihood = replace(likelihood, events=ew.equal(outcome.censored, 0))
         may_vanish = dist.domains.get(name) is d.supports.non_negative
-        lesson = _of_rate(likelihood, monomial, rows, joint, may_vanish)
-    if lesson is None:
+        update = _of_rate(likelihood, monomial, rows, joint, may_vanish)
+    if update is None:
         raise NotConjugate(f"{where}, and its {name} depends on {unknown.name!r} in another way")
-    base = ew.guard(lesson.base, _possible(outcome, unknown, joint))
-    return replace(lesson, base=base, rest=_other_rows(outcome, names[0], monomial))
+    base = ew.guard(update.base, _possible(outcome, unknown, joint))
+    return replace(update, base=base, rest=_other_rows(outcome, names[0], monomial))
 
 
 def _survival(outcome: Outcome) -> bool:
@@ -154,17 +154,17 @@ def _other_rows(outcome: Outcome, name: str, monomial: Monomial) -> Outcome | No
     return rest.select(events) if events.size else None
 
 
-def _of_trials(likelihood: Trials, monomial: Monomial, rows: _Rows) -> Lesson | None:
+def _of_trials(likelihood: Trials, monomial: Monomial, rows: _Rows) -> ConjugateUpdate | None:
     if monomial.power != 1 or monomial.scale.literal != 1:
         return None
     successes, trials = rows.gather(likelihood.successes), rows.gather(likelihood.trials)
     gains = (successes, trials - successes)[:: -1 if monomial.complement else 1]
-    return Lesson(conjugacy.BETA, gains, rows.weighted(likelihood.base), trials)
+    return ConjugateUpdate(conjugacy.BETA, gains, rows.weighted(likelihood.base), trials)
 
 
 def _of_rate(
     likelihood: Rate, monomial: Monomial, rows: _Rows, joint: Joint, may_vanish: bool
-) -> Lesson | None:
+) -> ConjugateUpdate | None:
     """With v = c u ** k, the terms in v become terms in t = u ** (k · power), which is u or 1/u."""
     sign, scale = monomial.power * likelihood.power, monomial.scale
     if monomial.complement or sign not in (1, -1):
@@ -183,7 +183,7 @@ def _of_rate(
     exposure = likelihood.exposure * ew.power(scale, likelihood.power)
     gains = likelihood.power**-1 * rows.gather(likelihood.events), rows.gather(exposure)
     form = conjugacy.GAMMA if sign == 1 else conjugacy.INVERSE_GAMMA
-    return Lesson(form, gains, rows.weighted(base), rows.gather(constant(1.0)))
+    return ConjugateUpdate(form, gains, rows.weighted(base), rows.gather(constant(1.0)))
 
 
 def _event_rows(outcome: Outcome, name: str, unknown: Unknown, event_ndim: int) -> _Rows:
@@ -198,7 +198,7 @@ def _event_rows(outcome: Outcome, name: str, unknown: Unknown, event_ndim: int) 
     return _Rows(outcome.batch_shape, groups, node.args[1] if indexed else None, outcome.weight)
 
 
-def _of_categories(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
+def _of_categories(outcome: Outcome, unknown: Unknown, joint: Joint) -> ConjugateUpdate:
     rows, x, size = _event_rows(outcome, "p", unknown, 1), outcome.node, unknown.shape[-1]
     if type(outcome.dist) is d.Multinomial:
         counts = rows.gather(x, (size,))
@@ -209,10 +209,10 @@ def _of_categories(outcome: Outcome, unknown: Unknown, joint: Joint) -> Lesson:
         cells = replace(rows, groups=unknown.shape, entry=group * int(size) + x)
         counts, base = cells.gather(constant(1.0)), constant(0.0)
     base = ew.guard(base, _possible(outcome, unknown, joint))
-    return Lesson(conjugacy.DIRICHLET, (counts,), base, sum_over(counts, -1))
+    return ConjugateUpdate(conjugacy.DIRICHLET, (counts,), base, sum_over(counts, -1))
 
 
-def _of_precision(outcome: Outcome, unknown: Unknown) -> Lesson:
+def _of_precision(outcome: Outcome, unknown: Unknown) -> ConjugateUpdate:
     rows, size = _event_rows(outcome, "tau", unknown, 2), unknown.shape[-1]
     residual = outcome.node - outcome.dist.arguments["mu"]
     if rows.groups or rows.weight is not None:
@@ -221,10 +221,10 @@ def _of_precision(outcome: Outcome, unknown: Unknown) -> Lesson:
         residual = reshape(residual, (math.prod(rows.shape), size))
         squares = matmul(swap(residual), residual)
     count, base = rows.gather(constant(1.0)), constant(-0.5 * int(size) * math.log(math.tau))
-    return Lesson(conjugacy.WISHART, (count, squares), rows.weighted(base), count)
+    return ConjugateUpdate(conjugacy.WISHART, (count, squares), rows.weighted(base), count)
 
 
-def _of_natural(outcome: Outcome, unknown: Unknown) -> Lesson:
+def _of_natural(outcome: Outcome, unknown: Unknown) -> ConjugateUpdate:
     family = outcome.dist.arguments["definition"]
     rows = _event_rows(outcome, "eta", unknown, len(family.shape))
     if any(node is not None and node.varies for node in (rows.entry, rows.weight)):
@@ -232,7 +232,7 @@ def _of_natural(outcome: Outcome, unknown: Unknown) -> Lesson:
     count = rows.gather(constant(1.0))
     gains = rows.gather(family.statistic(outcome.node).node, family.shape), count
     base = rows.weighted(family.log_base(outcome.node).node)
-    return Lesson(conjugacy.NaturalForm(family), gains, base, count)
+    return ConjugateUpdate(conjugacy.NaturalForm(family), gains, base, count)
 
 
 def power_law(factor: Factor, unknown: Unknown) -> Node | None:

@@ -1,0 +1,69 @@
+"""What a rewrite can tell those who build on it, beyond the joint that it leaves."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from credo.distributions import Distribution
+from credo.graph import Array, Node
+from credo.model import Joint, Unknown
+
+
+class Details:
+    """A rule that knows more subclasses this. As it stands, it knows nothing."""
+
+    def posterior(self) -> Joint | None:
+        """The normalised posterior of what was removed, as a joint of a size free of the rows."""
+        return None
+
+    def loses_digits(self) -> bool:
+        """Whether `posterior` is less accurate than the rows that it summarises."""
+        return False
+
+    def events_used(self) -> Mapping[str, int]:
+        """How many events of each outcome were observed, if only the rewrite could count them."""
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class NewPriors(Details):
+    """The unknowns that were removed, each with its posterior in the place of its prior."""
+
+    unknowns: tuple[Unknown, ...]
+
+    def posterior(self) -> Joint:
+        return Joint(self.unknowns)
+
+
+@dataclass(frozen=True, eq=False)
+class StudentScale:
+    """A common scale, `unknown ** power`, integrated out: it turns normal laws into Student's."""
+
+    unknown: Node
+    power: float
+    law: Distribution
+    nu: Array
+    spread: Array
+
+
+class GaussianDetails(Details, ABC):
+    """The law of affine functions of Gaussian unknowns that were integrated out.
+
+    Answers are graphs in the unknowns that were kept. Each is None for any other function.
+    """
+
+    scale: StudentScale | None
+
+    @abstractmethod
+    def law_of(self, node: Node, noise: Node | None = None) -> Distribution | None:
+        """The law of each entry. With `noise`, it is the predictive of `Normal(node, noise)`."""
+
+    @abstractmethod
+    def mean_of(self, node: Node) -> Node | None:
+        """The mean of the flattened entries."""
+
+    @abstractmethod
+    def covariance_of(self, node: Node) -> Node | None:
+        """The covariance matrix of the flattened entries."""
