@@ -238,8 +238,8 @@ def test_many_labels():
 
 def test_mle_says_what_it_cannot_integrate_out():
     m = cr.Model()
-    u = m.param("u", cr.Normal(0, m.param("s", cr.HalfNormal(1))), shape=4)
-    m.observe("y", cr.Poisson(np.exp(u)), [0, 5, 1, 9])
+    u = m.param("u", cr.Normal(0, m.param("s", cr.HalfNormal(1))), shape=12)
+    m.observe("y", cr.Poisson(np.exp(np.cumsum(u))), [0, 5, 1, 9] * 3)
     with pytest.raises(cr.ModelError, match=r"cannot integrate out 'u'"):
         cr.mle(m)
 

@@ -109,9 +109,15 @@ class Fit(Quantities):
             )
         return details
 
-    def given_hyperparameters(self, estimate: PointEstimate, cautions: Sequence[str]) -> Self:
+    def given_hyperparameters(
+        self, estimate: PointEstimate, cautions: Sequence[str], problems: Sequence[str] = ()
+    ) -> Self:
         """This posterior, marked as resting on values that empirical Bayes fixed."""
-        diagnostics = replace(self.diagnostics, cautions=(*self.diagnostics.cautions, *cautions))
+        diagnostics = replace(
+            self.diagnostics,
+            cautions=(*self.diagnostics.cautions, *cautions),
+            problems=(*self.diagnostics.problems, *problems),
+        )
         notes = (f"{quoted(estimate)} fixed by empirical Bayes: {estimate.method}.",)
         result = replace(self.result, diagnostics=diagnostics, notes=notes + self.result.notes)
         return type(self)(self.plan, result, self.settings, self.recipe, estimate)

@@ -1,79 +1,156 @@
-"""An objective with some coordinates integrated out by Laplace's approximation."""
+"""An objective with its latent blocks integrated out by adaptive Gauss-Hermite quadrature.
+
+Each block's nodes are centred on its mode and scaled by its curvature there (Liu and Pierce, 1994).
+With one node that is Laplace's approximation.
+"""
 
 from __future__ import annotations
 
-import math
+import itertools
 
 import numpy as np
+from scipy import special
 
-from credo.engines.optimise.climb import Point
-from credo.engines.optimise.newton import DENSE_LIMIT, Optimum, maximise, polish
-from credo.engines.optimise.objective import Objective, gradients_of, restrict
+from credo.engines.optimise.blocks import LatentBlocks
+from credo.engines.optimise.objective import Objective
 from credo.graph import Array
-from credo.numerics.hessian import diagonal_scale
+from credo.numerics.hessian import FLATTEST
 
-_STEP = 1e-3
+# In standard deviations: the steps for second and third derivatives, and the modes' tolerance.
+_SECOND, _THIRD, _TOLERANCE = 1e-4, 1e-3, 1e-9
+_ENTRIES_AT_ONCE = 2**17
+
+
+def _times(factor: Array, vectors: Array) -> Array:
+    """Each block's matrix times its vector."""
+    return np.einsum("bij,...bj->...bi", factor, vectors)
+
+
+def _transposed(factor: Array) -> Array:
+    return factor.swapaxes(1, 2)
 
 
 class Marginalised:
-    """f at its maximum over the `latent` coordinates, minus half the log determinant there.
-
-    It ignores the latent entries that it is given, and their gradient is zero.
-    """
+    """It ignores the latent entries that it is given, and their gradient is zero."""
 
     #: The error of its gradient, which holds third derivatives found by differences.
     noise = 1e-7
 
-    def __init__(self, objective: Objective, start: Array, latent: Array) -> None:
-        self.objective, self.latent = objective, latent
-        self._first = self._mode = start[latent]
-        self._factor: Array | None = None
-        with np.errstate(all="ignore"):
-            inner = restrict(objective, start, latent)
-            size = len(self._mode)
-            self._separable = (
-                size > 10 and diagonal_scale(gradients_of(inner), self._mode, np.ones(size))[1]
-            )
-        self.feasible = self._separable or size <= DENSE_LIMIT
+    def __init__(self, objective: Objective, blocks: LatentBlocks, start: Array) -> None:
+        self.objective, self.blocks = objective, blocks
+        #: The number of nodes along each coordinate of a block.
+        self.order = 1
+        unit = np.tile(np.eye(blocks.width), (blocks.count, 1, 1))
+        #: The modes, and the Cholesky factors of the covariances there.
+        self._first = self._last = blocks.take(start), unit
 
-    def _inner(self, x: Array) -> Optimum:
-        inner = restrict(self.objective, x, self.latent)
-        if self._factor is not None and self._factor.ndim == 2:
-            at = Point(self._mode, *inner(self._mode))
-            if np.isfinite(at.value) and (found := polish(inner, at, self._factor, None)).converged:
-                return found
-        for start in (self._mode, self._first):
-            found = maximise(inner, start, dense_limit=0 if self._separable else DENSE_LIMIT)
-            if found.converged:
-                break
-        return found
-
+    @np.errstate(all="ignore")
     def __call__(self, x: Array) -> tuple[float, Array]:
-        found = self._inner(x)
-        if not found.converged or found.factor is None:
+        found = self._find_modes(x, *self._last) or self._find_modes(x, *self._first)
+        if found is None:
             return -np.inf, np.zeros(len(x))
-        self._mode, self._factor = found.x, found.factor
-        point = x.copy()
-        point[self.latent] = found.x
-        slope = self.objective(point)[1]
+        modes, factor = self._last = found
+        value, gradient, residual = self._integrate(x, modes, factor)
+        # The nodes move with x. The factors' part of that is a third derivative of the density...
+        point = self.blocks.place(x, modes)
+        for u, v in zip(self._columns(factor), self._columns(factor @ residual), strict=True):
+            gradient += (
+                self._second_derivative(point, u + v) - self._second_derivative(point, u - v)
+            ) / 8
+        # ... and the modes' part follows from their gradient staying zero.
+        whitened = _times(_transposed(factor), self.blocks.take(gradient))
+        size = max(np.abs(whitened).max(), 1e-3)
+        drift = self.blocks.place(0 * x, _times(factor, whitened / size))
+        gradient = self.blocks.place(gradient + size * self._derivative(point, drift), 0 * modes)
+        return (value if np.isfinite(value + gradient.sum()) else -np.inf), gradient
 
-        def slope_at(move: Array) -> Array:
-            moved = point.copy()
-            moved[self.latent] += move
-            return self.objective(moved)[1]
+    def along_modes(self, x: Array, directions: Array) -> Array:
+        """Rows of `directions`, with the moves that the modes make in answer to them."""
+        self(x)
+        modes, factor = self._last
+        point = self.blocks.place(x, modes)
+        changes = self.blocks.take(np.array([self._derivative(point, d) for d in directions]))
+        return directions + self.blocks.place(0 * x, _times(factor @ _transposed(factor), changes))
 
-        # Second differences of the gradient along whitened axes sum to the gradient of minus the
-        # log determinant. With a diagonal Hessian, all axes can be stepped along at once.
-        diagonal = found.factor.ndim == 1
-        axes = found.factor[None] if diagonal else found.factor.T
-        bend: Array = (
-            sum(slope_at(_STEP * a) + slope_at(-_STEP * a) - 2 * slope for a in axes) / _STEP**2
-        )
-        # The mode moves too, which the log determinant feels.
-        whitened = bend[self.latent] * axes[0] if diagonal else axes @ bend[self.latent]
-        drift = axes[0] * whitened if diagonal else whitened @ axes
-        length = 0.1 * _STEP / max(np.abs(whitened).max(), 1e-3)
-        bend = bend + (slope_at(length * drift) - slope_at(-length * drift)) / (2 * length)
-        log_volume = np.log(axes).sum() if diagonal else np.linalg.slogdet(axes)[1]
-        value = found.value + log_volume + 0.5 * len(found.x) * math.log(math.tau)
-        return value, np.where(self.latent, 0.0, slope + bend / 2)
+    def _columns(self, factor: Array) -> Array:
+        """As rows, whole vectors that move every block along one column of its matrix."""
+        return self.blocks.place(np.zeros(self.blocks.size), factor.transpose(2, 0, 1))
+
+    def _derivative(self, point: Array, move: Array) -> Array:
+        """The derivative of the gradient along `move`."""
+        ahead, behind = (self.objective(point + h * move)[1] for h in (_SECOND, -_SECOND))
+        return (ahead - behind) / (2 * _SECOND)
+
+    def _second_derivative(self, point: Array, move: Array) -> Array:
+        """The second derivative of the gradient along `move`."""
+        if not move.any():
+            return move
+        ahead, here, behind = (self.objective(point + h * move)[1] for h in (_THIRD, 0, -_THIRD))
+        return (ahead + behind - 2 * here) / _THIRD**2
+
+    def _integrate(self, x: Array, modes: Array, factor: Array) -> tuple[float, Array, Array]:
+        """The log integral; its gradient with the nodes held; and I + E[gradient × node].
+
+        That is whitened and made symmetric. By Stein's identity, exact quadrature makes it zero.
+        """
+        blocks = self.blocks
+        line, weights = np.polynomial.hermite_e.hermegauss(self.order)
+        index = np.array(list(itertools.product(range(self.order), repeat=blocks.width)))
+        nodes, log_weights = line[index], (np.log(weights) + line**2 / 2)[index].sum(axis=1)
+        step = max(_ENTRIES_AT_ONCE // blocks.entries, 1)
+        parts = [slice(at, at + step) for at in range(0, len(nodes), step)]
+
+        def placed(part: slice) -> Array:
+            return modes + np.einsum("bij,nj->nbi", factor, nodes[part])
+
+        logs = np.vstack([blocks.log_densities(x, placed(part)) for part in parts])
+        logs[:, :-1] += log_weights[:, None]
+        logs[:, -1] -= np.log(len(nodes))
+        sums = special.logsumexp(logs, axis=0)
+        shares = np.exp(logs - sums)
+        gradient, moments = np.zeros(len(x)), np.zeros(factor.shape)
+        for part in parts:
+            share = shares[part, :-1, None]
+            z = np.where(share > 0, placed(part), modes)  # Without mass, it may overflow.
+            rows = blocks.gradients(x, z, shares[part])
+            gradient += rows.sum(axis=0)
+            moments += np.einsum("nbi,nj->bij", blocks.take(rows, -share * z), nodes[part])
+        lower = np.tril(_transposed(factor) @ moments + np.eye(blocks.width))
+        value = sums.sum() + np.log(np.diagonal(factor, axis1=1, axis2=2)).sum()
+        return float(value), gradient, lower + _transposed(np.tril(lower, -1))
+
+    def _find_modes(self, x: Array, z: Array, factor: Array) -> tuple[Array, Array] | None:
+        """Newton's method in every block at once. None unless each has a regular maximum."""
+        for _ in range(60):
+            z, distance = self._newton_steps(x, z, factor)
+            point, columns = self.blocks.place(x, z), factor.transpose(2, 0, 1)
+            changes = np.array([self._derivative(point, u) for u in self._columns(factor)])
+            hessian = -_transposed(factor) @ self.blocks.take(changes, -columns).transpose(1, 2, 0)
+            if not np.isfinite(hessian.sum() + distance):
+                return None
+            sizes, vectors = np.linalg.eigh((hessian + _transposed(hessian)) / 2)
+            root = factor @ vectors / np.sqrt(np.maximum(np.abs(sizes), FLATTEST))[:, None]
+            factor = _transposed(np.linalg.qr(_transposed(root), mode="r"))
+            factor = factor * np.sign(np.diagonal(factor, axis1=1, axis2=2))[:, None]
+            if distance < 100 * _TOLERANCE and (np.abs(np.log(np.abs(sizes))) < 1).all():
+                return (z, factor) if (sizes > 0).all() else None
+        return None
+
+    def _newton_steps(self, x: Array, z: Array, factor: Array) -> tuple[Array, float]:
+        """Reuse `factor` while it converges fast. Also returns how far the modes still seem."""
+        blocks, before, values = self.blocks, np.inf, None
+        while True:
+            gradient = blocks.take(self.objective(blocks.place(x, z))[1], -z)
+            whitened = _times(_transposed(factor), gradient)
+            distance = float(np.abs(whitened).max())
+            if not _TOLERANCE < distance < before / 4:
+                return z, distance
+            before, move = distance, _times(factor, whitened / np.maximum(distance / 1e3, 1))
+            values = blocks.log_densities(x, z[None])[0, :-1] if values is None else values
+            floor = values - 1e-12 * (1 + np.abs(values))
+            for _ in range(30):
+                values = blocks.log_densities(x, (z + move)[None])[0, :-1]
+                if (values >= floor).all():
+                    break
+                move[values < floor] /= 4
+            z = z + move

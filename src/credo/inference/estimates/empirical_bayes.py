@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.errors import ModelError, quoted
 from credo.graph import constant
+from credo.inference.estimates.marginal import MarginalSearch
 from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.point import marginal_likelihood
 from credo.inference.fit import fit_joint, joint_of, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.settings import Method, Seed, Settings, entropy_of
 from credo.model import Derived, Joint, Model
-from credo.planner.standardise import standard_forms, standardise, without_funnel
 from credo.planner.unweighted import without_priors
 from credo.results.point_estimate import PointEstimate
 
@@ -32,18 +32,18 @@ def empirical_bayes(
     draws: int = 1000,
     chains: int = 4,
     seed: Seed = None,
-    init: Mapping[str, Any] | None = None,
+    init: Mapping[str, ArrayLike] | None = None,
     threads: int | None = None,
 ) -> Posterior:
     """The posterior, with the unknowns `names` fixed where their marginal likelihood is highest.
 
     Their priors are ignored, but for their supports, and `init` starts their search. All other
-    unknowns are integrated out: exactly where there is a closed form, and otherwise by Laplace's
-    approximation. The remaining options are those of `fit`.
+    unknowns are integrated out: exactly where there is a closed form, and otherwise by quadrature
+    or sampling. The remaining options are those of `fit`.
     """
     joint = joint_of(model)
     settings = Settings(method, draws, chains, entropy_of(seed), threads=threads)
-    estimate = _estimate(joint, _checked(joint, names), init or {})
+    estimate, problems = _estimate(joint, _checked(joint, names), init or {}, settings)
     given = Posterior.of(fit_joint(_given(joint, estimate), settings, model.recipe))
     fixed = f"{quoted(estimate)} fixed by empirical Bayes"
     cautions = [f"With {fixed}, intervals leave out the uncertainty in those values."]
@@ -52,10 +52,10 @@ def empirical_bayes(
             f"The estimate of {quoted(estimate.on_boundary)} is on a boundary, so "
             "intervals may collapse. cr.fit averages over it instead."
         )
-    return warn_if_unreliable(given.given_hyperparameters(estimate, cautions))
+    return warn_if_unreliable(given.given_hyperparameters(estimate, cautions, problems))
 
 
-def _checked(joint: Joint, names: Any) -> list[str]:
+def _checked(joint: Joint, names: str | Sequence[str]) -> list[str]:
     known = [unknown.name for unknown in joint.unknowns]
     chosen = list(names) if isinstance(names, list | tuple | set) else [names]
     if not chosen or any(not isinstance(name, str) or name not in known for name in chosen):
@@ -65,24 +65,29 @@ def _checked(joint: Joint, names: Any) -> list[str]:
     return [name for name in known if name in chosen]
 
 
-def _estimate(joint: Joint, names: list[str], init: Mapping[str, Any]) -> PointEstimate:
-    left = marginal_likelihood(joint, names).joint
-    latent = [u.name for u in left.unknowns if u.name not in names]
-    method = "Maximum marginal likelihood, exact"
-    if latent:
-        if discrete := [u.name for u in left.unknowns if u.support.discrete]:
-            raise ModelError(
-                f"{latent} have no closed form, and Laplace's approximation cannot handle the "
-                f"discrete {discrete}.\n  Use cr.fit."
+def _estimate(
+    joint: Joint, names: list[str], init: Mapping[str, ArrayLike], settings: Settings
+) -> tuple[PointEstimate, list[str]]:
+    """The estimate, and what makes it unreliable."""
+    left, problems = marginal_likelihood(joint, names).joint, []
+    if latent := [u.name for u in left.unknowns if u.name not in names]:
+        search = MarginalSearch(left, latent, joint.point(init))
+        search.maximise()
+        if not search.accurate:
+            search.correct(settings)
+        if not search.accurate:
+            problems.append(
+                f"The estimate of {quoted(names)} may be biased: integrating out {quoted(latent)} "
+                "left an error that could not be made small. Use cr.fit."
             )
-        # The approximation is the same for location + scale * z, which also has a limit at 0.
-        left = standardise(standard_forms(left, without_funnel)[0])
-        method = f"Maximum marginal likelihood, by Laplace's approximation over {latent}"
-    estimate = find_mode(left, method, joint.point(init), latent)
+        estimate = search.estimate("Maximum marginal likelihood")
+        estimate = replace(estimate, notes=(*estimate.notes, *problems))
+    else:
+        estimate = find_mode(left, "Maximum marginal likelihood, exact", joint.point(init))
     if flat := [u.name for u in joint.unknowns if u.name not in names and not u.prior.proper]:
         note = f"The prior on {flat} is improper, so the log density has an arbitrary constant."
         estimate = replace(estimate, notes=(*estimate.notes, note))
-    return estimate
+    return estimate, problems
 
 
 def _given(joint: Joint, estimate: PointEstimate) -> Joint:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+
+from numpy.typing import ArrayLike
 
 from credo.errors import ModelError, quoted
 from credo.graph import variables
 from credo.graph.partitioned import partitioned_leaves
+from credo.inference.estimates.marginal import MarginalSearch
 from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.modes.absence import check_coefficients, check_funnels
 from credo.inference.fit import in_memory, joint_of
@@ -18,7 +20,7 @@ from credo.planner.unweighted import without_priors
 from credo.results.point_estimate import PointEstimate
 
 
-def map_estimate(model: Model, *, init: Mapping[str, Any] | None = None) -> PointEstimate:
+def map_estimate(model: Model, *, init: Mapping[str, ArrayLike] | None = None) -> PointEstimate:
     """The mode of the joint density of all unknowns, on the scale that they were declared in.
 
     `init` gives a start by name, and the answer is then the maximum that lies uphill of it.
@@ -26,7 +28,7 @@ def map_estimate(model: Model, *, init: Mapping[str, Any] | None = None) -> Poin
     return joint_mode(_local(model), init)
 
 
-def mle(model: Model, *, init: Mapping[str, Any] | None = None) -> PointEstimate:
+def mle(model: Model, *, init: Mapping[str, ArrayLike] | None = None) -> PointEstimate:
     """The maximum likelihood estimate of the unknowns whose priors have no unknown arguments.
 
     Their priors are dropped but their supports kept. The unknowns below them are integrated out.
@@ -34,22 +36,28 @@ def mle(model: Model, *, init: Mapping[str, Any] | None = None) -> PointEstimate
     return likelihood_mode(_local(model), init)
 
 
-def joint_mode(joint: Joint, init: Mapping[str, Any] | None = None) -> PointEstimate:
+def joint_mode(joint: Joint, init: Mapping[str, ArrayLike] | None = None) -> PointEstimate:
     start, joint = joint.point(init or {}), _with_unknowns(Plan(joint).joint)
     check_coefficients(joint)
     check_funnels(joint)
     return find_mode(joint, "Posterior mode", start)
 
 
-def likelihood_mode(joint: Joint, init: Mapping[str, Any] | None = None) -> PointEstimate:
+def likelihood_mode(joint: Joint, init: Mapping[str, ArrayLike] | None = None) -> PointEstimate:
     top = [u.name for u in _with_unknowns(joint).unknowns if not variables(u.prior.nodes)]
     plan = marginal_likelihood(joint, top)
-    if left := [u.name for u in plan.joint.unknowns if u.name not in top]:
+    start = joint.point(init or {})
+    if not (left := [u.name for u in plan.joint.unknowns if u.name not in top]):
+        return find_mode(plan.joint, "Maximum likelihood", start, joint.derived)
+    search = MarginalSearch(plan.joint, left, start)
+    if search.by_quadrature:
+        search.maximise()
+    if not search.accurate:
         raise ModelError(
-            f"mle cannot integrate out {quoted(left)} exactly.{plan.reasons}\n"
-            f"  cr.empirical_bayes(model, {top}) uses Laplace's approximation instead."
+            f"mle cannot integrate out {quoted(left)}, exactly or by quadrature.{plan.reasons}\n"
+            f"  cr.empirical_bayes(model, {top}) does it by sampling."
         )
-    return find_mode(plan.joint, "Maximum likelihood", joint.point(init or {}), (), joint.derived)
+    return search.estimate("Maximum likelihood", joint.derived)
 
 
 def marginal_likelihood(joint: Joint, names: Collection[str]) -> Plan:

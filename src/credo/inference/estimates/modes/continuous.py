@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from credo.engines.optimise import Objective, climb
-from credo.engines.optimise.marginalised import Marginalised
 from credo.engines.starts import find_starts
 from credo.errors import ModelError, NoOptimumError
 from credo.graph import Array, Node, evaluate
@@ -43,18 +42,9 @@ def starts_of(surface: Surface, count: int, init: Mapping[Node, Array]) -> Array
 @np.errstate(all="ignore")
 def highest_mode(surface: Surface, init: Mapping[Node, Array]) -> Mode:
     size = len(surface.owner) + sum(outcome.node.size for outcome in surface.joint.outcomes)
-    explore = size < _CHEAP and not surface.latent.any() and not init
+    explore = size < _CHEAP and not init
     starts = starts_of(surface, 4 if explore else 1, init)
-    objective: Objective = surface.objective
-    if surface.latent.any():
-        objective = laplace = Marginalised(objective, starts[0], surface.latent)
-        if not laplace.feasible:
-            raise ModelError(
-                f"{surface.names(surface.latent)} have no closed form, and are too many for "
-                "Laplace's approximation, since they depend on each other.\n"
-                "  Name the effects that all groups share as hyperparameters too, or use cr.fit."
-            )
-    search = _Search(surface, objective)
+    search = _Search(surface, surface.objective)
     for start in starts:
         search.start_from(start)
     if explore and search.modes:
@@ -62,6 +52,13 @@ def highest_mode(surface: Surface, init: Mapping[Node, Array]) -> Mode:
             search.start_from(start, only_if_higher=True)
         for start in higher_along_axes(surface, [mode.peak.x for mode in search.modes]):
             search.start_from(start, only_if_higher=True)
+    return search.conclude()
+
+
+@np.errstate(all="ignore")
+def mode_above(surface: Surface, objective: Objective, start: Array) -> Mode:
+    search = _Search(surface, objective)
+    search.start_from(start)
     return search.conclude()
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,45 +19,53 @@ from credo.results.point_estimate import PointEstimate
 
 
 def find_mode(
-    joint: Joint,
-    method: str,
-    init: Mapping[Node, Array],
-    latent: Collection[str] = (),
-    derived: Sequence[Derived] = (),
+    joint: Joint, method: str, init: Mapping[Node, Array], derived: Sequence[Derived] = ()
 ) -> PointEstimate:
-    """Maximise over the unknowns, integrating over the `latent` ones by Laplace's approximation."""
-    wanted = [u for u in joint.unknowns if u.name not in latent]
-    labels = {each.name: joint.labels(each) for each in (*wanted, *derived)}
-    values: dict[str, Any] = {}
+    """Maximise over all the unknowns."""
+    labels = {each.name: joint.labels(each) for each in (*joint.unknowns, *derived)}
+    values: dict[str, Array] = {}
     notes: list[str] = []
-    if any(u.support.discrete for u in wanted):
+    if any(u.support.discrete for u in joint.unknowns):
         joint, values, notes = best_setting(joint)
-    errors = {name: np.full(value.shape, np.nan) for name, value in values.items()}
-    on_boundary: list[str] = []
     if joint.unknowns:
-        surface = Surface(joint, latent)
+        surface = Surface(joint)
         with blaming_extreme_numbers(joint):
-            mode = highest_mode(surface, init)
-        height, peak = mode.log_density, mode.peak
-        known = {u.node for u in wanted if u.name not in values}
-        shown = [each for each in (*wanted, *derived) if known.issuperset(variables([each.node]))]
-        nodes = substitute([each.node for each in shown], surface.values)
-        arrays = _snapped(surface.at(nodes, peak.x, peak.pinned), mode)
-        for each, value, error in zip(shown, arrays, _errors(surface, nodes, mode), strict=True):
-            values[each.name], errors[each.name] = value, error
-        edge = peak.pinned | (mode.corner.bounded if mode.corner else False)
-        on_boundary, notes = surface.names(edge), notes + mode.notes + _notes(surface, mode)
+            found = point_estimate(surface, highest_mode(surface, init), method, derived)
     else:
-        height = float(evaluate(joint.log_density()))
-    order = [name for name in labels if name in values]
+        found = PointEstimate(method, {}, {}, float(evaluate(joint.log_density())), (), {})
+    errors = {name: np.full(value.shape, np.nan)[()] for name, value in values.items()}
+    estimates = {name: value[()] for name, value in values.items()} | dict(found)
+    order = [name for name in labels if name in estimates]
+    return replace(
+        found,
+        estimates={name: estimates[name] for name in order},
+        std_error={name: (errors | dict(found.std_error))[name] for name in order},
+        labels={name: labels[name] for name in order},
+        notes=(*notes, *found.notes),
+    )
+
+
+def point_estimate(
+    surface: Surface, mode: Mode, method: str, derived: Sequence[Derived]
+) -> PointEstimate:
+    """The unknowns that are not latent, and what is derived from those alone."""
+    joint, peak, latent = surface.joint, mode.peak, surface.names(surface.latent)
+    wanted = [u for u in joint.unknowns if u.name not in latent]
+    known = {u.node for u in wanted}
+    shown = [each for each in (*wanted, *derived) if known.issuperset(variables([each.node]))]
+    nodes = substitute([each.node for each in shown], surface.values)
+
+    def by_name(arrays: list[Array]) -> dict[str, Array]:
+        return {each.name: array[()] for each, array in zip(shown, arrays, strict=True)}
+
     return PointEstimate(
         method,
-        {name: values[name][()] for name in order},
-        {name: errors[name][()] for name in order},
-        float(height),
-        tuple(on_boundary),
-        {name: labels[name] for name in order},
-        tuple(notes),
+        by_name(_snapped(surface.at(nodes, peak.x, peak.pinned), mode)),
+        by_name(_errors(surface, nodes, mode)),
+        float(mode.log_density),
+        tuple(surface.names(peak.pinned | (mode.corner.bounded if mode.corner else False))),
+        {each.name: joint.labels(each) for each in shown},
+        (*mode.notes, *_notes(surface, mode)),
     )
 
 

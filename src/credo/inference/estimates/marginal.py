@@ -1,0 +1,159 @@
+"""Maximise a marginal likelihood that has no closed form, to a small share of a standard error.
+
+Small independent blocks of effects are integrated by quadrature, with more nodes until the estimate
+stops moving. Otherwise Laplace's approximation gives a first estimate, which posterior draws of the
+effects check and correct: their mean gradient is that of the marginal likelihood (Fisher's identity).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from credo.engines.optimise import DENSE_LIMIT
+from credo.engines.optimise.blocks import LatentBlocks
+from credo.engines.optimise.marginalised import Marginalised
+from credo.errors import ModelError, quoted
+from credo.graph import Array, Node, constant, evaluate_batch
+from credo.inference.estimates.modes.continuous import Mode, mode_above, starts_of
+from credo.inference.estimates.modes.estimate import point_estimate
+from credo.inference.estimates.modes.surface import Surface
+from credo.inference.fit import fit_joint
+from credo.inference.settings import Settings
+from credo.model import Derived, Joint
+from credo.planner.magnitudes import blaming_extreme_numbers
+from credo.planner.standardise import standard_forms, standardise, without_funnel
+from credo.planner.unweighted import without_priors
+from credo.results.point_estimate import PointEstimate
+
+_ORDERS = (1, 3, 5, 9, 15, 25, 41, 67, 109, 175)
+#: A rule may have this many nodes, or more if it then computes so few entries of the density.
+_NODES, _ENTRIES = 175, 4e6
+#: In standard errors: the error that quadrature aims for, and the most that an estimate may have.
+_AIM, _ALLOWED = 0.002, 0.1
+_ROUNDS, _DRAWS, _BATCHES = 12, 2000, 10
+
+
+class MarginalSearch:
+    """The maximum over all unknowns but the `latent` ones. `error` is its own, in standard errors."""
+
+    def __init__(self, joint: Joint, latent: Sequence[str], init: Mapping[Node, Array]) -> None:
+        if discrete := [u.name for u in joint.unknowns if u.support.discrete]:
+            raise ModelError(
+                f"{list(latent)} have no closed form, and numerical integration cannot handle the "
+                f"discrete {discrete}.\n  Use cr.fit."
+            )
+        # The integral is the same for location + scale * z, which also has a limit at scale 0.
+        self.joint, self.latent = standardise(standard_forms(joint, without_funnel)[0]), latent
+        surface = self.surface = Surface(self.joint, latent)
+        with blaming_extreme_numbers(self.joint), np.errstate(all="ignore"):
+            [start] = starts_of(surface, 1, init)
+            blocks = LatentBlocks(surface.free, surface.terms, surface.latent, start)
+        if blocks.width > DENSE_LIMIT:
+            raise ModelError(
+                f"{list(latent)} have no closed form, and are too many for Laplace's "
+                "approximation, since they depend on each other.\n"
+                "  Name the effects that all groups share as hyperparameters too, or use cr.fit."
+            )
+        most_nodes = max(_NODES, _ENTRIES / blocks.entries)
+        orders = [order for order in _ORDERS if order**blocks.width <= most_nodes]
+        #: Quadrature needs a rule finer than its own, to check it by.
+        self._orders = orders[1:] if len(orders) > 2 else orders[:1]
+        self._objective, self._start = Marginalised(surface.objective, blocks, start), start
+        self.by_quadrature, self.error = len(self._orders) > 1, np.inf
+
+    def maximise(self) -> None:
+        objective, orders, x = self._objective, self._orders, self._start
+        while True:
+            objective.order = orders[0]
+            with blaming_extreme_numbers(self.joint):
+                self.mode = mode_above(self.surface, objective, x)
+            x, axes = self.mode.peak.x, _axes(self.mode)
+            values, gradients = [], []
+            for objective.order in orders:
+                value, gradient = objective(x)
+                values.append(value)
+                gradients.append(axes @ gradient)
+                if len(values) > 1:
+                    change = np.linalg.norm(gradients[-1] - gradients[-2])
+                    self.error = max(float(change), abs(values[-1] - values[-2]) / 10)
+                    if self.error < _AIM:
+                        break
+            if len(values) <= 2:
+                break
+            orders = orders[len(values) - 2 :]
+        objective.order = orders[0]
+        rule = f"adaptive Gauss-Hermite quadrature with {orders[0]} nodes a dimension"
+        rule = rule if self.by_quadrature else "Laplace's approximation"
+        self.method = f"by {rule} over {quoted(self.latent)}"
+
+    @property
+    def accurate(self) -> bool:
+        return self.error < _ALLOWED
+
+    def correct(self, settings: Settings) -> None:
+        """Quasi-Newton steps on sampled gradients, until a step is lost in their noise."""
+        x, axes = self.mode.peak.x, _axes(self.mode)
+        covariance, moves = np.eye(len(axes)), 0
+        step = before = np.zeros(len(axes))
+        sampling, self.error = Settings(draws=_DRAWS, threads=settings.threads), 0.0
+        for seed in settings.rng("marginal").integers(2**62, size=_ROUNDS if len(axes) else 0):
+            score, noise, reliable = self._score(x, axes, replace(sampling, seed=int(seed)))
+            if np.linalg.norm(step) > 10 * noise.max() and (curve := step @ (before - score)) > 0:
+                turn = np.eye(len(axes)) - np.outer(step, before - score) / curve
+                covariance = turn @ covariance @ turn.T + np.outer(step, step) / curve
+            settled = (np.abs(score) < np.maximum(3 * noise, _ALLOWED / 2)).all()
+            self.error = float(noise.max()) if settled and reliable else np.inf
+            if not np.isfinite(score).all() or (settled and not moves):
+                break
+            step, before = covariance @ score, score
+            step = step / max(np.abs(step @ axes)[self.surface.logarithmic].max(initial=0), 1)
+            x, moves = x + step @ axes, moves + 1
+            if settled:
+                break
+        self.method += f", {'corrected' if moves else 'checked'} by sampling"
+        if moves:
+            peak = self.mode.peak
+            factor = (axes.T @ np.linalg.cholesky(covariance))[peak.movable]
+            peak = replace(peak, x=x, optimum=replace(peak.optimum, factor=factor))
+            self.mode = Mode(peak, self._objective(x)[0], notes=self.mode.notes)
+        self.mode.notes.append("The log density and the standard errors are approximate.")
+
+    def _score(self, x: Array, axes: Array, settings: Settings) -> tuple[Array, Array, bool]:
+        """The marginal gradient along `axes`, its Monte Carlo error, and the sampler's verdict."""
+        surface, count = self.surface, settings.chains * settings.draws
+        fixed = [u for u in self.joint.unknowns if u.name not in self.latent]
+        arrays = surface.at([surface.values[u.node] for u in fixed], x, np.zeros(len(x), bool))
+        given = without_priors(self.joint, [u.name for u in fixed]).given(
+            {u.node: constant(value) for u, value in zip(fixed, arrays, strict=True)}
+        )
+        post = fit_joint(replace(given, derived=()), settings)
+        values = surface.coordinates.constrain(x[None])
+        values = {node: np.repeat(value, count, axis=0) for node, value in values.items()}
+        effects = [u for u in surface.unknowns if u.name in self.latent]
+        values |= {u.node: post[u.name].draws.reshape(count, *u.shape) for u in effects}
+        free = evaluate_batch(list(map(surface.coordinates.inverse, effects)), values, count)
+        # The effects' own gradient has mean zero. Following their modes cancels most of the noise.
+        directions, point = self._objective.along_modes(x, axes), x.copy()
+        scores = np.empty((count, len(axes)))
+        for at, draw in enumerate(np.hstack([each.reshape(count, -1) for each in free])):
+            point[surface.latent] = draw
+            scores[at] = directions @ surface.objective(point)[1]
+        means = scores.reshape(settings.chains * _BATCHES, -1, len(axes)).mean(axis=1)
+        noise = means.std(axis=0, ddof=1) / np.sqrt(len(means))
+        return means.mean(axis=0), noise, post.diagnostics.ok
+
+    def estimate(self, what: str, derived: Sequence[Derived] = ()) -> PointEstimate:
+        return point_estimate(self.surface, self.mode, f"{what}, {self.method}", derived)
+
+
+def _axes(mode: Mode) -> Array:
+    """As rows, whole vectors of one standard error each, which are uncorrelated."""
+    peak, factor = mode.peak, mode.peak.optimum.factor
+    if factor is None:
+        raise ModelError(f"At most {DENSE_LIMIT:,} hyperparameters can be estimated at once.")
+    axes = np.zeros((len(factor), len(peak.x)))
+    axes[:, peak.movable] = np.diag(factor) if factor.ndim == 1 else factor.T
+    return axes
