@@ -97,7 +97,7 @@ def _components(terms: _Terms, latent: Array, x: Array) -> tuple[Array, Array]:
     def entries_using(marked: Array) -> Array:
         # NaN passes through arithmetic whatever the values, and a comparison may notice the move.
         after = terms.values(np.array([np.where(marked, to, x) for to in (np.nan, 1 - x)]))
-        return (after != before).any(axis=0)
+        return ~np.isclose(after, before, rtol=1e-9, atol=1e-12).all(axis=0)
 
     def tied_to(marked: Array) -> tuple[Array, Array] | None:
         for _ in range(_LONGEST_CHAIN):

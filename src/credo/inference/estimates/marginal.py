@@ -2,7 +2,7 @@
 
 Small independent blocks of effects are integrated by quadrature, with more nodes until the estimate
 stops moving. Otherwise Laplace's approximation gives a first estimate, which posterior draws of the
-effects check and correct: their mean gradient is that of the marginal likelihood (Fisher's identity).
+effects check and correct. By Fisher's identity, their mean gradient is the marginal likelihood's.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _ROUNDS, _DRAWS, _BATCHES = 12, 2000, 10
 
 
 class MarginalSearch:
-    """The maximum over all unknowns but the `latent` ones. `error` is its own, in standard errors."""
+    """The maximum over all but the `latent` unknowns. Its `error` is in standard errors."""
 
     def __init__(self, joint: Joint, latent: Sequence[str], init: Mapping[Node, Array]) -> None:
         if discrete := [u.name for u in joint.unknowns if u.support.discrete]:
