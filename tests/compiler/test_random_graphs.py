@@ -14,9 +14,7 @@ from credo.graph.ops.elementwise import Elementwise
 
 SEEDS = range(int(os.environ.get("CREDO_RANDOM_GRAPHS", 30)))
 #: Operations that need structured arguments. The tests of their own modules compile them.
-TESTED_ELSEWHERE = ("credo.graph.ops.linalg", "credo.compiler")
-#: The compiler makes these for itself.
-INTERNAL = ("slot",)
+TESTED_ELSEWHERE = "credo.graph.ops.linalg"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -50,7 +48,6 @@ def test_the_graphs_use_every_operation():
         name
         for name, op in OPS.items()
         if op not in used
-        and name not in INTERNAL
         and (isinstance(op, Elementwise) or not type(op).__module__.startswith(TESTED_ELSEWHERE))
     ]
     assert not missing

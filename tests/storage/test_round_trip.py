@@ -13,8 +13,6 @@ from saved_fits import FITS, FOLDER, GROUPS, Rayleigh, X, Y
 from scipy import sparse, stats
 
 import credo as cr
-from credo.graph.node import OPS
-from credo.results.storage.operations import SIGNATURES
 from credo.results.storage.vocabulary import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
@@ -239,15 +237,10 @@ def test_the_many_draws_of_a_large_exact_fit_are_made_again(reloaded, tmp_path):
     assert (tmp_path / "fit.credo").stat().st_size < 20_000
 
 
-def test_the_format_covers_every_public_family_and_operation():
+def test_the_format_covers_every_public_family():
     public = [getattr(cr, name) for name in cr.distributions.__all__]
     families = {c for c in public if isinstance(c, type) and issubclass(c, cr.Distribution)}
     assert families - {cr.Distribution} <= set(FAMILIES.values())
-    of_graphs = {
-        name for name, op in OPS.items() if type(op).__module__.startswith("credo.graph.ops")
-    }
-    of_graphs -= {"elsewhere", "slope elsewhere"}  # They hold code, and occur only in plans.
-    assert of_graphs <= set(SIGNATURES) <= set(OPS)
 
 
 @pytest.mark.parametrize(

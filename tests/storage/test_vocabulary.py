@@ -1,6 +1,10 @@
 """Names that files of format 1 may hold. More may be added, but none may go."""
 
-from credo.results.storage.operations import SIGNATURES
+import pytest
+
+from credo.graph import constant
+from credo.graph.node import OPS
+from credo.results.storage.operations import build
 from credo.results.storage.vocabulary import FAMILIES
 
 ELEMENTWISE_OPERATIONS = """
@@ -23,11 +27,13 @@ PUBLIC_FAMILIES = """
 
 
 def test_no_operation_or_family_has_been_renamed():
-    assert set(ELEMENTWISE_OPERATIONS.split()) <= set(SIGNATURES)
+    assert set(ELEMENTWISE_OPERATIONS.split()) <= set(OPS)
     assert set(PUBLIC_FAMILIES.split()) <= set(FAMILIES)
 
 
 def test_a_file_cannot_name_the_compilers_own_operations():
-    from credo.compiler.loops.stages import DECAY
+    from credo.compiler.loops import groups, lower, stages
 
-    assert DECAY.name not in SIGNATURES
+    for op in (stages.DECAY, lower.COPY, lower.DOT_ROWS, groups.ADD_GROUPS, OPS["variable"]):
+        with pytest.raises(ValueError, match="no operation"):
+            build(op.name, [constant(1.0)], {})

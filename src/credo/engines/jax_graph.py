@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate_all, gradient, walk
+from credo.graph.backend import Backend
 from credo.graph.flat import unflatten
-from credo.graph.node import OPS
 from credo.graph.ops.loop import LOOP, Loop
 from credo.graph.ops.views import BROADCAST, RESHAPE, TRANSPOSE
 from credo.graph.transform import rewrite
 
 
-def import_jax() -> Any:
+def import_jax() -> ModuleType:
     try:
         import jax
     except ImportError:
@@ -40,7 +41,7 @@ def find_device(name: str) -> Any:
 class _Special:
     """SciPy's special functions, with those that JAX lacks."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Array]:
         import jax.scipy.special
 
         return getattr(jax.scipy.special, name)
@@ -52,33 +53,31 @@ class _Special:
         return self.__getattr__("polygamma")(import_jax().numpy.asarray(n).astype(int), x)
 
 
-class JaxBackend:
-    special = _Special()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(import_jax().numpy, name)
-
-    def add_at(self, out: Array, index: tuple[Any, ...], values: Array) -> Array:
-        return out.at[index].add(self.asarray(values, float))
+@functools.cache
+def jax_backend() -> Backend:
+    return Backend(import_jax().numpy, _Special())
 
 
 class _RolledLoop(Loop):
     """A recurrence as one loop of XLA's, which would otherwise compile every step."""
 
-    def evaluate(self, xp: Any, *values: Array, **attrs: Any) -> Array:
-        slots, moving = attrs["slots"], 1 + attrs["rows"]
-        [body] = _rolled([attrs["body"]])
+    internal = True
+
+    def evaluate(
+        self, xp: Backend, *values: Array, body: Node, slots: tuple[Node, ...], rows: int,
+        length: int, backward: bool,
+    ) -> Array:  # fmt: skip
+        [body], moving = _rolled([body]), 1 + rows
 
         def step(state: Array, row: Sequence[Array]) -> tuple[Array, Array]:
             given = dict(zip(slots, (state, *row, *values[moving:]), strict=True))
             return xp.asarray(evaluate_all([body], given, xp)[0], float), state
 
-        first, rows, length = xp.asarray(values[0], float), values[1:moving], int(attrs["length"])
-        return import_jax().lax.scan(step, first, rows, length, reverse=attrs["backward"])[1]
+        first = xp.asarray(values[0], float)
+        return import_jax().lax.scan(step, first, values[1:moving], int(length), backward)[1]
 
 
 _ROLLED = _RolledLoop("rolled loop")
-del OPS[_ROLLED.name]  # Graphs outside this module never hold it.
 
 
 def _rolled(roots: Sequence[Node]) -> list[Node]:
@@ -108,7 +107,7 @@ class JaxDensity:
         ]
 
     def __call__(self, known: Sequence[Array], x: Array) -> tuple[Array, Array]:
-        xp = JaxBackend()
+        xp = jax_backend()
         given = dict(zip(self.known, known, strict=True)) | unflatten(x, self._inputs)
         value, *slopes = evaluate_all(self._roots, given, xp)
         return value, xp.concatenate([slope.ravel() for slope in slopes])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def owned_array(values: Any, name: str = "array") -> Array:
     if isinstance(values, np.memmap) and values.dtype.kind in "fiub":
         return values
     if is_dask(values) and values.ndim:
-        return partitioned(values, name)
+        return cast(Array, partitioned(values, name))  # A stand-in, which refuses to be read.
     if hasattr(values, "tocoo"):
         raise DataError(
             f"{name!r} is a sparse matrix, which can only be a constant: cr.constant(matrix) @ b."
@@ -65,7 +65,7 @@ def surely_finite(array: Array) -> bool:
     return isinstance(array, Partitioned) or bool(np.isfinite(array.sum()))
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Whether one value is None, NaN, NaT or pandas' NA."""
     if value is None or (is_masked(type(value)) and value is np.ma.masked):
         return True
@@ -98,7 +98,7 @@ def _numbers(array: Array, name: str) -> Array:
     return np.array(numbers, float).reshape(array.shape)
 
 
-def _spells_a_number(value: Any) -> bool:
+def _spells_a_number(value: str | float) -> bool:
     try:
         float(value)
     except (TypeError, ValueError, OverflowError):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from credo.graph.dependence import dependents
 from credo.graph.node import Node, constant
-from credo.graph.ops.elementwise import Elementwise, add
+from credo.graph.ops.elementwise import add
 from credo.graph.ops.views import PLACE, broadcast, zeros
 
 
@@ -37,22 +37,13 @@ def pull_back(
             continue
         adjoint = _total(parts.pop(node))
         positions = [at for at, arg in enumerate(node.args) if arg in active]
-        found = _pullbacks(node, adjoint, positions, node in below_mask)
+        found = node.op.pullbacks(node, adjoint, positions, node in below_mask)
         for position, part in zip(positions, found, strict=True):
             if part is not None:
                 parts[node.args[position]].append(part)
                 if node in below_mask or node.op.masks:
                     below_mask.add(node.args[position])
     return [_total(parts[node]) if node in parts else zeros(node.shape) for node in inputs]
-
-
-def _pullbacks(node: Node, adjoint: Node, positions: list[int], masked: bool) -> list[Node | None]:
-    op = node.op
-    if isinstance(op, Elementwise):
-        return [op.pullback(node, adjoint, at, masked) for at in positions]
-    if hasattr(op, "pullbacks"):  # Its arguments' adjoints share their work.
-        return op.pullbacks(node, adjoint, positions)
-    return [op.pullback(node, adjoint, at) for at in positions]
 
 
 def _total(parts: list[Node]) -> Node:

@@ -3,37 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from credo.errors import ModelError
+from credo.graph.backend import Backend
 from credo.graph.node import VARIABLE, Array, Node, walk
 from credo.graph.special_arrays import Special
 
 #: Whole numbers may stay floats: they can be infinite, or too large for an int.
 _DTYPES = {"bool": np.dtype(bool), "float": np.dtype(float)}
-
-
-class NumPyBackend:
-    """What operations call: NumPy's names, SciPy's under `special`, and `add_at`."""
-
-    special = Special()
-
-    def __getattr__(self, name: str) -> Any:
-        setattr(self, name, found := getattr(np, name))
-        return found
-
-    def add_at(self, out: Array, index: tuple[Any, ...], values: Array) -> Array:
-        """Add `values` to `out[index]`, counting repeated entries. `out` may be overwritten."""
-        if not any(isinstance(part, np.ndarray) for part in index):
-            out[index] += values
-        else:
-            np.add.at(out, index[-1] if out.ndim == 1 else index, np.asarray(values, float))
-        return out
-
-
-NUMPY = NumPyBackend()
+NUMPY = Backend(np, Special())
 
 
 def released_after(order: Sequence[Node], kept: Sequence[Node]) -> dict[Node, list[Node]]:
@@ -57,7 +37,7 @@ class Evaluator:
         self._released = released_after(self._order, roots)
 
     @np.errstate(all="ignore")
-    def __call__(self, values: Mapping[Node, Array], backend: Any = NUMPY) -> list[Array]:
+    def __call__(self, values: Mapping[Node, Array], backend: Backend = NUMPY) -> list[Array]:
         released, asarray = self._released, backend.asarray
         known = {node: values[node] for node in self._given}
         for node in self._order:
@@ -74,7 +54,7 @@ class Evaluator:
 
 
 def evaluate_all(
-    roots: Sequence[Node], values: Mapping[Node, Array] | None = None, backend: Any = NUMPY
+    roots: Sequence[Node], values: Mapping[Node, Array] | None = None, backend: Backend = NUMPY
 ) -> list[Array]:
     """The value of each root, given `values` for its variables (or for any other nodes)."""
     if not values and backend is NUMPY and all("value" in root.attrs for root in roots):

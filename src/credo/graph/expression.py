@@ -20,7 +20,7 @@ from credo.graph.node import Array, Node, Shape, constant, plain
 from credo.graph.ops.linalg_sparse import sparse_matrix
 from credo.graph.ops.reduction import count
 from credo.graph.ops.views import stack
-from credo.graph.subscripts import subscript
+from credo.graph.subscripts import Part, subscript
 
 #: The pandas index that each constant came with, so that a model can notice rows out of order.
 ROW_LABELS: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()
@@ -261,13 +261,13 @@ def lifted(function: Callable[..., Node], arrays: int | None = None) -> Callable
     return apply
 
 
-def _wrapped(result: Any) -> Any:
+def _wrapped(result: object) -> object:
     if isinstance(result, list | tuple):
         return getattr(result, "_make", type(result))(map(_wrapped, result))
     return Expr(result) if isinstance(result, Node) else result
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: Operand) -> object:
     """An argument of a NumPy function: expressions and arrays become nodes, options stay."""
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
@@ -275,7 +275,7 @@ def _unwrapped(value: Any) -> Any:
     return to_node(value) if is_array else value
 
 
-def _index_part(part: Any) -> Any:
+def _index_part(part: Any) -> Part:
     if part is None or part is ... or isinstance(part, slice):
         return part
     if isinstance(part, int | np.integer) and not isinstance(part, bool):

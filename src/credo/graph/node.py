@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.errors import ModelError
+from credo.graph.backend import Backend
 from credo.graph.interning import find, intern
 
 #: Other backends (JAX, Dask) stand in for NumPy where they evaluate a graph.
@@ -107,41 +109,44 @@ class Node:
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.attrs.get('name', '')}{plain(self.shape)} at {id(self):x}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self.op is CONSTANT:
             return constant, (self.attrs["value"],)
         if self.op is VARIABLE or self.op is DATA:
             return Node, (self.op, (), self.attrs, self.shape, self.kind, self.level)
         return functools.partial(self.op, **self.attrs), self.args
 
-    def __add__(self, other: Any) -> Node:
+    def __add__(self, other: NodeLike) -> Node:
         return OPS["add"](self, other)
 
-    def __radd__(self, other: Any) -> Node:
+    def __radd__(self, other: NodeLike) -> Node:
         return OPS["add"](other, self)
 
-    def __sub__(self, other: Any) -> Node:
+    def __sub__(self, other: NodeLike) -> Node:
         return OPS["subtract"](self, other)
 
-    def __rsub__(self, other: Any) -> Node:
+    def __rsub__(self, other: NodeLike) -> Node:
         return OPS["subtract"](other, self)
 
-    def __mul__(self, other: Any) -> Node:
+    def __mul__(self, other: NodeLike) -> Node:
         return OPS["multiply"](self, other)
 
-    def __rmul__(self, other: Any) -> Node:
+    def __rmul__(self, other: NodeLike) -> Node:
         return OPS["multiply"](other, self)
 
-    def __truediv__(self, other: Any) -> Node:
+    def __truediv__(self, other: NodeLike) -> Node:
         return OPS["divide"](self, other)
 
-    def __rtruediv__(self, other: Any) -> Node:
+    def __rtruediv__(self, other: NodeLike) -> Node:
         return OPS["divide"](other, self)
 
     def __neg__(self) -> Node:
         return OPS["negative"](self)
 
 
+#: What operations take. Numbers become constants.
+NodeLike: TypeAlias = Node | ArrayLike
+#: The operations that files and workers may name.
 OPS: dict[str, Op] = {}
 
 
@@ -149,27 +154,34 @@ class Op:
     """One row of the table of operations. Calling it builds a node.
 
     Axes in `attrs` count from the end, so that a leading batch axis changes nothing.
+    `shape`, `simplify` and `evaluate` take the arguments by position and the attributes by name.
     """
 
     #: Groups of argument positions in which the operation is jointly linear.
     linear_in: tuple[tuple[int, ...], ...] | Literal["all"] = ()
     #: Whether its pullback gives exact zeros that must cancel an infinity or NaN further down.
     masks = False
+    #: The kind of its result; None for that of its first argument.
+    result: Kind | None = None
+    #: Whether only Credo's own passes make it, so that it stays out of `OPS`.
+    internal = False
 
     def __init__(self, name: str) -> None:
         self.name = name
-        OPS[name] = self
+        if not self.internal:
+            OPS[name] = self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _op_named, (self.name,)
 
-    def __call__(self, *operands: Any, **attrs: Any) -> Node:
-        args, level = operands, _FIXED
+    def __call__(self, *operands: NodeLike, **attrs: object) -> Node:
+        args: tuple[Any, ...] = operands  # The loop returns unless all are nodes.
+        level = _FIXED
         # The key holds no node, and repr tells an Axis from the int that equals it.
-        parts: list[Any] = [self, repr(attrs) if attrs else None]
+        parts: list[object] = [self, repr(attrs) if attrs else None]
         for arg in args:
             if type(arg) is not Node:
-                return self(*[a if type(a) is Node else constant(a) for a in operands], **attrs)
+                return self(*[a if isinstance(a, Node) else constant(a) for a in operands], **attrs)
             if arg.level > level:
                 level = arg.level
             parts.append(id(arg))
@@ -185,13 +197,17 @@ class Op:
         return args[0].shape
 
     def kind(self, *args: Node) -> Kind:
-        return args[0].kind
+        return self.result or args[0].kind
+
+    def accepts(self, *args: Any, **attrs: Any) -> bool:
+        """Whether a node from a file meets what `shape` takes on trust from Credo's own callers."""
+        return True
 
     def simplify(self, result: Shape, /, *args: Any, **attrs: Any) -> Node | None:
         """An equal but cheaper or more stable node of shape `result`, if there is one."""
         return None
 
-    def evaluate(self, xp: Any, *values: Any, **attrs: Any) -> Array:
+    def evaluate(self, xp: Backend, *values: Any, **attrs: Any) -> Array:
         """The array implementation, on the backend `xp`."""
         raise NotImplementedError
 
@@ -199,11 +215,22 @@ class Op:
         """The adjoint of the argument at `position`; None where it is zero."""
         return None
 
+    def pullbacks(
+        self, node: Node, adjoint: Node, positions: Sequence[int], masked: bool
+    ) -> Sequence[Node | None]:
+        """Several adjoints, for an operation that shares work between them.
+
+        If `masked`, zeros in `adjoint` must cancel derivatives that are infinite or NaN.
+        """
+        return [self.pullback(node, adjoint, at) for at in positions]
+
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         """The node over `args`, which have a leading axis where they differ from its own."""
         return self(*args, **node.attrs)
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def evaluate_batch(
+        self, node: Node, xp: Backend, values: Sequence[Array], size: int
+    ) -> Array | None:
         """Optional: the value of `batch` straight from arrays, or None. It saves building nodes."""
         return None
 
@@ -214,7 +241,7 @@ class Op:
         """
         return None
 
-    def resized(self, node: Node, axis: int, length: int) -> dict[str, Any]:
+    def resized(self, node: Node, axis: int, length: int) -> Mapping[str, object]:
         """The node's attributes once `axis`, which has sources, has another length."""
         return node.attrs
 
@@ -244,7 +271,7 @@ def data(name: str, value: Array, shape: Shape | None = None) -> Node:
     return Node(DATA, (), {"name": name, "value": value}, shape, _kind_of(value), Level.DATA)
 
 
-def constant(value: Any) -> Node:
+def constant(value: ArrayLike) -> Node:
     """A leaf that holds `value`, without copying it. Equal numbers share one."""
     if type(value) not in _NUMBERS:
         array = np.asanyarray(value)
@@ -256,7 +283,7 @@ def constant(value: Any) -> Node:
     if found := find(key):
         return found
     node = _holding(np.asarray(value))
-    node.literal = float(value)
+    node.literal = float(node.attrs["value"])
     return intern(key, node)
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,19 +13,26 @@ import numpy as np
 from credo.errors import DataError
 from credo.graph.node import DATA, Node, Shape, walk
 
+if TYPE_CHECKING:
+    import dask.array as da
+    import dask.dataframe as dd
+    from dask.dataframe.dask_expr import Expr
+
+Collection: TypeAlias = "da.Array | dd.Series | dd.DataFrame"
+
 
 @dataclass(frozen=True, eq=False)
 class Partitioned:
     """Stands in for the array of a Dask array, series or frame."""
 
     name: str
-    source: Any
+    source: Collection
     shape: Shape
-    dtype: Any
+    dtype: np.dtype
     #: Columns with the same origin have the same partitions. None for an array.
     origin: str | None = None
     #: For an index, what its labels stand for positions in.
-    levels: Sequence[Any] | None = None
+    levels: Sequence[Hashable] | None = None
 
     @property
     def ndim(self) -> int:
@@ -35,19 +42,19 @@ class Partitioned:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __array__(self, *_: object, **__: object) -> NoReturn:
         raise DataError(
             f"This would gather all {self.shape[0]:,} rows of {self.name!r} from Dask.\n"
             "  If they fit, call .compute() on the data first. To leave them where they are, "
             "declare them with m.data, m.index or m.observe, and use each row on its own."
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Workers get their own rows, so the recipe for all of them stays behind."""
         return Partitioned, (self.name, None, self.shape, self.dtype, self.origin, self.levels)
 
 
-def is_dask(values: Any) -> bool:
+def is_dask(values: object) -> bool:
     kind = type(values)
     # An xarray answers to Dask's protocol too, whatever it holds. It is read as any array is.
     return hasattr(kind, "__dask_graph__") and hasattr(kind, "ndim") and not hasattr(kind, "dims")
@@ -70,7 +77,7 @@ def partitioned_leaves(roots: Iterable[Node]) -> list[Node]:
 _counted: WeakValueDictionary[str, Partitioned] = WeakValueDictionary()
 
 
-def partitioned(values: Any, name: str) -> Partitioned:
+def partitioned(values: Collection, name: str) -> Partitioned:
     """Numbers. Only their count is found, which Parquet files and most arrays state."""
     found = _described(values, name)
     dtypes = list(values.dtypes) if found.origin and found.ndim == 2 else [values.dtype]
@@ -84,14 +91,16 @@ def partitioned(values: Any, name: str) -> Partitioned:
     return _remembered(replace(found, dtype=np.result_type(*dtypes) if whole else np.dtype(float)))
 
 
-def partitioned_index(labels: Any, name: str, levels: Sequence[Any]) -> Partitioned:
+def partitioned_index(labels: Collection, name: str, levels: Sequence[Hashable]) -> Partitioned:
     return _remembered(replace(_described(labels, name), levels=levels))
 
 
-def distinct_labels(labels: Any) -> object:
+def distinct_labels(labels: Collection) -> object:
     """A column in memory with each label once, and the categories if they were declared."""
     if hasattr(labels, "chunks"):
-        return np.unique(labels).compute()
+        import dask.array as da
+
+        return da.unique(labels).compute()
     categorical = getattr(labels, "cat", None)
     if categorical is not None and categorical.known:
         return labels._meta
@@ -106,7 +115,7 @@ def _remembered(column: Partitioned) -> Partitioned:
     return column
 
 
-def _origin(expression: Any) -> str:
+def _origin(expression: Expr) -> str:
     """A token of the frame that a column is computed from row by row.
 
     Dask has no public test for a step that keeps its rows, so its class is known by name. Were that
@@ -116,7 +125,7 @@ def _origin(expression: Any) -> str:
 
     origins: dict[str, str] = {}
 
-    def origin_of(step: Any) -> str:
+    def origin_of(step: Expr) -> str:
         if (token := tokenize(step)) not in origins:
             keeps_rows = any(kind.__name__ == "Elemwise" for kind in type(step).__mro__)
             sources = {origin_of(part) for part in step.dependencies() if keeps_rows and part.ndim}
@@ -127,7 +136,7 @@ def _origin(expression: Any) -> str:
     return origin_of(expression)
 
 
-def _described(values: Any, name: str) -> Partitioned:
+def _described(values: Collection, name: str) -> Partitioned:
     origin = None
     if hasattr(values, "chunks"):
         if np.isnan(values.shape).any():

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from credo.errors import ModelError
 from credo.graph.batching import batch
 from credo.graph.dependence import dependents
 from credo.graph.evaluate import evaluate_all
-from credo.graph.expression import Expr, holds_expression, to_node
+from credo.graph.expression import Expr, Operand, holds_expression, to_node
 from credo.graph.node import Level, Node, Shape, broadcast_shapes, plain
 from credo.graph.ops import views
 from credo.graph.ops.loop import stand_in, states_of
 from credo.graph.transform import substitute
+
+#: Arrays, or nested tuples of them.
+Tree: TypeAlias = Operand | tuple["Tree", ...] | None
 
 
 def scan(
@@ -34,7 +37,7 @@ def scan(
     length = _common_length(arrays, length)
     rows = {stand_in(array.shape[1:], array.kind): array for array in arrays}
 
-    def traced(carry: Any) -> tuple[Any, Any]:
+    def traced(carry: Tree) -> tuple[Tree, Tree]:
         result = step(carry, shaped_like(xs, map(Expr, rows)))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ModelError("The step of a scan must return a pair: (carry, out).")
@@ -42,28 +45,28 @@ def scan(
 
     carries, following, inits, out = trace(traced, init)
     last, outs = run(carries, following, inits, rows, length, leaves_of(out))
-    results: Sequence[Any] = [Expr(node) for node in (*last, *outs)]
-    if all(r.node.level is Level.CONSTANT for r in results) and not holds_expression((init, xs)):
-        results = [array[()] for array in evaluate_all([*last, *outs])]
+    nodes = [*last, *outs]
+    results: Sequence[Tree] = [*map(Expr, nodes)]
+    if all(node.level is Level.CONSTANT for node in nodes) and not holds_expression((init, xs)):
+        results = [array[()] for array in evaluate_all(nodes)]
     return shaped_like(init, results[: len(last)]), shaped_like(out, results[len(last) :])
 
 
-def leaves_of(tree: Any) -> list[Node]:
+def leaves_of(tree: Tree) -> list[Node]:
     """The arrays in nested tuples. None holds none."""
     if isinstance(tree, tuple):
         return [leaf for part in tree for leaf in leaves_of(part)]
     return [] if tree is None else [to_node(tree)]
 
 
-def shaped_like(tree: Any, leaves: Iterable[Any]) -> Any:
+def shaped_like(tree: Tree, leaves: Iterable[Tree]) -> Tree:
     """`leaves`, nested as `tree` is."""
-
-    def fill(part: Any, rest: Iterator[Any]) -> Any:
-        if isinstance(part, tuple):
-            return getattr(part, "_make", tuple)([fill(each, rest) for each in part])
-        return None if part is None else next(rest)
-
-    return fill(tree, iter(leaves))
+    rest = iter(leaves)  # An iterator is its own, so the parts take from it in turn.
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", tuple)([shaped_like(each, rest) for each in tree])
+    if tree is None:
+        return None
+    return next(rest)
 
 
 def trace(
@@ -71,7 +74,7 @@ def trace(
 ) -> tuple[list[Node], list[Node], list[Node], Any]:
     """(stand-ins for the carry, their next values, their first values, the step's other result).
 
-    A first value is stretched to the shape that the step gives it, so 0 can start a vector.
+    A first value is broadcast to the shape that the step gives it, so 0 can start a vector.
     """
     inits = leaves_of(init)
     for _ in range(len(inits) + 1):
@@ -166,7 +169,7 @@ def _carry_shape(first: Shape, then: Shape) -> Shape:
         ) from None
 
 
-def _common_length(arrays: Sequence[Node], length: Any) -> int:
+def _common_length(arrays: Sequence[Node], length: int | None) -> int:
     if any(not array.shape for array in arrays):
         raise ModelError("xs of a scan must have rows. A tuple is several arrays; a list is one.")
     lengths = [array.shape[0] for array in arrays]

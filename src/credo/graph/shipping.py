@@ -20,7 +20,7 @@ class Shipped(Generic[T]):
     value: T
     roots: Sequence[Node]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # With arguments first, pickle has met all that a node refers to, and never recurses.
         return _arrived, (walk(self.roots), self.value, self.roots)
 
@@ -29,12 +29,12 @@ def _arrived(_: list[Node], value: T, roots: Sequence[Node]) -> Shipped[T]:
     return Shipped(value, roots)
 
 
-def pack(value: Any, shared: Sequence[Node]) -> bytes:
+def pack(value: object, shared: Sequence[Node]) -> bytes:
     """Pickle with only the positions of `shared`, of which the receiver has its own copies."""
     positions, stream = {node: at for at, node in enumerate(shared)}, io.BytesIO()
 
     class Packer(pickle.Pickler):
-        def persistent_id(self, part: Any) -> int | None:
+        def persistent_id(self, part: object) -> int | None:
             return positions.get(part) if type(part) is Node else None
 
     Packer(stream, pickle.HIGHEST_PROTOCOL).dump(value)

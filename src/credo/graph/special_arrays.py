@@ -8,7 +8,6 @@ import importlib
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ _SHAPES, _SHARES = (0.25, 1000.0), (1e-6, 1 - 1e-6)
 
 def _one_by_one(
     name: str, function: Callable[..., float], *ranges: tuple[float, float], most: int = 4
-) -> Any:
+) -> Callable[..., Array]:
     """SciPy's function, or `function` for at `most` so many arguments within their `ranges`."""
 
     def either(*arguments: Array) -> Array:
@@ -69,7 +68,7 @@ class Special:
     betaln = _one_by_one("betaln", log_beta, _SHAPES, _SHAPES)
     poch = _one_by_one("poch", lambda a, k: math.gamma(a + k) / math.gamma(a), (2.5, 160), (-2, 2))
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Array]:
         setattr(self, name, found := _from_scipy(name))
         return found
 
@@ -97,5 +96,5 @@ class Special:
         return np.where(x < 0, np.log(series) + exponent, np.log1p(-series * np.exp(exponent)))[()]
 
 
-def _from_scipy(name: str) -> Any:
+def _from_scipy(name: str) -> Callable[..., Array]:
     return getattr(importlib.import_module("scipy.special"), name)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from types import EllipsisType
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from credo.graph.ops.indexing import NONZERO, position, take
 from credo.graph.ops.views import expand, item, reshape, sliced, transpose
 from credo.graph.partitioned import partitioned_leaves
 
+Part: TypeAlias = int | slice | Node | EllipsisType | None
 
-def subscript(x: Node, key: Sequence[Any]) -> Node:
-    """`x[key]`, where each part of `key` is an int, slice, None, Ellipsis or node."""
+
+def subscript(x: Node, key: Sequence[Part]) -> Node:
+    """`x[key]`."""
     parts = _one_for_each_axis(x, key)
     gathers = any(isinstance(part, Node) for part in parts)
     # NumPy counts integers among the index arrays when it decides where their axes go.
@@ -52,16 +55,16 @@ def subscript(x: Node, key: Sequence[Any]) -> Node:
     return take(x, flat, at)
 
 
-def _one_for_each_axis(x: Node, key: Sequence[Any]) -> list[Any]:
+def _one_for_each_axis(x: Node, key: Sequence[Part]) -> list[int | slice | Node | None]:
     """Spell out the ellipsis, and turn each mask into the positions where it is true."""
 
-    def is_mask(part: Any) -> bool:
+    def is_mask(part: Part) -> TypeGuard[Node]:
         return isinstance(part, Node) and part.kind == "bool"
 
     used = sum(p.ndim if is_mask(p) else p is not None and p is not ... for p in key)
     if used > x.ndim or sum(part is ... for part in key) > 1:
         raise ModelError(f"Too many indices for an expression of shape {plain(x.shape)}.")
-    parts: list[Any] = []
+    parts: list[int | slice | Node | None] = []
     for part in key:
         if part is ...:
             parts += [slice(None)] * (x.ndim - used)

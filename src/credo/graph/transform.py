@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from credo.errors import ModelError
 from credo.graph.evaluate import evaluate_all
@@ -37,7 +36,7 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
 
     ambiguous: set[str] = set()
 
-    def resize(value: Any) -> Any:
+    def resize(value: object) -> object:
         if isinstance(value, Axis):
             if value.name in ambiguous:
                 raise ModelError(f"The new length of the axis {value.name} cannot be told.")

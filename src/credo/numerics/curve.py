@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.errors import ImproperPosteriorError
 from credo.numerics.grid import Grid, Tail
@@ -77,7 +78,7 @@ class Curve:
         return ends[0], ends[1]
 
     @np.errstate(all="ignore")
-    def grid(self, parts: Array = None) -> tuple[Array, Grid]:
+    def grid(self, parts: Array | None = None) -> tuple[Array, Grid]:
         """Free coordinates and their weights, with each panel cut into `parts` if given."""
         line, panels = self.line, self.line.panels
         if parts is None:
@@ -123,7 +124,7 @@ class Curve:
         return self.line.cdf(np.zeros(np.shape(u), int), u)[()]
 
     @np.errstate(over="ignore")
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: ArrayLike) -> Array:
         q = np.asarray(q, float)
         x = self.scale.value(self.line.quantile(np.zeros(q.size, int), q.ravel())).reshape(q.shape)
         low, high = self.bounds
@@ -210,7 +211,7 @@ class Curve:
         tops = np.array([top_near(at + 1) for at in local] or [u[logs.argmax()]])
         return float(self.scale.value(tops[np.argmin(depth(tops))]))
 
-    def expect(self, function: Function, hints: Array = ()) -> float:
+    def expect(self, function: Function, hints: ArrayLike = ()) -> float:
         """The mean of a function of the value. `hints` are values at which it bends or jumps."""
         some = self.nodes[:: 1 + len(self.nodes) // 200]
         edges = np.concatenate([some, self.nodes[-1:], self.scale.free(np.asarray(hints, float))])
@@ -218,21 +219,25 @@ class Curve:
 
 
 def tabulate_free(
-    log_f: Function, scale: Scale, hints: Array = (), effort: Effort = THOROUGH, step: float = 0.5
+    log_f: Function,
+    scale: Scale,
+    hints: ArrayLike = (),
+    effort: Effort = THOROUGH,
+    step: float = 0.5,
 ) -> Curve:
     """Like `tabulate`, from the log density of the free coordinate and hints in it."""
 
     def on_rows(_: Array, u: Array) -> Array:
         return np.reshape(log_f(u.ravel()), u.shape) if u.size else u
 
-    lines = search(on_rows, 1, scale, hints, effort, step)
+    lines = search(on_rows, 1, scale, np.asarray(hints, float), effort, step)
     if lines.log_integral[0] == np.inf:
         raise Diverges.of(lines)
     return Curve(lines)
 
 
 def tabulate(
-    log_f: Function, lower: float = -math.inf, upper: float = math.inf, hints: Array = ()
+    log_f: Function, lower: float = -math.inf, upper: float = math.inf, hints: ArrayLike = ()
 ) -> Curve:
     """The distribution whose density is proportional to `exp(log_f(x))`, for flat arrays x.
 
@@ -258,7 +263,7 @@ def expectation(function: Function, log_density: Function, scale: Scale, hints: 
     if np.isnan(bulk).any():
         return math.nan
     # The positive and negative parts both get a floor, which cancels. It makes each search cover
-    # all of the density, including stretches where the function has that sign between the hints.
+    # all of the density, including intervals where the function has that sign between the hints.
     floor = 1e-4 * np.median(bulk[bulk < np.inf]) or 1e-12 * (bulk.max() or 1.0)
 
     def parts(row: Array, u: Array) -> Array:

@@ -51,7 +51,7 @@ class Grid:
         return mean
 
     @np.errstate(all="ignore")
-    def moments(self, means: Array, variances: Array = 0.0) -> tuple[Array, Array]:
+    def moments(self, means: Array, variances: Array | float = 0.0) -> tuple[Array, Array]:
         """The mean and variance of a mixture, from those of its parts."""
         means = np.broadcast_to(means, (*np.shape(means)[:-1], len(self.weights)))
         anchor = means[..., np.argmax(self.weights), None]
@@ -66,7 +66,7 @@ class Grid:
         return anchor[..., 0] + shift, np.where(heavy, np.inf, var)
 
     @np.errstate(all="ignore")
-    def std(self, means: Array, stds: Array = 0.0) -> Array:
+    def std(self, means: Array, stds: Array | float = 0.0) -> Array:
         """The root of that variance, found in a unit in which the squares stay in range."""
         sizes = np.where(self.weights > 1e-6 * self.weights.max(), abs(means) + stds, 0.0)
         unit = power_of_two(np.where(sizes < np.inf, sizes, 0.0).max(axis=-1, keepdims=True))

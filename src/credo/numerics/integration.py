@@ -75,8 +75,8 @@ def integrate(
 
     ends = np.tile([np.inf, -np.inf], (size, 1))
     _widen(ends, panels.row, panels.low, panels.high)
-    stretch = 0.0 if scale.logarithmic else scale.distance(u[last], origin[:, None])
-    tails = np.where(rate > 0, at_last + stretch - np.log(rate), -np.inf)
+    log_distance = 0.0 if scale.logarithmic else scale.distance(u[last], origin[:, None])
+    tails = np.where(rate > 0, at_last + log_distance - np.log(rate), -np.inf)
     total = np.logaddexp(log_sum_by(panels.row, panels.log_mass, size), np.logaddexp(*tails.T))
     beyond = np.fmax(np.exp(tails - total[:, None]), 0.0)
     shares = np.fmax(np.exp(panels.log_mass - total[panels.row]), 0.0)

@@ -132,7 +132,7 @@ def refine(
 
     The root keeps tail probabilities accurate. `log_distance` gives shares of the moments.
     """
-    kept: list[Array] = []
+    kept: list[list[Array]] = []
     before, count = np.full(len(row), np.inf), np.bincount(row, minlength=size)
     totals = [np.full(size, -np.inf)] * (3 if effort.moments else 1)
     for depth in range(40):

@@ -26,7 +26,7 @@ def crossing(
     `tolerance` is a share of the bracket.
     """
     a, b = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
-    share: Array = 0.5
+    share: Array | float = 0.5
     with np.errstate(all="ignore"):
         fa, fb = function(a), function(b)
         done = ~(np.sign(fa) * np.sign(fb) < 0)

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.numerics.roots import Array, distinct
 
@@ -33,14 +34,14 @@ class Scale:
         near = (self.upper - self.lower) / (1 + np.exp(abs(u)))
         return np.where(u < 0, self.lower + near, self.upper - near)
 
-    def free(self, x: Array) -> Array:
+    def free(self, x: ArrayLike) -> Array:
         """The inverse of `value`: infinite at and beyond a bound."""
         if not self.logarithmic:
-            return x
+            return np.asarray(x, float)[()]
         x = np.clip(x, self.lower, self.upper)
         with np.errstate(divide="ignore"):
             rise = np.log(x - self.lower) if self.lower > -math.inf else 0.0
-            return rise - (np.log(self.upper - x) if self.upper < math.inf else 0.0)
+            return np.subtract(rise, np.log(self.upper - x) if self.upper < math.inf else 0.0)
 
     def log_slope(self, u: Array) -> Array:
         if self.upper == math.inf:

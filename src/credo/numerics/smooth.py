@@ -91,5 +91,5 @@ def _has_rival(
         peaks = find_peaks(lines, along, values, nested.INNER.most_peaks)
         return log_sum_by(peaks.row, peaks.log_mass, u.size).reshape(u.shape)
 
-    find_peaks(ridge, across, ridge(0, across[None]), nested.OUTER.most_peaks)
+    find_peaks(ridge, across, ridge(np.zeros(1), across[None]), nested.OUTER.most_peaks)
     return max(heaviest) > -nested.INNER.depth

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.numerics.curve import Curve, Diverges, tabulate_free
 from credo.numerics.integration import integrate
@@ -153,7 +154,7 @@ def thinned(hints: Array, most: int) -> Array:
 
 
 def tabulate_free_pair(
-    log_f: PairFunction, scales: Sequence[Scale], hints: Sequence[Array] = ((), ())
+    log_f: PairFunction, scales: Sequence[Scale], hints: Sequence[ArrayLike] = ((), ())
 ) -> Surface:
     """Like `tabulate_pair`, from the log density of the free coordinates and hints in them."""
     given = [np.asarray(each, float) for each in hints]
@@ -212,7 +213,7 @@ class Pair:
 def tabulate_pair(
     log_f: PairFunction,
     bounds: Sequence[tuple[float, float]] = ((-math.inf, math.inf),) * 2,
-    hints: Sequence[Array] = ((), ()),
+    hints: Sequence[ArrayLike] = ((), ()),
 ) -> Pair:
     """The distribution whose density is proportional to `exp(log_f(a, b))` on a rectangle."""
     a, b = scales = [Scale(float(low), float(high)) for low, high in bounds]

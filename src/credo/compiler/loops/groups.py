@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from credo.compiler.loops.indexing import is_short
 from credo.graph import Array, Node, Shape
+from credo.graph.backend import Backend
 from credo.graph.node import Op
 from credo.graph.ops import views
 from credo.graph.ops.indexing import SCATTER
@@ -25,10 +24,12 @@ class Runs(Op):
     order. Row by row, there are no runs, and each row's group stands in its place.
     """
 
+    internal = True
+
     def shape(self, index: Node, length: int) -> Shape:
         return (2 + index.size + 2 * (index.size // _SHORTEST_RUN),)
 
-    def evaluate(self, xp: Any, index: Array, length: int) -> Array:
+    def evaluate(self, xp: Backend, index: Array, length: int) -> Array:
         most = index.size // _SHORTEST_RUN
         method, rows, ends = CONSECUTIVE, index, _ends_of_runs(index)
         groups = index[ends - 1]
@@ -49,11 +50,11 @@ class Runs(Op):
 class AddGroups(Op):
     """The total of a vector in each of `length` groups, given their `Runs`."""
 
+    result = "float"
+    internal = True
+
     def shape(self, x: Node, runs: Node, length: int) -> Shape:
         return (length,)
-
-    def kind(self, *args: Node) -> Any:
-        return "float"
 
     def call(self, node: Node) -> tuple[str, tuple[int, ...]]:
         return self.name, (node.shape[0], node.args[0].shape[0])

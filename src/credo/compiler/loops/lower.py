@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from credo.graph import Axis, Node, Shape, batch, gradient, is_affine, substitute, variables, walk
 from credo.graph.node import VARIABLE, Op, is_known
@@ -26,12 +25,17 @@ COPY_LIMIT = 2**22
 class Copy(Op):
     """Its argument, stored in C order under a given shape."""
 
+    internal = True
+
     def shape(self, x: Node, shape: Shape) -> Shape:
         return shape
 
 
 class MatrixVector(Op):
     """A routine that multiplies a matrix by a vector, from the right or from the left."""
+
+    result = "float"
+    internal = True
 
     def __init__(self, name: str, axis: int) -> None:
         super().__init__(name)
@@ -40,9 +44,6 @@ class MatrixVector(Op):
     def shape(self, matrix: Node, vector: Node) -> Shape:
         return (matrix.shape[self.axis],)
 
-    def kind(self, *args: Node) -> Any:
-        return "float"
-
     def call(self, node: Node) -> tuple[str, tuple[int, ...]]:
         return self.name, node.args[0].shape
 
@@ -50,11 +51,11 @@ class MatrixVector(Op):
 class MatrixMatrix(Op):
     """BLAS's product of two equal stacks. `flipped` says which are stored as their transposes."""
 
+    result = "float"
+    internal = True
+
     def shape(self, a: Node, b: Node, flipped: tuple[bool, bool]) -> Shape:
         return (*a.shape[:-2], a.shape[-1 if flipped[0] else -2], b.shape[-2 if flipped[1] else -1])
-
-    def kind(self, *args: Node) -> Any:
-        return "float"
 
     def call(self, node: Node) -> tuple[str, tuple[int, ...]]:
         (*stack, m, n), flipped = node.shape, node.attrs["flipped"]
@@ -65,11 +66,11 @@ class MatrixMatrix(Op):
 class LinearRecurrence(Op):
     """The states of s -> offset[t] + slope s, for a single number s."""
 
+    result = "float"
+    internal = True
+
     def shape(self, offsets: Node, slope: Node, init: Node, backward: bool) -> Shape:
         return offsets.shape
-
-    def kind(self, *args: Node) -> Any:
-        return "float"
 
     def call(self, node: Node) -> tuple[str, tuple[int, ...]]:
         return self.name, (node.shape[0], int(node.attrs["backward"]))

@@ -9,12 +9,11 @@ from __future__ import annotations
 from credo.compiler.loops.indexing import is_short
 from credo.compiler.loops.lower import COPY_LIMIT
 from credo.graph import Node
-from credo.graph.node import OPS
 from credo.graph.ops import elementwise as ew
 
 #: exp(-|x|), after which a loop ends, and log(1 + x) for x in [0, 1].
-DECAY, _LOG1P = (ew.Elementwise(name, f"{name}({{0}})") for name in ("decay", "log1p_of_fraction"))
-del OPS[DECAY.name], OPS[_LOG1P.name]  # Graphs outside the compiler never hold them.
+DECAY = ew.Elementwise("decay", "decay({0})", internal=True)
+_LOG1P = ew.Elementwise("log1p_of_fraction", "log1p_of_fraction({0})", internal=True)
 
 
 def in_stages(node: Node) -> Node | None:

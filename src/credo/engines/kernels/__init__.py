@@ -11,7 +11,7 @@ from credo.engines.kernels.device import DeviceKernel
 from credo.engines.kernels.interpreted import InterpretedKernel
 from credo.engines.resources import current_resources
 from credo.graph import Node
-from credo.graph.ops.elsewhere import functions_elsewhere
+from credo.graph.ops.remote import remote_functions
 from credo.planner.long_sums import split_by_rows
 
 AnyKernel = Kernel | CallbackKernel
@@ -20,7 +20,7 @@ AnyKernel = Kernel | CallbackKernel
 def density_kernel(inputs: Sequence[Node], log_density: Node, slopes: bool = True) -> AnyKernel:
     """A kernel that returns a log density and, with `slopes`, writes its gradient."""
     resources = current_resources()
-    if functions_elsewhere([log_density]):
+    if remote_functions([log_density]):
         return InterpretedKernel(inputs, log_density, slopes, resources)
     if resources.device != "cpu":
         return DeviceKernel(inputs, log_density, slopes, resources)

@@ -1,4 +1,4 @@
-"""A density whose long sums are done elsewhere, so that NumPy is quick enough for the rest."""
+"""A density whose long sums are done on workers, so that NumPy is quick enough for the rest."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from credo.engines.kernels.callback import CallbackKernel, Function
 from credo.engines.resources import Resources
 from credo.graph import Array, Node, constant, evaluate_batch, gradient, substitute
 from credo.graph.flat import unflatten
-from credo.graph.ops.elsewhere import functions_elsewhere
+from credo.graph.ops.remote import remote_functions
 
 
 class InterpretedKernel(CallbackKernel):
@@ -23,7 +23,7 @@ class InterpretedKernel(CallbackKernel):
             log_density,
             *(gradient(log_density, inputs) if slopes else ()),
         ]
-        self.work = sum(each.work for each in functions_elsewhere([log_density]))
+        self.work = sum(each.work for each in remote_functions([log_density]))
 
     def rebind(self, values: Mapping[Node, Array]) -> None:
         self._bound |= {leaf: constant(np.array(value)) for leaf, value in values.items()}

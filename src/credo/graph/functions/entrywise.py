@@ -6,12 +6,12 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from credo.errors import ModelError
-from credo.graph.functions.table import FUNCTIONS, as_node, implements
+from credo.graph.functions.table import FUNCTIONS, Nested, as_node, implements
 from credo.graph.node import OPS, Node
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg, special, views
@@ -46,7 +46,7 @@ def _nearest(x: Node) -> Node:
 
 
 #: By ufunc, or by name for SciPy's, which are not imported here.
-UFUNCS: dict[Any, Callable[..., Node]] = {
+UFUNCS: dict[np.ufunc | str, Callable[..., Node]] = {
     **{getattr(np, n): op for n, op in OPS.items() if isinstance(getattr(np, n, None), np.ufunc)},
     np.matmul: linalg.matmul,
     np.positive: lambda x: x,
@@ -87,7 +87,7 @@ UFUNCS: dict[Any, Callable[..., Node]] = {
 }
 
 
-def from_ufunc(ufunc: Any) -> Callable[..., Node] | None:
+def from_ufunc(ufunc: np.ufunc) -> Callable[..., Node] | None:
     """An operation stands for NumPy's or SciPy's ufunc of its name, unless the table says more."""
     name = ufunc.__name__
     is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
@@ -100,7 +100,7 @@ def _round(a: Node, decimals: int = 0) -> Node:
 
 
 @implements(np.astype)
-def as_type(x: Node, dtype: Any) -> Node:
+def as_type(x: Node, dtype: DTypeLike) -> Node:
     kind = np.dtype(dtype).kind
     if kind not in "fiub":
         raise ModelError(f"Expressions hold real numbers, not {np.dtype(dtype)} values.")
@@ -113,7 +113,12 @@ def as_type(x: Node, dtype: Any) -> Node:
 
 @implements(np.clip)
 def _clip(
-    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    a: Nested,
+    a_min: Nested | None = None,
+    a_max: Nested | None = None,
+    *,
+    min: Nested | None = None,
+    max: Nested | None = None,
 ) -> Node:
     x = as_node(a)
     for bounds, op in (((a_min, min), ew.maximum), ((a_max, max), ew.minimum)):
@@ -122,7 +127,7 @@ def _clip(
 
 
 @implements(np.select)
-def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Node:
+def _select(condlist: Sequence[Nested], choicelist: Sequence[Nested], default: Nested = 0) -> Node:
     if len(condlist) != len(choicelist):
         raise ModelError("np.select needs one choice for each condition.")
     chosen = as_node(default)
@@ -132,14 +137,10 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
 
 
 @implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Node:
+def _polyval(p: Nested, x: Nested) -> Node:
     p, x = as_node(p), as_node(x)
     terms = [views.item(p, 0, k) for k in range(p.shape[0])]
     return functools.reduce(lambda value, term: value * x + term, terms, views.zeros(x.shape))
 
 
-FUNCTIONS.update(
-    {
-        np.where: lambda condition, x, y: ew.where(as_node(condition), as_node(x), as_node(y)),
-    }
-)
+FUNCTIONS[np.where] = lambda condition, x, y: ew.where(*map(as_node, (condition, x, y)))

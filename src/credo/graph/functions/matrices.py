@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph.functions.table import FUNCTIONS, as_node, flat, implements
+from credo.graph.functions.table import FUNCTIONS, Nested, as_node, flat, implements
 from credo.graph.node import Node, constant
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg, linalg_solve, views
@@ -16,7 +16,7 @@ from credo.graph.subscripts import subscript
 
 
 @implements(np.dot)
-def _dot(a: Any, b: Any) -> Node:
+def _dot(a: Nested, b: Nested) -> Node:
     a, b = as_node(a), as_node(b)
     if b.ndim > 2:
         raise ModelError("np.dot of an expression takes vectors and matrices. Use a @ b.")
@@ -24,7 +24,7 @@ def _dot(a: Any, b: Any) -> Node:
 
 
 @implements(np.kron)
-def _kron(a: Any, b: Any) -> Node:
+def _kron(a: Nested, b: Nested) -> Node:
     a, b = as_node(a), as_node(b)
     ndim = max(a.ndim, b.ndim)
     outer, inner = ((1,) * (ndim - x.ndim) + x.shape for x in (a, b))
@@ -51,8 +51,8 @@ def _diag(v: Node, k: int = 0) -> Node:
 
 
 class SlogdetResult(NamedTuple):
-    sign: Any
-    logabsdet: Any
+    sign: Node
+    logabsdet: Node
 
 
 @implements(np.linalg.det)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph.functions.table import FUNCTIONS, as_node, counter, flat, implements
+from credo.graph.functions.table import FUNCTIONS, Nested, as_node, counter, flat, implements
 from credo.graph.node import Axis, Node
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import reduction, views
@@ -17,7 +16,7 @@ from credo.graph.ops.loop import stand_in, states_of
 from credo.graph.ops.reduction import Axes, max_over, sum_over
 
 
-def _reduces(reduce: Callable[[Node, Axes, bool], Node], *functions: Any) -> None:
+def _reduces(reduce: Callable[[Node, Axes, bool], Node], *functions: object) -> None:
     # NumPy's third argument is a type or an output, which must not be taken for keepdims.
     implements(*functions)(lambda a, axis=None, *, keepdims=False: reduce(a, axis, keepdims))
 
@@ -39,7 +38,7 @@ def _mean(a: Node, axis: Axes = None, *, keepdims: bool = False) -> Node:
 
 
 @implements(np.average)
-def _average(a: Any, axis: int | None = None, weights: Any = None) -> Node:
+def _average(a: Nested, axis: int | None = None, weights: Nested | None = None) -> Node:
     x = as_node(a)
     w = views.broadcast(1.0, x.shape) if weights is None else as_node(weights)
     if w.ndim != x.ndim and axis is not None:
@@ -97,7 +96,9 @@ def _argmax(a: Node, axis: int | None = None, *, keepdims: bool = False) -> Node
 
 
 @implements(np.linalg.norm)
-def _norm(x: Node, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Node:
+def _norm(
+    x: Node, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
+) -> Node:
     of_vectors = x.ndim == 1 or isinstance(axis, int)
     if ord is None or ord == (2 if of_vectors else "fro"):
         return ew.sqrt(sum_over(ew.square(x), axis, keepdims))

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from credo.errors import ModelError
 from credo.graph.evaluate import evaluate
 from credo.graph.flat import flat_positions
-from credo.graph.functions.table import FUNCTIONS, as_node, counter, flat, implements
-from credo.graph.node import Node, constant
+from credo.graph.functions.table import FUNCTIONS, Nested, as_node, counter, flat, implements
+from credo.graph.node import Array, Node, constant
 from credo.graph.ops import reduction, views
 from credo.graph.ops.reduction import Axes
 from credo.graph.subscripts import subscript
 
 
-def _as_shape(shape: Any) -> tuple[int, ...]:
-    lengths = shape if isinstance(shape, list | tuple) else [shape]
+def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+    lengths = shape if isinstance(shape, Sequence) else [shape]
     return tuple(n if isinstance(n, int) else int(n) for n in lengths)
 
 
@@ -52,7 +51,7 @@ def _flip(m: Node, axis: Axes = None) -> Node:
 
 
 @implements(np.take)
-def _take(a: Any, indices: Any, axis: int | None = None) -> Node:
+def _take(a: Nested, indices: Nested, axis: int | None = None) -> Node:
     x = flat(as_node(a)) if axis is None else as_node(a)
     return subscript(
         x, [*[slice(None)] * (views.from_end(axis or 0, x.ndim) + x.ndim), as_node(indices)]
@@ -60,7 +59,7 @@ def _take(a: Any, indices: Any, axis: int | None = None) -> Node:
 
 
 @implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Node:
+def _take_along_axis(arr: Nested, indices: Nested, axis: int = -1) -> Node:
     x, indices = as_node(arr), as_node(indices)
     if x.ndim != indices.ndim:
         raise ModelError("np.take_along_axis needs indices with as many axes as the array.")
@@ -69,39 +68,39 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Node:
 
 
 @implements(np.split)
-def _split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+def _split(ary: Node, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Node]:
     pieces = np.split(np.arange(ary.shape[axis]), indices_or_sections)
     spans = [slice(int(p[0]), int(p[-1]) + 1) if p.size else slice(0) for p in pieces]
     return [views.sliced(ary, axis, span) for span in spans]
 
 
 @implements(np.concatenate)
-def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Node:
+def _concatenate(arrays: Sequence[Nested], axis: int | None = 0) -> Node:
     parts = [as_node(a) if axis is not None else flat(as_node(a)) for a in arrays]
     return views.concatenate(parts, axis or 0)
 
 
-def _with_axes(value: Any, ndim: int) -> Node:
+def _with_axes(value: Nested, ndim: int) -> Node:
     x = as_node(value)
     return views.reshape(x, (1,) * (ndim - x.ndim) + x.shape)
 
 
 @implements(np.hstack)
-def _hstack(tup: Sequence[Any]) -> Node:
+def _hstack(tup: Sequence[Nested]) -> Node:
     parts = [_with_axes(a, 1) for a in tup]
     return views.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 @implements(np.column_stack)
-def _column_stack(tup: Sequence[Any]) -> Node:
+def _column_stack(tup: Sequence[Nested]) -> Node:
     parts = [_with_axes(a, 1) for a in tup]
     return views.concatenate([views.expand(p, 1) if p.ndim == 1 else p for p in parts], 1)
 
 
-def _rearranges(function: Callable[..., Any]) -> None:
+def _rearranges(function: Callable[..., Array]) -> None:
     """Offer a function that only moves entries, by applying it to their positions."""
 
-    def apply(a: Node, *args: Any, **kwargs: Any) -> Node:
+    def apply(a: Node, *args: object, **kwargs: object) -> Node:
         if any(isinstance(x, Node) and x.varies for x in (*args, *kwargs.values())):
             raise ModelError(f"Only the first argument of np.{function.__name__} can be unknown.")
         options = [evaluate(x) if isinstance(x, Node) else x for x in args]

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from credo.graph.node import Node, constant
+from credo.graph.node import Node, NodeLike, constant
 from credo.graph.ops import views
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+#: An argument of a NumPy function, in which expressions have become nodes.
+Nested: TypeAlias = NodeLike | Sequence["Nested"]
+F = TypeVar("F", bound=Callable[..., object])
+FUNCTIONS: dict[object, Callable[..., Any]] = {}
 
 
-def implements(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(implementation: Callable[..., Any]) -> Callable[..., Any]:
+def implements(*functions: object) -> Callable[[F], F]:
+    def register(implementation: F) -> F:
         FUNCTIONS.update(dict.fromkeys(functions, implementation))
         return implementation
 
     return register
 
 
-def as_node(value: Any) -> Node:
+def as_node(value: Nested) -> Node:
     if isinstance(value, list | tuple) and value:
         return views.stack([as_node(part) for part in value])
-    return value if isinstance(value, Node) else constant(value)
+    return value if isinstance(value, Node) else constant(np.asanyarray(value))
 
 
 def flat(x: Node) -> Node:

@@ -5,21 +5,22 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from credo.errors import ModelError
+from credo.graph.backend import Backend
 from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes
 from credo.graph.ops.views import (
     BROADCAST,
     aligned_axis,
     broadcast,
     common_kind,
-    pad_batched,
+    pad_all,
     padded,
     sum_to,
 )
 
-Partial = Callable[..., Any] | None
+Partial = Callable[..., Node | float] | None
 
 
 class Elementwise(Op):
@@ -41,9 +42,13 @@ class Elementwise(Op):
         truths: tuple[int, ...] = (),
         linear_in: tuple[tuple[int, ...], ...] = (),
         masks: bool = False,
+        internal: bool = False,
     ) -> None:
+        self.internal = internal
         super().__init__(name)
-        self.code, self.partials, self.array, self.result = code, partials, array, result
+        self.code, self.partials, self.array = code, partials, array
+        self.result = None if result == "whole" or result == "same" else result
+        self._counts = result == "whole"
         self.truths, self.linear_in, self.masks = truths, linear_in, masks
         self._types = [bool if at in truths else float for at in range(9) if f"{{{at}}}" in code]
         self.arity = len(self._types)
@@ -64,14 +69,14 @@ class Elementwise(Op):
         return shape
 
     def kind(self, *args: Node) -> Kind:
-        if self.result != "whole" and self.result != "same":
+        if self.result:
             return self.result
         kind = common_kind(args[len(self.truths) :])  # Where it matters, conditions come first.
-        return "int" if kind == "bool" and self.result == "whole" else kind
+        return "int" if kind == "bool" and self._counts else kind
 
     def simplify(self, result: Shape, /, *args: Node) -> Node | None:
         for arg in args:
-            if arg.op is BROADCAST:  # Work on the small arrays, then stretch.
+            if arg.op is BROADCAST:  # Work on the small arrays, then broadcast.
                 small = [a.args[0] if a.op is BROADCAST else a for a in args]
                 return broadcast(self(*small), result)
         for rule in self.rules:
@@ -79,12 +84,17 @@ class Elementwise(Op):
                 return broadcast(simpler, result) if simpler.shape != result else simpler
         return None
 
-    def evaluate(self, xp: Any, *values: Array) -> Array:
+    def evaluate(self, xp: Backend, *values: Array) -> Array:
         cast = map(xp.asarray, values, self._types)
         return self.array(xp, *cast) if self.array else getattr(xp, self.name)(*cast)
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def evaluate_batch(self, node: Node, xp: Backend, values: Sequence[Array], size: int) -> Array:
         return self.evaluate(xp, *map(padded, values, node.args, itertools.repeat(node.ndim)))
+
+    def pullbacks(
+        self, node: Node, adjoint: Node, positions: Sequence[int], masked: bool
+    ) -> Sequence[Node | None]:
+        return [self.pullback(node, adjoint, at, masked) for at in positions]
 
     def pullback(
         self, node: Node, adjoint: Node, position: int, masked: bool = False
@@ -102,8 +112,7 @@ class Elementwise(Op):
         return sum_to(product, node.args[position].shape)
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
-        pairs = zip(node.args, args, strict=True)
-        return self(*(new if new is old else pad_batched(new, node.ndim) for old, new in pairs))
+        return self(*pad_all(node, args))
 
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...]:
         return tuple(aligned_axis(arg, node, axis) for arg in node.args)
@@ -117,11 +126,11 @@ def _minus_one(*_: Node) -> float:
     return -1.0
 
 
-def _softplus(xp: Any, x: Array) -> Array:
+def _softplus(xp: Backend, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
-def _expit(xp: Any, x: Array) -> Array:
+def _expit(xp: Backend, x: Array) -> Array:
     small = xp.exp(-xp.abs(x))
     return xp.where(x >= 0, 1, small) / (1 + small)
 

@@ -7,10 +7,10 @@ follows the shape's own scale, and are good to about nine digits.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from credo.graph.backend import Backend
 from credo.graph.fractions import ENDLESS, fraction_terms
 from credo.graph.node import Array, Node
 from credo.graph.ops import elementwise as ew
@@ -19,7 +19,7 @@ from credo.graph.ops.special import LOG_ROOT_TAU, betaln, lgamma, stirling_error
 _UNDERFLOW = 1e-280
 
 
-def _log_fraction(xp: Any, a: Array, b: Array, x: Array, y: Array) -> Array:
+def _log_fraction(xp: Backend, a: Array, b: Array, x: Array, y: Array) -> Array:
     """The fraction, so far out in a tail that few terms are needed."""
     rest = 0.0
     for m in range(20, 0, -1):
@@ -28,23 +28,25 @@ def _log_fraction(xp: Any, a: Array, b: Array, x: Array, y: Array) -> Array:
     return xp.log(fraction_terms(0, a, b, x, y)[1] + rest)
 
 
-def _log_power_term(xp: Any, a: Array, gap: Array, log_mean: Array) -> Array:
+def _log_power_term(xp: Backend, a: Array, gap: Array | float, log_mean: Array) -> Array:
     """log(m^a exp(-m) / Gamma(a)) for m = a - gap, in a form that does not cancel."""
     log_ratio = xp.where(xp.abs(gap) < 0.5 * a, xp.log1p(-gap / a), log_mean - xp.log(a))
     return a * log_ratio + gap + 0.5 * xp.log(a) - LOG_ROOT_TAU - stirling_error.evaluate(xp, a)
 
 
-def _log_share(xp: Any, share: Array, rest: Array, far: Array, tail: Callable[[], Array]) -> Array:
+def _log_share(
+    xp: Backend, share: Array, rest: Array, far: Array | bool, tail: Callable[[], Array]
+) -> Array:
     """log(share), where share + rest = 1. Where `far`, `tail` gives the log of the smaller."""
     value = xp.where(share > 0.5, xp.log1p(-rest), xp.log(share))
     far = far | (share < _UNDERFLOW)
-    if isinstance(value, np.ndarray) and not far.any():
+    if isinstance(value, np.ndarray) and not np.any(far):
         return value
     smaller = tail()
     return xp.where(far, xp.where(share > 0.5, xp.log1p(-xp.exp(smaller)), smaller), value)
 
 
-def _log_gamma_share(xp: Any, a: Array, x: Array, upper: bool) -> Array:
+def _log_gamma_share(xp: Backend, a: Array, x: Array, upper: bool) -> Array:
     def tail() -> Array:
         lower = (a, ENDLESS, x / ENDLESS, 1.0)
         limit = (
@@ -60,7 +62,7 @@ def _log_gamma_share(xp: Any, a: Array, x: Array, upper: bool) -> Array:
     return _log_share(xp, share, rest, unfinished, tail)
 
 
-def _log_betainc(xp: Any, a: Array, b: Array, logit: Array) -> Array:
+def _log_betainc(xp: Backend, a: Array, b: Array, logit: Array) -> Array:
     x, y = xp.special.expit(logit), xp.special.expit(-logit)
 
     def tail() -> Array:
@@ -78,7 +80,9 @@ def _log_betainc(xp: Any, a: Array, b: Array, logit: Array) -> Array:
     return _log_share(xp, xp.where(flip, far, near), xp.where(flip, near, far), False, tail)
 
 
-def _difference(function: Callable[[Node], Node], shape: Node, other: Any = ENDLESS) -> Node:
+def _difference(
+    function: Callable[[Node], Node], shape: Node, other: Node | float = ENDLESS
+) -> Node:
     step = ew.stop_gradient(1e-3 * shape * ew.sqrt(1 / (1 + shape) + 1 / (1 + other)))
     near, far = (function(shape + n * step) - function(shape - n * step) for n in (1, 2))
     return (8 * near - far) / (12 * step)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from credo.errors import DataError, ModelError, first_offender
+from credo.graph.backend import Backend
 from credo.graph.evaluate import evaluate
-from credo.graph.node import Array, Kind, Level, Node, Op, Shape, constant, plain
+from credo.graph.node import Array, Level, Node, NodeLike, Op, Shape, constant, plain
 from credo.graph.ops.views import (
     along,
     batch_all,
@@ -28,13 +28,12 @@ class Position(Op):
     Kernels do not check bounds, so this check is what keeps them inside their arrays.
     """
 
-    def kind(self, *args: Node) -> Kind:
-        return "int"
+    result = "int"
 
     def simplify(self, result: Shape, /, index: Node, length: int, label: str) -> Node | None:
         return index if index.op is self and index.attrs["length"] == length else None
 
-    def evaluate(self, xp: Any, index: Array, length: int, label: str) -> Array:
+    def evaluate(self, xp: Backend, index: Array, length: int, label: str) -> Array:
         if isinstance(index, np.ndarray) and index.size:
             inside = index.min() >= 0 and index.max() < length
             if not inside or (index.dtype.kind == "f" and (index != np.floor(index)).any()):
@@ -59,12 +58,19 @@ class Take(Op):
         _require_checked(index, x.shape[axis])
         return replaced(x.shape, axis, index.shape)
 
-    def evaluate(self, xp: Any, x: Array, index: Array, axis: int) -> Array:
+    def accepts(self, x: Node, index: Node, axis: int) -> bool:
+        return -x.ndim <= axis < 0
+
+    def evaluate(self, xp: Backend, x: Array, index: Array, axis: int) -> Array:
         return xp.take(x, index, axis=axis)
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
-        shared_index = values[1].ndim == node.args[1].ndim
-        return self.evaluate(xp, *values, **node.attrs) if shared_index else None
+    def evaluate_batch(
+        self, node: Node, xp: Backend, values: Sequence[Array], size: int
+    ) -> Array | None:
+        x, index = values
+        return (
+            self.evaluate(xp, x, index, **node.attrs) if index.ndim == node.args[1].ndim else None
+        )
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node | None:
         (x, index), axis = node.args, node.attrs["axis"]
@@ -75,9 +81,7 @@ class Take(Op):
         at = axis + node.args[0].ndim
         if index is node.args[1]:
             return self(x, index, axis=axis)
-        if (
-            x is not node.args[0]
-        ):  # Each member of the batch reads its own stretch of one long axis.
+        if x is not node.args[0]:  # Each member of the batch reads its own part of one long axis.
             index = _offset_by_member(index, x.shape[axis])
             x = move_axis(x, 0, at)
             x = reshape(x, (*x.shape[:at], size * x.shape[at + 1], *x.shape[at + 2 :]))
@@ -95,6 +99,7 @@ class Scatter(Op):
     """Zeros, with the entries of `x` added where an index says. `axis` is the result's."""
 
     linear_in = ((0,),)
+    result = "float"
 
     def shape(self, x: Node, index: Node, axis: int, length: int) -> Shape:
         _require_checked(index, length)
@@ -104,10 +109,10 @@ class Scatter(Op):
             raise ModelError(f"Shape {plain(x.shape)} does not fit an index {plain(index.shape)}.")
         return (*x.shape[:start], length, *x.shape[stop:])
 
-    def kind(self, *args: Node) -> Kind:
-        return "float"
+    def accepts(self, x: Node, index: Node, axis: int, length: int) -> bool:
+        return axis < 0
 
-    def evaluate(self, xp: Any, x: Array, index: Array, axis: int, length: int) -> Array:
+    def evaluate(self, xp: Backend, x: Array, index: Array, axis: int, length: int) -> Array:
         stop = x.ndim + axis + 1
         out = xp.zeros((*x.shape[: stop - index.ndim], int(length), *x.shape[stop:]))
         return xp.add_at(out, along(axis, index), x)
@@ -132,16 +137,18 @@ class Scatter(Op):
 class Nonzero(Op):
     """Where a known mask is true, along one of its axes. It follows the mask to other data."""
 
+    result = "int"
+
     def shape(self, mask: Node, axis: int) -> Shape:
         chosen = int(evaluate(mask).sum())
         if mask.level is Level.CONSTANT:
             return (chosen,)
         return (derived_length(chosen, f" where {chosen} are true", mask.shape),)
 
-    def kind(self, *args: Node) -> Kind:
-        return "int"
+    def accepts(self, mask: Node, axis: int) -> bool:
+        return mask.kind == "bool" and 0 <= axis < mask.ndim
 
-    def evaluate(self, xp: Any, mask: Array, axis: int) -> Array:
+    def evaluate(self, xp: Backend, mask: Array, axis: int) -> Array:
         return np.nonzero(mask)[axis]
 
 
@@ -159,14 +166,14 @@ POSITION, TAKE, SCATTER = Position("position"), Take("take"), Scatter("scatter")
 NONZERO = Nonzero("nonzero")
 
 
-def position(index: Any, length: int, label: str = "index") -> Node:
+def position(index: NodeLike, length: int, label: str = "index") -> Node:
     return POSITION(index, length=length, label=label)
 
 
-def take(x: Node, index: Any, axis: int = 0) -> Node:
+def take(x: Node, index: NodeLike, axis: int = 0) -> Node:
     return TAKE(x, position(index, x.shape[axis]), axis=from_end(axis, x.ndim))
 
 
-def scatter(x: Node, index: Any, length: int, axis: int = -1) -> Node:
+def scatter(x: Node, index: NodeLike, length: int, axis: int = -1) -> Node:
     """Sum `x` into `length` groups. `axis`, counted from the end, is the groups' in the result."""
     return SCATTER(x, position(index, length), axis=axis, length=length)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from credo.errors import ModelError
-from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes, plain
+from credo.graph.backend import Backend
+from credo.graph.node import Array, Node, Op, Shape, broadcast_shapes, plain
 from credo.graph.ops.linalg_sparse import apply_sparse, is_sparse
 from credo.graph.ops.views import (
     aligned_axis,
     expand,
     move_axis,
-    pad_batched,
+    pad_all,
     padded,
     replaced,
     reshape,
@@ -29,16 +29,14 @@ class Matmul(Op):
     """The product of two stacks of matrices. `matmul` also takes vectors."""
 
     linear_in = ((0,), (1,))
+    result = "float"
 
     def shape(self, a: Node, b: Node) -> Shape:
         if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
             raise ModelError(f"The matrices {plain(a.shape)} and {plain(b.shape)} do not multiply.")
         return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
-    def kind(self, *args: Node) -> Kind:
-        return "float"
-
-    def evaluate(self, xp: Any, a: Array, b: Array) -> Array:
+    def evaluate(self, xp: Backend, a: Array, b: Array) -> Array:
         return xp.matmul(xp.asarray(a, float), xp.asarray(b, float))
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -51,10 +49,9 @@ class Matmul(Op):
         if a is node.args[0] and node.ndim == 2 and node.shape[1] == 1:
             # One matrix product, in place of a matrix-vector product for each member.
             return expand(self(reshape(b, b.shape[:-1]), swap(a)), -1)
-        pairs = zip(node.args, args, strict=True)
-        return self(*(new if new is old else pad_batched(new, node.ndim) for old, new in pairs))
+        return self(*pad_all(node, args))
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def evaluate_batch(self, node: Node, xp: Backend, values: Sequence[Array], size: int) -> Array:
         a, b = (padded(x, arg, node.ndim) for x, arg in zip(values, node.args, strict=True))
         if a.ndim == node.ndim == 2 and node.shape[1] == 1:
             return self.evaluate(xp, b[..., 0], a.T)[..., None]

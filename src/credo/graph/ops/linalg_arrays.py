@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from credo.graph.backend import Backend
 from credo.graph.node import Array
 
 #: Past this order, loading SciPy's BLAS pays for itself.
 _LARGE = 128
 
 
-def cholesky(xp: Any, a: Array) -> Array:
+def cholesky(xp: Backend, a: Array) -> Array:
     a = xp.asarray(a, float)
     if not isinstance(a, np.ndarray):
         return xp.linalg.cholesky(xp.tril(a) + xp.swapaxes(xp.tril(a, -1), -1, -2))
@@ -28,13 +29,16 @@ def cholesky(xp: Any, a: Array) -> Array:
     return factor
 
 
-def as_rows(matrices: Array, vectors: Array) -> Array:
-    """The vectors that belong to each matrix of a stack, as the rows of one matrix."""
-    stack = matrices.shape[:-2]
-    return vectors.reshape(*stack, math.prod(vectors.shape[len(stack) : -1]), vectors.shape[-1])
+def for_vectors(
+    solver: Callable[..., Array], xp: Backend, matrices: Array, vectors: Array, *options: bool
+) -> Array:
+    """Give a solver the vectors that belong to each matrix of a stack, as the rows of a matrix."""
+    stack, (*lead, width) = matrices.shape[:-2], vectors.shape
+    rows = xp.asarray(vectors, float).reshape(*stack, math.prod(lead[len(stack) :]), width)
+    return solver(xp, xp.asarray(matrices, float), rows, *options).reshape(vectors.shape)
 
 
-def substitute(xp: Any, lower: Array, rows: Array, transposed: bool) -> Array:
+def substitute(xp: Backend, lower: Array, rows: Array, transposed: bool) -> Array:
     """Solve L x = b, or L' x = b, for each row b."""
     n = lower.shape[-1]
     if n <= 1:
@@ -58,12 +62,12 @@ def substitute(xp: Any, lower: Array, rows: Array, transposed: bool) -> Array:
     return xp.concatenate([first, last], -1)
 
 
-def solve_factored(xp: Any, lower: Array, rows: Array) -> Array:
+def solve_factored(xp: Backend, lower: Array, rows: Array) -> Array:
     """Solve L L' x = b for each row b."""
     return substitute(xp, lower, substitute(xp, lower, rows, False), True)
 
 
-def solve(xp: Any, a: Array, rows: Array) -> Array:
+def solve(xp: Backend, a: Array, rows: Array) -> Array:
     """Solve A x = b for each row b."""
     columns = xp.swapaxes(rows, -1, -2)
     try:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph.node import Array, Kind, Node, Op, Shape, broadcast_shapes, constant, plain
+from credo.graph.backend import Backend
+from credo.graph.node import Array, Node, Op, Shape, broadcast_shapes, constant, plain
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg_arrays as arrays
 from credo.graph.ops.linalg import MATMUL, swap
@@ -34,11 +35,10 @@ def _square_shape(*stacks: Node) -> Shape:
 class _OnSquares(Op):
     """An operation on each matrix of the stack that is its first argument."""
 
+    result = "float"
+
     def shape(self, *args: Any, **attrs: Any) -> Shape:
         return _square_shape(*args)
-
-    def kind(self, *args: Node) -> Kind:
-        return "float"
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return self(*batch_all(node, args, size), **node.attrs)
@@ -54,7 +54,7 @@ class _OnSquares(Op):
 class Cholesky(_OnSquares):
     """The lower factor. Like NumPy's, it reads only the lower triangle."""
 
-    def evaluate(self, xp: Any, a: Array) -> Array:
+    def evaluate(self, xp: Backend, a: Array) -> Array:
         return arrays.cholesky(xp, a)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -69,20 +69,11 @@ class Cholesky(_OnSquares):
 class _Solve(_OnSquares):
     """Its last argument has the stack's axes, then any number of its own, then the vectors'."""
 
-    def shape(self, *args: Node, **attrs: Any) -> Shape:
+    def shape(self, *args: Node, **attrs: object) -> Shape:
         (*stack, _, width), shape = _square_shape(*args[:-1]), args[-1].shape
         if list(shape[: len(stack)]) != stack or shape[len(stack) :][-1:] != (width,):
             raise ModelError(f"Shape {plain(shape)} does not fit matrices {plain(args[0].shape)}.")
         return shape
-
-    def evaluate(self, xp: Any, *values: Array, **attrs: Any) -> Array:
-        matrix, vectors = (xp.asarray(v, float) for v in values[-2:])
-        return self.rows(xp, matrix, arrays.as_rows(matrix, vectors), **attrs).reshape(
-            vectors.shape
-        )
-
-    def rows(self, xp: Any, matrix: Array, rows: Array, **attrs: Any) -> Array:
-        raise NotImplementedError
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         if args[0] is node.args[0] and args[0].ndim == 2:
@@ -112,8 +103,8 @@ def _summed_outer(a: Node, b: Node, matrix: Node) -> Node:
 class SolveLower(_Solve):
     linear_in = ((1,),)
 
-    def rows(self, xp: Any, matrix: Array, rows: Array, **attrs: Any) -> Array:
-        return arrays.substitute(xp, matrix, rows, **attrs)
+    def evaluate(self, xp: Backend, lower: Array, vectors: Array, transposed: bool) -> Array:
+        return arrays.for_vectors(arrays.substitute, xp, lower, vectors, transposed)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         lower, transposed = node.args[0], node.attrs["transposed"]
@@ -127,8 +118,8 @@ class SolveLower(_Solve):
 class Solve(_Solve):
     linear_in = ((1,),)
 
-    def rows(self, xp: Any, matrix: Array, rows: Array, **attrs: Any) -> Array:
-        return arrays.solve(xp, matrix, rows)
+    def evaluate(self, xp: Backend, a: Array, vectors: Array) -> Array:
+        return arrays.for_vectors(arrays.solve, xp, a, vectors)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         back = self(swap(node.args[0]), adjoint)
@@ -139,7 +130,7 @@ class SignAndLogDet(_OnSquares):
     def shape(self, a: Node) -> Shape:
         return (*_square_shape(a)[:-2], 2)
 
-    def evaluate(self, xp: Any, a: Array) -> Array:
+    def evaluate(self, xp: Backend, a: Array) -> Array:
         return xp.stack(tuple(xp.linalg.slogdet(xp.asarray(a, float))), -1)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -153,8 +144,8 @@ class SignAndLogDet(_OnSquares):
 class SolvePositive(_Solve):
     linear_in = ((2,),)
 
-    def rows(self, xp: Any, matrix: Array, rows: Array, **attrs: Any) -> Array:
-        return arrays.solve_factored(xp, matrix, rows)
+    def evaluate(self, xp: Backend, a: Array, lower: Array, vectors: Array) -> Array:
+        return arrays.for_vectors(arrays.solve_factored, xp, lower, vectors)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node | None:
         back = self(*node.args[:2], adjoint)
@@ -162,7 +153,7 @@ class SolvePositive(_Solve):
 
 
 class InversePositive(_OnSquares):
-    def evaluate(self, xp: Any, a: Array, lower: Array) -> Array:
+    def evaluate(self, xp: Backend, a: Array, lower: Array) -> Array:
         return arrays.solve_factored(xp, lower, xp.broadcast_to(xp.eye(a.shape[-1]), a.shape))
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node | None:
@@ -173,7 +164,7 @@ class LogDetPositive(_OnSquares):
     def shape(self, a: Node, lower: Node) -> Shape:
         return _square_shape(a, lower)[:-2]
 
-    def evaluate(self, xp: Any, a: Array, lower: Array) -> Array:
+    def evaluate(self, xp: Backend, a: Array, lower: Array) -> Array:
         return 2 * xp.sum(xp.log(xp.diagonal(lower, 0, -2, -1)), -1)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from credo.errors import DataError, ModelError, first_offender
 from credo.graph.arrays import owned_array
+from credo.graph.backend import Backend
 from credo.graph.node import Array, Node, Op, Shape, constant
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter, take
@@ -24,7 +25,12 @@ class Sparse(Op):
     def shape(self, *args: Node, shape: Shape) -> Shape:
         return shape
 
-    def evaluate(self, xp: Any, values: Array, rows: Array, columns: Array, shape: Shape) -> Array:
+    def accepts(self, *args: Node, shape: Shape) -> bool:
+        return len(shape) == 2 and not any(arg.varies for arg in args)
+
+    def evaluate(
+        self, xp: Backend, values: Array, rows: Array, columns: Array, shape: Shape
+    ) -> Array:
         if math.prod(shape) > _DENSE_LIMIT:
             raise ModelError(
                 f"A sparse matrix of shape {shape} can be scaled, added, transposed and used in @, "

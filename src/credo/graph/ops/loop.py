@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from credo.errors import ModelError
+from credo.graph.backend import Backend
 from credo.graph.batching import batch
 from credo.graph.dependence import dependents, variables
 from credo.graph.differentiate import pull_back
 from credo.graph.evaluate import evaluate_all
-from credo.graph.node import Array, Kind, Node, Op, Shape, plain, variable, walk
+from credo.graph.node import DATA, VARIABLE, Array, Kind, Node, Op, Shape, plain, variable, walk
 from credo.graph.ops.elementwise import isfinite, times, where
 from credo.graph.ops.indexing import POSITION
 from credo.graph.ops.views import broadcast, item, move_axis, zeros
@@ -26,37 +26,50 @@ class Loop(Op):
     """
 
     masks = True
+    result = "float"
 
-    def shape(self, *args: Node, length: int, rows: int, **_: Any) -> Shape:
+    def shape(self, *args: Node, length: int, rows: int, **_: object) -> Shape:
         if any(arg.shape[0] != length for arg in args[1 : 1 + rows]):
             lengths = ", ".join(str(arg.shape[0]) for arg in args[1 : 1 + rows])
             raise ModelError(f"A scan of {length} steps cannot run over lengths {lengths}.")
         return (length, *args[0].shape)
 
-    def kind(self, *args: Node) -> Kind:
-        return "float"
-
-    def simplify(self, result: Shape, /, *args: Node, **attrs: Any) -> Node | None:
-        """Follow arguments whose named axes were resized."""
-        shapes = [a.shape[1:] if 0 < at <= attrs["rows"] else a.shape for at, a in enumerate(args)]
-        if shapes == [slot.shape for slot in attrs["slots"]]:
-            return None
-        new = {s: stand_in(shape, s.kind) for s, shape in zip(attrs["slots"], shapes, strict=True)}
-        [body] = substitute([attrs["body"]], new)
-        return self(
-            *args, **attrs | {"body": broadcast(body, shapes[0]), "slots": (*new.values(),)}
+    def accepts(
+        self, *args: Node, body: Node, slots: tuple[Node, ...], rows: int, **_: object
+    ) -> bool:
+        return (
+            0 <= rows < len(args) == len(set(slots))
+            and [slot.shape for slot in slots] == _slot_shapes(args, rows)
+            and all(slot.op is VARIABLE for slot in slots)
+            and body.shape == args[0].shape
+            and set(variables([body])) <= set(slots)
+            and not any(node.op is DATA for node in walk([body]))
         )
 
-    def evaluate(self, xp: Any, *values: Array, **attrs: Any) -> Array:
-        body, slots, rows = attrs["body"], attrs["slots"], attrs["rows"]
+    def simplify(
+        self, result: Shape, /, *args: Node, body: Node, slots: tuple[Node, ...], rows: int,
+        **rest: object,
+    ) -> Node | None:  # fmt: skip
+        """Follow arguments whose named axes were resized."""
+        shapes = _slot_shapes(args, rows)
+        if shapes == [slot.shape for slot in slots]:
+            return None
+        new = {s: stand_in(shape, s.kind) for s, shape in zip(slots, shapes, strict=True)}
+        body = broadcast(substitute([body], new)[0], shapes[0])
+        return self(*args, body=body, slots=(*new.values(),), rows=rows, **rest)
+
+    def evaluate(
+        self, xp: Backend, *values: Array, body: Node, slots: tuple[Node, ...], rows: int,
+        length: int, backward: bool,
+    ) -> Array:  # fmt: skip
         nodes = walk([body])
         known = dict(zip(slots, values, strict=True))
         fixed = [node for node in nodes if not node.varies]
         known |= zip(fixed, evaluate_all(fixed, backend=xp), strict=True)
         steps = [node for node in nodes if node not in known]
-        order = -1 if attrs["backward"] else 1
+        order = -1 if backward else 1
         states = [xp.asarray(values[0], float)]
-        for t in range(attrs["length"])[::order][:-1]:
+        for t in range(length)[::order][:-1]:
             known[slots[0]] = states[-1]
             for at in range(1, 1 + rows):
                 known[slots[at]] = xp.asarray(values[at][t])
@@ -64,9 +77,11 @@ class Loop(Op):
                 arrays = [known[arg] for arg in node.args]
                 known[node] = xp.asarray(node.op.evaluate(xp, *arrays, **node.attrs))
             states.append(known[body])
-        return xp.stack(states[::order])[: attrs["length"]]
+        return xp.stack(states[::order])[:length]
 
-    def pullbacks(self, node: Node, adjoint: Node, positions: Sequence[int]) -> list[Node]:
+    def pullbacks(
+        self, node: Node, adjoint: Node, positions: Sequence[int], masked: bool
+    ) -> list[Node]:
         """Only the state's adjoint goes back step by step. The rest is done for all at once."""
         body, slots, length = (node.attrs[key] for key in ("body", "slots", "length"))
         backward, moving = node.attrs["backward"], 1 + node.attrs["rows"]
@@ -104,6 +119,10 @@ class Loop(Op):
 
 
 LOOP = Loop("loop")
+
+
+def _slot_shapes(args: Sequence[Node], rows: int) -> list[Shape]:
+    return [arg.shape[1:] if 0 < at <= rows else arg.shape for at, arg in enumerate(args)]
 
 
 def _plain_product(fixed: set[Node], node: Node) -> Node | None:

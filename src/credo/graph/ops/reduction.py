@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from credo.errors import ModelError
+from credo.graph.backend import Backend
 from credo.graph.node import Array, Axis, Kind, Node, Op, Shape, constant
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import (
@@ -33,23 +33,24 @@ def _is_short(x: Array, axes: tuple[int, ...]) -> bool:
     return len(axes) == 1 and 1 < x.shape[axes[0]] <= 8 and x.size > 1000
 
 
-def _along_short(xp: Any, combine: Any, x: Array, axes: tuple[int, ...]) -> Array:
+def _along_short(
+    xp: Backend, combine: Callable[[Array, Array], Array], x: Array, axes: tuple[int, ...]
+) -> Array:
     return functools.reduce(combine, xp.moveaxis(xp.asarray(x, float), axes[0], 0))
 
 
 class Count(Op):
     """The number of entries in a shape, which follows its axes when they are resized."""
 
+    result = "int"
+
     def shape(self, shape: Shape) -> Shape:
         return ()
-
-    def kind(self, *args: Node) -> Kind:
-        return "int"
 
     def simplify(self, result: Shape, /, shape: Shape) -> Node | None:
         return None if any(isinstance(n, Axis) for n in shape) else constant(math.prod(shape))
 
-    def evaluate(self, xp: Any, shape: Shape) -> Array:
+    def evaluate(self, xp: Backend, shape: Shape) -> Array:
         return xp.asarray(math.prod(shape))
 
 
@@ -57,10 +58,13 @@ class Reduction(Op):
     def shape(self, x: Node, axes: tuple[int, ...]) -> Shape:
         return tuple(x.shape[a] for a in range(-x.ndim, 0) if a not in axes)
 
+    def accepts(self, x: Node, axes: tuple[int, ...]) -> bool:
+        return len(set(axes)) == len(axes) and all(-x.ndim <= axis < 0 for axis in axes)
+
     def simplify(self, result: Shape, /, x: Node, axes: tuple[int, ...]) -> Node | None:
         return None if axes else x
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def evaluate_batch(self, node: Node, xp: Backend, values: Sequence[Array], size: int) -> Array:
         return self.evaluate(xp, *values, **node.attrs)
 
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...]:
@@ -68,7 +72,7 @@ class Reduction(Op):
         return ([a for a in range(ndim) if a - ndim not in node.attrs["axes"]][axis],)
 
     def spread(self, node: Node, reduced: Node) -> Node:
-        """Something of the node's shape, stretched back over its argument's."""
+        """Something of the node's shape, broadcast back over its argument's."""
         shape = node.args[0].shape
         return broadcast(reshape(reduced, _kept(shape, node.attrs["axes"])), shape)
 
@@ -91,7 +95,7 @@ class Sum(Reduction):
             return -self(x.args[0], axes=axes)
         return None
 
-    def evaluate(self, xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
+    def evaluate(self, xp: Backend, x: Array, axes: tuple[int, ...]) -> Array:
         return _along_short(xp, xp.add, x, axes) if _is_short(x, axes) else x.sum(axes, float)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -101,7 +105,7 @@ class Sum(Reduction):
 class Max(Reduction):
     masks = True
 
-    def evaluate(self, xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
+    def evaluate(self, xp: Backend, x: Array, axes: tuple[int, ...]) -> Array:
         if _is_short(x, axes):
             return _along_short(xp, xp.maximum, x, axes)
         return xp.max(xp.asarray(x, float), axis=axes, initial=-math.inf)
@@ -115,7 +119,7 @@ class Cumsum(AlongAxis):
     def kind(self, *args: Node) -> Kind:
         return SUM.kind(*args)
 
-    def evaluate(self, xp: Any, x: Array, axis: int) -> Array:
+    def evaluate(self, xp: Backend, x: Array, axis: int) -> Array:
         return xp.cumsum(x, axis=axis, dtype=float)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:

@@ -170,7 +170,7 @@ def _log_by_factors(x: Node) -> Node:
     logs: dict[Node, Node] = {}
     for node in walk([x], lambda part: not _has_linked_factor(part)):
         if _has_linked_factor(node):
-            logs[node] = (add if node.op is multiply else subtract)(*map(logs.get, node.args))
+            logs[node] = (add if node.op is multiply else subtract)(*(logs[a] for a in node.args))
         else:
             logs[node] = log(node)
     return logs[x]

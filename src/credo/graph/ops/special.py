@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
+from credo.graph.backend import Backend
 from credo.graph.node import Array, Node
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.elementwise import Elementwise as E
@@ -27,30 +27,30 @@ def _series(coefficients: Sequence[float], x: Array) -> Array:
     return value / x
 
 
-def _stirling_error(xp: Any, x: Array) -> Array:
+def _stirling_error(xp: Backend, x: Array) -> Array:
     direct = xp.special.gammaln(x) - (x - 0.5) * xp.log(x) + x - LOG_ROOT_TAU
     return xp.where(x < STIRLING_FROM, direct, _series(LGAMMA_SERIES, x))
 
 
-def _stirling_slope(xp: Any, x: Array) -> Array:
+def _stirling_slope(xp: Backend, x: Array) -> Array:
     direct = xp.special.digamma(x) - xp.log(x) + 0.5 / x
     return xp.where(x < STIRLING_FROM, direct, -_series(DIGAMMA_SERIES, x) / x)
 
 
-def _log_rising(xp: Any, a: Array, k: Array) -> Array:
+def _log_rising(xp: Backend, a: Array, k: Array) -> Array:
     small = a < STIRLING_FROM
     direct = xp.special.gammaln(a + k) - xp.special.gammaln(a)
     errors = _series(LGAMMA_SERIES, a + k) - _series(LGAMMA_SERIES, a)
     return xp.where(small, direct, (a - 0.5) * xp.log1p(k / a) + k * (xp.log(a + k) - 1) + errors)
 
 
-def _rising_slope(xp: Any, a: Array, k: Array) -> Array:
+def _rising_slope(xp: Backend, a: Array, k: Array) -> Array:
     errors = _stirling_slope(xp, a + k) - _stirling_slope(xp, a)
     direct = xp.special.digamma(a + k) - xp.special.digamma(a)
     return xp.where(a < STIRLING_FROM, direct, xp.log1p(k / a) + 0.5 * k / a / (a + k) + errors)
 
 
-def _log1mexp(xp: Any, x: Array) -> Array:
+def _log1mexp(xp: Backend, x: Array) -> Array:
     return xp.where(x > -math.log(2), xp.log(-xp.expm1(x)), xp.log1p(-xp.exp(x)))
 
 

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from credo.errors import ModelError
-from credo.graph.node import OPS, Array, Axis, Kind, Node, Op, Shape, broadcast_shapes, plain
+from credo.graph.backend import Backend, Subscript
+from credo.graph.node import (
+    OPS,
+    Array,
+    Axis,
+    Kind,
+    Node,
+    NodeLike,
+    Op,
+    Shape,
+    broadcast_shapes,
+    plain,
+)
 
 
 def from_end(axis: int, ndim: int) -> int:
@@ -38,7 +49,7 @@ def is_single(x: Node) -> bool:
 
 
 def aligned_axis(arg: Node, node: Node, axis: int) -> int | None:
-    """The axis of `arg` that broadcasting lines up with the node's `axis`, unless stretched."""
+    """The axis of `arg` that broadcasting lines up with the node's `axis`, unless of length 1."""
     at = axis - node.ndim + arg.ndim
     return at if at >= 0 and arg.shape[at] == node.shape[axis] else None
 
@@ -57,6 +68,12 @@ def padded(value: Array, arg: Node, ndim: int) -> Array:
     return value.reshape(value.shape[:1] + (1,) * (ndim - arg.ndim) + value.shape[1:])
 
 
+def pad_all(node: Node, args: Sequence[Node]) -> list[Node]:
+    """The arguments of a batched node, lined up so that their batch axes broadcast together."""
+    pairs = zip(node.args, args, strict=True)
+    return [new if new is old else pad_batched(new, node.ndim) for old, new in pairs]
+
+
 def batch_all(node: Node, args: Sequence[Node], size: int) -> list[Node]:
     """The arguments of a batched node, with the batch axis given to those that lack it."""
     return [
@@ -68,7 +85,7 @@ def batch_all(node: Node, args: Sequence[Node], size: int) -> list[Node]:
 class _ToShape(Op):
     linear_in = "all"
 
-    def resized(self, node: Node, axis: int, length: int) -> dict[str, Any]:
+    def resized(self, node: Node, axis: int, length: int) -> Mapping[str, object]:
         return {"shape": replaced(node.shape, axis, (length,))}
 
 
@@ -83,13 +100,13 @@ class Broadcast(_ToShape):
             return self(x.args[0], shape=shape)
         return x if x.shape == shape else None
 
-    def evaluate(self, xp: Any, x: Array, shape: Shape) -> Array:
+    def evaluate(self, xp: Backend, x: Array, shape: Shape) -> Array:
         return xp.broadcast_to(x, plain(shape))
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         return sum_to(adjoint, node.args[0].shape)
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def evaluate_batch(self, node: Node, xp: Backend, values: Sequence[Array], size: int) -> Array:
         return self.evaluate(xp, padded(values[0], node.args[0], node.ndim), (size, *node.shape))
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
@@ -120,13 +137,13 @@ class Reshape(_ToShape):
             return broadcast(reshape(x.args[0], ()), result)
         return self(x.args[0], shape=shape) if x.op is self else None
 
-    def evaluate(self, xp: Any, x: Array, shape: Shape) -> Array:
+    def evaluate(self, xp: Backend, x: Array, shape: Shape) -> Array:
         return x.reshape(plain(shape))
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         return reshape(adjoint, node.args[0].shape)
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def evaluate_batch(self, node: Node, xp: Backend, values: Sequence[Array], size: int) -> Array:
         return values[0].reshape(size, *node.shape)
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
@@ -155,7 +172,7 @@ class Transpose(Op):
             return self(x.args[0], axes=tuple(x.attrs["axes"][a] for a in axes))
         return x if axes == tuple(range(x.ndim)) else None
 
-    def evaluate(self, xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
+    def evaluate(self, xp: Backend, x: Array, axes: tuple[int, ...]) -> Array:
         return xp.transpose(x, axes)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -164,7 +181,7 @@ class Transpose(Op):
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return transpose(args[0], [0, *(a + 1 for a in node.attrs["axes"])])
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def evaluate_batch(self, node: Node, xp: Backend, values: Sequence[Array], size: int) -> Array:
         return self.evaluate(xp, values[0], (0, *(a + 1 for a in node.attrs["axes"])))
 
     def sources(self, node: Node, axis: int) -> tuple[int | None, ...]:
@@ -178,7 +195,7 @@ def positions(span: Span, length: int) -> range:
     return range(length)[slice(*span)]
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
+def along(axis: int, index: Array | slice) -> Subscript:
     """The subscript that applies `index` to one axis, counted from the end."""
     return (..., index, *[slice(None)] * (-axis - 1))
 
@@ -188,7 +205,10 @@ class AlongAxis(Op):
 
     linear_in = "all"
 
-    def evaluate_batch(self, node: Node, xp: Any, values: Sequence[Array], size: int) -> Array:
+    def accepts(self, *args: Node, axis: int, **_: object) -> bool:
+        return all(-arg.ndim <= axis < 0 for arg in args)
+
+    def evaluate_batch(self, node: Node, xp: Backend, values: Sequence[Array], size: int) -> Array:
         pairs = zip(values, node.args, strict=True)
         whole = [x if x.ndim > a.ndim else xp.broadcast_to(x, (size, *x.shape)) for x, a in pairs]
         return self.evaluate(xp, *whole, **node.attrs)
@@ -213,7 +233,7 @@ class Slice(AlongAxis):
     def simplify(self, result: Shape, /, x: Node, axis: int, span: Span) -> Node | None:
         return x if span == (None, None, None) else None
 
-    def evaluate(self, xp: Any, x: Array, axis: int, span: Span) -> Array:
+    def evaluate(self, xp: Backend, x: Array, axis: int, span: Span) -> Array:
         return x[along(axis, slice(*span))]
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -226,6 +246,8 @@ class Slice(AlongAxis):
 class Place(AlongAxis):
     """Zeros of a given length, with each argument added at its own slice."""
 
+    result = "float"
+
     def shape(self, *parts: Node, axis: int, spans: tuple[Span, ...], length: int) -> Shape:
         for part, span in zip(parts, spans, strict=True):
             expected = replaced(parts[0].shape, axis, (len(positions(span, length)),))
@@ -233,11 +255,8 @@ class Place(AlongAxis):
                 raise ModelError(f"Shape {plain(part.shape)} does not fill {plain(expected)}.")
         return replaced(parts[0].shape, axis, (length,))
 
-    def kind(self, *args: Node) -> Kind:
-        return "float"
-
     def evaluate(
-        self, xp: Any, *parts: Array, axis: int, spans: tuple[Span, ...], length: int
+        self, xp: Backend, *parts: Array, axis: int, spans: tuple[Span, ...], length: int
     ) -> Array:
         out = xp.zeros(replaced(parts[0].shape, axis, (int(length),)))
         for part, span in zip(parts, spans, strict=True):
@@ -262,7 +281,7 @@ class Concatenate(AlongAxis):
     def simplify(self, result: Shape, /, *parts: Node, axis: int) -> Node | None:
         return parts[0] if len(parts) == 1 else None
 
-    def evaluate(self, xp: Any, *parts: Array, axis: int) -> Array:
+    def evaluate(self, xp: Backend, *parts: Array, axis: int) -> Array:
         return xp.concatenate(parts, axis=axis)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -283,10 +302,11 @@ def common_kind(args: Sequence[Node]) -> Kind:
     return kind
 
 
-def broadcast(x: Any, shape: Sequence[int]) -> Node:
+def broadcast(x: NodeLike, shape: Sequence[int]) -> Node:
     shape = tuple(shape)
-    unchanged = type(x) is Node and x.shape == shape and x.op is not BROADCAST
-    return x if unchanged else BROADCAST(x, shape=shape)
+    if type(x) is Node and x.shape == shape and x.op is not BROADCAST:
+        return x
+    return BROADCAST(x, shape=shape)
 
 
 def zeros(shape: Sequence[int]) -> Node:

@@ -10,7 +10,7 @@ import numpy as np
 from credo.engines.resources import Resources
 from credo.errors import DataError
 from credo.graph import Array, Node, total, variables
-from credo.graph.ops.elsewhere import elsewhere
+from credo.graph.ops.remote import remote
 from credo.graph.ops.views import concatenate, reshape
 from credo.inference.partitions.pieces import Reading
 from credo.inference.partitions.table import Table
@@ -30,7 +30,7 @@ def remote_sum(table: Table, reading: Reading) -> Node:
             "  Write it as a cr.Mixture, or call .compute() on the data if they fit in memory."
         )
     flat = [reshape(node, (node.size,)) for node in unknowns]
-    return elsewhere(concatenate(flat) if flat else None, _Workers(table, reading, unknowns))
+    return remote(concatenate(flat) if flat else None, _Workers(table, reading, unknowns))
 
 
 class _Workers:

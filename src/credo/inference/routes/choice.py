@@ -8,7 +8,7 @@ from typing import Any
 
 from credo.engines.resources import current_resources
 from credo.errors import ImproperPosteriorError, ModelError, quoted
-from credo.graph.ops.elsewhere import functions_elsewhere
+from credo.graph.ops.remote import remote_functions
 from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
 from credo.model import Joint
@@ -57,7 +57,7 @@ def _route(name: str) -> Any:
 
 def _require_reachable_rows(plan: Plan, settings: Settings) -> None:
     """Rows that stay on Dask's workers cost a pass for each gradient, which must be asked for."""
-    names = [repr(f.name) for f in plan.joint.factors if functions_elsewhere([f.node])]
+    names = [repr(f.name) for f in plan.joint.factors if remote_functions([f.node])]
     if names and (settings.device != "cpu" or current_resources().executor):
         raise ModelError(
             f"The rows of {names[0]} stay in Dask, so leave out device= and executor=."

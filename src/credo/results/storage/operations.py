@@ -1,106 +1,49 @@
-"""The operations that a file may name, and what each must be given.
+"""Build the nodes that a file names.
 
-Kernels check no bounds. Operations check that shapes fit, and these rules add what they take on
-trust from their callers: the number of arguments, the types of attributes and the range of axes.
+Kernels check no bounds. An operation's `shape` checks that its arguments fit, the annotations of
+its `evaluate` give their number and the types of its attributes, and its `accepts` does the rest.
 """
 
 from __future__ import annotations
 
+import functools
+import importlib
+import inspect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import pkgutil
+from collections.abc import Mapping
 from typing import Any
 
-from credo.graph import Node, Shape, variables, walk
-from credo.graph.node import DATA, OPS, VARIABLE
-
-# Importing a module of operations enters them in OPS.
-from credo.graph.ops import elementwise, incomplete, linalg_solve, loop, special  # noqa: F401
-from credo.graph.ops.views import Span
+from credo.graph import Array, Node, Shape, ops
+from credo.graph.node import OPS, Op
+from credo.graph.ops.elementwise import Elementwise
 from credo.results.storage.typed import conforms
 
-#: Every row of these tables, so that a new one can be saved with no more work.
-_ELEMENTWISE = [
-    op
-    for table in (elementwise, special, incomplete)
-    for op in vars(table).values()
-    if isinstance(op, elementwise.Elementwise)
-]
+for _module in pkgutil.iter_modules(ops.__path__):  # This enters their operations in OPS.
+    importlib.import_module(f"{ops.__name__}.{_module.name}")
 
 
-@dataclass(frozen=True)
-class Signature:
-    #: How many arguments it takes; None for one or more.
-    count: int | None
-    #: The type of each attribute.
-    attrs: dict[str, Any] = field(default_factory=dict)
-    #: Whether arguments and attributes fit, beyond what the operation checks itself.
-    fits: Callable[..., bool] = lambda *args, **attrs: True
+@functools.cache
+def _signature(op: Op) -> tuple[int | None, dict[str, object]]:
+    """How many arguments it takes, or None for one or more; and the type of each attribute."""
+    if isinstance(op, Elementwise):
+        return op.arity, {}
+    _, *parameters = inspect.signature(op.evaluate, eval_str=True).parameters.values()
+    attrs = {each.name: each.annotation for each in parameters if each.annotation is not Array}
+    any_number = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    return None if any_number else len(parameters) - len(attrs), attrs
 
 
-def _has_axis(*args: Node, axis: int, **_: Any) -> bool:
-    return all(-arg.ndim <= axis < 0 for arg in args)
-
-
-def _has_axes(x: Node, axes: tuple[int, ...]) -> bool:
-    return len(set(axes)) == len(axes) and all(_has_axis(x, axis=axis) for axis in axes)
-
-
-def _is_closed_loop(*args: Node, body: Node, slots: tuple[Node, ...], rows: int, **_: Any) -> bool:
-    shapes = [arg.shape[1:] if 0 < at <= rows else arg.shape for at, arg in enumerate(args)]
-    return (
-        0 <= rows < len(args) == len(set(slots))
-        and [slot.shape for slot in slots] == shapes
-        and all(slot.op is VARIABLE for slot in slots)
-        and body.shape == shapes[0]
-        and set(variables([body])) <= set(slots)
-        and not any(node.op is DATA for node in walk([body]))
-    )
-
-
-_AXES = {"axes": tuple[int, ...]}
-_LOOP = {"body": Node, "slots": tuple[Node, ...], "rows": int, "length": int, "backward": bool}
-SIGNATURES = {
-    **{op.name: Signature(op.arity) for op in _ELEMENTWISE},
-    "broadcast": Signature(1, {"shape": Shape}),
-    "reshape": Signature(1, {"shape": Shape}),
-    "transpose": Signature(1, _AXES),
-    "slice": Signature(1, {"axis": int, "span": Span}, _has_axis),
-    "place": Signature(None, {"axis": int, "spans": tuple[Span, ...], "length": int}, _has_axis),
-    "concatenate": Signature(None, {"axis": int}, _has_axis),
-    "position": Signature(1, {"length": int, "label": str}),
-    "take": Signature(2, {"axis": int}, lambda x, index, axis: _has_axis(x, axis=axis)),
-    "scatter": Signature(2, {"axis": int, "length": int}, lambda *_, axis, length: axis < 0),
-    "nonzero": Signature(1, {"axis": int}, lambda x, axis: x.kind == "bool" and 0 <= axis < x.ndim),
-    "sparse": Signature(
-        3, {"shape": tuple[int, int]}, lambda *args, shape: not any(arg.varies for arg in args)
-    ),
-    "count": Signature(0, {"shape": Shape}),
-    "sum": Signature(1, _AXES, _has_axes),
-    "max": Signature(1, _AXES, _has_axes),
-    "cumsum": Signature(1, {"axis": int}, _has_axis),
-    "matmul": Signature(2),
-    "cholesky": Signature(1),
-    "sign_and_log_det": Signature(1),
-    "inverse_positive": Signature(2),
-    "log_det_positive": Signature(2),
-    "solve": Signature(2),
-    "solve_lower": Signature(2, {"transposed": bool}),
-    "solve_positive": Signature(3),
-    "loop": Signature(None, _LOOP, _is_closed_loop),
-}
-
-
-def build(name: str, args: list[Node], attrs: dict[str, Any]) -> Node:
+def build(name: str, args: list[Node], attrs: Mapping[str, object]) -> Node:
     """The node, with a shape that its operation has derived."""
-    if name not in SIGNATURES:
+    if name not in OPS or type(OPS[name]) is Op:  # The plain ones mark leaves.
         raise ValueError(f"there is no operation {name!r}")
-    signature = SIGNATURES[name]
+    count, kinds = _signature(OPS[name])
     if not (
-        (len(args) > 0 if signature.count is None else len(args) == signature.count)
-        and attrs.keys() == signature.attrs.keys()
-        and all(conforms(attrs[key], kind) for key, kind in signature.attrs.items())
-        and signature.fits(*args, **attrs)
+        (len(args) > 0 if count is None else len(args) == count)
+        and attrs.keys() == kinds.keys()
+        and all(conforms(attrs[key], kind) for key, kind in kinds.items())
+        and OPS[name].accepts(*args, **attrs)
     ):
         raise ValueError(f"the arguments of {name!r} do not fit")
     node = OPS[name](*args, **attrs)

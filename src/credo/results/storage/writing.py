@@ -18,7 +18,6 @@ from credo.graph import Array, Axis, Expr, Node, walk
 from credo.graph.node import CONSTANT, DATA, VARIABLE
 from credo.model import Joint
 from credo.model.withheld import is_withheld
-from credo.results.storage.operations import SIGNATURES
 from credo.results.storage.vocabulary import FAMILIES, RECORDS
 
 _NAMES = {cls: name for name, cls in (*FAMILIES.items(), *RECORDS.items())}
@@ -119,7 +118,7 @@ class Writer:
         if node.op is CONSTANT:
             value = node.attrs["value"]
             return ["constant", encode(value if node.shape else value.item())]
-        if node.op.name not in SIGNATURES:
+        if node.op.internal:
             raise CannotSave(f"The operation {node.op.name!r} cannot be saved.")
         attrs = {key: encode(value) for key, value in node.attrs.items()}
         return [node.op.name, [self._positions[arg] for arg in node.args], attrs]

@@ -1,0 +1,38 @@
+"""The array library that evaluates a graph: NumPy, or JAX in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import EllipsisType, ModuleType
+from typing import Protocol
+
+import numpy as np
+
+Subscript = tuple[np.ndarray | slice | EllipsisType, ...]
+
+
+class Functions(Protocol):
+    def __getattr__(self, name: str) -> Callable[..., np.ndarray]: ...
+
+
+class Backend:
+    """What operations call: NumPy's functions, SciPy's under `special`, and `add_at`."""
+
+    def __init__(self, numpy: ModuleType, special: Functions) -> None:
+        self._numpy, self.special, self.linalg = numpy, special, numpy.linalg
+
+    def __getattr__(self, name: str) -> Callable[..., np.ndarray]:
+        setattr(self, name, found := getattr(self._numpy, name))
+        return found
+
+    def add_at(self, out: np.ndarray, index: Subscript, values: np.ndarray) -> np.ndarray:
+        """Add `values` to `out[index]`, counting repeated entries. `out` may be overwritten."""
+        if self._numpy is not np:
+            return out.at[index].add(self.asarray(values, float))  # type: ignore[attr-defined]
+        if not any(isinstance(part, np.ndarray) for part in index):
+            out[index] += values
+        else:
+            self._numpy.add.at(
+                out, index[-1] if out.ndim == 1 else index, np.asarray(values, float)
+            )
+        return out
