@@ -4,10 +4,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from random_graphs import RandomGraph
 from scipy import sparse
 
 import credo as cr
-from credo.graph import Expr, evaluate, variable, variables
+from credo.graph import Expr, evaluate, gradient, variable, variables
 from credo.graph.affine import dense_design, linear_form, offset_of, sparse_design
 
 RNG = np.random.default_rng(0)
@@ -81,3 +82,19 @@ def test_stacked_coefficients_take_memory_linear_in_their_number():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * design.nbytes
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_designs_of_random_graphs_equal_their_gradients(seed):
+    graph = RandomGraph(seed)
+    for node in graph.nodes:
+        for leaf in variables([node]):
+            if node.kind == "float" and (found := sparse_design(node, [leaf])):
+                weights = graph.rng.normal(size=node.shape)
+                [expected] = gradient(node * weights, [leaf])
+                terms = evaluate(found.values, graph.point) * weights.ravel()[found.rows]
+                np.testing.assert_allclose(
+                    np.bincount(found.columns, terms, leaf.size),
+                    evaluate(expected, graph.point).ravel(),
+                    atol=1e-9,
+                )
