@@ -21,7 +21,7 @@ test-lowest: .venv/.installed
 	$(LOWEST)/bin/python -m pytest -q -n 2 $(TESTS)
 
 calibrate: .venv/.installed-dev
-	SIMULATIONS=2000 $(BIN)/python -m pytest -q -n 2 tests/inference/test_calibration.py
+	SIMULATIONS=2000 $(BIN)/python -m pytest -q -n 2 -k calibrated
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -2,11 +2,11 @@
 
 import importlib.util
 import inspect
-import os
 import sys
 
 import numpy as np
 import pytest
+from calibration import assert_calibrated, calibration
 
 import credo as cr
 from credo.engines.nuts import chain, constants, static_hmc, tree
@@ -15,7 +15,6 @@ from credo.planner import Coordinates
 from credo.planner.innovations import as_innovations
 from credo.results import restore
 
-SIMULATIONS = int(os.environ.get("SIMULATIONS", "60"))
 X, GROUP = np.linspace(-1, 1, 12), np.arange(12) % 3
 CASES = {}
 
@@ -87,6 +86,35 @@ def random_walk(m):
     simulated(m, cr.Normal(m.param("x", walk, shape=100), 0.5), 100)
 
 
+@case("quadrature", "gaussian_process")
+def process(m):
+    cov = np.exp(-abs(X[:, None] - X) / m.param("length", cr.Gamma(4, 4)))
+    simulated(m, cr.Normal(m.param("f", cr.MvNormal(np.zeros(12), cov=cov)), 0.5))
+
+
+@case("nuts", "gaussian_entries")
+def factor_scores(m):
+    mean = m.param("z", cr.Normal(0, 1), shape=30)[:, None] * m.param("w", cr.Gamma(4, 4), shape=3)
+    simulated(m, cr.Normal(mean, m.param("s", cr.Gamma(4, 4), shape=3)), (30, 3))
+
+
+def intercepts_and_slopes(m):
+    sd, corr = m.param("sd", cr.Gamma(4, 4), shape=2), m.param("corr", cr.LKJCorr(2, 2))
+    factor = sd[:, None] * np.linalg.cholesky(corr)
+    u = m.param("u", cr.MvNormal(np.zeros(2), chol=factor), shape=3)
+    return u[GROUP, 0] + u[GROUP, 1] * X
+
+
+@case("nuts", "linear_gaussian")
+def correlated_effects(m):
+    simulated(m, cr.Normal(intercepts_and_slopes(m), 0.5))
+
+
+@case("nuts", "re-centre")
+def sampled_correlated_effects(m):
+    simulated(m, cr.Binomial(5, logit_p=intercepts_and_slopes(m)))
+
+
 @case("nuts", "gaussian_rows")
 def reduced_rows(m):
     x, b = np.linspace(-1, 1, 400), m.param("b", cr.Laplace(0, 1), shape=2)
@@ -99,7 +127,7 @@ def multilevel(m):
     simulated(m, cr.Bernoulli(logit_p=m.param("a", cr.Normal(0, 1)) + u[np.arange(900) % 3]), 900)
 
 
-@case("nuts", method="nuts", rewrite=False)
+@case("nuts", method="nuts", rewrite=False, times=2)
 def as_written(m):
     simulated(m, cr.Poisson(m.param("rate", cr.Gamma(0.7, 1), shape=2)), 2)
 
@@ -119,22 +147,9 @@ def laplace(m):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_ranks_are_uniform(name, monkeypatch):
+def test_each_route_and_rewrite_is_calibrated(name):
     build, route, rewrites, options = CASES[name]
-    module, applied = importlib.import_module("credo.inference.frequentist.calibrate"), set()
-    fit = module.fit_joint
-
-    def noting_rewrites(*args):
-        post = fit(*args)
-        applied.update(post.rewrites)
-        return post
-
-    monkeypatch.setattr(module, "fit_joint", noting_rewrites)
-
-    found = cr.calibrate(build(), simulations=SIMULATIONS, seed=1, **options)
-
-    assert found.ok, str(found)
-    assert set(found.routes) == {route} and rewrites <= applied
+    assert_calibrated(build(), route, *rewrites, **options)
 
 
 @pytest.mark.parametrize(
@@ -146,20 +161,19 @@ def test_ranks_are_uniform(name, monkeypatch):
     ],
     ids=["walk", "recurrence", "truncated"],
 )
-def test_ranks_are_uniform_in_terms_of_standard_noise(prior, monkeypatch):
+def test_the_form_in_standard_noise_is_calibrated(prior, monkeypatch):
     """That form is otherwise tried only after a run that mixes badly."""
     monkeypatch.setattr(choice, "remove_funnels", as_innovations)
     m = cr.Model()
     simulated(m, cr.Logistic(m.param("x", prior(m.param("s", cr.Gamma(4, 10))), shape=6), 1), 6)
-    found = cr.calibrate(m, simulations=SIMULATIONS, seed=1)
-    assert found.ok, str(found)
+    assert_calibrated(m, "nuts", "innovations")
 
 
 def test_a_dropped_jacobian_is_caught(monkeypatch):
     monkeypatch.setattr(Coordinates, "jacobian_terms", [])
     m = cr.Model()
     simulated(m, cr.Poisson(m.param("rate", cr.Gamma(2, 1))), 1)
-    found = cr.calibrate(m, "nuts", rewrite=False, simulations=100, seed=1)
+    found = calibration(m, "nuts", rewrite=False)
     assert "rate is biased" in found.problems[0]
     assert found.plot().axes[0].get_title(loc="left") == "rate"
 
@@ -167,7 +181,7 @@ def test_a_dropped_jacobian_is_caught(monkeypatch):
 def test_a_wrong_conditional_variance_is_caught(monkeypatch):
     draw = restore.simulate
     monkeypatch.setattr(restore, "simulate", lambda *args: 0.5 * draw(*args))
-    found = cr.calibrate(regression(), simulations=100, seed=1)
+    found = calibration(regression())
     assert "too narrow" in " ".join(found.problems)
 
 
@@ -193,7 +207,7 @@ def test_a_wrong_leaf_weight_is_caught(monkeypatch, tmp_path, module, right, wro
 
     def calibrated():
         method = cr.NUTS(target_accept=0.5, repair=False)  # Long steps, so that weights differ.
-        return cr.calibrate(as_written(), method, rewrite=False, simulations=200, seed=1).ok
+        return calibration(as_written(), method, rewrite=False, times=2).ok
 
     assert calibrated()
     monkeypatch.setattr(chain, "run", faulty.run)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,30 +14,35 @@ from credo.errors import DataError, InferenceWarning, ModelError
 from credo.graph import row_sources
 from credo.graph.shipping import Shipped
 from credo.inference.fit import fit_joint, joint_of, settings_for
+from credo.inference.fitted import FormulaRecipe
 from credo.inference.posterior import Posterior
-from credo.inference.running.executing import attempt_each, executor_of
+from credo.inference.running.executing import Workers, attempt_each, executor_of
 from credo.inference.running.memory import has_room, total_memory
 from credo.inference.running.progress import Progress
-from credo.inference.settings import Settings, entropy_of
+from credo.inference.settings import Data, Method, Seed, Settings, entropy_of
 from credo.model import Joint, Model
 from credo.model.joint import graphs_of
 from credo.model.replacing import with_data
 from credo.model.rows import per_row_arguments
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
 _OPTIONS = ("draws", "chains", "init", "threads", "rewrite", "keep", "thin", "device")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits(Mapping[Hashable, Any]):
+class Fits(Mapping[Hashable, T]):
     """By the key or position of its data set, each posterior, or what `extract` made of it."""
 
-    results: Mapping[Hashable, Any]
+    results: Mapping[Hashable, T]
     #: What each data set that could not be fitted raised.
     errors: Mapping[Hashable, Exception]
     #: The problems of each fit that failed its checks.
     unreliable: Mapping[Hashable, tuple[str, ...]]
 
-    def __getitem__(self, key: Hashable) -> Any:
+    def __getitem__(self, key: Hashable) -> T:
         if key in self.errors:
             raise self.errors[key]
         return self.results[key]
@@ -51,13 +56,14 @@ class Fits(Mapping[Hashable, Any]):
     def __len__(self) -> int:
         return len(self.results)
 
-    def summary(self, *names: str, prob: float = 0.95) -> Any:
+    def summary(self, *names: str, prob: float = 0.95) -> pd.DataFrame:
         """One pandas table of all the posteriors' summaries, with the data sets' keys outermost."""
         import pandas as pd
 
-        if not self or not all(isinstance(each, Posterior) for each in self.values()):
+        fits = {key: each for key, each in self.items() if isinstance(each, Posterior)}
+        if not fits or len(fits) < len(self):
             raise ModelError("There are no posteriors to summarise: see .errors, or extract=.")
-        return pd.concat({key: each.summary(*names, prob=prob) for key, each in self.items()})
+        return pd.concat({key: each.summary(*names, prob=prob) for key, each in fits.items()})
 
     def __repr__(self) -> str:
         lines = [f"Fitted {len(self):,} of {len(self) + len(self.errors):,} data sets."]
@@ -71,16 +77,16 @@ class Fits(Mapping[Hashable, Any]):
 
 
 def fit_many(
-    model: Model | Callable[[Any], Model],
-    datasets: Any,
-    method: Any = "auto",
+    model: Model | Callable[..., Model],
+    datasets: Iterable[object],
+    method: Method = "auto",
     *,
-    extract: Callable[[Posterior], Any] | None = None,
-    executor: Any = None,
-    seed: Any = None,
+    extract: Callable[[Posterior], object] | None = None,
+    executor: Workers | None = None,
+    seed: Seed = None,
     progress: bool | None = None,
     **options: Any,
-) -> Fits:
+) -> Fits[Any]:
     """Fit each of `datasets`: a list, a dict, or a pandas `groupby`. `options` are those of `fit`.
 
     `model` is a function from a data set to a model; or a model, whose outcomes and inputs each
@@ -111,8 +117,8 @@ def fit_many(
             results[key], problems = found
             if problems is not None:
                 unreliable[key] = problems
-            if extract is None:
-                stored += _stored_bytes(results[key])
+            if isinstance(kept := results[key], Posterior):
+                stored += _stored_bytes(kept)
                 _require_room(stored / len(results), len(sets))
             bar.show("Fitting", len(results) + len(errors), len(sets))
     fits = Fits(results, errors, unreliable)
@@ -121,7 +127,7 @@ def fit_many(
     return fits
 
 
-def _by_key(datasets: Any) -> dict[Hashable, Any]:
+def _by_key(datasets: Any) -> dict[Hashable, Data]:
     if isinstance(datasets, Mapping) or hasattr(datasets, "ngroups"):
         return dict(datasets.items() if isinstance(datasets, Mapping) else iter(datasets))
     if isinstance(datasets, str) or hasattr(datasets, "columns") or not np.iterable(datasets):
@@ -131,7 +137,7 @@ def _by_key(datasets: Any) -> dict[Hashable, Any]:
     return dict(enumerate(datasets))
 
 
-def _check_inputs(joint: Joint, sets: Mapping[Hashable, Any]) -> None:
+def _check_inputs(joint: Joint, sets: Mapping[Hashable, Data]) -> None:
     """Pairing one data set's outcomes with the template's own rows is right only by design."""
     per_row = {
         source
@@ -154,18 +160,18 @@ def _check_inputs(joint: Joint, sets: Mapping[Hashable, Any]) -> None:
             )
 
 
-def _names_in(values: Any) -> list[Any]:
+def _names_in(values: Data) -> list[str]:
     keys = values if isinstance(values, Mapping) else ()
     return list(getattr(values, "column_names", getattr(values, "columns", keys)))
 
 
 def _fit_one(
-    source: Shipped[tuple[Joint, Any]] | Callable[[Any], Model],
-    method: Any,
+    source: Shipped[tuple[Joint, FormulaRecipe | None]] | Callable[..., Model],
+    method: Method,
     options: Mapping[str, Any],
-    extract: Callable[[Posterior], Any] | None,
-    item: tuple[Any, int],
-) -> tuple[Any, tuple[str, ...] | None]:
+    extract: Callable[[Posterior], object] | None,
+    item: tuple[Data, int],
+) -> tuple[object, tuple[str, ...] | None]:
     values, seed = item
     if isinstance(source, Shipped):
         joint, recipe = source.value

@@ -13,8 +13,8 @@ import numpy as np
 from credo.errors import ModelError
 from credo.graph import walk
 from credo.inference.fit import joint_of
-from credo.inference.posterior import Posterior
-from credo.inference.settings import Settings, entropy_of, require_count
+from credo.inference.fitted import Fit, FormulaRecipe
+from credo.inference.settings import Data, Seed, Settings, entropy_of, require_count
 from credo.model import Joint, Model
 from credo.model.future import Future, future_of
 from credo.results.predictive import Prediction
@@ -22,14 +22,7 @@ from credo.results.predictive.draws import Simulator, label_hash
 from credo.results.simulation import require_proper, require_simulable
 
 
-def predict(
-    posterior: Posterior, data: Any = None, *, steps: int | None = None, seed: Any = None
-) -> Prediction:
-    """The outcomes and derived quantities on the fitted rows, or on new ones.
-
-    `data` is a dict of inputs or a frame, with no need for outcomes. `steps` forecasts a series.
-    Without a `seed`, the draws follow from the fit's seed and the new data.
-    """
+def predict(posterior: Fit, data: Data | None, steps: int | None, seed: Seed) -> Prediction:
     if steps is not None:
         require_count("steps", steps)
     joint, settings = posterior.joint, posterior.settings
@@ -53,14 +46,16 @@ def predict(
 
 
 def prior_predictive(
-    model: Model, data: Any = None, *, draws: int = 1000, chains: int = 4, seed: Any = None
+    model: Model, data: Data | None = None, *, draws: int = 1000, chains: int = 4, seed: Seed = None
 ) -> Prediction:
     """The unknowns, outcomes and derived quantities before any observation is seen."""
     settings = Settings(draws=draws, chains=chains, seed=entropy_of(seed))
     return prior_of(joint_of(model), settings, data, model.recipe)
 
 
-def prior_of(joint: Joint, settings: Settings, data: Any = None, recipe: Any = None) -> Prediction:
+def prior_of(
+    joint: Joint, settings: Settings, data: Data | None = None, recipe: FormulaRecipe | None = None
+) -> Prediction:
     """The prior predictive of a joint."""
     require_simulable(joint)
     future = _future(joint, recipe, data, from_prior=True)
@@ -69,7 +64,9 @@ def prior_of(joint: Joint, settings: Settings, data: Any = None, recipe: Any = N
     return Prediction(future, Simulator(future, dict, settings.chains, settings.draws, seed))
 
 
-def _future(joint: Joint, recipe: Any, data: Any, **options: Any) -> Future:
+def _future(
+    joint: Joint, recipe: FormulaRecipe | None, data: Data | None, **options: Any
+) -> Future:
     if recipe is None:
         return future_of(joint, data, **options)
     if not options.get("from_prior"):
@@ -81,7 +78,7 @@ def _future(joint: Joint, recipe: Any, data: Any, **options: Any) -> Future:
     if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
         data = {name: [value] for name, value in data.items()}
     inputs = recipe.inputs(data)
-    columns = list(data.values()) if isinstance(data, Mapping) else [data]
+    columns: list[Any] = list(data.values()) if isinstance(data, Mapping) else [data]
     count = None if inputs or not columns else len(columns[0])
     return future_of(joint, inputs, count=count, **options)
 

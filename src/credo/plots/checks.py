@@ -1,4 +1,4 @@
-"""Whether a fit did its job: data beside replicates of them, and the climb of the ELBO."""
+"""Whether a fit did its job: data beside replicates of them, and the trace of the ELBO."""
 
 from __future__ import annotations
 

@@ -7,10 +7,13 @@ import io
 import warnings
 from collections.abc import Sequence
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING
 
 from credo.results.diagnostics import Diagnostics
 from credo.results.labels import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 #: Even if some text escaped its escaping, the page could run nothing and fetch nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -39,7 +42,7 @@ def verdict_html(diagnostics: Diagnostics) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{lines}</div>'
 
 
-def figure_html(figure: Any, caption: str) -> str:
+def figure_html(figure: Figure, caption: str) -> str:
     """The browser sets the text, so labels show in any script that it has a font for."""
     import matplotlib
 

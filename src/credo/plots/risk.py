@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
 from credo.errors import ModelError
 from credo.plots.canvas import CYCLE, Figure, Panel, grid_of, legend_below, tidy
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _MEASURES = {"mse": "mean squared error", "bias": "bias", "variance": "variance"}
 _MOST_PANELS = 12
 
 
-def plot_risk(table: Any, measure: str = "mse") -> Figure:
+def plot_risk(table: pd.DataFrame, measure: str = "mse") -> Figure:
     """One curve for each estimator against the truth, and one panel for each parameter.
 
     `measure` is "mse", "bias" or "variance". A simulated "mse" gets two standard errors each way.
@@ -32,7 +35,7 @@ def plot_risk(table: Any, measure: str = "mse") -> Figure:
     )
 
 
-def _draw(name: str, rows: Any, measure: str, axes: Axes) -> None:
+def _draw(name: str, rows: pd.DataFrame, measure: str, axes: Axes) -> None:
     styles = zip(CYCLE, itertools.cycle(["-", "--", "-.", ":"]))
     for (estimator, own), (colour, style) in zip(
         rows.groupby("estimator", sort=False), itertools.cycle(styles)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ T = TypeVar("T")
 Labels = Sequence[Sequence[Any]]
 
 
-def listed(given: T | Sequence[T]) -> list[T]:
+def as_list(given: T | Sequence[T]) -> list[T]:
     """What a user gave as one thing, or as a list or tuple of them."""
     return list(given) if isinstance(given, list | tuple) else [cast(T, given)]
 
@@ -26,8 +27,10 @@ def scalar_names(name: str, labels: Labels) -> list[str]:
     return [f"{name}[{', '.join(at)}]" for at in itertools.product(*(map(str, a) for a in labels))]
 
 
-def scalar_name(name: str, labels: Labels, at: Sequence[int]) -> str:
-    return scalar_names(name, [[axis[i]] for axis, i in zip(labels, at, strict=True)])[0]
+def scalar_name(name: str, labels: Labels, at: Iterable[SupportsIndex]) -> str:
+    return scalar_names(
+        name, [[axis[operator.index(i)]] for axis, i in zip(labels, at, strict=True)]
+    )[0]
 
 
 def printable(text: str) -> str:

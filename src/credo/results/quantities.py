@@ -12,7 +12,7 @@ from credo.errors import ModelError, quoted
 from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variable, variables
 from credo.results.deduction import Deduction
 from credo.results.labels import Labels, scalar_names
-from credo.results.marginals.conditional import Conditional
+from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.marginal import Marginal
 from credo.results.marginals.tables import (
     Columns,
@@ -86,7 +86,7 @@ class Quantities:
         derived.conditional = functools.partial(self._conditional, node)
         return derived
 
-    def _conditional(self, node: Node) -> Conditional | None:
+    def _conditional(self, node: Node) -> RaoBlackwell | None:
         return None
 
     def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:

@@ -21,7 +21,7 @@ from credo.plots.canvas import Figure, Panel, grid_of, with_note
 from credo.plots.density import Beliefs, draw_density
 from credo.plots.draws import pairs_figure, trace_figure
 from credo.plots.forest import forest
-from credo.results.labels import listed, scalar_names
+from credo.results.labels import as_list, scalar_names
 from credo.results.marginals.marginal import Marginal
 from credo.results.restore import simulate
 
@@ -57,7 +57,7 @@ def figure_of(posterior: Fit, name: Plotted, kind: str, prob: float) -> Figure:
         raise ModelError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}.")
     if not (isinstance(prob, float) and 0 < prob < 1):
         raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
-    asked: list[str | Marginal] = [] if name is None else listed(name)
+    asked: list[str | Marginal] = [] if name is None else as_list(name)
     if kind == "elbo":
         q = posterior.approximation
         return grid_of([Panel(functools.partial(checks.draw_elbo, trace=q.trace, final=q.elbo))])

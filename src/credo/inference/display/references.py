@@ -166,25 +166,26 @@ def unpooled(posterior: Fit, name: str) -> Array | None:
     [terms] = substitute([terms], {each: constant(value) for each, value in others.items()})
     if not terms.varies:
         return None
-    [slopes] = fold_known(gradient(terms, [free]))
+    [derivatives] = fold_known(gradient(terms, [free]))
 
-    def slope(x: Array) -> Array:
-        return evaluate(slopes, {free: x})
+    def score(x: Array) -> Array:
+        return evaluate(derivatives, {free: x})
 
     lower, middle, upper = np.quantile(posterior[name].draws, [0.1, 0.5, 0.9], axis=(0, 1))
-    here, positions = slope(middle), np.arange(node.size).reshape(middle.shape)
+    here, positions = score(middle), np.arange(node.size).reshape(middle.shape)
     for bit in range((node.size - 1).bit_length()):  # Any two entries differ in some bit.
         moved = (positions >> bit) & 1 == 1
-        if not np.allclose(slope(np.where(moved, upper, middle))[~moved], here[~moved]):
+        shifted: Array = np.where(moved, upper, middle)
+        if not np.allclose(score(shifted)[~moved], here[~moved]):
             return None
     # Bisect for the point where the likelihood stops rising, or its domain ends.
     near, far = middle, middle + 50 * (upper - lower) * np.sign(here)
     reach, far = far, np.clip(far, *_domain(terms, free, middle))
-    rises_on = (slope(far) * here > 0) & (far == reach)
+    rises_on = (score(far) * here > 0) & (far == reach)
     for _ in range(24):
         between = (near + far) / 2
-        rising = slope(between) * here > 0
+        rising = score(between) * here > 0
         near, far = np.where(rising, between, near), np.where(rising, far, between)
-    # A slope that has merely underflowed marks no maximum.
-    found = ~rises_on & (here != 0) & ((slope(far) * here < 0) | (abs(slope(near) / here) > 1e-6))
+    # A score that has merely underflowed marks no maximum.
+    found = ~rises_on & (here != 0) & ((score(far) * here < 0) | (abs(score(near) / here) > 1e-6))
     return np.where(found, near, np.nan) if found.any() else None

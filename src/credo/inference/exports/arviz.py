@@ -43,7 +43,7 @@ def to_arviz(
     try:
         import xarray
     except ImportError:
-        raise ModelError("to_arviz needs xarray: pip install 'credo[arviz]'.") from None
+        raise ModelError("to_arviz needs xarray: pip install xarray.") from None
 
     joint = posterior.joint
     observed = [outcome for outcome in joint.outcomes if outcome.observed]
@@ -109,7 +109,7 @@ def _labelled(
         axes = [] if declared is None else _axes(joint, declared)[: values.ndim - len(lead)]
         if isinstance(declared, Outcome) and declared.present is not None:
             used, count = declared.present, declared.present.ndim
-            values = values[(*[slice(None)] * len(lead), used)]
+            values = values[:, :, used] if lead else values[used]
             labels = axes[0][1] if count == 1 else range(used.size)
             dim = _without_slash(f"{name}_observed", joint)
             axes[:count] = [(dim, [labels[at] for at in np.flatnonzero(used).tolist()])]

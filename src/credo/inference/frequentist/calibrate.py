@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.graph import Array, Node, evaluate_batch, total
 from credo.inference.fit import fit_joint, joint_of
-from credo.inference.settings import Settings, entropy_of, require_count
+from credo.inference.running.executing import Workers, executor_of, run_each
+from credo.inference.settings import Method, Seed, Settings, entropy_of, require_count
 from credo.model import Joint, Model
 from credo.results.chains.calibration import Ranks
 from credo.results.labels import scalar_names
 from credo.results.simulation import require_simulable, simulate_joint, with_observations
+
+if TYPE_CHECKING:
+    from credo.plots.canvas import Figure
 
 #: Draws from each fit, and how many of them are ranked: far enough apart to be independent.
 _DRAWS, _RANKED = 500, 100
 
 
 class Calibration(Ranks):
-    def plot(self) -> Any:
+    def plot(self) -> Figure:
         """A matplotlib figure of the least uniform ranks."""
         from credo.plots.calibration import plot_ranks
 
@@ -34,12 +37,12 @@ class Calibration(Ranks):
 
 def calibrate(
     model: Model,
-    method: Any = "auto",
+    method: Method = "auto",
     *,
     simulations: int = 200,
-    seed: Any = None,
+    seed: Seed = None,
     rewrite: bool = True,
-    executor: Executor | None = None,
+    executor: Workers | None = None,
 ) -> Calibration:
     """Draw unknowns from the prior and data from them, fit, and rank the truth among the draws.
 
@@ -52,7 +55,7 @@ def calibrate(
     settings = Settings(method, _DRAWS, seed=entropy_of(seed), rewrite=rewrite, progress=False)
     seeds = settings.rng("calibration").integers(2**63, size=simulations).tolist()
     run = functools.partial(_simulate_and_rank, joint, settings)
-    ranks, routes, passed = zip(*(executor.map if executor else map)(run, seeds), strict=True)
+    ranks, routes, passed = zip(*run_each(run, seeds, executor_of(executor)), strict=True)
     names = [name for u in joint.unknowns for name in scalar_names(u.name, joint.labels(u))]
     columns = dict(zip([*names, "log likelihood"], np.transpose(ranks), strict=True))
     return Calibration(columns, Counter(routes), passed.count(False))

@@ -68,9 +68,9 @@ def enumerate_all(joint: Joint, most: int) -> Enumeration | None:
     values = {outcome.node: np.zeros((count, outcome.node.size)) for outcome in joint.outcomes}
     log_multiplicity = np.zeros(count)
     remaining = np.arange(count)
-    for node, rows, cases, ways in groups:
+    for node, rows, options, ways in groups:
         remaining, chosen = np.divmod(remaining, len(ways))
-        values[node][:, rows] = cases[chosen]
+        values[node][:, rows] = options[chosen]
         log_multiplicity += ways[chosen]
     shaped = {node: array.reshape(count, *node.shape) for node, array in values.items()}
     return Enumeration(joint, shaped, log_multiplicity)
@@ -78,7 +78,7 @@ def enumerate_all(joint: Joint, most: int) -> Enumeration | None:
 
 def _bounds(outcome: Outcome) -> list[Array] | None:
     support = outcome.dist.symbolic.support
-    bounds = [getattr(support, side, None) for side in ("lower", "upper")]
+    bounds = [getattr(support, side, np.inf) for side in ("lower", "upper")]
     if not support.discrete or any(bound is None or to_node(bound).varies for bound in bounds):
         return None
     arrays = [np.broadcast_to(evaluate(to_node(b)), plain(outcome.shape)).ravel() for b in bounds]

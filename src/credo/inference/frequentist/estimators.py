@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,11 +31,12 @@ from credo.inference.fit import fit_joint
 from credo.inference.frequentist.one_unknown import Curves, scale_of
 from credo.inference.running.executing import run_each
 from credo.inference.settings import Settings
-from credo.model import Joint
+from credo.model import Joint, Outcome, Unknown
 from credo.planner import Plan, apply_rules
 from credo.planner.unweighted import without_priors
 from credo.results.marginals.marginal import Marginal
 
+Random = TypeVar("Random", Unknown, Outcome)
 SUMMARIES, MAXIMA = ("mean", "median", "mode"), ("mle", "map")
 _CENTRED = ("Normal", "MvNormal", "StudentT", "MvStudentT")
 #: By name, with data sets along the first axis.
@@ -45,7 +47,7 @@ class Estimators:
     """Estimates of `names` from other values of the joint's outcomes, which are data leaves."""
 
     def __init__(
-        self, joint: Joint, names: list[str], settings: Settings, executor: Any = None
+        self, joint: Joint, names: list[str], settings: Settings, executor: Executor | None = None
     ) -> None:
         self.joint, self.names, self.settings, self.executor = joint, names, settings, executor
         self.plan = apply_rules(Plan(joint, "exact"))
@@ -64,17 +66,18 @@ class Estimators:
         size = len(next(iter(sets.values())))
         flat = np.hstack([array.reshape(size, -1) for array in sets.values()])
         _, first, inverse = np.unique(flat, axis=0, return_index=True, return_inverse=True)
-        distinct = _Batch(self, {node: array[first] for node, array in sets.items()}, len(first))
+        distinct = _DataSets(self, {node: array[first] for node, array in sets.items()}, len(first))
         found = {kind: distinct.estimates(kind) for kind in kinds}
-        return {
-            kind: tuple({name: a[inverse.ravel()] for name, a in part.items()} for part in parts)  # type: ignore[misc]
-            for kind, parts in found.items()
-        }
+
+        def repeated(part: Estimates) -> Estimates:
+            return {name: array[inverse.ravel()] for name, array in part.items()}
+
+        return {kind: (repeated(x), repeated(noise)) for kind, (x, noise) in found.items()}
 
 
 def _estimate(
     kind: str, names: list[str], settings: Settings, joint: Joint, item: tuple[int, list[Array]]
-) -> tuple[dict[str, tuple[Any, Any]], bool]:
+) -> tuple[dict[str, tuple[Array, Array | float]], bool]:
     """Estimates with their Monte Carlo errors, by the users' verbs, and whether to trust them."""
     at, arrays = item
     pairs = zip(joint.outcomes, arrays, strict=True)
@@ -90,7 +93,7 @@ def _estimate(
     return found, posterior.diagnostics.ok
 
 
-class _Batch:
+class _DataSets:
     def __init__(self, owner: Estimators, sets: Mapping[Node, Array], size: int) -> None:
         self.owner, self.joint, self.sets, self.size = owner, owner.joint, sets, size
         self.leaves = {node: variable(node.attrs["name"], node.shape) for node in sets}
@@ -113,7 +116,9 @@ class _Batch:
                 found[name][at], noise[name][at] = value, error
         return found, noise
 
-    def _alone(self, kind: str, sets: Iterable[int]) -> Iterator[dict[str, tuple[Any, Any]]]:
+    def _alone(
+        self, kind: str, sets: Iterable[int]
+    ) -> Iterator[dict[str, tuple[Array, Array | float]]]:
         owner = self.owner
         estimate = functools.partial(_estimate, kind, owner.names, owner.settings, owner.joint)
         items = [(at, [self.sets[o.node][at, ...] for o in owner.joint.outcomes]) for at in sets]
@@ -175,8 +180,8 @@ class _Batch:
         new = {u.node: variable(u.name, (size, *u.shape), u.node.kind) for u in joint.unknowns}
         new |= {node: data(node.attrs["name"], array) for node, array in self.sets.items()}
 
-        def copied(each: Any, field: str) -> Any:
-            dist = getattr(each, field)
+        def copied(each: Random, field: str) -> Random:
+            dist = each.distribution
             ndim = each.node.ndim - len(dist.event_shape)
 
             def widened(node: Node, event_ndim: int) -> Node:
@@ -184,7 +189,7 @@ class _Batch:
                     return node
                 return pad_batched(batch([node], new, size)[0], ndim + event_ndim)
 
-            changes = {field: dist.map_arguments(widened)}
+            changes: dict[str, Any] = {field: dist.map_arguments(widened)}
             return replace(each, node=new[each.node], dims=(None, *each.dims), **changes)
 
         return Joint(
@@ -200,22 +205,24 @@ class _Batch:
             return {}
         surface = Surface(without_priors(joint, everything) if kind == "mle" else joint)
         (density,) = substitute([total(surface.terms)], self.leaves)
-        slopes, width = gradient(density, surface.free), len(surface.owner)
+        gradients, width = gradient(density, surface.free), len(surface.owner)
         if width > 30:
             return {}
 
-        def slope(x: Array) -> Array:
-            parts = evaluate_batch(slopes, self.values | surface.coordinates.split(x), self.size)
+        def gradient_at(x: Array) -> Array:
+            parts = evaluate_batch(gradients, self.values | surface.coordinates.split(x), self.size)
             return np.hstack([part.reshape(self.size, -1) for part in parts])
 
         x = np.zeros((self.size, width))
         for _ in range(40):
             steps = 1e-5 * np.where(surface.logarithmic, 1, 1 + np.abs(x))
             moves = [steps * unit for unit in np.eye(width)]
-            bend = np.stack([slope(x - move) - slope(x + move) for move in moves], 1)
-            sizes, axes = np.linalg.eigh(np.nan_to_num(bend / (2 * steps[:, :, None])))
-            pull = np.einsum("sij,si->sj", axes, slope(x))
-            move = np.einsum("sij,sj->si", axes, pull / np.abs(sizes))
+            curvature = np.stack(
+                [gradient_at(x - move) - gradient_at(x + move) for move in moves], 1
+            )
+            sizes, axes = np.linalg.eigh(np.nan_to_num(curvature / (2 * steps[:, :, None])))
+            along_axes = np.einsum("sij,si->sj", axes, gradient_at(x))
+            move = np.einsum("sij,sj->si", axes, along_axes / np.abs(sizes))
             longest = np.abs(move * surface.logarithmic).max(axis=1, keepdims=True)
             x = x + np.nan_to_num(move / np.maximum(longest, 1))
             settled = (np.abs(move) < 1e-6 * steps).all(axis=1) & (

@@ -60,13 +60,13 @@ class Curves:
             found[part] = evaluate_batch([node], values | {self._unknown: x[part]}, len(x[part]))[0]
         return found.reshape(u.shape)
 
-    def _height(self, row: Array, u: Array) -> Array:
+    def _log_density(self, row: Array, u: Array) -> Array:
         return np.fmax(self._at(self._density, row, u), -np.inf)
 
-    def _integrals(self, log_weight: LogFunction = lambda row, x: 0.0) -> Lines:
+    def _integrals(self, log_weight: LogFunction = lambda row, x: np.zeros(())) -> Lines:
         def log_f(row: Array, u: Array) -> Array:
             weight = log_weight(row, self._scale.value(u))
-            return self._height(row, u) + self._scale.log_slope(u) + weight
+            return self._log_density(row, u) + self._scale.log_slope(u) + weight
 
         return search(log_f, len(self._rows), self._scale, self._hints, THOROUGH, 0.5)
 
@@ -92,20 +92,20 @@ class Curves:
         return np.where(_settled(whole), centre + width / 2 * (part(1) - part(-1)), np.nan)
 
     def mode(self) -> Array:
-        """The highest peak, by bisection on the slope, which also finds a kink or a cliff."""
+        """The highest peak, by bisection on the derivative, which also finds a kink or a cliff."""
         u = self._scale.candidates(self._hints, 0.25)
-        peaks = find_peaks(self._height, u, self._height(self._rows[:, None], u), 8)
-        row, (slope,) = peaks.row, gradient(self._density, [self._unknown])
+        peaks = find_peaks(self._log_density, u, self._log_density(self._rows[:, None], u), 8)
+        row, (derivative,) = peaks.row, gradient(self._density, [self._unknown])
         low, high = ends = peaks.centre + np.outer([-4, 4], peaks.width)
         for _ in range(60):
             middle = (low + high) / 2
-            allowed = self._height(row, middle) > -np.inf
-            rises = np.where(allowed, self._at(slope, row, middle) > 0, middle < peaks.centre)
+            allowed = self._log_density(row, middle) > -np.inf
+            rises = np.where(allowed, self._at(derivative, row, middle) > 0, middle < peaks.centre)
             low, high = np.where(rises, middle, low), np.where(rises, high, middle)
-        heights = self._height(row, np.array([low, high]))
-        height, top = heights.max(axis=0), np.where(heights[0] > heights[1], low, high)
-        is_peak = np.isfinite(height) & (self._height(row, ends).max(axis=0) < height - 1e-3)
-        found, order = np.full(len(self._rows), np.nan), np.argsort(height)
+        logs = self._log_density(row, np.array([low, high]))
+        peak, top = logs.max(axis=0), np.where(logs[0] > logs[1], low, high)
+        is_peak = np.isfinite(peak) & (self._log_density(row, ends).max(axis=0) < peak - 1e-3)
+        found, order = np.full(len(self._rows), np.nan), np.argsort(peak)
         # In this order, each data set's highest peak is written last.
         found[row[order]] = np.where(is_peak, self._scale.value(top), np.nan)[order]
         return found

@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +17,16 @@ from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.graph.arrays import owned_array
 from credo.inference.fit import joint_of
 from credo.inference.frequentist.data_sets import enumerate_all, sample
-from credo.inference.frequentist.estimators import MAXIMA, SUMMARIES, Estimators
-from credo.inference.running.executing import executor_of
-from credo.inference.settings import Settings, entropy_of, require_count
+from credo.inference.frequentist.estimators import MAXIMA, SUMMARIES, Estimates, Estimators
+from credo.inference.running.executing import Workers, executor_of
+from credo.inference.settings import Seed, Settings, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
-from credo.results.labels import scalar_names
+from credo.results.labels import as_list, scalar_names
 from credo.results.simulation import with_observations
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
 
 #: With and without a closed form: the most cases to sum over, and the data sets to simulate.
 _CASES, _SIMULATIONS = {True: 50_000, False: 2_000}, {True: 4_000, False: 200}
@@ -38,13 +42,13 @@ def minimax_prior(n: int) -> Beta:
 
 def risk(
     model: Model,
-    truth: Mapping[str, Any],
+    truth: Mapping[str, ArrayLike],
     estimators: str | Sequence[str] = ("mean", "mle"),
     *,
     simulations: int | None = None,
-    seed: Any = None,
-    executor: Any = None,
-) -> Any:
+    seed: Seed = None,
+    executor: Workers | None = None,
+) -> pd.DataFrame:
     """A pandas table of the bias, variance and mean squared error of each estimator.
 
     `truth` maps unknowns to grids of true values, and every combination is used. Estimators are
@@ -76,7 +80,7 @@ def risk(
     most = min(_CASES[fitter.closed_form], int(_MOST_ENTRIES / entries))
     cases = enumerate_all(joint, most) if len(grids) == len(joint.unknowns) else None
     found = fitter.apply(kinds, cases.values) if cases else {}
-    rows: list[dict[str, Any]] = []
+    rows: list[dict[str, object]] = []
     for point in points:
         if cases is None:
             # The same random numbers at every truth, so that the curves are smooth.
@@ -90,14 +94,14 @@ def risk(
     return pd.DataFrame(rows)
 
 
-def _checked_kinds(estimators: Any) -> list[str]:
-    kinds = list(estimators) if isinstance(estimators, list | tuple) else [estimators]
+def _checked_kinds(estimators: str | Sequence[str]) -> list[str]:
+    kinds: list[str] = as_list(estimators)
     if not kinds or any(kind not in SUMMARIES + MAXIMA for kind in kinds):
         raise ModelError(f"estimators must be among {SUMMARIES + MAXIMA}, not {estimators!r}.")
     return kinds
 
 
-def _checked_grids(joint: Joint, truth: Any) -> dict[Node, Array]:
+def _checked_grids(joint: Joint, truth: Mapping[str, ArrayLike]) -> dict[Node, Array]:
     if not isinstance(truth, Mapping) or not truth:
         raise ModelError("truth must map names to their true values, such as {'p': [0.1, 0.5]}.")
     grids = {}
@@ -156,8 +160,11 @@ def _repeatable(joint: Joint, point: Mapping[Node, Array], rng: np.random.Genera
 
 
 def _rows(
-    joint: Joint, point: Mapping[Node, Array], found: Mapping[str, Any], weights: Array | None
-) -> Iterator[dict[str, Any]]:
+    joint: Joint,
+    point: Mapping[Node, Array],
+    found: Mapping[str, tuple[Estimates, Estimates]],
+    weights: Array | None,
+) -> Iterator[dict[str, object]]:
     chosen = [u for u in joint.unknowns if u.node in point]
     context = {f"truth_{u.name}": point[u.node].tolist() for u in chosen} if len(chosen) > 1 else {}
     for unknown in chosen:

@@ -9,12 +9,15 @@ import functools
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.compiler.jit import entry, helper, pointer_to
 from credo.graph import Array
+
+if TYPE_CHECKING:
+    from credo.engines.threads import Crew
 
 _BLOCK = 12  # Quantities sorted at once: few enough to stay in the cache and to share out.
 
@@ -27,7 +30,7 @@ class Convergence:
     ess_mean: Array
 
 
-def convergence(draws: Array, crew: Any = None) -> Convergence:
+def convergence(draws: Array, crew: Crew | None = None) -> Convergence:
     """Rank-normalised split R-hat, and the ESS of the bulk, the 5% and 95% tails and the mean."""
     chains, length = draws.shape[:2]
     columns = draws.reshape(chains * length, math.prod(draws.shape[2:]))

@@ -6,14 +6,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.graph import Array
 from credo.results.chains.convergence import convergence
 from credo.results.diagnostics import Diagnostics
-from credo.results.labels import scalar_name
+from credo.results.labels import Labels, scalar_name
+
+if TYPE_CHECKING:
+    from credo.engines.threads import Crew
 
 LEAST_ESS = 400
 #: A shorter chain cannot show whether it is stuck or slow.
@@ -47,10 +50,10 @@ def rhat_limit(ess: Array, chains: int, count: int) -> Array:
 
 def judge(
     draws: Mapping[str, Array],
-    labels: Mapping[str, Sequence[Sequence[Any]]],
+    labels: Mapping[str, Labels],
     statistics: Mapping[str, Array],
     frozen: Array,
-    crew: Any = None,
+    crew: Crew | None = None,
 ) -> Verdict:
     """`frozen` tells of each chain whether some coordinate ended exactly where it began."""
     chains, length = statistics["diverged"].shape
@@ -118,7 +121,7 @@ def _latecomers(log_density: Array) -> Array:
     return np.flatnonzero(log_density[:, 0] < last.min() - 2 * last.std() - 3)
 
 
-def _worst(excess: Mapping[str, Array], labels: Mapping[str, Any]) -> str:
+def _worst(excess: Mapping[str, Array], labels: Mapping[str, Labels]) -> str:
     """The worst scalar of each of the worst few variables with a positive excess."""
     peaks = {name: np.nan_to_num(x) for name, x in excess.items() if (x > 0).any()}
     names = sorted(peaks, key=lambda name: -peaks[name].max())
@@ -126,11 +129,11 @@ def _worst(excess: Mapping[str, Array], labels: Mapping[str, Any]) -> str:
     return ", ".join([scalar_name(n, labels[n], i) for n, i in at] + ["..."] * (len(names) > 4))
 
 
-def _extreme(pick: Any, arrays: Sequence[Array]) -> float:
+def _extreme(pick: np.ufunc, arrays: Sequence[Array]) -> float:
     return float(pick.reduce([pick.reduce(array, axis=None) for array in arrays], initial=np.nan))
 
 
-def _where(draws: Mapping[str, Array], labels: Mapping[str, Any], diverged: Array) -> str:
+def _where(draws: Mapping[str, Array], labels: Mapping[str, Labels], diverged: Array) -> str:
     """The scalar whose values at the divergences are least like its others."""
     best, text = 0.0, ""
     for name, each in draws.items():

@@ -50,7 +50,7 @@ def entry_by_entry(
     node: Node, source: Node, law: Distribution, elementwise: Sequence[Node] | None
 ) -> Distribution | None:
     """Each entry of `node` as a function of one of `source`, through the nodes `elementwise`."""
-    from credo.results.deduction.function import Function
+    from credo.results.deduction.function import ScalarFunction
     from credo.results.deduction.transformed import transformed
 
     shape, leaf, parts = plain(node.shape), variable("entry", (), source.kind), []
@@ -69,7 +69,7 @@ def entry_by_entry(
                 new[each] = each.op(*args)
             entry, position = new[node], np.asarray(np.broadcast_to(positions, shape)[at])
         try:
-            part = transformed(pick(law, source.shape, position), Function(entry, leaf))
+            part = transformed(pick(law, source.shape, position), ScalarFunction(entry, leaf))
         except ModelError:  # The law has too many values to list, or lacks a CDF.
             return None
         if part is None:

@@ -12,7 +12,7 @@ from credo.numerics.roots import crossing
 
 
 @dataclass(frozen=True)
-class Function:
+class ScalarFunction:
     """A scalar expression as a vectorised function of one `leaf`."""
 
     node: Node
@@ -23,8 +23,8 @@ class Function:
         return np.asarray(flat, float).reshape(np.shape(x))
 
     @functools.cached_property
-    def slope(self) -> Function:
-        return Function(gradient(self.node, [self.leaf])[0], self.leaf)
+    def slope(self) -> ScalarFunction:
+        return ScalarFunction(gradient(self.node, [self.leaf])[0], self.leaf)
 
     def zeros(self, grid: Array) -> Array:
         """Where it changes sign between points of `grid`."""

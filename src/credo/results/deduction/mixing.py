@@ -51,7 +51,7 @@ class Lattice:
 
 
 def along_curve(
-    curve: Curve, values: Callable[[Array], Mapping[Node, Array]], parts: Array = None
+    curve: Curve, values: Callable[[Array], Mapping[Node, Array]], parts: Array | None = None
 ) -> Lattice:
     """`values` gives the variables at the curve's free coordinates."""
     u, grid = curve.grid(parts)
@@ -67,8 +67,9 @@ def of_law(variable: Node, law: Distribution) -> Lattice | None:
     if isinstance(law, Tabulated):
         curve = law.curve
     else:
+        low, high = map(float, ends(law))
         try:
-            curve = tabulate(source.log_pdf, *ends(law), source.landmarks)
+            curve = tabulate(source.log_pdf, low, high, source.landmarks)
         except Diverges:  # It lies beyond the range of a table.
             return None
     return along_curve(curve, lambda u: {variable: curve.scale.value(u)})

@@ -16,7 +16,7 @@ from credo.distributions.numerical.tabulated import Tabulated
 from credo.distributions.supports import Interval
 from credo.graph import Array, Expr, Node, to_node, total, variable
 from credo.numerics import Scale, tabulate_free
-from credo.results.deduction.function import Function
+from credo.results.deduction.function import ScalarFunction
 
 #: The distance from a bound at which digits run out: relative to it, and from a bound of 0.
 _RELATIVE_GAP, _GAP_FROM_ZERO = 1e-14, 1e-140
@@ -46,7 +46,7 @@ def on_free_scale(law: Distribution) -> tuple[Distribution, Node, Node] | None:
             return None
     elif getattr(law, "closed_form", True):
         terms = total([to_node(law.symbolic.log_density(value)), to_node(jacobian)])
-        log_density = Function(terms, free)
+        log_density = ScalarFunction(terms, free)
     else:
         return None
     hints = np.sinh(np.linspace(-12, 12, 97))

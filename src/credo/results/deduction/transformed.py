@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.distributions import Bernoulli, Distribution
 from credo.distributions.numerical.inversion import ends
@@ -15,7 +15,7 @@ from credo.distributions.supports import Interval
 from credo.graph import Array, Node, dependents, substitute, walk
 from credo.numerics.norms import power_of_two
 from credo.numerics.roots import crossing
-from credo.results.deduction.function import Function
+from credo.results.deduction.function import ScalarFunction
 from credo.results.deduction.near_bounds import crowds_a_bound, on_free_scale
 from credo.results.marginals.analytic import Analytic
 
@@ -25,17 +25,17 @@ _MOST_TURNS, _UNDERFLOWING = 16, 1e-100
 
 
 @np.errstate(all="ignore")
-def transformed(base: Distribution, function: Function) -> Distribution | None:
+def transformed(base: Distribution, function: ScalarFunction) -> Distribution | None:
     """The law of `function` of a value from `base`, if it can be found without sampling."""
     if crowds_a_bound(base) and (free := on_free_scale(base)) is not None:
         law, leaf, value = free
         (node,) = substitute([function.node], {function.leaf: value})
-        if (found := _transformed(law, Function(node, leaf))) is not None:
+        if (found := _transformed(law, ScalarFunction(node, leaf))) is not None:
             return found
     return _transformed(base, function)
 
 
-def _transformed(base: Distribution, function: Function) -> Distribution | None:
+def _transformed(base: Distribution, function: ScalarFunction) -> Distribution | None:
     source, root, leaf = Analytic(base, ()), function.node, function.leaf
     if source.discrete:
         values, masses = source.points()
@@ -53,7 +53,7 @@ def _transformed(base: Distribution, function: Function) -> Distribution | None:
         )
     cuts = np.zeros(0)
     for test in tests:  # The value depends on nothing else, so it is constant between their roots.
-        gap = Function(test.args[0] - test.args[1], leaf)
+        gap = ScalarFunction(test.args[0] - test.args[1], leaf)
         gaps, turns = gap(grid), gap.slope.zeros(grid)
         # Where a gap is undefined or stays at zero, a test can change with no change of sign.
         level = np.any((gaps[1:] == 0) & (gaps[:-1] == 0))
@@ -71,7 +71,7 @@ def _finite(node: Node, values: Array, masses: Array) -> Distribution | None:
     return Finite.of(values, masses) if np.isfinite(values[masses > 0]).all() else None
 
 
-def _smooth(source: Analytic, function: Function, grid: Array) -> Distribution | None:
+def _smooth(source: Analytic, function: ScalarFunction, grid: Array) -> Distribution | None:
     """None unless the function is seen to be strictly monotone between a few turning points."""
     turns = function.slope.zeros(grid)
     values, slopes, levels = function(grid), function.slope(grid), source.cdf(grid)
@@ -103,7 +103,7 @@ class Transformed(Numerical):
     """Each of `pieces` holds points x, and the increasing values of the function at them."""
 
     source: Analytic
-    function: Function
+    function: ScalarFunction
     pieces: tuple[Array, ...]
 
     @functools.cached_property
@@ -123,13 +123,13 @@ class Transformed(Numerical):
         anchor = float(self.function(self.source.quantile(np.array(0.5))))
         return anchor + self.expect(lambda y: y - anchor)
 
-    def mean(self) -> Any:
+    def mean(self) -> float:
         return self._mean
 
-    def var(self) -> Any:
+    def var(self) -> float:
         return np.square(self.std())
 
-    def std(self) -> Any:
+    def std(self) -> float:
         if not np.isfinite(self._mean):
             return np.inf
         unit = power_of_two(np.ptp(self.function(self.source.quantile(np.array([0.1, 0.4, 0.9])))))
@@ -140,7 +140,7 @@ class Transformed(Numerical):
         at = np.clip(np.searchsorted(y, z), 1, len(y) - 1)
         return crossing(lambda x: self.function(x) - z, x[at - 1], x[at], 1e-16)
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: ArrayLike) -> Array:
         z, below = np.asarray(x, float), self.source.cdf
         total = sum(
             abs(below(self._inverse(piece, z.clip(*piece[1, [0, -1]]))) - below(piece[0, 0]))
@@ -154,7 +154,7 @@ class Transformed(Numerical):
             total = total + beyond * (z > value)
         return np.where(z >= max(y[-1] for _, y in self.pieces), 1.0, total)
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: ArrayLike) -> Array:
         z, total = np.asarray(x, float), np.zeros(np.shape(x))
         for piece in self.pieces:
             at = self._inverse(piece, z)
@@ -162,7 +162,7 @@ class Transformed(Numerical):
             total = total + np.where((z < piece[1, 0]) | (z > piece[1, -1]), 0.0, density)
         return total
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: ArrayLike) -> Array:
         q = np.asarray(q, float)
         if len(self.pieces) == 1:
             x = self.pieces[0][0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -56,7 +55,7 @@ class Analytic:
             pick(self.law, self.shape, np.asarray(np.ravel_multi_index(at, self.shape))), ()
         )
 
-    def _full(self, value: Any, lead: Shape = ()) -> Array:
+    def _full(self, value: Array | float, lead: Shape = ()) -> Array:
         return np.array(np.broadcast_to(value, (*lead, *self.shape)), float)
 
     def mean(self) -> Array:
@@ -93,9 +92,9 @@ class Analytic:
             values, masses = self.points()
             return float(values[np.argmax(masses)])
         grid = self.grid()
-        heights = self.law.pdf(grid)
-        for end, height in zip(ends(self.law), heights[[0, -1]], strict=True):
-            if np.isfinite(end) and height >= (1 - 1e-9) * np.nanmax(heights):
+        densities = self.law.pdf(grid)
+        for end, density in zip(ends(self.law), densities[[0, -1]], strict=True):
+            if np.isfinite(end) and density >= (1 - 1e-9) * np.nanmax(densities):
                 return float(end)
         return lowest(lambda x: -self.law.pdf(x), grid)
 
@@ -141,7 +140,7 @@ class Analytic:
             values, masses = self.points()
             return float(function(values) @ masses)
         if isinstance(self.law, Tabulated):
-            return self.law.curve.expect(function, [kink])
+            return self.law.curve.expect(function, np.array([kink]))
         if hasattr(self.law, "expect"):
             return self.law.expect(function)
         scale = Scale(*map(float, ends(self.law)))

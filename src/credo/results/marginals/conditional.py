@@ -22,7 +22,7 @@ _BLOCK_ENTRIES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
+class RaoBlackwell:
     """The `law` of each entry of a quantity given some variables, and `size` draws of those."""
 
     law: Distribution
@@ -30,7 +30,7 @@ class Conditional:
     draws: Mapping[Node, Array]
     size: int
 
-    def entries(self, positions: Array) -> Conditional:
+    def entries(self, positions: Array) -> RaoBlackwell:
         """That of the entries at some flat positions."""
         law = law_of_entries(self.law, self.shape, positions)
         return replace(self, law=law, shape=positions.shape)

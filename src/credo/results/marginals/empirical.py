@@ -33,7 +33,7 @@ class Empirical:
         )
 
     def entry(self, at: tuple[int, ...]) -> Empirical:
-        return Empirical(self.rows[(slice(None), *at)])
+        return Empirical(np.moveaxis(self.rows, 0, -1)[at])
 
     def mean(self) -> Array:
         mean = self.rows.mean(axis=0)

@@ -31,7 +31,7 @@ def checked(loss: str | Loss) -> Loss:
         names = quoted(NAMED)
         raise ModelError(f"loss must be {names} or a function loss(theta, action), not {loss!r}.")
 
-    def of_one(theta: float, action: float) -> Any:
+    def of_one(theta: float, action: float) -> float:
         try:
             return function(theta, action)
         except (ArithmeticError, ValueError) as error:
@@ -89,12 +89,14 @@ def _polished(name: str, risk: Callable[[float], float], best: float, scale: flo
         raise ModelError(f"The expected loss of {name!r} is not finite, so no action is best.")
     step = 3e-4 * scale
 
-    def slope(action: Array) -> Array:
-        return np.float64(risk(float(action) + step) - risk(float(action) - step))
+    def slope(action: Array | float) -> Array:
+        return np.array(risk(float(action) + step) - risk(float(action) - step))
 
     side = -np.sign(slope(best))
     for reach in scale * 0.01 * 3.0 ** np.arange(20):
         if side * slope(best + side * reach) > 0:
-            found = float(crossing(slope, best, best + side * reach, 1e-9 * scale / reach))
+            found = float(
+                crossing(slope, np.array(best), best + side * reach, 1e-9 * scale / reach)
+            )
             return found if risk(found) <= start + 1e-9 * abs(start) else best
     return best

@@ -17,7 +17,7 @@ from credo.graph.flat import flat_positions
 from credo.results.labels import Labels, located, scalar_name
 from credo.results.marginals import losses
 from credo.results.marginals.analytic import Analytic, entries_of, entrywise
-from credo.results.marginals.conditional import Conditional
+from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.regions import Region
 from credo.results.marginals.tables import summary_frame, text_table
@@ -49,7 +49,7 @@ class Marginal:
         #: which draws would never show. Elsewhere it holds 0.
         self.missing_moments: Array | None = None
         #: It may find the quantity's law given other draws, for a better `pdf` and `cdf`.
-        self.conditional: Callable[[], Conditional | None] = _constant(None)
+        self.conditional: Callable[[], RaoBlackwell | None] = _constant(None)
 
     def __reduce__(self) -> tuple[object, ...]:
         """With what it needs of the fit found now, so that the fit stays behind."""
@@ -248,7 +248,7 @@ class Marginal:
                 return None
             return entries_of(self._analytic.law, plain(self.shape), choose)
 
-        def conditional() -> Conditional | None:
+        def conditional() -> RaoBlackwell | None:
             whole = self.conditional()
             return whole and whole.entries(np.asarray(choose(flat_positions(self.shape))))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ from credo.distributions import Distribution
 from credo.graph import Array
 from credo.numerics.roots import crossing
 
-Pieces = list[tuple[Any, Any]]
+Pieces = list[tuple[float, float]]
 
 
 class Region(tuple[Any, ...]):
     """`(low, high)` for one piece, `((low, high), (low, high), ...)` for several."""
 
     @classmethod
-    def of(cls, pieces: Sequence[tuple[Any, Any]]) -> Region:
+    def of(cls, pieces: Iterable[Iterable[Array | float]]) -> Region:
         pairs = [(a, b) if np.ndim(a) else (float(a), float(b)) for a, b in pieces]
         return cls(pairs[0] if len(pairs) == 1 else pairs)
 
@@ -42,7 +42,9 @@ def likeliest_values(values: Array, masses: Array, prob: float) -> Pieces:
     return [(run[0], run[-1]) for run in np.split(values[chosen], gaps + 1)]
 
 
-def shortest_interval(law: Distribution, shape: tuple[int, ...], prob: float) -> tuple[Any, Any]:
+def shortest_interval(
+    law: Distribution, shape: tuple[int, ...], prob: float
+) -> tuple[Array, Array]:
     """For a density with one peak: the interval whose ends are equally dense, or at a bound."""
     spare = 1 - prob
 
@@ -60,19 +62,19 @@ def shortest_interval(law: Distribution, shape: tuple[int, ...], prob: float) ->
     return low, np.where(below == 1, law.quantile(np.ones(shape)), high)
 
 
-def has_valley(heights: Array) -> Array:
+def has_valley(densities: Array) -> Array:
     """Whether a density, along axis 0, falls and then rises again."""
-    left = np.maximum.accumulate(heights, axis=0)
-    right = np.maximum.accumulate(heights[::-1], axis=0)[::-1]
-    return np.any(heights < (1 - 1e-6) * np.minimum(left, right), axis=0)
+    left = np.maximum.accumulate(densities, axis=0)
+    right = np.maximum.accumulate(densities[::-1], axis=0)[::-1]
+    return np.any(densities < (1 - 1e-6) * np.minimum(left, right), axis=0)
 
 
 def level_set(law: Distribution, grid: Array, prob: float) -> Pieces:
     """Where a scalar's density exceeds the level that encloses `prob`. `grid` resolves it."""
-    heights, bounds = law.pdf(grid), law.quantile(np.array([0.0, 1.0]))
+    densities, bounds = law.pdf(grid), law.quantile(np.array([0.0, 1.0]))
 
     def ends(level: float) -> Array:
-        inside = np.array(runs(heights >= level), int).reshape(-1, 2)
+        inside = np.array(runs(densities >= level), int).reshape(-1, 2)
         outside = np.clip(inside + np.array([-1, 1]), 0, len(grid) - 1)
         found = crossing(lambda x: law.pdf(x) - level, grid[inside], grid[outside])
         return np.where((inside == outside) & np.isfinite(bounds), bounds, found)
@@ -81,9 +83,9 @@ def level_set(law: Distribution, grid: Array, prob: float) -> Pieces:
         return np.diff(law.cdf(ends(np.exp(log_level)))).sum() - prob
 
     # The grid alone gives the level closely, which saves most of the exact evaluations.
-    order = np.argsort(-heights)
+    order = np.argsort(-densities)
     rank = np.searchsorted(np.cumsum(np.gradient(law.cdf(grid))[order]), [0.9 * prob, prob**0.5])
-    logs = np.log(np.clip(heights[order], 1e-300, 1e300))
+    logs = np.log(np.clip(densities[order], 1e-300, 1e300))
     high, low = logs[np.minimum(rank, len(grid) - 1)]
     if not surplus(low) > 0 > surplus(high):
         high, low = logs[0], logs[-1]

@@ -14,7 +14,7 @@ from credo.model import Unknown
 from credo.model.future import Future
 from credo.results.deduction import Deduction
 from credo.results.deduction.entries import origin
-from credo.results.marginals.conditional import Conditional
+from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.marginal import Marginal
 from credo.results.predictive.draws import ManyRows, Simulator
 from credo.results.predictive.laws import PredictiveDeduction
@@ -76,14 +76,14 @@ class Prediction(Quantities):
     def __reduce__(self) -> tuple[object, ...]:
         return Prediction, self._arguments
 
-    def _conditional(self, node: Node) -> Conditional | None:
+    def _conditional(self, node: Node) -> RaoBlackwell | None:
         """The likelihood of an outcome, or of some of its entries."""
         (node,) = substitute([node], self._meanings)
         source, positions = origin(node)
         if (law := self._likelihood(source)) is None:
             return None
         simulator = self._simulator
-        whole = Conditional(law, source.shape, simulator.given(law.nodes), simulator.size)
+        whole = RaoBlackwell(law, source.shape, simulator.given(law.nodes), simulator.size)
         return whole if source is node else whole.entries(positions)
 
     def __getitem__(self, name: str) -> Marginal:

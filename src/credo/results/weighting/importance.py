@@ -30,7 +30,7 @@ _MOST_ENTRIES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
+class WeightCheck:
     log_ratios: Array
     k: float
     #: The largest move that weighting makes, and that move in words.
@@ -39,7 +39,7 @@ class Verdict:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, log_ratios: Array, draws: Mapping[str, Array]) -> Verdict:
+    def of(cls, log_ratios: Array, draws: Mapping[str, Array]) -> WeightCheck:
         log_ratios = np.where(np.isnan(log_ratios), -np.inf, log_ratios)
         weights, k = _weights_and_k(log_ratios)
         moves = [move for name, x in draws.items() for move in _moves(name, x, weights)]
@@ -99,7 +99,7 @@ def _weights_and_k(log_ratios: Array) -> tuple[Array, float]:
         tail = np.sort(log_ratios)[-1 - tail_length(count) :]
         return weights, (tail[1:] - tail[0]).mean()
     log_weights, k = pareto_smooth(log_ratios)
-    return np.exp(log_weights), k
+    return np.exp(log_weights), float(k)
 
 
 def _moves(name: str, draws: Array, weights: Array) -> list[tuple[float, str]]:
@@ -119,13 +119,13 @@ def _moves(name: str, draws: Array, weights: Array) -> list[tuple[float, str]]:
     ]
 
 
-def judge(propose: Proposal, work: float) -> Verdict:
+def judge(propose: Proposal, work: float) -> WeightCheck:
     """Double the draws until the verdict is clear or they run out. `work` is the cost of one."""
     log_ratios, draws = propose(int(np.clip(_FIRST_WORK / work, _FEWEST, _USUAL)))
     entries = sum(x[0].size for x in draws.values())
     most = max(4 * _FEWEST, min(_MOST, _MOST_WORK / work, _MOST_ENTRIES / max(entries, 1)))
     while True:
-        verdict, count = Verdict.of(log_ratios, draws), len(log_ratios)
+        verdict, count = WeightCheck.of(log_ratios, draws), len(log_ratios)
         hopeless = count >= 4 * _FEWEST and (verdict.k > _HOPELESS_K or verdict.move > 0.5)
         # Uneven weights may have a tail that shows only in more draws.
         costly = count * work > _CHEAP_WORK

@@ -13,7 +13,7 @@ from credo.inference.routes.approximate.starting import logarithmic
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.results.restore import restore
-from credo.results.weighting.importance import Verdict, judge
+from credo.results.weighting.importance import WeightCheck, judge
 
 if TYPE_CHECKING:
     from credo.engines.variational.density import Density
@@ -30,7 +30,7 @@ def check(
     draw: Callable[[int, np.random.Generator], tuple[Array, Mapping[Node, Array]]],
     work: float,
     settings: Settings,
-) -> Verdict:
+) -> WeightCheck:
     """Judge q on the declared unknowns. `draw` gives log ratios, and the plan's unknowns."""
     rng = settings.rng("check")
 
@@ -53,7 +53,7 @@ def problems(faults: Sequence[str], family: str) -> tuple[str, ...]:
     return tuple(f"The approximation is unreliable: {fault}. {advice}" for fault in faults)
 
 
-def check_note(verdict: Verdict) -> str:
+def check_note(verdict: WeightCheck) -> str:
     return (
         f"Checked it by importance sampling, on {len(verdict.log_ratios):,} draws and all rows: "
         f"Pareto k is {verdict.k:.2f}."
@@ -65,7 +65,7 @@ def unseen_faults(
     density: Density,
     q: Gaussian,
     rivals: Sequence[Array],
-    verdict: Verdict,
+    verdict: WeightCheck,
     settings: Settings,
 ) -> list[str]:
     """What is wrong with q beyond the reach of its own draws."""
