@@ -15,7 +15,7 @@ from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.model import Factor, Joint
 from credo.model.appending import append_rows
-from credo.model.withheld import needs_withheld
+from credo.model.redacted import needs_redacted
 from credo.planner.plan import Plan, Rewrite
 
 CARRIED = "earlier_posterior"
@@ -61,7 +61,7 @@ def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) ->
 def _rows_are_sharper(posterior: Fit) -> bool:
     """Whether the earlier rows are at hand, and hold digits that their summary has lost."""
     rounded = any(rewrite.details.loses_digits() for rewrite in posterior.plan.rewrites)
-    return rounded and not any(needs_withheld(o.node) for o in posterior.joint.outcomes)
+    return rounded and not any(needs_redacted(o.node) for o in posterior.joint.outcomes)
 
 
 def as_prior(plan: Plan) -> Joint | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -30,6 +30,7 @@ from credo.graph.ops.elementwise import times
 from credo.graph.ops.views import broadcast, reshape
 
 Dims = tuple[str | None, ...]
+Labels = Sequence[Hashable]
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ from credo.graph import (
 from credo.graph.transform import fold_known
 from credo.inference.fitted import Fit
 from credo.model import Joint, Unknown
-from credo.model.withheld import needs_withheld
+from credo.model.redacted import needs_redacted
 from credo.plots.density import Beliefs, Function
 from credo.results.marginals.analytic import entrywise
 from credo.results.marginals.marginal import Marginal
@@ -79,7 +79,7 @@ def range_of(marginal: Marginal) -> tuple[float, float]:
 def _likelihood(joint: Joint) -> Node | None:
     with contextlib.suppress(CredoError):
         node = total(joint.likelihood_terms())
-        return node if node.varies and not needs_withheld(node) else None
+        return node if node.varies and not needs_redacted(node) else None
     return None
 
 
@@ -155,7 +155,7 @@ def unpooled(posterior: Fit, name: str) -> Array | None:
     It is NaN for an entry that has none, and None unless each row informs a single entry.
     """
     node = posterior.joint[name].node
-    if node.kind != "float" or not node.varies or node.size < 2 or needs_withheld(node):
+    if node.kind != "float" or not node.varies or node.size < 2 or needs_redacted(node):
         return None
     if np.allclose(posterior[name].draws.sum(axis=-1), 1):  # No share can move alone.
         return None

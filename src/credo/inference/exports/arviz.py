@@ -12,7 +12,7 @@ from credo.graph import Array, Node, evaluate, evaluate_batch
 from credo.inference.fitted import Fit
 from credo.model import Joint, Outcome
 from credo.model.joint import Declaration
-from credo.model.withheld import is_withheld
+from credo.model.redacted import is_redacted
 from credo.results.comparison import pointwise
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain
@@ -68,7 +68,7 @@ def to_arviz(
             each.name: (predicted[each.name].draws, each) for each in joint.outcomes
         }
     known: dict[str, Group] = {
-        title: {d.name: (evaluate(d.node), d) for d in group if not is_withheld(d.node)}
+        title: {d.name: (evaluate(d.node), d) for d in group if not is_redacted(d.node)}
         for title, group in (("observed_data", observed), ("constant_data", joint.inputs))
     }
     attrs = {"inference_library": "credo", "inference_library_version": VERSION}

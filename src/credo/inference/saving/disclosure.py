@@ -2,200 +2,151 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import array_arguments
-from credo.distributions.series.base import Series
 from credo.errors import ModelError
-from credo.graph import (
-    Array,
-    Expr,
-    Node,
-    constant,
-    dependents,
-    evaluate,
-    evaluate_batch,
-    gradient,
-    plain,
-    row_sources,
-    to_node,
-    variable,
-    variables,
-    walk,
-)
-from credo.graph.flat import unflatten
-from credo.graph.forward import push_forward
+from credo.graph import Array, Node, dependents, evaluate, walk
+from credo.graph.ops.linalg import MATMUL
+from credo.graph.ops.reduction import MAX
 from credo.graph.partitioned import is_partitioned, partitioned_leaves
-from credo.model import Joint, Outcome
+from credo.inference.fitted import Fit
+from credo.inference.saving.leverage import informed_by_one_row
+from credo.inference.saving.provenance import Provenance, holds_values, is_uniform
+from credo.model import Joint
 from credo.model.joint import graphs_of
-from credo.model.rows import per_row_arguments
-from credo.model.withheld import Rows, is_withheld
+from credo.model.redacted import is_redacted, needs_redacted
 
-#: The most entries of unknowns, and those times the rows, whose combinations are examined.
-_MOST_COMBINED, _MOST_SLOPES = 300, 2 * 10**7
 _SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
+_ACCEPT = "post.save(path, data=False, disclose=True)"
+#: A number with more significant digits than this does not equal a row's value by chance.
+_CHANCE_DIGITS = 6
 
 
-def check_disclosure(joint: Joint, draws: Mapping[str, Array], recipe: Any, exact: bool) -> None:
-    """Refuse if the file would hold a row's value. Warn if it would only hint at one.
+class Disclosure:
+    """What the posterior, or something that prediction needs, says about a single row."""
 
-    A closed form that one row informs is that row in other units. Draws are a blur of it, and are
-    the very result that was to be saved.
-    """
-    rows = Rows.of(joint)
-    if any(map(is_withheld, rows.leaves)):  # It was examined when it was first saved.
-        return
-    held = next(chain(_knots(recipe), _numbers_in_the_model(joint, rows)), "")
-    hinted = next(_unknowns_of_one_row(joint, draws), "")
-    accept = "post.save(path, data=False, disclose=True)"
-    if held or (hinted and exact):
-        raise ModelError(
-            f"With data=False the file would still give a row away: {held or hinted}.\n"
-            f"  Change the model so that it pools several rows, or accept that with {accept}."
+    def __init__(self, fit: Fit, draws: Mapping[str, Array]) -> None:
+        self._fit, self._joint, self.provenance = fit, fit.joint, Provenance(fit.joint)
+        # A fit that was loaded without its rows was examined when it was first saved.
+        self._examined = any(is_redacted(outcome.node) for outcome in fit.joint.outcomes)
+        #: For each unknown that a single row informs, a sentence that says so.
+        self.hints = {} if self._examined else dict(informed_by_one_row(fit.joint, draws))
+
+    def check(self, model: Joint, written: Sequence[Node]) -> None:
+        """Refuse if the model, as the nodes `written`, would hold a row. Warn if it hints at one.
+
+        A closed form that one row informs is that row in other units. Draws are a blur of it, and
+        are the very result that was to be saved.
+        """
+        if self._examined:
+            return
+        hints = list(self.hints.values())
+        held = chain(
+            self._knots(),
+            self._picked_rows(),
+            self._lone_entries(),
+            self._lone_outcomes(),
+            self._captured(model, written),
+            ["it holds a plain number that is the value of a row"] * self.copies(written),
+            hints if self._fit.method == "exact" else [],
         )
-    if hinted:
-        warnings.warn(
-            f"The file holds no row, but says much about one: {hinted}. "
-            f"To accept that quietly, use {accept}.",
-            stacklevel=4,
-        )
-
-
-def _unknowns_of_one_row(joint: Joint, draws: Mapping[str, Array]) -> Iterator[str]:
-    outcomes = [outcome for outcome in joint.outcomes if outcome.events_used]
-    own = {
-        node
-        for outcome in outcomes
-        for root in per_row_arguments(outcome)
-        for node, _ in row_sources(root)
-        if node.size >= outcome.events_used
-    }
-    for unknown in joint.unknowns:
-        if unknown.node in own and unknown.name in draws:
-            yield f"{unknown.name!r} has a value for each row"
-    if not partitioned_leaves(graphs_of(outcomes)):
-        yield from _informed_by_one_row(joint, outcomes, draws)
-
-
-def _knots(recipe: Any) -> Iterator[str]:
-    states = {} if recipe is None else json.loads(recipe.to_dict()["memory"])["state"]
-    for term, state in states.items():
-        if "knots" in state and not all(f"{key}=" in term for key in _SPLINE_SETTINGS):
-            yield (
-                f"the knots of {term} are values from the rows, unless the formula gives all of "
-                "knots=, lower_bound= and upper_bound="
+        if reason := next(held, ""):
+            raise ModelError(
+                f"With data=False the file would still give a row away: {reason}.\n"
+                f"  Change the model so that it pools several rows, or accept that with {_ACCEPT}."
+            )
+        if hints:
+            warnings.warn(
+                f"The file holds no row, but says much about one: {hints[0]}. "
+                f"To accept that quietly, use {_ACCEPT}.",
+                stacklevel=4,
             )
 
+    def copies(self, nodes: Iterable[Node]) -> bool:
+        """Whether they hold a row's value. What Python copied has no other trace of its origin."""
+        held = [x for x in nodes if "value" in x.attrs and not is_redacted(x)]
+        numbers = np.unique(np.concatenate([[], *(abs(1.0 * evaluate(x).ravel()) for x in held)]))
+        # A factorisation of a single row may change its sign and its last digits.
+        ends = [np.searchsorted(self._row_values, numbers * (1 + gap)) for gap in (-1e-14, 1e-14)]
+        found = numbers[ends[0] < ends[1]].tolist()
+        return any(float(f"{number:.{_CHANCE_DIGITS}g}") != number for number in found)
 
-def _numbers_in_the_model(joint: Joint, rows: Rows) -> Iterator[str]:
-    """Extremes of the rows, and numbers that share too many digits with a row for chance."""
-    values = np.concatenate(
-        [[], *(evaluate(leaf).ravel() for leaf in rows.leaves if not is_partitioned(leaf))]
-    )
-    for each in joint.declarations:
-        for node in dependents(each.nodes, rows.leaves):
-            if node.op.name == "max" and not node.varies and rows.are_reduced_by(node):
-                yield f"{each.name!r} uses the largest or smallest value of the rows"
-        for node in walk(each.nodes):
-            number = node.literal
-            if number is not None and float(f"{number:.6g}") != number and number in values:
-                yield f"{each.name!r} holds a plain number that is the value of a row"
+    @functools.cached_property
+    def _row_values(self) -> Array:
+        provenance = self.provenance
+        leaves = [x for x in provenance.redacted if not (is_partitioned(x) or is_redacted(x))]
+        # A column that does not vary, such as a constant exposure, belongs to no one row.
+        columns = [x for leaf in leaves for x in _columns(abs(1.0 * evaluate(leaf)))]
+        varying = [x for x in columns if len(x) < 2 or (x != x[0]).any()]
+        return np.sort(np.concatenate([[], *varying]))
 
+    def _knots(self) -> Iterator[str]:
+        recipe = self._fit.recipe
+        states = {} if recipe is None else json.loads(str(recipe.to_dict()["memory"]))["state"]
+        for term, state in states.items():
+            if "knots" in state and not all(f"{key}=" in term for key in _SPLINE_SETTINGS):
+                yield (
+                    f"the knots of {term} are values from the rows, unless the formula gives all "
+                    "of knots=, lower_bound= and upper_bound="
+                )
 
-def _informed_by_one_row(
-    joint: Joint, outcomes: list[Outcome], draws: Mapping[str, Array]
-) -> Iterator[str]:
-    """Entries of unknowns, or combinations of them, that move the distribution of one row alone."""
-    pooled = [outcome for outcome in outcomes if _pools_rows(outcome)]
-    shared = variables([*joint.factor_terms("likelihood"), *graphs_of(pooled)])
-    unknowns = [
-        u
-        for u in joint.unknowns
-        if u.name in draws and u.node.size and not u.support.discrete and u.node not in shared
-    ]
-    rng = np.random.default_rng(0)
-    parts = [_signatures(outcome.used(), rng) for outcome in outcomes if outcome not in pooled]
-    if not parts or not unknowns:
-        return
-    signatures, leaves = to_node(np.concatenate(parts)), [u.node for u in unknowns]
-    point = _some_point(joint, draws)
-    alone = _lone_entries(signatures, leaves, point, rng)
-    if not alone.any():
-        alone = _lone_combinations(signatures, leaves, point)
-    for unknown, marked in zip(unknowns, unflatten(alone, leaves).values(), strict=True):
-        if marked.any():
-            yield f"a single row informs {joint.entry_name(unknown, int(np.argmax(marked)))!r}"
+    def _picked_rows(self) -> Iterator[str]:
+        """Summaries that are kept as constants, but are the value of one row."""
+        for each in self._joint.declarations:
+            for node in dependents(each.nodes, self.provenance.redacted):
+                if node.varies or not self.provenance.pools(node) or needs_redacted(node):
+                    continue
+                if node.op is MAX:
+                    yield f"{each.name!r} uses the largest or smallest value of the rows"
+                elif not partitioned_leaves([node]) and _has_one_term(node):
+                    yield f"{each.name!r} uses a sum to which a single row adds"
 
+    def _lone_entries(self) -> Iterator[str]:
+        """A table that prediction needs is kept, but its entry for a lone row is that row's."""
+        provenance, axes = self.provenance, self.provenance.axes
+        indices = {each.node for each in self._joint.inputs if each.into}
+        tables = [x for x in provenance.kept - indices if not is_uniform(x)]
+        for lookup in axes.lookups:
+            index = lookup.args[1]
+            if index.varies or partitioned_leaves([index]) or not axes.of(index) & provenance.rows:
+                continue
+            looked_up = [x for x in tables if axes.of(x) & axes.of_table(lookup)]
+            if looked_up and 1 in np.bincount(evaluate(index).ravel()):
+                what = repr(looked_up[0].attrs.get("name", "a plain array"))
+                yield f"prediction needs {what}, which has a value that belongs to a single row"
 
-def _pools_rows(outcome: Outcome) -> bool:
-    """Whether its events are whole series or vectors, not rows."""
-    return isinstance(outcome.dist, Series) or bool(outcome.shape and not outcome.batch_shape)
+    def _lone_outcomes(self) -> Iterator[str]:
+        """Outcomes that are declared one value at a time have their inputs as plain numbers."""
+        lone = [o for o in self._joint.outcomes if o.observed and not o.shape]
+        numbers = [{x for x in walk(o.dist.nodes) if x.literal is not None} for o in lone]
+        for outcome, own in zip(lone, numbers, strict=True):
+            if own != numbers[0]:
+                yield f"{outcome.name!r} is a single row, with plain numbers of its own"
 
-
-def _signatures(outcome: Outcome, rng: np.random.Generator) -> Any:
-    """For each event, a random sum of its arguments, which moves whenever one of them does."""
-    batch = plain(outcome.batch_shape)
-    sums = Expr(constant(np.zeros(batch)))
-    for node, event_ndim in array_arguments(outcome.dist):
-        if node.varies:
-            event = plain(node.shape[node.ndim - event_ndim :])
-            weighted = Expr(node) * rng.uniform(1, 2, (*batch, *event))
-            sums = sums + weighted.reshape((*batch, -1)).sum(axis=-1)
-    return sums.ravel()
-
-
-def _some_point(joint: Joint, draws: Mapping[str, Array]) -> dict[Node, Array]:
-    """A draw; or for an unknown whose draws were not kept, the middle of its support."""
-    point: dict[Node, Array] = {}
-    for u in joint.unknowns:
-        if u.name in draws:
-            point[u.node] = np.asarray(draws[u.name][0, 0])
-        elif u.support.discrete:
-            point[u.node] = np.zeros(plain(u.shape), int)
-        else:
-            free = Expr(constant(np.full(plain(u.support.free_shape(u.shape)), 0.1)))
-            point[u.node] = evaluate(to_node(u.support.constrain(free)[0]), point)
-    return point
+    def _captured(self, model: Joint, written: Sequence[Node]) -> Iterator[str]:
+        """Arrays that a family's formulas took from Python, so that their origin is unknown."""
+        declared = set(walk(graphs_of(model.declarations)))
+        for node in (node for node in written if node not in declared):
+            if holds_values(node) and not (is_uniform(node) or _counts_up(node)):
+                yield f"a family's formulas hold an array of shape {node.shape}"
 
 
-def _slopes(roots: list[Node], point: Mapping[Node, Array], varied: Mapping[Node, Array]) -> Array:
-    """The roots side by side, with a row for each of the `varied` values."""
-    count = len(next(iter(varied.values())))
-    held = {node: np.broadcast_to(x, (count, *x.shape)) for node, x in point.items()}
-    found = evaluate_batch(roots, {**held, **varied}, count)
-    return np.nan_to_num(np.hstack([each.reshape(count, -1) for each in found]))
+def _counts_up(node: Node) -> bool:
+    return np.array_equal(np.diff(evaluate(node).ravel()), np.ones(node.size - 1))
 
 
-@np.errstate(all="ignore")
-def _lone_entries(
-    signatures: Node, leaves: list[Node], point: Mapping[Node, Array], rng: np.random.Generator
-) -> Array:
-    """Averaged by an entry's slopes, two random columns have no covariance only over one row."""
-    weights, (v, w) = variable("weights", signatures.shape), rng.uniform(1, 2, (2, signatures.size))
-    roots = gradient(to_node(Expr(weights) @ Expr(signatures)), leaves)
-    whole, *sums = _slopes(roots, point, {weights: np.array([np.ones_like(v), v, w, v * w])})
-    mean_v, mean_w, mean_product = sums / whole
-    return abs(mean_product - mean_v * mean_w) < 1e-13
+def _columns(array: Array) -> Array:
+    return array.reshape(len(array) if array.ndim else 1, -1).T if array.size else array.ravel()
 
 
-@np.errstate(all="ignore")
-def _lone_combinations(signatures: Node, leaves: list[Node], point: Mapping[Node, Array]) -> Array:
-    """The entries that take part in a row with a leverage of 1, as a lone reference level has."""
-    size = sum(leaf.size for leaf in leaves)
-    if size > min(_MOST_COMBINED, _MOST_SLOPES / signatures.size):
-        return np.zeros(size, bool)
-    moves = {leaf: variable("move", leaf.shape) for leaf in leaves}
-    varied = unflatten(np.eye(size), moves.values())
-    slopes = _slopes(push_forward([signatures], moves), point, varied).T
-    for axis in (0, 1):  # Which slopes are zero matters, not their units.
-        slopes = np.nan_to_num(slopes / abs(slopes).max(axis=axis, keepdims=True))
-    left, values, right = np.linalg.svd(slopes, full_matrices=False)
-    rank = values > 1e-12 * values.max()
-    lone = (left[:, rank] ** 2).sum(axis=1) > 1 - 1e-9
-    return abs(left[lone][:, rank] / values[rank] @ right[rank]).max(axis=0, initial=0) > 1e-6
+def _has_one_term(node: Node) -> bool:
+    """Whether some entry of a sum or a matrix product has one term that is neither 0 nor 1."""
+    terms = [1.0 * (evaluate(arg) != 0) for arg in node.args]
+    counts = terms[0] @ terms[1] if node.op is MATMUL else terms[0].sum(node.attrs["axes"])
+    return bool(np.any((counts == 1) & (evaluate(node) != 1)))

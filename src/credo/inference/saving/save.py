@@ -8,27 +8,26 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
 
 import numpy as np
 
+from credo.distributions import Distribution
 from credo.errors import ModelError
-from credo.graph import Array, walk
+from credo.graph import Array
 from credo.graph.partitioned import partitioned_leaves
 from credo.inference.fitted import Fit
-from credo.inference.saving.disclosure import check_disclosure
+from credo.inference.saving.disclosure import Disclosure
 from credo.inference.saving.without_rows import (
     entries_without_rows,
-    retabulated,
+    without_rows,
 )
-from credo.model import Joint
 from credo.model.joint import graphs_of
-from credo.model.withheld import is_withheld
+from credo.model.redacted import needs_redacted
 from credo.results.approximation import Approximation
 from credo.results.files import PathLike
 from credo.results.restore import by_chain
-from credo.results.storage import CannotSave, Writer, write_atomically
+from credo.results.storage import CannotSave, Writer, nodes_written, write_atomically
 from credo.version import VERSION
 
 _SOLVED_AGAIN = ("exact", "quadrature")
@@ -39,18 +38,22 @@ _MOST_EXACT_ENTRIES = 2**22
 def save(posterior: Fit, path: PathLike, data: bool, disclose: bool) -> None:
     if not isinstance(data, bool | np.bool_):
         raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
-    if data and not _has_rows(posterior.joint):
+    if data and needs_redacted(*graphs_of(posterior.joint.declarations)):
         raise ModelError("This fit was loaded without its rows, so save it with data=False.")
     if data and partitioned_leaves(each.node for each in posterior.joint.declarations):
         raise ModelError("Saving the rows would gather them from Dask, so save with data=False.")
-    writer, entries = Writer(), _entries(posterior)
-    laws: Mapping[str, Any] = {} if posterior.method in _SOLVED_AGAIN else posterior.result.laws
-    if not data:
+    writer, entries = Writer(), _entries(posterior, data)
+    laws: Mapping[str, Distribution | None] = {}
+    if data and posterior.method not in _SOLVED_AGAIN:
+        laws = posterior.result.laws
+    elif not data:
         draws = _draws(posterior)
+        disclosure = Disclosure(posterior, draws)
+        model = without_rows(disclosure.provenance)
         if not disclose:
-            check_disclosure(posterior.joint, draws, posterior.recipe, posterior.method == "exact")
-        entries |= entries_without_rows(posterior, draws)
-        laws = {name: retabulated(posterior[name].law) for name in entries["draws"]}
+            disclosure.check(model, nodes_written(model))
+        changed, laws = entries_without_rows(posterior, draws, disclosure)
+        entries |= {"model": model, **changed}
     document = {key: writer.encode(value) for key, value in entries.items()}
     document |= {"laws": {}, "nodes": writer.nodes}
     for name, law in laws.items():
@@ -59,12 +62,10 @@ def save(posterior: Fit, path: PathLike, data: bool, disclose: bool) -> None:
     write_atomically(path, document, writer.arrays, VERSION)
 
 
-def _has_rows(joint: Joint) -> bool:
-    return not any(map(is_withheld, walk(graphs_of(joint.declarations))))
-
-
-def _entries(posterior: Fit) -> dict[str, Any]:
+def _entries(posterior: Fit, data: bool) -> dict[str, object]:
     joint, result, settings = posterior.joint, posterior.result, posterior.settings
+    if not data:  # Starting values are often the observations themselves.
+        settings = replace(settings, init=None)
     size = posterior.draw_count * sum(unknown.node.size for unknown in joint.unknowns)
     redrawn = result.method == "exact" and size > _MOST_EXACT_ENTRIES
     return {

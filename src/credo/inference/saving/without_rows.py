@@ -5,73 +5,103 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from credo.distributions import Distribution
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
-from credo.graph import Array, evaluate, walk
-from credo.graph.partitioned import is_partitioned
+from credo.graph import Array, Node, constant, dependents, evaluate, substitute, variables, walk
+from credo.graph.ops.indexing import NONZERO
+from credo.graph.partitioned import partitioned_leaves
 from credo.graph.transform import fold_known
 from credo.inference.fitted import Fit
+from credo.inference.saving.disclosure import Disclosure
+from credo.inference.saving.provenance import Provenance
 from credo.inference.update import as_prior
 from credo.model import Joint
-from credo.model.joint import graphs_of
-from credo.model.withheld import Rows, is_withheld, needs_withheld, without_rows
+from credo.model.joint import Labels, graphs_of
+from credo.model.redacted import needs_redacted, redacted
 from credo.numerics import tabulate_free
-from credo.planner import Plan
 from credo.planner.reduced import as_declared
 from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.marginals.marginal import Marginal
 
 
-def entries_without_rows(posterior: Fit, draws: dict[str, Array]) -> dict[str, Any]:
-    """The entries of a file that differ, given the draws of the unknowns."""
-    rows = Rows.of(posterior.joint)
-    joint = without_rows(posterior.joint, rows)
-    # A derived quantity that sums over the rows keeps its draws. One that shows them cannot.
-    summaries = [
-        each.name
-        for each, before in zip(joint.derived, posterior.joint.derived, strict=True)
-        if each.name in posterior and before.node.varies
-        if not (needs_withheld(each.node) and rows.run_along(each.shape))
-        if not rows.are_picked_by(before.node)
-    ]
-    evidence = posterior.result.log_integral
-    if evidence is None and posterior.method == "exact":
-        evidence = closed_form_evidence(posterior.plan)
-    return {
-        "model": joint,
+def entries_without_rows(
+    fit: Fit, draws: dict[str, Array], disclosure: Disclosure
+) -> tuple[dict[str, object], dict[str, Distribution | None]]:
+    """The entries of a file that differ, and its laws, given the draws of the unknowns."""
+    provenance = disclosure.provenance
+    draws = draws | {
+        each.name: fit[each.name].draws
+        for each in fit.joint.derived
+        if each.name in fit and each.node.varies and provenance.is_summary(each.node)
+    }
+    evidence = fit.result.log_integral
+    if evidence is None and fit.method == "exact":
+        evidence = closed_form_evidence(fit.plan)
+    entries = {
         "has_rows": False,
         "log_integral": evidence,
-        "draws": draws | {name: posterior[name].draws for name in summaries},
-        "condensed": _condensed(posterior.plan, rows),
+        "draws": draws,
+        "condensed": _condensed(fit, disclosure),
     }
+    # Draws blur a row that informs an unknown alone, or is in its prior. A formula would show it.
+    hinted = () if fit.method == "exact" else disclosure.hints
+    unknowns = fit.joint.unknowns
+    blurred = {u.node for u in unknowns if u.name in hinted or provenance.has_private_prior(u)}
+    lawful = [name for name in draws if blurred.isdisjoint(variables([fit.joint[name].node]))]
+    return entries, {name: retabulated(fit[name].law) for name in lawful}
 
 
-def _condensed(plan: Plan, rows: Rows) -> Joint | None:
-    """An exact posterior as a joint of sufficient statistics, unless some of those are rows."""
-    small = as_prior(plan)
-    if small is None:
+def without_rows(provenance: Provenance) -> Joint:
+    """Stand-ins take the place of what is left out, and constants that of its summaries."""
+
+    def strip(roots: list[Node]) -> list[Node]:
+        new = {}
+        for node in dependents(roots, provenance.redacted):
+            if node in provenance.redacted or node.op is NONZERO:  # Its shape needs its mask.
+                new[node] = redacted(node.attrs.get("name"), node.shape, node.kind)
+            elif not node.varies and provenance.pools(node) and not needs_redacted(node):
+                value = evaluate(node)
+                new[node] = constant(value.astype(int) if node.kind == "int" else value)
+        return substitute(roots, new)
+
+    joint = provenance.joint.map_graph(strip)
+    outcomes = tuple(replace(outcome, present=None) for outcome in joint.outcomes)
+    return replace(joint, outcomes=outcomes, coords=_needed_labels(provenance))
+
+
+def _needed_labels(provenance: Provenance) -> dict[str, Labels]:
+    """Those of reported quantities, of an outcome's columns, and of groups that are looked up."""
+    joint, rows = provenance.joint, provenance.rows
+    used = set(walk(graphs_of((*joint.in_density, *joint.derived))))
+    summaries = [each for each in joint.derived if provenance.is_summary(each.node)]
+    dims = {dim for each in (*joint.unknowns, *summaries) for dim in each.dims}
+    dims |= {each.into for each in joint.inputs if each.node in used}
+    for each in (*joint.outcomes, *joint.derived):
+        columns = enumerate(each.dims[1:], 1)
+        dims |= {dim for at, dim in columns if not provenance.axes.of(each.node, [at]) & rows}
+    unused = {i.into: range(len(joint.coords[i.into])) for i in joint.inputs if i.into}
+    return unused | {dim: labels for dim, labels in joint.coords.items() if dim in dims}
+
+
+def _condensed(fit: Fit, disclosure: Disclosure) -> Joint | None:
+    """An exact posterior as a joint of sufficient statistics, if each of those pools rows."""
+    provenance, joint = disclosure.provenance, fit.joint
+    counts = [outcome.events_used for outcome in joint.outcomes if outcome.events_used]
+    if (small := as_prior(fit.plan)) is None or disclosure.hints or 1 in counts:
+        return None
+    if partitioned_leaves(graphs_of(joint.outcomes)) or any(
+        map(provenance.has_private_prior, joint.unknowns)
+    ):
+        return None
+    unreduced = walk(graphs_of(small.declarations), lambda node: not node.varies and not node.shape)
+    if not provenance.redacted.isdisjoint(unreduced):
         return None
     small = replace(as_declared(small), coords={}).map_graph(fold_known)
-    nodes = walk(graphs_of(small.declarations))
-    held = [node for node in nodes if "value" in node.attrs]
-    if any(node in rows.leaves or rows.run_along(node.shape) for node in held):
-        return None
-    written = set(walk(graphs_of(plan.original.declarations)))
-    statistics = np.concatenate([[], *(evaluate(n).ravel() for n in held if n not in written)])
-    # A factorisation of a single row may change its sign and its last digits.
-    telling = np.sort(abs(statistics[statistics != np.round(statistics)]))
-    for leaf in (leaf for leaf in rows.leaves if telling.size and not is_withheld(leaf)):
-        if is_partitioned(leaf):  # It cannot be searched for those values.
-            return None
-        values = abs(1.0 * evaluate(leaf))
-        below, above = (np.searchsorted(telling, values * (1 + gap)) for gap in (-1e-14, 1e-14))
-        if np.any(below < above):
-            return None
-    return small
+    pooled = sum(outcome.events_used for outcome in small.outcomes) < max(sum(counts), 1)
+    return small if pooled and not disclosure.copies(walk(graphs_of(small.declarations))) else None
 
 
 def retabulated(law: Distribution | None) -> Distribution | None:
@@ -104,8 +134,8 @@ def marginals_without_rows(
     for each in posterior.joint.derived:
         if each.name in marginals and each.name in draws:
             old, stored = marginals[each.name], functools.partial(draws.__getitem__, each.name)
-            law = laws.get(each.name) or (None if needs_withheld(each.node) else old.law)
+            law = laws.get(each.name) or (None if needs_redacted(each.node) else old.law)
             marginals[each.name] = Marginal(each.name, old.labels, stored, old.independent, law)
-        elif needs_withheld(each.node):
+        elif needs_redacted(each.node):
             marginals.pop(each.name, None)
     return marginals

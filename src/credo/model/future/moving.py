@@ -20,6 +20,7 @@ from credo.graph.transform import rebuilt
 from credo.model import rows
 from credo.model.future import processes
 from credo.model.joint import Input, Joint, Outcome, Unknown
+from credo.model.redacted import is_redacted
 
 _KEEPS_LABELS = ("reshape", "broadcast", "transpose", "slice", "take", "concatenate")
 
@@ -177,7 +178,7 @@ class Mover:
         name = old.attrs["name"]
         array = rows.as_rows(name, self.given[old], old.shape)
         if entries.dim is not None and len(array) == old.shape[0] + entries.length:
-            if not np.array_equal(array[: old.shape[0]], evaluate(old)):
+            if not (is_redacted(old) or np.array_equal(array[: old.shape[0]], evaluate(old))):
                 raise DataError(f"{name!r} must keep its values for the groups that were fitted.")
             array = array[old.shape[0] :]
         if len(array) != entries.length:

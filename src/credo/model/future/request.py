@@ -32,7 +32,7 @@ from credo.model.future import processes
 from credo.model.future.moving import Entries, Mover
 from credo.model.joint import Declaration, Derived, Joint, Outcome, Unknown, graphs_of
 from credo.model.new_rows import with_row_axes
-from credo.model.withheld import require_rows
+from credo.model.redacted import require_unredacted
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,7 +218,7 @@ class _Request:
         for each in joint.derived:
             try:
                 derived = self._derived(each, replicas)
-                require_rows(derived.node)
+                require_unredacted(derived.node)
                 reported[each.name] = derived
             except CredoError as error:
                 if not self.moving:

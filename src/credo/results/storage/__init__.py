@@ -2,6 +2,6 @@
 
 from credo.results.storage.archive import opened, write_atomically
 from credo.results.storage.reading import Reader
-from credo.results.storage.writing import CannotSave, Writer
+from credo.results.storage.writing import CannotSave, Writer, nodes_written
 
-__all__ = ["CannotSave", "Reader", "Writer", "opened", "write_atomically"]
+__all__ = ["CannotSave", "Reader", "Writer", "nodes_written", "opened", "write_atomically"]

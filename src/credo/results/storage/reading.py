@@ -17,7 +17,7 @@ from credo.graph import Array, Axis, Expr, Node, constant, data, variable, varia
 from credo.graph.node import DATA, VARIABLE, Kind
 from credo.model import Joint, checks
 from credo.model.joint import graphs_of
-from credo.model.withheld import withheld
+from credo.model.redacted import redacted
 from credo.results.storage.operations import build, checked_shape
 from credo.results.storage.typed import conforms
 from credo.results.storage.vocabulary import FAMILIES, RECORDS
@@ -108,7 +108,7 @@ class Reader:
         name, shape, content = parts
         shape = checked_shape(self._decode(shape))
         if op == "withheld":
-            return withheld(expect(name, str | None), shape, expect(content, Kind))
+            return redacted(expect(name, str | None), shape, expect(content, Kind))
         if op == "variable":
             return variable(expect(name, str), shape, expect(content, Kind))
         if (array := self.read(content, np.ndarray)).shape != shape:

@@ -17,7 +17,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Axis, Expr, Node, walk
 from credo.graph.node import CONSTANT, DATA, VARIABLE
 from credo.model import Joint
-from credo.model.withheld import is_withheld
+from credo.model.redacted import is_redacted
 from credo.results.storage.vocabulary import FAMILIES, RECORDS
 
 _NAMES = {cls: name for name, cls in (*FAMILIES.items(), *RECORDS.items())}
@@ -27,13 +27,20 @@ class CannotSave(ModelError):
     """Something has no place in the format."""
 
 
+def nodes_written(value: object) -> list[Node]:
+    """Every node that a file would hold for it, those in traced functions too."""
+    writer = Writer()
+    writer.encode(value)
+    return list(writer.positions)
+
+
 class Writer:
     """`encode` gives JSON that refers to `nodes` and `arrays` by position."""
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self.arrays: list[Array] = []
-        self._positions: dict[Node, int] = {}
+        self.positions: dict[Node, int] = {}
 
     def encode(self, value: Any) -> Any:
         """Whatever JSON lacks becomes a list of a tag and its parts."""
@@ -101,16 +108,16 @@ class Writer:
         return ["family", _NAMES.get(type(dist), "Traced"), arguments]
 
     def _node(self, root: Node) -> int:
-        for node in walk([root], self._positions.__contains__):
-            if node not in self._positions:
+        for node in walk([root], self.positions.__contains__):
+            if node not in self.positions:
                 entry = self._entry(node)  # It adds the nodes among its attributes first.
-                self._positions[node] = len(self.nodes)
+                self.positions[node] = len(self.nodes)
                 self.nodes.append(entry)
-        return self._positions[root]
+        return self.positions[root]
 
     def _entry(self, node: Node) -> list[Any]:
         name, encode = node.attrs.get("name"), self.encode
-        if is_withheld(node) or node.op is VARIABLE:
+        if is_redacted(node) or node.op is VARIABLE:
             kind = "variable" if node.op is VARIABLE else "withheld"
             return [kind, name, encode(node.shape), node.kind]
         if node.op is DATA:
@@ -121,4 +128,4 @@ class Writer:
         if node.op.internal:
             raise CannotSave(f"The operation {node.op.name!r} cannot be saved.")
         attrs = {key: encode(value) for key, value in node.attrs.items()}
-        return [node.op.name, [self._positions[arg] for arg in node.args], attrs]
+        return [node.op.name, [self.positions[arg] for arg in node.args], attrs]
