@@ -61,8 +61,6 @@ def jax_backend() -> Backend:
 class _RolledLoop(Loop):
     """A recurrence as one loop of XLA's, which would otherwise compile every step."""
 
-    internal = True
-
     def evaluate(
         self, xp: Backend, *values: Array, body: Node, slots: tuple[Node, ...], rows: int,
         length: int, backward: bool,
@@ -77,7 +75,7 @@ class _RolledLoop(Loop):
         return import_jax().lax.scan(step, first, values[1:moving], int(length), backward)[1]
 
 
-_ROLLED = _RolledLoop("rolled loop")
+_ROLLED = _RolledLoop("rolled loop", internal=True)
 
 
 def _rolled(roots: Sequence[Node]) -> list[Node]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from credo.graph.evaluate import NUMPY, Evaluator, as_kind, evaluate_all, released_after
+from credo.graph.evaluate import NUMPY, GraphEvaluator, as_kind, evaluate_all, released_after
 from credo.graph.node import Array, Node, broadcast_shapes, is_known, variable, walk
 from credo.graph.ops.views import broadcast
 from credo.graph.transform import substitute
@@ -62,7 +62,7 @@ class BatchEvaluator:
         shared = [node for node in used if node not in batched]
         self._shared = dict(zip(shared, evaluate_all(shared, known), strict=True))
         self._released = released_after(self._order, roots)
-        self._by_graph: dict[tuple[Node, int], tuple[list[Node], Evaluator]] = {}
+        self._by_graph: dict[tuple[Node, int], tuple[list[Node], GraphEvaluator]] = {}
 
         widest = max([node.size for node in (*self._leaves, *self._order)], default=1)
         # A recurrence takes its Python steps again for every chunk, so it gets larger ones.
@@ -106,7 +106,7 @@ class BatchEvaluator:
                 for arg in node.args
             ]
             batched = node.op.batch(node, args, size)
-            self._by_graph[node, size] = args, Evaluator([batched], args)
+            self._by_graph[node, size] = args, GraphEvaluator([batched], args)
         args, evaluator = self._by_graph[node, size]
         return evaluator(dict(zip(args, arrays, strict=True)))[0]
 

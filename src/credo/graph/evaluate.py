@@ -27,7 +27,7 @@ def released_after(order: Sequence[Node], kept: Sequence[Node]) -> dict[Node, li
     return released
 
 
-class Evaluator:
+class GraphEvaluator:
     """The steps that give some roots from the nodes `given`, to be taken any number of times."""
 
     def __init__(self, roots: Sequence[Node], given: Container[Node]) -> None:
@@ -60,7 +60,7 @@ def evaluate_all(
     if not values and backend is NUMPY and all("value" in root.attrs for root in roots):
         return [*map(evaluate, roots)]
     given = values or {}
-    return Evaluator(roots, given)(given, backend)
+    return GraphEvaluator(roots, given)(given, backend)
 
 
 def evaluate(root: Node, values: Mapping[Node, Array] | None = None) -> Array:

@@ -77,11 +77,16 @@ class Level(IntEnum):
 _FIXED, _VARIES = Level.CONSTANT, Level.VARIABLE  # Looking up a member of an enum is slow.
 
 
+class OutOfMemory:
+    """What a data leaf holds in place of an array that stays on other machines."""
+
+
 class Node:
     """One operation applied to other nodes. Equal expressions are the same object."""
 
     __slots__ = (
-        "__weakref__", "args", "attrs", "kind", "level", "literal", "ndim", "op", "shape", "varies",
+        "__weakref__", "args", "attrs", "in_memory", "kind", "level", "literal", "ndim", "op",
+        "shape", "varies",
     )  # fmt: skip
     __array_ufunc__ = None  # So that `array * node` reaches `__rmul__`.
 
@@ -99,6 +104,12 @@ class Node:
         self.ndim = len(shape)
         #: Whether it depends on a variable, so that it cannot be evaluated yet.
         self.varies = level is _VARIES
+        #: Whether all the data under it can be read here. Dask's are read only by a fit.
+        self.in_memory: bool = not (
+            type(attrs) is dict and isinstance(attrs.get("value"), OutOfMemory)
+        )
+        for arg in args:
+            self.in_memory &= arg.in_memory
         #: Its value, if it is a plain scalar constant.
         self.literal: float | None = None
 
@@ -163,12 +174,11 @@ class Op:
     masks = False
     #: The kind of its result; None for that of its first argument.
     result: Kind | None = None
-    #: Whether only Credo's own passes make it, so that it stays out of `OPS`.
-    internal = False
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        if not self.internal:
+    def __init__(self, name: str, internal: bool = False) -> None:
+        """Only Credo's own passes make an `internal` operation, so it stays out of `OPS`."""
+        self.name, self.internal = name, internal
+        if not internal:
             OPS[name] = self
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -1,4 +1,7 @@
-"""Data that stay in Dask's partitions. Whatever would gather them into memory is an error."""
+"""Data that stay in Dask's partitions. Whatever would gather them into memory is an error.
+
+They enter a graph here, and `inference/partitions/` reads them. All else asks `Node.in_memory`.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from credo.errors import DataError
-from credo.graph.node import DATA, Node, Shape, walk
+from credo.graph.node import Node, OutOfMemory, Shape, walk
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -22,7 +25,7 @@ Collection: TypeAlias = "da.Array | dd.Series | dd.DataFrame"
 
 
 @dataclass(frozen=True, eq=False)
-class Partitioned:
+class Partitioned(OutOfMemory):
     """Stands in for the array of a Dask array, series or frame."""
 
     name: str
@@ -61,16 +64,12 @@ def is_dask(values: object) -> bool:
 
 
 def is_partitioned(node: Node) -> bool:
-    # Other attributes than a dict's belong to a leaf whose value is made when it is read.
-    return (
-        node.op is DATA
-        and isinstance(node.attrs, dict)
-        and isinstance(node.attrs["value"], Partitioned)
-    )
+    """Whether it is a leaf that holds Dask's data."""
+    return not (node.args or node.in_memory)
 
 
 def partitioned_leaves(roots: Iterable[Node]) -> list[Node]:
-    return [node for node in walk(roots) if is_partitioned(node)]
+    return [node for node in walk(roots, lambda node: node.in_memory) if is_partitioned(node)]
 
 
 #: A column of each frame in use, so that a frame's rows are counted once.

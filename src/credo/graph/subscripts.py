@@ -16,7 +16,6 @@ from credo.graph.node import DATA, Level, Node, constant, plain, walk
 from credo.graph.ops.elementwise import greater, where
 from credo.graph.ops.indexing import NONZERO, position, take
 from credo.graph.ops.views import expand, item, reshape, sliced, transpose
-from credo.graph.partitioned import partitioned_leaves
 
 Part: TypeAlias = int | slice | Node | EllipsisType | None
 
@@ -104,6 +103,6 @@ def _checked(index: Node, x: Node, axis: int) -> Node:
         counts_back = greater(0, index) * greater(index, -length - 1)
         index = constant(evaluate(where(counts_back, index + int(length), index)))
     checked = position(index, length, names[0] if names else target)
-    if not checked.varies and not partitioned_leaves([index]):  # Those are checked when read.
+    if checked.in_memory and not checked.varies:  # Partitions are checked when read.
         evaluate(checked)
     return checked

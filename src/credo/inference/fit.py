@@ -13,7 +13,6 @@ from credo.distributions.series.base import Series
 from credo.engines.resources import Resources
 from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError, quoted
-from credo.graph.partitioned import is_partitioned
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.routes.choice import checked_plan, solve
 from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_of, require_count
@@ -123,7 +122,7 @@ def _steps(outcome: Outcome) -> int:
 
 def in_memory(joint: Joint, rewrite: bool = True) -> Plan:
     """A plan whose joint holds no Dask data. It has a rewrite only if `joint` holds some."""
-    if not any(is_partitioned(each.node) for each in (*joint.inputs, *joint.outcomes)):
+    if all(each.node.in_memory for each in (*joint.inputs, *joint.outcomes)):
         return Plan(joint)
     from credo.inference.partitions import local_plan
 

@@ -28,7 +28,6 @@ from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
 from credo.graph.lengths import Reads, frozen_lengths, reads_of
 from credo.graph.node import DATA, as_shape
-from credo.graph.partitioned import partitioned_leaves
 from credo.model import checks, labelling
 from credo.model.dimensions import Dimensions, DimNames, as_dims
 from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
@@ -218,7 +217,7 @@ class Model:
         if role not in ("prior", "likelihood"):
             raise ModelError(f"role= of {name!r} must be 'prior' or 'likelihood', not {role!r}.")
         node = to_node(expr, name)
-        if not (node.varies or partitioned_leaves([node]) or np.isfinite(evaluate(node)).all()):
+        if node.in_memory and not (node.varies or np.isfinite(evaluate(node)).all()):
             raise ModelError(f"{name!r} is NaN or infinite, whatever the unknowns are.")
         return self._add(Factor(name, node, self._dimensions.inherited(node.shape), role))
 

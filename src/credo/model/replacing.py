@@ -8,9 +8,9 @@ from typing import Any
 from credo.errors import DataError, ModelError, quoted
 from credo.graph import Array, Node, data, substitute, walk
 from credo.graph.arrays import owned_array
-from credo.graph.partitioned import is_dask, partitioned_index
 from credo.model import checks, rows
 from credo.model.joint import Joint, Outcome, graphs_of
+from credo.model.labelling import indexed
 from credo.model.model import Model
 from credo.model.new_rows import with_rows
 
@@ -23,10 +23,8 @@ def with_data(joint: Joint, values: Any) -> Joint:
         raise DataError(f"The data set gives no values for {quoted(omitted)}.")
     arrays = {o.node: owned_array(given[o.name], o.name) for o in observed}
     for each in joint.inputs:
-        if each.into and is_dask(given.get(each.name)):
-            arrays[each.node] = partitioned_index(
-                given[each.name], each.name, joint.coords[each.into]
-            )
+        if each.name in given and each.into:
+            arrays[each.node] = indexed(each.name, given[each.name], joint.coords[each.into])[0]
         elif each.name in given:
             closed = replace(each, new="error")
             arrays[each.node] = rows.read_input(closed, given[each.name], dict(joint.coords))

@@ -20,7 +20,6 @@ from credo.graph import (
     to_node,
     variables,
 )
-from credo.graph.partitioned import partitioned_leaves
 from credo.model.joint import Declaration, Outcome, Unknown, graphs_of
 
 #: One standard deviation of the start must move the outcome by so many times its largest value.
@@ -35,7 +34,7 @@ def widened_starts(declared: Iterable[Declaration], outcome: Outcome) -> Iterato
     unknowns = [each for each in declared if isinstance(each, Unknown)]
     candidates: list[Unknown | Outcome] = [*unknowns, outcome]
     walks = [each for each in candidates if _has_default_start(each)]
-    if not walks or partitioned_leaves(outcome.nodes):
+    if not walks or not all(node.in_memory for node in outcome.nodes):
         return
     values = 1.0 * evaluate(outcome.node)
     with np.errstate(all="ignore"):

@@ -180,7 +180,7 @@ def tabulate_free_pair(
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class Bivariate:
     """A surface together with its density, so that it takes and gives values."""
 
     surface: Surface
@@ -214,7 +214,7 @@ def tabulate_pair(
     log_f: PairFunction,
     bounds: Sequence[tuple[float, float]] = ((-math.inf, math.inf),) * 2,
     hints: Sequence[ArrayLike] = ((), ()),
-) -> Pair:
+) -> Bivariate:
     """The distribution whose density is proportional to `exp(log_f(a, b))` on a rectangle."""
     a, b = scales = [Scale(float(low), float(high)) for low, high in bounds]
 
@@ -222,4 +222,4 @@ def tabulate_pair(
         return np.fmax(log_f(a.value(u), b.value(v)), -np.inf) + a.log_slope(u) + b.log_slope(v)
 
     free = [s.free(np.ravel(each).astype(float)) for s, each in zip(scales, hints, strict=True)]
-    return Pair(tabulate_free_pair(free_density, scales, free), free_density)
+    return Bivariate(tabulate_free_pair(free_density, scales, free), free_density)

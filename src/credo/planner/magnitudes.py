@@ -10,7 +10,6 @@ import numpy as np
 from credo.errors import DataError, ImproperPosteriorError, ModelError, NoOptimumError
 from credo.graph import Array, Node, evaluate
 from credo.graph.node import Level
-from credo.graph.partitioned import is_partitioned
 from credo.graph.transform import known_frontier
 from credo.model import Joint
 from credo.numerics.norms import is_extreme
@@ -37,7 +36,7 @@ def extreme_numbers(joint: Joint) -> str | None:
     found = [
         (abs(np.log(size)), size, where)
         for where, node in _numbers(joint)
-        if node.kind == "float" and node.size and not is_partitioned(node)
+        if node.kind == "float" and node.size and node.in_memory
         for sizes in [_sizes(evaluate(node))]
         for size in sizes[is_extreme(sizes)]
     ]

@@ -24,8 +24,6 @@ class Runs(Op):
     order. Row by row, there are no runs, and each row's group stands in its place.
     """
 
-    internal = True
-
     def shape(self, index: Node, length: int) -> Shape:
         return (2 + index.size + 2 * (index.size // _SHORTEST_RUN),)
 
@@ -51,7 +49,6 @@ class AddGroups(Op):
     """The total of a vector in each of `length` groups, given their `Runs`."""
 
     result = "float"
-    internal = True
 
     def shape(self, x: Node, runs: Node, length: int) -> Shape:
         return (length,)
@@ -60,7 +57,7 @@ class AddGroups(Op):
         return self.name, (node.shape[0], node.args[0].shape[0])
 
 
-RUNS, ADD_GROUPS = Runs("runs"), AddGroups("add_groups")
+RUNS, ADD_GROUPS = Runs("runs", internal=True), AddGroups("add_groups", internal=True)
 
 
 def _ends_of_runs(index: Array) -> Array:

@@ -25,8 +25,6 @@ COPY_LIMIT = 2**22
 class Copy(Op):
     """Its argument, stored in C order under a given shape."""
 
-    internal = True
-
     def shape(self, x: Node, shape: Shape) -> Shape:
         return shape
 
@@ -35,10 +33,9 @@ class MatrixVector(Op):
     """A routine that multiplies a matrix by a vector, from the right or from the left."""
 
     result = "float"
-    internal = True
 
     def __init__(self, name: str, axis: int) -> None:
-        super().__init__(name)
+        super().__init__(name, internal=True)
         self.axis = axis
 
     def shape(self, matrix: Node, vector: Node) -> Shape:
@@ -52,7 +49,6 @@ class MatrixMatrix(Op):
     """BLAS's product of two equal stacks. `flipped` says which are stored as their transposes."""
 
     result = "float"
-    internal = True
 
     def shape(self, a: Node, b: Node, flipped: tuple[bool, bool]) -> Shape:
         return (*a.shape[:-2], a.shape[-1 if flipped[0] else -2], b.shape[-2 if flipped[1] else -1])
@@ -67,7 +63,6 @@ class LinearRecurrence(Op):
     """The states of s -> offset[t] + slope s, for a single number s."""
 
     result = "float"
-    internal = True
 
     def shape(self, offsets: Node, slope: Node, init: Node, backward: bool) -> Shape:
         return offsets.shape
@@ -76,9 +71,10 @@ class LinearRecurrence(Op):
         return self.name, (node.shape[0], int(node.attrs["backward"]))
 
 
-LINEAR_RECURRENCE = LinearRecurrence("linear_recurrence")
-MULTIPLY_MATRICES = MatrixMatrix("multiply_matrices")
-COPY, DOT_ROWS, ADD_ROWS = Copy("copy"), MatrixVector("dot_rows", 0), MatrixVector("add_rows", 1)
+LINEAR_RECURRENCE = LinearRecurrence("linear_recurrence", internal=True)
+MULTIPLY_MATRICES = MatrixMatrix("multiply_matrices", internal=True)
+COPY = Copy("copy", internal=True)
+DOT_ROWS, ADD_ROWS = MatrixVector("dot_rows", 0), MatrixVector("add_rows", 1)
 
 
 def lower(roots: Sequence[Node]) -> list[Node]:

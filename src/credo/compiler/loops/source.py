@@ -26,7 +26,7 @@ LITERALS = frozenset([0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0])
 _LONGEST_OPERAND = 36
 #: Small scratch arrays, up to this many entries in all, are local: LLVM keeps them in registers.
 _STACK = 4096
-_SLOT = Op("slot")
+_SLOT = Op("slot", internal=True)
 
 
 @dataclass(frozen=True)

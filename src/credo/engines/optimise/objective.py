@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from credo.graph import Array, Node, evaluate_all, gradient, walk
-from credo.graph.evaluate import Evaluator
+from credo.graph.evaluate import GraphEvaluator
 from credo.graph.flat import flatten, unflatten
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
@@ -57,8 +57,8 @@ class GraphObjective:
         return dict(zip(known, evaluate_all(known), strict=True))
 
     @functools.cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self._roots, {*self._known, *self.inputs})
+    def _evaluator(self) -> GraphEvaluator:
+        return GraphEvaluator(self._roots, {*self._known, *self.inputs})
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         self.evaluations += 1

@@ -55,11 +55,11 @@ class Piece:
 
     def summed(self, axis: int, length: int) -> Piece:
         if self.index.shape[axis] == 1:
-            coef = _stretched(self.coef, axis, length).sum(axis, dtype=float)
+            coef = _broadcast_along(self.coef, axis, length).sum(axis, dtype=float)
             return Piece(self.atom, self.index.squeeze(axis), coef, self.factor)
 
         def fold(a: Array) -> Array:
-            moved = np.moveaxis(_stretched(a, axis, length), axis, 1)
+            moved = np.moveaxis(_broadcast_along(a, axis, length), axis, 1)
             return moved.reshape(len(a) * length, *moved.shape[2:])
 
         return self.map(fold)
@@ -176,7 +176,7 @@ def _atom(node: Node) -> LinearForm:
     return [_gathered(_whole(inner), index, -node.ndim)]
 
 
-def _stretched(a: Array, axis: int, length: int) -> Array:
+def _broadcast_along(a: Array, axis: int, length: int) -> Array:
     return np.broadcast_to(a, views.replaced(a.shape, axis, (int(length),)))
 
 
@@ -265,7 +265,7 @@ def _sum(node: Node, form: FormOf) -> LinearForm:
         known, linear = sorted(term.args, key=lambda arg: arg.varies)
         array = evaluate(known)[(None,) * (term.ndim - known.ndim)]
         *axes, last = axes
-        array = _stretched(array, last, term.shape[last])
+        array = _broadcast_along(array, last, term.shape[last])
         pieces = [_contracted(p.padded(term.ndim), array, last) for p in form(linear)]
         lengths = [(axis + 1, term.shape[axis]) for axis in axes]
     else:

@@ -44,8 +44,7 @@ class Elementwise(Op):
         masks: bool = False,
         internal: bool = False,
     ) -> None:
-        self.internal = internal
-        super().__init__(name)
+        super().__init__(name, internal)
         self.code, self.partials, self.array = code, partials, array
         self.result = None if result == "whole" or result == "same" else result
         self._counts = result == "whole"

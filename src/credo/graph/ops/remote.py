@@ -26,7 +26,6 @@ class Remote(Op):
     """The value, or the gradient, at vectors along the last axis."""
 
     result = "float"
-    internal = True  # It holds a function, which no file can.
 
     def shape(self, x: Node, function: RemoteFunction) -> Shape:
         return x.shape[:-1] if self is VALUE else x.shape
@@ -41,7 +40,8 @@ class Remote(Op):
         return expand(adjoint, -1) * GRADIENT(*node.args, **node.attrs)
 
 
-VALUE, GRADIENT = Remote("remote"), Remote("remote gradient")
+# They hold a function, which no file can.
+VALUE, GRADIENT = Remote("remote", internal=True), Remote("remote gradient", internal=True)
 
 
 def remote(x: Node | None, function: RemoteFunction) -> Node:

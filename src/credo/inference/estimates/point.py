@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from credo.errors import ModelError, quoted
 from credo.graph import variables
-from credo.graph.partitioned import partitioned_leaves
 from credo.inference.estimates.marginal import MarginalSearch
 from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.modes.absence import check_coefficients, check_funnels
@@ -69,7 +68,7 @@ def marginal_likelihood(joint: Joint, names: Collection[str]) -> Plan:
 
 def _local(model: Model) -> Joint:
     plan = in_memory(joint_of(model))
-    derived = tuple(d for d in plan.original.derived if not partitioned_leaves([d.node]))
+    derived = tuple(d for d in plan.original.derived if d.node.in_memory)
     return replace(plan.joint, derived=derived) if plan.rewrites else plan.original
 
 

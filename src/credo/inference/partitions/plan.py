@@ -21,7 +21,7 @@ from credo.inference.partitions.pieces import (
 )
 from credo.inference.partitions.remote import remote_sum
 from credo.inference.partitions.summaries import Summariser, Summary
-from credo.inference.partitions.table import Table
+from credo.inference.partitions.table import DaskTable
 from credo.model import Factor, Joint, Outcome, checks
 from credo.model.joint import graphs_of
 from credo.planner.conjugacy.updates import SummarisedOutcome
@@ -57,7 +57,7 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
     left = [each for each in (*joint.outcomes, *joint.factors) if each not in long]
     declared, lines, events = {each.name: each for each in joint.declarations}, [], {}
     for declarations in tables.values():
-        table = Table(partitioned_leaves(graphs_of(declarations)))
+        table = DaskTable(partitioned_leaves(graphs_of(declarations)))
         summariser = Summariser(Reading(table.leaves, declarations, declared), joint, rewrite)
         summaries = summariser.unpacked(table.reduce(summariser.summarise, summariser.combine))
         for each, summary in zip(declarations, summaries, strict=True):
@@ -69,7 +69,7 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
         joint,
         outcomes=tuple(each for each in left if isinstance(each, Outcome)),
         factors=tuple(each for each in left if isinstance(each, Factor)),
-        inputs=tuple(each for each in joint.inputs if not is_partitioned(each.node)),
+        inputs=tuple(each for each in joint.inputs if each.node.in_memory),
     )
     return plan.then(Rewrite(RULE, "\n".join(lines), small, details=_Counted(events)))
 
@@ -80,7 +80,7 @@ def _table_of(roots: Sequence[Node]) -> Hashable:
     return frozenset((column.shape[0], column.origin) for column in columns)
 
 
-def _in_memory(whole: Long, summary: Summary, table: Table) -> tuple[str, list[Long]]:
+def _in_memory(whole: Long, summary: Summary, table: DaskTable) -> tuple[str, list[Long]]:
     name, distinct = whole.name, summary.distinct
     if not summary.events:
         return "are all missing", []
@@ -107,7 +107,7 @@ def _with_column_totals(joint: Joint) -> Joint:
     """With the values of sums and maxima over the rows, such as the mean of a predictor."""
     while totals := list(_innermost_totals(joint)):
         totals = [node for node in totals if _table_of([node]) == _table_of(totals[:1])]
-        table = Table(partitioned_leaves(totals))
+        table = DaskTable(partitioned_leaves(totals))
         found = table.reduce(
             functools.partial(_totals_of, totals, table.leaves),
             functools.partial(_total_of_totals, [node.op is SUM for node in totals]),

@@ -13,7 +13,7 @@ from credo.graph import Array, Node, total, variables
 from credo.graph.ops.remote import remote
 from credo.graph.ops.views import concatenate, reshape
 from credo.inference.partitions.pieces import Reading
-from credo.inference.partitions.table import Table
+from credo.inference.partitions.table import DaskTable
 from credo.model import Outcome
 from credo.model.joint import graphs_of
 
@@ -21,7 +21,7 @@ from credo.model.joint import graphs_of
 _ENTRY_WORK, _TRIP_WORK = 20, 10**7
 
 
-def remote_sum(table: Table, reading: Reading) -> Node:
+def remote_sum(table: DaskTable, reading: Reading) -> Node:
     """The declarations' terms over all the rows, as a node of the unknowns that they use."""
     unknowns = variables(graphs_of(reading.declarations))
     if discrete := [node.attrs["name"] for node in unknowns if node.kind != "float"]:
@@ -34,7 +34,7 @@ def remote_sum(table: Table, reading: Reading) -> Node:
 
 
 class _Workers:
-    def __init__(self, table: Table, reading: Reading, unknowns: Sequence[Node]) -> None:
+    def __init__(self, table: DaskTable, reading: Reading, unknowns: Sequence[Node]) -> None:
         self._table, self._reading, self._unknowns = table, reading, unknowns
         self.work = _TRIP_WORK + _ENTRY_WORK * sum(leaf.size for leaf in table.leaves)
         self._last: tuple[Array, Array] | None = None

@@ -23,7 +23,7 @@ from credo.inference.partitions.pairing import paired_blocks
 _FAN_IN = 8
 
 
-class Table:
+class DaskTable:
     """The partitions of some leaves. A task gets `blocks[k]`, the k-th piece of each of them."""
 
     def __init__(self, leaves: Sequence[Node]) -> None:

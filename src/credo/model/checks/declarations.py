@@ -12,7 +12,6 @@ from credo.errors import DataError, ModelError, first_offender, quoted
 from credo.graph import Array, Level, Node, Shape, evaluate_all, plain, walk
 from credo.graph.arrays import surely_finite
 from credo.graph.node import CONSTANT, DATA
-from credo.graph.partitioned import is_partitioned
 from credo.model.checks.observations import check_edges, check_support, refuse_infinite
 from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
 
@@ -37,7 +36,7 @@ def check_declaration(
     name, dist, cleared = declaration.name, declaration.distribution, cleared or Cleared()
     unbounded = set(dist.unbounded_nodes() if dist else ())
     _check_leaves(declaration, earlier, unbounded, cleared.leaves)
-    if any(map(is_partitioned, walk(declaration.nodes, cleared.leaves.__contains__))):
+    if not all(node.in_memory for node in declaration.nodes):
         return  # Each partition is checked when a fit reads it.
     if dist:
         check_arguments(name, dist)
@@ -72,14 +71,13 @@ def _check_leaves(
         has_values = isinstance(used, Input | Outcome) and "value" in node.attrs
         if has_values and node not in unbounded:
             check_finite(node.attrs["name"], node.attrs["value"])
-            if not is_partitioned(node):
-                cleared.add(node)
+            cleared.add(node)
         elif isinstance(used, Unknown):
             cleared.add(node)
 
 
 def check_shape(name: str, shape: Shape, dist: Distribution) -> None:
-    """The distribution must stretch to the variable's shape, never the other way round."""
+    """The distribution must broadcast to the variable's shape, never the other way round."""
     wanted, event = dist.shape, dist.event_shape
     fits = len(wanted) <= len(shape) and shape[len(shape) - len(event) :] == event
     if fits and all(n in (1, have) for n, have in zip(wanted[::-1], shape[::-1], strict=False)):

@@ -11,7 +11,7 @@ from credo.distributions.supports import Interval, Simplex
 from credo.errors import DataError, first_offender
 from credo.graph import Array, Expr, Node, Shape, constant, evaluate, plain, to_node
 from credo.graph.arrays import surely_finite
-from credo.graph.partitioned import Partitioned
+from credo.graph.node import OutOfMemory
 from credo.model.joint import Outcome
 
 _PIECE = 2**15
@@ -43,7 +43,7 @@ def censoring(name: str, flags: Array, shape: Shape) -> Array | None:
         raise DataError(
             f"{name!r} has shape {plain(shape)}, but `censored` has shape {flags.shape}."
         )
-    if isinstance(flags, Partitioned):
+    if isinstance(flags, OutOfMemory):
         return flags
     if (bad := ~np.isin(flags, (-1, 0, 1))).any():
         raise DataError(
