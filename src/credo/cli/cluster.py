@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from credo.errors import DataError, ModelError
 
+if TYPE_CHECKING:
+    from credo.formulas.table import Frame
+
 
 @contextlib.contextmanager
-def partitions_of(path: Path, scheduler: str | None) -> Iterator[Any]:
+def partitions_of(path: Path, scheduler: str | None) -> Iterator[Frame | None]:
     """The frame, with a client of the scheduler open. None for one file that is read here."""
     if not path.is_dir() and scheduler is None:
         yield None

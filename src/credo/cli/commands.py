@@ -6,7 +6,6 @@ import os
 import warnings
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import credo as cr
 from credo.cli import cluster, output
@@ -98,7 +97,7 @@ def compare(options: Namespace) -> bool:
     return bool(table["reliable"].all())
 
 
-def _present(posterior: Any, options: Namespace) -> bool:
+def _present(posterior: cr.Posterior, options: Namespace) -> bool:
     if options.report:
         posterior.report(options.report)
         output.say(f"Wrote the report {options.report}.")

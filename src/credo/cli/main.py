@@ -12,9 +12,8 @@ import re
 import sys
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import credo
 from credo.cli import commands
@@ -67,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"credo {credo.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(run: Any) -> Any:
+    def command(run: Callable[[argparse.Namespace], bool]) -> argparse.ArgumentParser:
         each = subparsers.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         each.set_defaults(run=run)
         each.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -91,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
             "--delimiter", choices=[",", ";", "\t", "|"], metavar="SIGN", help="if several fit"
         )
         files.add_argument("--encoding", help="if not UTF-8, UTF-16 or Windows-1252")
-        files.add_argument("--sheet", help="the name of a workbook's sheet (default: the first)")
+        files.add_argument("--sheet", help="a workbook's sheet (default: the first visible)")
         files.add_argument(
             "--na", action="append", help="a missing value, in place of NA, N/A and the like"
         )

@@ -6,10 +6,10 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
 
+import credo as cr
 from credo.results.labels import printable
 
 
@@ -17,24 +17,24 @@ def say(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
-def print_csv(columns: Mapping[str, list[Any]]) -> None:
+def print_csv(columns: Mapping[str, Sequence[object]]) -> None:
     rows = [list(columns), *zip(*columns.values(), strict=True)]
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running a label as a formula."""
     if not isinstance(value, str):
         return f"{value:.15g}" if isinstance(value, float) else value
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
 
 
-def print_records(columns: Mapping[str, list[Any]]) -> None:
+def print_records(columns: Mapping[str, Sequence[object]]) -> None:
     rows = zip(*columns.values(), strict=True)
     _print_json([dict(zip(columns, row, strict=True)) for row in rows])
 
 
-def print_posterior_json(posterior: Any) -> None:
+def print_posterior_json(posterior: cr.Posterior) -> None:
     recipe, table = posterior.recipe, posterior.summary()
     described = ("formula", "family", "notes", "priors") if recipe else ()
     _print_json(
@@ -50,11 +50,11 @@ def print_posterior_json(posterior: Any) -> None:
     )
 
 
-def _print_json(value: Any) -> None:
+def _print_json(value: object) -> None:
     print(json.dumps(_finite(value), indent=1, allow_nan=False, default=str))
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: object) -> object:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(value, dict):
         return {key: _finite(each) for key, each in value.items()}

@@ -5,17 +5,20 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from credo import distributions
 from credo.errors import ModelError
+
+if TYPE_CHECKING:
+    from credo.formulas.parameters import Prior
 
 # A name may hold = inside its own brackets, as in bs(x, df=4).
 _SEPARATOR = re.compile(r"[=~]")
 
 
-def parse_priors(texts: Sequence[str]) -> dict[str, Any]:
-    priors: dict[str, Any] = {}
+def parse_priors(texts: Sequence[str]) -> dict[str, Prior]:
+    priors: dict[str, Prior] = {}
     for text in texts:
         cuts = (match.start() for match in _SEPARATOR.finditer(text))
         cut = next((at for at in cuts if text[:at].count("(") == text[:at].count(")")), 0)
@@ -29,14 +32,14 @@ def parse_priors(texts: Sequence[str]) -> dict[str, Any]:
     return priors
 
 
-def _prior(text: str) -> Any:
+def _prior(text: str) -> Prior:
     from credo.formulas.expressions import called, literal, syntax_tree, tokenise
 
     families = distributions.public_families()
 
-    def build(tree: ast.expr) -> Any:
+    def build(tree: ast.expr) -> Prior:
         if not isinstance(tree, ast.Call):
-            return literal(tree)
+            return cast("Prior", literal(tree))  # Checked when its parameter is declared.
         name = called(tree).removeprefix("cr.")
         if name not in families:
             raise ModelError(f"The distributions are {', '.join(sorted(families))}.")

@@ -7,23 +7,24 @@ import json
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
-from credo.columns import Label, Labelled, listed
+from credo.columns import Label, listed
 from credo.distributions import Distribution, Normal, Ordered
 from credo.errors import DataError, ModelError
 from credo.formulas import families
 from credo.formulas.design import Design, design
 from credo.formulas.groups import GroupEffects
-from credo.formulas.parameters import Parameters, joined
+from credo.formulas.parameters import Parameters, Prior, joined
 from credo.formulas.recipe import (
     FIXED,
+    OFFSET,
+    TRIALS,
+    Inputs,
     Recipe,
     fitting_table,
     group_input,
-    read_inputs,
     require_missing_option,
     slopes_input,
 )
@@ -35,13 +36,14 @@ from credo.graph import Array, Expr
 from credo.graph.partitioned import is_dask
 from credo.math import expit
 from credo.model import Model
+from credo.model.dimensions import DimNames
 
 
 def regression(
     formula: str,
     frame: Frame,
     family: str = "gaussian",
-    priors: Mapping[str, Any] | None = None,
+    priors: Mapping[str, Prior] | None = None,
     missing: str = "error",
 ) -> Model:
     """The model of a formula such as "y ~ x * f + (1 + x | g)", for a frame or a dict of columns.
@@ -66,7 +68,7 @@ def regression(
     if not len(evaluator.table):
         raise DataError("The data have no rows.")
     parameters = Parameters(Model(), priors)
-    inputs = read_inputs(parsed, evaluator)
+    inputs = Inputs.read(parsed, evaluator)
     predicted = _declare(parsed, family, evaluator, inputs, parameters)
     parameters.require_all_used()
     parameters.model.recipe = Recipe(
@@ -83,36 +85,36 @@ def regression(
 
 
 def _declare(
-    formula: Formula, family: str, evaluator: Evaluator, inputs: Any, parameters: Parameters
+    formula: Formula, family: str, evaluator: Evaluator, inputs: Inputs, parameters: Parameters
 ) -> tuple[str, ...]:
     """Fill the model, and return the names that a prediction gives."""
     model, response, spec = parameters.model, formula.response, families.FAMILIES[family]
     y = families.outcome(family, response, evaluator)
     _declare_inputs(model, formula, inputs)
     designs = {
-        group: inputs.get(slopes_input(group.name)) or design(group.terms, evaluator)
+        group: inputs.designs.get(slopes_input(group.name)) or design(group.terms, evaluator)
         for group in formula.groups
     }
     scale = _prior_scale(spec, y, inputs, designs)
     parts = []
     if formula.terms:
-        fixed, ordinal = inputs[FIXED], family == "ordinal"
+        fixed, ordinal = inputs.designs[FIXED], family == "ordinal"
         priors = scale.ordinal_coefficients(fixed, y) if ordinal else scale.coefficients(fixed)
         parts.append(_fixed_effects(fixed, *priors, family, parameters))
     parts += [GroupEffects(g, designs, scale, parameters).declare() for g in formula.groups]
-    parts += [model["total offset"]] if formula.offsets else []
+    parts += [model[OFFSET]] if formula.offsets else []
     if not parts:
         raise ModelError("The formula has no terms. For the mean alone, write y ~ 1.")
-    eta: Any = sum(parts[1:], parts[0])
+    eta = sum(parts[1:], parts[0])
     mean = families.INVERSE_LINKS[spec.link](eta)
-    others = {
+    others: dict[str, Expr | Array] = {
         name: parameters.positive(name, prior(y[scale.observed], scale.spread))
         for name, prior in spec.parameters.items()
     }
-    derived: dict[str, tuple[Any, Any]] = {"mu": (mean, None)}
+    derived: dict[str, tuple[Expr, DimNames]] = {"mu": (mean, None)}
     if family == "binomial":
-        others["trials"] = model["number of trials"]
-        derived = {"mu": (others["trials"] * mean, None), "p": (mean, None)}
+        others["trials"] = model[TRIALS]
+        derived = {"mu": (model[TRIALS] * mean, None), "p": (mean, None)}
     elif family == "ordinal":
         levels = evaluator.memory["levels"][response.variable.name]
         default = Normal(0 - scale.centre, priors[1][0])
@@ -120,11 +122,14 @@ def _declare(
         above = expit(eta[:, None] - cuts)
         ones = np.ones_like(above[:, :1])
         p = np.concatenate([ones, above], 1) - np.concatenate([above, 0 * ones], 1)
-        dims = (None, model.dimension(f"{response.name}_dim", levels))
-        derived = {"mu": (above.sum(axis=1), None), "p": (p, dims)}
+        scores = np.array(evaluator.memory.get("scores", range(len(levels))), float)
+        others |= {"scores": scores} if "scores" in evaluator.memory else {}
+        dims: DimNames = (None, model.dimension(f"{response.name}_dim", levels))
+        derived = {"mu": (scores[0] + above @ np.diff(scores), None), "p": (p, dims)}
     parameters.reserve(response.name)
     try:
-        model.observe(response.name, spec.likelihood(eta, **others), y)
+        observed = families.in_own_values(y, evaluator.memory)
+        model.observe(response.name, spec.likelihood(eta, **others), observed)
     except DataError as error:
         if evaluator.table.kept.all():
             raise
@@ -136,25 +141,25 @@ def _declare(
     return (response.name, *derived)
 
 
-def _declare_inputs(model: Model, formula: Formula, inputs: Mapping[str, Any]) -> None:
-    groupings = {group_input(group.grouping): group.grouping for group in formula.groups}
-    for name, each in inputs.items():
-        if isinstance(each, Labelled):
-            into = model.dimension(groupings[name], each.levels)
-            model.index(name, each, into, new="draw")
-        else:
-            model.data(name, each.matrix if isinstance(each, Design) else each)
+def _declare_inputs(model: Model, formula: Formula, inputs: Inputs) -> None:
+    for name, each in inputs.designs.items():
+        model.data(name, each.matrix)
+    for grouping in dict.fromkeys(group.grouping for group in formula.groups):
+        rows = inputs.groups[group_input(grouping)]
+        model.index(group_input(grouping), rows, model.dimension(grouping, rows.levels), new="draw")
+    for name, values in inputs.numbers.items():
+        model.data(name, values)
 
 
 def _prior_scale(
-    spec: families.Family, y: Array, inputs: Mapping[str, Any], designs: Mapping[GroupTerm, Design]
+    spec: families.Family, y: Array, inputs: Inputs, designs: Mapping[GroupTerm, Design]
 ) -> PriorScale:
     observed = ~np.isnan(y)
-    trials = np.broadcast_to(inputs.get("number of trials", 1), y.shape)
+    trials = np.broadcast_to(inputs.numbers.get(TRIALS, 1), y.shape)
     pilot = spec.pilot(y[observed], trials[observed]) if spec.pilot else None
-    groups = [(inputs[group_input(g.grouping)].codes, each) for g, each in designs.items()]
-    scale = PriorScale.of(spec.link, y, inputs.get("total offset", 0.0), pilot)
-    return scale.for_terms(inputs.get(FIXED), groups)
+    groups = [(inputs.groups[group_input(g.grouping)].codes, each) for g, each in designs.items()]
+    scale = PriorScale.of(spec.link, y, inputs.numbers.get(OFFSET, 0.0), pilot)
+    return scale.for_terms(inputs.designs.get(FIXED), groups)
 
 
 def _fixed_effects(
@@ -169,7 +174,7 @@ def _fixed_effects(
         )
         for block in fixed.blocks[family == "ordinal" :]
     ]
-    x: Any = model[FIXED]
+    x = model[FIXED]
     if family == "ordinal":
         return x[:, 1:] @ joined(coefficients) if coefficients else 0 * x[:, 0]
     return x @ joined(coefficients)
@@ -184,19 +189,20 @@ def _thresholds(levels: list[Label], default: Normal, parameters: Parameters) ->
     return parameters.declare_as("threshold", prior, (dim,))
 
 
-def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> Iterator[str]:
+def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Inputs) -> Iterator[str]:
     """What was decided on the user's behalf, or might surprise them."""
     response, known, kept = formula.response, evaluator.memory["levels"], evaluator.table.kept
     if (levels := known.get(response.variable.name)) and family == "bernoulli":
         yield f"Success is {response.name} = {levels[families.success(response, levels)]!r}."
     elif levels:
-        yield f"The levels of {response.name} are {listed(levels)}, numbered from 0."
+        numbering = "" if "scores" in evaluator.memory else ", numbered from 0"
+        yield f"The levels of {response.name} are {listed(levels)}{numbering}."
     if not kept.all():
         yield (
             f"{kept.sum()} of {kept.size} rows were used; the rest had a missing predictor and "
             "were dropped."
         )
-    groups = {g.grouping: inputs[group_input(g.grouping)].levels for g in formula.groups}
+    groups = {g.grouping: inputs.groups[group_input(g.grouping)].levels for g in formula.groups}
     for name, levels in (known | groups).items():
         spellings = defaultdict(list)
         for level in levels:
@@ -217,5 +223,5 @@ def _notes(formula: Formula, family: str, evaluator: Evaluator, inputs: Any) -> 
                 f"Note: no outcome is observed at level {listed(unseen)} of {factor.name}, so "
                 "comparisons with it rest on the priors alone."
             )
-    if FIXED in inputs and inputs[FIXED].on_rows(observed).geometry.is_collinear():
+    if (fixed := inputs.designs.get(FIXED)) and fixed.on_rows(observed).geometry.is_collinear():
         yield "Note: the predictors are collinear, so only their priors tell some effects apart."

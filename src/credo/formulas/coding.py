@@ -41,7 +41,7 @@ def coded_terms(
     )
     matrix, start, by_number = np.asarray(coded, float), 0, list(values.values())
     for term, part in zip(terms, coded.model_spec.structure, strict=True):
-        labels = [_label(name, by_number) for name in part.columns] if term else [None]
+        labels = [_label(name, by_number) if term else None for name in part.columns]
         yield matrix[:, start : start + len(labels)], labels
         start += len(labels)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from credo.formulas.expressions import Variable, contrast_of
 from credo.formulas.geometry import Geometry
 from credo.formulas.syntax import Term, term_name
 from credo.formulas.values import LARGEST_VALUE, Evaluator, Predictor
-from credo.graph import Array
+from credo.graph import Array, Expr
 
 MOST_COLUMNS = 5000
+Values = TypeVar("Values", bound=Array | Expr)
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,11 @@ class Block:
     columns: slice
     labels: tuple[Label, ...] | None
 
-    def of(self, values: Array) -> Array:
+    def of(self, values: Values) -> Values:
         """The term's part of something that has an entry for each column."""
-        return values[..., self.columns.start if self.labels is None else self.columns]
+        return cast(
+            Values, values[..., self.columns.start if self.labels is None else self.columns]
+        )
 
     def titles(self, name: str) -> list[str]:
         """One for each column."""
@@ -117,7 +121,7 @@ def _is_plain(term: Term, values: Mapping[Variable, Predictor]) -> bool:
     """Whether it is a product of numbers, or one factor that is compared with its first level."""
     if len(term) == 1 and isinstance(values[term[0]], Labelled):
         return contrast_of(term[0].tree) == ("treatment", None)
-    return all(type(values[v]) is np.ndarray and values[v].ndim == 1 for v in term)
+    return all(type(x) is np.ndarray and x.ndim == 1 for x in map(values.get, term))
 
 
 def _plain_terms(
@@ -131,7 +135,10 @@ def _plain_terms(
             yield factor.codes[:, None] == kept, factor.levels[has_level:]
             has_level = True
         else:
-            yield math.prod((values[v] for v in term), start=np.ones(rows))[:, None], [None]
+            yield (
+                math.prod((np.asarray(values[v]) for v in term), start=np.ones(rows))[:, None],
+                [None],
+            )
 
 
 def _block_labels(labels: list[Label]) -> tuple[Label, ...] | None:

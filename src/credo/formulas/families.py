@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from credo import distributions as d
 from credo.columns import Label, listed, position
-from credo.columns.labels import TRUTHS, folded
+from credo.columns.labels import TRUTHS, denoted, folded
+from credo.distributions.composite.scored import FractionalScoredLogistic, ScoredLogistic
 from credo.errors import DataError, ModelError
 from credo.formulas.pilot import Pilot
 from credo.formulas.syntax import Response
-from credo.formulas.values import Evaluator
-from credo.graph import Array
+from credo.formulas.values import Evaluator, Memory
+from credo.graph import Array, Expr
 from credo.math import expit, logit
 
 #: The sd of a log precision. It admits measurements that agree to six digits.
@@ -23,7 +23,7 @@ _ANY_PRECISION = 5
 #: A negative binomial shape. Any larger would let a few big counts dominate the pilot fit.
 _NEARLY_POISSON = 30
 
-INVERSE_LINKS: dict[str, Callable[[Any], Any]] = {
+INVERSE_LINKS: dict[str, Callable[[Expr], Expr]] = {
     "identity": lambda eta: eta,
     "log": np.exp,
     "logit": expit,
@@ -59,6 +59,13 @@ def _precision(proportions: Array, _: float) -> d.Distribution:
 def _measured(link: Callable[[Array], Array], y: Array) -> Pilot:
     with np.errstate(all="ignore"):
         return Pilot.of_measurements(link(y))
+
+
+def _ordinal(eta: Expr, threshold: Expr, scores: Array | None = None) -> d.Distribution:
+    if scores is None:
+        return d.OrderedLogistic(eta, threshold)
+    family = FractionalScoredLogistic if (scores % 1).any() else ScoredLogistic
+    return family(eta, threshold, scores)
 
 
 FAMILIES = {
@@ -97,14 +104,14 @@ FAMILIES = {
     ),
     "ordinal": Family(
         "logit",
-        lambda eta, threshold: d.OrderedLogistic(eta, threshold),
+        _ordinal,
         lambda y, _: Pilot.of_trials(y, y.max(initial=0)),
     ),
 }
 _BAMBI_NAMES = {"t": "student_t", "negativebinomial": "negative_binomial", "cumulative": "ordinal"}
 
 
-def family_name(name: Any, response: Response) -> str:
+def family_name(name: object, response: Response) -> str:
     """The family's own name, if it suits the way the outcome is written."""
     name = _BAMBI_NAMES.get(name, name) if isinstance(name, str) else repr(name)
     if name not in FAMILIES:
@@ -120,7 +127,7 @@ def family_name(name: Any, response: Response) -> str:
 
 
 def outcome(family: str, response: Response, evaluator: Evaluator) -> Array:
-    """The observations as numbers, with NaN for the missing ones."""
+    """The observations as numbers, with NaN for the missing ones. Levels are positions."""
     variable = response.variable
     labelled = family == "ordinal" or response.success is not None
     if not (labelled or (family == "bernoulli" and evaluator.is_labelled(variable))):
@@ -133,7 +140,7 @@ def outcome(family: str, response: Response, evaluator: Evaluator) -> Array:
                 ) from None
             raise
     if family == "ordinal" and evaluator.learning:
-        _require_order(response, evaluator)
+        _learn_order(response, evaluator)
     elif evaluator.learning and len(seen := evaluator.seen_labels(variable).levels) == 1:
         _add_opposite(variable.name, seen[0], evaluator)
     found = evaluator.labels(variable)
@@ -141,7 +148,7 @@ def outcome(family: str, response: Response, evaluator: Evaluator) -> Array:
     return np.where(found.codes < 0, np.nan, values)
 
 
-def _require_order(response: Response, evaluator: Evaluator) -> None:
+def _learn_order(response: Response, evaluator: Evaluator) -> None:
     name, found = response.name, evaluator.seen_labels(response.variable)
     evaluator.is_labelled(response.variable)  # Raises for a stray word among numbers.
     evaluator.require_order(response.variable)
@@ -149,13 +156,23 @@ def _require_order(response: Response, evaluator: Evaluator) -> None:
         raise DataError(
             f"An ordinal outcome has 2 to 100 levels; {name!r} has {len(found.levels)}."
         )
+    scores = [x for x in map(denoted, found.levels) if isinstance(x, int | float)]
+    if len(set(scores)) == len(found.levels) and scores != list(range(len(scores))):
+        evaluator.memory["scores"] = scores
+
+
+def in_own_values(y: Array, memory: Memory) -> Array:
+    """What `outcome` gave, with each level of an ordinal outcome as the number that it is."""
+    if "scores" not in memory:
+        return y
+    return np.array([*memory["scores"], np.nan])[np.nan_to_num(y, nan=-1).astype(int)]
 
 
 def _add_opposite(name: str, label: Label, evaluator: Evaluator) -> None:
     """An outcome that was always "no" might still have been "yes"."""
     for pair in (["no", "yes"], ["false", "true"]):
         if folded(label) in pair:
-            evaluator.memory["levels"][name] = pair
+            evaluator.memory["levels"][name] = list(pair)
 
 
 def success(response: Response, levels: list[Label]) -> int:

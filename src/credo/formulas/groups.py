@@ -6,7 +6,6 @@ import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -35,7 +34,7 @@ class GroupEffects:
         self.siblings = [d for g, d in designs.items() if g != group and g.by == group.by]
         self.model, self.grouping = parameters.model, group.grouping
         self.index = self.model[group_input(group.grouping)]
-        self.columns: Any = self.model[slopes_input(group.name)] if any(group.terms) else None
+        self.columns = self.model[slopes_input(group.name)] if any(group.terms) else np.ones(1)
         self.blocks = {
             f"{'1' if block.name == 'Intercept' else block.name}|{group.grouping}": block
             for block in self.design.blocks
@@ -65,7 +64,7 @@ class GroupEffects:
 
     def _independent(self) -> Expr:
         widths = self._widths(self.design)
-        added: Any = []
+        added: list[Expr] = []
         for name, block in self.blocks.items():
             dims = (self.grouping, *self.dims[name])
             if self.parameters.is_given(name):
@@ -102,13 +101,13 @@ class GroupEffects:
         )
         return (effects[self.index] * (self.columns @ shift)).sum(axis=-1)
 
-    def _correlated(self, terms: str, sigmas: Any, correlation: str) -> tuple[Expr, Any]:
+    def _correlated(self, terms: str, sigmas: Expr, correlation: str) -> tuple[Expr, Expr]:
         """The effects, and the Cholesky factor of their covariance."""
         factor = sigmas[:, None] * _correlation_factor(correlation, terms, self.parameters)
         name, prior = f"{self.stem}_effects", MvNormal(np.zeros(len(sigmas)), chol=factor)
         return self.model.param(name, prior, dims=(self.grouping, terms), report=False), factor
 
-    def _sigmas(self, design: Design, centred: list[str]) -> Any:
+    def _sigmas(self, design: Design, centred: list[str]) -> Expr:
         widths = self._widths(design)
         titles = {name: f"{name}{'_centred' * (name in centred)}_sigma" for name in self.blocks}
         return joined([self._sigma(name, title, widths) for name, title in titles.items()])
@@ -135,7 +134,7 @@ class GroupEffects:
         if self.design.geometry.binary.all():
             return
         shift = Geometry(np.column_stack([np.ones(len(x)), x])).centring()
-        distant = np.triu(shift, 1).any(axis=0)[1:]
+        distant = np.count_nonzero(np.triu(shift, 1)[:, 1:], axis=0)
         self.parameters.notes += [
             f"Note: {block.name} lies far from zero or mimics other terms, so the model favours "
             f"equal slopes across {self.grouping}. Centre it, as with center(...)."
@@ -158,7 +157,7 @@ def _described(shift: Array, design: Design) -> str:
     return ", ".join(described)
 
 
-def _correlation_factor(name: str, terms: str, parameters: Parameters) -> Any:
+def _correlation_factor(name: str, terms: str, parameters: Parameters) -> Expr:
     size = len(parameters.model.coords[terms])
     prior = parameters.prior(name, LKJCorr(size, 1))
     if isinstance(prior, LKJCholesky):
@@ -166,7 +165,7 @@ def _correlation_factor(name: str, terms: str, parameters: Parameters) -> Any:
     if isinstance(prior, Distribution):
         if prior.shape != (size, size):
             raise ModelError(f"{name!r} is a correlation matrix: give it LKJCorr({size}, eta).")
-        return np.linalg.cholesky(parameters.declare_as(name, prior, (terms, terms)))
+        return to_expression(np.linalg.cholesky(parameters.declare_as(name, prior, (terms, terms))))
     parameters.declare_as(name, prior, (terms, terms))
     matrix = np.where(np.eye(size), 1.0, prior) if np.ndim(prior) == 0 else np.asarray(prior, float)
     if not np.isfinite(LKJCorr(size, 1).log_density(matrix)):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.columns import listed
 from credo.distributions import Distribution
@@ -15,12 +16,16 @@ from credo.errors import ModelError
 from credo.formulas.design import Block
 from credo.graph import Array, Expr, plain, to_expression
 from credo.model import Model
+from credo.model.dimensions import DimNames
+
+#: A distribution, or the numbers that fix a parameter.
+Prior: TypeAlias = "Distribution | ArrayLike"
 
 
 class Parameters:
     """Declares each parameter with the user's prior or the default, and keeps a list of them."""
 
-    def __init__(self, model: Model, given: Mapping[str, Any] | None) -> None:
+    def __init__(self, model: Model, given: Mapping[str, Prior] | None) -> None:
         if not isinstance(given or {}, Mapping):
             raise ModelError("priors must be a dict, such as {'x': cr.Normal(0, 1)}.")
         self.model = model
@@ -32,13 +37,13 @@ class Parameters:
     def is_given(self, name: str) -> bool:
         return _squeezed(name) in self._given
 
-    def prior(self, name: str, default: Any) -> Any:
+    def prior(self, name: str, default: Distribution) -> Prior:
         return self._given.get(_squeezed(name), (name, default))[1]
 
     def declare(self, name: str, default: Distribution, dims: tuple[str, ...] = ()) -> Expr:
         return self.declare_as(name, self.prior(name, default), dims)
 
-    def declare_as(self, name: str, prior: Any, dims: tuple[str, ...]) -> Expr:
+    def declare_as(self, name: str, prior: Prior, dims: tuple[str, ...]) -> Expr:
         """An unknown, or a constant if the prior is a number."""
         self.reserve(name)
         shape = tuple(len(self.model.coords[dim]) for dim in dims)
@@ -66,7 +71,7 @@ class Parameters:
             )
         return self.declare(name, default, dims)
 
-    def derive(self, name: str, value: Any, dims: Any, report: bool = True) -> None:
+    def derive(self, name: str, value: Expr | Array, dims: DimNames, report: bool = True) -> None:
         self.reserve(name)
         self.model.derive(name, value, dims, report=report)
 
@@ -91,18 +96,18 @@ class Parameters:
                 )
 
 
-def joined(parts: list[Expr]) -> Any:
+def joined(parts: list[Expr]) -> Expr:
     """Numbers and vectors, one after another."""
     if not any(part.ndim for part in parts):
-        return np.stack(parts)
-    return np.concatenate([part if part.ndim else part[None] for part in parts])
+        return to_expression(np.stack(parts))
+    return to_expression(np.concatenate([part if part.ndim else part[None] for part in parts]))
 
 
-def _squeezed(name: Any) -> str:
+def _squeezed(name: object) -> str:
     return "".join(str(name).replace('"', "'").split())
 
 
-def _fixed(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def _fixed(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
     entries = np.array(value, object)
     if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in entries.flat):
         raise ModelError(

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
@@ -18,6 +18,7 @@ from credo.formulas.recipe import Recipe
 from credo.formulas.syntax import Formula
 from credo.formulas.table import require_columns
 from credo.formulas.table_scaling import scaled_by_all_rows
+from credo.graph import Array
 from credo.inference.partitions.table import counted_from
 from credo.model import Model
 from credo.model.replacing import replace_data
@@ -28,7 +29,9 @@ _SAMPLE, _MOST_ROWS = 100_000, 2_000_000
 _MOST_CATEGORIES = 100
 
 
-def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -> Model:
+def on_partitions(
+    formula: Formula, frame: dd.DataFrame, build: Callable[[pd.DataFrame], Model]
+) -> Model:
     """`build` makes the model of a frame in memory."""
     require_columns(formula.columns, list(frame.columns))
     frame = frame[[name for name in frame.columns if name in formula.columns]]
@@ -69,7 +72,7 @@ def on_partitions(formula: Formula, frame: Any, build: Callable[[Any], Model]) -
     return model
 
 
-def _labelled(formula: Formula, frame: Any) -> list[list[str]]:
+def _labelled(formula: Formula, frame: dd.DataFrame) -> list[list[str]]:
     """The sets of columns of which the sample must have every combination that occurs."""
     found = [[name] for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"]
     found += [[name for v in group.by for name in v.columns] for group in formula.groups]
@@ -78,8 +81,12 @@ def _labelled(formula: Formula, frame: Any) -> list[list[str]]:
 
 
 def _look(
-    part: Any, every: int, labelled: Sequence[list[str]], inputs: list[str], outcome: list[str]
-) -> tuple[Any, int, int]:
+    part: pd.DataFrame,
+    every: int,
+    labelled: Sequence[list[str]],
+    inputs: list[str],
+    outcome: list[str],
+) -> tuple[pd.DataFrame, int, int]:
     """A sample of a partition, and how many rows and complete rows it has."""
     complete = part.dropna(subset=inputs)
     if every == 1:
@@ -101,7 +108,7 @@ class _Reader:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe.to_dict()
 
-    def read(self, part: Any, start: int) -> dict[str, Any]:
+    def read(self, part: pd.DataFrame, start: int) -> dict[str, Array]:
         try:
             return Recipe.from_dict(self._recipe).observations(part)[0]
         except DataError as error:

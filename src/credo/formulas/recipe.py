@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ from credo.formulas.values import Evaluator, group_labels
 from credo.graph import Array
 from credo.results.labels import printable
 
-FIXED = "design matrix"
+FIXED, OFFSET, TRIALS = "design matrix", "total offset", "number of trials"
 
 
 def group_input(grouping: str) -> str:
@@ -57,20 +57,33 @@ def fitting_table(formula: Formula, frame: Frame, missing: str) -> Table:
     return table
 
 
-def read_inputs(formula: Formula, evaluator: Evaluator) -> dict[str, Design | Labelled | Array]:
+@dataclass(frozen=True)
+class Inputs:
     """Everything but the outcome, by the name that it has in the model."""
-    inputs: dict[str, Design | Labelled | Array] = {}
-    if formula.terms:
-        inputs[FIXED] = design(formula.terms, evaluator)
-    for group in formula.groups:
-        inputs[group_input(group.grouping)] = group_labels(group.by, evaluator)
-        if any(group.terms):
-            inputs[slopes_input(group.name)] = design(group.terms, evaluator)
-    if formula.offsets:
-        inputs["total offset"] = np.sum([evaluator.numbers(x) for x in formula.offsets], axis=0)
-    if formula.response.trials is not None:
-        inputs["number of trials"] = evaluator.numbers(formula.response.trials)
-    return inputs
+
+    designs: dict[str, Design]
+    groups: dict[str, Labelled]
+    numbers: dict[str, Array]
+
+    @classmethod
+    def read(cls, formula: Formula, evaluator: Evaluator) -> Inputs:
+        inputs = cls({}, {}, {})
+        if formula.terms:
+            inputs.designs[FIXED] = design(formula.terms, evaluator)
+        for group in formula.groups:
+            inputs.groups[group_input(group.grouping)] = group_labels(group.by, evaluator)
+            if any(group.terms):
+                inputs.designs[slopes_input(group.name)] = design(group.terms, evaluator)
+        if formula.offsets:
+            offsets = [evaluator.numbers(each) for each in formula.offsets]
+            inputs.numbers[OFFSET] = np.sum(offsets, axis=0)
+        if formula.response.trials is not None:
+            inputs.numbers[TRIALS] = evaluator.numbers(formula.response.trials)
+        return inputs
+
+    def arrays(self) -> dict[str, Array]:
+        matrices = {name: each.matrix for name, each in self.designs.items()}
+        return matrices | {name: each.values for name, each in self.groups.items()} | self.numbers
 
 
 @dataclass(frozen=True)
@@ -96,28 +109,21 @@ class Recipe:
         table = Table(frame, self.parsed.input_columns)
         advice = "Every row gets a prediction, so fill it in or leave the row out."
         table.require_complete(self.parsed.input_columns, advice)
-        return self._inputs(Evaluator(table, json.loads(self.memory)))
+        return Inputs.read(self.parsed, Evaluator(table, json.loads(self.memory))).arrays()
 
     def observations(self, frame: Frame) -> tuple[dict[str, Array], Recipe]:
         """The inputs and the outcome of further rows, and the recipe once they are fitted."""
         response = self.parsed.response
         table = fitting_table(self.parsed, frame, self.missing)
         evaluator = Evaluator(table, json.loads(self.memory))
-        outcome = families.outcome(self.family, response, evaluator)
+        y = families.in_own_values(
+            families.outcome(self.family, response, evaluator), evaluator.memory
+        )
+        arrays = Inputs.read(self.parsed, evaluator).arrays() | {response.name: y}
         notes = self.notes
         if self.missing == "drop":
             notes += (f"An update used {len(table)} of {table.kept.size} further rows.",)
-        return self._inputs(evaluator) | {response.name: outcome}, replace(self, notes=notes)
-
-    def _inputs(self, evaluator: Evaluator) -> dict[str, Array]:
-        return {
-            name: each.matrix
-            if isinstance(each, Design)
-            else each.values
-            if isinstance(each, Labelled)
-            else each
-            for name, each in read_inputs(self.parsed, evaluator).items()
-        }
+        return arrays, replace(self, notes=notes)
 
     @property
     def label_columns(self) -> list[str]:
@@ -139,7 +145,7 @@ class Recipe:
         return {k: v if isinstance(v, str) else list(v) for k, v in asdict(self).items()}
 
     @classmethod
-    def from_dict(cls, saved: Any) -> Recipe:
+    def from_dict(cls, saved: Mapping[str, Any]) -> Recipe:
         """Revive a recipe. Its formula passes the same checks as a new one."""
         try:
             fields: Any = {k: v if isinstance(v, str) else tuple(v) for k, v in saved.items()}

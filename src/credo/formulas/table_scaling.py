@@ -11,18 +11,19 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 
 from credo.errors import DataError
 from credo.formulas.expressions import Variable, called, options, spelling
 from credo.formulas.recipe import Recipe, fitting_table
+from credo.formulas.table import Frame
 from credo.formulas.values import Evaluator
 
 
-def scaled_by_all_rows(recipe: Recipe, parts: Sequence[Any]) -> Recipe:
+def scaled_by_all_rows(recipe: Recipe, parts: Sequence[Delayed]) -> Recipe:
     """One pass for each call of `center` or `scale`, since one may hold another."""
     memory, formula = json.loads(recipe.memory), recipe.parsed
     variables = [formula.response.variable, *formula.predictors, *formula.offsets]
@@ -46,7 +47,7 @@ def scaled_by_all_rows(recipe: Recipe, parts: Sequence[Any]) -> Recipe:
     return recipe
 
 
-def _moments(recipe: Recipe, tree: ast.expr, part: Any) -> tuple[int, float, float]:
+def _moments(recipe: Recipe, tree: ast.expr, part: Frame) -> tuple[int, float, float]:
     """How many values a partition has, their mean, and their sum of squares about it."""
     try:
         table = fitting_table(recipe.parsed, part, recipe.missing)

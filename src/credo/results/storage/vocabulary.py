@@ -10,7 +10,7 @@ from typing import Any
 
 from credo import distributions
 from credo.distributions import supports
-from credo.distributions.composite import ordered, zeros
+from credo.distributions.composite import ordered, scored, zeros
 from credo.distributions.custom import traced
 from credo.distributions.families.categories import Tallies
 from credo.distributions.families.finite import ShiftedCategorical
@@ -40,6 +40,7 @@ def _named(module: Any, names: str) -> dict[str, Any]:
 FAMILIES: dict[str, type[distributions.Distribution]] = {
     **distributions.public_families(),
     **_named(ordered, "_Repeated"),
+    **_named(scored, "ScoredLogistic FractionalScoredLogistic"),
     **_named(members, "Natural VectorNatural"),
     **_named(priors, "ConjugatePrior VectorConjugatePrior"),
     **_named(tabulated, "Blend Finite Stacked Tabulated"),
