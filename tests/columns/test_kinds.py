@@ -83,8 +83,6 @@ def test_an_ordinal_outcome_is_predicted_in_its_own_values(scores, tmp_path):
     assert_allclose(law.cdf(rising[1]), cdf[:, 1])
     assert_allclose(law.quantile(0.4), rising[(cdf < 0.4).sum(axis=1)])
 
-    priors["x"] = cr.Normal(2, 1e-4)
-    model = cr.regression(f"C(y, levels={scores}) ~ x", {"x": X, "y": y}, "ordinal", priors)
     cr.fit(model, seed=1).save(tmp_path / "fit")
     prediction = cr.load(tmp_path / "fit").update({"x": [0], "y": y[:1]}).predict({"x": X})
     assert_allclose(prediction["mu"].mean(), p @ scores, rtol=1e-3)

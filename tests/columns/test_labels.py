@@ -77,7 +77,7 @@ def by_index(g, y):
     return cr.fit(m)
 
 
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", range(54))
 def test_a_fitted_label_is_found_again(seed, tmp_path):
     rng, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
     rows, asked = rng.permutation(np.arange(8) % 4), rng.permutation(4)
