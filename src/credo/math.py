@@ -1,42 +1,60 @@
 """Functions that NumPy lacks. Each takes expressions, or plain numbers and arrays."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol, overload
 
 import numpy as np
 
+from credo.graph import Array, Expr, Operand
 from credo.graph.expression import lifted
 from credo.graph.ops import elementwise, incomplete, linalg_solve, reduction, special
 
-expit = lifted(elementwise.expit)
-logit = lifted(elementwise.logit)
-xlogy = lifted(elementwise.xlogy)
-xlog1py = lifted(elementwise.xlog1py)
-softplus = lifted(elementwise.softplus)
-lgamma = lifted(special.lgamma)
-digamma = lifted(special.digamma)
-trigamma = lifted(lambda x: special.polygamma(1, x))
-log_rising = lifted(special.log_rising)
-betaln = lifted(special.betaln)
-log_gammainc = lifted(incomplete.log_gammainc)
-log_gammaincc = lifted(incomplete.log_gammaincc)
-erf = lifted(special.erf)
-erfc = lifted(special.erfc)
-ndtr = lifted(special.ndtr)
-log_ndtr = lifted(special.log_ndtr)
-log1mexp = lifted(special.log1mexp)
-log_i0 = lifted(lambda x: special.log_i0e(x) + elementwise.absolute(x))
-cholesky = lifted(linalg_solve.cholesky)
+
+class _Unary(Protocol):
+    @overload
+    def __call__(self, x: Expr, /) -> Expr: ...
+    @overload
+    def __call__(self, x: Array | float, /) -> Array: ...
+    @overload
+    def __call__(self, x: Operand, /) -> Expr | Array: ...
+
+
+_Binary = Callable[[Operand, Operand], Expr | Array]
+
+expit: _Unary = lifted(elementwise.expit)
+logit: _Unary = lifted(elementwise.logit)
+xlogy: _Binary = lifted(elementwise.xlogy)
+xlog1py: _Binary = lifted(elementwise.xlog1py)
+softplus: _Unary = lifted(elementwise.softplus)
+lgamma: _Unary = lifted(special.lgamma)
+digamma: _Unary = lifted(special.digamma)
+trigamma: _Unary = lifted(lambda x: special.polygamma(1, x))
+log_rising: _Binary = lifted(special.log_rising)
+betaln: _Binary = lifted(special.betaln)
+log_gammainc: _Binary = lifted(incomplete.log_gammainc)
+log_gammaincc: _Binary = lifted(incomplete.log_gammaincc)
+erf: _Unary = lifted(special.erf)
+erfc: _Unary = lifted(special.erfc)
+ndtr: _Unary = lifted(special.ndtr)
+log_ndtr: _Unary = lifted(special.log_ndtr)
+log1mexp: _Unary = lifted(special.log1mexp)
+log_i0: _Unary = lifted(lambda x: special.log_i0e(x) + elementwise.absolute(x))
+cholesky: _Unary = lifted(linalg_solve.cholesky)
 solve_triangular = lifted(linalg_solve.solve_triangular, arrays=2)
-logdet = lifted(lambda a: linalg_solve.sign_and_log_det(a)[1])
+logdet: _Unary = lifted(lambda a: linalg_solve.sign_and_log_det(a)[1])
 logsumexp = lifted(reduction.logsumexp, arrays=1)
 log_softmax = lifted(reduction.log_softmax, arrays=1)
 
 
-def log_betainc(a: Any, b: Any, x: Any = None, *, logit_x: Any = None) -> Any:
+def log_betainc(
+    a: Operand, b: Operand, x: Operand | None = None, *, logit_x: Operand | None = None
+) -> Expr | Array:
     """The log of the regularised incomplete beta function. `logit_x` keeps its digits near 1."""
-    return lifted(incomplete.log_betainc)(a, b, logit(x) if logit_x is None else logit_x)
+    return lifted(incomplete.log_betainc)(a, b, logit_x if x is None else logit(x))
 
 
-def softmax(x: Any, axis: int = -1) -> Any:
+def softmax(x: Operand, axis: int = -1) -> Expr | Array:
     """exp(x), scaled to sum to 1 along `axis`."""
     return np.exp(log_softmax(x, axis))

@@ -33,7 +33,7 @@ if not typing.TYPE_CHECKING:  # Type checkers follow the imports above.
     __all__ = ["supports", *sorted(name for name in dir() if name[0].isupper())]
 
 
-def public_families() -> dict[str, typing.Any]:
+def public_families() -> dict[str, type[Distribution]]:
     """By name, the subclasses of `Distribution` that this package exports."""
     classes = (each for each in globals().values() if isinstance(each, type))
     return {each.__name__: each for each in classes if Distribution in each.__mro__[1:]}

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from inspect import Parameter, Signature, signature
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from credo.distributions.custom.subclassing import domain_for, is_foreign, require_free_name
 from credo.distributions.supports import Support
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError, first_offender
 from credo.graph import (
     Array,
     Expr,
     Level,
     Node,
+    Operand,
     Shape,
     constant,
     evaluate,
@@ -29,6 +32,8 @@ from credo.graph.ops.elementwise import guard
 
 #: Changes one argument, given how many of its last axes belong to a single event.
 ArgumentMap = Callable[[Node, int], Node]
+#: A rule that ties arguments together, the argument to blame, and what to say if it fails.
+Condition = tuple[Tensor, str, str]
 Family = TypeVar("Family", bound="WithArguments")
 
 
@@ -44,7 +49,7 @@ class WithArguments:
     arguments: dict[str, Any]
     _in_formula = _sealed = False
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         names = list(self.domains)
         given = self.defaults | dict(zip(names, args, strict=False)) | kwargs
         if (
@@ -60,7 +65,7 @@ class WithArguments:
         self.batch_shape  # noqa: B018  (Raises if the arguments do not broadcast.)
         self.check(Level.CONSTANT)
 
-    def _accept(self, name: str, value: Any) -> Any:
+    def _accept(self, name: str, value: Any) -> object:
         domain = domain_for(self, name, value)
         if domain is None:
             return tuple(value) if isinstance(value, list) else value
@@ -76,7 +81,7 @@ class WithArguments:
             raise ModelError(f"{name} of {self.family} must be {domain.describe()}.")
         return node
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         require_free_name(type(self), name)
         if self._sealed and name in self.domains:
             raise AttributeError("A distribution cannot be changed. Make a new one.")
@@ -98,7 +103,7 @@ class WithArguments:
     def __hash__(self) -> int:
         return hash(type(self))
 
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, object]:
         """The arguments, and any plain attributes that a user's class keeps beside them."""
         own = vars(self).items() if is_foreign(type(self)) else ()
         hidden = ("arguments", "domains", "_in_formula", "_sealed")
@@ -113,7 +118,7 @@ class WithArguments:
             arguments={k: _mapped(v, domains[k], change) for k, v in self.arguments.items()}
         )
 
-    def _copy(self, **attributes: Any) -> Self:
+    def _copy(self, **attributes: object) -> Self:
         new = object.__new__(type(self))
         new.__dict__.update(self.__dict__, **attributes)
         return new
@@ -176,16 +181,17 @@ class WithArguments:
         """This distribution, with arguments that read as expressions even if numbers."""
         return self if self._in_formula else self._copy(_in_formula=True)
 
-    def _as_given(self, value: Expr) -> Any:
+    def _as_given(self, value: Operand) -> Tensor:
         """A function of the arguments, as numbers if they are numbers."""
-        if self._in_formula or value.node.level is not Level.CONSTANT:
-            return value
-        return evaluate(value.node)[()]
+        node = to_node(value)
+        if self._in_formula or node.level is not Level.CONSTANT:
+            return Expr(node)
+        return evaluate(node)[()]
 
     # Checks
 
-    def conditions(self) -> list[tuple[Any, str, str]]:
-        """Rules that tie arguments together: (condition, argument, what to say if it fails)."""
+    def conditions(self) -> list[Condition]:
+        """What the arguments must satisfy, besides their domains."""
         return []
 
     def argument_rules(self) -> Iterator[tuple[Node, Node, str, str]]:
@@ -221,7 +227,7 @@ class WithArguments:
     def unbounded_nodes(self) -> list[Node]:
         return [self.arguments[name] for name in self.may_be_infinite]
 
-    def _where_valid(self, value: Any) -> Node:
+    def _where_valid(self, value: Operand) -> Node:
         node = to_node(value)
         for condition, *_ in self.argument_rules():
             if condition.varies:  # The others were checked when the model was declared.
@@ -230,6 +236,23 @@ class WithArguments:
 
 
 # Functions rather than methods, so that users see none of them on a distribution.
+
+
+def signature_of(family: type[WithArguments]) -> Signature:
+    """That of the family's own `__init__`, or else its declared arguments."""
+    if family.__init__ is not WithArguments.__init__:
+        return Signature([*signature(family.__init__).parameters.values()][1:])
+    declared = [
+        Parameter(
+            name,
+            Parameter.POSITIONAL_OR_KEYWORD,
+            default=family.defaults.get(name, Parameter.empty),
+            annotation=Parameter.empty if domain is None else "Operand",
+        )
+        for name, domain in family.domains.items()
+    ]
+    # Unlike a function's, an argument without a default may follow one that has it.
+    return Signature(declared, __validate_parameters__=False)
 
 
 def array_arguments(dist: WithArguments) -> list[tuple[Node, int]]:
@@ -244,7 +267,7 @@ def array_arguments(dist: WithArguments) -> list[tuple[Node, int]]:
     return found
 
 
-def with_arguments(dist: Family, /, **arguments: Any) -> Family:
+def with_arguments(dist: Family, /, **arguments: object) -> Family:
     """The same family, unchecked, with other values for some arguments."""
     return dist._copy(arguments=dist.arguments | arguments)
 
@@ -255,7 +278,7 @@ def components(dist: WithArguments) -> list[Any]:
     return [part for group in groups for part in group if isinstance(part, WithArguments)]
 
 
-def _mapped(value: Any, domain: Support | None, change: ArgumentMap) -> Any:
+def _mapped(value: Any, domain: Support | None, change: ArgumentMap) -> object:
     # As a recursive closure this would be a reference cycle, which keeps arrays of draws alive.
     if isinstance(value, WithArguments):
         return value.map_arguments(change)
@@ -268,13 +291,13 @@ def _same(a: Any, b: Any) -> bool:
     if a is b:
         return True
     if isinstance(a, Node) and isinstance(b, Node):
-        return a.level is b.level is Level.CONSTANT and np.array_equal(*evaluate_all([a, b]))
+        return a.level is b.level is Level.CONSTANT and np.array_equal(evaluate(a), evaluate(b))
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(_same, a, b))
     return bool(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b)
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     if not isinstance(value, Node):
         return repr(value)
     if value.level is not Level.CONSTANT:

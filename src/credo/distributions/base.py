@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import abc
 import inspect
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, cast, dataclass_transform
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from credo.distributions.arguments import WithArguments
+from credo.distributions.arguments import WithArguments, signature_of
 from credo.distributions.custom.subclassing import (
     adopt_attributes,
     check_log_density,
@@ -31,13 +32,20 @@ from credo.math import log1mexp
 if TYPE_CHECKING:
     from numpy.random import Generator as Generator
 else:  # Naming it in an annotation would load numpy.random.
-    Generator = Any
+    Generator = object
+
+Made = TypeVar("Made")
 
 
 class _Family(abc.ABCMeta):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """For `help` and notebooks, which would otherwise show that of `__call__`."""
+        return signature_of(cast("type[Distribution]", cls))
+
+    def __call__(cls: type[Made], *args: object, **kwargs: object) -> Made:
         try:
-            dist = super().__call__(*args, **kwargs)
+            dist = type.__call__(cls, *args, **kwargs)
         except (TypeError, CredoError):
             _explain_call(cls, args, kwargs)
             raise
@@ -49,18 +57,18 @@ class _Family(abc.ABCMeta):
         return dist
 
 
-def _explain_call(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _explain_call(cls: type, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
     """Raise a plainer error if a family was called in the way of another library."""
     if args and isinstance(args[0], str) and not is_foreign(cls):
         raise ModelError(
             f"{cls.__name__} takes numbers or expressions, not the text {args[0]!r}.\n"
             f"  A name goes in the declaration: m.param(name, cr.{cls.__name__}(...))."
         ) from None
-    signature = inspect.signature(cls.__init__)
+    signature = inspect.signature(cls)
     try:
-        signature.bind(None, *args, **kwargs)
+        signature.bind(*args, **kwargs)
     except TypeError as error:
-        names = ", ".join(list(signature.parameters)[1:])
+        names = ", ".join(signature.parameters)
         misplaced = not kwargs.keys().isdisjoint(("shape", "dims", "size", "observed"))
         raise ModelError(
             f"{cls.__name__} takes the arguments ({names}): {error}."
@@ -68,6 +76,7 @@ def _explain_call(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
         ) from None
 
 
+@dataclass_transform(eq_default=False)
 class Distribution(WithArguments, metaclass=_Family):
     """A family of distributions. Subclass it with arguments, a support and a log density.
 
@@ -123,7 +132,8 @@ class Distribution(WithArguments, metaclass=_Family):
             )
         return broadcast(value, shape)
 
-    # What a family provides
+    # What a family provides. Whether these take and give expressions or numbers depends on its
+    # arguments and on who calls, so each family states its own types.
 
     @classmethod
     def provides(cls, method: str) -> bool:
@@ -147,7 +157,7 @@ class Distribution(WithArguments, metaclass=_Family):
         self._require_numbers(f"formula for its {'variance' if name in ('var', 'std') else name}")
         return fallbacks.for_each(getattr(fallbacks, name), self)
 
-    def _missing_tail(self, x: Any, what: str, opposite: str) -> Any:
+    def _missing_tail(self, x: Array, what: str, opposite: str) -> Any:
         if self.provides(opposite):
             return log1mexp(getattr(self, opposite)(x))
         if holds_expression(x):
@@ -200,10 +210,10 @@ class Distribution(WithArguments, metaclass=_Family):
 
     # What follows from it
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: ArrayLike) -> Any:
         return np.exp(self.log_density(x))
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: ArrayLike) -> Any:
         return np.exp(self.log_cdf(x))
 
     def std(self) -> Any:
@@ -212,7 +222,7 @@ class Distribution(WithArguments, metaclass=_Family):
     def median(self) -> Any:
         return self.quantile(0.5)
 
-    def sample(self, size: int | Shape = (), seed: Any = None) -> Array:
+    def sample(self, size: int | Shape = (), seed: int | Generator | None = None) -> Array:
         """Independent draws, of shape `size` + `self.shape`."""
         if any(node.level is not Level.CONSTANT for node in self.nodes):
             raise ModelError(

@@ -207,7 +207,7 @@ def _negative_binomial(x: Node, a: dict[str, Node]) -> Trials:
     return Trials(a["n"], a["n"] + x, log_rising(a["n"], x) - lgamma(x + 1))
 
 
-def named_arguments(dist: Distribution) -> dict[str, Any]:
+def named_arguments(dist: Distribution) -> dict[str, Node]:
     """Its arguments, in the form that has a conjugate prior if it was written in that form."""
     if type(dist) is d.NegativeBinomial:
         mu, n = dist.arguments["mu"], dist.arguments["alpha"]

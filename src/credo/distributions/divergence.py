@@ -23,7 +23,7 @@ from credo.distributions.natural import Natural, VectorNatural
 from credo.distributions.numerical.fallbacks import for_each, mean_of
 from credo.distributions.numerical.inversion import ends
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Level, evaluate_all, gradient, plain, variable
+from credo.graph import Array, Expr, Level, Numeric, evaluate_all, gradient, plain, variable
 from credo.math import solve_triangular, xlogy
 
 ClosedForm = Callable[[Any, Any], Any]
@@ -69,7 +69,7 @@ def kl_divergence(q: Distribution, p: Distribution) -> Array:
         return (np.maximum(value, 0.0) + np.zeros(shape))[()]
 
 
-def _as_vector(dist: Any, other: Distribution) -> Distribution:
+def _as_vector(dist: Distribution, other: Distribution) -> Distribution:
     """Beside a multivariate normal, normals along the last axis are its independent entries."""
     if type(dist) is not Normal or type(other) is not MvNormal:
         return dist
@@ -114,23 +114,23 @@ def _within(*families: type) -> Callable[[ClosedForm], ClosedForm]:
     return register
 
 
-def _deviance(ratio: Array) -> Array:
-    return ratio - 1 - np.log(ratio)
+def _deviance(ratio: Numeric) -> Array:
+    return np.subtract(ratio, 1) - np.log(ratio)
 
 
 @_within(HalfNormal)
-def _scales(q: Any, p: Any) -> Array:
+def _scales(q: HalfNormal | Normal | LogNormal, p: HalfNormal | Normal | LogNormal) -> Array:
     return 0.5 * ((q.sigma / p.sigma) ** 2 - 1) - np.log(q.sigma / p.sigma)
 
 
 @_within(Normal)
 @_within(LogNormal)
-def _normals(q: Any, p: Any) -> Array:
+def _normals(q: Normal | LogNormal, p: Normal | LogNormal) -> Array:
     return _scales(q, p) + 0.5 * ((q.mu - p.mu) / p.sigma) ** 2
 
 
 @_within(MvNormal)
-def _multivariate_normals(q: Any, p: Any) -> Array:
+def _multivariate_normals(q: MvNormal, p: MvNormal) -> Array:
     spread = solve_triangular(p.chol, q.chol, lower=True)
     shift = solve_triangular(p.chol, (q.mu - p.mu)[..., None], lower=True)
     log_ratios = np.log(np.diagonal(spread, axis1=-2, axis2=-1)).sum(axis=-1)
@@ -138,14 +138,16 @@ def _multivariate_normals(q: Any, p: Any) -> Array:
     return 0.5 * (squares - q.event_shape[0]) - log_ratios
 
 
-def _gammas(a: Array, c: Array, mean_ratio: Array) -> Array:
+def _gammas(a: Array | float, c: Array | float, mean_ratio: Numeric) -> Array:
     """Between gammas of shapes a and c, arranged so that large shapes do not cancel."""
     errors = stirling_error(c) - stirling_error(a) + (a - c) * stirling_slope(a)
     return c * _deviance(mean_ratio) + 0.5 * _deviance(c / a) + errors
 
 
 @_within(Gamma, Exponential, ChiSquared)
-def _gamma_relatives(q: Any, p: Any) -> Array:
+def _gamma_relatives(
+    q: Gamma | Exponential | ChiSquared, p: Gamma | Exponential | ChiSquared
+) -> Array:
     a, c = (
         d.alpha if type(d) is Gamma else d.nu / 2 if type(d) is ChiSquared else 1.0 for d in (q, p)
     )
@@ -153,7 +155,7 @@ def _gamma_relatives(q: Any, p: Any) -> Array:
 
 
 @_within(Wishart)
-def _wisharts(q: Any, p: Any) -> Array:
+def _wisharts(q: Wishart, p: Wishart) -> Array:
     """By Bartlett's decomposition: gammas on the diagonal, and what the scales add to that."""
     size = int(q.event_shape[0])
     a, c = ((np.expand_dims(d.nu, -1) - np.arange(size)) / 2 for d in (q, p))
@@ -163,7 +165,7 @@ def _wisharts(q: Any, p: Any) -> Array:
 
 
 @_within(InverseGamma)
-def _inverse_gammas(q: Any, p: Any) -> Array:
+def _inverse_gammas(q: InverseGamma, p: InverseGamma) -> Array:
     return _gammas(q.alpha, p.alpha, (q.alpha / q.beta) / (p.alpha / p.beta))
 
 
@@ -176,37 +178,39 @@ def _shares(a: Array, c: Array) -> Array:
 
 
 @_within(Dirichlet)
-def _dirichlets(q: Any, p: Any) -> Array:
+def _dirichlets(q: Dirichlet, p: Dirichlet) -> Array:
     return _shares(q.a, p.a)
 
 
 @_within(Beta)
-def _betas(q: Any, p: Any) -> Array:
+def _betas(q: Beta, p: Beta) -> Array:
     return _shares(*(np.stack(np.broadcast_arrays(d.alpha, d.beta), -1) for d in (q, p)))
 
 
-def _weighted(mine: Array, theirs: Array) -> Array:
+def _weighted(mine: Numeric, theirs: Numeric) -> Array:
     """q (log q - log p), from the two logarithms."""
     terms = np.where(theirs == -np.inf, np.inf, np.exp(mine) * (mine - theirs))
     return np.where(mine == -np.inf, 0.0, terms)
 
 
 @_within(Bernoulli)
-def _one_trial(q: Any, p: Any) -> Array:
+def _one_trial(q: Distribution, p: Distribution) -> Array:
     first, second = (Bernoulli(d.arguments["p"]) for d in (q, p))
-    return sum(_weighted(first.log_density(k), second.log_density(k)) for k in (0, 1))
+    no, yes = (_weighted(first.log_density(k), second.log_density(k)) for k in (0, 1))
+    return no + yes
 
 
 @_within(Categorical)
-def _one_choice(q: Any, p: Any) -> Array:
-    if q.p.shape[-1] != p.p.shape[-1]:
+def _one_choice(q: Distribution, p: Distribution) -> Array | None:
+    mine, theirs = (Categorical(d.arguments["p"]).logit_p for d in (q, p))
+    if mine.shape[-1] != theirs.shape[-1]:
         return None
-    return _weighted(*(Categorical(d.arguments["p"]).logit_p for d in (q, p))).sum(axis=-1)
+    return _weighted(mine, theirs).sum(axis=-1)
 
 
 @_within(Binomial)
 @_within(Multinomial)
-def _many_trials(q: Any, p: Any) -> Array:
+def _many_trials(q: Binomial | Multinomial, p: Binomial | Multinomial) -> Array | None:
     each = np.where(q.n == 0, 0.0, q.n * (_one_choice if q.event_shape else _one_trial)(q, p))
     if q.event_shape:
         return np.where(q.n == p.n, each, np.inf)
@@ -214,12 +218,12 @@ def _many_trials(q: Any, p: Any) -> Array:
 
 
 @_within(Geometric)
-def _geometrics(q: Any, p: Any) -> Array:
+def _geometrics(q: Geometric, p: Geometric) -> Array:
     return _one_trial(q, p) / q.p
 
 
 @_within(Poisson)
-def _poissons(q: Any, p: Any) -> Array:
+def _poissons(q: Poisson, p: Poisson) -> Array:
     return np.where(
         (q.mu > 0) & (p.mu > 0), q.mu * _deviance(p.mu / q.mu), p.mu - xlogy(q.mu, p.mu)
     )
@@ -227,13 +231,13 @@ def _poissons(q: Any, p: Any) -> Array:
 
 @_within(Natural)
 @_within(VectorNatural)
-def _bregman(q: Any, p: Any) -> Array:
+def _bregman(q: Natural, p: Natural) -> Array | None:
     """How far the log partition function lies above its tangent at q."""
     if q.definition is not p.definition:
         return None
     eta = variable("eta", np.shape(q.eta))
-    height = q.definition.log_partition(Expr(eta)).node
-    at_q, slope = evaluate_all([height, *gradient(height, [eta])], {eta: q.eta})
+    log_partition = q.definition.log_partition(Expr(eta)).node
+    at_q, means = evaluate_all([log_partition, *gradient(log_partition, [eta])], {eta: q.eta})
     [at_p] = evaluate_all([q.definition.log_partition(p.eta).node])
-    rise = (p.eta - q.eta) * slope
+    rise = (p.eta - q.eta) * means
     return at_p - at_q - (rise.sum(axis=-1) if q.definition.shape else rise)

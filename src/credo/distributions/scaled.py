@@ -1,23 +1,23 @@
 """Families whose standard deviation stays right where its square would overflow or vanish."""
 
-from typing import Any
-
 import numpy as np
 
 from credo.distributions.base import Distribution
+from credo.distributions.supports.base import Tensor
+from credo.graph import Numeric
 
 
 class Scaled(Distribution):
     """A family that states its variance in a unit of its own."""
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         """A positive unit, and the variance of the value divided by it."""
         raise NotImplementedError
 
-    def var(self) -> Any:
-        unit, variance = self._spread()
-        return variance * unit * unit
+    def var(self) -> Tensor:
+        unit, variance = self._unit_and_variance()
+        return np.multiply(variance, unit) * unit
 
-    def std(self) -> Any:
-        unit, variance = self._spread()
+    def std(self) -> Tensor:
+        unit, variance = self._unit_and_variance()
         return unit * np.sqrt(variance)

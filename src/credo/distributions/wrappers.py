@@ -5,25 +5,41 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError, first_offender
-from credo.graph import Array, Expr, Level, Node, evaluate, plain, to_expression, to_node
+from credo.graph import (
+    Array,
+    Expr,
+    Level,
+    Node,
+    Numeric,
+    Operand,
+    evaluate,
+    plain,
+    to_expression,
+    to_node,
+)
 from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
 from credo.graph.node import broadcast_shapes
 from credo.graph.ops.elementwise import guard
 
-Finish = Callable[[Any, Callable[..., Any], Expr], Node]
+if TYPE_CHECKING:
+    from credo.distributions.base import Distribution
+
+Formula = Callable[["Distribution", Tensor], Numeric]
+Finish = Callable[["Distribution", Formula, Expr], Node]
 
 
 def formula(method: Callable[..., Any], finish: Finish | None = None) -> Callable[..., Any]:
     """Run a method of one value on expressions, and return numbers if only numbers went in."""
 
     @functools.wraps(method)
-    def apply(self: Any, x: Any) -> Any:
+    def apply(self: Distribution, x: Operand) -> Tensor:
         value = to_expression(x)
         node = finish(self, method, value) if finish else to_node(method(self.symbolic, value))
         numeric = node.level is Level.CONSTANT and not holds_expression(x) and not self._in_formula
@@ -36,7 +52,7 @@ def summary(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     """Let a method overflow in silence, and give one answer for each member of the batch."""
 
     @functools.wraps(method)
-    def apply(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def apply(self: Distribution, *args: Operand, **kwargs: Operand) -> Tensor:
         if name == "quantile":
             args, kwargs = (probabilities(self, *args, **kwargs),), {}
         with np.errstate(all="ignore"):
@@ -52,7 +68,7 @@ def summary(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     return apply
 
 
-def probabilities(dist: Any, q: Any) -> Array:
+def probabilities(dist: Distribution, q: Operand) -> Array:
     """The levels of some quantiles, checked."""
     levels = np.asarray(q if isinstance(q, float | np.ndarray) else owned_array(q, "q"), float)
     if levels.ndim and not dist.event_shape:
@@ -64,7 +80,7 @@ def probabilities(dist: Any, q: Any) -> Array:
     return levels[()]
 
 
-def _density_anywhere(dist: Any, method: Callable[..., Any], x: Expr) -> Node:
+def _density_anywhere(dist: Distribution, method: Formula, x: Expr) -> Node:
     # A subclass may be calling its parent's formula, so use `method`, not the subclass's own.
     own = getattr(type(dist).log_density, "__wrapped__", None) is method
     inside = dist.log_density_inside(x) if own else to_node(method(dist.symbolic, x))
@@ -79,7 +95,7 @@ def _density_anywhere(dist: Any, method: Callable[..., Any], x: Expr) -> Node:
 def _tail(below: float, above: float) -> Finish:
     """Give a log tail probability its limits outside the support, and steps if discrete."""
 
-    def finish(dist: Any, method: Callable[..., Any], x: Expr) -> Node:
+    def finish(dist: Distribution, method: Formula, x: Expr) -> Node:
         support = dist.symbolic.support
         at = np.floor(x) if support.discrete else x
         lower, upper = support.ends()

@@ -1,6 +1,6 @@
 """What families that hold other distributions share."""
 
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from credo.distributions.base import Distribution
 from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
 from credo.errors import ModelError
-from credo.graph import Array, Node, plain
+from credo.graph import Array, Node, Numeric, Operand, plain
 from credo.graph.ops.elementwise import equal, guard
 from credo.graph.ops.reduction import all_over
 from credo.graph.ops.views import expand
@@ -50,7 +50,7 @@ class Composite(Distribution):
         inner = [node for part in components(self) for node in part.unbounded_nodes()]
         return super().unbounded_nodes() + inner
 
-    def _where_valid(self, value: Any) -> Node:
+    def _where_valid(self, value: Operand) -> Node:
         """One invalid part spoils the whole, even if another part could explain the value."""
         node = super()._where_valid(value)
         for part in components(self):
@@ -59,13 +59,14 @@ class Composite(Distribution):
                 node = guard(node, all_over(valid, -1) if self._takes_an_axis else valid)
         return node
 
-    def _require_distribution(self, dist: Any, scalar: bool = True) -> None:
+    def _require_distribution(self, dist: object, scalar: bool = True) -> Distribution:
         if not isinstance(dist, Distribution):
             raise ModelError(
                 f"{self.family} needs a distribution, such as cr.Normal(0, 1), not {dist!r}."
             )
         if scalar and (dist.event_shape or not isinstance(dist.support, Interval)):
             raise ModelError(f"{self.family} needs a family of scalars, not {dist.family}.")
+        return dist
 
 
 def with_batch_axis(dist: Distribution) -> Distribution:
@@ -78,5 +79,5 @@ def only(dist: Family, chosen: Array) -> Family:
     return pick(dist, chosen.shape, np.flatnonzero(chosen))
 
 
-def over_the_batch(dist: Distribution, q: Any) -> Array:
+def over_the_batch(dist: Distribution, q: Numeric) -> Array:
     return np.broadcast_to(q, np.broadcast_shapes(np.shape(q), plain(dist.batch_shape)))

@@ -1,7 +1,9 @@
 """Finite mixtures."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,17 @@ from credo.distributions.arguments import components
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, only, with_batch_axis
 from credo.distributions.scaled import Scaled
-from credo.distributions.supports import Interval, Probabilities
+from credo.distributions.supports import Interval, Probabilities, Support
+from credo.distributions.supports.base import Tensor
+from credo.distributions.supports.scalars import Bound
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Node, Shape, plain, to_expression, to_node
+from credo.graph import Array, Expr, Node, Numeric, Operand, Shape, plain, to_expression, to_node
 from credo.graph.ops.views import CONCATENATE, item, reshape
 from credo.math import logsumexp
 
 __all__ = ["Mixture"]
 
+Components = Distribution | Sequence[Distribution]
 #: Up to this many components of one batch are written out, so that they share one loop.
 _UNROLLED = 4
 
@@ -31,15 +36,19 @@ class Mixture(Composite, Scaled):
     w: Probabilities
     components: Distribution | tuple[Distribution, ...]
 
-    def __init__(self, w: Any, components: Any = None, *, comp_dists: Any = None) -> None:
-        components = comp_dists if components is None else components
-        if isinstance(components, list | tuple) and len(components) == 1:
-            single = to_node(w).shape[-1:] == (1,)
-            components = components if single else components[0]
-        listed = isinstance(components, list | tuple)
-        parts = list(components) if listed else [components]
+    def __init__(
+        self,
+        w: Operand,
+        components: Components | None = None,
+        *,
+        comp_dists: Components | None = None,
+    ) -> None:
+        given = comp_dists if components is None else components
+        written = given if isinstance(given, list | tuple) else [given]
+        parts = [self._require_distribution(part, scalar=False) for part in written]
+        shape = to_node(w).shape
+        listed = written is given and (len(parts) != 1 or shape[-1:] == (1,))
         for part in parts:
-            self._require_distribution(part, scalar=False)
             if not part.proper or not getattr(part, "normalised", True):
                 raise ModelError(f"A Mixture's components must integrate to 1: {part!r} may not.")
         if len({(plain(part.event_shape), part.support.discrete) for part in parts}) > 1:
@@ -47,13 +56,13 @@ class Mixture(Composite, Scaled):
                 "A Mixture's components must be all discrete or all continuous, with one event "
                 "shape.\n  For extra zeros, use cr.ZeroInflated or cr.Hurdle."
             )
-        count = len(parts) if listed else (components.batch_shape or (1,))[-1]
-        if (shape := to_node(w).shape)[-1:] != (count,):
+        count = len(parts) if listed else (parts[0].batch_shape or (1,))[-1]
+        if shape[-1:] != (count,):
             raise ModelError(
                 f"w of Mixture has shape {plain(shape)}, but there are {count} components.\n"
                 "  Its last axis needs one weight for each, as in [p, 1 - p]."
             )
-        super().__init__(w, tuple(parts) if listed else with_batch_axis(components))
+        super().__init__(w, tuple(parts) if listed else with_batch_axis(parts[0]))
 
     @property
     def _takes_an_axis(self) -> bool:  # type: ignore[override]
@@ -73,7 +82,7 @@ class Mixture(Composite, Scaled):
         return components(self)[0].event_shape
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Support:
         if _share_a_support(components(self)):
             return components(self)[0].support
         supports = [part.symbolic.support for part in self.separate()]
@@ -82,7 +91,7 @@ class Mixture(Composite, Scaled):
                 raise ModelError("A Mixture's components must take the same kind of values.")
             return supports[0]
 
-        def outermost(bounds: list[Any], further: Any) -> Any:
+        def outermost(bounds: list[Bound], further: np.ufunc) -> Bound:
             if any(bound is None for bound in bounds):
                 return None
             return functools.reduce(further, bounds)
@@ -95,7 +104,8 @@ class Mixture(Composite, Scaled):
             supports[0].discrete,
         )
 
-    def _log_weighted(self, term: Callable[[Distribution, Expr], Any], x: Expr) -> Any:
+    def _log_weighted(self, term: Callable[[Distribution, Expr], Numeric], x: Operand) -> Tensor:
+        x = to_expression(x)
         w = self.arguments["w"]
         if self._takes_an_axis and w.shape[-1] > _UNROLLED:
             spread: Any = np.expand_dims(x, -1 - len(self.event_shape))
@@ -106,28 +116,28 @@ class Mixture(Composite, Scaled):
         ]
         return functools.reduce(np.logaddexp, terms)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
         if _share_a_support(components(self)):
             return self._log_weighted(lambda part, at: Expr(part.log_density_inside(at)), x)
         return self._log_weighted(lambda part, at: part.log_density(at), x)
 
-    def log_cdf(self, x: Any) -> Any:
+    def log_cdf(self, x: Operand) -> Tensor:
         return self._log_weighted(lambda part, at: part.log_cdf(at), x)
 
-    def log_sf(self, x: Any) -> Any:
+    def log_sf(self, x: Operand) -> Tensor:
         return self._log_weighted(lambda part, at: part.log_sf(at), x)
 
-    def _average(self, value: Callable[[Distribution], Any]) -> Any:
+    def _average(self, value: Callable[[Distribution], Numeric]) -> Tensor:
         total: Any = 0.0
         for k, part in enumerate(self.separate()):
             weight = self.w[(..., k, *[None] * len(self.event_shape))]
             total = total + weight * np.where(weight > 0, value(part), 0.0)
         return total
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self._average(lambda part: part.mean())
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         mean = self.mean()
         unit = self._average(lambda part: np.hypot(part.std(), part.mean() - mean))
         unit = np.where((unit > 0) & (unit < np.inf), unit, 1.0)

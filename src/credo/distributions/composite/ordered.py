@@ -1,16 +1,27 @@
 """Increasing vectors, and the ordinal outcomes that they cut."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from credo.distributions.arguments import array_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, with_batch_axis
-from credo.distributions.supports import Increasing, IncreasingVector, Interval, Real
+from credo.distributions.supports import Increasing, IncreasingVector, Interval, Real, Support
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Level, Node, Shape, evaluate, to_node
+from credo.graph import (
+    Array,
+    Level,
+    Node,
+    Numeric,
+    Operand,
+    Shape,
+    evaluate,
+    to_expression,
+    to_node,
+)
 from credo.graph.ops.views import BROADCAST, broadcast, replaced
 from credo.math import log1mexp, logit, softplus
 
@@ -70,7 +81,8 @@ class Ordered(Composite):
     def normalised(self) -> bool:
         return self.exchangeable and super().normalised
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
+        x = to_expression(x)
         if not x.shape:
             raise ModelError("Ordered describes vectors, not single numbers.")
         orders = math.lgamma(x.shape[-1] + 1) if self.exchangeable and self.proper else 0.0
@@ -102,10 +114,10 @@ class _Repeated(Composite):
         return repr(self.dist)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Support:
         return self.dist.support
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         return self.dist.log_density(x)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -134,19 +146,19 @@ class OrderedLogistic(Distribution):
         top = int(self.arguments["cutpoints"].shape[-1])
         return Interval(0, top, discrete=True, upper_name="its number of cutpoints")
 
-    def _padded(self) -> Any:
+    def _padded(self) -> Tensor:
         """Entries k and k + 1 are the edges of category k."""
         edge = np.full_like(self.cutpoints[..., :1], np.inf)
         return np.concatenate([-edge, self.cutpoints, edge], -1)
 
-    def _of_category(self, table: Any, x: Any) -> Any:
+    def _of_category(self, table: Tensor, x: Numeric) -> Tensor:
         top = self.support.upper
         k = np.where(x > 0, np.minimum(np.floor(x), top), 0)
         if table.ndim == 1:
             return table[k]
         return np.where(k[..., None] == np.arange(top + 1), table, 0.0).sum(axis=-1)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         # A difference of two logistic CDFs is a product, whose logarithm does not cancel.
         below, above = self._padded()[..., :-1], self._padded()[..., 1:]
         return (
@@ -155,26 +167,26 @@ class OrderedLogistic(Distribution):
             - softplus(self.eta - self._of_category(above, x))
         )
 
-    def log_cdf(self, x: Any) -> Any:
+    def log_cdf(self, x: Numeric) -> Tensor:
         return -softplus(self.eta - self._of_category(self._padded()[..., 1:], x))
 
-    def log_sf(self, x: Any) -> Any:
+    def log_sf(self, x: Numeric) -> Tensor:
         return -softplus(self._of_category(self._padded()[..., 1:], x) - self.eta)
 
     @property
-    def p(self) -> Any:
+    def p(self) -> Tensor:
         """The probability of each category, along the last axis."""
         return np.stack([self.pdf(float(k)) for k in range(self.support.upper + 1)], -1)
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Numeric) -> Tensor:
         return (np.expand_dims(self.eta + logit(q), -1) > self.cutpoints).sum(axis=-1)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.p @ np.arange(self.support.upper + 1.0)
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         offsets = np.arange(self.support.upper + 1.0) - np.expand_dims(self.mean(), -1)
         return (self.p * offsets**2).sum(axis=-1)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return np.argmax(self.p, -1)

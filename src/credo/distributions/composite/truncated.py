@@ -1,10 +1,12 @@
 """A distribution cut to an interval, and normalised again."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, only, over_the_batch
 from credo.distributions.families.bounded import Uniform
@@ -12,7 +14,20 @@ from credo.distributions.families.folded import HalfFlat
 from credo.distributions.families.real import Flat
 from credo.distributions.numerical.inversion import ends, invert_cdf
 from credo.distributions.supports import Interval, Real
-from credo.graph import Array, Expr, Level, Node, Shape, evaluate, to_expression, to_node
+from credo.distributions.supports.base import Tensor
+from credo.distributions.supports.scalars import Bound
+from credo.graph import (
+    Array,
+    Expr,
+    Level,
+    Node,
+    Numeric,
+    Operand,
+    Shape,
+    evaluate,
+    to_expression,
+    to_node,
+)
 from credo.math import log1mexp
 
 __all__ = ["Truncated"]
@@ -29,7 +44,9 @@ class Truncated(Composite):
     upper: Real
     may_be_infinite = ("lower", "upper")
 
-    def __init__(self, dist: Distribution, lower: Any = None, upper: Any = None) -> None:
+    def __init__(
+        self, dist: Distribution, lower: Operand | None = None, upper: Operand | None = None
+    ) -> None:
         self._require_distribution(dist)
         lower = to_node(-math.inf if lower is None else lower)
         upper = to_node(math.inf if upper is None else upper)
@@ -39,7 +56,7 @@ class Truncated(Composite):
                 dist = Uniform(start, Expr(upper))
         super().__init__(dist, lower, upper)
 
-    def _cuts(self) -> tuple[Any, Any]:
+    def _cuts(self) -> tuple[Expr | None, Expr | None]:
         """The bounds as expressions (whole, if discrete), or None where there is none."""
         lower, upper = (Expr(self.arguments[name]) for name in ("lower", "upper"))
         if self.dist.support.discrete:
@@ -58,7 +75,7 @@ class Truncated(Composite):
             discrete=base.discrete,
         )
 
-    def _log_between(self, after: Any, until: Any) -> Any:
+    def _log_between(self, after: Bound, until: Bound) -> Tensor:
         """log P(after < X <= until) under `dist`, from the tail in which it does not cancel."""
         dist = self.dist.symbolic
         if after is None:
@@ -70,16 +87,16 @@ class Truncated(Composite):
         smaller = np.where(on_the_left, dist.log_cdf(after), dist.log_sf(until))
         return np.where(larger > smaller, larger + log1mexp(smaller - larger), -np.inf)
 
-    def _interval(self) -> tuple[Any, Any]:
+    def _interval(self) -> tuple[Expr | None, Expr | None]:
         lower, upper = self._cuts()
         return lower - 1 if lower is not None and self.dist.support.discrete else lower, upper
 
-    def _log_mass(self) -> Any:
-        return self._log_between(*self._interval()) if self.dist.proper else 0.0
+    def _log_mass(self) -> Tensor:
+        return self._log_between(*self._interval()) if self.dist.proper else to_expression(0.0)
 
-    def conditions(self) -> list[tuple[Any, str, str]]:
+    def conditions(self) -> list[Condition]:
         in_order = np.less_equal if self.dist.support.discrete else np.less
-        possible = to_expression(self._log_mass()) > -np.inf
+        possible = self._log_mass() > -np.inf
         return [
             (in_order(self.lower, self.upper), "lower", "be below upper"),
             (
@@ -89,19 +106,19 @@ class Truncated(Composite):
             ),
         ]
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         return self.dist.log_density(x) - self._log_mass()
 
-    def log_cdf(self, x: Any) -> Any:
+    def log_cdf(self, x: Numeric) -> Tensor:
         return self._log_between(self._interval()[0], x) - self._log_mass()
 
-    def log_sf(self, x: Any) -> Any:
+    def log_sf(self, x: Numeric) -> Tensor:
         return self._log_between(x, self._interval()[1]) - self._log_mass()
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Numeric) -> Tensor:
         self._require_numbers("quantile" if self.proper else "quantiles, since it is improper")
         q, after = over_the_batch(self, q), self._interval()[0]
-        mass = np.exp(evaluate(self._log_mass().node))
+        mass = np.exp(evaluate(to_node(self._log_mass())))
         before = 0.0 if after is None else np.exp(evaluate(self.dist.log_cdf(after).node))
         p = np.clip(before + q * mass, 0, 1)
         easy = (np.minimum(mass, 1 - p) > _WELL_RESOLVED) & (q > 0) & (p > 1e-300)
@@ -114,33 +131,33 @@ class Truncated(Composite):
         draws = np.asarray(self.quantile(rng.random(size)))
         return draws.astype(np.int64) if self.support.discrete else draws
 
-    def start(self) -> Any:
+    def start(self) -> Tensor:
         return self.median()
 
-    def _by_quadrature(self, name: str) -> Any:
+    def _by_quadrature(self, name: str) -> Tensor:
         """Forget bounds that cut off nothing: measuring from a distant one would lose digits."""
         self._require_numbers(f"formula for its {name}")
         if self.support.discrete:
             return super()._by_quadrature(name)
-        this, negligible = self.at(), evaluate(self._log_mass().node) - 750
+        this, negligible = self.at(), evaluate(to_node(self._log_mass())) - 750
         lower = np.where(this.dist.log_cdf(this.lower) < negligible, -np.inf, this.lower)
         upper = np.where(this.dist.log_sf(this.upper) < negligible, np.inf, this.upper)
         return Distribution._by_quadrature(Truncated(this.dist, lower, upper), name)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         self._require_numbers("mode")
         lower, upper = ends(self)
         peak = np.clip(self.dist.mode(), lower, upper)
         candidates = np.stack([np.broadcast_to(x, self.shape) for x in (peak, lower, upper)])
-        heights = np.nan_to_num(self.log_density(candidates), nan=-np.inf)
-        return np.take_along_axis(candidates, heights.argmax(0)[None], 0)[0][()]
+        log_densities = np.nan_to_num(self.log_density(candidates), nan=-np.inf)
+        return np.take_along_axis(candidates, log_densities.argmax(0)[None], 0)[0][()]
 
 
 def _is_absent(bound: Node) -> bool:
     return bound.level is Level.CONSTANT and bool(np.isinf(evaluate(bound)).all())
 
 
-def _tighter(own: Any, cut: Any, choose: Any) -> Any:
+def _tighter(own: Bound, cut: Operand | None, choose: np.ufunc) -> Bound:
     """The nearer of a family's own bound and a cut: a number if it is one, None if neither is."""
     if cut is None or _is_absent(to_node(cut)):
         return own
@@ -148,5 +165,5 @@ def _tighter(own: Any, cut: Any, choose: Any) -> Any:
     return evaluate(bound.node)[()] if bound.node.level is Level.CONSTANT else bound
 
 
-def _same_number(a: Any, b: Any) -> bool:
+def _same_number(a: Bound, b: Bound) -> bool:
     return not isinstance(a, Expr) and not isinstance(b, Expr) and bool(np.all(a == b))

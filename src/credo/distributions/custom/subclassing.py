@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from dataclasses import MISSING, Field
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from credo.distributions.supports import Support, real
 from credo.errors import ModelError
 from credo.graph import Expr, Level, Node, map_rows, to_node, variable, walk
 from credo.graph.expression import holds_expression
+from credo.graph.node import Kind
+
+if TYPE_CHECKING:
+    from credo.distributions.arguments import WithArguments
+    from credo.distributions.base import Distribution
 
 _SETTINGS = ("support", "proper", "may_be_infinite")
 _ANSWERS = (
@@ -26,7 +31,7 @@ _PROBE_ROWS = 97
 class Argument:
     """An argument as an attribute: a number or array if it is one, else an expression."""
 
-    def __init__(self, name: str, default: Any = MISSING) -> None:
+    def __init__(self, name: str, default: object = MISSING) -> None:
         self.name, self.default = name, default
 
     def __get__(self, dist: Any, owner: type) -> Any:
@@ -37,13 +42,13 @@ class Argument:
             return self.default
         if not isinstance(value, Node):
             return value
-        found, domain = dist._as_given(Expr(value)), dist.domains[self.name]
+        found, domain = dist._as_given(value), dist.domains[self.name]
         if isinstance(found, Expr) or value.kind == "float" or (domain and domain.discrete):
             return found
         return found.astype(float)  # Powers of whole numbers overflow.
 
 
-def declare_arguments(cls: Any) -> None:
+def declare_arguments(cls: type[Distribution]) -> None:
     """Read the arguments of a new class from its annotations."""
     cls.domains, cls.defaults = dict(cls.domains), dict(cls.defaults)
     for name, written in inspect.get_annotations(cls).items():
@@ -64,7 +69,7 @@ def declare_arguments(cls: Any) -> None:
             setattr(cls, name, Argument(name, default))
 
 
-def _resolved(annotation: Any, cls: type) -> Any:
+def _resolved(annotation: object, cls: type) -> object:
     """An annotation that was left as text. A name that only a function could see counts as Any."""
     if not isinstance(annotation, str):
         return annotation
@@ -99,12 +104,12 @@ def forget_parents_answers(cls: type, base: type) -> None:
             setattr(cls, name, getattr(base, name))
 
 
-def holds_distribution(value: Any) -> bool:
+def holds_distribution(value: object) -> bool:
     parts = value if isinstance(value, list | tuple) else [value]
     return any(hasattr(part, "map_arguments") for part in parts)
 
 
-def adopt_attributes(dist: Any) -> None:
+def adopt_attributes(dist: Distribution) -> None:
     """Make arguments of what a user's `__init__` stored, so that models can see into them."""
     stored = {k: v for k, v in vars(dist).items() if k not in ("arguments", "domains", *_SETTINGS)}
     found = {
@@ -124,21 +129,21 @@ def adopt_attributes(dist: Any) -> None:
             shape = to_node(dist._bare("log_density", Expr(variable("x", dist.event_shape)))).shape
         except (ModelError, TypeError):
             return  # It will say so again when it is used.
-        _adopt(dist, {k: v for k, v in arrays.items() if _stretches(np.shape(v), shape)})
+        _adopt(dist, {k: v for k, v in arrays.items() if _broadcasts_to(np.shape(v), shape)})
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return (isinstance(value, np.ndarray | list) and np.asarray(value).dtype.kind in "fiub") or (
         hasattr(value, "to_numpy")
     )
 
 
-def _stretches(small: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+def _broadcasts_to(small: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     pairs = zip(small[::-1], shape[::-1], strict=False)
     return 0 < len(small) <= len(shape) and all(n in (1, have) for n, have in pairs)
 
 
-def _adopt(dist: Any, values: dict[str, Any]) -> None:
+def _adopt(dist: Distribution, values: dict[str, object]) -> None:
     state, cls = vars(dist), type(dist)
     state.setdefault("arguments", {})
     for name, value in values.items():
@@ -150,7 +155,7 @@ def _adopt(dist: Any, values: dict[str, Any]) -> None:
         state["arguments"][name] = dist._accept(name, value)
 
 
-def domain_for(dist: Any, name: str, value: Any) -> Support | None:
+def domain_for(dist: WithArguments, name: str, value: object) -> Support | None:
     """The declared domain; for a user's class, the real line if an array turns up without one."""
     domain = dist.domains[name]
     if domain is None and is_foreign(type(dist)) and not holds_distribution(value):
@@ -161,11 +166,11 @@ def domain_for(dist: Any, name: str, value: Any) -> Support | None:
     return domain
 
 
-def check_log_density(dist: Any) -> None:
+def check_log_density(dist: Distribution) -> None:
     """A log density must treat each event by itself, and use no expression but its arguments."""
     probes: dict[Node, Node] = {}
 
-    def probe(shape: tuple[int, ...], kind: Any = "float") -> Node:
+    def probe(shape: tuple[int, ...], kind: Kind = "float") -> Node:
         rows = variable("rows", (_PROBE_ROWS, *shape), kind)
         probes[rows] = variable("others", rows.shape, kind)
         return rows

@@ -10,15 +10,18 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.distributions.arguments import ArgumentMap, shown, with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Support
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
 from credo.graph import (
     Array,
     Expr,
     Node,
+    Operand,
     Shape,
     evaluate,
     evaluate_batch,
@@ -83,7 +86,7 @@ class _Recorder:
         self.noises: list[Noise] = []
 
     def __getattr__(self, sampler: str) -> Callable[..., Expr]:
-        def record(*args: Any, **kwargs: Any) -> Expr:
+        def record(*args: ArrayLike, **kwargs: ArrayLike) -> Expr:
             given = dict(zip([*_SAMPLERS[sampler].split(), "size"], args, strict=False)) | kwargs
             size = given.pop("size", None)
             parameters = {name: to_node(value) for name, value in given.items()}
@@ -146,9 +149,9 @@ def _with_methods(names: frozenset[str]) -> type[Traced]:
         if name not in (*_OF_A_VALUE, *_SUMMARIES):
             raise ModelError(f"A family has no formula called {name!r}.")
 
-        def apply(self: Traced, *x: Any) -> Any:
+        def apply(self: Traced, *x: Operand) -> Tensor:
             [node] = self._applied([self.formulas.graphs[name]], *map(to_node, x))
-            return self._as_given(Expr(node))
+            return self._as_given(node)
 
         return apply
 
@@ -177,7 +180,7 @@ class Traced(Distribution):
     def support(self) -> Support:
         def bound(part: Any) -> Any:
             if isinstance(part, Expr):
-                return self._as_given(Expr(self._applied([part.node])[0]))
+                return self._as_given(self._applied([part.node])[0])
             if isinstance(part, Support) and is_dataclass(part):
                 return replace(part, **{f.name: bound(getattr(part, f.name)) for f in fields(part)})
             return part

@@ -1,5 +1,7 @@
 """Families over categories, which lie along the last axis of their argument."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.bounded import Beta, dirichlet_entropy
 from credo.distributions.families.counts import Poisson
-from credo.distributions.families.forms import as_integers, chosen_form
+from credo.distributions.families.forms import as_integers, probability_from
 from credo.distributions.families.gamma import log_gamma_draws
 from credo.distributions.families.saddle import any_large, poisson_mass, poisson_peak
 from credo.distributions.families.trials import Binomial
@@ -23,19 +25,20 @@ from credo.distributions.supports import (
     counts,
     simplex,
 )
+from credo.distributions.supports.base import Rule, Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Expr, Shape, to_expression
+from credo.graph import Array, Expr, Numeric, Operand, Shape, to_expression
 from credo.math import lgamma, logsumexp, softmax, xlogy
 
 __all__ = ["Categorical", "Dirichlet", "Multinomial"]
 
 
-def _sums(x: Any) -> Any:
+def _sums(x: Tensor) -> Tensor:
     """The sums of the first 0, 1, ..., K entries."""
     return np.concatenate([np.zeros((*x.shape[:-1], 1)), np.cumsum(x, axis=-1)], axis=-1)
 
 
-def _one_trial_covariance(p: Any) -> Any:
+def _one_trial_covariance(p: Tensor) -> Tensor:
     return p[..., None] * (np.eye(p.shape[-1]) - p[..., None, :])
 
 
@@ -50,7 +53,8 @@ class Dirichlet(Distribution):
     def event_shape(self) -> Shape:
         return self.arguments["a"].shape[-1:]
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
+        x = to_expression(x)
         a, total = self.a, self.a.sum(axis=-1)
         value = xlogy(a - 1, x).sum(axis=-1) + lgamma(total) - lgamma(a).sum(axis=-1)
         if not any_large(a):
@@ -64,22 +68,22 @@ class Dirichlet(Distribution):
         """The distribution of each entry by itself."""
         return Beta(self.a, _sums(self.a)[..., :-1] + _sums(self.a[..., ::-1])[..., -2::-1])
 
-    def covariance(self) -> Any:
+    def covariance(self) -> Tensor:
         return _one_trial_covariance(self.mean()) / (self.a.sum(axis=-1)[..., None, None] + 1)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.a / self.a.sum(axis=-1, keepdims=True)
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self.mean() * (1 - self.mean()) / (self.a.sum(axis=-1, keepdims=True) + 1)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         """Entries whose concentration is 1 or less are 0. It is NaN if that is all of them."""
         excess = np.maximum(self.a - 1, 0)
         flat = np.all(self.a == 1, axis=-1, keepdims=True)
         return np.where(flat, self.mean(), excess / excess.sum(axis=-1, keepdims=True))
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         return dirichlet_entropy(self.a)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -92,10 +96,8 @@ class Categorical(Distribution):
 
     p: Probabilities
 
-    def __init__(self, p: Any = None, logit_p: Any = None) -> None:
-        if chosen_form(self, ["p", "logit_p"], p=p, logit_p=logit_p) == "logit_p":
-            p = softmax(to_expression(logit_p))
-        super().__init__(p)
+    def __init__(self, p: Operand | None = None, logit_p: Operand | None = None) -> None:
+        super().__init__(probability_from(self, p, logit_p, softmax))
 
     logit_p = property(lambda self: self._as_given(np.log(self.symbolic.p)))
 
@@ -111,34 +113,38 @@ class Categorical(Distribution):
     def _is_one_table(self) -> bool:
         return self.p.ndim == 1 and not self.p.node.varies
 
-    def _index(self, k: Any) -> Any:
-        return np.where(self.support.contains(k), k, 0)
+    def _index(self, k: Numeric) -> Tensor:
+        return np.where(self.support.contains(to_expression(k)), k, 0)
 
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         if self.p.ndim == 1:
             return self.logit_p[self._index(k)]
-        return np.where(k[..., None] == self._categories, self.logit_p, 0.0).sum(axis=-1)
+        return np.where(np.expand_dims(k, -1) == self._categories, self.logit_p, 0.0).sum(axis=-1)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         if self._is_one_table:
             return np.log(np.cumsum(self.p))[self._index(k)]
-        return logsumexp(np.where(self._categories <= k[..., None], self.logit_p, -np.inf), -1)
+        return logsumexp(
+            np.where(self._categories <= np.expand_dims(k, -1), self.logit_p, -np.inf), -1
+        )
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         if self._is_one_table:
             return np.log(_sums(self.p[::-1])[-2::-1])[self._index(k)]
-        return logsumexp(np.where(self._categories > k[..., None], self.logit_p, -np.inf), -1)
+        return logsumexp(
+            np.where(self._categories > np.expand_dims(k, -1), self.logit_p, -np.inf), -1
+        )
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return (self.p * self._categories).sum(axis=-1)
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return (self.p * (self._categories - self.mean()[..., None]) ** 2).sum(axis=-1)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return np.argmax(self.p, axis=-1)
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         return -xlogy(self.p, self.p).sum(axis=-1)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -157,7 +163,7 @@ class Tallies(Support):
     event_ndim = 1
     discrete = True
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         return [*Vectors(counts).rules(x), (x.sum(axis=-1) == self.total, "does not sum to n")]
 
     def describe(self) -> str:
@@ -178,7 +184,8 @@ class Multinomial(Distribution):
     def event_shape(self) -> Shape:
         return self.arguments["p"].shape[-1:]
 
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Operand) -> Tensor:
+        k = to_expression(k)
         if any_large(self.n):
             n = self.n[..., None]
             masses = poisson_mass(k, k - n * self.p, np.log(n) + np.log(self.p))
@@ -189,16 +196,16 @@ class Multinomial(Distribution):
         """The distribution of each entry by itself."""
         return Binomial(self.n[..., None], self.p)
 
-    def covariance(self) -> Any:
+    def covariance(self) -> Tensor:
         return self.n[..., None, None] * _one_trial_covariance(self.p)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.n[..., None] * self.p
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self.mean() * (1 - self.p)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         """Round the means down, then give each trial that is left to where it gains most."""
         k = np.floor(self.mean())
         for _ in range(k.shape[-1]):
@@ -206,11 +213,11 @@ class Multinomial(Distribution):
             k = k + (best & (k.sum(axis=-1) < self.n)[..., None])
         return k
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         """The counts are independent Poissons given their sum, so each needs only its marginal."""
 
         def mean_log_mass(count: Binomial) -> float:
-            return mean_of(count, Poisson(count.mean()).log_density)
+            return mean_of(count, lambda k: np.asarray(Poisson(count.mean()).log_density(k)))
 
         return poisson_peak(self.n) - for_each(mean_log_mass, self.marginals()).sum(axis=-1)
 

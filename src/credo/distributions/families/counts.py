@@ -1,16 +1,20 @@
 """Counts of events, and other families of whole numbers."""
 
+from __future__ import annotations
+
 from typing import Annotated, Any
 
 import numpy as np
 
+from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import as_integers, checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, poisson_mass
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Integer, Interval, NonNegative, Positive, counts
+from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Shape
+from credo.graph import Array, Numeric, Operand, Shape, to_node
 from credo.graph.ops.elementwise import exp
 from credo.math import (
     lgamma,
@@ -47,24 +51,24 @@ class Poisson(Distribution):
     support = counts
     traits = Traits(tails="light", log_link=("mu", 1))
 
-    def log_density(self, k: Any) -> Any:
-        if any_large(k) or (k.node.varies and any_large(self.mu)):
+    def log_density(self, k: Numeric) -> Tensor:
+        if any_large(k) or (to_node(k).varies and any_large(self.mu)):
             return poisson_mass(k, k - self.mu, np.log(self.mu))
         return xlogy(k, self.mu) - self.mu - lgamma(k + 1)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         return log_gammaincc(k + 1, self.mu)
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         return log_gammainc(k + 1, self.mu)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.mu
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self.mu
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return np.maximum(np.ceil(self.mu) - 1, 0)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -79,7 +83,13 @@ class NegativeBinomial(Scaled):
     support = counts
     traits = Traits(tails="light", log_link=("mu", 1), inverse_dispersion=("alpha",))
 
-    def __init__(self, mu: Any = None, alpha: Any = None, p: Any = None, n: Any = None) -> None:
+    def __init__(
+        self,
+        mu: Operand | None = None,
+        alpha: Operand | None = None,
+        p: Operand | None = None,
+        n: Operand | None = None,
+    ) -> None:
         chosen_form(self, ["mu, alpha", "p, n", "mu, n", "p, alpha"], mu=mu, alpha=alpha, p=p, n=n)
         alpha = checked(self, "n", n) if alpha is None else alpha
         if mu is None:
@@ -91,10 +101,10 @@ class NegativeBinomial(Scaled):
     p = property(lambda self: self.alpha / (self.alpha + self.mu))
 
     @property
-    def _logit_p(self) -> Any:
+    def _logit_p(self) -> Tensor:
         return np.log(self.alpha) - np.log(self.mu)
 
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         mu, a = self.mu, self.alpha
         log_p = -softplus(-self._logit_p) if mu.node.op is exp else -np.log1p(mu / a)
         if any_large(k):
@@ -102,30 +112,30 @@ class NegativeBinomial(Scaled):
             return mass - np.log1p(k / a)
         return log_rising(a, k) - lgamma(k + 1) + xlogy(k, mu) - k * np.log(a) + (a + k) * log_p
 
-    def _for_tails(self) -> tuple[Any, Any]:
+    def _for_tails(self) -> tuple[Numeric, Numeric]:
         """alpha, no larger than it need be to give a Poisson, and the logit of p."""
         alpha = self.alpha
         if any_large(alpha):
             alpha = np.minimum(alpha, 1e40 * (1 + self.mu))
         return alpha, np.log(alpha) - np.log(self.mu)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         alpha, logit_p = self._for_tails()
         return log_betainc(alpha, k + 1, logit_x=logit_p)
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         alpha, logit_p = self._for_tails()
         return log_betainc(k + 1, alpha, logit_x=-logit_p)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.mu
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         unit = np.where(self.mu > 1e100, self.mu, 1.0)
         mean = self.mu / unit
         return unit, mean / unit + mean**2 / self.alpha
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return np.maximum(np.ceil(self.mu * (self.alpha - 1) / self.alpha) - 1, 0)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -141,25 +151,25 @@ class Geometric(Scaled):
     support = Interval(1, discrete=True)
     traits = Traits(tails="light")
 
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         return np.log(self.p) + xlog1py(k - 1, -self.p)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         return log1mexp(xlog1py(k, -self.p))
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         return xlog1py(k, -self.p)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return 1 / self.p
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         return 1 / self.p, 1 - self.p
 
-    def mode(self) -> Any:
-        return 1.0
+    def mode(self) -> Tensor:
+        return np.array(1.0)
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         return -np.log(self.p) - xlog1py(1 - self.p, -self.p) / self.p
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -177,31 +187,31 @@ class DiscreteUniform(Distribution):
         return Interval(self.lower, self.upper, discrete=True)
 
     @property
-    def _count(self) -> Any:
+    def _count(self) -> Tensor:
         return self.upper + 1.0 - self.lower
 
-    def conditions(self) -> list[tuple[Any, str, str]]:
+    def conditions(self) -> list[Condition]:
         return [(self.upper >= self.lower, "upper", "be at least lower")]
 
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         return -np.log(self._count)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         return np.log((k - self.lower + 1) / self._count)
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         return np.log((self.upper - k) / self._count)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.lower + (self._count - 1) / 2
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return (self._count**2 - 1) / 12
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return self.lower
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         return np.log(self._count)
 
     def draw(self, rng: Generator, size: Shape) -> Array:

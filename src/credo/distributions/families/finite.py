@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from credo import distributions as d
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Integer, Interval, Probabilities
-from credo.graph import Array, Shape
+from credo.distributions.supports.base import Tensor
+from credo.graph import Array, Numeric, Shape
 
 
 class ShiftedCategorical(Distribution):
@@ -24,28 +23,28 @@ class ShiftedCategorical(Distribution):
     def _unshifted(self) -> Distribution:
         return d.Categorical(self.arguments["p"])
 
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         return self._unshifted.log_density(k - self.lower)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         return self._unshifted.log_cdf(k - self.lower)
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         return self._unshifted.log_sf(k - self.lower)
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Numeric) -> Tensor:
         return self.lower + self._unshifted.quantile(q)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.lower + self._unshifted.mean()
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self._unshifted.var()
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return self.lower + self._unshifted.mode()
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         return self._unshifted.entropy()
 
     def draw(self, rng: Generator, size: Shape) -> Array:

@@ -1,6 +1,6 @@
 """The gamma family and its relatives."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from credo.distributions.families.forms import checked, chosen_form, ratio
 from credo.distributions.families.saddle import any_large, gamma_entropy_excess, poisson_mass
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, non_negative, positive
+from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Shape
+from credo.graph import Array, Numeric, Operand, Shape
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import digamma, lgamma, log1mexp, log_gammainc, log_gammaincc, xlogy
@@ -21,7 +22,7 @@ _FORMS = ["alpha, beta", "mu, sigma"]
 _FLOATS = np.finfo(float)
 
 
-def _standard_entropy(a: Any) -> Any:
+def _standard_entropy(a: Numeric) -> Tensor:
     large = 0.5 * np.log(a) + LOG_ROOT_TAU + 0.5 + gamma_entropy_excess(a)
     return np.where(a < 1, a + lgamma(a) + (1 - a) * digamma(a), large)
 
@@ -36,10 +37,10 @@ class _ShapeAndRate(Scaled):
 
     support = non_negative
 
-    def _shape_and_rate(self) -> tuple[Any, Any]:
+    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
         raise NotImplementedError
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         a, b = self._shape_and_rate()
         value = a * np.log(b) - lgamma(a) + xlogy(a - 1, x) - b * x
         if not any_large(a):
@@ -47,31 +48,31 @@ class _ShapeAndRate(Scaled):
         saddle = poisson_mass(a - 1, a - 1 - b * x, np.log(b) + np.log(x)) + np.log(b)
         return np.where(a > 2, saddle, value)
 
-    def log_cdf(self, x: Any) -> Any:
+    def log_cdf(self, x: Numeric) -> Tensor:
         a, b = self._shape_and_rate()
         return log_gammainc(a, b * x)
 
-    def log_sf(self, x: Any) -> Any:
+    def log_sf(self, x: Numeric) -> Tensor:
         a, b = self._shape_and_rate()
         return log_gammaincc(a, b * x)
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Numeric) -> Tensor:
         a, b = self._shape_and_rate()
         return NUMPY.special.gammaincinv(a, q) / b
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         a, b = self._shape_and_rate()
-        return a / b
+        return np.divide(a, b)
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         a, b = self._shape_and_rate()
         return 1 / b, a
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         a, b = self._shape_and_rate()
         return np.maximum(a - 1, 0) / b
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         a, b = self._shape_and_rate()
         return _standard_entropy(a) - np.log(b)
 
@@ -88,7 +89,11 @@ class Gamma(_ShapeAndRate):
     traits = Traits(tails="light", log_link=("beta", -1), concentration=("alpha", "beta"))
 
     def __init__(
-        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
+        self,
+        alpha: Operand | None = None,
+        beta: Operand | None = None,
+        mu: Operand | None = None,
+        sigma: Operand | None = None,
     ) -> None:
         if chosen_form(self, _FORMS, alpha=alpha, beta=beta, mu=mu, sigma=sigma) == "mu, sigma":
             mu, sigma = checked(self, "mu", mu), checked(self, "sigma", sigma)
@@ -98,7 +103,7 @@ class Gamma(_ShapeAndRate):
     mu = property(lambda self: self.mean())
     sigma = property(lambda self: self.std())
 
-    def _shape_and_rate(self) -> tuple[Any, Any]:
+    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
         return self.alpha, self.beta
 
 
@@ -108,47 +113,37 @@ class ChiSquared(_ShapeAndRate):
     nu: Positive
     traits = Traits(tails="light")
 
-    def _shape_and_rate(self) -> tuple[Any, Any]:
+    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
         return self.nu / 2, 0.5
 
 
-class Exponential(Scaled):
+class Exponential(_ShapeAndRate):
     """Rate `lam`, or mean `scale`."""
 
     lam: Positive
-    support = non_negative
     traits = Traits(peak=0.0, tails="light", log_link=("lam", -1))
 
-    def __init__(self, lam: Any = None, *, scale: Any = None) -> None:
+    def __init__(self, lam: Operand | None = None, *, scale: Operand | None = None) -> None:
         if chosen_form(self, ["lam", "scale", ""], lam=lam, scale=scale) == "scale":
             lam = 1 / checked(self, "scale", scale)
         super().__init__(1.0 if lam is None else lam)
 
     scale = property(lambda self: self.mean())
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         return np.log(self.lam) - self.lam * x
 
-    def log_cdf(self, x: Any) -> Any:
+    def log_cdf(self, x: Numeric) -> Tensor:
         return log1mexp(-self.lam * x)
 
-    def log_sf(self, x: Any) -> Any:
+    def log_sf(self, x: Numeric) -> Tensor:
         return -self.lam * x
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Numeric) -> Tensor:
         return -np.log1p(-q) / self.lam
 
-    def mean(self) -> Any:
-        return 1 / self.lam
-
-    def _spread(self) -> tuple[Any, Any]:
-        return 1 / self.lam, 1.0
-
-    def mode(self) -> Any:
-        return 0.0
-
-    def entropy(self) -> Any:
-        return 1 - np.log(self.lam)
+    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
+        return 1.0, self.lam
 
 
 class InverseGamma(Scaled):
@@ -160,7 +155,11 @@ class InverseGamma(Scaled):
     traits = Traits(tails="power")
 
     def __init__(
-        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
+        self,
+        alpha: Operand | None = None,
+        beta: Operand | None = None,
+        mu: Operand | None = None,
+        sigma: Operand | None = None,
     ) -> None:
         form = chosen_form(self, [*_FORMS, "alpha"], alpha=alpha, beta=beta, mu=mu, sigma=sigma)
         if form == "mu, sigma":
@@ -172,31 +171,31 @@ class InverseGamma(Scaled):
     mu = property(lambda self: self.mean())
     sigma = property(lambda self: self.std())
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         a, b = self.alpha, self.beta
         if any_large(a):
             return poisson_mass(a, a - ratio(b, x), np.log(b) - np.log(x)) + np.log(a) - np.log(x)
         return a * np.log(b) - lgamma(a) - (a + 1) * np.log(x) - ratio(b, x)
 
-    def log_cdf(self, x: Any) -> Any:
+    def log_cdf(self, x: Numeric) -> Tensor:
         return log_gammaincc(self.alpha, self.beta / x)
 
-    def log_sf(self, x: Any) -> Any:
+    def log_sf(self, x: Numeric) -> Tensor:
         return log_gammainc(self.alpha, self.beta / x)
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Numeric) -> Tensor:
         return self.beta / NUMPY.special.gammainccinv(self.alpha, q)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return np.where(self.alpha > 1, self.beta / (self.alpha - 1), np.inf)
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         return self.mean(), np.where(self.alpha > 2, 1 / (self.alpha - 2), np.inf)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return self.beta / (self.alpha + 1)
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         return _standard_entropy(self.alpha) + np.log(self.beta) - 2 * digamma(self.alpha)
 
     def draw(self, rng: Generator, size: Shape) -> Array:

@@ -1,6 +1,6 @@
 """Counts of successes in a fixed number of trials."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
@@ -8,9 +8,20 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import as_integers, probability_from
 from credo.distributions.families.saddle import any_large, binomial_mass
 from credo.distributions.supports import Count, Interval, Positive, Probability
+from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Level, Shape, evaluate, to_expression
+from credo.graph import (
+    Array,
+    Expr,
+    Level,
+    Numeric,
+    Operand,
+    Shape,
+    evaluate,
+    to_expression,
+    to_node,
+)
 from credo.graph.ops.elementwise import expit
 from credo.graph.ops.special import ndtr
 from credo.math import (
@@ -29,8 +40,11 @@ __all__ = ["Bernoulli", "BetaBinomial", "Binomial"]
 
 _MOST_TERMS = 5e7
 
+_log_odds = property(lambda self: self._as_given(logit(self.symbolic.p)))
+_up_to_n = property(lambda self: Interval(0, self.n, discrete=True, upper_name="its trials n"))
 
-def _log_choose(n: Any, k: Any) -> Any:
+
+def _log_choose(n: Numeric, k: Numeric) -> Tensor:
     return lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
 
 
@@ -40,13 +54,12 @@ class Bernoulli(Distribution):
     p: Probability
     support = Interval(0, 1, discrete=True)
     traits = Traits(success_probability="p")
+    logit_p = _log_odds
 
-    def __init__(self, p: Any = None, logit_p: Any = None) -> None:
+    def __init__(self, p: Operand | None = None, logit_p: Operand | None = None) -> None:
         super().__init__(probability_from(self, p, logit_p))
 
-    logit_p = property(lambda self: self._as_given(logit(self.symbolic.p)))
-
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         link = self.p.node
         if link.op is expit:
             return -softplus((1 - 2 * k) * Expr(link.args[0]))
@@ -54,22 +67,22 @@ class Bernoulli(Distribution):
             return log_ndtr((2 * k - 1) * Expr(link.args[0]))
         return xlogy(k, self.p) + xlog1py(1 - k, -self.p)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         return np.log1p(-self.p)
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         return np.log(self.p)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.p
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self.p * (1 - self.p)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return np.where(self.p > 0.5, 1.0, 0.0)
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         return -xlogy(self.p, self.p) - xlog1py(1 - self.p, -self.p)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -81,18 +94,16 @@ class Binomial(Distribution):
 
     n: Count
     p: Probability
+    support = _up_to_n
     traits = Traits(success_probability="p")
+    logit_p = _log_odds
 
-    def __init__(self, n: Any, p: Any = None, logit_p: Any = None) -> None:
+    def __init__(
+        self, n: Operand, p: Operand | None = None, logit_p: Operand | None = None
+    ) -> None:
         super().__init__(n, probability_from(self, p, logit_p))
 
-    logit_p = property(lambda self: self._as_given(logit(self.symbolic.p)))
-
-    @property
-    def support(self) -> Interval:
-        return Interval(0, self.n, discrete=True, upper_name="its trials n")
-
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         n, p = self.n, self.p
         if any_large(n):
             log_q = np.log1p(-p)
@@ -100,19 +111,19 @@ class Binomial(Distribution):
             return binomial_mass(k, n - k, gap, np.log(p), log_q)
         return _log_choose(n, k) + xlogy(k, p) + xlog1py(n - k, -p)
 
-    def log_cdf(self, k: Any) -> Any:
+    def log_cdf(self, k: Numeric) -> Tensor:
         return log_betainc(self.n - k, k + 1, logit_x=-self.logit_p)
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         return log_betainc(k + 1, self.n - k, self.p)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.n * self.p
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self.n * self.p * (1 - self.p)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return np.maximum(np.ceil((self.n + 1) * self.p) - 1, 0)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -125,17 +136,15 @@ class BetaBinomial(Distribution):
     alpha: Positive
     beta: Positive
     n: Count
+    support = _up_to_n
     traits = Traits(inverse_dispersion=("alpha", "beta"))
 
-    @property
-    def support(self) -> Interval:
-        return Interval(0, self.n, discrete=True, upper_name="its trials n")
-
-    def log_density(self, k: Any) -> Any:
+    def log_density(self, k: Numeric) -> Tensor:
         return _beta_binomial(k, self.alpha, self.beta, self.n)
 
-    def _log_sum(self, first: Any, last: Any) -> Any:
+    def _log_sum(self, first: Numeric, last: Numeric) -> Tensor:
         """The log mass from `first` to `last`, term by term."""
+        first, last = to_expression(first), to_expression(last)
         most = np.inf if self.n.node.varies else np.max(evaluate(self.n.node), initial=0)
         if (most + 1) * np.prod(
             np.broadcast_shapes(first.shape, last.shape, self.shape)
@@ -151,32 +160,32 @@ class BetaBinomial(Distribution):
     @property
     def _is_one_table(self) -> bool:
         known = all(node.level is Level.CONSTANT for node in self.nodes)
-        return known and not self.shape and evaluate(self.n.node) < _MOST_TERMS / 100
+        return bool(known and not self.shape and evaluate(self.n.node) < _MOST_TERMS / 100)
 
-    def _look_up(self, k: Any, direction: int) -> Any:
+    def _look_up(self, k: Numeric, direction: int) -> Tensor:
         """The log mass up to k, or with direction -1 from k up."""
         values = to_expression(np.arange(evaluate(self.n.node) + 1)[::direction])
-        sums = np.logaddexp.accumulate(evaluate(self.log_density(values).node))
+        sums = np.logaddexp.accumulate(evaluate(to_node(self.log_density(values))))
         return to_expression((sums - sums[-1])[::direction])[
-            np.where(self.support.contains(k), k, 0)
+            np.where(self.support.contains(to_expression(k)), k, 0)
         ]
 
-    def log_cdf(self, k: Any) -> Any:
-        return self._look_up(k, 1) if self._is_one_table else self._log_sum(np.zeros_like(k), k)
+    def log_cdf(self, k: Numeric) -> Tensor:
+        return self._look_up(k, 1) if self._is_one_table else self._log_sum(0, k)
 
-    def log_sf(self, k: Any) -> Any:
+    def log_sf(self, k: Numeric) -> Tensor:
         if self._is_one_table:
             return self._look_up(k + 1, -1)
         return self._log_sum(k + 1, self.n)
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.n * self.alpha / (self.alpha + self.beta)
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         total = self.alpha + self.beta
         return self.mean() * (self.beta / total) * (total + self.n) / (total + 1)
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         a, b, n = self.alpha, self.beta, self.n
         peak = np.clip(np.ceil((n + 1) * (a - 1) / (a + b - 2)) - 1, 0, n)
         return np.where(a + b > 2, peak, np.where(a > b, n, 0))
@@ -185,7 +194,7 @@ class BetaBinomial(Distribution):
         return rng.binomial(as_integers(self, self.n), rng.beta(self.alpha, self.beta, size))
 
 
-def _beta_binomial(k: Any, a: Any, b: Any, n: Any) -> Any:
+def _beta_binomial(k: Numeric, a: Numeric, b: Numeric, n: Numeric) -> Tensor:
     if not any_large(n):
         return _log_choose(n, k) + log_rising(a, k) + log_rising(b, n - k) - log_rising(a + b, n)
     # Likelihood times prior over posterior, at the posterior's mean.

@@ -1,17 +1,32 @@
 """The multivariate normal and Student t."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal, StudentT
 from credo.distributions.supports import Positive, RealVector, Vectors, real
+from credo.distributions.supports.base import Tensor
 from credo.distributions.supports.matrices import CholeskyFactor, covariances, diagonal
 from credo.distributions.traits import Traits
 from credo.errors import ModelError, first_offender
-from credo.graph import Array, Expr, Level, Node, Shape, constant, evaluate, plain, to_node
+from credo.graph import (
+    Array,
+    Expr,
+    Level,
+    Node,
+    Operand,
+    Shape,
+    constant,
+    evaluate,
+    plain,
+    to_node,
+)
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.views import broadcast
@@ -26,7 +41,7 @@ class _Elliptical(Distribution):
 
     support = Vectors(real)
 
-    def _centre_and_factor(self, mu: Any, **forms: Any) -> tuple[Node, Node]:
+    def _centre_and_factor(self, mu: Operand, **forms: Operand | None) -> tuple[Node, Node]:
         given = {name: to_node(value) for name, value in forms.items() if value is not None}
         if len(given) != 1:
             raise ModelError(f"{self.family} takes exactly one of {', '.join(forms)}.")
@@ -59,13 +74,10 @@ class _Elliptical(Distribution):
         chol = self.arguments["chol"]
         return chol.args[0] if chol.op is la.CHOLESKY else matmul(chol, swap(chol))
 
-    def _like_an_argument(self, node: Node) -> Any:
-        return self._as_given(Expr(node))
-
     @property
-    def tau(self) -> Any:
+    def tau(self) -> Tensor:
         """The inverse of the scale matrix."""
-        return self._like_an_argument(la.inverse_positive(self._scale()))
+        return self._as_given(la.inverse_positive(self._scale()))
 
     @property
     def event_shape(self) -> Shape:
@@ -83,7 +95,7 @@ class _Elliptical(Distribution):
                     )
         super().check(level)
 
-    def conditions(self) -> list[tuple[Any, str, str]]:
+    def conditions(self) -> list[Condition]:
         source = self._unfactored()
         if source is None or not source[1].varies:
             return []
@@ -94,7 +106,7 @@ class _Elliptical(Distribution):
             return Expr(0.5 * la.log_det_positive(self._scale()))
         return Expr(la.log_det_triangular(self.arguments["chol"]))
 
-    def _distance(self, x: Any) -> Any:
+    def _distance(self, x: Operand) -> Expr:
         """The squared Mahalanobis distance from the centre."""
         chol, offset = self.arguments["chol"], to_node(x) - self.arguments["mu"]
         n, source = chol.shape[-1], self._unfactored()
@@ -106,15 +118,12 @@ class _Elliptical(Distribution):
             whitened = la.solve_lower(chol, offset)
         return (Expr(whitened) ** 2).sum(axis=-1)
 
-    def _centre(self) -> Any:
-        return self._like_an_argument(broadcast(self.arguments["mu"], self.shape))
+    def _scale_diagonal(self) -> Tensor:
+        return self._as_given(broadcast(diagonal(self._scale()).node, self.shape))
 
-    def _scale_diagonal(self) -> Any:
-        return self._like_an_argument(broadcast(diagonal(self._scale()).node, self.shape))
-
-    def _entry_scales(self) -> Any:
+    def _entry_scales(self) -> Tensor:
         """The root of that diagonal. For numbers, it is found without squaring the factor."""
-        chol = self._like_an_argument(self.arguments["chol"])
+        chol = self._as_given(self.arguments["chol"])
         if isinstance(chol, Expr):
             return np.sqrt(self._scale_diagonal())
         return np.broadcast_to(norm(chol.swapaxes(-1, -2)), plain(self.shape))
@@ -123,11 +132,10 @@ class _Elliptical(Distribution):
         chol, z = evaluate(self.arguments["chol"]), rng.standard_normal((*size, *self.event_shape))
         return z @ chol.T if chol.ndim == 2 else (chol @ z[..., None])[..., 0]
 
-    def mode(self) -> Any:
-        return self._centre()
+    def mode(self) -> Tensor:
+        return self._as_given(broadcast(self.arguments["mu"], self.shape))
 
-    def median(self) -> Any:
-        return self._centre()
+    median = mode
 
 
 class MvNormal(_Elliptical):
@@ -138,36 +146,41 @@ class MvNormal(_Elliptical):
     traits = Traits(peak="mu")
 
     def __init__(
-        self, mu: Any = 0.0, cov: Any = None, *, tau: Any = None, chol: Any = None
+        self,
+        mu: Operand = 0.0,
+        cov: Operand | None = None,
+        *,
+        tau: Operand | None = None,
+        chol: Operand | None = None,
     ) -> None:
         super().__init__(*self._centre_and_factor(mu, cov=cov, tau=tau, chol=chol))
 
     @property
     def cov(self) -> Any:
-        return self._like_an_argument(self._scale())
+        return self._as_given(self._scale())
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
         constant = 0.5 * self.event_shape[0] * math.log(math.tau)
         return -0.5 * self._distance(x) - self._half_log_det() - constant
 
-    def mean(self) -> Any:
-        return self._centre()
+    def mean(self) -> Tensor:
+        return self.mode()
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self._scale_diagonal()
 
-    def std(self) -> Any:
+    def std(self) -> Tensor:
         return self._entry_scales()
 
     def marginals(self) -> Normal:
         return Normal(self.mean(), self.std())
 
-    def covariance(self) -> Any:
+    def covariance(self) -> Tensor:
         return np.broadcast_to(self.cov, (*self.shape, *self.event_shape))
 
-    def entropy(self) -> Any:
+    def entropy(self) -> Tensor:
         value = self._half_log_det() + 0.5 * self.event_shape[0] * (1 + math.log(math.tau))
-        return self._like_an_argument(broadcast(value.node, self.batch_shape))
+        return self._as_given(broadcast(value.node, self.batch_shape))
 
     def draw(self, rng: Generator, size: Shape) -> Array:
         return self.mu + self._noise(rng, size)
@@ -183,41 +196,41 @@ class MvStudentT(_Elliptical):
 
     def __init__(
         self,
-        nu: Any,
+        nu: Operand,
         *,
-        mu: Any = 0.0,
-        scale: Any = None,
-        Sigma: Any = None,
-        tau: Any = None,
-        chol: Any = None,
+        mu: Operand = 0.0,
+        scale: Operand | None = None,
+        Sigma: Operand | None = None,
+        tau: Operand | None = None,
+        chol: Operand | None = None,
     ) -> None:
         super().__init__(
             nu, *self._centre_and_factor(mu, scale=scale, Sigma=Sigma, tau=tau, chol=chol)
         )
 
     @property
-    def scale(self) -> Any:
-        return self._like_an_argument(self._scale())
+    def scale(self) -> Tensor:
+        return self._as_given(self._scale())
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
         nu, n = self.nu, int(self.event_shape[0])
         constant = log_rising(nu / 2, n / 2) - n / 2 * np.log(math.pi * nu)
         return constant - self._half_log_det() - (nu + n) / 2 * np.log1p(self._distance(x) / nu)
 
-    def mean(self) -> Any:
-        return np.where(np.expand_dims(self.nu, -1) > 1, self._centre(), np.nan)
+    def mean(self) -> Tensor:
+        return self.marginals().mean()
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self.marginals().var()
 
-    def std(self) -> Any:
+    def std(self) -> Tensor:
         return self.marginals().std()
 
     def marginals(self) -> StudentT:
         nu, sigma = np.expand_dims(self.nu, -1), self._entry_scales()
-        return StudentT(nu, mu=self._centre(), sigma=sigma)
+        return StudentT(nu, mu=self.mode(), sigma=sigma)
 
-    def covariance(self) -> Any:
+    def covariance(self) -> Tensor:
         nu = np.reshape(self.nu, (*np.shape(self.nu), 1, 1))
         finite = np.where(nu > 2, self.scale * nu / np.where(nu > 2, nu - 2, 1.0), np.nan)
         return np.where(np.eye(self.event_shape[0], dtype=bool), self.var()[..., None], finite)

@@ -1,12 +1,15 @@
 """Correlation and covariance matrices."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Positive
+from credo.distributions.supports.base import Tensor
 from credo.distributions.supports.matrices import (
     Covariance,
     correlation_factors,
@@ -17,7 +20,7 @@ from credo.distributions.supports.matrices import (
     with_unit_diagonal,
 )
 from credo.errors import ModelError
-from credo.graph import Array, Shape
+from credo.graph import Array, Numeric, Operand, Shape
 from credo.graph.expression import lifted
 from credo.graph.ops import linalg_solve
 from credo.math import lgamma
@@ -28,7 +31,7 @@ _log_det = lifted(linalg_solve.log_det_positive)
 _inverse = lifted(linalg_solve.inverse_positive)
 
 
-def _per_matrix(value: Any) -> Any:
+def _per_matrix(value: Numeric) -> Tensor:
     return np.expand_dims(np.expand_dims(value, -1), -1)
 
 
@@ -36,9 +39,9 @@ class _LKJ(Distribution):
     """Lewandowski, Kurowicka and Joe (2009): a density proportional to det(R)^(eta - 1)."""
 
     n: int
-    eta: Positive
+    eta: Positive = 1.0
 
-    def __init__(self, n: int, eta: Any = 1.0) -> None:
+    def __init__(self, n: int, eta: Operand = 1.0) -> None:
         if not isinstance(n, int | np.integer) or n < 1:
             raise ModelError(f"n of {self.family} is the matrix's size, 1 or more, not {n!r}.")
         super().__init__(int(n), eta)
@@ -47,18 +50,18 @@ class _LKJ(Distribution):
     def event_shape(self) -> Shape:
         return (self.n, self.n)
 
-    def _log_normaliser(self) -> Any:
+    def _log_normaliser(self) -> Tensor:
         n, eta = self.n, np.expand_dims(self.eta, -1)
         steps = lgamma(eta + np.arange(n - 1) / 2) - lgamma(eta + (n - 1) / 2)
         return steps.sum(axis=-1) + n * (n - 1) / 4 * math.log(math.pi)
 
     def _draw_factor(self, rng: Generator, size: Shape) -> Array:
-        """The partial correlations are independent, each a stretched symmetric beta."""
+        """The partial correlations are independent, each a rescaled symmetric beta."""
         n = self.n
         shape = _per_matrix(self.eta) + np.maximum(n - 2 - np.arange(n), 0) / 2
         half = np.clip(rng.beta(shape, shape, (*size, n, n)), 1e-300, 1 - 2**-53)
         log_shrinkage = np.tril(0.5 * np.log(4 * half * (1 - half)), -1)
-        return from_partial_correlations(np.tril(2 * half - 1, -1), log_shrinkage)[0]
+        return np.asarray(from_partial_correlations(np.tril(2 * half - 1, -1), log_shrinkage)[0])
 
 
 class LKJCorr(_LKJ):
@@ -66,19 +69,19 @@ class LKJCorr(_LKJ):
 
     support = correlations
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
         return (self.eta - 1) * _log_det(x) - self._log_normaliser()
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return np.eye(self.n) + 0 * _per_matrix(self.eta)
 
     median = mean
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return (1 - np.eye(self.n)) / (2 * _per_matrix(self.eta) + self.n - 1)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
-        return with_unit_diagonal(self._draw_factor(rng, size))
+        return np.asarray(with_unit_diagonal(self._draw_factor(rng, size)))
 
 
 class LKJCholesky(_LKJ):
@@ -86,7 +89,7 @@ class LKJCholesky(_LKJ):
 
     support = correlation_factors
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
         powers = 2 * np.expand_dims(self.eta, -1) + (self.n - 3.0 - np.arange(self.n))
         return (powers * np.log(diagonal(x))).sum(axis=-1) - self._log_normaliser()
 
@@ -105,11 +108,11 @@ class Wishart(Distribution):
     def event_shape(self) -> Shape:
         return self.arguments["V"].shape[-2:]
 
-    def conditions(self) -> list[tuple[Any, str, str]]:
+    def conditions(self) -> list[Condition]:
         n = int(self.event_shape[0])
         return [(self.nu > n - 1, "nu", f"be above {n - 1}, one less than the size of V")]
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
         nu, n = self.nu, int(self.event_shape[0])
         gammas = lgamma((nu[..., None] - np.arange(n)) / 2).sum(axis=-1)
         normaliser = nu / 2 * (n * math.log(2) + _log_det(self.V)) + gammas
@@ -117,14 +120,14 @@ class Wishart(Distribution):
         constant = n * (n - 1) / 4 * math.log(math.pi)
         return (nu - n - 1) / 2 * _log_det(x) - trace / 2 - normaliser - constant
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return _per_matrix(self.nu) * self.V
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         scale = np.diagonal(self.V, 0, -2, -1)
         return _per_matrix(self.nu) * (self.V**2 + scale[..., None] * scale[..., None, :])
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         excess = _per_matrix(self.nu) - self.event_shape[0] - 1
         return np.where(excess >= 0, excess * self.V, np.nan)
 

@@ -1,7 +1,10 @@
 """Effects that sum to zero."""
 
+from __future__ import annotations
+
 import math
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -9,8 +12,9 @@ from credo.distributions.base import Generator
 from credo.distributions.families.real import Normal
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, ZeroSum
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Shape
+from credo.graph import Array, Numeric, Operand, Shape, to_expression
 
 __all__ = ["ZeroSumNormal"]
 
@@ -25,7 +29,13 @@ class ZeroSumNormal(Scaled):
     n_zerosum_axes: int
     lengths: Shape | None
 
-    def __init__(self, sigma: Any = 1.0, n_zerosum_axes: int = 1, *, shape: Any = None) -> None:
+    def __init__(
+        self,
+        sigma: Operand = 1.0,
+        n_zerosum_axes: int = 1,
+        *,
+        shape: int | Sequence[int] | None = None,
+    ) -> None:
         if not isinstance(n_zerosum_axes, int | np.integer) or n_zerosum_axes < 1:
             raise ModelError(f"n_zerosum_axes must be 1 or more, not {n_zerosum_axes!r}.")
         lengths = shape if shape is None else tuple(np.atleast_1d(shape).tolist())
@@ -49,13 +59,14 @@ class ZeroSumNormal(Scaled):
     def support(self) -> ZeroSum:
         return ZeroSum(self.n_zerosum_axes)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
+        x = to_expression(x)
         axes = tuple(range(-self.n_zerosum_axes, 0))
         squares = ((x / self.sigma[(..., *[None] * len(axes))]) ** 2).sum(axis=axes)
         freedom = math.prod(x.shape[axis] - 1 for axis in axes)
         return -0.5 * squares - freedom * np.log(self.sigma * math.sqrt(math.tau))
 
-    def _sigmas(self) -> Any:
+    def _sigmas(self) -> Tensor:
         """sigma, in the shape of the values."""
         if self.lengths is None:
             raise ModelError("Outside a model, ZeroSumNormal needs shape=.")
@@ -63,19 +74,19 @@ class ZeroSumNormal(Scaled):
             self.lengths
         )
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return 0 * self._sigmas()
 
     mode = median = mean
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         return self._sigmas(), math.prod(1 - 1 / n for n in self.event_shape)
 
     def marginals(self) -> Normal:
         return Normal(0.0, self.std())
 
     def draw(self, rng: Generator, size: Shape) -> Array:
-        x = self._sigmas() * rng.standard_normal((*size, *self.event_shape))
+        x = np.asarray(self._sigmas()) * rng.standard_normal((*size, *self.event_shape))
         for axis in range(-self.n_zerosum_axes, 0):
             x = x - x.mean(axis, keepdims=True)
         return x

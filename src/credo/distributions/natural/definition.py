@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from credo.distributions.supports import Interval, Support
+from credo.distributions.supports.base import Rule, Tensor
 from credo.errors import ModelError
-from credo.graph import Expr, Node, Shape, to_node, variable, variables
+from credo.graph import Expr, Node, Numeric, Operand, Shape, to_node, variable, variables
 from credo.graph.batching import for_each_event
 
 
@@ -22,7 +22,7 @@ class Traced:
     result: Node
 
     @classmethod
-    def of(cls, name: str, function: Callable[[Expr], Any], shape: Shape) -> Traced:
+    def of(cls, name: str, function: Callable[[Expr], Operand], shape: Shape) -> Traced:
         if not callable(function):
             raise ModelError(f"{name} of ExponentialFamily must be a function, not {function!r}.")
         argument = variable(name, shape)
@@ -31,7 +31,7 @@ class Traced:
             raise ModelError(f"{name} of ExponentialFamily cannot use a model's unknowns.")
         return cls(argument, result)
 
-    def __call__(self, value: Any) -> Expr:
+    def __call__(self, value: Operand) -> Expr:
         """The function of each event along the leading axes of `value`."""
         return Expr(for_each_event([self.result], {self.argument: to_node(value)})[0])
 
@@ -43,19 +43,19 @@ class _Box(Support):
     sides: tuple[Interval, ...]
     event_ndim = 1
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         pairs = [rule for at, side in enumerate(self.sides) for rule in side.rules(x[..., at])]
         return [(ok, f"has an entry that {why}") for ok, why in pairs]
 
     def describe(self) -> str:
         return "vectors of " + "; ".join(side.describe() for side in self.sides)
 
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
         parts = [side.constrain(free[..., at]) for at, side in enumerate(self.sides)]
-        slopes = sum(np.zeros_like(value) + slope for value, slope in parts)
-        return np.stack([value for value, _ in parts], -1), slopes
+        log_jacobian = sum(np.zeros_like(value) + term for value, term in parts)
+        return np.stack([value for value, _ in parts], -1), log_jacobian
 
-    def unconstrain(self, x: Expr) -> Any:
+    def unconstrain(self, x: Expr) -> Tensor:
         return np.stack([side.unconstrain(x[..., at]) for at, side in enumerate(self.sides)], -1)
 
 
@@ -76,7 +76,7 @@ class Definition:
     def natural_support(self) -> Support:
         return _Box(self.sides) if self.shape else self.sides[0]
 
-    def exponent(self, eta: Any, nu: Any, kappa: Any) -> Any:
+    def exponent(self, eta: Operand, nu: Numeric, kappa: Numeric) -> Expr:
         """η · ν − κ A(η)."""
         product = Expr(to_node(eta)) * nu
         return (product.sum(axis=-1) if self.shape else product) - kappa * self.log_partition(eta)

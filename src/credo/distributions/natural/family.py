@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from credo.distributions.base import Distribution
@@ -12,10 +12,15 @@ from credo.distributions.natural.members import Natural, VectorNatural
 from credo.distributions.natural.priors import conjugate_prior
 from credo.distributions.supports import Interval, Support
 from credo.errors import ModelError
-from credo.graph import Node, to_node
+from credo.graph import Expr, Node, Operand, to_node
+
+#: An interval, or its (lower, upper), where None is no bound.
+Ends = Interval | Sequence[float | None]
 
 
-def _interval(name: str, given: Any, discrete: bool = False, is_open: bool = False) -> Interval:
+def _interval(
+    name: str, given: Ends | None, discrete: bool = False, is_open: bool = False
+) -> Interval:
     if isinstance(given, Interval):
         discrete = discrete or given.discrete
         opens = is_open or given.open_lower, is_open or given.open_upper
@@ -39,11 +44,11 @@ class ExponentialFamily:
 
     def __init__(
         self,
-        statistic: Callable[[Any], Any],
-        log_partition: Callable[[Any], Any],
-        log_base: Callable[[Any], Any] | None = None,
-        support: Any = None,
-        natural_support: Any = None,
+        statistic: Callable[[Expr], Operand],
+        log_partition: Callable[[Expr], Operand],
+        log_base: Callable[[Expr], Operand] | None = None,
+        support: Ends | None = None,
+        natural_support: Ends | Sequence[Ends] | None = None,
         discrete: bool = False,
     ) -> None:
         traced = Traced.of("statistic", statistic, ())
@@ -58,19 +63,19 @@ class ExponentialFamily:
         one_each = isinstance(natural_support, list | tuple) and any(
             isinstance(side, list | tuple | Support) for side in natural_support
         )
-        given = natural_support if one_each else [natural_support] * count
+        given: Any = natural_support if one_each else [natural_support] * count
         if len(given) != count:
             raise ModelError(f"natural_support needs {count} pairs, one for each statistic.")
         sides = tuple(_interval("natural_support", side, is_open=True) for side in given)
         values = _interval("support", support, discrete)
         self._definition = Definition(traced, partition, base, values, sides)
 
-    def __call__(self, eta: Any) -> Distribution:
+    def __call__(self, eta: Operand) -> Distribution:
         """The member with natural parameter `eta`."""
         family = VectorNatural if self._definition.shape else Natural
         return family(self._parameter("eta", eta), self._definition)
 
-    def conjugate_prior(self, nu: Any, kappa: Any) -> Distribution:
+    def conjugate_prior(self, nu: Operand, kappa: Operand) -> Distribution:
         """The density of η that is proportional to exp(η · nu − kappa log_partition(η))."""
         if len(self._definition.sides) > 2:
             raise ModelError("A conjugate prior is normalised for at most two natural parameters.")
@@ -78,7 +83,7 @@ class ExponentialFamily:
             raise ModelError("nu and kappa of a conjugate prior must be known numbers.")
         return conjugate_prior(self._definition, self._parameter("nu", nu), kappa)
 
-    def _parameter(self, name: str, value: Any) -> Node:
+    def _parameter(self, name: str, value: Operand) -> Node:
         node, shape = to_node(value), self._definition.shape
         if shape and node.shape[-1:] != shape:
             raise ModelError(f"{name} must have one entry for each of the {shape[0]} statistics.")

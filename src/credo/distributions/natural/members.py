@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition
 from credo.distributions.supports import Interval, Real, RealVector
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Shape
+from credo.graph import Array, Numeric, Shape
 from credo.numerics import Scale
 from credo.numerics.integration import search
 from credo.numerics.panels import Effort
@@ -31,11 +32,11 @@ class Natural(Distribution):
     def support(self) -> Interval:
         return self.definition.support
 
-    def conditions(self) -> list[tuple[Any, str, str]]:
+    def conditions(self) -> list[Condition]:
         allowed = self.definition.natural_support
         return [(allowed.contains(self.eta), "eta", f"be {allowed.describe()}")]
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         family = self.definition
         return family.exponent(self.eta, family.statistic(x), 1.0) + family.log_base(x)
 
@@ -46,7 +47,7 @@ class Natural(Distribution):
         etas, which, levels = etas.reshape(-1, *family.shape), which.ravel(), rng.random(len(every))
 
         def log_f(row: Array, x: Array) -> Array:
-            return type(self)(etas[row], family).log_density(x)
+            return np.asarray(type(self)(etas[row], family).log_density(x))
 
         if self.support.discrete:
             return _inverted_masses(log_f, len(etas), low, high, which, levels).reshape(size)

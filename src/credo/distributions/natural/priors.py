@@ -6,13 +6,15 @@ import functools
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.distributions.supports import Real, RealVector, Support
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Shape, evaluate, plain
+from credo.graph import Array, Numeric, Operand, Shape, evaluate, plain
 from credo.numerics import Diverges, tabulate, tabulate_pair
 
 
@@ -63,7 +65,7 @@ class ConjugatePrior(Distribution):
         logs = [0.0 if table is None else table.log_integral for table in self._tables()]
         return np.reshape(logs, plain(self.batch_shape))
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Numeric) -> Tensor:
         return self.definition.exponent(x, self.nu, self.kappa) - self.log_normaliser()
 
     def _proper_tables(self) -> list[Any]:
@@ -78,25 +80,25 @@ class ConjugatePrior(Distribution):
         ]
         return Stacked(tuple(map(Tabulated, curves)), plain(self.shape))
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self.marginals().mean()
 
-    def var(self) -> Any:
+    def var(self) -> Tensor:
         return self.marginals().var()
 
-    def std(self) -> Any:
+    def std(self) -> Tensor:
         return self.marginals().std()
 
     def _entries(self, what: str) -> Distribution:
         return self._lacks(what) if self.event_shape else self.marginals()
 
-    def mode(self) -> Any:
+    def mode(self) -> Tensor:
         return self._entries("formula for its mode").mode()
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: ArrayLike) -> Tensor:
         return self._entries("CDF").cdf(x)[()]
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: Numeric) -> Tensor:
         return self._entries("quantile function").quantile(q)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
@@ -113,5 +115,5 @@ class VectorConjugatePrior(ConjugatePrior):
     nu: RealVector
 
 
-def conjugate_prior(family: Definition, nu: Any, kappa: Any) -> ConjugatePrior:
+def conjugate_prior(family: Definition, nu: Operand, kappa: Operand) -> ConjugatePrior:
     return (VectorConjugatePrior if family.shape else ConjugatePrior)(nu, kappa, family)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,11 +21,17 @@ from credo.numerics.lines import Lines
 from credo.numerics.norms import is_extreme, power_of_two
 from credo.numerics.scale import Scale
 
+if TYPE_CHECKING:
+    from credo.distributions.base import Distribution
+
+#: Some members of a batch, which of them each value belongs to, and where those values are.
+Group = tuple["Distribution", Array, "tuple[Array, ...] | np.bool"]
+
 _MOST_TERMS = 2**22
 _TABLES_AT_ONCE = 256
 
 
-def _require_unit_mass(dist: Any, mass: Array) -> None:
+def _require_unit_mass(dist: Distribution, mass: Array) -> None:
     if (off := ~(np.abs(mass - 1) < 1e-5)).any():
         raise ModelError(
             f"The density of {dist.family} adds up to {np.asarray(mass)[off].flat[0]:.6g}, not 1.\n"
@@ -33,7 +39,7 @@ def _require_unit_mass(dist: Any, mass: Array) -> None:
         )
 
 
-def curve_of(dist: Any) -> tuple[Curve, float]:
+def curve_of(dist: Distribution) -> tuple[Curve, float]:
     """One continuous distribution, tabulated in a unit that is 1 unless its values are extreme."""
     hints = dist.quantile(np.array([0.01, 0.5, 0.99])) if dist.provides("log_cdf") else np.zeros(0)
     # A heavy tail alone, or a crowd at 0, is no reason to change the unit.
@@ -51,7 +57,7 @@ def curve_of(dist: Any) -> tuple[Curve, float]:
     return curve, unit
 
 
-def table_of(dist: Any, may_skip: bool = False) -> tuple[Array, Array]:
+def table_of(dist: Distribution, may_skip: bool = False) -> tuple[Array, Array]:
     """The values of one discrete distribution that carry its mass, and that mass.
 
     With `may_skip`, a wide bell is sampled at a regular stride, which loses nothing in a sum.
@@ -65,9 +71,9 @@ def table_of(dist: Any, may_skip: bool = False) -> tuple[Array, Array]:
             mass = stride * dist.pdf(k)
             _require_unit_mass(dist, mass.sum())
             return k, mass
-    origin = np.clip(0, lower, upper)
+    origin = float(np.clip(0, lower, upper))
     for reach in 4 ** np.arange(3, 12):
-        k = np.arange(max(lower, origin - reach), min(upper, origin + reach) + 1)
+        k = np.arange(max(float(lower), origin - reach), min(float(upper), origin + reach) + 1)
         mass = dist.pdf(k)
         is_all = k[0] == lower and k[-1] == upper
         outer = (mass * (k - origin) ** 2)[np.abs(k - origin) > 0.9 * reach].sum()
@@ -80,7 +86,7 @@ def table_of(dist: Any, may_skip: bool = False) -> tuple[Array, Array]:
     )
 
 
-def for_each(answer: Callable[..., float], *dists: Any) -> Array:
+def for_each(answer: Callable[..., float], *dists: Distribution) -> Array:
     """An answer for each member of some batches, which are broadcast together."""
     shape = np.broadcast_shapes(*(plain(dist.batch_shape) for dist in dists))
     members = (
@@ -90,10 +96,10 @@ def for_each(answer: Callable[..., float], *dists: Any) -> Array:
         return np.reshape([answer(*each) for each in members], shape)[()]
 
 
-def mean_of(dist: Any, function: Callable[[Array], Array]) -> float:
+def mean_of(dist: Distribution, function: Callable[[Array], Array]) -> float:
     """The mean of a smooth function of one distribution's value."""
     if not dist.support.discrete:
-        # Two parts that are positive everywhere, so that no stretch of either can be overlooked.
+        # Two parts that are positive everywhere, so that no part of either can be overlooked.
         curve, unit = curve_of(dist)
         gain = curve.expect(lambda x: np.logaddexp(0, function(x * unit)))
         return gain - curve.expect(lambda x: np.logaddexp(0, -function(x * unit)))
@@ -101,34 +107,34 @@ def mean_of(dist: Any, function: Callable[[Array], Array]) -> float:
     return float(np.average(function(k[mass > 0]), weights=mass[mass > 0]))
 
 
-def _from_curve(dist: Any, answer: Callable[[Curve], float], power: int = 1) -> float:
+def _from_curve(dist: Distribution, answer: Callable[[Curve], float], power: int = 1) -> float:
     curve, unit = curve_of(dist)
     return answer(curve) * np.float64(unit) ** power
 
 
-def mean(dist: Any) -> float:
+def mean(dist: Distribution) -> float:
     return mean_of(dist, lambda k: k) if dist.support.discrete else _from_curve(dist, Curve.mean)
 
 
-def var(dist: Any) -> float:
+def var(dist: Distribution) -> float:
     if not dist.support.discrete:
         return _from_curve(dist, Curve.var, power=2)
     centre = dist.mean()
     return mean_of(dist, lambda k: (k - centre) ** 2)
 
 
-def std(dist: Any) -> float:
+def std(dist: Distribution) -> float:
     return math.sqrt(var(dist)) if dist.support.discrete else _from_curve(dist, Curve.std)
 
 
-def mode(dist: Any) -> float:
+def mode(dist: Distribution) -> float:
     if not dist.support.discrete:
         return _from_curve(dist, Curve.mode)
     k, mass = table_of(dist)
     return k[np.argmax(mass)]
 
 
-def entropy(dist: Any) -> float:
+def entropy(dist: Distribution) -> float:
     def surprise(x: Array) -> Array:
         logs = dist.log_density(x)
         return np.where(np.isfinite(logs), -logs, 0.0)
@@ -136,7 +142,7 @@ def entropy(dist: Any) -> float:
     return mean_of(dist, surprise)
 
 
-def cdf(dist: Any, x: Array, above: bool = False) -> Array:
+def cdf(dist: Distribution, x: Array, above: bool = False) -> Array:
     """P(X <= x), or P(X > x), to about 1e-8."""
     x, answer, groups = _by_member(dist, x)
     for members, rows, chosen in groups:
@@ -149,13 +155,13 @@ def cdf(dist: Any, x: Array, above: bool = False) -> Array:
             )
             answer[chosen] = sums[np.searchsorted(k, x[chosen], "right")] / mass.sum()
         else:
-            lines, offset, stretch = _lines_of(members, mirrored=above)
-            place = (x[chosen] - offset[rows]) / stretch[rows]
+            lines, offset, width = _lines_of(members, mirrored=above)
+            place = (x[chosen] - offset[rows]) / width[rows]
             answer[chosen] = lines.cdf(rows, lines.scale.free(place))
     return np.where(np.isnan(x), np.nan, np.clip(answer, 0, 1))
 
 
-def quantile(dist: Any, q: Array) -> Array:
+def quantile(dist: Distribution, q: Array) -> Array:
     q, answer, groups = _by_member(dist, q)
     for members, rows, chosen in groups:
         if dist.support.discrete:
@@ -163,21 +169,21 @@ def quantile(dist: Any, q: Array) -> Array:
             sums = np.cumsum(mass)
             answer[chosen] = k[np.searchsorted(sums, q[chosen] * sums[-1] * (1 - 1e-14))]
         else:
-            lines, offset, stretch = _lines_of(members)
+            lines, offset, width = _lines_of(members)
             place = lines.scale.value(lines.quantile(rows, q[chosen]))
-            answer[chosen] = offset[rows] + stretch[rows] * place
+            answer[chosen] = offset[rows] + width[rows] * place
     lower, upper = ends(dist)
     return np.where(q == 0, lower, np.where(q == 1, upper, answer))
 
 
-def _by_member(dist: Any, values: Array) -> tuple[Array, Array, Iterator[tuple[Any, Array, Any]]]:
-    """The values broadcast, room for answers, and groups of (members, rows in them, places)."""
+def _by_member(dist: Distribution, values: Array) -> tuple[Array, Array, Iterator[Group]]:
+    """The values broadcast, room for answers, and the groups to answer."""
     shape: Shape = plain(dist.batch_shape)
     size, discrete = math.prod(shape), dist.support.discrete
     values, owner = np.broadcast_arrays(np.asarray(values, float), np.arange(size).reshape(shape))
     order = np.argsort(owner, axis=None, kind="stable").reshape(size, -1)
 
-    def groups() -> Iterator[tuple[Any, Array, Any]]:
+    def groups() -> Iterator[Group]:
         step = 1 if discrete else _TABLES_AT_ONCE
         for start in range(0, size, step):
             places = order[start : start + step].ravel()
@@ -188,24 +194,24 @@ def _by_member(dist: Any, values: Array) -> tuple[Array, Array, Iterator[tuple[A
     return values, np.zeros(values.shape), groups()
 
 
-def _lines_of(dist: Any, mirrored: bool = False) -> tuple[Lines, Array, Array]:
-    """Tables of a vector of distributions, on one scale, with each one's offset and stretch."""
+def _lines_of(dist: Distribution, mirrored: bool = False) -> tuple[Lines, Array, Array]:
+    """Tables of a vector of distributions, on one scale, with each one's offset and width."""
     size, sign = dist.batch_shape[0] if dist.batch_shape else 1, -1.0 if mirrored else 1.0
     lower, upper = (np.broadcast_to(sign * end, size) for end in ends(dist)[:: int(sign)])
     has_lower, has_upper = np.isfinite(lower).all(), np.isfinite(upper).all()
     if has_lower and has_upper:
-        scale, offset, stretch = Scale(0.0, 1.0), lower, upper - lower
+        scale, offset, width = Scale(0.0, 1.0), lower, upper - lower
     elif has_lower or has_upper:
         scale = Scale(0.0, math.inf) if has_lower else Scale(-math.inf, 0.0)
-        offset, stretch = lower if has_lower else upper, np.ones(size)
+        offset, width = lower if has_lower else upper, np.ones(size)
     else:
-        scale, offset, stretch = Scale(), np.zeros(size), np.ones(size)
+        scale, offset, width = Scale(), np.zeros(size), np.ones(size)
 
     def log_f(rows: Array, u: Array) -> Array:
-        x = sign * (offset[rows] + stretch[rows] * scale.value(u))
+        x = sign * (offset[rows] + width[rows] * scale.value(u))
         logs = pick(dist, (size,), rows).log_density(x) if u.size else u
-        return np.fmax(logs, -np.inf) + scale.log_slope(u) + np.log(stretch[rows])
+        return np.fmax(logs, -np.inf) + scale.log_slope(u) + np.log(width[rows])
 
     lines = search(log_f, size, scale, np.zeros(0), THOROUGH, 0.5)
     _require_unit_mass(dist, np.exp(lines.log_integral))
-    return lines, sign * offset, sign * stretch
+    return lines, sign * offset, sign * width

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from credo.graph import Array, evaluate, plain, to_node
 from credo.graph.evaluate import NUMPY
 from credo.numerics.roots import crossing
 
+if TYPE_CHECKING:
+    from credo.distributions.base import Distribution
+
 _MAX = np.finfo(float).max
 
 
-def ends(dist: Any) -> tuple[Array, Array]:
+def ends(dist: Distribution) -> tuple[Array, Array]:
     """The ends of the support of a distribution of scalars, as numbers."""
     support = dist.support
     if support.event_ndim:
@@ -30,7 +33,7 @@ def ends(dist: Any) -> tuple[Array, Array]:
     return lower, upper
 
 
-def invert_cdf(dist: Any, q: Array) -> Array:
+def invert_cdf(dist: Distribution, q: Array) -> Array:
     """The least x with P(X <= x) >= q."""
     discrete, shape = dist.support.discrete, np.broadcast_shapes(np.shape(q), plain(dist.shape))
     lower, upper = (np.broadcast_to(end, shape) for end in ends(dist))
@@ -49,14 +52,14 @@ def invert_cdf(dist: Any, q: Array) -> Array:
     return np.where(q == 0, lower, np.where(q == 1, upper, x))
 
 
-def _normal_guess(dist: Any, q: Array) -> Array:
+def _normal_guess(dist: Distribution, q: Array) -> Array:
     if not (dist.provides("mean") and dist.provides("var")):
         return np.zeros(np.shape(q))
     guess = dist.mean() + dist.std() * NUMPY.special.ndtri(q)
     return np.where(np.isfinite(guess), guess, 0.0)
 
 
-def first_whole_number(excess: Callable[[Array], Array], dist: Any, q: Array) -> Array:
+def first_whole_number(excess: Callable[[Array], Array], dist: Distribution, q: Array) -> Array:
     """Gallop from a guess at a quantile until `excess` changes sign, then bisect."""
     shape = np.broadcast_shapes(np.shape(q), plain(dist.shape))
     x = np.broadcast_to(np.clip(np.round(_normal_guess(dist, q)), *ends(dist)), shape)

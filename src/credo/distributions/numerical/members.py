@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from credo.graph import Array, Node, Shape, constant, evaluate, plain
 from credo.graph.flat import flat_positions
 
+if TYPE_CHECKING:
+    from credo.distributions.base import Distribution
 
-def pick(law: Any, shape: Shape, positions: Array) -> Any:
+Family = TypeVar("Family", bound="Distribution")
+
+
+def pick(law: Family, shape: Shape, positions: Array) -> Family:
     """The law of some events, by their flat `positions` in an array of `shape` of them."""
     if hasattr(law, "pick"):
         own = flat_positions(law.batch_shape)

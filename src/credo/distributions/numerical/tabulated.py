@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.distributions.base import Distribution
 from credo.distributions.numerical.inversion import ends, first_whole_number
 from credo.distributions.numerical.members import pick
-from credo.distributions.supports import Interval
+from credo.distributions.supports import Interval, Real
 from credo.graph import Array, Shape, evaluate, plain
 from credo.numerics import Curve, Grid
 from credo.numerics.roots import crossing
@@ -40,33 +42,33 @@ class Tabulated(Numerical):
     def support(self) -> Interval:
         return Interval(*self.curve.bounds)
 
-    def mean(self) -> Any:
+    def mean(self) -> Array | float:
         return self.curve.mean()
 
-    def var(self) -> Any:
+    def var(self) -> Array | float:
         return self.curve.var()
 
-    def std(self) -> Any:
+    def std(self) -> Array | float:
         return self.curve.std()
 
-    def mode(self) -> Any:
+    def mode(self) -> Array | float:
         return self.curve.mode()
 
-    def quantile(self, q: Any) -> Any:
-        return self.curve.quantile(q)
+    def quantile(self, q: ArrayLike) -> Array:
+        return self.curve.quantile(np.asarray(q))
 
-    def cdf(self, x: Any) -> Any:
-        return self.curve.cdf(x)
+    def cdf(self, x: ArrayLike) -> Array:
+        return self.curve.cdf(np.asarray(x))
 
-    def pdf(self, x: Any) -> Any:
-        return np.exp(self.curve.log_density(x))
+    def pdf(self, x: ArrayLike) -> Array:
+        return np.exp(self.curve.log_density(np.asarray(x)))
 
 
 class Finite(Numerical):
     """The law of one number that takes some increasing `values`, which need not be whole."""
 
-    values: float
-    masses: float
+    values: Real
+    masses: Real
 
     @classmethod
     def of(cls, values: Array, masses: Array) -> Finite:
@@ -84,29 +86,29 @@ class Finite(Numerical):
     def points(self) -> tuple[Array, Array]:
         return self.values, self.masses
 
-    def mean(self) -> Any:
+    def mean(self) -> Array | float:
         return np.dot(self.values, self.masses)
 
-    def var(self) -> Any:
+    def var(self) -> Array | float:
         return np.dot((self.values - self.mean()) ** 2, self.masses)
 
-    def mode(self) -> Any:
+    def mode(self) -> Array | float:
         return self.points()[0][np.argmax(self.masses)]
 
-    def quantile(self, q: Any) -> Any:
-        return self.points()[0][np.searchsorted(np.cumsum(self.masses)[:-1], q - 1e-15)]
+    def quantile(self, q: ArrayLike) -> Array:
+        return self.points()[0][np.searchsorted(np.cumsum(self.masses)[:-1], np.asarray(q) - 1e-15)]
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: ArrayLike) -> Array:
         return np.append(0, np.cumsum(self.masses))[np.searchsorted(self.values, x, "right")]
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: ArrayLike) -> Array:
         return np.dot(np.asarray(x)[..., None] == self.values, self.masses)
 
 
 class Stacked(Numerical):
     """An array of `size`, each of whose entries has its own law."""
 
-    parts: tuple[Distribution, ...]
+    parts: Sequence[Distribution]
     size: tuple[int, ...]
 
     @property
@@ -125,7 +127,7 @@ class Stacked(Numerical):
     def _each(self, method: str) -> Array:
         return np.reshape([getattr(part, method)() for part in self.parts], self.size)
 
-    def _at(self, method: str, x: Any) -> Array:
+    def _at(self, method: str, x: Array) -> Array:
         x, which = np.broadcast_arrays(x, np.arange(len(self.parts)).reshape(self.size))
         out = np.empty(x.shape)
         for at, part in enumerate(self.parts):
@@ -147,7 +149,7 @@ class Blend(Numerical):
     `tails` are those of a quadrature grid, which tell when a moment is infinite.
     """
 
-    weights: float
+    weights: Real
     component: Distribution
     tails: tuple[Any, ...] = ()
 
@@ -184,13 +186,13 @@ class Blend(Numerical):
         )
         return grid, means, spreads
 
-    def mean(self) -> Any:
+    def mean(self) -> Array | float:
         return Grid.moments(*self._across("var"))[0][()]
 
-    def var(self) -> Any:
+    def var(self) -> Array | float:
         return Grid.moments(*self._across("var"))[1][()]
 
-    def std(self) -> Any:
+    def std(self) -> Array | float:
         return Grid.std(*self._across("std"))[()]
 
     def _heavy(self) -> tuple[Array, Distribution]:
@@ -200,7 +202,7 @@ class Blend(Numerical):
         weights = grid.weights[kept]
         return weights / weights.sum(), _parts(component, self._full_shape, kept)
 
-    def _mixed(self, method: str, x: Any) -> Array:
+    def _mixed(self, method: str, x: ArrayLike) -> Array:
         weights, component = self._heavy()
         x = np.asarray(x, float)
         if x.ndim <= len(self.batch_shape):
@@ -209,13 +211,13 @@ class Blend(Numerical):
         parts = np.array_split(x[..., None], max(pieces, 1))
         return np.concatenate([getattr(component, method)(part) @ weights for part in parts])
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: ArrayLike) -> Array:
         return np.minimum(self._mixed("cdf", x), 1.0)
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: ArrayLike) -> Array:
         return self._mixed("pdf", x)
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: ArrayLike) -> Array:
         weights, component = self._heavy()
         q, support = np.asarray(q, float), self.support
         inside = np.clip(q, 1e-300, 1 - 1e-15)
@@ -224,7 +226,7 @@ class Blend(Numerical):
         def excess(x: Array) -> Array:
             return component.cdf(x[..., None]) @ weights - reached
 
-        def with_ends(x: Array) -> Any:
+        def with_ends(x: Array) -> Array:
             return np.where(q <= 0, support.lower, np.where(q >= 1, support.upper, x))[()]
 
         if support.discrete:

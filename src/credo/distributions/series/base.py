@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from credo.distributions.arguments import with_arguments
-from credo.distributions.base import Distribution
-from credo.distributions.supports import RealVector, Support
-from credo.distributions.supports.base import all_hold
+from credo.distributions.base import Distribution, Generator
+from credo.distributions.supports import RealVector
+from credo.distributions.supports.base import Entrywise, Rule, all_hold
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Node, Shape, plain
+from credo.graph import Array, Expr, Node, Operand, Shape, plain
 from credo.graph.ops.views import zeros
 
 
 @dataclass(frozen=True, eq=False)
-class Sequences(Support):
+class Sequences(Entrywise):
     """Arrays of `ndim` axes, time first, whose entries all lie in one set."""
 
-    entries: Support
     ndim: int = 1
 
     event_ndim = property(lambda self: self.ndim)
     discrete = property(lambda self: self.entries.discrete)
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         """One series of numbers has a condition for each entry, so that errors name the row."""
         by_entry = x.ndim == self.ndim and not self.entries.event_ndim
         return self.entries.rules(x) if by_entry else self._by_series(x)
 
-    def _by_series(self, x: Expr) -> list[tuple[Any, str]]:
+    def _by_series(self, x: Expr) -> list[Rule]:
         axes = tuple(range(self.entries.event_ndim - self.ndim, 0))
         return [(np.all(ok, axes), f"has an entry that {why}") for ok, why in self.entries.rules(x)]
 
@@ -41,17 +40,8 @@ class Sequences(Support):
     def describe(self) -> str:
         return self.entries.describe()
 
-    def free_shape(self, shape: Shape) -> Shape:
-        return self.entries.free_shape(shape)
 
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
-        return self.entries.constrain(free)
-
-    def unconstrain(self, x: Expr) -> Any:
-        return self.entries.unconstrain(x)
-
-
-def timeline_of(length: Any) -> Node:
+def timeline_of(length: int | None) -> Node:
     """Zeros that carry a series' length as an argument, so that it follows its axis if resized."""
     if length is not None and (not isinstance(length, int | np.integer) or length < 1):
         raise ModelError(f"A series needs a whole, positive length, not {length!r}.")
@@ -63,6 +53,9 @@ class Series(Distribution):
 
     #: Empty until the length is known.
     timeline: RealVector
+
+    def __init__(self, timeline: Node, *others: object) -> None:
+        super().__init__(timeline, *others)
 
     @property
     def step_shape(self) -> Shape:
@@ -85,11 +78,11 @@ class Series(Distribution):
             )
         return with_arguments(self, timeline=timeline_of(wanted)) if length in (0, wanted) else self
 
-    def continued(self, past: Any, steps: int) -> Self:
+    def continued(self, past: Operand, steps: int) -> Self:
         """The distribution of the next `steps` values, given the series `past`."""
         raise NotImplementedError
 
-    def sample(self, size: int | Shape = (), seed: Any = None) -> Array:
+    def sample(self, size: int | Shape = (), seed: int | Generator | None = None) -> Array:
         if not self.event_shape[0]:
             raise ModelError(f"This {self.family} has no length yet. Give it steps=.")
         return super().sample(size, seed)

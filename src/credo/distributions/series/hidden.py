@@ -10,7 +10,8 @@ from credo.distributions.base import Generator
 from credo.distributions.series.base import Sequences, Series
 from credo.distributions.series.markov import MarkovChain, Transitions, choose, rows_of
 from credo.distributions.supports import counts, real
-from credo.graph import Array, Expr, Node, Shape, constant, evaluate, evaluate_all
+from credo.distributions.supports.base import Tensor
+from credo.graph import Array, Expr, Node, Shape, constant, evaluate, evaluate_all, to_node
 from credo.graph.ops.elementwise import guard, log, stop_gradient
 from credo.graph.ops.linalg import swap
 from credo.graph.ops.views import broadcast, move_axis, reshape
@@ -27,7 +28,7 @@ def log_sum_of_paths(chain: MarkovChain, evidence: Node) -> Node:
     logs = _with_initial(chain, evidence)
     forward = _in_logs if _may_forbid_moves(transition) else _rescaled
     log_sum, _ = forward(_leading(logs, logs.ndim), _leading(transition, logs.ndim))
-    return guard(chain._where_valid(log_sum), (log_sum > -np.inf).node)
+    return guard(chain._where_valid(log_sum), to_node(log_sum > -np.inf))
 
 
 def _with_initial(chain: MarkovChain, evidence: Node) -> Node:
@@ -36,7 +37,7 @@ def _with_initial(chain: MarkovChain, evidence: Node) -> Node:
     return swap(swap(evidence) + start.node)
 
 
-def _leading(matrices: Node, ndim: int) -> Any:
+def _leading(matrices: Node, ndim: int) -> Expr:
     """The last two axes first, so that the innermost loops run over many series or draws."""
     padded = reshape(matrices, (*[1] * (ndim - matrices.ndim), *matrices.shape))
     return Expr(move_axis(move_axis(padded, -1, 0), -1, 0))
@@ -48,14 +49,14 @@ def _may_forbid_moves(transition: Node) -> bool:
     return any(((size < _NEARLY_IMPOSSIBLE) | (size == np.inf)).any() for size in sizes)
 
 
-def _rescaled(logs: Any, transition: Any) -> tuple[Any, Any]:
+def _rescaled(logs: Expr, transition: Expr) -> tuple[Tensor, Tensor]:
     """Like `_in_logs`, but with unnormalised probabilities: no exp or log is in the loop.
 
     A state whose probability underflows is lost, which is harmless if any state can reach it.
     """
     peak = Expr(stop_gradient(logs.max(axis=1).node))
 
-    def step(prior: Any, likelihood: Any) -> Any:
+    def step(prior: Tensor, likelihood: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         joint = prior * likelihood
         total = Expr(stop_gradient(joint.sum(axis=0).node))
         return (joint[:, None] * transition).sum(axis=0) / total, (joint, total)
@@ -65,11 +66,11 @@ def _rescaled(logs: Any, transition: Any) -> tuple[Any, Any]:
     return (np.log(total) + peak).sum(axis=0) + np.log(joint[-1].sum(axis=0) / total[-1]), joint
 
 
-def _in_logs(logs: Any, transition: Any) -> tuple[Any, Any]:
+def _in_logs(logs: Tensor, transition: Tensor) -> tuple[Tensor, Tensor]:
     """The log of the sum over paths, and the logs of each time's filtered probabilities."""
     log_transition = np.log(transition)
 
-    def step(prior: Any, likelihood: Any) -> Any:
+    def step(prior: Tensor, likelihood: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         joint = prior + likelihood
         filtered = log_softmax(joint, 0)
         return logsumexp(filtered[:, None] + log_transition, 0), (logsumexp(joint, 0), filtered)
@@ -100,7 +101,7 @@ class HiddenStates(Series):
         laid_out = evaluate_all([_leading(each, whole.ndim).node for each in (whole, moves)])
         logs, transition = (Expr(constant(np.ascontiguousarray(each))) for each in laid_out)
         in_logs = _may_forbid_moves(moves)
-        filtered = evaluate((_in_logs if in_logs else _rescaled)(logs, transition)[1].node)
+        filtered = evaluate(to_node((_in_logs if in_logs else _rescaled)(logs, transition)[1]))
         arriving = rows_of(evaluate(swap(log(moves) if in_logs else moves)), size)
         path: list[Array] = []
         for weights in filtered[::-1]:

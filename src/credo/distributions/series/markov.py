@@ -14,14 +14,15 @@ from credo.distributions.families.real import Normal
 from credo.distributions.scaled import Scaled
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval, Positive, Probabilities, Real, real, simplex
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Shape, plain, to_expression
+from credo.graph import Array, Expr, Node, Numeric, Operand, Shape, plain, to_expression
 
 #: A matrix whose rows are probabilities.
 Transitions = Annotated[Any, Sequences(simplex, 2)]
 
 
-def _timeline(steps: Any) -> Any:
+def _timeline(steps: int | None) -> Node:
     """A first value and `steps` more."""
     return timeline_of(steps + 1 if isinstance(steps, int | np.integer) else steps)
 
@@ -39,7 +40,12 @@ class GaussianRandomWalk(Series, Scaled):
     has_default_start = False
 
     def __init__(
-        self, mu: Any = 0.0, sigma: Any = 1.0, *, init_dist: Any = None, steps: int | None = None
+        self,
+        mu: Operand = 0.0,
+        sigma: Operand = 1.0,
+        *,
+        init_dist: Distribution | None = None,
+        steps: int | None = None,
     ) -> None:
         self.has_default_start = init_dist is None
         init_dist = Normal(0, 100) if init_dist is None else init_dist
@@ -51,17 +57,18 @@ class GaussianRandomWalk(Series, Scaled):
 
     proper = property(lambda self: self.init_dist.proper)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
+        x = to_expression(x)
         moves = Normal(self.mu[..., None], self.sigma[..., None]).log_density(np.diff(x))
         return self.init_dist.log_density(x[..., 0]) + moves.sum(axis=-1)
 
-    def _growth(self, first: Any, rate: Any) -> Any:
+    def _growth(self, first: Numeric, rate: Numeric) -> Tensor:
         return np.expand_dims(first, -1) + np.expand_dims(rate, -1) * np.arange(self.shape[-1])
 
-    def mean(self) -> Any:
+    def mean(self) -> Tensor:
         return self._growth(self.init_dist.mean(), self.mu)
 
-    def _spread(self) -> tuple[Any, Any]:
+    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
         first = self.init_dist.std()
         unit = np.where(np.isfinite(first), np.maximum(first, self.sigma), 1.0)
         return np.expand_dims(unit, -1), self._growth((first / unit) ** 2, (self.sigma / unit) ** 2)
@@ -71,7 +78,7 @@ class GaussianRandomWalk(Series, Scaled):
         moves[0] = self.init_dist.draw(rng, size)
         return np.moveaxis(moves.cumsum(axis=0), 0, -1)
 
-    def continued(self, past: Any, steps: int) -> Self:
+    def continued(self, past: Operand, steps: int) -> Self:
         this = self.symbolic
         first = Normal(to_expression(past)[..., -1] + this.mu, this.sigma)
         return with_arguments(self, timeline=timeline_of(steps), init_dist=first)
@@ -83,7 +90,7 @@ class MarkovChain(Series):
     initial: Probabilities
     transition: Transitions
 
-    def __init__(self, initial: Any, transition: Any, *, steps: int | None = None) -> None:
+    def __init__(self, initial: Operand, transition: Operand, *, steps: int | None = None) -> None:
         super().__init__(_timeline(steps), initial, transition)
         if (found := self.arguments["transition"].shape[-2:]) != (self.states, self.states):
             raise ModelError(
@@ -99,12 +106,12 @@ class MarkovChain(Series):
     def support(self) -> Sequences:
         return Sequences(Interval(0, self.states - 1, discrete=True))
 
-    def _is_in(self, z: Expr) -> Any:
-        return z[..., None] == np.arange(self.states)
+    def _is_in(self, z: Operand) -> Expr:
+        return to_expression(z)[..., None] == np.arange(self.states)
 
-    def log_density(self, z: Any) -> Any:
+    def log_density(self, z: Operand) -> Tensor:
         at = self._is_in(z)
-        counts = np.swapaxes(at[..., :-1, :], -1, -2) @ at[..., 1:, :]
+        counts: Tensor = np.swapaxes(at[..., :-1, :], -1, -2) @ at[..., 1:, :]
         first = np.where(at[..., 0, :], np.log(self.initial), 0.0)
         moves = np.where(counts > 0, counts * np.log(self.transition), 0.0)
         return first.sum(axis=-1) + moves.sum(axis=(-2, -1))
@@ -116,7 +123,7 @@ class MarkovChain(Series):
             path.append(choose(rng, leaving(path[-1])))
         return np.stack(path, axis=-1)
 
-    def continued(self, past: Any, steps: int) -> Self:
+    def continued(self, past: Operand, steps: int) -> Self:
         at = self._is_in(to_expression(past)[..., -1])
         first = np.where(at[..., None], self.symbolic.transition, 0.0).sum(axis=-2)
         return with_arguments(self, timeline=timeline_of(steps), initial=first.node)

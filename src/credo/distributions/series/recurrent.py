@@ -13,11 +13,13 @@ from credo.distributions.arguments import ArgumentMap, with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval
+from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
 from credo.graph import (
     Array,
     Expr,
     Node,
+    Operand,
     Shape,
     batch,
     evaluate,
@@ -136,11 +138,11 @@ class Recurrent(Series):
 
         return emit.map_arguments(at_every_step)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Operand) -> Tensor:
         term = self.recurrence.emit.log_density(Expr(self.recurrence.value)).node
-        return Expr(self._along(x.node, [term], lambda _, terms: [sum_over(terms[0])])[0])
+        return Expr(self._along(to_node(x), [term], lambda _, terms: [sum_over(terms[0])])[0])
 
-    def continued(self, past: Any, steps: int) -> Self:
+    def continued(self, past: Operand, steps: int) -> Self:
         last = self._along(to_node(past), [], lambda carries, _: carries)
         return with_arguments(
             self, timeline=timeline_of(steps), given=(*last, *self.given[len(last) :])

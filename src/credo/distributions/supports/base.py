@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from credo.errors import ModelError
-from credo.graph import Expr, Shape, to_expression
+from credo.graph import Array, Expr, Numeric, Shape, to_expression
+
+#: An array, as an expression or as numbers.
+Tensor: TypeAlias = Expr | Array
+#: A condition on a value, and what to say of one that fails it.
+Rule: TypeAlias = tuple[Tensor, str]
 
 
 class Support:
@@ -14,7 +20,7 @@ class Support:
     event_ndim = 0
     discrete = False
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         """Conditions on `x`, one value for each event, and what to say of one that fails."""
         return []
 
@@ -33,15 +39,31 @@ class Support:
         """The shape of the unconstrained coordinates of a value of `shape`."""
         return shape
 
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
         """The value at these coordinates, and terms that sum to the map's log Jacobian."""
         raise ModelError(f"Values that must be {self.describe()} have no continuous coordinates.")
 
-    def unconstrain(self, x: Expr) -> Any:
+    def unconstrain(self, x: Expr) -> Tensor:
         raise NotImplementedError
 
 
-def all_hold(rules: list[tuple[Any, str]]) -> Expr:
+@dataclass(frozen=True, eq=False)
+class Entrywise(Support):
+    """Arrays whose entries all lie in one set, and take its coordinates."""
+
+    entries: Support
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return self.entries.free_shape(shape)
+
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
+        return self.entries.constrain(free)
+
+    def unconstrain(self, x: Expr) -> Tensor:
+        return self.entries.unconstrain(x)
+
+
+def all_hold(rules: list[Rule]) -> Expr:
     inside = to_expression(True)
     for condition, _ in rules:
         inside = inside & condition

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from credo.distributions.supports.base import Support
+from credo.distributions.supports.base import Rule, Support, Tensor
 from credo.errors import ModelError
-from credo.graph import Expr, evaluate, to_expression, to_node
+from credo.graph import Expr, Numeric, evaluate, to_expression, to_node
 from credo.math import expit, logit
+
+Bound: TypeAlias = Numeric | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +29,8 @@ class Interval(Support):
     lower_name: str = "its lower bound"
     upper_name: str = "its upper bound"
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
-        found = [(x == np.floor(x), "is not an integer")] if self.discrete else []
+    def rules(self, x: Expr) -> list[Rule]:
+        found: list[Rule] = [(x == np.floor(x), "is not an integer")] if self.discrete else []
         if self.lower is not None:
             bound = _in_words(self.lower, self.lower_name)
             if self.open_lower:
@@ -74,7 +76,7 @@ class Interval(Support):
         """The bounds, with None for one that is absent or infinite."""
         return _finite_or_none(self.lower), _finite_or_none(self.upper)
 
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
         if self.discrete:
             return super().constrain(free)
         lower, upper = self.finite_ends()
@@ -87,27 +89,27 @@ class Interval(Support):
         share, width = expit(free), to_expression(upper) - lower
         return lower + width * share, np.log(width) + np.log(share) + np.log1p(-share)
 
-    def unconstrain(self, x: Expr) -> Any:
+    def unconstrain(self, x: Expr) -> Tensor:
         lower, upper = self.finite_ends()
         if lower is None:
             return x if upper is None else np.log(upper - x)
         return np.log(x - lower) if upper is None else logit((x - lower) / (upper - lower))
 
 
-def _plain(bound: Any, absent: float = math.nan) -> float | None:
+def _plain(bound: Bound, absent: float = math.nan) -> float | None:
     if bound is None:
         return absent
     return bound if isinstance(bound, int | float) else to_node(bound).literal
 
 
-def _in_words(bound: Any, name: str) -> str:
+def _in_words(bound: Bound, name: str) -> str:
     literal = _plain(bound)
     if literal is None:
         return name
     return f"{literal:.15g}" if name.endswith("bound") else f"{name} = {literal:.15g}"
 
 
-def _finite_or_none(bound: Any) -> Any:
+def _finite_or_none(bound: Bound) -> Bound:
     if bound is None or isinstance(bound, int) or to_node(bound).varies:
         return bound
     infinite = np.isinf(evaluate(to_node(bound)))
@@ -123,7 +125,8 @@ unit_interval = Interval(0, 1)
 integers = Interval(discrete=True)
 counts = Interval(0, discrete=True)
 
-# A family declares each argument with one of these. Its value is a number, array or expression.
+# A family declares each argument with one of these. It is given as any `Operand`, but read as an
+# expression in a formula and as numbers elsewhere, which no one type can say.
 Real = Annotated[Any, real]
 Positive = Annotated[Any, positive]
 NonNegative = Annotated[Any, non_negative]

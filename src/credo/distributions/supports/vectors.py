@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from credo.distributions.supports.base import Support
+from credo.distributions.supports.base import Entrywise, Rule, Support, Tensor
 from credo.distributions.supports.scalars import Interval, positive, real
-from credo.graph import Expr, Node, Shape
+from credo.graph import Expr, Node, Numeric, Shape
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import sum_over
 from credo.math import log_softmax
@@ -25,13 +25,13 @@ def _is_softmax(p: Node) -> bool:
     return shifted.ndim > 0 and log_total is ew.log(sum_over(ew.exp(shifted), -1, keepdims=True))
 
 
-def onto_zero_sum(free: Expr) -> Any:
+def onto_zero_sum(free: Tensor) -> Tensor:
     """Map K - 1 coordinates to K that sum to zero, keeping lengths (a Householder reflection)."""
     size, summed = free.shape[-1] + 1, free.sum(axis=-1, keepdims=True)
     return np.concatenate([free - summed / (size + math.sqrt(size)), -summed / math.sqrt(size)], -1)
 
 
-def from_zero_sum(x: Any) -> Any:
+def from_zero_sum(x: Tensor) -> Tensor:
     return x[..., :-1] - x[..., -1:] / (1 + math.sqrt(x.shape[-1]))
 
 
@@ -41,7 +41,7 @@ class Simplex(Support):
     event_ndim = 1
     tolerance = 1e-6  # Lets in probabilities that were computed in single precision.
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         if _is_softmax(x.node):
             return []
         return [
@@ -55,36 +55,29 @@ class Simplex(Support):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - 1)
 
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
         log_x = log_softmax(onto_zero_sum(free))
         size = log_x.shape[-1]
         return np.exp(log_x), log_x + 0.5 * math.log(size) / size
 
-    def unconstrain(self, x: Expr) -> Any:
+    def unconstrain(self, x: Expr) -> Tensor:
         log_x = np.log(x)
         return from_zero_sum(log_x - log_x.mean(axis=-1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
-class Vectors(Support):
+class Vectors(Entrywise):
     """Vectors whose entries all lie in one set."""
 
-    entries: Support
     event_ndim = 1
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         return [
             (np.all(ok, axis=-1), f"has an entry that {why}") for ok, why in self.entries.rules(x)
         ]
 
     def describe(self) -> str:
         return f"vectors of {self.entries.describe()}"
-
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
-        return self.entries.constrain(free)
-
-    def unconstrain(self, x: Expr) -> Any:
-        return self.entries.unconstrain(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,13 +86,13 @@ class Increasing(Vectors):
 
     entries: Interval
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         return [*super().rules(x), (np.all(np.diff(x) > 0, axis=-1), "is not increasing")]
 
     def describe(self) -> str:
         return f"increasing {super().describe()}"
 
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
         lower, upper = self.entries.finite_ends()
         if lower is not None and upper is None:
             return lower + np.cumsum(np.exp(free), axis=-1), free
@@ -110,7 +103,7 @@ class Increasing(Vectors):
         value, log_jacobian = self.entries.constrain(steps.cumsum(axis=-1))
         return value, log_jacobian + np.where(first, 0.0, free)
 
-    def unconstrain(self, x: Expr) -> Any:
+    def unconstrain(self, x: Expr) -> Tensor:
         lower, upper = self.entries.finite_ends()
         one_sided = (lower is None) != (upper is None)
         if one_sided:
@@ -127,7 +120,7 @@ class ZeroSum(Support):
 
     event_ndim: int = 1
 
-    def rules(self, x: Expr) -> list[tuple[Any, str]]:
+    def rules(self, x: Expr) -> list[Rule]:
         axes = tuple(range(-self.event_ndim, 0))
         limit = Simplex.tolerance * np.abs(x).sum(axis=axes, keepdims=True)
         sums = [np.abs(x.sum(axis=axis, keepdims=True)) for axis in axes]
@@ -139,15 +132,15 @@ class ZeroSum(Support):
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[: -self.event_ndim], *(n - 1 for n in shape[-self.event_ndim :]))
 
-    def _on_each_axis(self, function: Callable[[Any], Any], x: Any) -> Any:
+    def _on_each_axis(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         for axis in range(-self.event_ndim, 0):
             x = np.swapaxes(function(np.swapaxes(x, axis, -1)), axis, -1)
         return x
 
-    def constrain(self, free: Expr) -> tuple[Any, Any]:
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
         return self._on_each_axis(onto_zero_sum, free), 0.0
 
-    def unconstrain(self, x: Expr) -> Any:
+    def unconstrain(self, x: Expr) -> Tensor:
         return self._on_each_axis(from_zero_sum, x)
 
 
