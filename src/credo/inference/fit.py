@@ -69,7 +69,7 @@ def joint_of(model: object) -> Joint:
 
 def warn_if_unreliable(posterior: F) -> F:
     """Call this from a public verb, so that the warning points at the user's line."""
-    if not posterior.diagnostics.ok:
+    if not posterior.result.diagnostics.ok:
         warnings.warn(str(posterior.diagnostics), InferenceWarning, stacklevel=3)
     return posterior
 

@@ -107,8 +107,8 @@ def _condensed(fit: Fit, disclosure: Disclosure) -> Joint | None:
 def retabulated(law: Distribution | None) -> Distribution | None:
     """Quadrature starts its search at values of the data, and its panels may show them."""
     if isinstance(law, Stacked):
-        parts = tuple(map(retabulated, law.parts))
-        return None if any(part is None for part in parts) else Stacked(parts, law.size)
+        parts = tuple(part for part in map(retabulated, law.parts) if part is not None)
+        return Stacked(parts, law.size) if len(parts) == len(law.parts) else None
     if not isinstance(law, Tabulated):
         return law
     old, levels = law.curve, np.linspace(0.001, 0.999, 99)
