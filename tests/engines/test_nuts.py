@@ -219,6 +219,31 @@ def test_ctrl_c_stops_a_fit_that_shows_progress():
             child.kill()
 
 
+def test_the_progress_bar_counts_the_transitions_of_all_chains(monkeypatch):
+    shown, draw = [], Sampler.draw
+
+    def draw_and_tick(sampler, length, thin):
+        sampler.chains.crew.on_tick()  # The waiting thread ticks at times that a test cannot fix.
+        segment = draw(sampler, length, thin)
+        sampler.chains.crew.on_tick()
+        return segment
+
+    def record(bar):
+        shown.extend((task.description, task.completed, task.total) for task in bar.tasks)
+
+    monkeypatch.setattr("credo.inference.routes.nuts.run._MOST_THINNING", 1)
+    monkeypatch.setattr(Sampler, "draw", draw_and_tick)
+    monkeypatch.setattr("rich.progress.Progress.refresh", record)
+    (m := cr.Model()).param("x", cr.Gamma(8, 1))
+    as_written(m, draws=2000, thin=2, progress=True)
+    assert shown[-1] == ("Sampling", 16_000, 16_000)
+    assert ("Sampling", 0, 16_000) in shown
+
+    shown.clear()
+    as_written(m, progress=False)
+    assert not shown
+
+
 def test_progress_stays_out_of_pipes(capfd, monkeypatch):
     as_written(bounded_by_data())  # The sampler may have to be built, which it says.
     capfd.readouterr()

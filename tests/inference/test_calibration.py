@@ -12,7 +12,7 @@ import credo as cr
 from credo.engines.nuts import chain, constants, static_hmc, tree
 from credo.inference.routes import choice
 from credo.planner import Coordinates
-from credo.planner.innovations import as_innovations
+from credo.planner.reparam import as_innovations
 from credo.results import restore
 
 X, GROUP = np.linspace(-1, 1, 12), np.arange(12) % 3

@@ -6,9 +6,10 @@ from scipy import stats
 
 import credo as cr
 from credo.engines.centring import Centring
+from credo.engines.centring.maps import Form
 from credo.engines.nuts import Sampler
 from credo.planner import Coordinates, Plan
-from credo.planner.effects import remove_funnels, scaled_effects
+from credo.planner.reparam import remove_funnels, scaled_effects
 from credo.results.chains.verdict import rhat_limit
 from credo.results.restore import restore
 
@@ -45,15 +46,22 @@ def varying_slopes(rng, groups, rows):
     return m
 
 
+@pytest.mark.parametrize("form", [Form.FITTED, Form.CENTRED])
 @pytest.mark.parametrize("seed", range(4))
-def test_any_centring_is_the_same_density_up_to_its_jacobian(seed):
+def test_any_centring_is_the_same_density_up_to_its_jacobian(seed, form):
     rng = np.random.default_rng(seed)
     m = multilevel(rng, rng.choice([2, 5, 30], 2), 60) if seed else varying_slopes(rng, 5, 40)
     plan = remove_funnels(Plan(m.joint))
     coordinates = Coordinates(plan.joint)
     centring = Centring(coordinates, scaled_effects(plan))
     kernel, size = centring.compile(), coordinates.size
-    centring.retune(0.3 * rng.normal(size=(2, 20, size)))
+    draws = 0.3 * rng.normal(size=(2, 20, size))
+    for each in centring.maps:
+        each.form = form
+    before = centring.constrain(draws[0])
+    moved = centring.retune(draws, lambda points: np.array([kernel(x)[1] for x in points]))
+    for node, value in centring.constrain(moved[0]).items():
+        assert_allclose(value, before[node], atol=1e-8)
     assert len(centring.describe()) == (2 if seed else 1)
 
     def as_written(w):
@@ -89,6 +97,61 @@ def test_recentring_agrees_with_the_model_as_written():
 def test_well_informed_correlated_slopes_take_short_trajectories():
     post = cr.fit(varying_slopes(np.random.default_rng(5), 30, 900), seed=1)
     assert post.result.statistics["steps"].mean() < 16  # Non-centred, they take over a hundred.
+
+
+def tournament():
+    """The data inform differences between neighbours, which no one group's curvature shows."""
+    rng, m = np.random.default_rng(0), cr.Model()
+    skill = rng.normal(size=30)
+    u = m.param("u", cr.Normal(0, m.param("s", cr.HalfNormal(1))), shape=30)
+    wins = rng.binomial(400, 1 / (1 + np.exp(np.roll(skill, 1) - skill)))
+    m.observe("y", cr.Binomial(400, logit_p=u - u[np.arange(30) - 1]), wins)
+    return m
+
+
+def growth():
+    """Another unknown multiplies the effects, and only the early groups have many rows."""
+    rng, m = np.random.default_rng(0), cr.Model()
+    group, t = np.triu_indices(10)
+    t = 10.0 - t
+    u = m.param(
+        "u", cr.LogNormal(m.param("mu", cr.Normal(0, 1)), m.param("s", cr.HalfNormal(1))), shape=10
+    )
+    y = rng.normal(rng.lognormal(0, 0.3, 10)[group] * (1 - np.exp(-t / 5)), 0.03)
+    m.observe(
+        "y", cr.Normal(u[group] * (1 - np.exp(-t / m.param("k", cr.LogNormal(1, 1)))), 0.03), y
+    )
+    return m
+
+
+@pytest.mark.parametrize(
+    ("declare", "how"), [(tournament, "warm-up found"), (growth, "the data say")]
+)
+def test_recentring_keeps_up_with_a_centred_model_that_needs_none(declare, how):
+    tuned, plain = (cr.fit(declare(), seed=1, rewrite=each, draws=3000) for each in (True, False))
+    assert how in tuned.explain()
+    assert abs(tuned["s"].mean() - plain["s"].mean()) < 4 * np.hypot(
+        tuned["s"].mcse(), plain["s"].mcse()
+    )
+    ours, theirs = (
+        p.diagnostics.min_ess / p.diagnostics.gradient_evaluations for p in (tuned, plain)
+    )
+    assert ours > 0.7 * theirs  # Non-centred, it is under a half.
+
+
+def test_strong_data_leave_correlated_effects_unmoved_by_their_covariance():
+    plan = remove_funnels(Plan(varying_slopes(np.random.default_rng(5), 30, 900).joint))
+    centring = Centring(coordinates := Coordinates(plan.joint), scaled_effects(plan))
+    kernel, rng = centring.compile(), np.random.default_rng(0)
+    draws = 0.01 * rng.normal(size=(1, 20, coordinates.size))
+    draws[..., -2] += 4
+    w = centring.retune(draws, lambda points: np.array([kernel(x)[1] for x in points]))[0, [0, 0]]
+    w[:, 3:-2] += 5 * rng.normal(size=60)
+    w[1, 2] += 1  # The correlation.
+    found = {
+        node.attrs["name"]: x for node, x in restore(plan, centring.constrain(w), 2, rng).items()
+    }
+    assert np.std(found["u"][1] - found["u"][0]) < 0.05 * np.std(found["u"][0])
 
 
 def test_a_walk_that_hardly_drifts_is_sampled_through_its_noise(tmp_path):

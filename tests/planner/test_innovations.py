@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import credo as cr
 from credo.graph import evaluate
 from credo.planner import Plan
-from credo.planner.innovations import as_innovations
+from credo.planner.reparam import as_innovations
 from credo.results.restore import restore
 
 PRIORS = {

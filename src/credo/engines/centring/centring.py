@@ -1,4 +1,4 @@
-"""A chain of block maps, in which the mean of each is linear in those before it.
+"""A chain of maps, in which the mean of each is linear in those before it.
 
 Factors with few levels come first, because the data cannot tell their average from an intercept.
 The other coefficients follow them. Large factors come last, group by group.
@@ -6,18 +6,21 @@ The other coefficients follow them. Large factors come last, group by group.
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from credo.engines.centring.blocks import Block, Correlated, Scaled
 from credo.engines.centring.expansion import Expansion
+from credo.engines.centring.maps import Correlated, Form, Independent, Shear
 from credo.engines.kernels import AnyKernel, density_kernel
 from credo.graph import (
     Array,
     Expr,
     Node,
+    constant,
     data,
     evaluate_batch,
     substitute,
@@ -25,10 +28,15 @@ from credo.graph import (
     total,
     variables,
 )
+from credo.numerics.hessian import Gradients
 from credo.planner import Coordinates
-from credo.planner.effects import Effect
+from credo.planner.reparam import Effect
 
+#: A dense map costs a matrix product in every gradient. So only a factor of few levels has one,
+#: up to so many effects in all, and so many coordinates with the other coefficients.
 _FEW_LEVELS, _MOST_DENSE_EFFECTS, _MOST_DENSE = 24, 80, 140
+#: Predicted costs are noisy, so a form must be this much cheaper to replace the fitted one.
+_MARGIN = 1.1
 
 
 class Centring:
@@ -36,145 +44,170 @@ class Centring:
 
     def __init__(self, coordinates: Coordinates, effects: Sequence[Effect]) -> None:
         self.coordinates = coordinates
-        self.blocks = _blocks(coordinates, effects) if effects else []
-        self._leaves = {
-            id(a): data("centring", a) for b in self.blocks for a in b.constants.values()
-        }
+        self.maps = _maps(coordinates, effects) if effects else []
+        self._leaves = [{k: data("centring", a) for k, a in m.constants.items()} for m in self.maps]
 
     def compile(self) -> AnyKernel:
         """The density of the tuned coordinates, which follows every later `retune`."""
-        flats = [np.concatenate([Expr(leaf).reshape(-1) for leaf in b.leaves]) for b in self.blocks]
-        scales = [b.scale and Expr(b.scale).reshape(-1) for b in self.blocks]
-        mapped, jacobians = self._map(flats, scales, lambda a: Expr(self._leaves[id(a)]), True)
-        values = {}
-        for block, flat in zip(self.blocks, mapped, strict=True):
-            ends = np.cumsum([0, *(leaf.size for leaf in block.leaves)])
-            for leaf, start, stop in zip(block.leaves, ends, ends[1:], strict=False):
-                part = flat if len(block.leaves) == 1 else flat[start:stop]
-                values[leaf] = part.reshape(leaf.shape).node
+        values, jacobians, earlier = {}, [], list[Array]()
+        for each, leaves in zip(self.maps, self._leaves, strict=True):
+            k = {name: _traced(leaf) for name, leaf in leaves.items()}
+            w = np.concatenate([_traced(leaf).reshape(-1) for leaf in each.leaves])
+            scale = _traced(each.scale).reshape(-1)
+            e, jacobian = each.forward(w, _shift(earlier, k["slopes"]), scale, k)
+            jacobians.append(to_node(jacobian))
+            earlier += [each.effect(e, scale, k)] * each.dense
+            ends = np.cumsum([0, *(leaf.size for leaf in each.leaves)])
+            for leaf, start, stop in zip(each.leaves, ends, ends[1:], strict=False):
+                part = e if len(each.leaves) == 1 else e[start:stop]
+                values[leaf] = to_node(part.reshape(leaf.shape))
         terms = self.coordinates.terms()
-        terms = [*(substitute(terms, values) if values else terms), *map(to_node, jacobians)]
-        self.log_density = total(terms)
+        self.log_density = total([*(substitute(terms, values) if values else terms), *jacobians])
         self.kernel = density_kernel(self.coordinates.free, self.log_density)
         return self.kernel
 
     def constrain(self, points: Array) -> dict[Node, Array]:
         """The unknowns at each row of `points`."""
-        plain = self._move(points, self._scales(points), True) if self.blocks else points
+        plain = self._move(points, self._scales(points), forward=True) if self.maps else points
         return self.coordinates.constrain(plain)
 
     def describe(self) -> list[str]:
         return [
-            f"{block.name!r} is {np.min(block.centred):.0%} to {np.max(block.centred):.0%} "
-            "centred, by how much the data say about each group."
-            for block in self.blocks
-            if np.any(block.centred)
+            f"{each.name!r} is {each.centred.min():.0%} to {each.centred.max():.0%} centred, "
+            + (
+                "by how much the data say about each group."
+                if each.form is Form.FITTED
+                else "which warm-up found cheaper to sample than centring by the data."
+            )
+            for each in self.maps
+            if each.centred.any()
         ]
 
-    def retune(self, draws: Array) -> Array | None:
-        """Fit the constants to (chain, draw, coordinate) draws, and return those in the new map."""
-        if not self.blocks:
+    def retune(
+        self, draws: Array, gradients: Gradients, cost: Callable[[Array], float] | None = None
+    ) -> Array | None:
+        """Fit the maps to (chain, draw, coordinate) draws, and return those in the new coordinates.
+
+        Given the `cost` of sampling around such draws, each effect takes its cheapest `Form`.
+        """
+        if not self.maps:
             return None
+        before = [{name: array.copy() for name, array in m.constants.items()} for m in self.maps]
+        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
+            if np.isfinite(moved := self._fit(draws, gradients, cost)).all():
+                return moved
+        for each, constants in zip(self.maps, before, strict=True):
+            each.set(**constants)
+        self._rebind()
+        return None
+
+    def _fit(
+        self, draws: Array, gradients: Gradients, cost: Callable[[Array], float] | None
+    ) -> Array:
         points = draws.reshape(-1, draws.shape[-1])
-        before = [{name: array.copy() for name, array in b.constants.items()} for b in self.blocks]
-        with np.errstate(all="ignore"):
-            try:
-                moved = self._fit(points)
-            except np.linalg.LinAlgError:
-                moved = np.array(np.nan)
-        if failed := not np.isfinite(moved).all():
-            for block, constants in zip(self.blocks, before, strict=True):
-                block.set(**constants)
-        self._publish()
-        return None if failed else moved.reshape(draws.shape)
-
-    def _fit(self, points: Array) -> Array:
         scales = self._scales(points)
-        plain = self._move(points, scales, True)
+        plain = self._move(points, scales, forward=True)
         # Expand about the mean of the effects as the data see them, at the typical scales.
-        centre, spread = plain.mean(axis=0), plain.std(axis=0)
-        for block, scale, typical in zip(
-            self.blocks, scales, self._scales(centre[None]), strict=True
+        centre, sd = plain.mean(axis=0), plain.std(axis=0)
+        for each, scale, [typical] in zip(
+            self.maps, scales, self._scales(centre[None]), strict=True
         ):
-            block.reset()
-            if typical is not None:
-                block.relate(typical[0])
-                effects = block.effect(plain[:, block.at], scale, block.constants)
-                centre[block.at], spread[block.at] = effects.mean(0), np.fmin(effects.std(0), 1)
-        self._publish()
-        Expansion(self.kernel, centre, spread).fit(self.blocks)
-        return self._move(plain, scales, False)
+            each.reset(typical)
+            if each.scale.varies:
+                seen = each.effect(plain[:, each.at], scale, each.constants)
+                centre[each.at], sd[each.at] = seen.mean(axis=0), np.fmin(seen.std(axis=0), 1)
+        self._rebind()
+        expansion = Expansion(self.maps, gradients, centre, sd)
 
-    def _publish(self) -> None:
-        self.kernel.rebind({leaf: leaf.attrs["value"] for leaf in self._leaves.values()})
+        def moved() -> Array:
+            expansion.fit()
+            self._rebind()
+            return self._move(plain, scales, forward=False).reshape(draws.shape)
 
-    def _scales(self, points: Array) -> list[Array | None]:
-        nodes = [block.scale for block in self.blocks if block.scale is not None]
-        found = iter(evaluate_batch(nodes, self.coordinates.split(points), len(points)))
-        return [block.scale and next(found).reshape(len(points), -1) for block in self.blocks]
+        if cost is not None:
+            _choose_forms([each for each in self.maps if each.scale.varies], lambda: cost(moved()))
+        return moved()
 
-    def _move(self, points: Array, scales: list[Any], forward: bool) -> Array:
-        flats, moved = [points[:, block.at] for block in self.blocks], points.copy()
-        with np.errstate(all="ignore"):
-            mapped, _ = self._map(flats, scales, lambda array: array, forward)
-        for block, flat in zip(self.blocks, mapped, strict=True):
-            moved[:, block.at] = flat
+    def _rebind(self) -> None:
+        leaves = [leaf for each in self._leaves for leaf in each.values()]
+        self.kernel.rebind({leaf: leaf.attrs["value"] for leaf in leaves})
+
+    def _scales(self, points: Array) -> list[Array]:
+        nodes, count = [each.scale for each in self.maps], len(points)
+        found = evaluate_batch(nodes, self.coordinates.split(points), count)
+        return [scale.reshape(count, node.size) for scale, node in zip(found, nodes, strict=True)]
+
+    @np.errstate(all="ignore")
+    def _move(self, points: Array, scales: list[Array], forward: bool) -> Array:
+        """Rows of tuned coordinates w as plain ones e, or back."""
+        moved, earlier = points.copy(), list[Array]()
+        for each, scale in zip(self.maps, scales, strict=True):
+            x, k = points[:, each.at], each.constants
+            shift = _shift(earlier, k["slopes"])
+            y = (
+                each.forward(x, shift, scale, k)[0]
+                if forward
+                else each.backward(x, shift, scale, k)
+            )
+            moved[:, each.at] = y
+            if each.dense:
+                earlier.append(each.effect(y if forward else x, scale, k))
         return moved
 
-    def _map(
-        self, flats: list[Any], scales: list[Any], read: Callable[[Array], Any], forward: bool
-    ) -> tuple[list[Any], list[Any]]:
-        """From w to e with the log Jacobian's terms, or back. It takes arrays or expressions."""
-        mapped, jacobians = [], []
-        dense: list[Any] = []
-        for block, x, scale in zip(self.blocks, flats, scales, strict=True):
-            k = {name: read(array) for name, array in block.constants.items()}
-            shift = np.concatenate(dense, -1) @ k["slopes"] if dense else 0.0
-            y, jacobian = (
-                block.forward(x, shift, scale, k)
-                if forward
-                else (block.backward(x, shift, scale, k), 0.0)
-            )
-            mapped.append(y)
-            jacobians.append(jacobian)
-            if block.dense:
-                dense.append(block.effect(y if forward else x, scale, k))
-        return mapped, jacobians
+
+def _choose_forms(effects: Sequence[Shear], cost: Callable[[], float]) -> None:
+    """Start from the fitted forms, and change each in turn where that clearly lowers the cost."""
+    for each in effects:
+        each.form = Form.FITTED
+    least = cost()
+    for each, form in itertools.product(effects, (Form.NONCENTRED, Form.CENTRED)):
+        before, each.form = each.form, form
+        if _MARGIN * (found := cost()) < least:
+            least = found
+        else:
+            each.form = before
 
 
-def _blocks(coordinates: Coordinates, effects: Sequence[Effect]) -> list[Block]:
+def _traced(node: Node) -> Array:
+    """An expression, to run through NumPy code in place of an array."""
+    return cast(Array, Expr(node))
+
+
+def _shift(earlier: list[Array], slopes: Array) -> Array:
+    return np.concatenate(earlier, -1) @ slopes if earlier else np.zeros(())
+
+
+def _maps(coordinates: Coordinates, effects: Sequence[Effect]) -> list[Shear]:
     free = dict(zip((u.node for u in coordinates.joint.unknowns), coordinates.free, strict=True))
     at = {leaf: x.ravel() for leaf, x in coordinates.split(np.arange(coordinates.size)).items()}
     effects = sorted(effects, key=lambda effect: effect.unknown.node.size)
     scales = substitute([effect.scale for effect in effects], coordinates.values)
-    blocks: list[Block] = []
+    maps: list[Shear] = []
     used = 0
     for effect, scale in zip(effects, scales, strict=True):
         leaf = free[effect.unknown.node]
-        dense = not effect.correlated and (leaf.size <= _FEW_LEVELS or effect.is_mixed)
+        dense = not effect.correlated and (leaf.size <= _FEW_LEVELS or effect.through_basis)
         dense = dense and used + leaf.size <= _MOST_DENSE_EFFECTS
         used += leaf.size * dense
         if scale.size > 1 and not effect.correlated:
             scale = to_node(np.broadcast_to(Expr(scale), leaf.shape))
-        kind = Correlated if effect.correlated else Scaled
-        blocks.append(
-            kind(
-                effect.unknown.name,
-                [leaf],
-                at[leaf],
-                scale,
-                dense,
-                is_multiplied=effect.is_multiplied,
+        fields = effect.unknown.name, [leaf], at[leaf], scale, dense
+        if effect.correlated:
+            [[matrix]] = evaluate_batch(
+                [scale], coordinates.split(np.full((1, coordinates.size), 0.5)), 1
             )
-        )
+            maps.append(Correlated(*fields, lower=not np.triu(matrix, 1).any()))
+        else:
+            maps.append(Independent(*fields))
     taken = {*variables(scales), *(free[effect.unknown.node] for effect in effects)}
-    others = sorted(
-        (x for x in coordinates.free if x not in taken and x.size), key=lambda x: x.size
-    )
+    others = [leaf for leaf in coordinates.free if leaf not in taken and leaf.size]
+    others.sort(key=lambda leaf: leaf.size)
     if others := others[: int(np.sum(used + np.cumsum([x.size for x in others]) <= _MOST_DENSE))]:
-        blocks.append(Block("", others, np.concatenate([at[leaf] for leaf in others])))
-    blocks.sort(key=lambda block: not block.dense)
-    for position, block in enumerate(blocks):
-        block.earlier = sum(len(each.at) for each in blocks[:position] if each.dense)
-        block.reset()
-    return blocks
+        maps.append(Shear("", others, np.concatenate([at[x] for x in others]), constant(1.0)))
+    maps.sort(key=lambda each: not each.dense)
+    for position, each in enumerate(maps):
+        each.earlier = sum(len(other.at) for other in maps[:position] if other.dense)
+        each.reset(
+            np.eye(each.group_size) if type(each) is Correlated else np.ones(each.scale.size)
+        )
+    return maps

@@ -13,6 +13,12 @@ RECENT_DRAWS = 12
 WINDOWS = ((15, 5), (21, 6), (40, 7), (100, 15))
 #: A window is repeated while the log density rises, at most this often in all.
 MAX_REPEATS = 12
+#: A posterior is regular if its step size is this many times d^(-1/4), as a normal's is. If it is
+#: also small, it skips the last windows.
+REGULAR = 0.9
+#: Other coordinates are compared with the present ones on this many draws, since fewer mislead,
+#: and only below this step size, above which a draw costs a step or two and little can be saved.
+COMPARISON_DRAWS, COMPARISON_STEP = 20, 1.0
 #: The terminal phase tunes the step sizes and the integration time to the final metric.
 TERMINAL_DRAWS = 48
 

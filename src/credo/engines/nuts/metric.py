@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +24,8 @@ class Metric:
     directions: Array
     roots: Array
     widths: Array
+    #: The predicted work of a trajectory under it, up to a factor that all metrics share.
+    cost: float = math.inf
 
     @classmethod
     def diagonal(cls, scale: Array) -> Metric:
@@ -69,10 +72,10 @@ def fit_metric(draws: Array, gradients: Array, previous: Array, work: float) -> 
             directions, variances, misfit = _eigen(x / scale, g * scale)
         except np.linalg.LinAlgError:
             return Metric.diagonal(scale)
-        kept = _worth_correcting(variances, misfit, len(scale), work)
+        kept, cost = _worth_correcting(variances, misfit, len(scale), work)
         fisher = Metric(scale, directions[kept], np.sqrt(variances[kept]), np.ones(len(scale)))
         excess = _excess(*_moments(fisher.whiten(x), fisher.whiten_gradient(g)))
-    return replace(fisher, widths=excess**0.125)
+    return replace(fisher, widths=excess**0.125, cost=cost)
 
 
 def _eigen(x: Array, g: Array) -> tuple[Array, Array, float]:
@@ -116,8 +119,10 @@ def _excess(squares_x: Array, squares_g: Array, products: Array) -> Array:
     return np.clip(np.nan_to_num(squares_x * squares_g / products**2, nan=1.0), 1, 100)
 
 
-def _worth_correcting(variances: Array, misfit: float, size: int, work: float) -> Array:
-    """The directions to correct, the most extreme first, by a model of a trajectory's cost.
+def _worth_correcting(
+    variances: Array, misfit: float, size: int, work: float
+) -> tuple[Array, float]:
+    """The directions to correct, the most extreme first, and the cost of a trajectory then.
 
     The integration time grows with the largest standard deviation left, and the number of steps
     in that time with the fourth root of the energy error.
@@ -128,4 +133,5 @@ def _worth_correcting(variances: Array, misfit: float, size: int, work: float) -
     error = np.cumsum((1 / left - 1) ** 2)[::-1] + max(misfit, 0) + 0.1
     entries = size * np.minimum(4 * np.arange(len(left)), 2 * size)
     step = work + STEP_WORK + COORDINATE_WORK * size + MATRIX_WORK * entries
-    return order[: int(np.argmin(step * np.sqrt(widest) * error**0.25))]
+    costs = step * np.sqrt(widest) * error**0.25
+    return order[: int(np.argmin(costs))], float(np.nan_to_num(costs.min(), nan=np.inf))

@@ -19,9 +19,11 @@ from credo.engines.nuts.metric import Metric, fit_metric
 from credo.engines.nuts.segment import Segment
 from credo.engines.nuts.tree import MAX_DEPTH
 from credo.graph import Array
+from credo.numerics.hessian import Gradients
 
-#: Given warm-up draws, it may change the density's coordinates, and return the draws in the new.
-Retune = Callable[[Array], "Array | None"]
+#: It may change the density's coordinates to suit some draws, and return the draws in the new ones.
+#: It also gets the density's gradients and, to choose between coordinates, a predicted cost.
+Retune = Callable[[Array, Gradients, Callable[[Array], float] | None], Array | None]
 
 
 @dataclass
@@ -70,7 +72,11 @@ class Sampler:
         self, points: Array, gradients: Array | None = None, retune: Retune | None = None
     ) -> bool:
         """Fit the metric to draws that end where the chains are. True if `retune` moved them."""
-        moved = retune(points) if retune else None
+        moved = None
+        if retune is not None:
+            enough = points.shape[1] >= constants.COMPARISON_DRAWS
+            compare = enough and self._split_step_size < constants.COMPARISON_STEP
+            moved = retune(points, self.chains.gradients_at, self._cost if compare else None)
         if moved is not None:
             points, gradients = moved, None
         if gradients is None:
@@ -125,6 +131,10 @@ class Sampler:
                 break
         return segment
 
+    def _cost(self, points: Array) -> float:
+        gradients = self.chains.gradients_at(points)
+        return fit_metric(points, gradients, self.metric.scale, self.kernel.work).cost
+
     @property
     def _split_step_size(self) -> float:
         return float(self.chains.step_params[:, SPLIT].min())
@@ -143,7 +153,7 @@ class Sampler:
         step_size, acceptance = self._split_step_size, window.statistics["acceptance"]
         normal = step_size > 0.85 * constants.QUARTER_PERIOD and acceptance.mean() > 0.85
         plenty = acceptance.size > 100 + 6 * self.kernel.size
-        return bool(normal or (plenty and self._regularity(step_size) > 0.9))
+        return bool(normal or (plenty and self._regularity(step_size) > constants.REGULAR))
 
     def _stage(self, cycle: int, nuts: int, static: int, depth: int = MAX_DEPTH) -> Stage:
         """A stage that adapts, with these integrators for NUTS and for static HMC."""

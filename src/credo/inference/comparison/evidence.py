@@ -16,8 +16,9 @@ from credo.inference.fit import fit_joint
 from credo.inference.fitted import Fit
 from credo.inference.settings import Seed, Settings, entropy_of
 from credo.model import Joint, Model
-from credo.planner import Coordinates, effects
+from credo.planner import Coordinates
 from credo.planner.propriety import unnormalised_prior
+from credo.planner.reparam import RECENTRE
 from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.comparison.same_data import require_same_data
 from credo.results.result import Estimate
@@ -138,7 +139,7 @@ def _bridged(posterior: Fit, settings: Settings) -> Estimate:
 def _forms(posterior: Fit) -> Iterator[tuple[Joint, Mapping[Node, Array]]]:
     """The joint that was sampled, with its draws; if that was non-centred, the centred too."""
     plan, values = posterior.plan, dict(posterior.all_draws("Bridge sampling"))
-    if posterior.rewrites[-1:] == [effects.RULE]:
+    if posterior.rewrites[-1:] == [RECENTRE]:
         standard = {unknown.name: unknown.node for unknown in plan.joint.unknowns}
         for step in plan.rewrites[-1].restores:
             assert isinstance(step.source, Node)

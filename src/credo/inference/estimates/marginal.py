@@ -24,7 +24,8 @@ from credo.inference.fit import fit_joint
 from credo.inference.settings import Settings
 from credo.model import Derived, Joint
 from credo.planner.magnitudes import blaming_extreme_numbers
-from credo.planner.standardise import standard_forms, standardise, without_funnel
+from credo.planner.plan import Plan
+from credo.planner.reparam import remove_funnels, standardise
 from credo.planner.unweighted import without_priors
 from credo.results.point_estimate import PointEstimate
 
@@ -46,7 +47,7 @@ class MarginalSearch:
                 f"discrete {discrete}.\n  Use cr.fit."
             )
         # The integral is the same for location + scale * z, which also has a limit at scale 0.
-        self.joint, self.latent = standardise(standard_forms(joint, without_funnel)[0]), latent
+        self.joint, self.latent = standardise(remove_funnels(Plan(joint)).joint), latent
         surface = self.surface = Surface(self.joint, latent)
         with blaming_extreme_numbers(self.joint), np.errstate(all="ignore"):
             [start] = starts_of(surface, 1, init)

@@ -13,9 +13,9 @@ from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.planner import Declined, Plan, apply_rules
-from credo.planner.effects import remove_funnels
 from credo.planner.propriety import check_propriety, has_proper_priors
 from credo.planner.propriety.noise import check_noise
+from credo.planner.reparam import remove_funnels
 from credo.results.result import Result
 
 

@@ -25,7 +25,7 @@ from credo.inference.settings import NUTS, Settings
 from credo.inference.update import CARRIED
 from credo.model import Joint
 from credo.planner import Plan, Rewrite, apply_rules
-from credo.planner.effects import remove_funnels
+from credo.planner.reparam import remove_funnels
 from credo.results.approximation import Approximation
 from credo.results.diagnostics import Diagnostics
 from credo.results.files import PathLike

@@ -14,7 +14,7 @@ from credo.graph.flat import unflatten
 from credo.graph.ops.elementwise import log
 from credo.graph.ops.views import BROADCAST, zeros
 from credo.model import Joint, Outcome, Unknown
-from credo.planner.standardise import standardise
+from credo.planner.reparam import standardise
 
 _SIGMOIDS = ("expit", "ndtr")
 

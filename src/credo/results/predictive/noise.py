@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from credo.distributions import MvNormal, Normal
-from credo.distributions.series.markov import GaussianRandomWalk
 from credo.graph import (
     Expr,
     Node,
@@ -22,6 +17,7 @@ from credo.graph import (
 from credo.graph.affine import dense_design, offset_of
 from credo.graph.ops.linalg import swap
 from credo.model import Unknown
+from credo.planner.reparam import from_standard_normal
 
 #: The most loadings to hold: as numbers, and as a graph to evaluate over a quadrature grid.
 _MOST_KNOWN, _MOST_VARYING = 2**22, 2**16
@@ -43,7 +39,7 @@ class Noise:
         self._standard: set[Node] = set()
         for unknown in drawn:
             z = variable("noise", unknown.shape)
-            if (value := _from_standard(unknown.prior.symbolic, Expr(z))) is not None:
+            if (value := from_standard_normal(unknown.prior, Expr(z))) is not None:
                 self._values[unknown.node] = substitute([to_node(value)], self._values)[0]
                 self._standard.add(z)
 
@@ -65,16 +61,3 @@ class Noise:
         if loadings.varies and loadings.size > _MOST_VARYING:
             return None
         return Split(offset_of(node, standard), loadings)
-
-
-def _from_standard(dist: Any, z: Any) -> Any:
-    if type(dist) is Normal:
-        return dist.mu + dist.sigma * z
-    if type(dist) is MvNormal:
-        return dist.mu + (dist.chol @ z[..., None])[..., 0]
-    if type(dist) is GaussianRandomWalk and type(dist.init_dist) is Normal:
-        first, start = np.arange(z.shape[-1]) == 0, dist.init_dist.symbolic
-        drift = np.where(first, start.mu[..., None], dist.mu[..., None])
-        spread = np.where(first, start.sigma[..., None], dist.sigma[..., None])
-        return np.cumsum(drift + spread * z, axis=-1)
-    return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.inference.routes.nuts.run import Run
-from credo.planner.innovations import as_innovations
+from credo.planner.reparam import as_innovations
 from credo.results.chains.verdict import LEAST_DRAWS, LEAST_ESS
 
 #: Repairs may take this many times the first attempt's gradients, or this much work if it is more.

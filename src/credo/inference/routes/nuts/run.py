@@ -14,7 +14,7 @@ from credo.inference.routes.nuts.store import KeptStore, Store
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings, Stopwatch
 from credo.planner import Coordinates, Plan
-from credo.planner.effects import scaled_effects
+from credo.planner.reparam import scaled_effects
 from credo.results.chains.verdict import judge
 from credo.results.result import Result
 

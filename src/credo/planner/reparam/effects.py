@@ -1,4 +1,4 @@
-"""Find the effects of a hierarchy, and write each as a scale times a standard variable."""
+"""Find the non-centred effects of a joint, whose centring the sampler can then tune."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from credo.distributions import Distribution, Normal
-from credo.errors import quoted
 from credo.graph import Node, variables, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import multiply
 from credo.graph.ops.linalg import MATMUL, swap
 from credo.model import Joint, Unknown
 from credo.model.joint import graphs_of
-from credo.planner.plan import Plan, Rewrite
-from credo.planner.standardise import standard_forms, without_funnel
+from credo.planner.plan import Plan
+from credo.planner.reparam.rewrites import RECENTRE
 
-RULE = "re-centre"
+#: A correlated effect takes a Cholesky factorisation for each group in every gradient.
 _LONGEST_VECTOR, _LONGEST_SINGLE_VECTOR = 6, 100
 #: The nodes that take each node as an argument. None stands for a distribution or a factor.
 Users = dict[Node, list[Node | None]]
@@ -31,33 +30,19 @@ class Effect:
     #: Whether `scale` is a matrix, which multiplies the vector of each group.
     correlated: bool
     #: Whether a row sees many of its entries, as through a basis, and not just its own group's.
-    is_mixed: bool
-    #: Whether other unknowns multiply it, as in item response and factor models.
-    is_multiplied: bool
-
-
-def remove_funnels(plan: Plan) -> Plan:
-    """u ~ D(m, s) with an unknown s is u = m + s e with e ~ D(0, 1), which has no funnel."""
-    joint, restores = standard_forms(
-        plan.joint, lambda u, z, joint: None if u.name in plan.keep else without_funnel(u, z, joint)
-    )
-    if not restores:
-        return plan
-    names = quoted(step.node.attrs["name"] for step in restores)
-    description = f"{names} written as location + scale x a standard variable."
-    return plan.then(Rewrite(RULE, description, joint, tuple(restores)))
+    through_basis: bool
 
 
 def scaled_effects(plan: Plan) -> list[Effect]:
-    """The effects whose centring can be tuned: those standardised, and those written that way."""
+    """The effects whose centring can be tuned: those of `remove_funnels`, and the user's own."""
     joint = plan.joint
-    declared = {unknown.node for unknown in plan.original.unknowns}
-    standardised = RULE in [rewrite.rule for rewrite in plan.rewrites]
+    ours = {s.node.attrs["name"] for r in plan.rewrites if r.rule == RECENTRE for s in r.restores}
     users = _users(joint)
     effects = []
     for unknown in joint.unknowns:
-        ours = standardised and unknown.node not in declared
-        if unknown.name in plan.keep or not (ours or _is_unit_normal(unknown.prior)):
+        if unknown.name in plan.keep or not (
+            unknown.name in ours or _is_unit_normal(unknown.prior)
+        ):
             continue
         scale, products = _only_scale(unknown.node, users)
         if scale is None or not unknown.node.size:
@@ -66,14 +51,10 @@ def scaled_effects(plan: Plan) -> list[Effect]:
         if correlated and unknown.node.size % scale.shape[0]:
             continue
         # An entry with a scale all of its own, as in a horseshoe, is best left as it was written.
-        if ours or correlated or scale.size < unknown.node.size:
+        if unknown.name in ours or correlated or scale.size < unknown.node.size:
             later = _downstream(products, users)
             mixed = any(node.op is MATMUL or node.op.name == "cumsum" for node in later)
-            multiplied = any(
-                node.op in (multiply, MATMUL) and all(arg.varies for arg in node.args)
-                for node in later
-            )
-            effects.append(Effect(unknown, scale, correlated, mixed, multiplied))
+            effects.append(Effect(unknown, scale, correlated, mixed))
     in_scales = set(variables(effect.scale for effect in effects))
     return [effect for effect in effects if effect.unknown.node not in in_scales]
 

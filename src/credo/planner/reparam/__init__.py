@@ -1,0 +1,15 @@
+"""Re-parameterisation: unknowns written in terms of standard variables, to remove funnels."""
+
+from credo.planner.reparam.effects import Effect, scaled_effects
+from credo.planner.reparam.forms import from_standard_normal
+from credo.planner.reparam.rewrites import RECENTRE, as_innovations, remove_funnels, standardise
+
+__all__ = [
+    "RECENTRE",
+    "Effect",
+    "as_innovations",
+    "from_standard_normal",
+    "remove_funnels",
+    "scaled_effects",
+    "standardise",
+]
