@@ -284,3 +284,15 @@ def test_without_data_a_mean_of_some_rows_keeps_its_value(reloaded):
     post = cr.fit(m, seed=1)
     predicted = reloaded(post, False).predict({"x": [2.0]})["y"].mean()
     assert_allclose(predicted, post["b"].mean() * (2 - X[:3].mean()))
+
+
+def test_a_tabulated_fit_stays_exact_under_rules_that_can_do_more(monkeypatch, reloaded):
+    m = cr.Model()
+    m.observe("y", cr.Binomial(10, m.param("p", cr.Beta(2, 3))), 7)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("credo.planner.rules._rules", list)
+        post = cr.fit(m, seed=1)
+    assert post.method == "quadrature"
+    loaded = reloaded(post)
+    assert loaded.method == "quadrature"
+    assert_allclose(loaded["p"].quantile(0.1), stats.beta(9, 6).ppf(0.1), rtol=1e-9)

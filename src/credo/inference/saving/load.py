@@ -144,7 +144,8 @@ def _solved_again(fit: dict[str, Any], settings: Settings, result: Result) -> tu
         plan = make_plan(joint, settings)
     else:
         return Plan(joint, settings.route), result
-    if route == "exact":
+    # Today's rules may have a closed form for what was tabulated.
+    if route == "exact" or (route == "quadrature" and not plan.joint.unknowns):
         return plan, replace(result, laws={**result.laws, **exact.solve(plan, settings).laws})
     if route == "quadrature":
         from credo.inference.routes import quadrature
