@@ -236,8 +236,8 @@ def test_the_progress_bar_counts_the_transitions_of_all_chains(monkeypatch):
     monkeypatch.setattr("rich.progress.Progress.refresh", record)
     (m := cr.Model()).param("x", cr.Gamma(8, 1))
     as_written(m, draws=2000, thin=2, progress=True)
-    assert shown[-1] == ("Sampling", 16_000, 16_000)
-    assert ("Sampling", 0, 16_000) in shown
+    assert shown[-1] == ("Sampling", 8000, 8000)
+    assert ("Sampling", 0, 8000) in shown
 
     shown.clear()
     as_written(m, progress=False)

@@ -17,13 +17,15 @@ from credo.planner.long_sums import split_by_rows
 AnyKernel = Kernel | CallbackKernel
 
 
-def density_kernel(inputs: Sequence[Node], log_density: Node, slopes: bool = True) -> AnyKernel:
-    """A kernel that returns a log density and, with `slopes`, writes its gradient."""
+def density_kernel(
+    inputs: Sequence[Node], log_density: Node, with_gradient: bool = True
+) -> AnyKernel:
+    """A kernel that returns a log density and, if `with_gradient`, writes its gradient."""
     resources = current_resources()
     if remote_functions([log_density]):
-        return InterpretedKernel(inputs, log_density, slopes, resources)
+        return InterpretedKernel(inputs, log_density, with_gradient, resources)
     if resources.device != "cpu":
-        return DeviceKernel(inputs, log_density, slopes, resources)
+        return DeviceKernel(inputs, log_density, with_gradient, resources)
     if split := split_by_rows(log_density):
-        return ChunkedKernel(inputs, *split, slopes, resources)
-    return Kernel(inputs, log_density, None if slopes else [])
+        return ChunkedKernel(inputs, *split, with_gradient, resources)
+    return Kernel(inputs, log_density, None if with_gradient else [])

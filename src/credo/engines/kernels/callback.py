@@ -33,9 +33,9 @@ class CallbackKernel:
     #: A rough cost of a call, in units of `Kernel.work`.
     work: int
 
-    def __init__(self, inputs: Sequence[Node], slopes: bool, resources: Resources) -> None:
+    def __init__(self, inputs: Sequence[Node], with_gradient: bool, resources: Resources) -> None:
         size = self.size = sum(node.size for node in inputs)
-        output_size = self.output_size = size if slopes else 0
+        output_size = self.output_size = size if with_gradient else 0
         spaces = self._spaces = weakref.WeakValueDictionary[int, _Workspace]()
         self._numbers = itertools.count()
 

@@ -33,12 +33,12 @@ class ChunkedKernel(CallbackKernel):
         inputs: Sequence[Node],
         rest: Node,
         sums: Sequence[LongSum],
-        slopes: bool,
+        with_gradient: bool,
         resources: Resources,
     ) -> None:
-        super().__init__(inputs, slopes, resources)
-        self._rest = Kernel(inputs, rest, None if slopes else [])
-        self._runs = [run for each in sums for run in _runs(inputs, each, slopes)]
+        super().__init__(inputs, with_gradient, resources)
+        self._rest = Kernel(inputs, rest, None if with_gradient else [])
+        self._runs = [run for each in sums for run in _runs(inputs, each, with_gradient)]
         self.work = self._rest.work + sum(run.work * run.count for run in self._runs)
         self._threads = resources.threads or available_cores()
         self._pool = ThreadPoolExecutor(max(self._threads - 1, 1), "credo-rows")
@@ -87,7 +87,7 @@ class ChunkedKernel(CallbackKernel):
         return density
 
 
-def _runs(inputs: Sequence[Node], long_sum: LongSum, slopes: bool) -> list[Chunks]:
+def _runs(inputs: Sequence[Node], long_sum: LongSum, with_gradient: bool) -> list[Chunks]:
     """Equal chunks, and then a longer one that takes the rows that are left over."""
     sources = [node for node, _ in long_sum.sources]
     mapped = any(isinstance(node.attrs.get("value"), np.memmap) for node in walk(sources))
@@ -95,4 +95,8 @@ def _runs(inputs: Sequence[Node], long_sum: LongSum, slopes: bool) -> list[Chunk
     rows = long_sum.chunk_rows(_MAPPED_ENTRIES) if mapped else long_sum.chunk_rows()
     count = long_sum.rows // rows - 1
     spans = [(0, rows, count), (count * rows, long_sum.rows - count * rows, 1)]
-    return [Chunks(inputs, long_sum, tables, span, slopes, mapped) for span in spans if span[2] > 0]
+    return [
+        Chunks(inputs, long_sum, tables, span, with_gradient, mapped)
+        for span in spans
+        if span[2] > 0
+    ]

@@ -53,7 +53,7 @@ class Chunks(Kernel):
         long_sum: LongSum,
         tables: Sequence[Array],
         span: tuple[int, int, int],
-        slopes: bool,
+        with_gradient: bool,
         mapped: bool,
     ) -> None:
         self.start, self.rows, self.count = span
@@ -61,7 +61,7 @@ class Chunks(Kernel):
         axes = [at for _, at in long_sum.sources]
         for leaf, table, at in zip(leaves, tables, axes, strict=True):
             leaf.attrs["value"] = np.array(self._cut(table, at, 0))
-        super().__init__(inputs, value, None if slopes else [])
+        super().__init__(inputs, value, None if with_gradient else [])
         self._tables = {
             self._own[leaf]: (table, at)
             for leaf, table, at in zip(leaves, tables, axes, strict=True)

@@ -24,9 +24,9 @@ _LEAST_PATIENCE = 5e-4  # Seconds.
 
 class DeviceKernel(CallbackKernel):
     def __init__(
-        self, inputs: Sequence[Node], log_density: Node, slopes: bool, resources: Resources
+        self, inputs: Sequence[Node], log_density: Node, with_gradient: bool, resources: Resources
     ) -> None:
-        super().__init__(inputs, slopes, resources)
+        super().__init__(inputs, with_gradient, resources)
         self._jax, self._device = import_jax(), find_device(resources.device)
         self._density = JaxDensity(inputs, log_density)
         self._compiled = self._jax.jit(self._jax.vmap(self._density, (None, 0)))
@@ -44,15 +44,15 @@ class DeviceKernel(CallbackKernel):
 
     def at_points(self, points: Array) -> tuple[Array, Array]:
         """Every call has the same shape, so a point's answer does not depend on its company."""
-        values, slopes = np.empty(len(points)), np.empty((len(points), self.size))
+        values, gradients = np.empty(len(points)), np.empty((len(points), self.size))
         known = list(self._known.values())
         with self._jax.enable_x64(True):
             for start in range(0, len(points), self._seats):
                 some = slice(start, start + self._seats)
                 found = self._compiled(known, np.resize(points[some], (self._seats, self.size)))
-                for out, part in zip((values, slopes), self._jax.device_get(found), strict=True):
+                for out, part in zip((values, gradients), self._jax.device_get(found), strict=True):
                     out[some] = part[: len(out[some])]
-        return values, slopes[:, : self.output_size]
+        return values, gradients[:, : self.output_size]
 
     def function(self) -> Function:
         def density(x: Array, out: Array) -> float:
@@ -94,7 +94,7 @@ class Meeting:
             met, self._waiting = self._waiting, []
         start = time.perf_counter()
         try:
-            values, slopes = self._call(np.array([x for x, _ in met]))
+            values, gradients = self._call(np.array([x for x, _ in met]))
         except BaseException as error:
             for _, answer in met:
                 answer.set_exception(error)
@@ -102,5 +102,5 @@ class Meeting:
         self._patience = min(max((time.perf_counter() - start) / 2, _LEAST_PATIENCE), 0.02)
         with self._arrival:
             self._expected = min(len(met) + len(self._waiting), self._seats)
-        for (_, answer), value, slope in zip(met, values.tolist(), slopes, strict=True):
-            answer.set_result((value, slope))
+        for (_, answer), value, each in zip(met, values.tolist(), gradients, strict=True):
+            answer.set_result((value, each))

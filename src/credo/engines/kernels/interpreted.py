@@ -15,13 +15,13 @@ from credo.graph.ops.remote import remote_functions
 
 class InterpretedKernel(CallbackKernel):
     def __init__(
-        self, inputs: Sequence[Node], log_density: Node, slopes: bool, resources: Resources
+        self, inputs: Sequence[Node], log_density: Node, with_gradient: bool, resources: Resources
     ) -> None:
-        super().__init__(inputs, slopes, resources)
+        super().__init__(inputs, with_gradient, resources)
         self._inputs, self._bound = inputs, dict[Node, Node]()
         self._roots = self._written = [
             log_density,
-            *(gradient(log_density, inputs) if slopes else ()),
+            *(gradient(log_density, inputs) if with_gradient else ()),
         ]
         self.work = sum(each.work for each in remote_functions([log_density]))
 
@@ -31,8 +31,8 @@ class InterpretedKernel(CallbackKernel):
 
     def at_points(self, points: Array) -> tuple[Array, Array]:
         count = len(points)
-        values, *slopes = evaluate_batch(self._roots, unflatten(points, self._inputs), count)
-        flat = [np.zeros((count, 0)), *(slope.reshape(count, -1) for slope in slopes)]
+        values, *gradients = evaluate_batch(self._roots, unflatten(points, self._inputs), count)
+        flat = [np.zeros((count, 0)), *(each.reshape(count, -1) for each in gradients)]
         return np.array(values), np.concatenate(flat, axis=1)
 
     def function(self) -> Function:
