@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def owned_array(values: Any, name: str = "array") -> Array:
     if isinstance(values, np.memmap) and values.dtype.kind in "fiub":
         return values
     if is_dask(values) and values.ndim:
-        return cast(Array, partitioned(values, name))  # A stand-in, which refuses to be read.
+        return partitioned(values, name)
     if hasattr(values, "tocoo"):
         raise DataError(
             f"{name!r} is a sparse matrix, which can only be a constant: cr.constant(matrix) @ b."

@@ -6,15 +6,15 @@ They enter a graph here, and `inference/partitions/` reads them. All else asks `
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from credo.errors import DataError
-from credo.graph.node import Node, OutOfMemory, Shape, walk
+from credo.graph.node import Array, OutOfMemory, Shape
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -63,20 +63,11 @@ def is_dask(values: object) -> bool:
     return hasattr(kind, "__dask_graph__") and hasattr(kind, "ndim") and not hasattr(kind, "dims")
 
 
-def is_partitioned(node: Node) -> bool:
-    """Whether it is a leaf that holds Dask's data."""
-    return not (node.args or node.in_memory)
-
-
-def partitioned_leaves(roots: Iterable[Node]) -> list[Node]:
-    return [node for node in walk(roots, lambda node: node.in_memory) if is_partitioned(node)]
-
-
 #: A column of each frame in use, so that a frame's rows are counted once.
 _counted: WeakValueDictionary[str, Partitioned] = WeakValueDictionary()
 
 
-def partitioned(values: Collection, name: str) -> Partitioned:
+def partitioned(values: Collection, name: str) -> Array:
     """Numbers. Only their count is found, which Parquet files and most arrays state."""
     found = _described(values, name)
     dtypes = list(values.dtypes) if found.origin and found.ndim == 2 else [values.dtype]
@@ -90,7 +81,7 @@ def partitioned(values: Collection, name: str) -> Partitioned:
     return _remembered(replace(found, dtype=np.result_type(*dtypes) if whole else np.dtype(float)))
 
 
-def partitioned_index(labels: Collection, name: str, levels: Sequence[Hashable]) -> Partitioned:
+def partitioned_index(labels: Collection, name: str, levels: Sequence[Hashable]) -> Array:
     return _remembered(replace(_described(labels, name), levels=levels))
 
 
@@ -108,10 +99,10 @@ def distinct_labels(labels: Collection) -> object:
     return found.tolist() if categorical is not None and not found.cat.ordered else found
 
 
-def _remembered(column: Partitioned) -> Partitioned:
+def _remembered(column: Partitioned) -> Array:
     if column.origin:
         _counted.setdefault(column.origin, column)
-    return column
+    return cast(Array, column)  # It has an array's shape and type, and refuses to be read.
 
 
 def _origin(expression: Expr) -> str:

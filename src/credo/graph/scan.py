@@ -46,7 +46,7 @@ def scan(
     carries, following, inits, out = trace(traced, init)
     last, outs = run(carries, following, inits, rows, length, leaves_of(out))
     nodes = [*last, *outs]
-    results: Sequence[Tree] = [*map(Expr, nodes)]
+    results: Sequence[Operand] = [*map(Expr, nodes)]
     if all(node.level is Level.CONSTANT for node in nodes) and not holds_expression((init, xs)):
         results = [array[()] for array in evaluate_all(nodes)]
     return shaped_like(init, results[: len(last)]), shaped_like(out, results[len(last) :])
@@ -59,14 +59,12 @@ def leaves_of(tree: Tree) -> list[Node]:
     return [] if tree is None else [to_node(tree)]
 
 
-def shaped_like(tree: Tree, leaves: Iterable[Tree]) -> Tree:
+def shaped_like(tree: Tree, leaves: Iterable[Operand]) -> Tree:
     """`leaves`, nested as `tree` is."""
     rest = iter(leaves)  # An iterator is its own, so the parts take from it in turn.
     if isinstance(tree, tuple):
         return getattr(tree, "_make", tuple)([shaped_like(each, rest) for each in tree])
-    if tree is None:
-        return None
-    return next(rest)
+    return None if tree is None else next(rest)
 
 
 def trace(

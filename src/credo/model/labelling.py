@@ -10,7 +10,7 @@ from credo.columns.containers import exact_array
 from credo.columns.labels import plain
 from credo.errors import DataError, ModelError
 from credo.graph import Array
-from credo.graph.partitioned import Partitioned, distinct_labels, is_dask, partitioned_index
+from credo.graph.partitioned import distinct_labels, is_dask, partitioned_index
 
 
 def checked_labels(dim: str, labels: object) -> Sequence[Label]:
@@ -34,7 +34,7 @@ def checked_labels(dim: str, labels: object) -> Sequence[Label]:
 
 def indexed(
     name: str, labels: object, levels: Sequence[Label] | None
-) -> tuple[Array | Partitioned, Sequence[Label]]:
+) -> tuple[Array, Sequence[Label]]:
     """Each row's position, and the levels: those given, or else the column's own."""
     if is_dask(labels):
         if levels is None:

@@ -10,7 +10,7 @@ from credo.errors import DataError
 from credo.graph import Array, Axis, Node, data, evaluate_all, map_rows, row_sources, walk
 from credo.graph.node import is_known
 from credo.graph.ops.indexing import POSITION
-from credo.graph.partitioned import is_partitioned, partitioned_leaves
+from credo.inference.partitions.table import is_partitioned, partitioned_leaves
 from credo.model import Factor, Outcome, checks, rows
 from credo.model.joint import Declaration
 

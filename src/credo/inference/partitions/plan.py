@@ -11,7 +11,6 @@ import numpy as np
 from credo.errors import DataError
 from credo.graph import Array, Node, constant, evaluate_all, map_rows, row_sources, substitute, walk
 from credo.graph.ops.reduction import MAX, SUM
-from credo.graph.partitioned import is_partitioned, partitioned_leaves
 from credo.inference.partitions.pieces import (
     Long,
     Reading,
@@ -21,7 +20,7 @@ from credo.inference.partitions.pieces import (
 )
 from credo.inference.partitions.remote import remote_sum
 from credo.inference.partitions.summaries import Summariser, Summary
-from credo.inference.partitions.table import DaskTable
+from credo.inference.partitions.table import DaskTable, is_partitioned, partitioned_leaves
 from credo.model import Factor, Joint, Outcome, checks
 from credo.model.joint import graphs_of
 from credo.planner.conjugacy.updates import SummarisedOutcome

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,12 +15,21 @@ import pandas as pd
 
 from credo.columns import Labelled, locate, read_column
 from credo.errors import DataError
-from credo.graph import Array, Node
+from credo.graph import Array, Node, walk
 from credo.graph.arrays import owned_array
 from credo.graph.partitioned import Partitioned
 from credo.inference.partitions.pairing import paired_blocks
 
 _FAN_IN = 8
+
+
+def is_partitioned(node: Node) -> bool:
+    """Whether it is a leaf that holds Dask's data."""
+    return not (node.args or node.in_memory)
+
+
+def partitioned_leaves(roots: Iterable[Node]) -> list[Node]:
+    return [node for node in walk(roots, lambda node: node.in_memory) if is_partitioned(node)]
 
 
 class DaskTable:

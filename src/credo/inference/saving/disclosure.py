@@ -14,7 +14,6 @@ from credo.errors import ModelError
 from credo.graph import Array, Node, dependents, evaluate, walk
 from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.reduction import MAX
-from credo.graph.partitioned import is_partitioned, partitioned_leaves
 from credo.inference.fitted import Fit
 from credo.inference.saving.leverage import informed_by_one_row
 from credo.inference.saving.provenance import Provenance, holds_values, is_uniform
@@ -80,7 +79,7 @@ class Disclosure:
     @functools.cached_property
     def _row_values(self) -> Array:
         provenance = self.provenance
-        leaves = [x for x in provenance.redacted if not (is_partitioned(x) or is_redacted(x))]
+        leaves = [x for x in provenance.redacted if x.in_memory and not is_redacted(x)]
         # A column that does not vary, such as a constant exposure, belongs to no one row.
         columns = [x for leaf in leaves for x in _columns(abs(1.0 * evaluate(leaf)))]
         varying = [x for x in columns if len(x) < 2 or (x != x[0]).any()]
@@ -104,7 +103,7 @@ class Disclosure:
                     continue
                 if node.op is MAX:
                     yield f"{each.name!r} uses the largest or smallest value of the rows"
-                elif not partitioned_leaves([node]) and _has_one_term(node):
+                elif node.in_memory and _has_one_term(node):
                     yield f"{each.name!r} uses a sum to which a single row adds"
 
     def _lone_entries(self) -> Iterator[str]:
@@ -114,7 +113,7 @@ class Disclosure:
         tables = [x for x in provenance.kept - indices if not is_uniform(x)]
         for lookup in axes.lookups:
             index = lookup.args[1]
-            if index.varies or partitioned_leaves([index]) or not axes.of(index) & provenance.rows:
+            if index.varies or not index.in_memory or not axes.of(index) & provenance.rows:
                 continue
             looked_up = [x for x in tables if axes.of(x) & axes.of_table(lookup)]
             if looked_up and 1 in np.bincount(evaluate(index).ravel()):

@@ -24,7 +24,6 @@ from credo.graph import (
 )
 from credo.graph.flat import unflatten
 from credo.graph.forward import push_forward
-from credo.graph.partitioned import partitioned_leaves
 from credo.model import Joint, Outcome
 from credo.model.joint import graphs_of
 from credo.model.rows import per_row_arguments
@@ -36,7 +35,7 @@ _MOST_COMBINED, _MOST_SLOPES = 300, 2 * 10**7
 def informed_by_one_row(joint: Joint, draws: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
     """The name of each such unknown among `draws`, with a sentence about it."""
     outcomes = [outcome for outcome in joint.outcomes if outcome.events_used]
-    if not partitioned_leaves(graphs_of(outcomes)):
+    if all(node.in_memory for node in graphs_of(outcomes)):
         yield from _with_lone_slopes(joint, outcomes, draws)
     own = {
         node

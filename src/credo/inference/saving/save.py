@@ -15,7 +15,6 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.errors import ModelError
 from credo.graph import Array
-from credo.graph.partitioned import partitioned_leaves
 from credo.inference.fitted import Fit
 from credo.inference.saving.disclosure import Disclosure
 from credo.inference.saving.without_rows import (
@@ -40,7 +39,7 @@ def save(posterior: Fit, path: PathLike, data: bool, disclose: bool) -> None:
         raise ModelError(f"data= must be True or False, not {type(data).__name__}.")
     if data and needs_redacted(*graphs_of(posterior.joint.declarations)):
         raise ModelError("This fit was loaded without its rows, so save it with data=False.")
-    if data and partitioned_leaves(each.node for each in posterior.joint.declarations):
+    if data and not all(each.node.in_memory for each in posterior.joint.declarations):
         raise ModelError("Saving the rows would gather them from Dask, so save with data=False.")
     writer, entries = Writer(), _entries(posterior, data)
     laws: Mapping[str, Distribution | None] = {}

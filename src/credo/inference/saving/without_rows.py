@@ -12,7 +12,6 @@ from credo.distributions import Distribution
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.graph import Array, Node, constant, dependents, evaluate, substitute, variables, walk
 from credo.graph.ops.indexing import NONZERO
-from credo.graph.partitioned import partitioned_leaves
 from credo.graph.transform import fold_known
 from credo.inference.fitted import Fit
 from credo.inference.saving.disclosure import Disclosure
@@ -92,7 +91,7 @@ def _condensed(fit: Fit, disclosure: Disclosure) -> Joint | None:
     counts = [outcome.events_used for outcome in joint.outcomes if outcome.events_used]
     if (small := as_prior(fit.plan)) is None or disclosure.hints or 1 in counts:
         return None
-    if partitioned_leaves(graphs_of(joint.outcomes)) or any(
+    if not all(node.in_memory for node in graphs_of(joint.outcomes)) or any(
         map(provenance.has_private_prior, joint.unknowns)
     ):
         return None

@@ -79,8 +79,9 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
     prior = form.arguments(unknown.prior)
     if prior is None or any(update.form is not form for update in updates):
         raise NotConjugate(f"a {unknown.prior.family} prior is not conjugate to {listed(children)}")
-    for power in powers.values():  # HalfFlat's first argument is the sign of log u in its form.
-        prior = (prior[0] + form.arguments(unknown.prior)[0] * power, prior[1])  # type: ignore[index]
+    sign = prior[0]  # HalfFlat's first argument is the sign of log u in its form.
+    for power in filter(None, powers.values()):
+        prior = (prior[0] + sign * power, prior[1])
     parts = zip(*(update.gains for update in updates), strict=True)
     gains = _computed([functools.reduce(add, part) for part in parts])
     _require_few_states(gains, plan)

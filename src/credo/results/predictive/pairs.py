@@ -78,7 +78,7 @@ def pair_of(dist: Distribution, unknown: Node, law: Distribution) -> Pair | None
     def for_each_event(node: Node, event_ndim: int) -> Node:
         event = node.shape[node.ndim - event_ndim :]
         flat = reshape(broadcast(node, (*groups, *event)), (int(np.prod(groups)), *event))
-        return take(flat, monomial.entry)
+        return flat if monomial.entry is None else take(flat, monomial.entry)
 
     own = law if monomial.entry is None else law.map_arguments(for_each_event)
     forms: Any = _FORMS

@@ -65,7 +65,7 @@ def check_funnels(joint: Joint) -> None:
         for sign in (-1, 1) if below else ():
             values = probe.coordinates.constrain(probe.points([scale.name], sign * FAR / 2))
             for child in below:
-                centre = broadcast(_centre(child), child.shape)
+                centre = broadcast(children[child], child.shape)
                 values[child.node] = evaluate_batch([centre], values, len(FAR))[0]
             heights = evaluate_batch([density], values, len(FAR))[0]
             if np.isfinite(heights).all() and (np.diff(heights) > 1).all():
