@@ -17,7 +17,8 @@ from credo.results.predictive import Prediction
 def public_methods(cls):
     """As a type checker reads them: without running any descriptor."""
     found = {name: inspect.getattr_static(cls, name) for name in dir(cls) if name[0] != "_"}
-    return {f"{cls.__name__}.{name}": each for name, each in found.items()}
+    bound = {name: each for name, each in found.items() if hasattr(each, "__get__")}
+    return {f"{cls.__name__}.{name}": each for name, each in bound.items()}
 
 
 MEMBERS = public_methods(cr.Posterior) | public_methods(Prediction) | public_methods(Marginal)

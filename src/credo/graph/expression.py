@@ -255,9 +255,13 @@ def lifted(function: Callable[..., Node], arrays: int | None = None) -> Callable
             bound = inspect.signature(function).bind(*args, **kwargs)
             args, kwargs = bound.args, bound.kwargs
         operands = args[:arrays]
+        for operand in operands:
+            if hasattr(operand, "jointly"):  # A marginal, which calls back with expressions.
+                return operand.jointly(apply, args, kwargs)
         node = function(*map(to_node, operands), *args[len(operands) :], **kwargs)
         return Expr(node) if holds_expression(operands) else evaluate(node)[()]
 
+    apply.__name__ = getattr(function, "name", apply.__name__)
     return apply
 
 

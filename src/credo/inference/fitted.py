@@ -18,6 +18,8 @@ from credo.results.approximation import Approximation
 from credo.results.deduction import Deduction
 from credo.results.diagnostics import Diagnostics
 from credo.results.marginals.marginal import Marginal
+from credo.results.marginals.tables import MOST_ROWS, TextTable
+from credo.results.overview import arranged, effects_lines
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Result
@@ -129,6 +131,16 @@ class Fit(Quantities):
             [f"Route: {self.method}.", *("- " + textwrap.indent(s, "  ")[2:] for s in steps)]
         )
 
+    def printed(self, most_rows: int = MOST_ROWS) -> TextTable:
+        """Coefficients, scales and each correlation once, then a line for each set of effects."""
+        leading, effects = self.arranged()
+        table = self._table_of(leading, most_rows)
+        return replace(table, below=[*table.below, *effects_lines(effects)])
+
+    def arranged(self) -> tuple[list[Marginal], list[Marginal]]:
+        """What the printed table has rows for, and the sets of group effects."""
+        return arranged(self.joint, [self[name] for name in self], self.recipe is not None)
+
     def __str__(self) -> str:
         recipe = "" if self.recipe is None else f"{self.recipe}\n"
         fixed = "" if self.hyperparameters is None else f"\n\n{self.hyperparameters}"
@@ -167,7 +179,7 @@ class Fit(Quantities):
 
     def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
         found = super()._evaluate(name, node, values, size)
-        warn_if_rounded(name, node, values, found)
+        warn_if_rounded(name, node, values, found, variables([node]))
         return found
 
     def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
@@ -178,10 +190,12 @@ class Fit(Quantities):
             return by_chain(flat, self.settings.chains)
 
         name, result = declared.name, self.result
-        return Marginal(
+        marginal = Marginal(
             name,
             self.joint.labels(declared),
             draw,
             result.independent,
             functools.partial(deduction.law, declared.node),
         )
+        marginal.is_unknown = isinstance(declared, Unknown)
+        return marginal

@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
     from credo.inference.comparison.elbo import Elbo
     from credo.inference.comparison.loo import Loo
-    from credo.inference.display.plotting import Plotted
     from credo.plots.canvas import Figure
     from credo.results.files import PathLike
     from credo.results.predictive import Prediction
+    from credo.results.quantities import Names
     from credo.results.result import Estimate
 
 
@@ -152,7 +152,7 @@ class Posterior(Fit):
         predicted = self.predict(seed=seed) if posterior_predictive else None
         return to_arviz(self, log_likelihood, log_prior, predicted)
 
-    def plot(self, name: Plotted = None, kind: str = "auto", *, prob: float = 0.95) -> Figure:
+    def plot(self, name: Names | None = None, kind: str = "auto", *, prob: float = 0.95) -> Figure:
         """A matplotlib figure of a name, an entry such as "theta[A]", a marginal, or several.
 
         "auto" shows a scalar as "density" (prior, likelihood and posterior) and an array as

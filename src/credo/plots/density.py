@@ -76,8 +76,8 @@ def draw_density(axes: Axes, beliefs: Beliefs, prob: float) -> None:
         axes.fill_between(x[inside], density[inside], color=BLUE, alpha=0.15, lw=0, label=label)
     marginal = "" if beliefs.alone else "marginal "
     marks = [
-        (f"{marginal}MAP", posterior.mode(), INK, ":"),
-        ("mean", posterior.mean(), GREEN, "-."),
+        (f"{marginal}MAP", float(posterior.mode()), INK, ":"),
+        ("mean", float(posterior.mean()), GREEN, "-."),
         (f"{marginal}MLE{' ≈' * beliefs.rough}", mle, ORANGE, "--"),
     ]
     for name, at, colour, style in marks:

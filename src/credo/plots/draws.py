@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from credo.graph import Array
 from credo.plots.canvas import BLUE, CYCLE, GREY, RED, Figure, new_figure, tidy
+from credo.results.labels import shortened
 from credo.results.marginals.marginal import Marginal
-from credo.results.marginals.tables import shortened
 
 _RANK_BINS, _MOST_POINTS = 20, 4000
 

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 
 from credo.graph import Array
 from credo.plots.canvas import BLUE, GREY, LITERAL, ORANGE, Panel, legend_below, tidy
-from credo.results.labels import scalar_names
+from credo.results.labels import scalar_names, shortened
 from credo.results.marginals.marginal import Marginal
-from credo.results.marginals.tables import first_entries, shortened
 
 _MOST_LABELLED, _MOST_SHOWN = 40, 400
 
@@ -20,7 +19,7 @@ def forest(
     whole: Marginal, prob: float, unpooled: Array | None = None, centre: float | None = None
 ) -> Panel:
     """`unpooled` has each entry's estimate from its own rows, and `centre` is the prior's."""
-    part = first_entries(whole, _MOST_SHOWN) if whole.shape else whole
+    part = whole.head(_MOST_SHOWN)
     if unpooled is not None:
         unpooled = unpooled[tuple(map(slice, part.shape))].ravel()
     size, total = math.prod(part.shape), math.prod(whole.shape)

@@ -29,11 +29,6 @@ figcaption, footer { color: #555; font-size: 13px } footer { margin-top: 2rem }
 """
 
 
-def text_html(text: str) -> str:
-    lines = "\n".join(map(printable, text.split("\n")))
-    return f'<pre style="white-space:pre-wrap">{escape(lines)}</pre>'
-
-
 def verdict_html(diagnostics: Diagnostics) -> str:
     first, *rest = (escape(printable(line.strip())) for line in str(diagnostics).split("\n"))
     colour = "#009e73" if diagnostics.ok else "#d55e00"

@@ -5,12 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from credo.errors import ModelError, quoted
-from credo.results.labels import Labels, printable, scalar_name, scalar_names
+from credo.results.labels import Labels, entry_named, located, printable, scalar_name, scalar_names
+from credo.results.marginals.tables import TextTable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SHOWN = 12
 
@@ -36,10 +40,12 @@ class PointEstimate(Mapping[str, Any]):
     notes: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self.estimates:
-            names = quoted(self)
-            raise _NoSuchName(f"There is no estimate of {name!r}. The names are {names}.")
-        return self.estimates[name]
+        if name in self.estimates:
+            return self.estimates[name]
+        if not isinstance(name, str) or (found := entry_named(name, self.labels)) is None:
+            raise _NoSuchName(f"There is no estimate of {name!r}. The names are {quoted(self)}.")
+        whole, labels = found
+        return self.estimates[whole][tuple(located(whole, self.labels[whole], labels))]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.estimates)
@@ -47,7 +53,7 @@ class PointEstimate(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self.estimates)
 
-    def summary(self) -> Any:
+    def summary(self) -> pd.DataFrame:
         """A pandas table with one labelled row for each scalar."""
         import pandas as pd
 
@@ -58,8 +64,8 @@ class PointEstimate(Mapping[str, Any]):
         rows = [row for name in self for row in scalar_names(name, self.labels[name])]
         return pd.DataFrame(columns, index=rows)
 
-    def __repr__(self) -> str:
-        rows = [("", "estimate", "std error")]
+    def _printed(self) -> TextTable:
+        rows = []
         for name, value in self.items():
             for at in itertools.islice(np.ndindex(np.shape(value)), _SHOWN):
                 x, error = np.asarray(value)[at], np.asarray(self.std_error[name])[at]
@@ -68,11 +74,14 @@ class PointEstimate(Mapping[str, Any]):
                 rows.append((printable(label), f"{x:.{digits}g}", f"{error:.3g}"))
             if np.size(value) > _SHOWN:
                 rows.append((f"... {np.size(value) - _SHOWN:,} more", "", ""))
-        a, b, c = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [f"{self.method}: log density {self.log_density:.10g}."]
         if self.on_boundary:
             lines.append(f"  On a boundary: {quoted(self.on_boundary)}.")
         lines += [f"  Note: {note}" for note in self.notes]
-        return "\n".join(
-            [*lines, "", *(f"{x:{a}}  {y:>{b}}  {z:>{c}}".rstrip() for x, y, z in rows)]
-        )
+        return TextTable(("", "estimate", "std error"), rows, [*lines, ""])
+
+    def __repr__(self) -> str:
+        return str(self._printed())
+
+    def _repr_html_(self) -> str:
+        return self._printed().html()

@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.errors import ModelError, quoted
-from credo.graph import Array, Axis, Expr, Node, evaluate_batch, to_node, variable, variables
-from credo.results.deduction import Deduction
-from credo.results.labels import Labels, scalar_names
-from credo.results.marginals.conditional import RaoBlackwell
-from credo.results.marginals.marginal import Marginal
-from credo.results.marginals.tables import (
-    Columns,
-    summary_columns,
-    summary_frame,
-    table_cells,
-    text_table,
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Operand,
+    evaluate_batch,
+    to_node,
+    variable,
+    variables,
 )
+from credo.results.deduction import Deduction
+from credo.results.labels import as_list, entry_named, scalar_names
+from credo.results.marginals.arithmetic import LawOf
+from credo.results.marginals.conditional import RaoBlackwell
+from credo.results.marginals.labelling import labels_of
+from credo.results.marginals.marginal import Marginal
+from credo.results.marginals.tables import MOST_ROWS, Summary, TextTable, summary_frame
 from credo.results.restore import by_chain, pooled
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: A name, a printed entry such as "theta[A]", a marginal, or a list of those.
+Names = str | Marginal | Sequence[str | Marginal]
 
 
 class Quantities:
@@ -42,22 +53,34 @@ class Quantities:
         self.deduction = deduction or Deduction(
             {self._nodes[name]: functools.partial(getattr, marginals[name], "law") for name in self}
         )
-        for name, each in marginals.items() if deduction else ():
-            each.part_law = functools.partial(self.deduction.part_law, self._nodes[name])
+        for name, each in marginals.items():
+            each.expressions = functools.partial(self._expressions, self._nodes[name])
+            if deduction:
+                each.part_law = functools.partial(deduction.part_law, self._nodes[name])
 
     def __getitem__(self, name: str) -> Marginal:
-        if not isinstance(name, str) or name not in self.marginals:
+        """By a quantity's name, or by a printed entry such as "theta[A]"."""
+        if (found := self.locate(name)) is None:
             raise ModelError(f"There is no {name!r}. The names are {quoted(self)}.")
-        return self.marginals[name]
+        whole, labels = self.marginals[found[0]], found[1]
+        return whole[labels] if labels else whole
+
+    def locate(self, name: object) -> tuple[str, tuple[Hashable, ...]] | None:
+        """The quantity that a name refers to, and the labels of its entry if it is one."""
+        if not isinstance(name, str):
+            return None
+        if name in self.marginals:
+            return name, ()
+        return entry_named(name, {own: each.labels for own, each in self.marginals.items()})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.marginals)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.marginals
+        return self.locate(name) is not None
 
     def derive(
-        self, function: Callable[[Mapping[str, Any]], Any], name: str = "derived"
+        self, function: Callable[[Mapping[str, Expr]], Operand], name: str = "derived"
     ) -> Marginal:
         """The marginal of a function of the quantities, which it gets by name as expressions."""
         if not callable(function):
@@ -82,9 +105,15 @@ class Quantities:
 
         independent = all(each.independent for each in used.values())
         law = functools.partial(self.deduction.law, node)
-        derived = Marginal(name, self._labels(node), draw, independent, law)
+        known = {self._nodes[own]: each.labels for own, each in self.marginals.items()}
+        derived = Marginal(name, labels_of(node, known), draw, independent, law)
+        derived.expressions = functools.partial(self._expressions, node)
         derived.conditional = functools.partial(self._conditional, node)
         return derived
+
+    def _expressions(self, node: Node) -> dict[LawOf, Node]:
+        """`node` in the terms of each fit or prediction that its draws are joint with."""
+        return {self.deduction.law: node}
 
     def _conditional(self, node: Node) -> RaoBlackwell | None:
         return None
@@ -92,30 +121,29 @@ class Quantities:
     def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
         return evaluate_batch([node], values, size)[0]
 
-    def _labels(self, node: Node) -> Labels:
-        """Axes that come from a named dimension keep its labels."""
-        known = {
-            (axis.name, int(axis)): labels
-            for name, each in self.marginals.items()
-            for axis, labels in zip(self._nodes[name].shape, each.labels, strict=True)
-            if isinstance(axis, Axis)
-        }
-        return [known.get((getattr(n, "name", ""), int(n)), range(n)) for n in node.shape]
+    def _chosen(self, names: Sequence[Names]) -> list[Marginal]:
+        wanted: list[str | Marginal] = []
+        for part in names:
+            wanted += as_list(part)
+        return [x if isinstance(x, Marginal) else self[x] for x in (wanted if names else self)]
 
-    def cov(self, *names: str) -> Any:
+    def _node_of(self, marginal: Marginal) -> Node:
+        if (node := marginal.in_terms_of(self.deduction.law)) is None:
+            raise ModelError(f"{marginal.name!r} is not from this fit.")
+        return node
+
+    def cov(self, *names: Names) -> pd.DataFrame:
         """The covariances of the scalars of some names (by default all), as a pandas table."""
         import pandas as pd
 
-        chosen = {name: self[name] for name in names or self}
-        labels = [
-            label for each in chosen.values() for label in scalar_names(each.name, each.labels)
-        ]
+        chosen = list(dict.fromkeys(self._chosen(names)))
+        labels = [label for each in chosen for label in scalar_names(each.name, each.labels)]
         with np.errstate(all="ignore"):
-            variances = np.concatenate([np.ravel(each.var()) for each in chosen.values()])
-            matrix = self.deduction.covariance([self._nodes[name] for name in chosen])
+            variances = np.concatenate([np.ravel(each.var()) for each in chosen])
+            matrix = self.deduction.covariance([self._node_of(each) for each in chosen])
             if matrix is None:
                 # Sampled correlations with the best variances: it stays positive semi-definite.
-                rows = [pooled(each.draws) for each in chosen.values()]
+                rows = [pooled(each.draws) for each in chosen]
                 columns = np.hstack([each.reshape(len(each), -1) for each in rows], dtype=float)
                 correlation = np.nan_to_num(np.atleast_2d(np.corrcoef(columns, rowvar=False)))
                 matrix = correlation * np.outer(np.sqrt(variances), np.sqrt(variances))
@@ -124,43 +152,47 @@ class Quantities:
         np.fill_diagonal(matrix, variances)
         return pd.DataFrame(matrix, index=labels, columns=labels)
 
-    def summary(self, *names: str, prob: float = 0.95) -> Any:
+    def summary(self, *names: Names, prob: float = 0.95) -> pd.DataFrame:
         """A pandas table of some names (by default all), with one labelled row for each scalar."""
-        marginals = [self[name] for name in names or self]
-        return summary_frame(marginals, prob, self._summarised_together(marginals, prob))
+        marginals = self._chosen(names)
+        known = self._summarised_together(marginals, prob)
+        return summary_frame([known.get(each) or each.figures(prob) for each in marginals])
 
     def table(self) -> str:
         """The summary as text, cut short for large quantities."""
-        marginals = [self[name] for name in self]
-        return text_table(marginals, self._summarised_together(marginals, 0.95))
+        return str(self.printed())
 
-    def cells(self, most_rows: int) -> list[list[str]]:
-        """The titles and rows of `table`, with up to so many rows of a quantity in full."""
-        marginals = [self[name] for name in self]
-        return table_cells(marginals, most_rows, self._summarised_together(marginals, 0.95))
+    def printed(self, most_rows: int = MOST_ROWS) -> TextTable:
+        """The cells of `table`, with up to so many rows of a quantity in full."""
+        return self._table_of([self[name] for name in self], most_rows)
+
+    def _table_of(self, marginals: Sequence[Marginal], most_rows: int) -> TextTable:
+        known = self._summarised_together(marginals, 0.95)
+        return TextTable.of([known.get(each) or each.preview(most_rows) for each in marginals])
 
     def _summarised_together(
         self, marginals: Sequence[Marginal], prob: float
-    ) -> dict[str, Columns]:
+    ) -> dict[Marginal, Summary]:
         """Scalars that are mixtures over one grid cost as much together as each does alone."""
         scalars = [
-            each.name
+            each
             for each in marginals
-            if not each.shape and self.deduction.is_gaussian_over_grid(self._nodes[each.name])
+            if not each.shape and each is self.marginals.get(each.name)
+            if self.deduction.is_gaussian_over_grid(self._nodes[each.name])
         ]
-        if len(scalars) < 2:
+        if len(scalars) < 2 or not (stacked := scalars[0].jointly(np.stack, [scalars], {})).exact:
             return {}
-        stacked = self.derive(lambda v: np.stack([v[name] for name in scalars]))
-        if not stacked.exact:
-            return {}
-        columns = summary_columns(stacked, prob)
+        columns = stacked.figures(prob).columns
         return {
-            name: {title: column[at : at + 1] for title, column in columns.items()}
-            for at, name in enumerate(scalars)
+            each: Summary([each.name], {title: x[at : at + 1] for title, x in columns.items()})
+            for at, each in enumerate(scalars)
         }
 
     def __repr__(self) -> str:
         return self.table()
+
+    def _repr_html_(self) -> str:
+        return self.printed().html()
 
 
 class _Expressions(dict[str, Expr]):
@@ -170,5 +202,5 @@ class _Expressions(dict[str, Expr]):
         super().__init__({name: Expr(node) for name, node in quantities._nodes.items()})
         self._quantities = quantities
 
-    def __missing__(self, name: str) -> Any:
-        return self._quantities[name]  # Raises, and lists the names.
+    def __missing__(self, name: str) -> Expr:
+        return Expr(self._quantities._node_of(self._quantities[name]))

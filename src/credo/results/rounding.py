@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from credo.errors import InferenceWarning, quoted
-from credo.graph import Array, Node, evaluate_batch, variables
+from credo.graph import Array, Node, evaluate_batch
 
 #: For the bounds 0 and 1: how near a draw has lost its digits, and a gap at which it has some.
 _LOST, _KEPT = (1e-307, 3e-16), (1e-280, 1e-14)
 
 
 @np.errstate(all="ignore")
-def warn_if_rounded(name: str, node: Node, values: Mapping[Node, Array], found: Array) -> None:
-    """`found` holds `node` at the `values` of continuous and whole unknowns."""
+def warn_if_rounded(
+    name: str, node: Node, values: Mapping[Node, Array], found: Array, unknowns: Iterable[Node]
+) -> None:
+    """`found` holds `node` at `values`, among which are those of some `unknowns`."""
     moved = {}
-    for leaf in variables([node]) if node.args else ():
+    for leaf in unknowns if node.args else ():
         x = values[leaf]
         if leaf.kind == "float" and x.size and x.min() >= 0:
             at_zero, at_one = x < _LOST[0], (x <= 1) & (1 - x < _LOST[1])

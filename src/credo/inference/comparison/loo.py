@@ -19,6 +19,7 @@ from credo.results.comparison.left_out import by_importance, exactly, without_ow
 from credo.results.comparison.pointwise import used_events
 from credo.results.comparison.same_data import observed, require_same_data
 from credo.results.labels import printable, scalar_name
+from credo.results.marginals.tables import TextTable
 from credo.results.weighting.pareto import k_limit
 
 if TYPE_CHECKING:
@@ -56,6 +57,11 @@ class Loo:
     def __repr__(self) -> str:
         head = f"elpd {self.elpd:.2f} ± {self.se:.2f} on {self.used.sum()} rows ({self.method})."
         return "\n".join([head, *(f"  UNRELIABLE: {problem}" for problem in self.problems)])
+
+    def _repr_html_(self) -> str:
+        row = [self.method, f"{self.elpd:.2f}", f"{self.se:.2f}", str(self.used.sum())]
+        problems = [f"UNRELIABLE: {problem}" for problem in self.problems]
+        return TextTable(["", "elpd", "se", "rows"], [row], below=problems).html()
 
 
 def loo(posterior: Fit) -> Loo:

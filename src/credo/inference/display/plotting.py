@@ -21,11 +21,11 @@ from credo.plots.canvas import Figure, Panel, grid_of, with_note
 from credo.plots.density import Beliefs, draw_density
 from credo.plots.draws import pairs_figure, trace_figure
 from credo.plots.forest import forest
-from credo.results.labels import as_list, scalar_names
+from credo.results.labels import as_list
 from credo.results.marginals.marginal import Marginal
+from credo.results.quantities import Names
 from credo.results.restore import simulate
 
-Plotted = str | Marginal | Sequence[str | Marginal] | None
 _KINDS = ("auto", "density", "forest", "trace", "rank", "pairs", "predictive", "elbo")
 #: How many panels, or scalars, a figure has room for.
 _ROOM = {"trace": 8, "rank": 8, "pairs": 5}
@@ -52,7 +52,7 @@ class _Shown:
             yield _Shown(self.marginal[labels], self.name, at)
 
 
-def figure_of(posterior: Fit, name: Plotted, kind: str, prob: float) -> Figure:
+def figure_of(posterior: Fit, name: Names | None, kind: str, prob: float) -> Figure:
     if not isinstance(kind, str) or kind not in _KINDS:
         raise ModelError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}.")
     if not (isinstance(prob, float) and 0 < prob < 1):
@@ -101,14 +101,14 @@ def _defaults(posterior: Fit) -> list[_Shown]:
 
 def _find(posterior: Fit, wanted: str | Marginal) -> _Shown:
     if isinstance(wanted, Marginal):
-        own = wanted.name in posterior and posterior[wanted.name] is wanted
+        own = posterior.marginals.get(wanted.name) is wanted
         return _Shown(wanted, wanted.name if own else None)
-    for name in posterior if isinstance(wanted, str) and wanted not in posterior else ():
-        if wanted.startswith(f"{name}["):
-            whole = _Shown(posterior[name], name)
-            if wanted in (entries := scalar_names(name, whole.marginal.labels)):
-                return next(itertools.islice(whole.scalars(), entries.index(wanted), None))
-    return _Shown(posterior[wanted], wanted)
+    marginal, (name, labels) = posterior[wanted], posterior.locate(wanted) or (wanted, ())
+    whole = posterior[name]
+    if not labels or marginal.shape:
+        return _Shown(marginal, None if labels else name)
+    at = [axis.index(label) for axis, label in zip(whole.labels, labels, strict=True)]
+    return _Shown(marginal, name, int(np.ravel_multi_index(at, whole.shape)))
 
 
 def _panel(posterior: Fit, shown: _Shown, kind: str, prob: float) -> Panel:

@@ -175,7 +175,7 @@ def unpooled(posterior: Fit, name: str) -> Array | None:
     here, positions = score(middle), np.arange(node.size).reshape(middle.shape)
     for bit in range((node.size - 1).bit_length()):  # Any two entries differ in some bit.
         moved = (positions >> bit) & 1 == 1
-        shifted: Array = np.where(moved, upper, middle)
+        shifted = middle + moved * (upper - middle)
         if not np.allclose(score(shifted)[~moved], here[~moved]):
             return None
     # Bisect for the point where the likelihood stops rising, or its domain ends.

@@ -7,9 +7,10 @@ from html import escape
 
 from credo.errors import CredoError
 from credo.inference.fitted import Fit
-from credo.model.markup import html_table, model_html
-from credo.plots.report import figure_html, page, text_html, verdict_html
+from credo.model.markup import model_html
+from credo.plots.report import figure_html, page, verdict_html
 from credo.results.files import PathLike, replacing
+from credo.results.marginals.tables import MOST_ROWS, TextTable, text_html
 from credo.version import VERSION
 
 #: A report lists this many entries of each quantity in full.
@@ -33,7 +34,8 @@ _PLOTS = {
 
 def posterior_html(posterior: Fit) -> str:
     route = f"<summary>Route: {escape(posterior.method)}</summary>{text_html(posterior.explain())}"
-    return f"{verdict_html(posterior.diagnostics)}<details>{route}</details>{_table(posterior, 30)}"
+    table = _table(posterior, MOST_ROWS)
+    return f"{verdict_html(posterior.diagnostics)}<details>{route}</details>{table}"
 
 
 def report(posterior: Fit, path: PathLike, title: str | None) -> None:
@@ -44,6 +46,8 @@ def report(posterior: Fit, path: PathLike, title: str | None) -> None:
         ("Route", text_html(posterior.explain())),
         *_plots(posterior),
     ]
+    if effects := [each.preview(_MOST_ENTRIES) for each in posterior.arranged()[1]]:
+        sections.append(("Group effects", TextTable.of(effects).html()))
     title = str(title or getattr(posterior.recipe, "formula", "Posterior report"))
     rows, seed = posterior.diagnostics.rows_used, posterior.settings.seed
     footer = f"Credo {VERSION}. Observations used: {rows:,}. Seed: {seed}."
@@ -53,9 +57,8 @@ def report(posterior: Fit, path: PathLike, title: str | None) -> None:
 
 
 def _table(posterior: Fit, most_rows: int) -> str:
-    titles, *rows = posterior.cells(most_rows)
     fixed = posterior.hyperparameters
-    return html_table(titles, rows) + ("" if fixed is None else text_html(repr(fixed)))
+    return posterior.printed(most_rows).html() + ("" if fixed is None else fixed._repr_html_())
 
 
 def _plots(posterior: Fit) -> Iterator[tuple[str, str]]:

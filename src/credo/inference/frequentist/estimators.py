@@ -89,6 +89,7 @@ def _estimate(
         posterior = fit_joint(joint, replace(settings, seed=settings.seed + at))
     except (NoOptimumError, ImproperPosteriorError):
         return {}, True
+    found: dict[str, tuple[Array, Array | float]]
     found = {name: (getattr(posterior[name], kind)(), posterior[name].mcse()) for name in names}
     return found, posterior.diagnostics.ok
 

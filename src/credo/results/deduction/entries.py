@@ -24,14 +24,13 @@ from credo.graph import (
 )
 from credo.graph.flat import flat_positions
 from credo.graph.ops.elementwise import Elementwise
-
-_REARRANGING = ("take", "slice", "reshape", "transpose", "broadcast")
+from credo.results.marginals.labelling import rearranges
 
 
 def origin(node: Node) -> tuple[Node, Array]:
     """What `node` is a rearrangement of, and the flat position there of each of its entries."""
     source = node
-    while source.op.name in _REARRANGING and not any(arg.varies for arg in source.args[1:]):
+    while rearranges(source):
         source = source.args[0]
     positions = flat_positions(source.shape)
     return source, np.asarray(evaluate(node, {source: positions})).astype(int)

@@ -3,33 +3,43 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
 from credo.distributions import Distribution
 from credo.errors import ModelError
-from credo.graph import Array, Level, plain
+from credo.graph import Array, Expr, Level, Node, plain
 from credo.graph.flat import flat_positions
-from credo.results.labels import Labels, located, scalar_name
+from credo.results.labels import Labels, located, scalar_name, scalar_names
 from credo.results.marginals import losses
 from credo.results.marginals.analytic import Analytic, entries_of, entrywise
+from credo.results.marginals.arithmetic import Arithmetic, LawOf
 from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.regions import Region
-from credo.results.marginals.tables import summary_frame, text_table
+from credo.results.marginals.tables import MOST_ROWS, SHOWN_ROWS, Summary, TextTable, summary_frame
 from credo.results.restore import pooled
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
+    from credo.results.chains.convergence import Convergence
+
 T = TypeVar("T")
+Indexed = TypeVar("Indexed", Array, Expr)
 
 
-class Marginal:
+class Marginal(Arithmetic):
     """Answers from `law` where the route knows one, otherwise from draws.
 
-    Every answer is entry by entry. `draw`, and `law` if it is a function, run on first use.
+    Every answer is entry by entry. Operators and NumPy's functions give further marginals.
+    `draw`, and `law` if it is a function, run on first use.
     """
 
     def __init__(
@@ -93,24 +103,24 @@ class Marginal:
     def discrete(self) -> bool:
         return self._source.discrete
 
-    def _ask(self, question: str, *args: Any) -> Any:
+    def _ask(self, question: str, *args: Array | float) -> Any:
         with np.errstate(all="ignore"):
             answer = getattr(self._source, question)(*args)
         return answer[()] if isinstance(answer, np.ndarray) else answer
 
-    def _moment(self, question: str, order: int) -> Any:
+    def _moment(self, question: str, order: int) -> Array:
         answer = self._ask(question)
         if self.missing_moments is None or self.exact:
             return answer
         return (answer + self.missing_moments[order - 1])[()]
 
-    def mean(self) -> Any:
+    def mean(self) -> Array:
         return self._moment("mean", 1)
 
-    def var(self) -> Any:
+    def var(self) -> Array:
         return self._moment("var", 2)
 
-    def std(self) -> Any:
+    def std(self) -> Array:
         return self._moment("std", 2)
 
     def has_doubtful_moments(self) -> bool:
@@ -119,29 +129,29 @@ class Marginal:
             return False
         return bool(np.any(self._ask("has_heavy_tail")))
 
-    def median(self) -> Any:
+    def median(self) -> Array:
         return self.quantile(0.5)
 
-    def mode(self) -> Any:
+    def mode(self) -> Array:
         """The highest point of this quantity's own density. See also `mode_on_boundary`."""
         return self._ask("mode")[0][()]
 
-    def mode_on_boundary(self) -> Any:
+    def mode_on_boundary(self) -> Array:
         """Whether the density is highest at an end of its support."""
         return self._ask("mode")[1][()]
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: ArrayLike) -> Array:
         """Shaped like `q`, followed by the quantity's own shape."""
         q = _numbers("q", q)
         if not np.all((q >= 0) & (q <= 1)):
             raise ModelError(f"Quantiles of {self.name!r} need q between 0 and 1, not {q}.")
         return self._ask("quantile", q)
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: ArrayLike) -> Array:
         """P(quantity <= x). `x` broadcasts against the quantity's shape."""
         return self._at("cdf", self._fitting("x", x))
 
-    def pdf(self, x: Any) -> Any:
+    def pdf(self, x: ArrayLike) -> Array:
         """The density, or the mass if discrete.
 
         Where it is not exact, that of a predicted outcome is the likelihood averaged over the
@@ -149,12 +159,12 @@ class Marginal:
         """
         return self._at("pdf", self._fitting("x", x))
 
-    def _at(self, question: Literal["pdf", "cdf"], x: Array) -> Any:
+    def _at(self, question: Literal["pdf", "cdf"], x: Array) -> Array:
         conditional = None if self.exact else self.conditional()
         found = None if conditional is None else conditional.average(question, x)
         return self._ask(question, x) if found is None else found[()]
 
-    def _fitting(self, name: str, value: Any) -> Array:
+    def _fitting(self, name: str, value: ArrayLike | None) -> Array:
         array = _numbers(name, value)
         try:
             np.broadcast_shapes(array.shape, self.shape)
@@ -185,7 +195,7 @@ class Marginal:
             )
         return Region.of(found)
 
-    def estimate(self, loss: str | losses.Loss = "squared") -> Any:
+    def estimate(self, loss: str | losses.Loss = "squared") -> Array:
         """The action with the least expected loss, for each entry.
 
         `loss` is "squared" (the mean), "absolute" (the median), "zero_one" (the mode), or any
@@ -198,7 +208,7 @@ class Marginal:
         best = [losses.best_action(self.name, entry, function) for entry in entries]
         return np.reshape(best, self.shape)[()]
 
-    def expected_loss(self, action: Any, loss: str | losses.Loss = "squared") -> Any:
+    def expected_loss(self, action: ArrayLike, loss: str | losses.Loss = "squared") -> Array:
         """The mean of `loss(theta, action)`. `action` broadcasts against the quantity's shape."""
         function, action = losses.checked(loss), self._fitting("action", action)
         if loss == "squared" and self.exact:
@@ -212,7 +222,7 @@ class Marginal:
             risks.append(losses.expected(self._source.entry(own), function, float(actions[at])))
         return np.reshape(risks, shape)[()]
 
-    def mcse(self) -> Any:
+    def mcse(self) -> Array:
         """The Monte Carlo standard error of the mean: 0 if the answers are exact."""
         if self.exact:
             return np.zeros(self.shape)[()]
@@ -220,17 +230,17 @@ class Marginal:
         return (self.std() / np.sqrt(size))[()]
 
     @functools.cached_property
-    def convergence(self) -> Any:
+    def convergence(self) -> Convergence:
         """R-hat and the effective sample sizes of the draws."""
         from credo.results.chains.convergence import convergence
 
         return convergence(self.draws)
 
-    def __getitem__(self, key: Any) -> Marginal:
+    def __getitem__(self, key: object) -> Marginal:
         """Some entries, by label or position, slices and lists included: one key for each axis."""
         parts = located(self.name, self.labels, key)
 
-        def choose(array: Array, lead: int = 0) -> Array:
+        def choose(array: Indexed, lead: int = 0) -> Indexed:
             for axis, part in reversed(list(enumerate(parts, lead))):
                 array = array[(slice(None),) * axis + (part,)]
             return array
@@ -252,18 +262,24 @@ class Marginal:
             whole = self.conditional()
             return whole and whole.entries(np.asarray(choose(flat_positions(self.shape))))
 
+        def expressions() -> dict[LawOf, Node]:
+            return {fit: choose(Expr(node)).node for fit, node in self._terms.items()}
+
         pairs = list(zip(self.labels, parts, strict=False))
-        labels: list[Sequence[Any]] = [
+        labels: list[Sequence[Hashable]] = [
             axis[part] if isinstance(part, slice) else [axis[i] for i in part]
             for axis, part in pairs
             if not isinstance(part, int)
         ]
         name = self.name
         if not labels:
-            name = scalar_name(name, self.labels[: len(parts)], parts)
+            name = scalar_name(
+                name, self.labels[: len(parts)], [at for at in parts if isinstance(at, int)]
+            )
         labels += self.labels[len(parts) :]
         entries = Marginal(name, labels, lambda: choose(self.draws, 2), self.independent, law)
-        entries.conditional = conditional
+        entries.conditional, entries.expressions = conditional, expressions
+        entries.is_unknown = self.is_unknown
         if self.missing_moments is not None:
             entries.missing_moments = choose(self.missing_moments, 1)
         return entries
@@ -273,21 +289,58 @@ class Marginal:
             raise TypeError(f"{self.name!r} is a scalar.")
         return (self[label] for label in self.labels[0])
 
-    def summary(self, prob: float = 0.95) -> Any:
+    def _plain_class(self) -> type[Any]:
+        return Marginal
+
+    def head(self, count: int) -> Marginal:
+        """Its first entries along each axis: at most `count` in all."""
+        key = []
+        for length in reversed(self.shape):
+            key.append(slice(min(length, count)))
+            count = max(count // max(length, 1), 1)
+        return self[tuple(reversed(key))] if key else self
+
+    def figures(self, prob: float = 0.95) -> Summary:
+        """Its `summary` without pandas. Only sampled marginals have Monte Carlo figures."""
+        low, high = self.interval(prob)
+        columns = {"mean": self.mean(), "sd": self.std()}
+        columns |= {f"{50 * (1 - prob):.6g}%": low, f"{50 * (1 + prob):.6g}%": high}
+        columns["mcse"] = self.mcse()
+        if not (self.exact or self.independent):
+            found = self.convergence
+            columns |= {"ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail, "r_hat": found.rhat}
+        flat = {title: np.ravel(column) for title, column in columns.items()}
+        return Summary(scalar_names(self.name, self.labels), flat)
+
+    def preview(self, most_rows: int = MOST_ROWS) -> Summary:
+        """The figures to print. Of a large quantity only the first are shown, or computed."""
+        if not (size := math.prod(self.shape)):
+            return Summary([], {})
+        part = self.head(SHOWN_ROWS) if size > most_rows else self
+        heavy = self.name if part.has_doubtful_moments() else None
+        return replace(part.figures(), hidden=size - math.prod(part.shape), heavy_tailed=heavy)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A pandas table, with one labelled row for each scalar."""
-        return summary_frame([self], prob)
+        return summary_frame([self.figures(prob)])
+
+    def _printed(self) -> TextTable:
+        closed = [] if self.distribution is None else [repr(self.distribution)]
+        return replace(TextTable.of([self.preview()]), above=closed)
 
     def __repr__(self) -> str:
-        closed = "" if self.distribution is None else f"{self.distribution!r}\n"
-        return closed + text_table([self])
+        return str(self._printed())
+
+    def _repr_html_(self) -> str:
+        return self._printed().html()
 
 
 def _constant(value: T) -> Callable[[], T]:
     """Unlike a lambda, it pickles."""
-    return functools.partial(operator.getitem, [value], 0)
+    return functools.partial([value].__getitem__, 0)
 
 
-def _numbers(name: str, value: Any) -> Array:
+def _numbers(name: str, value: ArrayLike | None) -> Array:
     try:
         if value is not None:
             return np.asarray(value, float)

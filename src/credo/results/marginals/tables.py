@@ -1,97 +1,94 @@
-"""Summaries of marginals: as a pandas table, and as text that needs no pandas."""
+"""Summaries of marginals: as a pandas table, and as text or HTML that needs no pandas."""
 
 from __future__ import annotations
 
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.graph import Array
-from credo.results.labels import printable, scalar_names
+from credo.model.markup import html_table
+from credo.results.labels import printable, shortened
 
-Columns = dict[str, Array]
-#: By name, the columns of marginals that have been summarised already.
-Known = Mapping[str, Columns] | None
-_MOST_ROWS, _SHOWN_ROWS, _WIDEST_NAME = 30, 10, 48
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: A printed quantity with more entries than the first number shows only the second.
+MOST_ROWS, SHOWN_ROWS = 30, 10
 _FORMATS = {"mcse": "{:.2g}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.3f}"}
 
 
-def summary_columns(marginal: Any, prob: float = 0.95) -> Columns:
-    """Flat columns for the scalars of one marginal. Only sampled ones have Monte Carlo figures."""
-    low, high = marginal.interval(prob)
-    columns = {"mean": marginal.mean(), "sd": marginal.std()}
-    columns |= {f"{50 * (1 - prob):.6g}%": low, f"{50 * (1 + prob):.6g}%": high}
-    columns["mcse"] = marginal.mcse()
-    if not (marginal.exact or marginal.independent):
-        checks = marginal.convergence
-        columns |= {"ess_bulk": checks.ess_bulk, "ess_tail": checks.ess_tail, "r_hat": checks.rhat}
-    return {title: np.ravel(column) for title, column in columns.items()}
+@dataclass(frozen=True)
+class Summary:
+    """The figures of some scalars. The first columns are the mean, the sd and an interval."""
+
+    names: Sequence[str]
+    columns: Mapping[str, Array]
+    #: How many further entries of the quantity are left out.
+    hidden: int = 0
+    #: The name of the quantity, if its draws suggest that it has no variance.
+    heavy_tailed: str | None = None
 
 
-def summary_frame(marginals: Sequence[Any], prob: float, known: Known = None) -> Any:
+@dataclass(frozen=True)
+class TextTable:
+    """Rows of cells under their titles, with lines of text above and below."""
+
+    titles: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    above: Sequence[str] = ()
+    below: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, summaries: Sequence[Summary]) -> TextTable:
+        rows: list[dict[str, str]] = []
+        for each in summaries:
+            columns = {k: x for k, x in each.columns.items() if k != "mcse" or x.any()}
+            for at, name in enumerate(each.names):
+                rows.append({"": shortened(name), **_cells({k: x[at] for k, x in columns.items()})})
+            if each.hidden:
+                rows.append({"": f"... {each.hidden:,} more"})
+        titles = list(dict.fromkeys(title for row in rows for title in row))
+        notes = []
+        if heavy := [shortened(each.heavy_tailed) for each in summaries if each.heavy_tailed]:
+            notes.append(
+                f"Note: the draws of {', '.join(heavy)} have so heavy a tail that the mean or sd "
+                "may not exist. Use the median and intervals."
+            )
+        return cls(titles, [[row.get(title, "") for title in titles] for row in rows], (), notes)
+
+    def __str__(self) -> str:
+        lines = [self.titles, *self.rows]
+        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        return "\n".join([*self.above, *(_aligned(line, widths) for line in lines), *self.below])
+
+    def html(self) -> str:
+        above, below = (text_html("\n".join(x)) if x else "" for x in (self.above, self.below))
+        return above + html_table(self.titles, self.rows) + below
+
+
+def text_html(text: str) -> str:
+    """Notebooks typeset nothing inside `pre`, whatever dollar signs it holds."""
+    lines = "\n".join(map(printable, text.split("\n")))
+    return f'<pre style="white-space:pre-wrap">{escape(lines)}</pre>'
+
+
+def summary_frame(summaries: Sequence[Summary]) -> pd.DataFrame:
     import pandas as pd
 
-    parts = [(known or {}).get(each.name) or summary_columns(each, prob) for each in marginals]
+    parts = [each.columns for each in summaries]
     titles = list(dict.fromkeys(title for part in parts for title in part)) or ["mean", "sd"]
     blocks = [
         np.column_stack([part.get(title, part["mean"] * np.nan) for title in titles])
         for part in parts
     ]
-    names = [name for each in marginals for name in scalar_names(each.name, each.labels)]
+    names = [name for each in summaries for name in each.names]
     return pd.DataFrame(np.vstack([np.zeros((0, len(titles))), *blocks]), names, titles)
-
-
-def text_table(marginals: Sequence[Any], known: Known = None) -> str:
-    parts = [_shown(each, _MOST_ROWS) for each in marginals]
-    lines = _cells_of(marginals, parts, known)
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    text = [_aligned(line, widths) for line in lines]
-    others = [part for part in parts if part.name not in (known or {})]
-    if heavy := [shortened(part.name) for part in others if part.has_doubtful_moments()]:
-        text.append(
-            f"Note: the draws of {', '.join(heavy)} have so heavy a tail that the mean or sd may "
-            "not exist. Use the median and intervals."
-        )
-    return "\n".join(text)
-
-
-def table_cells(marginals: Sequence[Any], most_rows: int, known: Known) -> list[list[str]]:
-    """Titles, then rows."""
-    return _cells_of(marginals, [_shown(each, most_rows) for each in marginals], known)
-
-
-def _shown(marginal: Any, most_rows: int) -> Any:
-    """Of a large quantity only the first entries are shown, or computed."""
-    large = math.prod(marginal.shape) > most_rows
-    return first_entries(marginal, _SHOWN_ROWS) if large else marginal
-
-
-def _cells_of(
-    marginals: Sequence[Any], parts: Sequence[Any], known: Known = None
-) -> list[list[str]]:
-    rows: list[dict[str, str]] = []
-    for whole, part in zip(marginals, parts, strict=True):
-        names = scalar_names(whole.name, part.labels)
-        columns = ((known or {}).get(whole.name) or summary_columns(part)) if names else {}
-        if not np.any(columns.get("mcse", 0)):
-            columns.pop("mcse", None)
-        for at, name in enumerate(names):
-            rows.append({"": shortened(name), **_cells({k: v[at] for k, v in columns.items()})})
-        if hidden := math.prod(whole.shape) - len(names):
-            rows.append({"": f"... {hidden:,} more"})
-    titles = list(dict.fromkeys(title for row in rows for title in row))
-    return [titles, *([row.get(title, "") for title in titles] for row in rows)]
-
-
-def first_entries(marginal: Any, room: int) -> Any:
-    key = []
-    for length in reversed(marginal.shape):
-        key.append(slice(min(length, room)))
-        room = max(room // length, 1)
-    return marginal[tuple(reversed(key))]
 
 
 def _cells(row: dict[str, float]) -> dict[str, str]:
@@ -116,17 +113,12 @@ def number(x: float, spread: float) -> str:
     return f"{x:.{min(max(digits, 0), 15)}e}"
 
 
-def shortened(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= _WIDEST_NAME else f"{name[: _WIDEST_NAME - 13]}...{name[-10:]}"
-
-
 def _width(text: str) -> int:
     wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
     return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)
 
 
-def _aligned(cells: list[str], widths: list[int]) -> str:
+def _aligned(cells: Sequence[str], widths: list[int]) -> str:
     padding = [" " * (width - _width(cell)) for cell, width in zip(cells, widths, strict=True)]
     right = [pad + cell for pad, cell in zip(padding[1:], cells[1:], strict=True)]
     return "  ".join([*(cell + padding[0] for cell in cells[:1]), *right]).rstrip()
