@@ -132,6 +132,16 @@ def test_separation_leaves_a_proper_posterior(x):
     assert 2 < post["x"].quantile(0.025) < post["x"].quantile(0.975) < 500
 
 
+@pytest.mark.parametrize("rows", [40, 60, 120])
+def test_separation_by_many_predictors_does_not_inflate_the_priors(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30, rows))
+    data = {f"x{at}": each for at, each in enumerate(x)} | {"y": 1 * (x[0] > rng.normal(size=rows))}
+    model, linear = (cr.regression("y ~ .", data, family) for family in ("bernoulli", "gaussian"))
+    # Without widening, only the outcome's spread and rounding tell the two apart.
+    assert width(model, "x0") == pytest.approx(width(linear, "x0") / data["y"].std(), rel=0.1)
+
+
 def test_a_level_with_no_observed_outcome_is_named():
     data = {"f": ["ash", "ash", "elm", "elm", "oak"], "y": [np.nan, np.nan, 1, 2, 4]}
     assert "observed at level 'ash' of f" in str(cr.regression("y ~ f", data).recipe)

@@ -54,10 +54,9 @@ class Pilot:
     def widened(self, x: Array, centres: Array, widths: Array) -> tuple[Array, Array]:
         """Widths for Normal priors on the coefficients that leave them to the data, and their mode.
 
-        Like a heavy tail, it yields as far as the data push. Under separation the push fades
-        exponentially, so the widths stay finite.
+        Like a heavy tail, it yields as far as the data push.
         """
-        mode = centres
+        mode, usual = centres, widths
         for _ in range(_MOST_ROUNDS):
             mode, covariance = self._mode(x, centres, widths, mode)
             distances, errors = abs(mode - centres), np.sqrt(abs(np.diag(covariance)))
@@ -67,7 +66,23 @@ class Pilot:
             if not (narrow := moved | (distances > widths)).any():
                 break
             widths = np.where(narrow, 2 * np.maximum(widths, distances), widths)
+        # With under a unit of information for each coefficient, the rows are all but separated.
+        if widths is not usual and self._derivatives(x @ mode)[1].sum() < len(widths):
+            return self._widened_by_evidence(x, centres, usual)
         return widths, mode
+
+    def _widened_by_evidence(self, x: Array, centres: Array, widths: Array) -> tuple[Array, Array]:
+        """Separated rows push any width out, so double them all only while that clearly pays."""
+        best, mode, reached = (widths, centres), centres, -np.inf
+        for _ in range(_MOST_ROUNDS):
+            mode, covariance = self._mode(x, centres, widths, mode)
+            log_volume = np.linalg.slogdet(covariance / np.outer(widths, widths))[1] / 2
+            log_prior = -np.sum(((mode - centres) / widths) ** 2) / 2
+            log_evidence = self._log_likelihood(x @ mode) + log_prior + log_volume
+            if not log_evidence > reached + 1:
+                break
+            best, reached, widths = (widths, mode), log_evidence, 2 * widths
+        return best
 
     def group_effects(self, groups: Array, column: Array, width: float) -> Array:
         """The mode of each group's coefficient of `column`, under a Normal prior. By bisection."""
@@ -76,6 +91,10 @@ class Pilot:
             gradient = self._derivatives(effects[groups] * column)[0] * column
             effects += step * np.sign(np.bincount(groups, gradient) - effects / width**2)
         return effects
+
+    def _log_likelihood(self, eta: Array) -> float:
+        eta = eta + self.offset
+        return -float(self.successes @ np.logaddexp(0, -eta) + self.failures @ np.logaddexp(0, eta))
 
     def _derivatives(self, eta: Array) -> tuple[Array, Array]:
         """Of each row's log likelihood: the gradient, and minus the curvature."""
