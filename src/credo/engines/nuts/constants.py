@@ -24,9 +24,9 @@ TERMINAL_DRAWS = 48
 
 # The choice between NUTS and static HMC.
 
-#: At least one transition in so many is NUTS: in the later windows and the terminal phase, where
-#: its trees measure the integration time, and when sampling, where they reach into the tails.
-WINDOW_CYCLE, TERMINAL_CYCLE, SAMPLING_CYCLE = 4, 3, 20
+#: At least one transition in so many is NUTS: in warm-up, where its trees measure the integration
+#: time, and when sampling, where they reach into the tails.
+WARM_UP_CYCLE, SAMPLING_CYCLE = 3, 20
 #: Static HMC's integration time, as a share of NUTS's, whose draw lies about halfway along.
 STATIC_SHARE = 0.45
 #: Static HMC varies its integration time by this share, to avoid resonance.

@@ -55,7 +55,7 @@ class Sampler:
         repeats, at, earlier = 0, 0, None
         while at < len(constants.WINDOWS):
             length, depth = constants.WINDOWS[at]
-            cycle = self._cycle(self._split_step_size, constants.WINDOW_CYCLE if at else 1)
+            cycle = self._cycle(self._split_step_size, constants.WARM_UP_CYCLE if at else 1)
             window = self.chains.run(self._stage(cycle, SPLIT, SPLIT, depth + repeats // 2), length)
             rising = window.is_rising() and repeats < constants.MAX_REPEATS
             pooled = window if earlier is None or rising else earlier.then(window)
@@ -96,9 +96,9 @@ class Sampler:
         NUTS always uses the leapfrog from here on, since split HMC is inaccurate in heavy tails.
         """
         chains, params = self.chains, self.chains.step_params
-        params[:, LEAPFROG] = 0.8 * params[:, SPLIT]
+        params[:, LEAPFROG] = params[:, SPLIT]
         chains.step_params = params
-        chains.run(self._stage(constants.TERMINAL_CYCLE, LEAPFROG, SPLIT), constants.TERMINAL_DRAWS)
+        chains.run(self._stage(constants.WARM_UP_CYCLE, LEAPFROG, SPLIT), constants.TERMINAL_DRAWS)
         params = chains.step_params
         typical = np.exp(np.log(params).mean(axis=0))
         leapfrog, split, time = typical.tolist()

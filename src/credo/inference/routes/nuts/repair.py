@@ -15,7 +15,12 @@ from credo.results.chains.verdict import LEAST_DRAWS, LEAST_ESS
 _BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11
 #: An extension that is predicted to succeed may take this many times more.
 _REACH_FACTOR = 14
+#: An estimate from few effective draws is rough, so an extension is capped and then judged again.
 _MOST_REPAIRS, _LONGEST_EXTENSION = 6, 8
+#: An extension aims this far above the effective draws needed, so that one is usually enough.
+_OVERSHOOT = 1.4
+#: Beyond this, smaller steps only cost time: divergences that remain are the model's.
+_HIGHEST_ACCEPT = 0.995
 
 
 def better_form(run: Run) -> Run:
@@ -51,7 +56,7 @@ def repair(run: Run) -> None:
             rewarmed = True
             run.retune("A chain reached the others late, so that run became warm-up", share=0.25)
         elif _is_failing(run):
-            if runs_left < 2 or tuning.target_accept > 0.995:
+            if runs_left < 2 or tuning.target_accept > _HIGHEST_ACCEPT:
                 return
             tuning.target_accept = 1 - (1 - tuning.target_accept) / 4
             tuning.tolerance /= 2
@@ -63,7 +68,7 @@ def repair(run: Run) -> None:
             run.retune("A new metric, fitted to that run, and smaller steps")
         else:
             extended = True
-            shortfall = math.ceil(1.4 * LEAST_ESS / max(ess, 1))
+            shortfall = math.ceil(_OVERSHOOT * LEAST_ESS / max(ess, 1))
             run.extend(int(min(max(shortfall, 2), _LONGEST_EXTENSION, reach + 1)))
 
 
