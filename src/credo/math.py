@@ -7,7 +7,7 @@ from typing import Protocol, overload
 
 import numpy as np
 
-from credo.graph import Array, Expr, Operand
+from credo.graph import Array, Expr, Operand, Tensor
 from credo.graph.expression import lifted
 from credo.graph.ops import elementwise, incomplete, linalg_solve, reduction, special
 
@@ -18,10 +18,10 @@ class _Unary(Protocol):
     @overload
     def __call__(self, x: Array | float, /) -> Array: ...
     @overload
-    def __call__(self, x: Operand, /) -> Expr | Array: ...
+    def __call__(self, x: Operand, /) -> Tensor: ...
 
 
-_Binary = Callable[[Operand, Operand], Expr | Array]
+_Binary = Callable[[Operand, Operand], Tensor]
 
 expit: _Unary = lifted(elementwise.expit)
 logit: _Unary = lifted(elementwise.logit)
@@ -50,11 +50,11 @@ log_softmax = lifted(reduction.log_softmax, arrays=1)
 
 def log_betainc(
     a: Operand, b: Operand, x: Operand | None = None, *, logit_x: Operand | None = None
-) -> Expr | Array:
+) -> Tensor:
     """The log of the regularised incomplete beta function. `logit_x` keeps its digits near 1."""
     return lifted(incomplete.log_betainc)(a, b, logit_x if x is None else logit(x))
 
 
-def softmax(x: Operand, axis: int = -1) -> Expr | Array:
+def softmax(x: Operand, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`."""
     return np.exp(log_softmax(x, axis))

@@ -11,7 +11,6 @@ import numpy as np
 
 from credo.distributions.custom.subclassing import domain_for, is_foreign, require_free_name
 from credo.distributions.supports import Support
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError, first_offender
 from credo.graph import (
     Array,
@@ -20,6 +19,7 @@ from credo.graph import (
     Node,
     Operand,
     Shape,
+    Tensor,
     constant,
     evaluate,
     evaluate_all,

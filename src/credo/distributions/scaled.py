@@ -3,8 +3,7 @@
 import numpy as np
 
 from credo.distributions.base import Distribution
-from credo.distributions.supports.base import Tensor
-from credo.graph import Numeric
+from credo.graph import Numeric, Tensor
 
 
 class Scaled(Distribution):

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError, first_offender
 from credo.graph import (
     Array,
@@ -18,6 +17,7 @@ from credo.graph import (
     Node,
     Numeric,
     Operand,
+    Tensor,
     evaluate,
     plain,
     to_expression,

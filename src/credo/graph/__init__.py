@@ -11,7 +11,7 @@ from credo.graph.dependence import (
 )
 from credo.graph.differentiate import gradient
 from credo.graph.evaluate import evaluate, evaluate_all
-from credo.graph.expression import Expr, Numeric, Operand, to_expression, to_node
+from credo.graph.expression import Expr, Numeric, Operand, Tensor, to_expression, to_node
 from credo.graph.node import Array, Axis, Level, Node, Shape, constant, data, plain, variable, walk
 from credo.graph.ops import loop  # noqa: F401  (This operation is built on the transformations.)
 from credo.graph.ranges import Range, Ranges, value_range
@@ -30,6 +30,7 @@ __all__ = [
     "Range",
     "Ranges",
     "Shape",
+    "Tensor",
     "batch",
     "constant",
     "data",

@@ -194,6 +194,8 @@ class Expr:
         return f"<expression {what}, shape {plain(self.shape)}>"
 
 
+#: An array, as an expression or as numbers.
+Tensor: TypeAlias = Expr | Array
 #: What arithmetic and NumPy's functions take and give: an expression, or numbers.
 Numeric: TypeAlias = Expr | Array | float
 #: What may be turned into an expression: those, a node, a series, or nested lists of any of them.

@@ -13,10 +13,20 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, only, with_batch_axis
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Probabilities, Support
-from credo.distributions.supports.base import Tensor
 from credo.distributions.supports.scalars import Bound
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Node, Numeric, Operand, Shape, plain, to_expression, to_node
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Numeric,
+    Operand,
+    Shape,
+    Tensor,
+    plain,
+    to_expression,
+    to_node,
+)
 from credo.graph.ops.views import CONCATENATE, item, reshape
 from credo.math import logsumexp
 

@@ -9,7 +9,6 @@ from credo.distributions.arguments import array_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, with_batch_axis
 from credo.distributions.supports import Increasing, IncreasingVector, Interval, Real, Support
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
 from credo.graph import (
     Array,
@@ -18,6 +17,7 @@ from credo.graph import (
     Numeric,
     Operand,
     Shape,
+    Tensor,
     evaluate,
     to_expression,
     to_node,

@@ -14,7 +14,6 @@ from credo.distributions.families.folded import HalfFlat
 from credo.distributions.families.real import Flat
 from credo.distributions.numerical.inversion import ends, invert_cdf
 from credo.distributions.supports import Interval, Real
-from credo.distributions.supports.base import Tensor
 from credo.distributions.supports.scalars import Bound
 from credo.graph import (
     Array,
@@ -24,6 +23,7 @@ from credo.graph import (
     Numeric,
     Operand,
     Shape,
+    Tensor,
     evaluate,
     to_expression,
     to_node,

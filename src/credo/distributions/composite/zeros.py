@@ -13,9 +13,18 @@ from credo.distributions.composite.truncated import Truncated
 from credo.distributions.families import counts, gamma, positive, trials
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Probability
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Numeric, Operand, Shape, evaluate, to_expression, to_node
+from credo.graph import (
+    Array,
+    Expr,
+    Numeric,
+    Operand,
+    Shape,
+    Tensor,
+    evaluate,
+    to_expression,
+    to_node,
+)
 from credo.math import log1mexp
 
 __all__ = [

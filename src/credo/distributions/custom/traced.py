@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from credo.distributions.arguments import ArgumentMap, shown, with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Support
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
 from credo.graph import (
     Array,
@@ -23,6 +22,7 @@ from credo.graph import (
     Node,
     Operand,
     Shape,
+    Tensor,
     evaluate,
     evaluate_batch,
     plain,

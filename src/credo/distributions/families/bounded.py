@@ -10,9 +10,8 @@ from credo.distributions.families.forms import checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, gamma_entropy_excess
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, unit_interval
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape
+from credo.graph import Array, Numeric, Operand, Shape, Tensor
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import betaln, digamma, lgamma, log_betainc, logit, xlog1py, xlogy

@@ -25,9 +25,9 @@ from credo.distributions.supports import (
     counts,
     simplex,
 )
-from credo.distributions.supports.base import Rule, Tensor
+from credo.distributions.supports.base import Rule
 from credo.distributions.traits import Traits
-from credo.graph import Array, Expr, Numeric, Operand, Shape, to_expression
+from credo.graph import Array, Expr, Numeric, Operand, Shape, Tensor, to_expression
 from credo.math import lgamma, logsumexp, softmax, xlogy
 
 __all__ = ["Categorical", "Dirichlet", "Multinomial"]

@@ -12,9 +12,8 @@ from credo.distributions.families.forms import as_integers, checked, chosen_form
 from credo.distributions.families.saddle import any_large, binomial_mass, poisson_mass
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Integer, Interval, NonNegative, Positive, counts
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape, to_node
+from credo.graph import Array, Numeric, Operand, Shape, Tensor, to_node
 from credo.graph.ops.elementwise import exp
 from credo.math import (
     lgamma,

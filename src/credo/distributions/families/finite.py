@@ -5,8 +5,7 @@ from __future__ import annotations
 from credo import distributions as d
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Integer, Interval, Probabilities
-from credo.distributions.supports.base import Tensor
-from credo.graph import Array, Numeric, Shape
+from credo.graph import Array, Numeric, Shape, Tensor
 
 
 class ShiftedCategorical(Distribution):

@@ -17,9 +17,8 @@ from credo.distributions.families.real import (
 )
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, non_negative
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape
+from credo.graph import Array, Numeric, Operand, Shape, Tensor
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU, ROOT_HALF
 from credo.math import erf, erfc, log1mexp, log_ndtr

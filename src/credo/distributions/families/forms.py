@@ -8,9 +8,18 @@ import numpy as np
 
 from credo.distributions.base import Distribution
 from credo.distributions.supports import Support, positive
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError, first_offender
-from credo.graph import Array, Expr, Level, Numeric, Operand, evaluate, to_expression, to_node
+from credo.graph import (
+    Array,
+    Expr,
+    Level,
+    Numeric,
+    Operand,
+    Tensor,
+    evaluate,
+    to_expression,
+    to_node,
+)
 from credo.graph.ops import elementwise as ew
 from credo.math import expit
 

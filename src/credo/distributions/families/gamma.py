@@ -9,9 +9,8 @@ from credo.distributions.families.forms import checked, chosen_form, ratio
 from credo.distributions.families.saddle import any_large, gamma_entropy_excess, poisson_mass
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, non_negative, positive
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape
+from credo.graph import Array, Numeric, Operand, Shape, Tensor
 from credo.graph.evaluate import NUMPY
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import digamma, lgamma, log1mexp, log_gammainc, log_gammaincc, xlogy

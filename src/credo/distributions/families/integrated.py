@@ -11,9 +11,8 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import precision, scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, NonNegative, Positive, Real
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape
+from credo.graph import Array, Numeric, Operand, Shape, Tensor
 from credo.graph.expression import lifted
 from credo.graph.ops import elementwise, special
 from credo.graph.ops.special import LOG_ROOT_TAU, ROOT_HALF

@@ -8,9 +8,8 @@ from credo.distributions.base import Generator
 from credo.distributions.families.forms import precision, scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, non_negative, positive
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape
+from credo.graph import Array, Numeric, Operand, Shape, Tensor
 from credo.graph.evaluate import NUMPY
 from credo.graph.expression import lifted
 from credo.graph.ops.elementwise import times

@@ -10,9 +10,8 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import precision, scale_from
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, Real
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape, to_node
+from credo.graph import Array, Numeric, Operand, Shape, Tensor, to_node
 from credo.graph.evaluate import NUMPY
 from credo.graph.expression import lifted
 from credo.graph.ops import special

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from credo.distributions.supports.base import Tensor
-from credo.graph import Numeric, evaluate, to_node
+from credo.graph import Numeric, Tensor, evaluate, to_node
 from credo.graph.expression import lifted
 from credo.graph.ops import elementwise, special
 from credo.graph.ops.special import LOG_ROOT_TAU

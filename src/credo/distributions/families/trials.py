@@ -8,7 +8,6 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import as_integers, probability_from
 from credo.distributions.families.saddle import any_large, binomial_mass
 from credo.distributions.supports import Count, Interval, Positive, Probability
-from credo.distributions.supports.base import Tensor
 from credo.distributions.traits import Traits
 from credo.errors import ModelError
 from credo.graph import (
@@ -18,6 +17,7 @@ from credo.graph import (
     Numeric,
     Operand,
     Shape,
+    Tensor,
     evaluate,
     to_expression,
     to_node,

@@ -11,7 +11,6 @@ from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal, StudentT
 from credo.distributions.supports import Positive, RealVector, Vectors, real
-from credo.distributions.supports.base import Tensor
 from credo.distributions.supports.matrices import CholeskyFactor, covariances, diagonal
 from credo.distributions.traits import Traits
 from credo.errors import ModelError, first_offender
@@ -22,6 +21,7 @@ from credo.graph import (
     Node,
     Operand,
     Shape,
+    Tensor,
     constant,
     evaluate,
     plain,

@@ -9,7 +9,6 @@ import numpy as np
 from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import Positive
-from credo.distributions.supports.base import Tensor
 from credo.distributions.supports.matrices import (
     Covariance,
     correlation_factors,
@@ -20,7 +19,7 @@ from credo.distributions.supports.matrices import (
     with_unit_diagonal,
 )
 from credo.errors import ModelError
-from credo.graph import Array, Numeric, Operand, Shape
+from credo.graph import Array, Numeric, Operand, Shape, Tensor
 from credo.graph.expression import lifted
 from credo.graph.ops import linalg_solve
 from credo.math import lgamma

@@ -12,9 +12,8 @@ from credo.distributions.base import Generator
 from credo.distributions.families.real import Normal
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, ZeroSum
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Numeric, Operand, Shape, to_expression
+from credo.graph import Array, Numeric, Operand, Shape, Tensor, to_expression
 
 __all__ = ["ZeroSumNormal"]
 

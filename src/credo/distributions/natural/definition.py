@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.distributions.supports import Interval, Support
-from credo.distributions.supports.base import Rule, Tensor
+from credo.distributions.supports.base import Rule
 from credo.errors import ModelError
-from credo.graph import Expr, Node, Numeric, Operand, Shape, to_node, variable, variables
+from credo.graph import Expr, Node, Numeric, Operand, Shape, Tensor, to_node, variable, variables
 from credo.graph.batching import for_each_event
 
 

@@ -11,9 +11,8 @@ from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition
 from credo.distributions.supports import Interval, Real, RealVector
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Numeric, Shape
+from credo.graph import Array, Numeric, Shape, Tensor
 from credo.numerics import Scale
 from credo.numerics.integration import search
 from credo.numerics.panels import Effort

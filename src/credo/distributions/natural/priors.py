@@ -12,9 +12,8 @@ from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.distributions.supports import Real, RealVector, Support
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Numeric, Operand, Shape, evaluate, plain
+from credo.graph import Array, Numeric, Operand, Shape, Tensor, evaluate, plain
 from credo.numerics import Diverges, tabulate, tabulate_pair
 
 

@@ -10,8 +10,7 @@ from credo.distributions.base import Generator
 from credo.distributions.series.base import Sequences, Series
 from credo.distributions.series.markov import MarkovChain, Transitions, choose, rows_of
 from credo.distributions.supports import counts, real
-from credo.distributions.supports.base import Tensor
-from credo.graph import Array, Expr, Node, Shape, constant, evaluate, evaluate_all, to_node
+from credo.graph import Array, Expr, Node, Shape, Tensor, constant, evaluate, evaluate_all, to_node
 from credo.graph.ops.elementwise import guard, log, stop_gradient
 from credo.graph.ops.linalg import swap
 from credo.graph.ops.views import broadcast, move_axis, reshape

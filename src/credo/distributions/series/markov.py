@@ -14,9 +14,8 @@ from credo.distributions.families.real import Normal
 from credo.distributions.scaled import Scaled
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval, Positive, Probabilities, Real, real, simplex
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Node, Numeric, Operand, Shape, plain, to_expression
+from credo.graph import Array, Expr, Node, Numeric, Operand, Shape, Tensor, plain, to_expression
 
 #: A matrix whose rows are probabilities.
 Transitions = Annotated[Any, Sequences(simplex, 2)]

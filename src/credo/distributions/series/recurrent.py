@@ -13,7 +13,6 @@ from credo.distributions.arguments import ArgumentMap, with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval
-from credo.distributions.supports.base import Tensor
 from credo.errors import ModelError
 from credo.graph import (
     Array,
@@ -21,6 +20,7 @@ from credo.graph import (
     Node,
     Operand,
     Shape,
+    Tensor,
     batch,
     evaluate,
     evaluate_all,

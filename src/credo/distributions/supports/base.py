@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Numeric, Shape, to_expression
+from credo.graph import Expr, Numeric, Shape, Tensor, to_expression
 
-#: An array, as an expression or as numbers.
-Tensor: TypeAlias = Expr | Array
 #: A condition on a value, and what to say of one that fails it.
 Rule: TypeAlias = tuple[Tensor, str]
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from credo.distributions.supports.base import Rule, Support, Tensor
-from credo.graph import Expr, Numeric, Operand, Shape, to_node
+from credo.distributions.supports.base import Rule, Support
+from credo.graph import Expr, Numeric, Operand, Shape, Tensor, to_node
 from credo.graph.ops import linalg_solve
 
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from credo.distributions.supports.base import Rule, Support, Tensor
+from credo.distributions.supports.base import Rule, Support
 from credo.errors import ModelError
-from credo.graph import Expr, Numeric, evaluate, to_expression, to_node
+from credo.graph import Expr, Numeric, Tensor, evaluate, to_expression, to_node
 from credo.math import expit, logit
 
 Bound: TypeAlias = Numeric | None

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from credo.distributions.supports.base import Entrywise, Rule, Support, Tensor
+from credo.distributions.supports.base import Entrywise, Rule, Support
 from credo.distributions.supports.scalars import Interval, positive, real
-from credo.graph import Expr, Node, Numeric, Shape
+from credo.graph import Expr, Node, Numeric, Shape, Tensor
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import sum_over
 from credo.math import log_softmax
