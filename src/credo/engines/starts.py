@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,21 +24,14 @@ from credo.graph.node import walk
 from credo.graph.ops.elementwise import guard, where
 from credo.planner import Coordinates
 
+if TYPE_CHECKING:
+    from credo.distributions import Distribution
+    from credo.planner.plan import Joint
+
 #: The log density at a flat vector of free coordinates; -inf or NaN if it is no place to start.
 Score = Callable[[Array], float]
 _RADII = (1.0, 0.3, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
 _TRIES, _BOLDER = 200, 1000
-
-
-def kernel_score(kernel: Any) -> Score:
-    """A start needs a finite gradient too."""
-    workspace, slope = kernel.workspace(), np.empty(kernel.size)
-
-    def score(x: Array) -> float:
-        value = workspace(np.ascontiguousarray(x), slope)
-        return value if np.isfinite(value) and np.isfinite(slope).all() else -np.inf
-
-    return score
 
 
 def find_starts(
@@ -96,13 +89,13 @@ def _prior_guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[
     return np.concatenate([x.ravel() for x in free.values()]), np.concatenate(widths)
 
 
-def _moment(prior: Any, name: str, values: Mapping[Node, Array]) -> Array:
+def _moment(prior: Distribution, name: str, values: Mapping[Node, Array]) -> Array:
     """A moment of a prior at these values of its parents; NaN if it has none."""
     try:
         with np.errstate(all="ignore"):
-            return getattr(prior.at(values), name)()
+            return np.asarray(getattr(prior.at(values), name)())
     except ModelError:
-        return np.nan
+        return np.array(np.nan)
 
 
 def _search(
@@ -144,10 +137,10 @@ def _satisfy_guards(coordinates: Coordinates, start: Array, movable: Array) -> A
     roots, x = [violation, *gradient(violation, coordinates.free)], start
     for _ in range(_TRIES):
         gap, *parts = evaluate_all(roots, coordinates.split(x))
-        slope = np.concatenate([part.ravel() for part in parts]) * movable
-        if not (gap > 0 and 0 < slope @ slope < np.inf):
+        grad = np.concatenate([part.ravel() for part in parts]) * movable
+        if not (gap > 0 and 0 < grad @ grad < np.inf):
             break
-        step = -1.5 * gap * slope / (slope @ slope)
+        step = -1.5 * gap * grad / (grad @ grad)
         # A bound that is the exp of a coordinate makes the linear step far too long.
         while (
             not evaluate(violation, coordinates.split(x + step)) < gap and np.abs(step).max() > 1e-9
@@ -175,7 +168,7 @@ def _gaps(node: Node) -> list[Node]:
     return [to_node(np.maximum(Expr(sign * (t.args[1] - t.args[0])), 0.0)) for t in tests]
 
 
-def check_start(joint: Any, point: Mapping[Node, Array]) -> None:
+def check_start(joint: Joint, point: Mapping[Node, Array]) -> None:
     """Refuse starting values that rule something out, whichever route will run."""
     if point and (fault := _ruled_out(joint, point)):
         raise ModelError(
@@ -190,25 +183,23 @@ def _diagnose(coordinates: Coordinates, x: Array) -> str:
     )
 
 
-def _ruled_out(joint: Any, point: Mapping[Node, Array]) -> str | None:
+def _ruled_out(joint: Joint, point: Mapping[Node, Array]) -> str | None:
     """Name a term that `point` settles and makes impossible, its rows, and its unknowns' values."""
-    terms: list[Any] = [(u, [(None, u.log_prior())]) for u in joint.unknowns]
-    terms += [(o, o.pieces()) for o in joint.outcomes] + [
-        (f, [(None, f.node)]) for f in joint.factors
-    ]
-    for declaration, pieces in terms:
-        for events, term in pieces:
-            used = variables([term])
-            if (
-                all(node in point for node in used)
-                and (bad := ~(evaluate(term, point) > -np.inf)).any()
-            ):
-                if events is not None:
-                    shape = declaration.batch_shape
-                    bad = np.isin(np.arange(math.prod(shape)), events[bad]).reshape(shape)
-                at = ", ".join(f"{node.attrs['name']} = {_short(point[node])}" for node in used)
-                row = first_offender(declaration.name, evaluate(declaration.node, point), bad)
-                return f"{at or 'any value'} rules out {declaration.name!r} in {row}."
+    for declaration, events, term, shape in (
+        *((u, None, u.log_prior(), ()) for u in joint.unknowns),
+        *((o, *piece, o.batch_shape) for o in joint.outcomes for piece in o.pieces()),
+        *((f, None, f.node, ()) for f in joint.factors),
+    ):
+        used = variables([term])
+        if (
+            all(node in point for node in used)
+            and (bad := ~(evaluate(term, point) > -np.inf)).any()
+        ):
+            if events is not None:
+                bad = np.isin(np.arange(math.prod(shape)), events[bad]).reshape(shape)
+            at = ", ".join(f"{node.attrs['name']} = {_short(point[node])}" for node in used)
+            row = first_offender(declaration.name, evaluate(declaration.node, point), bad)
+            return f"{at or 'any value'} rules out {declaration.name!r} in {row}."
     return None
 
 

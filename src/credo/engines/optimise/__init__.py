@@ -4,16 +4,15 @@ objective = GraphObjective(coordinates.free, coordinates.log_density())
 optimum = maximise(objective, start)    # .x, .value, .converged, .factor
 """
 
-from credo.engines.optimise.climb import climb
 from credo.engines.optimise.newton import DENSE_LIMIT, Optimum, maximise
-from credo.engines.optimise.objective import GraphObjective, Objective, kernel_objective, restrict
+from credo.engines.optimise.objective import GraphObjective, kernel_objective, restrict
+from credo.numerics.lbfgs import Objective
 
 __all__ = [
     "DENSE_LIMIT",
     "GraphObjective",
     "Objective",
     "Optimum",
-    "climb",
     "kernel_objective",
     "maximise",
     "restrict",

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import special
 
 from credo.engines.optimise.blocks import LatentBlocks
-from credo.engines.optimise.objective import Objective
 from credo.graph import Array
 from credo.numerics.hessian import FLATTEST
+from credo.numerics.lbfgs import Objective
 
 # In standard deviations: the steps for second and third derivatives, and the modes' tolerance.
 _SECOND, _THIRD, _TOLERANCE = 1e-4, 1e-3, 1e-9

@@ -1,4 +1,4 @@
-"""Finish a climb with Newton's method, and say whether its end is a regular maximum."""
+"""Finish L-BFGS with Newton's method, and say whether its end is a regular maximum."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.engines.optimise.climb import Point, climb, escaped, rounding, search_line
-from credo.engines.optimise.objective import Objective, gradients_of
+from credo.engines.optimise.objective import gradients_of
 from credo.graph import Array
 from credo.numerics.hessian import diagonal_scale, negative_hessian, resolution, whiten
+from credo.numerics.lbfgs import Objective, Point, escaped, lbfgs, line_search, rounding
 
 #: The most coordinates for which a dense Hessian is formed.
 DENSE_LIMIT = 1000
@@ -44,20 +44,20 @@ def maximise(
     the gradient times a standard deviation, where that is more than rounding.
     """
     size = len(start)
-    at = climb(objective, start, logarithmic, iterations=30 + 10 * min(size, 300))
+    at = lbfgs(objective, start, logarithmic, iterations=30 + 10 * min(size, 300))
     if not size or not np.isfinite(at.value) or escaped(at.x, logarithmic):
         return Optimum(at.x, at.value, not size, np.eye(0) if not size else None)
     if size > dense_limit:
         return _without_hessian(objective, at, logarithmic)
     axes = np.diag(np.maximum(1e-6 * np.abs(at.x), 1.0))
-    return polish(objective, at, axes, logarithmic, noise)
+    return _polish(objective, at, axes, logarithmic, noise)
 
 
 def _difference_step(error: float) -> float:
     return float(np.clip(error ** (1 / 3), 1e-4, 0.1))
 
 
-def polish(
+def _polish(
     objective: Objective, at: Point, axes: Array, logarithmic: Array | None, noise: float = 0.0
 ) -> Optimum:
     """Newton's method, with the signs of wrong curvatures flipped. `axes` guesses the factor."""
@@ -71,7 +71,7 @@ def polish(
         axes = whiten(axes, matrix)
         before = at
         at = _newton_steps(objective, at, axes, logarithmic)
-        distance = np.linalg.norm(at.slope @ axes)
+        distance = np.linalg.norm(at.gradient @ axes)
         if settled and sizes[0] < 0 and distance < 1e-3:
             at = _leave_saddle(objective, at, downhill)
         gain = at.value - before.value
@@ -85,14 +85,14 @@ def polish(
 def _newton_steps(objective: Objective, at: Point, axes: Array, logarithmic: Array | None) -> Point:
     """Reuse one Hessian for as long as it gains a digit at each step."""
     for _ in range(6):
-        pull = at.slope @ axes
-        if np.linalg.norm(pull) < 1e-14:
+        whitened = at.gradient @ axes
+        if np.linalg.norm(whitened) < 1e-14:
             break
-        new = search_line(objective, at, axes @ pull, logarithmic)
+        new = line_search(objective, at, axes @ whitened, logarithmic)
         if new is None:
             break
         at = new
-        if np.linalg.norm(at.slope @ axes) > 0.1 * np.linalg.norm(pull):
+        if np.linalg.norm(at.gradient @ axes) > 0.1 * np.linalg.norm(whitened):
             break
     return at
 
@@ -108,7 +108,7 @@ def _leave_saddle(objective: Objective, at: Point, direction: Array) -> Point:
 def _examine(objective: Objective, at: Point, axes: Array, error: float) -> Optimum:
     """A regular maximum has the same curvature over a short step as over one twice as long.
 
-    A curved ridge, a kink, a slope that levels off and rounding noise all fail that test.
+    A curved ridge, a kink, a plateau and rounding noise all fail that test.
     """
     step = _difference_step(error)
     short, long = (
@@ -117,12 +117,12 @@ def _examine(objective: Objective, at: Point, axes: Array, error: float) -> Opti
     matrix = (4 * short - long) / 3  # Richardson's extrapolation.
     sizes, vectors = np.linalg.eigh(matrix)
     changes, changing = np.linalg.eigh(long - short)
-    pull = at.slope @ axes
+    whitened = at.gradient @ axes
     irregular = [vectors[:, (sizes < 0.1) | (sizes > 10)], changing[:, np.abs(changes) > 0.05]]
     if not any(each.size for each in irregular):
-        if np.linalg.norm(pull) < max(1e-6, 30 * error):
+        if np.linalg.norm(whitened) < max(1e-6, 30 * error):
             return Optimum(at.x, at.value, True, axes @ vectors / np.sqrt(sizes))
-        irregular = [pull[:, None]]
+        irregular = [whitened[:, None]]
     return Optimum(at.x, at.value, False, axes, axes @ np.hstack(irregular))
 
 
@@ -131,19 +131,19 @@ def _without_hessian(objective: Objective, at: Point, logarithmic: Array | None)
     scale = np.maximum(1e-6 * np.abs(at.x), 1.0)
     for _ in range(10):
         scale, separable = diagonal_scale(gradients_of(objective), at.x, scale)
-        distance, before = np.abs(at.slope * scale).max(), at
+        distance, before = np.abs(at.gradient * scale).max(), at
         if distance < _TOLERANCE * 10:
             break
-        at = climb(objective, at.x, logarithmic, tolerance=_TOLERANCE, iterations=1000, scale=scale)
+        at = lbfgs(objective, at.x, logarithmic, tolerance=_TOLERANCE, iterations=1000, scale=scale)
         if np.abs((at.x - before.x) / scale).max() < _TOLERANCE or escaped(at.x, logarithmic):
             break
-    # Near a regular maximum the slope is linear. On a plateau that still rises it is not.
-    pull = at.slope * scale
-    stuck = np.abs(pull) > 1e-5
+    # Near a regular maximum the gradient is linear. On a plateau that still rises it is not.
+    whitened = at.gradient * scale
+    stuck = np.abs(whitened) > 1e-5
     if not stuck.any():
-        step = 1e-3 * scale * np.where(pull < 0, -1, 1)
+        step = 1e-3 * scale * np.where(whitened < 0, -1, 1)
         ahead, behind = objective(at.x + step)[1], objective(at.x - step)[1]
-        stuck = ~(np.abs((ahead + behind - 2 * at.slope) * scale) < 1e-3)
+        stuck = ~(np.abs((ahead + behind - 2 * at.gradient) * scale) < 1e-3)
     if stuck.any():
-        return Optimum(at.x, at.value, False, None, (stuck * np.sign(pull) * scale)[:, None])
+        return Optimum(at.x, at.value, False, None, (stuck * np.sign(whitened) * scale)[:, None])
     return Optimum(at.x, at.value, True, scale if separable else None)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,26 +14,27 @@ from credo.graph.flat import flatten, unflatten
 from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
 from credo.numerics.hessian import Gradients
+from credo.numerics.lbfgs import Objective
 from credo.planner.long_sums import split_by_rows
 
-#: The value is -inf wherever it or the gradient is not finite.
-Objective = Callable[[Array], tuple[float, Array]]
+if TYPE_CHECKING:
+    from credo.engines.kernels import AnyKernel
 
 # Rough costs in seconds. They are counted, not timed, so that a rerun gives the same digits.
 _PER_NODE, _PER_ENTRY, _COMPILING = 4e-6, 3e-9, 1.5
 
 
-def _checked(value: float, slope: Array) -> tuple[float, Array]:
-    return (value if np.isfinite(value) and np.isfinite(slope).all() else -np.inf), slope
+def _checked(value: float, grad: Array) -> tuple[float, Array]:
+    return (value if np.isfinite(value) and np.isfinite(grad).all() else -np.inf), grad
 
 
-def kernel_objective(kernel: Any) -> Objective:
+def kernel_objective(kernel: AnyKernel) -> Objective:
     """A compiled density as an objective, for one thread."""
     workspace = kernel.workspace()
 
     def objective(x: Array) -> tuple[float, Array]:
-        slope = np.empty(kernel.size)
-        return _checked(workspace(np.ascontiguousarray(x, float), slope), slope)
+        grad = np.empty(kernel.size)
+        return _checked(workspace(np.ascontiguousarray(x, float), grad), grad)
 
     return objective
 
@@ -88,7 +89,7 @@ def restrict(objective: Objective, x: Array, movable: Array) -> Objective:
     def restricted(part: Array) -> tuple[float, Array]:
         point = held.copy()
         point[movable] = part
-        value, slope = objective(point)
-        return value, slope[movable]
+        value, grad = objective(point)
+        return value, grad[movable]
 
     return restricted

@@ -13,11 +13,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.engines.optimise import climb
+from credo.engines.optimise.modes import Mode
 from credo.engines.variational.density import Density, Estimator
-from credo.engines.variational.gaussian import Gaussian, matched_draws, pull, stretch
-from credo.engines.variational.modes import Peak, local_guess
+from credo.engines.variational.gaussian import (
+    Gaussian,
+    matched_draws,
+    times_factor,
+    times_transpose,
+)
+from credo.engines.variational.modes import gaussian_at, local_scale
 from credo.graph import Array
+from credo.numerics.lbfgs import lbfgs
 
 #: The most that fresh draws may move a mean, in standard deviations, or the log of a scale.
 _SETTLED = 0.05
@@ -40,15 +46,15 @@ class Ascent:
 
 @np.errstate(all="ignore")
 def ascend(
-    density: Density, peak: Peak, start: Array, full_rank: bool, rng: np.random.Generator
+    density: Density, mode: Mode, start: Array, full_rank: bool, rng: np.random.Generator
 ) -> Ascent:
-    """The best Gaussian near the peak, or near `start` if the peak is a poor guide."""
+    """The best Gaussian near the mode, or near `start` if the mode is a poor guide."""
     size = density.size
     cost = 2 * (density.work + (size**2 if full_rank else 10 * size))
     exact = 2 * size if full_rank or size <= 64 else 0
     pairs = max(int(np.clip(_FIRST_WORK / cost, 16, 512)), exact, density.least_pairs)
     most = max(4 * pairs, min(_MOST_WORK / cost, _MOST_PAIRS, _MOST_ENTRIES / size))
-    q, axes = _begin(density, peak, start, full_rank, rng)
+    q, axes = _begin(density, mode, start, full_rank, rng)
     trace: list[float] = []
     while True:
         stage = _Stage(density.estimator(q.mean, pairs), matched_draws(rng, pairs, size), trace)
@@ -61,34 +67,34 @@ def ascend(
 
 
 def _begin(
-    density: Density, peak: Peak, start: Array, full_rank: bool, rng: np.random.Generator
+    density: Density, mode: Mode, start: Array, full_rank: bool, rng: np.random.Generator
 ) -> tuple[Gaussian, Array | None]:
     """A first Gaussian with a fair ELBO, and axes that whiten the search for a factorised mean."""
-    z = matched_draws(rng, 4, density.size)
+    z, laplace = matched_draws(rng, 4, density.size), gaussian_at(mode)
     # Around a mode that is any guide, the density falls by about a half for each coordinate.
-    floor = density.objective(peak.gaussian.mean)[0] - 2 * density.size - 5
+    floor = mode.log_density - 2 * density.size - 5
 
     def shrunk(q: Gaussian, enough: float = np.inf) -> tuple[float, Gaussian]:
         """Narrow it for as long as that helps, since a curvature can vanish or mislead."""
         best = -np.inf, q
         for _ in range(40):
-            height = density.values(q.place(z)).mean()
-            if height + q.entropy > best[0]:
-                best = height + q.entropy, q
-            if height > enough or (np.isfinite(best[0]) and best[1] is not q):
+            expected = density.values(q.place(z)).mean()
+            if expected + q.entropy > best[0]:
+                best = expected + q.entropy, q
+            if expected > enough or (np.isfinite(best[0]) and best[1] is not q):
                 break
             q = Gaussian(q.mean, q.factor / 4)
         return best
 
-    first = peak.gaussian.with_family(full_rank)
-    elbo, q = shrunk(first, floor if peak.regular else np.inf)
-    if not peak.regular or q is not first or not elbo - q.entropy > floor:
-        guess = local_guess(density.objective, start)
-        modest = Gaussian(start, np.minimum(guess.factor, 0.1 * np.maximum(np.abs(start), 1)))
+    first = laplace.with_family(full_rank)
+    elbo, q = shrunk(first, floor if mode.regular else np.inf)
+    if not mode.regular or q is not first or not elbo - q.entropy > floor:
+        guess = local_scale(density.objective, start)
+        modest = Gaussian(start, np.minimum(guess, 0.1 * np.maximum(np.abs(start), 1)))
         other_elbo, other = shrunk(modest.with_family(full_rank))
         if other_elbo > elbo:
             return other, None
-    return q, peak.gaussian.factor if peak.regular and not full_rank else None
+    return q, laplace.factor if mode.regular and not full_rank else None
 
 
 def _agree(old: Gaussian, new: Gaussian, misfit: float) -> bool:
@@ -117,8 +123,8 @@ class _Stage:
         """The best Gaussian, and whether the gradient vanishes there."""
         for _ in range(_ROUNDS):
             before = self.best
-            q, slope = self._round(_Chart(q, q.factor if axes is None else axes), tolerance)
-            if np.linalg.norm(slope) < max(10 * tolerance, 0.1) and np.isfinite(self.best):
+            q, gradient = self._round(_Chart(q, q.factor if axes is None else axes), tolerance)
+            if np.linalg.norm(gradient) < max(10 * tolerance, 0.1) and np.isfinite(self.best):
                 return q, True
             if not self.best > before + tolerance**2:
                 break
@@ -127,25 +133,25 @@ class _Stage:
     def _round(self, chart: _Chart, tolerance: float) -> tuple[Gaussian, Array]:
         def objective(step: Array) -> tuple[float, Array]:
             q = chart.gaussian(step)
-            values, slopes = self.estimator(q.place(self.z))
-            elbo, slope = values.mean() + q.entropy, chart.slope(step, self.z, slopes)
-            if not np.isfinite(elbo + slope.sum()):
-                return -np.inf, slope
+            values, gradients = self.estimator(q.place(self.z))
+            elbo, gradient = values.mean() + q.entropy, chart.gradient(step, self.z, gradients)
+            if not np.isfinite(elbo + gradient.sum()):
+                return -np.inf, gradient
             if elbo > self.best:
                 self.best = elbo
                 self.trace.append(elbo)
                 self.misfit = (values - q.log_density(self.z)).var() / 2
-            return elbo, slope
+            return elbo, gradient
 
         origin = np.zeros(len(chart.logarithmic))
         here = objective(origin)
         if np.linalg.norm(here[1]) < tolerance:
             return chart.q, here[1]
-        top = climb(
+        top = lbfgs(
             lambda step: here if step is origin else objective(step),
             origin, chart.logarithmic, tolerance=tolerance, iterations=_STEPS,
         )  # fmt: skip
-        return chart.gaussian(top.x), top.slope
+        return chart.gaussian(top.x), top.gradient
 
 
 class _Chart:
@@ -165,19 +171,19 @@ class _Chart:
         return np.exp(step[self.size : 2 * self.size] / math.sqrt(2))
 
     def gaussian(self, step: Array) -> Gaussian:
-        mean = self.q.mean + stretch(self.axes, step[: self.size])
+        mean = self.q.mean + times_factor(self.axes, step[: self.size])
         if self.below is None:
             return Gaussian(mean, self.q.factor * self._diagonal(step))
         change = np.diag(self._diagonal(step))
         change[self.below] = step[2 * self.size :]
         return Gaussian(mean, self.q.factor @ change)
 
-    def slope(self, step: Array, z: Array, slopes: Array) -> Array:
+    def gradient(self, step: Array, z: Array, gradients: Array) -> Array:
         """The ELBO's gradient, from the density's at the draws."""
         if self.below is None:
-            along, rest = self.q.factor * np.einsum("si,si->i", slopes, z) / len(z), np.zeros(0)
+            along, rest = self.q.factor * np.einsum("si,si->i", gradients, z) / len(z), np.zeros(0)
         else:
-            moments = self.q.factor.T @ (slopes.T @ z) / len(z)
+            moments = self.q.factor.T @ (gradients.T @ z) / len(z)
             along, rest = np.diag(moments), moments[self.below]
         scales = (along * self._diagonal(step) + 1) / math.sqrt(2)  # The 1 is the entropy's.
-        return np.concatenate([pull(self.axes, slopes.mean(axis=0)), scales, rest])
+        return np.concatenate([times_transpose(self.axes, gradients.mean(axis=0)), scales, rest])

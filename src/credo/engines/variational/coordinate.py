@@ -6,7 +6,7 @@ Each update maximises the ELBO over what it changes, so the ELBO never falls.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse, special
@@ -14,6 +14,9 @@ from scipy.sparse.linalg import splu
 
 from credo.graph import Array, evaluate_all, gradient, total, variable
 from credo.planner.mean_field import ConjugateBlock, Label, Obstacle, Statistic, Structure, Term
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
 
 _SWEEPS, _TRIAL_SWEEPS, _RESTARTS = 5000, 30, 8
 _TOLERANCE = 1e-11  # The gain still to come, in nats.
@@ -106,13 +109,13 @@ class MeanField:
     def _update_gaussians(self) -> None:
         """All means move at once, which spares the zigzag of correlated factors."""
         size, linear = len(self.mean), [t for t in self.terms if t.design is not None]
-        precision, slope = sparse.csc_array((size, size)), np.zeros(size)
+        precision, gradient = sparse.csc_array((size, size)), np.zeros(size)
         for term in linear:
             weights = -2 * term.exposure * self._expect(term.rate) * self._weight(term)
             precision += sparse.csc_array(term.design.T @ (term.design * weights[:, None]))
-            slope -= term.design.T @ (weights * (term.offset + term.design @ self.mean))
+            gradient -= term.design.T @ (weights * (term.offset + term.design @ self.mean))
         try:
-            self.mean = self.mean + splu(precision).solve(slope)
+            self.mean = self.mean + splu(precision).solve(gradient)
             spans = self.structure.gaussians.values()
             self.covariances = [_inverse(precision[span, span]) for span in spans]
         except (RuntimeError, np.linalg.LinAlgError):
@@ -171,7 +174,7 @@ class MeanField:
                     return
 
 
-def _inverse(precision: Any) -> Array:
+def _inverse(precision: csc_array) -> Array:
     diagonal = precision.diagonal()
     if precision.count_nonzero() == np.count_nonzero(diagonal):
         return 1 / diagonal

@@ -41,13 +41,13 @@ class _Runner:
         if hasattr(kernel, "at_points"):  # One trip to a device or a cluster serves all the draws.
             return kernel.at_points(points)
         numbers = np.zeros(count, np.int64) if batches is None else batches
-        values, slopes = np.empty(count), np.empty((count, kernel.output_size))
+        values, grads = np.empty(count), np.empty((count, kernel.output_size))
 
         def job(thread: int, threads: int) -> None:
             part = slice(count * thread // threads, count * (thread + 1) // threads)
             evaluate_draws(
                 kernel.address, self._workspace(thread).table, points[part], numbers[part],
-                self._orders, self._ends, np.empty(kernel.size), values[part], slopes[part],
+                self._orders, self._ends, np.empty(kernel.size), values[part], grads[part],
                 self.crew.stop,
             )  # fmt: skip
 
@@ -56,7 +56,7 @@ class _Runner:
         else:
             threads = min(self.crew.threads, count)
             self.crew.run([functools.partial(job, thread, threads) for thread in range(threads)])
-        return values, slopes
+        return values, grads
 
 
 class Density:
@@ -156,24 +156,24 @@ class Subsampled(Density):
             return None
 
         def objective(x: Array) -> tuple[float, Array]:
-            values, slopes = self._some_rows(np.tile(x, (len(batches), 1)), batches)
-            value, slope = values.mean(), slopes.mean(axis=0)
-            return (value if np.isfinite(value + slope.sum()) else -np.inf), slope
+            values, grads = self._some_rows(np.tile(x, (len(batches), 1)), batches)
+            value, grad = values.mean(), grads.mean(axis=0)
+            return (value if np.isfinite(value + grad.sum()) else -np.inf), grad
 
         return objective
 
     def estimator(self, anchor: Array, pairs: int) -> Estimator:
-        """A minibatch's error in value and slope at the anchor is known, and is taken off.
+        """A minibatch's error in value and gradient at the anchor is known, and is taken off.
 
         What noise is left is that of its curvature, which does not grow with the number of rows.
         """
-        value, slope = self.objective(anchor)
-        rough_values, rough_slopes = self._some_rows(np.tile(anchor, (pairs, 1)), np.arange(pairs))
+        value, grad = self.objective(anchor)
+        rough_values, rough_grads = self._some_rows(np.tile(anchor, (pairs, 1)), np.arange(pairs))
         batches = np.arange(2 * pairs) // 2
-        lift, tilt = (value - rough_values)[batches], (slope - rough_slopes)[batches]
+        lift, tilt = (value - rough_values)[batches], (grad - rough_grads)[batches]
 
         def estimate(points: Array) -> tuple[Array, Array]:
-            values, slopes = self._some_rows(points, batches)
-            return values + lift + np.einsum("si,si->s", tilt, points - anchor), slopes + tilt
+            values, grads = self._some_rows(points, batches)
+            return values + lift + np.einsum("si,si->s", tilt, points - anchor), grads + tilt
 
         return estimate

@@ -11,12 +11,12 @@ from credo.graph import Array
 from credo.numerics.fisher import fisher_root, fisher_scale
 
 
-def stretch(factor: Array, z: Array) -> Array:
+def times_factor(factor: Array, z: Array) -> Array:
     """F z for each row z. A vector stands for a diagonal matrix."""
     return z * factor if factor.ndim == 1 else z @ factor.T
 
 
-def pull(factor: Array, slope: Array) -> Array:
+def times_transpose(factor: Array, slope: Array) -> Array:
     """F' g for each row g: a gradient in the coordinates that F whitens."""
     return slope * factor if factor.ndim == 1 else slope @ factor
 
@@ -50,7 +50,7 @@ class Gaussian:
                     factor = scale[:, None] * fisher_root(x / scale, g * scale)
             except np.linalg.LinAlgError:
                 return None
-            q = cls.of(mean + stretch(factor, pull(factor, mean_gradient)), factor)
+            q = cls.of(mean + times_factor(factor, times_transpose(factor, mean_gradient)), factor)
             return q if np.isfinite(q.mean).all() and math.isfinite(q.log_volume) else None
 
     @property
@@ -68,7 +68,7 @@ class Gaussian:
         return self.log_volume + len(self.mean) / 2 * math.log(math.tau * math.e)
 
     def place(self, z: Array) -> Array:
-        return self.mean + stretch(self.factor, z)
+        return self.mean + times_factor(self.factor, z)
 
     def whiten(self, x: Array) -> Array:
         """The inverse of `place`."""

@@ -18,7 +18,7 @@ def evaluate_draws(
     ends: Array,
     x: Array,
     values: Array,
-    slopes: Array,
+    grads: Array,
     stop: Array,
 ) -> None:
     """Call a kernel at each point, on the minibatch that `batches` numbers.
@@ -39,5 +39,5 @@ def evaluate_draws(
             for i in range(length):
                 x[size + term * length + i] = np.float64(orders[ends[term] + at])
                 at = at + 1 if at + 1 < rows else 0
-        out = shifted(pointer_to(slopes), draw * slopes.shape[1])
+        out = shifted(pointer_to(grads), draw * grads.shape[1])
         values[draw] = call_kernel(address, pointer_to(x), out, pointer_to(table))

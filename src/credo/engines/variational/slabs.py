@@ -2,7 +2,7 @@
 
 In many dimensions a slab can hold most of the mass and still be too low to show along any line.
 But far from the spike it is all there is, so a Gaussian that starts much wider than q and follows
-the density's slopes settles on it. Where there is no slab, it shrinks back to q.
+the density's gradients settles on it. Where there is no slab, it shrinks back to q.
 
 Everything here is in the coordinates that q whitens.
 """
@@ -12,7 +12,7 @@ from __future__ import annotations
 import numpy as np
 
 from credo.engines.variational.density import Density
-from credo.engines.variational.gaussian import Gaussian, pull
+from credo.engines.variational.gaussian import Gaussian, times_transpose
 from credo.graph import Array
 
 #: How many times as wide as q each search starts, and how wide it may be and still count as q.
@@ -46,11 +46,11 @@ def slab_widths(
         own = rng.standard_normal((_WEIGHING_DRAWS, size))
         z = slab.place(own)
         points = q.place(z)
-        heights = density.values(points) - log_mass
-        unseen = heights > q.log_density(z) + _UNSEEN
+        log_densities = density.values(points) - log_mass
+        unseen = log_densities > q.log_density(z) + _UNSEEN
         log_proposal = slab.log_density(own) - q.log_volume
         # Weights of more than e^200 would overflow, and say no more.
-        weights = np.exp((heights - log_proposal)[unseen].clip(max=200)) / _WEIGHING_DRAWS
+        weights = np.exp((log_densities - log_proposal)[unseen].clip(max=200)) / _WEIGHING_DRAWS
         squares = ((points[unseen] - q.mean) / q.scale) ** 2
         widths = np.fmax(widths, np.sqrt((1 + weights @ squares) / (1 + weights.sum())))
     return widths
@@ -59,16 +59,16 @@ def slab_widths(
 def _settled(
     density: Density, q: Gaussian, wide: Gaussian, count: int, rng: np.random.Generator
 ) -> Gaussian | None:
-    """Refit to the slopes at its own draws. None if it becomes q, or leaves the support."""
+    """Refit to the gradients at its own draws. None if it becomes q, or leaves the support."""
     for _ in range(_STEPS):
         z = wide.place(rng.standard_normal((count, density.size)))
-        values, slopes = density.on_all_rows(q.place(z))
-        usable = np.isfinite(values + slopes.sum(axis=1))
+        values, gradients = density.on_all_rows(q.place(z))
+        usable = np.isfinite(values + gradients.sum(axis=1))
         if usable.sum() < 8:
             return None
-        z, slopes = z[usable], pull(q.factor, slopes[usable])
+        z, gradients = z[usable], times_transpose(q.factor, gradients[usable])
         fit = Gaussian.from_gradients
-        fitted = fit(z, slopes, correlated=True) or fit(z, slopes, correlated=False)
+        fitted = fit(z, gradients, correlated=True) or fit(z, gradients, correlated=False)
         if fitted is None or np.hypot(fitted.mean, fitted.scale).max() < _SAME_WIDTH:
             return None
         wide = fitted

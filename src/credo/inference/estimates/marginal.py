@@ -17,9 +17,9 @@ from credo.engines.optimise.blocks import LatentBlocks
 from credo.engines.optimise.marginalised import Marginalised
 from credo.errors import ModelError, quoted
 from credo.graph import Array, Node, constant, evaluate_batch
-from credo.inference.estimates.modes.continuous import Mode, mode_above, starts_of
+from credo.inference.estimates.modes.continuous import Maximum, maximum_above, starts_of
 from credo.inference.estimates.modes.estimate import point_estimate
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.problem import Problem
 from credo.inference.fit import fit_joint
 from credo.inference.settings import Settings
 from credo.model import Derived, Joint
@@ -48,10 +48,10 @@ class MarginalSearch:
             )
         # The integral is the same for location + scale * z, which also has a limit at scale 0.
         self.joint, self.latent = standardise(remove_funnels(Plan(joint)).joint), latent
-        surface = self.surface = Surface(self.joint, latent)
+        problem = self.problem = Problem(self.joint, latent)
         with blaming_extreme_numbers(self.joint), np.errstate(all="ignore"):
-            [start] = starts_of(surface, 1, init)
-            blocks = LatentBlocks(surface.free, surface.terms, surface.latent, start)
+            [start] = starts_of(problem, 1, init)
+            blocks = LatentBlocks(problem.free, problem.terms, problem.latent, start)
         if blocks.width > DENSE_LIMIT:
             raise ModelError(
                 f"{list(latent)} have no closed form, and are too many for Laplace's "
@@ -62,7 +62,7 @@ class MarginalSearch:
         orders = [order for order in _ORDERS if order**blocks.width <= most_nodes]
         #: Quadrature needs a rule finer than its own, to check it by.
         self._orders = orders[1:] if len(orders) > 2 else orders[:1]
-        self._objective, self._start = Marginalised(surface.objective, blocks, start), start
+        self._objective, self._start = Marginalised(problem.objective, blocks, start), start
         self.by_quadrature, self.error = len(self._orders) > 1, np.inf
 
     def maximise(self) -> None:
@@ -70,8 +70,10 @@ class MarginalSearch:
         while True:
             objective.order = orders[0]
             with blaming_extreme_numbers(self.joint):
-                self.mode = mode_above(self.surface, objective, x)
-            x, axes = self.mode.peak.x, _axes(self.mode)
+                self.mode = maximum_above(self.problem, objective, self._start, x)
+            if self.mode.error:
+                raise self.mode.error
+            x, axes = self.mode.x, _axes(self.mode)
             values, gradients = [], []
             for objective.order in orders:
                 value, gradient = objective(x)
@@ -96,7 +98,7 @@ class MarginalSearch:
 
     def correct(self, settings: Settings) -> None:
         """Quasi-Newton steps on sampled gradients, until a step is lost in their noise."""
-        x, axes = self.mode.peak.x, _axes(self.mode)
+        x, axes = self.mode.x, _axes(self.mode)
         covariance, moves = np.eye(len(axes)), 0
         step = before = np.zeros(len(axes))
         sampling, self.error = Settings(draws=_DRAWS, threads=settings.threads), 0.0
@@ -110,51 +112,51 @@ class MarginalSearch:
             if not np.isfinite(score).all() or (settled and not moves):
                 break
             step, before = covariance @ score, score
-            step = step / max(np.abs(step @ axes)[self.surface.logarithmic].max(initial=0), 1)
+            step = step / max(np.abs(step @ axes)[self.problem.logarithmic].max(initial=0), 1)
             x, moves = x + step @ axes, moves + 1
             if settled:
                 break
         self.method += f", {'corrected' if moves else 'checked'} by sampling"
         if moves:
-            peak = self.mode.peak
-            factor = (axes.T @ np.linalg.cholesky(covariance))[peak.movable]
-            peak = replace(peak, x=x, optimum=replace(peak.optimum, factor=factor))
-            self.mode = Mode(peak, self._objective(x)[0], notes=self.mode.notes)
+            found = self.mode.found
+            factor = (axes.T @ np.linalg.cholesky(covariance))[found.movable]
+            found = replace(found, x=x, optimum=replace(found.optimum, factor=factor))
+            self.mode = replace(self.mode, x=x, log_density=self._objective(x)[0], found=found)
         self.mode.notes.append("The log density and the standard errors are approximate.")
 
     def _score(self, x: Array, axes: Array, settings: Settings) -> tuple[Array, Array, bool]:
         """The marginal gradient along `axes`, its Monte Carlo error, and the sampler's verdict."""
-        surface, count = self.surface, settings.chains * settings.draws
+        problem, count = self.problem, settings.chains * settings.draws
         fixed = [u for u in self.joint.unknowns if u.name not in self.latent]
-        arrays = surface.at([surface.values[u.node] for u in fixed], x, np.zeros(len(x), bool))
+        arrays = problem.at([problem.values[u.node] for u in fixed], x, np.zeros(len(x), bool))
         given = without_priors(self.joint, [u.name for u in fixed]).given(
             {u.node: constant(value) for u, value in zip(fixed, arrays, strict=True)}
         )
         post = fit_joint(replace(given, derived=()), settings)
-        values = surface.coordinates.constrain(x[None])
+        values = problem.coordinates.constrain(x[None])
         values = {node: np.repeat(value, count, axis=0) for node, value in values.items()}
-        effects = [u for u in surface.unknowns if u.name in self.latent]
+        effects = [u for u in problem.unknowns if u.name in self.latent]
         values |= {u.node: post[u.name].draws.reshape(count, *u.shape) for u in effects}
-        free = evaluate_batch(list(map(surface.coordinates.inverse, effects)), values, count)
+        free = evaluate_batch(list(map(problem.coordinates.inverse, effects)), values, count)
         # The effects' own gradient has mean zero. Following their modes cancels most of the noise.
         directions, point = self._objective.along_modes(x, axes), x.copy()
         scores = np.empty((count, len(axes)))
         for at, draw in enumerate(np.hstack([each.reshape(count, -1) for each in free])):
-            point[surface.latent] = draw
-            scores[at] = directions @ surface.objective(point)[1]
+            point[problem.latent] = draw
+            scores[at] = directions @ problem.objective(point)[1]
         means = scores.reshape(settings.chains * _BATCHES, -1, len(axes)).mean(axis=1)
         noise = means.std(axis=0, ddof=1) / np.sqrt(len(means))
         return means.mean(axis=0), noise, post.diagnostics.ok
 
     def estimate(self, what: str, derived: Sequence[Derived] = ()) -> PointEstimate:
-        return point_estimate(self.surface, self.mode, f"{what}, {self.method}", derived)
+        return point_estimate(self.problem, self.mode, f"{what}, {self.method}", derived)
 
 
-def _axes(mode: Mode) -> Array:
+def _axes(mode: Maximum) -> Array:
     """As rows, whole vectors of one standard error each, which are uncorrelated."""
-    peak, factor = mode.peak, mode.peak.optimum.factor
+    found, factor = mode.found, mode.found.optimum.factor
     if factor is None:
         raise ModelError(f"At most {DENSE_LIMIT:,} hyperparameters can be estimated at once.")
-    axes = np.zeros((len(factor), len(peak.x)))
-    axes[:, peak.movable] = np.diag(factor) if factor.ndim == 1 else factor.T
+    axes = np.zeros((len(factor), len(found.x)))
+    axes[:, found.movable] = np.diag(factor) if factor.ndim == 1 else factor.T
     return axes

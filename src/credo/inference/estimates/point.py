@@ -11,7 +11,7 @@ from credo.errors import ModelError, quoted
 from credo.graph import variables
 from credo.inference.estimates.marginal import MarginalSearch
 from credo.inference.estimates.modes import find_mode
-from credo.inference.estimates.modes.absence import check_coefficients, check_funnels
+from credo.inference.estimates.modes.nonexistence import check_coefficients, check_funnels
 from credo.inference.fit import in_memory, joint_of
 from credo.model import Joint, Model
 from credo.planner import Plan, apply_rules

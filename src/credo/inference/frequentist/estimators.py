@@ -25,7 +25,7 @@ from credo.graph import (
     variable,
 )
 from credo.graph.ops.views import pad_batched
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.problem import Problem
 from credo.inference.estimates.point import joint_mode, likelihood_mode
 from credo.inference.fit import fit_joint
 from credo.inference.frequentist.one_unknown import Curves, scale_of
@@ -204,19 +204,19 @@ class _DataSets:
         joint, everything = self.joint, [u.name for u in self.joint.unknowns]
         if kind == "mle" and any(node.varies for u in joint.unknowns for node in u.prior.nodes):
             return {}
-        surface = Surface(without_priors(joint, everything) if kind == "mle" else joint)
-        (density,) = substitute([total(surface.terms)], self.leaves)
-        gradients, width = gradient(density, surface.free), len(surface.owner)
+        problem = Problem(without_priors(joint, everything) if kind == "mle" else joint)
+        (density,) = substitute([total(problem.terms)], self.leaves)
+        gradients, width = gradient(density, problem.free), len(problem.owner)
         if width > 30:
             return {}
 
         def gradient_at(x: Array) -> Array:
-            parts = evaluate_batch(gradients, self.values | surface.coordinates.split(x), self.size)
+            parts = evaluate_batch(gradients, self.values | problem.coordinates.split(x), self.size)
             return np.hstack([part.reshape(self.size, -1) for part in parts])
 
         x = np.zeros((self.size, width))
         for _ in range(40):
-            steps = 1e-5 * np.where(surface.logarithmic, 1, 1 + np.abs(x))
+            steps = 1e-5 * np.where(problem.logarithmic, 1, 1 + np.abs(x))
             moves = [steps * unit for unit in np.eye(width)]
             curvature = np.stack(
                 [gradient_at(x - move) - gradient_at(x + move) for move in moves], 1
@@ -224,15 +224,15 @@ class _DataSets:
             sizes, axes = np.linalg.eigh(np.nan_to_num(curvature / (2 * steps[:, :, None])))
             along_axes = np.einsum("sij,si->sj", axes, gradient_at(x))
             move = np.einsum("sij,sj->si", axes, along_axes / np.abs(sizes))
-            longest = np.abs(move * surface.logarithmic).max(axis=1, keepdims=True)
+            longest = np.abs(move * problem.logarithmic).max(axis=1, keepdims=True)
             x = x + np.nan_to_num(move / np.maximum(longest, 1))
             settled = (np.abs(move) < 1e-6 * steps).all(axis=1) & (
                 sizes[:, 0] > 1e-12 * sizes[:, -1]
             )
             if settled.all():
                 break
-        nodes = [surface.values[joint[name].node] for name in self.owner.names]
-        arrays = evaluate_batch(nodes, surface.coordinates.split(x), self.size)
+        nodes = [problem.values[joint[name].node] for name in self.owner.names]
+        arrays = evaluate_batch(nodes, problem.coordinates.split(x), self.size)
         return {
             name: np.where(settled.reshape(-1, *[1] * (array.ndim - 1)), array, np.nan)
             for name, array in zip(self.owner.names, arrays, strict=True)

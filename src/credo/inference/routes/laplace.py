@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from credo.engines.variational.density import Density
-from credo.engines.variational.modes import find_peak
+from credo.engines.variational.modes import find_modes, gaussian_at
 from credo.errors import ModelError, NoOptimumError, quoted
 from credo.inference.routes.approximate.gaussian import gaussian_result
 from credo.inference.routes.approximate.starting import crew_for, logarithmic, starts_for
@@ -19,13 +19,13 @@ def solve(plan: Plan, settings: Settings) -> Result:
     with crew_for(settings) as crew:
         density = Density(coordinates.free, coordinates.log_density(), crew)
         starts = starts_for(plan, coordinates, density, settings)
-        peak = find_peak(density, starts, logarithmic(coordinates), _DENSE_LIMIT)
-        if not peak.regular and density.size > _DENSE_LIMIT:
+        mode, rivals = find_modes(density, starts, logarithmic(coordinates), _DENSE_LIMIT)
+        if not mode.regular and density.size > _DENSE_LIMIT:
             raise ModelError(
                 f"A Laplace approximation needs the Hessian, and {density.size:,} coordinates are "
                 f"more than the {_DENSE_LIMIT:,} for which it is formed.\n  Use method='vi'."
             )
-        if not peak.regular:
+        if not mode.regular:
             names = quoted(unknown.name for unknown in plan.joint.unknowns)
             raise NoOptimumError(
                 f"A Laplace approximation needs a smooth peak, and the density of {names} has none "
@@ -38,5 +38,5 @@ def solve(plan: Plan, settings: Settings) -> Result:
         )
         return gaussian_result(
             plan, coordinates, density, settings,
-            q=peak.gaussian, family="laplace", notes=[note], rivals=peak.rivals,
+            q=gaussian_at(mode), family="laplace", notes=[note], rivals=rivals,
         )  # fmt: skip

@@ -31,7 +31,7 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
     # These load Numba, which the conjugate family does without.
     from credo.engines.variational.ascent import ascend
     from credo.engines.variational.density import Density, Subsampled
-    from credo.engines.variational.modes import find_peak
+    from credo.engines.variational.modes import find_modes
 
     coordinates = Coordinates(plan.joint)
     family = _family(options, coordinates.size)
@@ -46,8 +46,8 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
         density = Subsampled(*whole, row_sum, batch_size, rows) if row_sum else Density(*whole)
         starts = starts_for(plan, coordinates, density, settings)
         dense_limit = max(_RICH_LIMIT, density.size * (family == "full_rank"))
-        peak = find_peak(density, starts, logarithmic(coordinates), dense_limit)
-        ascent = ascend(density, peak, starts[0], family == "full_rank", settings.rng("ascent"))
+        mode, rivals = find_modes(density, starts, logarithmic(coordinates), dense_limit)
+        ascent = ascend(density, mode, starts[0], family == "full_rank", settings.rng("ascent"))
         notes = [
             f"Fitted a {family.replace('_', '-')} Gaussian to {density.size:,} unconstrained "
             f"coordinates, maximising the ELBO on {ascent.draws:,} draws."
@@ -61,7 +61,7 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
             notes.append("All rows fit in one batch, so none were left out.")
         return gaussian_result(
             plan, coordinates, density, settings,
-            q=ascent.q, family=family, notes=notes, rivals=peak.rivals, trace=ascent.trace,
+            q=ascent.q, family=family, notes=notes, rivals=rivals, trace=ascent.trace,
             faults=[] if ascent.converged else [UNSETTLED],
         )  # fmt: skip
 

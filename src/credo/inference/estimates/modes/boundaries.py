@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.engines.optimise import Objective, Optimum, maximise, restrict
-from credo.engines.optimise.climb import REACH, rounding
 from credo.graph import Array
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.problem import Problem
+from credo.numerics.lbfgs import REACH, rounding
 
 _ONE_BY_ONE = 60  # The most bounded coordinates that are tried separately.
 _SCAN = np.arange(-45.0, 46.0, 3.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
+class BoundedOptimum:
     x: Array
     #: The search over the `movable` coordinates.
     optimum: Optimum
@@ -31,25 +31,27 @@ class Peak:
 
 
 @np.errstate(all="ignore")
-def settle(surface: Surface, objective: Objective, start: Array, held: Array | None = None) -> Peak:
+def settle(
+    problem: Problem, objective: Objective, start: Array, held: Array | None = None
+) -> BoundedOptimum:
     """The local maximum above `start`, over the coordinates that are neither latent nor `held`."""
     x, noise = start.copy(), getattr(objective, "noise", 0.0)
-    allowed = ~surface.latent if held is None else ~surface.latent & ~held
+    allowed = ~problem.latent if held is None else ~problem.latent & ~held
     pinned, idle = np.zeros(len(x), bool), np.zeros(len(x), bool)
     for _ in range(20):
         movable = allowed & ~pinned & ~idle
         part = restrict(objective, x, movable)
-        optimum = maximise(part, x[movable], surface.logarithmic[movable], noise=noise)
+        optimum = maximise(part, x[movable], problem.logarithmic[movable], noise=noise)
         x[movable] = optimum.x
-        x = np.where(surface.logarithmic, x.clip(-REACH, REACH), x)
-        peak = Peak(x.copy(), optimum, movable, pinned.copy(), idle.copy())
-        few = (surface.logarithmic & allowed).sum() <= _ONE_BY_ONE
-        changed = (_pin_each if few else _pin_together)(surface, objective, x, allowed, pinned)
+        x = np.where(problem.logarithmic, x.clip(-REACH, REACH), x)
+        found = BoundedOptimum(x.copy(), optimum, movable, pinned.copy(), idle.copy())
+        few = (problem.logarithmic & allowed).sum() <= _ONE_BY_ONE
+        changed = (_pin_each if few else _pin_together)(problem, objective, x, allowed, pinned)
         if not changed and not optimum.converged and pinned.any() and few:
             changed = _mark_idle(objective, x, movable, idle)
         if not changed:
             break
-    return peak
+    return found
 
 
 def _tolerance(objective: Objective, value: float) -> float:
@@ -71,11 +73,11 @@ def _limit(objective: Objective, x: Array, where: Array | int, side: int) -> tup
 
 
 def _pin_each(
-    surface: Surface, objective: Objective, x: Array, allowed: Array, pinned: Array
+    problem: Problem, objective: Objective, x: Array, allowed: Array, pinned: Array
 ) -> bool:
     """Pin coordinates that do as well at a limit, and release those that do better inside."""
     changed, value = False, objective(x)[0]
-    for side, limited in surface.limits.items():
+    for side, limited in problem.limits.items():
         for at in np.flatnonzero(limited & allowed).tolist():
             tolerance = _tolerance(objective, value)
             position, edge = _limit(objective, x, at, side)
@@ -104,13 +106,13 @@ def _scan(
 
 
 def _pin_together(
-    surface: Surface, objective: Objective, x: Array, allowed: Array, pinned: Array
+    problem: Problem, objective: Objective, x: Array, allowed: Array, pinned: Array
 ) -> bool:
-    """The same for many coordinates: those whose slope still points outwards, further out."""
+    """The same for many coordinates: those whose gradient still points outwards, further out."""
     changed, value = False, objective(x)[0]
-    for side, limited in surface.limits.items():
-        for owner in np.unique(surface.owner[limited & allowed & ~pinned]):
-            tried = limited & allowed & ~pinned & (surface.owner == owner) & (side * x > 5)
+    for side, limited in problem.limits.items():
+        for owner in np.unique(problem.owner[limited & allowed & ~pinned]):
+            tried = limited & allowed & ~pinned & (problem.owner == owner) & (side * x > 5)
             outward = tried & (side * objective(x + 2.0 * side * tried)[1] >= 0)
             if outward.any():
                 position, edge = _limit(objective, x, outward, side)
@@ -129,13 +131,13 @@ def _mark_idle(objective: Objective, x: Array, movable: Array, idle: Array) -> b
     return bool(idle.sum() > before)
 
 
-def rises_for_ever(objective: Objective, peak: Peak) -> Array:
+def rises_for_ever(objective: Objective, found: BoundedOptimum) -> Array:
     """The pinned coordinates, if the density has no limit as they approach theirs."""
-    nearer = np.sign(peak.x) * (np.abs(peak.x) - 10)
-    slope = objective(peak.x)[1]
+    nearer = np.sign(found.x) * (np.abs(found.x) - 10)
+    gradient = objective(found.x)[1]
     if (
-        peak.pinned.any()
-        and peak.value - _moved(objective, peak.x, peak.pinned, nearer[peak.pinned]) > 1e-4
+        found.pinned.any()
+        and found.value - _moved(objective, found.x, found.pinned, nearer[found.pinned]) > 1e-4
     ):
-        return peak.pinned & (slope * np.sign(peak.x) > 1e-7)
-    return np.zeros(len(peak.x), bool)
+        return found.pinned & (gradient * np.sign(found.x) > 1e-7)
+    return np.zeros(len(found.x), bool)

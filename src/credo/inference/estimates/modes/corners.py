@@ -17,8 +17,8 @@ from credo.graph.flat import unflatten
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.views import BROADCAST
 from credo.graph.transform import known_frontier, rewrite
-from credo.inference.estimates.modes.boundaries import Peak, settle
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.boundaries import BoundedOptimum, settle
+from credo.inference.estimates.modes.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,22 +41,22 @@ class _Corner:
 
 
 @dataclass(frozen=True, eq=False)
-class CornerPeak:
-    peak: Peak
+class CornerOptimum:
+    found: BoundedOptimum
     objective: Objective
     #: The coordinates that a bound holds, and those that a kink does.
     bounded: Array
     kinked: Array
-    #: The coordinates that lie on a level stretch between two corners.
+    #: The coordinates that lie on a plateau between two corners.
     level: Array
     #: Numbers in those bounds and kinks, which an estimate within rounding of one is equal to.
     landmarks: Array
 
 
 class Corners:
-    def __init__(self, surface: Surface) -> None:
-        self.surface, self.found = surface, list[_Corner]()
-        terms = rewrite(surface.terms, self._smooth_kink)
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.found = problem, list[_Corner]()
+        terms = rewrite(problem.terms, self._smooth_kink)
         self.terms = [part for term in terms for part in self._lift_bounds(term)]
 
     def _add(self, z: Node, is_bound: bool) -> Node:
@@ -85,19 +85,19 @@ class Corners:
         return [term, *costs]
 
     @np.errstate(all="ignore")
-    def settle(self, start: Array, stalled: Array) -> CornerPeak | None:
+    def settle(self, start: Array, stalled: Array) -> CornerOptimum | None:
         """The maximum near where a plain search from `start` stalled, if the multipliers settle."""
-        surface, found, size = self.surface, self.found, len(start)
+        problem, found, size = self.problem, self.found, len(start)
         extras = [c.last for c in found] + [c.softness for c in found]
-        whole = GraphObjective([*surface.free, *extras], total(self.terms))
+        whole = GraphObjective([*problem.free, *extras], total(self.terms))
         lasts = [np.zeros(c.z.size) for c in found]
 
         def flat(x: Array, softness: Array) -> Array:
             return np.concatenate([x, *lasts, softness])
 
         def objective(x: Array) -> tuple[float, Array]:
-            value, slope = whole(flat(x, softness))
-            return value, slope[:size]
+            value, grad = whole(flat(x, softness))
+            return value, grad[:size]
 
         zs = [c.z for c in found]
         sizes = [
@@ -108,8 +108,8 @@ class Corners:
         softness = np.where([c.is_bound for c in found], (0.01 * widths) ** 2, 0.01 * widths)
         x, before = stalled, np.inf
         for _ in range(40):
-            peak = settle(surface, objective, x)
-            x = peak.x
+            best = settle(problem, objective, x)
+            x = best.x
             values = unflatten(flat(x, softness), whole.inputs)
             new = [each.ravel() for each in evaluate_all([c.multiplier for c in found], values)]
             moves = [np.abs(a - b).max(initial=0) for a, b in zip(new, lasts, strict=True)]
@@ -124,13 +124,13 @@ class Corners:
         if not error < 1e-9:
             return None
         bounded, kinked = (self._holding(values, lasts, kind) for kind in (True, False))
-        level = np.zeros(size, bool) if peak.optimum.converged else _level(objective, peak)
-        if peak.optimum.converged or level.any():  # The curvature that remains, with those held.
-            rest = settle(surface, objective, x, bounded | kinked | level)
-            peak = replace(rest, pinned=rest.pinned | peak.pinned)
+        level = np.zeros(size, bool) if best.optimum.converged else _level(objective, best)
+        if best.optimum.converged or level.any():  # The curvature that remains, with those held.
+            rest = settle(problem, objective, x, bounded | kinked | level)
+            best = replace(rest, pinned=rest.pinned | best.pinned)
         numbers = [np.ravel(evaluate(n)) for n in known_frontier(zs) if n.kind != "bool"]
-        return CornerPeak(
-            peak, objective, bounded, kinked, level, np.concatenate([[0.0], *numbers])
+        return CornerOptimum(
+            best, objective, bounded, kinked, level, np.concatenate([[0.0], *numbers])
         )
 
     def _holding(self, values: dict[Node, Array], multipliers: list[Array], bounds: bool) -> Array:
@@ -141,18 +141,18 @@ class Corners:
                 active = multiplier > 0 if bounds else np.abs(multiplier) < 1
                 weights = active * rng.uniform(1, 2, len(active))
                 terms.append(ew.times(weights.reshape(corner.z.shape), corner.z))
-        slopes = evaluate_all(gradient(total(terms), self.surface.free), values)
-        return np.concatenate([slope.ravel() for slope in slopes]) != 0
+        grads = evaluate_all(gradient(total(terms), self.problem.free), values)
+        return np.concatenate([grad.ravel() for grad in grads]) != 0
 
 
-def _level(objective: Objective, peak: Peak) -> Array:
+def _level(objective: Objective, best: BoundedOptimum) -> Array:
     """Where the top is flat but has ends, as around the median of an even number of values."""
-    level = np.zeros(len(peak.x), bool)
-    for at in np.flatnonzero(peak.movable)[:100]:
-        unit = (np.arange(len(level)) == at) * (1 + abs(peak.x[at]))
-        slopes = [objective(peak.x + step * unit)[1] @ unit for step in (-1e-6, 1e-6)]
-        ends = [objective(peak.x + step * unit)[0] for step in (-1e6, 1e6)]
-        level[at] = np.abs(slopes).min() < 1e-12 and max(ends) < peak.value - 1
+    level = np.zeros(len(best.x), bool)
+    for at in np.flatnonzero(best.movable)[:100]:
+        unit = (np.arange(len(level)) == at) * (1 + abs(best.x[at]))
+        grads = [objective(best.x + step * unit)[1] @ unit for step in (-1e-6, 1e-6)]
+        ends = [objective(best.x + step * unit)[0] for step in (-1e6, 1e6)]
+        level[at] = np.abs(grads).min() < 1e-12 and max(ends) < best.value - 1
     return level
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from credo.errors import ModelError, NoOptimumError
 from credo.graph import Array, Node, constant, evaluate, evaluate_batch, to_node
 from credo.graph.flat import unflatten
-from credo.inference.estimates.modes.continuous import rough_height
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.continuous import rough_maximum
+from credo.inference.estimates.modes.problem import Problem
 from credo.model import Factor, Joint, Unknown
 
 #: The most settings that are all tried, without and with continuous unknowns to maximise over.
@@ -44,17 +44,17 @@ class _Settings:
         return self.joint.given({node: constant(a) for node, a in self.split(row).items()})
 
     def profile(self, row: Array) -> tuple[float, dict[Node, Array]]:
-        """The height with the continuous unknowns at their best, and their values."""
-        surface = Surface(self.given(row))
-        height, x = rough_height(surface, self._warm)
+        """The log density with the continuous unknowns at their best, and their values."""
+        problem = Problem(self.given(row))
+        log_density, x = rough_maximum(problem, self._warm)
         if x is None:
-            return height, {}
+            return log_density, {}
         # The next search would never come back from too far out.
-        self._warm = np.where(surface.logarithmic, x.clip(-12, 12), x)
-        arrays = surface.at(list(surface.values.values()), x, np.zeros(len(x), bool))
-        return height, dict(zip(surface.values, arrays, strict=True))
+        self._warm = np.where(problem.logarithmic, x.clip(-12, 12), x)
+        arrays = problem.at(list(problem.values.values()), x, np.zeros(len(x), bool))
+        return log_density, dict(zip(problem.values, arrays, strict=True))
 
-    def heights(self, rows: Array, others: Mapping[Node, Array] | None) -> Array:
+    def log_densities(self, rows: Array, others: Mapping[Node, Array] | None) -> Array:
         """Given the continuous unknowns' values, or with None at their best for each row."""
         if others is None:
             return np.array([self.profile(row)[0] for row in rows])
@@ -83,17 +83,17 @@ def best_setting(joint: Joint) -> tuple[Joint, dict[str, Array], list[str]]:
     if count <= (_ALL_ALONE if settings.alone else _ALL_PROFILED):
         ranges = (range(int(a), int(b) + 1) for a, b in zip(lower, upper, strict=True))
         rows = np.array(list(itertools.product(*ranges)))
-        heights = settings.heights(rows, {} if settings.alone else None)
-        best, height = rows[heights.argmax()], heights.max()
-        if (heights > height - 1e-9).sum() > 1:
+        log_densities = settings.log_densities(rows, {} if settings.alone else None)
+        best, log_density = rows[log_densities.argmax()], log_densities.max()
+        if (log_densities > log_density - 1e-9).sum() > 1:
             notes.append("Other values of the discrete unknowns are just as good.")
     else:
-        best, height = max(
+        best, log_density = max(
             (_entry_by_entry(settings, seed) for seed in range(3 if len(lower) > 1 else 1)),
             key=lambda pair: pair[1],
         )
         notes.append("Not every value of the discrete unknowns was tried: this is a local maximum.")
-    if height == -np.inf:
+    if log_density == -np.inf:
         raise ModelError("No value of the discrete unknowns was found that the data allow.")
     values = settings.split(best)
     return settings.given(best), {u.name: values[u.node] for u in settings.unknowns}, notes
@@ -122,8 +122,8 @@ def _entry_by_entry(settings: _Settings, seed: int) -> tuple[Array, float]:
             values = values[np.argsort(np.abs(values - row[at]))]  # A tie leaves it where it is.
             rows = np.tile(row, (len(values), 1))
             rows[:, at] = values
-            heights = settings.heights(rows, others)
-            row = rows[np.argmax(heights >= heights.max() - 1e-9)]
+            log_densities = settings.log_densities(rows, others)
+            row = rows[np.argmax(log_densities >= log_densities.max() - 1e-9)]
         if np.abs(row).max() > _TOO_FAR:
             name = next(
                 u.name
@@ -135,4 +135,4 @@ def _entry_by_entry(settings: _Settings, seed: int) -> tuple[Array, float]:
             )
         if (row == before).all():
             break
-    return row, heights.max()
+    return row, log_densities.max()

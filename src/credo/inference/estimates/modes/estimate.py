@@ -10,9 +10,9 @@ import numpy as np
 from credo.engines.optimise import DENSE_LIMIT
 from credo.errors import quoted
 from credo.graph import Array, Node, evaluate, substitute, variables
-from credo.inference.estimates.modes.continuous import Mode, highest_mode
+from credo.inference.estimates.modes.continuous import Maximum, highest_maximum
 from credo.inference.estimates.modes.discrete import best_setting
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.problem import Problem
 from credo.model import Derived, Joint
 from credo.planner.magnitudes import blaming_extreme_numbers
 from credo.results.point_estimate import PointEstimate
@@ -28,9 +28,9 @@ def find_mode(
     if any(u.support.discrete for u in joint.unknowns):
         joint, values, notes = best_setting(joint)
     if joint.unknowns:
-        surface = Surface(joint)
+        problem = Problem(joint)
         with blaming_extreme_numbers(joint):
-            found = point_estimate(surface, highest_mode(surface, init), method, derived)
+            found = point_estimate(problem, highest_maximum(problem, init), method, derived)
     else:
         found = PointEstimate(method, {}, {}, float(evaluate(joint.log_density())), (), {})
     errors = {name: np.full(value.shape, np.nan)[()] for name, value in values.items()}
@@ -46,30 +46,30 @@ def find_mode(
 
 
 def point_estimate(
-    surface: Surface, mode: Mode, method: str, derived: Sequence[Derived]
+    problem: Problem, mode: Maximum, method: str, derived: Sequence[Derived]
 ) -> PointEstimate:
     """The unknowns that are not latent, and what is derived from those alone."""
-    joint, peak, latent = surface.joint, mode.peak, surface.names(surface.latent)
+    joint, found, latent = problem.joint, mode.found, problem.names(problem.latent)
     wanted = [u for u in joint.unknowns if u.name not in latent]
     known = {u.node for u in wanted}
     shown = [each for each in (*wanted, *derived) if known.issuperset(variables([each.node]))]
-    nodes = substitute([each.node for each in shown], surface.values)
+    nodes = substitute([each.node for each in shown], problem.values)
 
     def by_name(arrays: list[Array]) -> dict[str, Array]:
         return {each.name: array[()] for each, array in zip(shown, arrays, strict=True)}
 
     return PointEstimate(
         method,
-        by_name(_snapped(surface.at(nodes, peak.x, peak.pinned), mode)),
-        by_name(_errors(surface, nodes, mode)),
-        float(mode.log_density),
-        tuple(surface.names(peak.pinned | (mode.corner.bounded if mode.corner else False))),
+        by_name(_snapped(problem.at(nodes, found.x, found.pinned), mode)),
+        by_name(_errors(problem, nodes, mode)),
+        np.inf if mode.infinite else float(mode.log_density),
+        tuple(problem.names(found.pinned | (mode.corner.bounded if mode.corner else False))),
         {each.name: joint.labels(each) for each in shown},
-        (*mode.notes, *_notes(surface, mode)),
+        (*mode.notes, *_notes(problem, mode)),
     )
 
 
-def _snapped(arrays: list[Array], mode: Mode) -> list[Array]:
+def _snapped(arrays: list[Array], mode: Maximum) -> list[Array]:
     """At a corner, an estimate within rounding of one of its numbers is that number."""
     if mode.corner is None:
         return arrays
@@ -84,34 +84,34 @@ def _snapped(arrays: list[Array], mode: Mode) -> list[Array]:
     return snapped
 
 
-def _errors(surface: Surface, nodes: list[Node], mode: Mode) -> list[Array]:
-    peak, factor = mode.peak, mode.peak.optimum.factor
+def _errors(problem: Problem, nodes: list[Node], mode: Maximum) -> list[Array]:
+    found, factor = mode.found, mode.found.optimum.factor
     unknown = [np.full(node.shape, np.nan) for node in nodes]
     if factor is None or not factor.size:
         return unknown
-    whole = np.zeros((len(peak.x), factor.shape[1] if factor.ndim == 2 else 1))
-    whole[peak.movable] = factor.reshape(len(factor), -1)
-    spreads = surface.spread(nodes, peak.x, whole)
+    whole = np.zeros((len(found.x), factor.shape[1] if factor.ndim == 2 else 1))
+    whole[found.movable] = factor.reshape(len(factor), -1)
+    spreads = problem.spread(nodes, found.x, whole)
     # One column stands for a diagonal matrix only where each entry has a coordinate of its own.
-    plain = set(surface.coordinates.values.values()) if factor.ndim == 1 else set(nodes)
+    plain = set(problem.coordinates.values.values()) if factor.ndim == 1 else set(nodes)
     return [
         np.where((spread > 1e-80) & (node in plain), spread, np.nan)
         for node, spread in zip(nodes, spreads, strict=True)
     ]
 
 
-def _notes(surface: Surface, mode: Mode) -> list[str]:
-    notes, peak = [], mode.peak
+def _notes(problem: Problem, mode: Maximum) -> list[str]:
+    notes, found = [], mode.found
     if mode.corner is not None and mode.corner.kinked.any():
-        names = quoted(surface.names(mode.corner.kinked))
+        names = quoted(problem.names(mode.corner.kinked))
         notes.append(f"The density has a kink in {names}, where there is no standard error.")
     if mode.corner is not None and mode.corner.level.any():
-        names = quoted(surface.names(mode.corner.level))
+        names = quoted(problem.names(mode.corner.level))
         notes.append(f"The maximum is not unique: a range of values of {names} is just as good.")
-    if peak.idle.any():
-        names = quoted(surface.names(peak.idle))
+    if found.idle.any():
+        names = quoted(problem.names(found.idle))
         notes.append(f"On this boundary, some or all of {names} has no effect, and is arbitrary.")
-    if peak.optimum.factor is None:
+    if found.optimum.factor is None:
         notes.append(
             f"With more than {DENSE_LIMIT} dependent unknowns no Hessian is formed, so there are "
             "no standard errors, and the maximum is not known to be unique."

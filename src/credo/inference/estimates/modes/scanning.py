@@ -8,18 +8,18 @@ import numpy as np
 
 from credo.engines.quadrature import FreeDensity, hints_for
 from credo.graph import Array
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.problem import Problem
 from credo.numerics.peaks import find_peaks
 
 #: Entries that one scan may compute, and the most points that it takes.
 _WORK, _MOST_POINTS = 4 * 10**6, 4000
 
 
-def higher_along_axes(surface: Surface, maxima: list[Array]) -> Iterator[Array]:
+def higher_along_axes(problem: Problem, maxima: list[Array]) -> Iterator[Array]:
     """The highest peak along each axis through each of the `maxima`, if it is clearly higher."""
-    if not 0 < len(surface.owner) <= 2:
+    if not 0 < len(problem.owner) <= 2:
         return
-    density = FreeDensity(surface.coordinates)
+    density = FreeDensity(problem.coordinates)
     if all(each.own_scale for each in density.directions):
         for axis, hints in enumerate(hints_for(density)):
             for point in map(density.oriented, maxima):
@@ -32,15 +32,15 @@ def _higher(density: FreeDensity, point: Array, axis: int, hints: Array) -> Arra
     def moved(u: Array) -> Array:
         return np.where(np.arange(len(point)) == axis, u.reshape(-1, 1), point)
 
-    def height(_: Array, u: Array) -> Array:
+    def log_density(_: Array, u: Array) -> Array:
         return density(*moved(u).T).reshape(u.shape) - scale.log_slope(u)
 
     coarse = scale.candidates(hints, 0.5, reach=5.0)
     parts = max(min(_WORK // max(density.work, 1), _MOST_POINTS) // len(coarse), 1)
     u = np.linspace(coarse[:-1], coarse[1:], parts, endpoint=False).T.ravel()
-    values = height(None, u)
-    tops = find_peaks(height, u, np.where(values < np.inf, values, -np.inf)[None], 32).centre
+    values = log_density(point, u)
+    tops = find_peaks(log_density, u, np.where(values < np.inf, values, -np.inf)[None], 32).centre
     tops = np.append(point[axis], tops[(tops > u[0]) & (tops < u[-1])])
-    gains = (heights := height(None, tops)) - heights[0]
+    gains = (logs := log_density(point, tops)) - logs[0]
     best = np.argsort(-gains)[:1]
     return moved(tops[best[gains[best] > 1e-3]])

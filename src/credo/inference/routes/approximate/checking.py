@@ -16,6 +16,7 @@ from credo.results.restore import restore
 from credo.results.weighting.importance import WeightCheck, judge
 
 if TYPE_CHECKING:
+    from credo.engines.optimise.modes import Mode
     from credo.engines.variational.density import Density
 
 
@@ -64,22 +65,22 @@ def unseen_faults(
     coordinates: Coordinates,
     density: Density,
     q: Gaussian,
-    rivals: Sequence[Array],
+    rivals: Sequence[Mode],
     verdict: WeightCheck,
     settings: Settings,
 ) -> list[str]:
     """What is wrong with q beyond the reach of its own draws."""
-    from credo.engines.variational.modes import climbs_to_rival, is_remote
-    from credo.engines.variational.outskirts import survey
+    from credo.engines.variational.modes import is_remote, rivals_above
     from credo.engines.variational.slabs import slab_widths
+    from credo.engines.variational.slices import read_slices
 
-    if any(is_remote(q, x) for x in rivals):
+    if any(is_remote(q, mode.x) for mode in rivals):
         return [_RIVAL]
     logs, rng = logarithmic(coordinates), settings.rng("outskirts")
-    outskirts = survey(density, q, logs, rng)
-    if any(climbs_to_rival(density.objective, q, hill) for hill in outskirts.hills):
+    slices = read_slices(density, q, logs, rng)
+    if rivals_above(density.objective, q, slices.peaks):
         return [_RIVAL]
-    widest = np.maximum(outskirts.widths, slab_widths(density, q, verdict.log_mean, logs, rng))
+    widest = np.maximum(slices.widths, slab_widths(density, q, verdict.log_mean, logs, rng))
     return [
         f"the posterior of {free.attrs['name']!r} has a long tail, which it leaves out"
         for free, widths in coordinates.split(widest).items()

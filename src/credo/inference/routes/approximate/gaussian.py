@@ -19,6 +19,7 @@ from credo.results.restore import by_chain, restore
 from credo.results.result import Result
 
 if TYPE_CHECKING:
+    from credo.engines.optimise.modes import Mode
     from credo.engines.variational.density import Density
 
 
@@ -31,7 +32,7 @@ def gaussian_result(
     q: Gaussian,
     family: str,
     notes: Sequence[str],
-    rivals: Sequence[Array],
+    rivals: Sequence[Mode],
     faults: Sequence[str] = (),
     trace: Array | None = None,
 ) -> Result:

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from credo.engines.centring import Centring
 from credo.engines.nuts import Chains, Sampler, Segment, Tuning, start_chains
+from credo.engines.optimise import kernel_objective
 from credo.engines.resources import current_resources
-from credo.engines.starts import find_starts, kernel_score
+from credo.engines.starts import find_starts
 from credo.engines.threads import Crew
 from credo.graph.shipping import Shipped
 from credo.inference.routes.nuts.store import KeptStore, Store
@@ -94,13 +95,14 @@ class Run:
 
     def _start(self) -> None:
         init, rng = self.plan.original.point(self.settings.init), self.settings.rng("starts")
-        coordinates, score = self.centring.coordinates, kernel_score(self.chains.kernel)
-        climbs, passed_over = start_chains(
-            self.chains, lambda count: find_starts(coordinates, score, count, rng, init)
+        coordinates, objective = self.centring.coordinates, kernel_objective(self.chains.kernel)
+        runs, passed_over = start_chains(
+            self.chains,
+            lambda count: find_starts(coordinates, lambda x: objective(x)[0], count, rng, init),
         )
         if passed_over:
             self.notes.append(
-                f"{passed_over} of {climbs} trial starts ended far below the best, or at modes "
+                f"{passed_over} of {runs} trial starts ended far below the best, or at modes "
                 "of negligible mass, so no chain began there."
             )
 

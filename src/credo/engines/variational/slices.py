@@ -23,27 +23,27 @@ _LEAST_FALL = 14.0
 _REACH = 15.0  # The most that a logarithm moves. Much further out, a density is rounding noise.
 # In units of `Kernel.work`: what all the lines may cost without a glance first, and at most.
 _CHEAP_WORK, _MOST_WORK = 5e6, 1e10
-_MOST_ENTRIES, _MOST_HILLS = 2**22, 4
+_MOST_ENTRIES, _MOST_PEAKS = 2**22, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Outskirts:
+class Slices:
     #: For each coordinate, its slice's standard deviation over q's; 1 if it was not measured.
     widths: Array
     #: As rows, the highest points at which the density rose again along a line.
-    hills: Array
+    peaks: Array
 
 
 @np.errstate(all="ignore")
-def survey(
+def read_slices(
     density: Density, q: Gaussian, logarithmic: Array, rng: np.random.Generator
-) -> Outskirts:
+) -> Slices:
     """Of a costly density, only some lines are read, and in full only if they look unusual."""
     size, line_work = density.size, len(_STEPS) * density.kernel.work
     affordable = min(_MOST_WORK / line_work, _MOST_ENTRIES / (len(_STEPS) * size))
     lines = rng.permutation(size)[: int(affordable)]
 
-    def heights(steps: Array) -> Array:
+    def log_densities(steps: Array) -> Array:
         offsets = _directions(q, lines)[:, None] * steps[:, None]
         within = np.abs(offsets[..., logarithmic]).max(axis=-1, initial=0) < _REACH
         found = np.full(within.shape, -np.inf)
@@ -52,15 +52,15 @@ def survey(
         return np.where(np.isfinite(found), found, -np.inf)
 
     if len(lines) * line_work > _CHEAP_WORK:
-        lines = lines[_unusual(heights(_STEPS[_GLANCE]))]
-    found, widths = heights(_STEPS), np.ones(size)
+        lines = lines[_unusual(log_densities(_STEPS[_GLANCE]))]
+    found, widths = log_densities(_STEPS), np.ones(size)
     mass = np.exp(found - found.max(axis=1, keepdims=True)) * _WEIGHTS
     mass /= mass.sum(axis=1, keepdims=True)
     widths[lines] = np.nan_to_num(np.sqrt(mass @ _STEPS**2 - (mass @ _STEPS) ** 2), nan=1.0)
     middle = found[:, 1:-1]
     tops = (middle > np.maximum(found[:, :-2], found[:, 2:])) & (np.abs(_STEPS[1:-1]) > 3)
-    line, rung = np.argwhere(tops)[np.argsort(-middle[tops])[:_MOST_HILLS]].T
-    return Outskirts(widths, q.mean + _directions(q, lines[line]) * _STEPS[rung + 1, None])
+    line, rung = np.argwhere(tops)[np.argsort(-middle[tops])[:_MOST_PEAKS]].T
+    return Slices(widths, q.mean + _directions(q, lines[line]) * _STEPS[rung + 1, None])
 
 
 def _directions(q: Gaussian, lines: Array) -> Array:
@@ -72,6 +72,6 @@ def _directions(q: Gaussian, lines: Array) -> Array:
 
 def _unusual(glance: Array) -> Array:
     """Which lines fall slowly at first, or are not concave."""
-    slopes = np.diff(glance) / np.diff(_STEPS[_GLANCE])
+    secants = np.diff(glance) / np.diff(_STEPS[_GLANCE])
     fall = glance.max(axis=1) - glance[:, _NEAR].max(axis=1)
-    return (fall < _LEAST_FALL) | (np.diff(slopes) > 0).any(axis=1)
+    return (fall < _LEAST_FALL) | (np.diff(secants) > 0).any(axis=1)

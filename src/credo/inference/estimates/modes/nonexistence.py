@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
-
 import numpy as np
 
 from credo.distributions.traits import traits_of
@@ -11,8 +9,8 @@ from credo.engines.optimise import Objective
 from credo.errors import NoOptimumError, quoted, quoted_with_and
 from credo.graph import Array, Node, constant, evaluate_batch, variables
 from credo.graph.ops.views import broadcast
-from credo.inference.estimates.modes.boundaries import Peak
-from credo.inference.estimates.modes.surface import Surface
+from credo.inference.estimates.modes.boundaries import BoundedOptimum
+from credo.inference.estimates.modes.problem import Problem
 from credo.model import Joint, Unknown
 from credo.planner.propriety.design import design_of, observed_part
 from credo.planner.propriety.locations import affordable, find_escape, flat_unknowns
@@ -67,8 +65,8 @@ def check_funnels(joint: Joint) -> None:
             for child in below:
                 centre = broadcast(children[child], child.shape)
                 values[child.node] = evaluate_batch([centre], values, len(FAR))[0]
-            heights = evaluate_batch([density], values, len(FAR))[0]
-            if np.isfinite(heights).all() and (np.diff(heights) > 1).all():
+            logs = evaluate_batch([density], values, len(FAR))[0]
+            if np.isfinite(logs).all() and (np.diff(logs) > 1).all():
                 effects = quoted(child.name for child in below)
                 raise NoOptimumError(
                     f"No maximum exists: the joint density is unbounded as {scale.name!r} goes to "
@@ -77,48 +75,50 @@ def check_funnels(joint: Joint) -> None:
                 )
 
 
-def unbounded(surface: Surface, rising: Array) -> NoReturn:
-    names = quoted_with_and(surface.names(rising))
-    raise NoOptimumError(
+def unbounded(problem: Problem, rising: Array) -> NoOptimumError:
+    names = quoted_with_and(problem.names(rising))
+    return NoOptimumError(
         f"No maximum exists: the density is unbounded as {names} goes to "
         "the edge of its support (for a scale, to 0), where the model is not defined.\n"
         "  Use a prior that keeps it away from there, or more data."
     )
 
 
-def irregular(surface: Surface, objective: Objective, start: Array, peak: Peak) -> NoReturn:
-    """Raise for a search that ended where the density does not fall away on all sides."""
-    optimum, x = peak.optimum, peak.x
+def irregular(
+    problem: Problem, objective: Objective, start: Array, found: BoundedOptimum
+) -> NoOptimumError:
+    """The error for a search that ended where the density does not fall away on all sides."""
+    optimum, x = found.optimum, found.x
     involved = np.zeros(len(x), bool)
     if optimum.irregular is None:  # It ran off.
-        involved[:] = peak.movable & (np.abs(x) >= np.where(surface.logarithmic, 200, 1e99))
+        involved[:] = found.movable & (np.abs(x) >= np.where(problem.logarithmic, 200, 1e99))
     else:
         reach = np.linalg.norm(optimum.irregular, axis=1)
         widths = 0 if optimum.factor is None else np.linalg.norm(optimum.factor, axis=1)
-        involved[peak.movable] = reach > 0.3 * widths * min(
+        involved[found.movable] = reach > 0.3 * widths * min(
             1, np.max(reach / np.fmax(widths, 1e-300))
         )
-    involved = involved if involved.any() else peak.movable
-    far = involved & (np.abs(x - start) > np.where(surface.logarithmic, 8, 5 + 2 * np.abs(start)))
-    logarithms = far & surface.logarithmic
+    involved = involved if involved.any() else found.movable
+    far = involved & (np.abs(x - start) > np.where(problem.logarithmic, 8, 5 + 2 * np.abs(start)))
+    logarithms = far & problem.logarithmic
     # Logarithms that ran off together keep their differences; other coordinates, their ratios.
     travel = np.abs(x - start)[logarithms].min(initial=np.inf)
     away = np.where(logarithms, np.sign(x - start) * travel, (x - start) * far)
     onward = x + np.where(logarithms, np.sign(away), away)
     back, ahead = objective(x - 0.95 * away)[0], objective(onward)[0]
-    if far.any() and back < peak.value - 1e-4 and not -np.inf < ahead < peak.value - 0.01:
-        bounded = far & np.where(x < start, surface.limits[-1], surface.limits[1])
+    if far.any() and back < found.value - 1e-4 and not -np.inf < ahead < found.value - 0.01:
+        bounded = far & np.where(x < start, problem.limits[-1], problem.limits[1])
         motions = [
             f"{quoted_with_and(names)} {'go' if len(names) > 1 else 'goes'} to {end}"
             for marked, end in ((far & ~bounded, "infinity"), (bounded, "a bound, such as 0"))
-            if (names := surface.names(marked))
+            if (names := problem.names(marked))
         ]
-        raise NoOptimumError(
+        return NoOptimumError(
             f"No finite maximum exists: the density keeps rising as {' and '.join(motions)}.\n"
             f"  {_USE_A_PRIOR}"
         )
-    raise NoOptimumError(
+    return NoOptimumError(
         f"No unique maximum was found: the density is flat, or not smooth, along "
-        f"{quoted_with_and(surface.names(involved))}. The model may not be identified, or its "
+        f"{quoted_with_and(problem.names(involved))}. The model may not be identified, or its "
         f"best fit may lie at infinity.\n  {_USE_A_PRIOR}"
     )

@@ -11,7 +11,6 @@ import numpy as np
 from credo.distributions import HalfFlat
 from credo.distributions.supports import Interval, Simplex
 from credo.engines.optimise import GraphObjective, Objective
-from credo.engines.optimise.climb import REACH
 from credo.graph import (
     Array,
     Expr,
@@ -27,10 +26,11 @@ from credo.graph import (
 )
 from credo.graph.forward import push_forward
 from credo.model import Factor, Joint, Unknown
+from credo.numerics.lbfgs import REACH
 from credo.planner import Coordinates
 
 
-class Surface:
+class Problem:
     """`latent` unknowns are to be integrated over, so they alone keep their Jacobians."""
 
     def __init__(self, joint: Joint, latent: Collection[str] = ()) -> None:

@@ -1,0 +1,66 @@
+"""Start the chains in the bulk of each mode that matters, so that the checks will see them all.
+
+A sampler that starts far below the bulk turns the drop into momentum, and flings the coordinates
+that the density barely constrains. L-BFGS gets there in a few dozen gradients.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from credo.engines.nuts.chains import Chains
+from credo.engines.optimise.compiled import kernel_lbfgs
+from credo.engines.optimise.modes import Endpoint, ModeSearch, in_bulk, laplace_mode
+from credo.graph import Array
+from credo.numerics.lbfgs import Stopping
+
+_STARTS, _GRADIENTS = 16, 300  # Trial starts, and the gradients that a chain may spend on them.
+_MOST_MODES = 6
+_NEGLIGIBLE = 12.0  # A mode with less than exp(-12) of the mass would never be visited.
+
+
+def start_chains(chains: Chains, scatter: Callable[[int], Array]) -> tuple[int, int]:
+    """Search from points that `scatter` gives, and share the chains among the modes.
+
+    Returns how many runs were made, and how many led only to a negligible mode.
+    """
+    count = len(chains)
+    search = ModeSearch(
+        lambda starts: _optimise(chains, starts, effort**2 * _GRADIENTS),
+        functools.partial(laplace_mode, chains.gradients_at),
+        early=True,
+        most=_MOST_MODES,
+    )
+    for effort in (1, 2):
+        search.explore(scatter(count * math.ceil(effort * _STARTS / count)))
+        groups = [in_bulk(mode) for mode in search.weighty(_NEGLIGIBLE)]
+        passed_over = len(search.endpoints) - sum(map(len, groups))
+        if 2 * passed_over <= len(search.endpoints):  # Otherwise the best may not be among them.
+            break
+    in_turn = itertools.cycle([itertools.cycle(group) for group in groups])
+    chosen = [next(next(in_turn)) for _ in range(count)]
+    chains.begin_at(np.array([end.x for end in chosen]), np.array([end.scale for end in chosen]))
+    return len(search.endpoints), passed_over
+
+
+def _optimise(chains: Chains, starts: Sequence[Array], budget: int) -> list[Endpoint]:
+    """Each chain takes two starts, and goes on until it has spent `budget` gradients."""
+    size, spent = chains.kernel.size, np.zeros((len(chains), 16), np.int64)
+    # The bulk lies about size / 2 below the mode. Further on there may be a funnel's neck.
+    stopping = Stopping(math.sqrt(size / 2), 400, size + 2.0)
+
+    def run(at: int) -> list[Endpoint]:
+        return [
+            kernel_lbfgs(chains.spaces[at], start, stopping, chains.crew.stop, spent[at])
+            for turn, start in enumerate(starts[at :: len(chains)])
+            if turn < 2 or spent[at, 0] < budget
+        ]
+
+    ends = list(itertools.chain.from_iterable(chains.share_out(run, budget)))
+    chains.gradient_evaluations += int(spent.sum())
+    return ends
