@@ -327,8 +327,9 @@ def test_nearly_gaussian_references_are_matched_on_every_seed(posteriordb, name)
 
 @quiet
 @pytest.mark.parametrize("name", ["eight_schools_centered", "seeds", "dugongs", "garch"])
-def test_other_references_are_matched_or_flagged(posteriordb, name):
-    assert all(error < 0.1 or not ok for ok, error in reference_fits(posteriordb, name, 3))
+def test_other_references_pass_if_close_and_are_flagged_if_not(posteriordb, name):
+    for ok, error in reference_fits(posteriordb, name, 3):
+        assert error < 0.1 if ok else error > 0.05
 
 
 def spike_over_slab(size, wide, weight, width, shift):
@@ -346,17 +347,14 @@ def spike_over_slab(size, wide, weight, width, shift):
 @pytest.mark.parametrize(
     "shape", [(8, 8, 0.025, 10, 0), (30, 8, 0.5, 100, 0), (30, 30, 0.1, 3, 0), (8, 8, 0.1, 5, 9)]
 )
-def test_a_slab_under_a_spike_is_fitted_or_flagged(shape, method):
-    _, _, weight, width, shift = shape
+def test_a_slab_under_a_spike_is_flagged_only_if_it_matters(shape, method):
+    size, wide, weight, width, shift = shape
     sd = np.sqrt(1 - weight + weight * width**2 + weight * (1 - weight) * shift**2)
     for seed in range(2):
         with warnings.catch_warnings(action="ignore", category=cr.InferenceWarning):
             post = cr.fit(spike_over_slab(*shape), method, seed=seed)
-        assert not post.diagnostics.ok or abs(post["x"][0].std() / sd - 1) < 0.1
-
-
-def test_a_slab_too_light_to_matter_is_not_flagged():
-    assert cr.fit(spike_over_slab(8, 8, 1e-5, 10, 0), "vi", seed=1).diagnostics.ok
+        assert post.diagnostics.ok == (abs(post["x"][0].std() / sd - 1) < 0.1)
+    assert cr.fit(spike_over_slab(size, wide, 1e-8, width, shift), method, seed=0).diagnostics.ok
 
 
 def test_the_parts_of_the_elbo_after_a_rewrite():

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from credo.numerics.hessian import negative_hessian, whiten
+from credo.numerics.lbfgs import lbfgs
 from credo.numerics.roots import Array
 
 #: log f at flat arrays of the first and the second coordinate.
@@ -19,7 +21,8 @@ _DEPTH = 34.0
 _TOLERANCE = 2e-8
 #: In standard deviations. A peak that has not fallen by the last is far from Gaussian.
 _REACHES = np.array([9.5, 11.0, 13.0, 16.0])
-_STENCIL = np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1], [1, 1], [-1, -1.0]])
+_STENCIL = np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1.0]])
+_STEP = 0.01  # Of a standard deviation, for differences.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +77,13 @@ class Patch:
     def log_marginal(self, axis: int, u: Array, count: int) -> Array:
         """By the trapezoid rule, whose error falls geometrically for a smooth peak."""
         inverse = np.linalg.inv(self.axes)
-        start, slope = inverse[:, axis, None] * (u - self.centre[axis]), inverse[:, 1 - axis, None]
-        ends = np.stack([(-1 - start) / slope, (1 - start) / slope])
+        start, rate = inverse[:, axis, None] * (u - self.centre[axis]), inverse[:, 1 - axis, None]
+        ends = np.stack([(-1 - start) / rate, (1 - start) / rate])
         low, high = np.fmax(*ends.min(axis=0)), np.fmin(*ends.max(axis=0))
         steps = low[:, None] + (high - low)[:, None] * (np.arange(count) + 0.5) / count
-        t = start[..., None] + slope[..., None] * steps
-        heights = np.exp(self._series(t.reshape(2, -1))).reshape(steps.shape)
-        return self.top + np.log(heights.mean(axis=1) * (high - low))
+        t = start[..., None] + rate[..., None] * steps
+        densities = np.exp(self._series(t.reshape(2, -1))).reshape(steps.shape)
+        return self.top + np.log(densities.mean(axis=1) * (high - low))
 
 
 def _chebyshev(t: Array, count: int) -> Array:
@@ -95,7 +98,7 @@ def _chebyshev(t: Array, count: int) -> Array:
 @np.errstate(all="ignore")
 def fit_patch(log_f: PairFunction, starts: Array) -> Patch | None:
     """A patch over the peak that the best of `starts` leads to, if it is smooth and compact."""
-    if (peak := _climb(log_f, starts[np.argmax(_at(log_f, starts))])) is None:
+    if (peak := _find_mode(log_f, starts[np.argmax(_at(log_f, starts))])) is None:
         return None
     mode, axes, top = peak
     rays = np.concatenate([-axes.T, axes.T])
@@ -148,21 +151,27 @@ def _interpolate(
     return None
 
 
-def _climb(log_f: PairFunction, x: Array) -> tuple[Array, Array, float] | None:
-    """Newton's method by differences: a peak, axes of one standard deviation, and its height."""
-    axes, strides = np.diag(0.01 * (1 + abs(x))), 4.0 ** np.arange(1, -6, -1)
-    for _ in range(30):
-        f = _at(log_f, x + 0.1 * _STENCIL @ axes.T)
-        if not np.isfinite(f).all():
+def _find_mode(log_f: PairFunction, x: Array) -> tuple[Array, Array, float] | None:
+    """The mode above `x`, axes of one standard deviation there, and its log density."""
+    axes = np.diag(0.01 * (1 + abs(x)))
+
+    def differences(z: Array) -> tuple[Array, Array]:
+        """The values and gradients at `x + axes @ z`, for each row z."""
+        f = _at(log_f, x + (z[:, None] + _STEP * _STENCIL) @ axes.T)
+        return np.where(np.isfinite(f.sum(axis=1)), f[:, 0], -np.inf), (f[:, 1:3] - f[:, 3:]) / (
+            2 * _STEP
+        )
+
+    def objective(z: Array) -> tuple[float, Array]:
+        [value], [gradient] = differences(z[None])
+        return value, gradient
+
+    for _ in range(10):
+        z, value, gradient = lbfgs(objective, np.zeros(2), tolerance=0.1, iterations=15)
+        if value == -np.inf:
             return None
-        slope, own = (f[1:3] - f[3:5]) / 0.2, 2 * f[0] - f[1:3] - f[3:5]
-        shared = (2 * f[0] - f[5] - f[6] - own.sum()) / 2
-        sizes, turn = np.linalg.eigh(100 * np.array([[own[0], shared], [shared, own[1]]]))
-        whiten = turn / np.sqrt(np.maximum(abs(sizes), 1e-4))
-        axes, pull = axes @ whiten, slope @ whiten
-        if 0.5 < sizes[0] <= sizes[1] < 2 and pull @ pull < 0.1:
-            return x + axes @ pull, axes, float(f[0] + pull @ pull / 2)
-        tried = x + strides[:, None] * (axes @ pull)
-        heights = _at(log_f, tried)
-        x = tried[heights.argmax()] if heights.max() > f[0] else x
+        hessian = negative_hessian(lambda rows: differences(rows)[1], z, np.eye(2), 0.1, gradient)
+        x, axes = x + axes @ z, whiten(axes, hessian)
+        if (abs(np.linalg.eigvalsh(hessian) - 1.25) < 0.75).all() and gradient @ gradient < 0.1:
+            return x, axes, float(value)
     return None

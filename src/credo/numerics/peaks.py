@@ -46,18 +46,16 @@ def _brackets(values: Array, most: int) -> tuple[Array, Array]:
     padded = np.full((len(values), values.shape[1] + 2), -np.inf)
     padded[:, 1:-1] = values
     row, at = np.nonzero((values > padded[:, :-2]) & (values >= padded[:, 2:]))
-    places, height = np.arange(values.shape[1]), values[row, at][:, None]
+    places, top = np.arange(values.shape[1]), values[row, at][:, None]
     lines, is_left = values[row], places < at[:, None]
     # A bracket that meets a higher value first is only a ripple on that one's slope.
-    stops = (lines < height - 0.2 - 1e-14 * abs(height)) | (lines > height)
-    stops |= is_left & (lines == height)
+    stops = (lines < top - 0.2 - 1e-14 * abs(top)) | (lines > top)
+    stops |= is_left & (lines == top)
     left = np.where(stops & is_left, places, 0).max(axis=1, initial=0)
     right = np.where(stops & ~is_left, places, places[-1]).min(axis=1, initial=places[-1])
-    height = height[:, 0]
-    kept = np.flatnonzero(
-        ((values[row, left] < height) | (left == at)) & (values[row, right] <= height)
-    )
-    order = kept[np.lexsort((-height[kept], row[kept]))]
+    top = top[:, 0]
+    kept = np.flatnonzero(((values[row, left] < top) | (left == at)) & (values[row, right] <= top))
+    order = kept[np.lexsort((-top[kept], row[kept]))]
     kept = np.sort(order[np.arange(len(order)) - np.searchsorted(row[order], row[order]) < most])
     return row[kept], np.column_stack([left, at, right])[kept]
 

@@ -29,7 +29,9 @@ def tabulate_smooth_pair(
     if patch is None or not (concave or patch.agrees(log_f, *_crossings(hints, 32).T)):
         return tabulate_free_pair(log_f, scales, hints)
     surface = _within(patch, scales)
-    if surface and (concave or not any(_has_rival(patch, log_f, scales, hints, i) for i in (0, 1))):
+    if surface and (
+        concave or not any(_mass_off_patch(patch, log_f, scales, hints, i) for i in (0, 1))
+    ):
         return surface
     hints = [np.append(*pair) for pair in zip(hints, patch.centre, strict=True)]
     surface = tabulate_free_pair(patch.over(log_f), scales, hints)
@@ -60,7 +62,7 @@ def _within(patch: Patch, scales: Sequence[Scale]) -> Surface | None:
 
 
 @np.errstate(all="ignore")
-def _has_rival(
+def _mass_off_patch(
     patch: Patch, log_f: PairFunction, scales: Sequence[Scale], hints: Sequence[Array], axis: int
 ) -> bool:
     """Whether the nested search, in one order, meets mass off the patch that adds to a moment."""

@@ -49,18 +49,15 @@ def start_chains(chains: Chains, scatter: Callable[[int], Array]) -> tuple[int, 
 
 
 def _optimise(chains: Chains, starts: Sequence[Array], budget: int) -> list[Endpoint]:
-    """Each chain takes two starts, and goes on until it has spent `budget` gradients."""
-    size, spent = chains.kernel.size, np.zeros((len(chains), 16), np.int64)
+    """Each chain takes its share of the starts, and has `budget` gradients for them."""
+    size, points = chains.kernel.size, np.array(starts)
     # The bulk lies about size / 2 below the mode. Further on there may be a funnel's neck.
     stopping = Stopping(math.sqrt(size / 2), 400, size + 2.0)
 
-    def run(at: int) -> list[Endpoint]:
-        return [
-            kernel_lbfgs(chains.spaces[at], start, stopping, chains.crew.stop, spent[at])
-            for turn, start in enumerate(starts[at :: len(chains)])
-            if turn < 2 or spent[at, 0] < budget
-        ]
+    def run(at: int) -> tuple[list[Endpoint], int]:
+        share = points[at :: len(chains)].copy()
+        return kernel_lbfgs(chains.spaces[at], share, stopping, budget, chains.crew.stop)
 
-    ends = list(itertools.chain.from_iterable(chains.share_out(run, budget)))
-    chains.gradient_evaluations += int(spent.sum())
-    return ends
+    found = chains.share_out(run, budget)
+    chains.gradient_evaluations += sum(spent for _, spent in found)
+    return [end for ends, _ in found for end in ends]

@@ -130,7 +130,7 @@ class Marginalised:
                 return None
             sizes, vectors = np.linalg.eigh((hessian + _transposed(hessian)) / 2)
             root = factor @ vectors / np.sqrt(np.maximum(np.abs(sizes), FLATTEST))[:, None]
-            factor = _transposed(np.linalg.qr(_transposed(root), mode="r"))
+            factor = _transposed(np.linalg.qr(_transposed(root)).R)
             factor = factor * np.sign(np.diagonal(factor, axis1=1, axis2=2))[:, None]
             if distance < 100 * _TOLERANCE and (np.abs(np.log(np.abs(sizes))) < 1).all():
                 return (z, factor) if (sizes > 0).all() else None

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from credo.graph.node import is_known
 from credo.graph.transform import known_frontier
 from credo.numerics import Scale
 from credo.planner import Coordinates
+
+if TYPE_CHECKING:
+    from credo.compiler.kernel import Workspace
+    from credo.planner.coordinates import Unknown
 
 #: Entries that NumPy computes in the time that it takes to load Numba and compile.
 _WORTH_COMPILING = 10**9
@@ -36,7 +40,7 @@ class TooCostly(Exception):
 class Direction:
     """One free scalar: of which unknown, and how it maps to a value."""
 
-    unknown: Any
+    unknown: Unknown
     #: The flat position of the entry, among the unknown's free coordinates.
     entry: int
     #: None if the entry's value depends on the other free scalar too.
@@ -145,7 +149,7 @@ class FreeDensity:
         return BatchEvaluator([self.node], self.coordinates.free, self.known)
 
     @functools.cached_property
-    def _compiled(self) -> Any:
+    def _compiled(self) -> Workspace:
         from credo.compiler import Kernel
 
         return Kernel(self.coordinates.free, self.node, []).workspace()
@@ -156,7 +160,7 @@ def _is_log_of_a_sum(node: Node) -> bool:
     return name == "logaddexp" or (name == "log" and node.args[0].op.name in ("add", "sum"))
 
 
-def _scale_of(unknown: Any, entry: int) -> Scale | None:
+def _scale_of(unknown: Unknown, entry: int) -> Scale | None:
     support = unknown.support
     support = support.entries if type(support) is Vectors else support
     if type(support) is not Interval:

@@ -55,7 +55,7 @@ def _spanning(values: Array, most: int) -> Array:
     """At most so many of the finite values, evenly spread by rank, with the extremes."""
     if values.size > 1:
         sample = values[:: 1 + len(values) // 20_000]
-        values = distinct(sample, [np.fmin.reduce(values), np.fmax.reduce(values)])
+        values = distinct(sample, np.array([np.fmin.reduce(values), np.fmax.reduce(values)]))
     values = values[np.isfinite(values)].astype(float)
     return (
         values if len(values) <= most else values[np.linspace(0, len(values) - 1, most, dtype=int)]

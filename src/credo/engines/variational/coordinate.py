@@ -89,10 +89,10 @@ class MeanField:
         order = np.arange(label.classes) if rng is None else rng.permutation(label.classes)
         return np.eye(label.classes)[order[np.searchsorted(edges, key)]]
 
-    def _weight(self, term: Term) -> Array:
+    def _weight(self, term: Term) -> Array | float:
         return 1.0 if term.given is None else self.chances[term.given[0]][:, term.given[1]]
 
-    def _expect(self, statistic: Statistic | None) -> Array:
+    def _expect(self, statistic: Statistic | None) -> Array | float:
         if statistic is None:
             return 1.0
         return self.factors[statistic.block].means[statistic.which].ravel()[statistic.entries]
@@ -108,12 +108,12 @@ class MeanField:
 
     def _update_gaussians(self) -> None:
         """All means move at once, which spares the zigzag of correlated factors."""
-        size, linear = len(self.mean), [t for t in self.terms if t.design is not None]
+        size, linear = len(self.mean), {t: t.design for t in self.terms if t.design is not None}
         precision, gradient = sparse.csc_array((size, size)), np.zeros(size)
-        for term in linear:
+        for term, design in linear.items():
             weights = -2 * term.exposure * self._expect(term.rate) * self._weight(term)
-            precision += sparse.csc_array(term.design.T @ (term.design * weights[:, None]))
-            gradient -= term.design.T @ (weights * (term.offset + term.design @ self.mean))
+            precision += sparse.csc_array(design.T @ (design * weights[:, None]))
+            gradient -= design.T @ (weights * (term.offset + design @ self.mean))
         try:
             self.mean = self.mean + splu(precision).solve(gradient)
             spans = self.structure.gaussians.values()
@@ -123,10 +123,10 @@ class MeanField:
         covariance = sparse.block_diag(
             [sparse.diags_array(c) if c.ndim == 1 else c for c in self.covariances], format="csr"
         )
-        for term in linear:
-            dense = isinstance(term.design, np.ndarray)
-            spread = term.design @ (covariance.toarray() if dense else covariance) * term.design
-            self.squares[term] = (term.offset + term.design @ self.mean) ** 2 + spread.sum(axis=1)
+        for term, design in linear.items():
+            dense = isinstance(design, np.ndarray)
+            spread = design @ (covariance.toarray() if dense else covariance) * design
+            self.squares[term] = (term.offset + design @ self.mean) ** 2 + spread.sum(axis=1)
 
     def _update_block(self, block: ConjugateBlock) -> None:
         a = [each.flatten() for each in block.arguments]

@@ -46,7 +46,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
         """log q, and draws."""
         draws = {node: factor.sample(count, rng) for node, factor in factors.items()}
         logs = sum(factors[n].log_density(x).reshape(count, -1).sum(1) for n, x in draws.items())
-        return logs, {node: x.reshape(count, *node.shape) for node, x in draws.items()}
+        return np.asarray(logs), {node: x.reshape(count, *node.shape) for node, x in draws.items()}
 
     def draw(count: int, rng: np.random.Generator) -> tuple[Array, dict[Node, Array]]:
         log_q, values = sample(count, rng)
