@@ -44,7 +44,7 @@ def test_modes_are_found_once_and_weighed_by_mass_and_not_by_density():
 def test_blocks_of_unequal_size_are_found_through_chains_of_rows():
     shared, u = Expr(variable("shared", ())), Expr(variable("u", (7,)))
     rows = np.exp(shared + u[np.array([0, 5, 1])] + u[np.array([5, 3, 6])])
-    terms = [(-(u**2)).node, (-rows).node, (-(shared**2)).node]
+    terms = [(-0.5 * (u**2).sum() - shared**2).node, (-rows).node]
     blocks = LatentBlocks([shared.node, u.node], terms, np.arange(8) > 0, np.zeros(8))
     found = {frozenset(row[row >= 0]) for row in blocks.take(np.arange(-1.0, 7), -1.0)}
     assert found == set(map(frozenset, ([0, 3, 5], [1, 6], [2], [4])))

@@ -326,10 +326,10 @@ def test_nearly_gaussian_references_are_matched_on_every_seed(posteriordb, name)
 
 
 @quiet
-@pytest.mark.parametrize("name", ["eight_schools_centered", "seeds", "dugongs", "garch"])
-def test_other_references_pass_if_close_and_are_flagged_if_not(posteriordb, name):
+@pytest.mark.parametrize("name", ["eight_schools_centered", "seeds", "dugongs", "garch", "kidiq"])
+def test_references_pass_if_close_and_are_flagged_if_not(posteriordb, name):
     for ok, error in reference_fits(posteriordb, name, 3):
-        assert error < 0.1 if ok else error > 0.05
+        assert ok == (error < 0.1)
 
 
 def spike_over_slab(size, wide, weight, width, shift):

@@ -99,10 +99,13 @@ class MarginalSearch:
     def correct(self, settings: Settings) -> None:
         """Quasi-Newton steps on sampled gradients, until a step is lost in their noise."""
         x, axes = self.mode.x, _axes(self.mode)
+        if not len(axes):  # Every scale is at 0, where Laplace's approximation is exact.
+            self.error = 0.0
+            return
         covariance, moves = np.eye(len(axes)), 0
         step = before = np.zeros(len(axes))
-        sampling, self.error = Settings(draws=_DRAWS, threads=settings.threads), 0.0
-        for seed in settings.rng("marginal").integers(2**62, size=_ROUNDS if len(axes) else 0):
+        sampling = Settings(draws=_DRAWS, threads=settings.threads)
+        for seed in settings.rng("marginal").integers(2**62, size=_ROUNDS):
             score, noise, reliable = self._score(x, axes, replace(sampling, seed=int(seed)))
             if np.linalg.norm(step) > 10 * noise.max() and (curve := step @ (before - score)) > 0:
                 turn = np.eye(len(axes)) - np.outer(step, before - score) / curve
