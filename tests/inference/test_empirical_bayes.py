@@ -147,6 +147,20 @@ def test_random_slopes_against_a_grid():
     assert_within(found, {"s": highest(marginal, [2, 1])[0]}, 0.01)
 
 
+def test_groups_that_are_mostly_all_or_nothing():
+    rng, m = np.random.default_rng(0), cr.Model()
+    y = rng.random((200, 3)) < special.expit(rng.normal(1, 7, (200, 1)))
+
+    def marginal(mean, sd):
+        p = special.expit(mean + sd * NODES)
+        each = [p**n * (1 - p) ** (3 - n) @ WEIGHTS for n in range(4)]
+        return np.bincount(y.sum(axis=1)) @ np.log(each)
+
+    prior = cr.Normal(m.param("m", cr.Normal(0, 5)), m.param("s", cr.HalfNormal(5)))
+    m.observe("y", cr.Bernoulli(logit_p=m.param("u", prior, shape=200)[:, None]), y)
+    assert_within(cr.mle(m), dict(zip("ms", highest(marginal, [0, 2])[0], strict=True)), 0.02)
+
+
 def pairs_with_a_shared_mean():
     rng, m = np.random.default_rng(0), cr.Model()
     y = rng.random((100, 2)) < special.expit(rng.normal(-0.5, 2.5, (100, 1)))

@@ -71,6 +71,9 @@ class MarginalSearch:
             objective.order = orders[0]
             with blaming_extreme_numbers(self.joint):
                 self.mode = maximum_above(self.problem, objective, self._start, x)
+            if self.mode.error and len(orders) > 3:  # A coarse rule may be at fault.
+                orders = orders[2:]
+                continue
             if self.mode.error:
                 raise self.mode.error
             x, axes = self.mode.x, _axes(self.mode)
