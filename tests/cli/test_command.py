@@ -203,20 +203,21 @@ def test_saved_fits_are_summarised_compared_and_predicted_from(credo, saved, pos
 def test_labels_in_any_script_are_read_as_written(credo, saved, encoding):
     data = saved(CLEAN.replace("Cèdre", "凉鹤敦潦").encode(encoding or "utf-8"))
     options = ("--encoding", encoding) if encoding else ()
-    assert "1|tray[凉鹤敦潦]" in credo("fit", data, FORMULA, *FIXED, *options)[1]
+    out = credo("fit", data, FORMULA, *FIXED, *options, "--json")[1]
+    assert "1|tray[凉鹤敦潦]" in json.loads(out)["summary"]
 
 
 @pytest.mark.parametrize("label", ["栈", "М", "ñ–"])
 def test_valid_utf8_is_not_taken_for_windows_1252(credo, saved, label):
     data = saved("g,y\n" + f"{label},1.5\n" * 50)
-    out = credo("fit", data, "y ~ (1|g)", "--prior", "sigma=1", "--prior", "1|g_sigma=1")[1]
-    assert f"1|g[{label}]" in out
+    out = credo("fit", data, "y ~ (1|g)", "--prior", "sigma=1", "--prior", "1|g_sigma=1", "--json")
+    assert f"1|g[{label}]" in json.loads(out[1])["summary"]
 
 
 def test_group_labels_that_look_like_numbers_stay_as_written(credo, saved):
     data = saved("g,y\n1.1,1\n1.10,2\n007,3\n")
-    out = credo("fit", data, "y ~ (1|g)", "--prior", "sigma=1", "--prior", "1|g_sigma=1")[1]
-    assert all(f"1|g[{label}]" in out for label in ("1.1", "1.10", "007"))
+    out = credo("fit", data, "y ~ (1|g)", "--prior", "sigma=1", "--prior", "1|g_sigma=1", "--json")
+    assert {"1|g[1.1]", "1|g[1.10]", "1|g[007]"} <= set(json.loads(out[1])["summary"])
 
 
 def test_the_module_runs_and_a_missing_file_shows_no_traceback():

@@ -103,6 +103,16 @@ def test_a_pickled_marginal_still_takes_arithmetic(arms):
     assert_allclose((p["new"] - p["old"]).draws, 2 * np.diff(arms["p"].draws)[..., 0])
 
 
+def test_a_fit_without_its_rows_still_takes_arithmetic(tmp_path):
+    m = cr.Model()
+    a = m.param("a", cr.Normal(0, 2))
+    m.derive("at_mean", a * m.data("x", X).mean())
+    m.observe("y", cr.Normal(a * m["x"], 1), Y)
+    cr.fit(m, seed=1).save(tmp_path / "fit", data=False, disclose=True)
+    loaded = cr.load(tmp_path / "fit")
+    assert_allclose((loaded["at_mean"] / loaded["a"]).draws, X.mean())
+
+
 def test_what_would_mislead_is_refused(post, arms):
     with pytest.raises(cr.ModelError, match="not from one fit"):
         post["a"] - line()["a"]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, Self
 
 from credo.errors import ModelError, quoted
-from credo.graph import Array, Node, variable, variables
+from credo.graph import Array, Node, evaluate_batch, variable, variables
 from credo.inference.running.memory import require_room
 from credo.inference.settings import Data, Settings
 from credo.model import Derived, Joint, Unknown
@@ -177,16 +177,13 @@ class Fit(Quantities):
     def draw_count(self) -> int:
         return self.settings.chains * self.settings.draws
 
-    def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
-        found = super()._evaluate(name, node, values, size)
-        warn_if_rounded(name, node, values, found, variables([node]))
-        return found
-
     def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
         def draw() -> Array:
             if self.method == "nuts" and declared.name in self.result.draws:
                 return self.result.draws[declared.name]
-            flat = self._evaluate(declared.name, declared.node, self.values, self.draw_count)
+            node, values = declared.node, self.values
+            [flat] = evaluate_batch([node], values, self.draw_count)
+            warn_if_rounded(declared.name, node, values, flat, variables([node]))
             return by_chain(flat, self.settings.chains)
 
         name, result = declared.name, self.result

@@ -85,9 +85,9 @@ def _holds_correlations(matrix: Marginal) -> bool:
 def effects_lines(effects: Sequence[Marginal]) -> list[str]:
     if not effects:
         return []
-    lines = ["", f"Group effects (in full: post.summary({effects[0].name!r})):"]
+    lines = ["", "Group effects (summary() and the report list each):"]
     for each in effects:
-        line = f"  {printable(each.name)}: {each.shape[0]:,} groups"
+        line = f"  {printable(each.name)}: {each.shape[0]:,} group" + "s" * (each.shape[0] != 1)
         if 0 < math.prod(each.shape) <= _MOST_AVERAGED:
             means = each.mean()
             spread = np.ptp(means) if 0 < np.ptp(means) < np.inf else 1

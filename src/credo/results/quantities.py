@@ -10,23 +10,21 @@ import numpy as np
 
 from credo.errors import ModelError, quoted
 from credo.graph import (
-    Array,
     Expr,
     Node,
     Operand,
-    evaluate_batch,
     to_node,
     variable,
     variables,
 )
 from credo.results.deduction import Deduction
 from credo.results.labels import as_list, entry_named, scalar_names
-from credo.results.marginals.arithmetic import LawOf
+from credo.results.marginals.arithmetic import LawOf, draws_of
 from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.labelling import labels_of
 from credo.results.marginals.marginal import Marginal
 from credo.results.marginals.tables import MOST_ROWS, Summary, TextTable, summary_frame
-from credo.results.restore import by_chain, pooled
+from credo.results.restore import pooled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +52,7 @@ class Quantities:
             {self._nodes[name]: functools.partial(getattr, marginals[name], "law") for name in self}
         )
         for name, each in marginals.items():
-            each.expressions = functools.partial(self._expressions, self._nodes[name])
+            each.expressions = functools.partial(self.expressions, self._nodes[name])
             if deduction:
                 each.part_law = functools.partial(deduction.part_law, self._nodes[name])
 
@@ -97,34 +95,29 @@ class Quantities:
                     "Take quantities from its argument: lambda v: v['name']."
                 )
         used = {leaf: self[names[leaf]] for leaf in leaves}
-
-        def draw() -> Array:
-            chains, length = next(iter(used.values() or self.marginals.values())).draws.shape[:2]
-            values = {leaf: pooled(each.draws) for leaf, each in used.items()}
-            return by_chain(self._evaluate(name, node, values, chains * length), chains)
-
+        # A constant takes the number of its draws from any quantity.
+        sources = used or {node: next(iter(self.marginals.values()))}
+        draw = functools.partial(draws_of, name, node, sources)
         independent = all(each.independent for each in used.values())
         law = functools.partial(self.deduction.law, node)
         known = {self._nodes[own]: each.labels for own, each in self.marginals.items()}
         derived = Marginal(name, labels_of(node, known), draw, independent, law)
-        derived.expressions = functools.partial(self._expressions, node)
+        derived.expressions = functools.partial(self.expressions, node)
         derived.conditional = functools.partial(self._conditional, node)
         return derived
 
-    def _expressions(self, node: Node) -> dict[LawOf, Node]:
+    def expressions(self, node: Node) -> dict[LawOf, Node]:
         """`node` in the terms of each fit or prediction that its draws are joint with."""
         return {self.deduction.law: node}
 
     def _conditional(self, node: Node) -> RaoBlackwell | None:
         return None
 
-    def _evaluate(self, name: str, node: Node, values: Mapping[Node, Array], size: int) -> Array:
-        return evaluate_batch([node], values, size)[0]
-
     def _chosen(self, names: Sequence[Names]) -> list[Marginal]:
         wanted: list[str | Marginal] = []
         for part in names:
-            wanted += as_list(part)
+            listed: list[str | Marginal] = as_list(part)
+            wanted += listed
         return [x if isinstance(x, Marginal) else self[x] for x in (wanted if names else self)]
 
     def _node_of(self, marginal: Marginal) -> Node:

@@ -10,7 +10,17 @@ import numpy as np
 
 from credo.distributions import Distribution
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
-from credo.graph import Array, Node, constant, dependents, evaluate, substitute, variables, walk
+from credo.graph import (
+    Array,
+    Node,
+    constant,
+    dependents,
+    evaluate,
+    substitute,
+    variable,
+    variables,
+    walk,
+)
 from credo.graph.ops.indexing import NONZERO
 from credo.graph.transform import fold_known
 from credo.inference.fitted import Fit
@@ -134,7 +144,12 @@ def marginals_without_rows(
         if each.name in marginals and each.name in draws:
             old, stored = marginals[each.name], functools.partial(draws.__getitem__, each.name)
             law = laws.get(each.name) or (None if needs_redacted(each.node) else old.law)
-            marginals[each.name] = Marginal(each.name, old.labels, stored, old.independent, law)
+            new = marginals[each.name] = Marginal(
+                each.name, old.labels, stored, old.independent, law
+            )
+            leaf = variable(each.name, old.shape, each.node.kind)
+            node = leaf if needs_redacted(each.node) else each.node
+            new.expressions = functools.partial(posterior.expressions, node)
         elif needs_redacted(each.node):
             marginals.pop(each.name, None)
     return marginals

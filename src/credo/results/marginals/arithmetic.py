@@ -146,7 +146,7 @@ class Arithmetic:
         result = self._plain_class()(
             f"({name})" if function in _SIGNS and node.shape else name,
             labels_of(node, known),
-            functools.partial(_draws, name, node, leaves),
+            functools.partial(draws_of, name, node, leaves),
             all(each.independent for each in operands),
             functools.partial(fits[0], terms[fits[0]]),
         )
@@ -202,7 +202,8 @@ def _as_expressions(value: object, node_of: Callable[[Arithmetic], Node]) -> obj
     return Expr(node_of(value)) if isinstance(value, Arithmetic) else value
 
 
-def _draws(name: str, node: Node, leaves: Mapping[Node, Arithmetic]) -> Array:
+def draws_of(name: str, node: Node, leaves: Mapping[Node, Arithmetic]) -> Array:
+    """The draws of an expression, from those of the marginals that its variables stand for."""
     chains, length = next(iter(leaves.values())).draws.shape[:2]
     values = {leaf: pooled(leaves[leaf].draws) for leaf in variables([node])}
     [found] = evaluate_batch([node], values, chains * length)
