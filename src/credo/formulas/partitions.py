@@ -21,7 +21,7 @@ from credo.formulas.table_scaling import scaled_by_all_rows
 from credo.graph import Array
 from credo.inference.partitions.table import counted_from
 from credo.model import Model
-from credo.model.replacing import replace_data
+from credo.model.rows import read_rows, replace_rows
 
 #: The rows that scale the default priors and the bases, and the most that labels may add.
 _SAMPLE, _MOST_ROWS = 100_000, 2_000_000
@@ -62,7 +62,7 @@ def on_partitions(
         )
         for name, like in recipe.observations(sample)[0].items()
     }
-    replace_data(model, columns)
+    model._replace_declarations(replace_rows(read_rows(model.joint, columns, "replace")))
     if every > 1:
         note = (
             f"{sum(used):,} of {sum(lengths):,} rows are used. A sample of {len(sample):,} set the "

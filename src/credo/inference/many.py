@@ -22,8 +22,7 @@ from credo.inference.running.progress import Progress
 from credo.inference.settings import Data, Method, Seed, Settings, entropy_of
 from credo.model import Joint, Model
 from credo.model.joint import graphs_of
-from credo.model.replacing import with_data
-from credo.model.rows import per_row_arguments
+from credo.model.rows import per_row_arguments, read_rows, replace_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -175,7 +174,8 @@ def _fit_one(
     values, seed = item
     if isinstance(source, Shipped):
         joint, recipe = source.value
-        joint = with_data(joint, values if recipe is None else recipe.observations(values)[0])
+        table = values if recipe is None else recipe.observations(values)[0]
+        joint = replace_rows(read_rows(joint, table, "replace"))
     else:
         model = source(values)
         joint, recipe = joint_of(model), model.recipe

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from credo.inference.fit import joint_of
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.settings import Data, Seed, Settings, entropy_of, require_count
 from credo.model import Joint, Model
-from credo.model.future import Future, future_of
+from credo.model.rows import Predictive, Rows, predictive, read_rows
 from credo.results.predictive import Prediction
 from credo.results.predictive.draws import Simulator, label_hash
 from credo.results.simulation import require_proper, require_simulable
@@ -26,23 +25,23 @@ def predict(posterior: Fit, data: Data | None, steps: int | None, seed: Seed) ->
     if steps is not None:
         require_count("steps", steps)
     joint, settings = posterior.joint, posterior.settings
-    future = _future(joint, posterior.recipe, data, steps=steps)
-    require_proper(future.joint.unknowns, "this prediction")
+    target = _target(joint, posterior.recipe, data, steps=steps)
+    require_proper(target.joint.unknowns, "this prediction")
     notes = [f"UNRELIABLE fit: {problem}" for problem in posterior.diagnostics.problems[:1]]
-    notes += _factor_notes(joint, future)
-    if not future.joint.derived:
-        raise next(iter(future.withheld.values()), None) or ModelError(
+    notes += _factor_notes(joint, target)
+    if not target.joint.derived:
+        raise next(iter(target.left_out.values()), None) or ModelError(
             " ".join(["The model has no outcome or derived quantity to predict.", *notes])
         )
     simulator = Simulator(
-        future,
+        target,
         functools.partial(posterior.all_draws, "Prediction"),
         settings.chains,
         settings.draws,
         [settings.seed if seed is None else entropy_of(seed), 1],
-        salt=_checksum(future) if seed is None else 0,
+        salt=_checksum(target.rows) if seed is None else 0,
     )
-    return Prediction(future, simulator, posterior.deduction, posterior.result.independent, notes)
+    return Prediction(target, simulator, posterior.deduction, posterior.result.independent, notes)
 
 
 def prior_predictive(
@@ -58,42 +57,44 @@ def prior_of(
 ) -> Prediction:
     """The prior predictive of a joint."""
     require_simulable(joint)
-    future = _future(joint, recipe, data, from_prior=True)
-    require_proper(future.joint.unknowns, "simulation")
+    target = _target(joint, recipe, data, from_prior=True)
+    require_proper(target.joint.unknowns, "simulation")
     seed = [settings.seed, 2]
-    return Prediction(future, Simulator(future, dict, settings.chains, settings.draws, seed))
+    return Prediction(target, Simulator(target, dict, settings.chains, settings.draws, seed))
 
 
-def _future(
-    joint: Joint, recipe: FormulaRecipe | None, data: Data | None, **options: Any
-) -> Future:
-    if recipe is None:
-        return future_of(joint, data, **options)
-    if not options.get("from_prior"):
-        joint = replace(
-            joint, derived=tuple(d for d in joint.derived if d.name in recipe.predicted)
-        )
-    if data is None:
-        return future_of(joint, **options)
-    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
-        data = {name: [value] for name, value in data.items()}
-    inputs = recipe.inputs(data)
-    columns: list[Any] = list(data.values()) if isinstance(data, Mapping) else [data]
-    count = None if inputs or not columns else len(columns[0])
-    return future_of(joint, inputs, count=count, **options)
+def _target(
+    joint: Joint,
+    recipe: FormulaRecipe | None,
+    data: Data | None,
+    steps: int | None = None,
+    from_prior: bool = False,
+) -> Predictive:
+    if recipe is not None and not from_prior:
+        derived = tuple(each for each in joint.derived if each.name in recipe.predicted)
+        joint = replace(joint, derived=derived)
+    count = None
+    if recipe is not None and data is not None:
+        if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
+            data = {name: [value] for name, value in data.items()}
+        column = next(iter(data.values()), None) if isinstance(data, Mapping) else data
+        data = recipe.inputs(data)
+        count = len(column) if not data and isinstance(column, Sized) else None
+    at = joint if data is None else read_rows(joint, data, "predict")
+    return predictive(at, steps=steps, count=count, from_prior=from_prior)
 
 
-def _checksum(future: Future) -> int:
+def _checksum(rows: Rows) -> int:
     """Separate requests get separate noise, so that their draws can be combined."""
-    total = label_hash(tuple(map(tuple, future.new_groups.values()))) % 2**32
-    for name in sorted(future.given):
-        total = zlib.crc32(np.ascontiguousarray(future.given[name]).tobytes(), total)
+    total = label_hash(tuple(map(tuple, rows.new_groups.values()))) % 2**32
+    for leaf in sorted(rows.values, key=lambda leaf: leaf.attrs["name"]):
+        total = zlib.crc32(np.ascontiguousarray(rows.values[leaf]).tobytes(), total)
     return total
 
 
-def _factor_notes(joint: Joint, future: Future) -> list[str]:
+def _factor_notes(joint: Joint, target: Predictive) -> list[str]:
     """Refuse a factor that bears on something to be drawn, and name any other likelihood."""
-    drawn = {unknown.name for unknown in future.joint.unknowns}
+    drawn = {unknown.name for unknown in target.joint.unknowns}
     notes = []
     for factor in joint.factors:
         used = set(walk([factor.node]))

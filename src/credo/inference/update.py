@@ -14,8 +14,8 @@ from credo.inference.fit import fit_joint
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.model import Factor, Joint
-from credo.model.appending import append_rows
 from credo.model.redacted import needs_redacted
+from credo.model.rows import append_rows, read_rows
 from credo.planner.plan import Plan, Rewrite
 
 CARRIED = "earlier_posterior"
@@ -37,7 +37,7 @@ def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) ->
     recipe = posterior.recipe
     if recipe is not None:
         data, recipe = recipe.observations(data)
-    appended = append_rows(posterior.joint, data, censored)
+    appended = append_rows(read_rows(posterior.joint, data, "append"), censored)
     carried = None if appended.added is None else as_prior(posterior.plan)
     if carried is None or appended.added is None or _rows_are_sharper(posterior):
         settings = replace(posterior.settings, init=_warm_start(posterior, appended.joint))

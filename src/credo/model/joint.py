@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from credo.columns import Label
 from credo.distributions import Distribution
 from credo.errors import DataError, ModelError
 from credo.graph import (
@@ -30,7 +32,7 @@ from credo.graph.ops.elementwise import times
 from credo.graph.ops.views import broadcast, reshape
 
 Dims = tuple[str | None, ...]
-Labels = Sequence[Hashable]
+Labels = Sequence[Label]
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,6 +203,10 @@ class Outcome(Declaration):
         return terms if self.weight is None else times(self.weight, terms)
 
 
+#: A declaration that has a distribution.
+Random = Unknown | Outcome
+
+
 @dataclass(frozen=True, eq=False)
 class Joint:
     """A joint density over unknowns and outcomes. Unknowns are in an order that priors respect."""
@@ -211,7 +217,7 @@ class Joint:
     inputs: tuple[Input, ...] = ()
     derived: tuple[Derived, ...] = ()
     #: The labels of each named dimension that has some.
-    coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    coords: Mapping[str, Labels] = field(default_factory=dict)
     #: The declarations whose length is in the model as a plain number, so that it cannot change.
     fixed_lengths: tuple[str, ...] = ()
 
@@ -234,6 +240,12 @@ class Joint:
     @functools.cached_property
     def unknown_of(self) -> dict[Node, Unknown]:
         return {unknown.node: unknown for unknown in self.unknowns}
+
+    @functools.cached_property
+    def random(self) -> dict[Node, Random]:
+        """The unknowns and outcomes, by node."""
+        declared: list[Random] = [*self.unknowns, *self.outcomes]
+        return {each.node: each for each in declared}
 
     def unknown_named(self, name: str) -> Unknown:
         """For a name that a user gave."""
@@ -259,7 +271,7 @@ class Joint:
         """The log joint density as written: every constant kept, no Jacobian."""
         return total(self.prior_terms() + self.likelihood_terms())
 
-    def point(self, values: Mapping[str, Any]) -> dict[Node, Array]:
+    def point(self, values: Mapping[str, ArrayLike]) -> dict[Node, Array]:
         """Values of unknowns by name, as arrays of their shapes by node."""
         if not hasattr(values, "items"):
             raise ModelError(f"Values of unknowns must be a dict by name, not {values!r}.")
@@ -274,7 +286,7 @@ class Joint:
             point[unknown.node] = np.broadcast_to(array, shape)
         return point
 
-    def labels(self, declaration: Declaration) -> list[Sequence[Any]]:
+    def labels(self, declaration: Declaration) -> list[Labels]:
         """The labels along each axis: its dimension's, or else positions."""
         pairs = zip(declaration.dims, declaration.shape, strict=True)
         known = [(self.coords.get(dim or ""), n) for dim, n in pairs]

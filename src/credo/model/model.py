@@ -30,7 +30,17 @@ from credo.graph.lengths import Reads, frozen_lengths, reads_of
 from credo.graph.node import DATA, as_shape
 from credo.model import checks, labelling
 from credo.model.dimensions import Dimensions, DimNames, as_dims
-from credo.model.joint import Declaration, Derived, Dims, Factor, Input, Joint, Outcome, Unknown
+from credo.model.joint import (
+    Declaration,
+    Derived,
+    Dims,
+    Factor,
+    Input,
+    Joint,
+    Outcome,
+    Unknown,
+    graphs_of,
+)
 from credo.model.walk_starts import widened_starts
 
 #: Planning can take time in proportion to the square of this count, but not of the arrays' sizes.
@@ -50,7 +60,7 @@ class Model:
         self._declared: dict[str, Declaration] = {}
         self._unknown_count = 0
         self._cleared = checks.Cleared()
-        self._row_labels: dict[int, tuple[str, Any]] = {}
+        self._row_labels: checks.RowLabels = {}
         #: The lengths that the user's code had read by the last declaration.
         self._reads: Reads = {}
         #: Plain data that turns a frame into inputs, if a front end built this model.
@@ -220,6 +230,11 @@ class Model:
         if node.in_memory and not (node.varies or np.isfinite(evaluate(node)).all()):
             raise ModelError(f"{name!r} is NaN or infinite, whatever the unknowns are.")
         return self._add(Factor(name, node, self._dimensions.inherited(node.shape), role))
+
+    def _replace_declarations(self, joint: Joint) -> None:
+        """Take over a joint of the same declarations, such as this model's on other rows."""
+        self._declared = {name: joint[name] for name in self._declared}
+        self._nodes |= dict.fromkeys(walk(graphs_of(joint.declarations)))
 
     def log_density(self, values: Mapping[str, Any]) -> float:
         """The log joint density as written: every constant kept, no Jacobian."""

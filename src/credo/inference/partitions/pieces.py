@@ -66,10 +66,7 @@ def on_partition(declaration: Long, new: Mapping[Node, Node]) -> Any:
     length = next(iter(new.values())).shape[0]
     if isinstance(declaration, Factor):
         return replace(declaration, node=map_rows(declaration.node, lambda x, _: new[x], length))
-    node, flags = new[declaration.node], declaration.censored and new[declaration.censored]
-    piece = rows.on_rows(declaration, new, length)
-    present = checks.present_events(piece.name, node.attrs["value"], piece.dist)
-    return replace(piece, node=node, present=present, censored=flags)
+    return rows.on_rows(declaration, new)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ from credo.model import Joint, Outcome, Unknown
 from credo.model.joint import graphs_of
 from credo.model.redacted import is_redacted
 from credo.model.rows import arguments_along
+from credo.model.rows.prediction import is_frozen
 
 
 def holds_values(node: Node) -> bool:
@@ -116,6 +117,5 @@ def _shared(along: Sequence[AxisOf], others: Sequence[Node]) -> list[Node]:
 
 def _is_fixed_summary(node: Node) -> bool:
     """Whether its value serves any prediction, so that what it summarises is not needed."""
-    if isinstance(node.op, Reduction) and -node.args[0].ndim in node.attrs["axes"]:
-        return not node.varies
-    return node.level is Level.CONSTANT and (node.op is MATMUL or isinstance(node.op, Reduction))
+    reduces = node.op is MATMUL or isinstance(node.op, Reduction)
+    return is_frozen(node) or (reduces and node.level is Level.CONSTANT)

@@ -1,6 +1,6 @@
 """What a declaration must satisfy, checked from its data alone."""
 
-from credo.model.checks.alignment import check_label_order, check_row_order
+from credo.model.checks.alignment import RowLabels, check_label_order, check_row_order
 from credo.model.checks.declarations import (
     Cleared,
     check_declaration,
@@ -12,6 +12,7 @@ from credo.model.checks.observations import censoring, present_events
 
 __all__ = [
     "Cleared",
+    "RowLabels",
     "censoring",
     "check_declaration",
     "check_finite",

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from credo.errors import DataError
 from credo.graph import Node
 from credo.graph.expression import ROW_LABELS, pandas_index
-from credo.model.joint import Dims
+from credo.model.joint import Dims, Labels
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: For each length, what first came with a pandas index of that length, and the index.
+RowLabels = dict[int, tuple[str, "pd.Index"]]
 
 
-def check_row_order(name: str, values: Any, seen: dict[int, tuple[str, Any]]) -> None:
-    """`seen` holds the first index of each length, and what it came with."""
+def check_row_order(name: str, values: object, seen: RowLabels) -> None:
     if isinstance(values, Node):
         index, what = ROW_LABELS.get(values), f"a plain series or frame in {name!r}"
     else:
@@ -27,9 +32,9 @@ def check_row_order(name: str, values: Any, seen: dict[int, tuple[str, Any]]) ->
         )
 
 
-def check_label_order(name: str, values: Any, dims: Dims, coords: Mapping[str, Any]) -> None:
+def check_label_order(name: str, values: object, dims: Dims, coords: Mapping[str, Labels]) -> None:
     """A pandas object that carries the labels of a dimension must have them in its order."""
-    axes = () if pandas_index(values) is None else values.axes
+    axes = () if pandas_index(values) is None else getattr(values, "axes", ())
     for dim, index in zip(dims, axes, strict=False):
         # Row numbers that a sort left behind are not labels.
         labels = coords.get(dim or "", ())
@@ -42,5 +47,5 @@ def check_label_order(name: str, values: Any, dims: Dims, coords: Mapping[str, A
                 )
 
 
-def _is_reordered(index: Any, expected: Any) -> bool:
+def _is_reordered(index: pd.Index, expected: pd.Index) -> bool:
     return not index.equals(expected) and index.isin(expected).all() and expected.isin(index).all()

@@ -16,8 +16,7 @@ from credo.distributions import Distribution
 from credo.graph import Array, Node, constant, evaluate_batch, plain, take_rows, variable, variables
 from credo.graph.ops.views import replaced
 from credo.model import Unknown
-from credo.model.future import Future
-from credo.model.rows import arguments_along
+from credo.model.rows import Predictive, arguments_along
 from credo.results.labels import located
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.marginal import Marginal
@@ -48,7 +47,7 @@ class Simulator:
 
     def __init__(
         self,
-        future: Future,
+        target: Predictive,
         fitted: Callable[[], Mapping[Node, Array]],
         chains: int,
         draws: int,
@@ -56,8 +55,8 @@ class Simulator:
         salt: int = 0,
     ) -> None:
         self.chains, self.size = chains, chains * draws
-        self._drawn = {u.node: (at, u) for at, u in enumerate(future.joint.unknowns)}
-        self._future, self._fitted, self._seed, self._salt = future, fitted, seed, salt
+        self._drawn = {u.node: (at, u) for at, u in enumerate(target.joint.unknowns)}
+        self._target, self._fitted, self._seed, self._salt = target, fitted, seed, salt
         self._values: dict[Node, Array] = {}
         self._lock = threading.RLock()
 
@@ -85,8 +84,8 @@ class Simulator:
             return self._values[node]
 
     def _joined(self, node: Node) -> Array:
-        if node in self._future.effects:
-            return self._by_label(self._drawn[node][1], *self._future.effects[node])
+        if node in self._target.effects:
+            return self._by_label(self._drawn[node][1], *self._target.effects[node])
         if not (blocks := self.blocks(node)):
             return self._draw(node, self._drawn[node][1].prior, node, 0)
         first = self.block(node, blocks[0])
@@ -98,7 +97,7 @@ class Simulator:
         return whole
 
     def _by_label(self, effect: Unknown, axis: int, dim: str) -> Array:
-        labels, shape = tuple(self._future.new_groups[dim]), plain(effect.shape)
+        labels, shape = tuple(self._target.rows.new_groups[dim]), plain(effect.shape)
         given = self.given(effect.prior.nodes)
 
         def stream(label: Hashable) -> np.random.Generator:

@@ -11,7 +11,7 @@ from credo.columns import listed
 from credo.distributions.traits import traits_of
 from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.model import Unknown
-from credo.model.future import Future
+from credo.model.rows import Predictive
 from credo.results.deduction import Deduction
 from credo.results.deduction.entries import origin
 from credo.results.marginals.conditional import RaoBlackwell
@@ -27,16 +27,16 @@ class Prediction(Quantities):
 
     def __init__(
         self,
-        future: Future,
+        target: Predictive,
         simulator: Simulator,
         fitted: Deduction | None = None,
         independent: bool = True,
         notes: Sequence[str] = (),
     ) -> None:
-        self._arguments = future, simulator, fitted, independent, notes
-        joint, self._withheld = future.joint, future.withheld
+        self._arguments = target, simulator, fitted, independent, notes
+        joint, self._left_out = target.joint, target.left_out
         #: By dimension, the labels that the fit did not have.
-        self.new_groups = {dim: list(labels) for dim, labels in future.new_groups.items()}
+        self.new_groups = {dim: list(labels) for dim, labels in target.rows.new_groups.items()}
         #: What the prediction leaves out or takes as new, or why it should not be trusted.
         self.notes = tuple(notes) + tuple(
             f"The fit has no {dim} {listed(labels)}. Each such group gets a fresh effect."
@@ -87,12 +87,12 @@ class Prediction(Quantities):
         return whole if source is node else whole.entries(positions)
 
     def __getitem__(self, name: str) -> Marginal:
-        if isinstance(name, str) and name in self._withheld:
-            raise type(self._withheld[name])(*self._withheld[name].args)
+        if isinstance(name, str) and name in self._left_out:
+            raise type(self._left_out[name])(*self._left_out[name].args)
         return super().__getitem__(name)
 
     def __repr__(self) -> str:
-        left_out = [f"Left out: {error}" for error in self._withheld.values()]
+        left_out = [f"Left out: {error}" for error in self._left_out.values()]
         return "\n".join([*self.notes, self.table(), *left_out])
 
 

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from credo.columns import listed
 from credo.distributions import Distribution
 from credo.distributions.series.base import Series
 from credo.errors import DataError, ModelError
-from credo.graph import Array, Axis, Node, constant, data, evaluate, map_rows, variable, walk
+from credo.graph import Axis, Node, constant, data, evaluate, map_rows, variable, walk
 from credo.graph.dependence import AxisOf, row_sources
-from credo.graph.node import CONSTANT, DATA
+from credo.graph.node import CONSTANT
 from credo.graph.ops.indexing import POSITION, TAKE, position, take
-from credo.graph.ops.views import concatenate, expand
+from credo.graph.ops.views import concatenate, expand, replaced
 from credo.graph.transform import rebuilt
-from credo.model import rows
-from credo.model.future import processes
-from credo.model.joint import Input, Joint, Outcome, Unknown
+from credo.model.joint import Input, Random, Unknown
 from credo.model.redacted import is_redacted
+from credo.model.rows import processes
+from credo.model.rows.reading import Rows
+from credo.model.rows.sources import arguments_along, refuse_source
 
 _KEEPS_LABELS = ("reshape", "broadcast", "transpose", "slice", "take", "concatenate")
 
@@ -35,60 +36,36 @@ class Entries:
     fresh: dict[AxisOf, Node] = field(default_factory=dict)
 
 
-class Mover:
-    """`given` holds new values by leaf, and `coords` the labels, with unseen ones at the end."""
-
-    def __init__(
-        self,
-        joint: Joint,
-        given: Mapping[Node, Array],
-        coords: Mapping[str, Sequence[Any]],
-        forecasting: bool,
-    ) -> None:
-        self.joint, self.given, self.coords, self.forecasting = joint, given, coords, forecasting
-        self.random: dict[Node, Any] = {
-            each.node: each for each in (*joint.unknowns, *joint.outcomes)
-        }
+class Carrier:
+    def __init__(self, rows: Rows, forecasting: bool) -> None:
+        self.rows, self.random, self.forecasting = rows, rows.joint.random, forecasting
         self.groups = {
-            dim: Entries(Axis(len(now) - len(joint.coords[dim]), f"new {dim}"), dim)
-            for dim, now in coords.items()
-            if len(now) > len(joint.coords[dim])
+            dim: Entries(Axis(len(labels), f"new {dim}"), dim)
+            for dim, labels in rows.new_groups.items()
         }
         #: The fresh variables, each after those that its distribution uses.
         self.drawn: list[Unknown] = []
-        self._inputs = {each.node: each for each in joint.inputs}
         self._leaves: dict[tuple[Node, str | None], Node] = {}
+        #: The new leaves of the indices that have unseen labels.
         self._indices: dict[Node, Input] = {}
 
-    def sources(self, roots: Sequence[AxisOf]) -> list[AxisOf]:
-        """What gives each entry its own value, through the priors of unknowns along that axis."""
-        found: dict[AxisOf, None] = {}
-        waiting = list(roots)
-        while waiting:
-            for node, axis in row_sources(*waiting.pop()):
-                if (node, axis) not in found:
-                    found[node, axis] = None
-                    if node in self.random:
-                        waiting += _arguments_along(self.random[node], axis)
-        return list(found)
-
-    def redrawn(self, declared: Unknown | Outcome, axis: int, entries: Entries) -> Node:
+    def redrawn(self, declared: Random, axis: int, entries: Entries) -> Node:
         """A fresh variable for an unknown or an outcome at the new entries."""
         if (declared.node, axis) not in entries.fresh:
             dist = self._distribution(declared, axis, entries)
-            shape = (*declared.shape[:axis], entries.length, *declared.shape[axis + 1 :])
+            shape = replaced(declared.shape, axis, (entries.length,))
             node = variable(declared.name, shape, "int" if dist.support.discrete else "float")
             dims = (*declared.dims[:axis], None, *declared.dims[axis + 1 :])
             self.drawn.append(Unknown(declared.name, node, dims, dist))
             entries.fresh[declared.node, axis] = node
         return entries.fresh[declared.node, axis]
 
-    def _distribution(self, declared: Unknown | Outcome, axis: int, entries: Entries) -> Any:
+    def _distribution(self, declared: Random, axis: int, entries: Entries) -> Distribution:
         dist, name = declared.distribution, declared.name
         if axis < declared.node.ndim - len(dist.event_shape):
             new = {
                 root: self.carried(root, at, entries, name)
-                for root, at in rows.arguments_along(declared, axis)
+                for root, at in arguments_along(declared, axis)
             }
             return dist.map_arguments(lambda node, _: new.get(node, node))
         if processes.is_time(declared, axis) and self.forecasting and entries.dim is None:
@@ -126,39 +103,35 @@ class Mover:
         return self._with_new_groups(moved, owner)
 
     def _source(self, node: Node, axis: int, entries: Entries, owner: str) -> Node:
-        if node in self.given and not axis:
+        if node in self.rows.values and not axis:
             return self._leaf(node, entries, owner)
+        if self._is_shared(node, axis, entries):
+            return take(node, constant(np.zeros(entries.length, int)), axis)
         if node in self.random:
-            declared = self.random[node]
-            # Beside a single row or group, an unknown of length 1 is shared, unless it says not.
-            if self._may_be_shared(node, axis) and (node, axis) not in entries.fresh:
-                return take(node, constant(np.zeros(entries.length, int)), axis)
-            return self.redrawn(declared, axis, entries)
+            return self.redrawn(self.random[node], axis, entries)
         if not axis and (process := processes.non_centred(node, self.random)):
             return expand(self.redrawn(process, 0, entries), -1)
-        if node.op is CONSTANT and entries.dim and not np.ptp(1.0 * evaluate(node), axis).any():
-            return take(node, constant(np.zeros(entries.length, int)), axis)
-        if node.op is CONSTANT or node.op is DATA:
-            rows.require_declared(owner, node, axis)
-            each = f"for each of {self._describe(entries)}" if entries.dim else "for each row"
-            raise DataError(
-                f"{owner!r} needs one value of {node.attrs['name']!r} {each}, and the new data "
-                "give none."
-            )
+        if not node.args:
+            each = f"each of {self._describe(entries)}" if entries.dim else "each row"
+            raise refuse_source(owner, node, axis, each)
         raise ModelError(
             f"Each entry of {owner!r} depends on those around it (through {node.op.name}), so it "
             f"cannot be predicted for {self._describe(entries)}.\n  Write a series with "
             "cr.Recurrent, a Gaussian process as cholesky(K) @ z, or the mixed values as an input."
         )
 
-    def _may_be_shared(self, node: Node, axis: int) -> bool:
+    def _is_shared(self, node: Node, axis: int, entries: Entries) -> bool:
+        """Beside a single row or group, an unknown of length 1 is shared, unless it says not."""
+        if node.op is CONSTANT:
+            return entries.dim is not None and not np.ptp(1.0 * evaluate(node), axis).any()
         declared = self.random.get(node)
-        return isinstance(declared, Unknown) and node.shape[axis] == 1 and not declared.dims[axis]
+        lone = isinstance(declared, Unknown) and node.shape[axis] == 1 and not declared.dims[axis]
+        return lone and (node, axis) not in entries.fresh
 
     def _more_groups(self, table: Node, axis: int, entries: Entries, owner: str) -> Node:
         """The entries of a table for unseen labels, which must not just repeat a lone group's."""
         sources = [key for key in row_sources(table, axis) if key[0].varies]
-        if sources and all(self._may_be_shared(*key) for key in sources):
+        if sources and all(self._is_shared(*key, entries) for key in sources):
             if len(sources) > 1:
                 names = " or ".join(repr(node.attrs["name"]) for node, _ in sources)
                 raise ModelError(
@@ -169,14 +142,12 @@ class Mover:
         return self.carried(table, axis, entries, owner)
 
     def _describe(self, entries: Entries) -> str:
-        if entries.dim is None:
-            return "new rows"
-        labels = list(self.coords[entries.dim][-entries.length :])
-        return f"the new labels {str(labels[:10])[:-1]}{', ...' * (len(labels) > 10)}]"
+        dim = entries.dim
+        return f"the new labels [{listed(self.rows.new_groups[dim])}]" if dim else "new rows"
 
     def _leaf(self, old: Node, entries: Entries, owner: str) -> Node:
         name = old.attrs["name"]
-        array = rows.as_rows(name, self.given[old], old.shape)
+        array = self.rows.of(old)
         if entries.dim is not None and len(array) == old.shape[0] + entries.length:
             if not (is_redacted(old) or np.array_equal(array[: old.shape[0]], evaluate(old))):
                 raise DataError(f"{name!r} must keep its values for the groups that were fitted.")
@@ -188,11 +159,10 @@ class Mover:
                 f"each of {each}."
             )
         if (old, entries.dim) not in self._leaves:
-            new = self._leaves[old, entries.dim] = data(
-                name, array, (entries.length, *old.shape[1:])
-            )
-            if old in self._inputs and self._inputs[old].into in self.groups:
-                self._indices[new] = self._inputs[old]
+            new = data(name, array, (entries.length, *old.shape[1:]))
+            self._leaves[old, entries.dim] = new
+            if isinstance(index := self.rows.joint[name], Input) and index.into in self.groups:
+                self._indices[new] = index
         return self._leaves[old, entries.dim]
 
     def _with_new_groups(self, root: Node, owner: str) -> Node:
@@ -204,7 +174,9 @@ class Mover:
         for node in walk([root]):
             args = [new[arg] for arg in node.args]
             if node.op is POSITION and (index := self._index_beneath(args[0])):
-                fitted, labels = (len(c[str(index.into)]) for c in (self.joint.coords, self.coords))
+                fitted, labels = (
+                    len(c[str(index.into)]) for c in (self.rows.joint.coords, self.rows.coords)
+                )
                 if node.attrs["length"] == fitted:
                     new[node] = position(args[0], labels, index.name)
                     longer[new[node]] = index
@@ -227,10 +199,3 @@ class Mover:
         while node.op.name in _KEEPS_LABELS:
             node = node.args[-1 if node.op.name == "concatenate" else 0]
         return self._indices.get(node)
-
-
-def _arguments_along(declared: Unknown | Outcome, axis: int) -> list[AxisOf]:
-    dist: Distribution = declared.distribution
-    if processes.is_gaussian_process(declared):
-        return [(node, 0) for node in processes.mean_and_covariance(dist)]
-    return rows.arguments_along(declared, axis)

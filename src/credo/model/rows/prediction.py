@@ -1,16 +1,14 @@
-"""Decide from the new data which outcomes move to new rows, and rebuild them there."""
+"""What is to be predicted: a joint's outcomes on its own rows, on other rows, or further on."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from credo.errors import CredoError, DataError, ModelError
 from credo.graph import (
-    Array,
     Axis,
     Node,
     data,
@@ -23,105 +21,82 @@ from credo.graph import (
     variables,
     walk,
 )
-from credo.graph.arrays import owned_array
 from credo.graph.dependence import AxisOf
+from credo.graph.node import Kind
 from credo.graph.ops.indexing import POSITION
 from credo.graph.ops.reduction import Reduction
-from credo.model import checks, rows
-from credo.model.future import processes
-from credo.model.future.moving import Entries, Mover
-from credo.model.joint import Declaration, Derived, Joint, Outcome, Unknown, graphs_of
-from credo.model.new_rows import with_row_axes
+from credo.model import checks
+from credo.model.joint import Derived, Joint, Unknown, graphs_of
 from credo.model.redacted import require_unredacted
+from credo.model.rows import processes
+from credo.model.rows.carrying import Carrier, Entries
+from credo.model.rows.reading import Rows
+from credo.model.rows.sources import entry_sources
 
 
 @dataclass(frozen=True, eq=False)
-class Future:
+class Predictive:
     """Quantities to predict, as functions of the fitted unknowns and of variables to draw."""
 
     #: Its unknowns are to be drawn, in order, and its derived quantities reported.
     joint: Joint
     #: By name, why a quantity cannot be predicted from what was given.
-    withheld: Mapping[str, CredoError]
-    #: The new values, by name.
-    given: Mapping[str, Array]
-    #: By dimension, the labels that the fit did not have.
-    new_groups: Mapping[str, Sequence[Hashable]]
-    #: For each variable that holds effects of those groups: its axis and its dimension.
+    left_out: Mapping[str, CredoError]
+    rows: Rows
+    #: For each variable that holds effects of new groups: its axis and their dimension.
     effects: Mapping[Node, tuple[int, str]]
 
 
-def future_of(
-    joint: Joint,
-    values: Any = None,
+def predictive(
+    at: Joint | Rows,
     *,
     steps: int | None = None,
     count: int | None = None,
     from_prior: bool = False,
-) -> Future:
-    """The outcomes and derived quantities at new inputs, or `steps` further on, or as fitted.
+) -> Predictive:
+    """The outcomes and derived quantities at a joint's own rows or at new ones, or `steps` on.
 
     `count` is the number of new rows for an outcome that has no inputs to tell it. With
     `from_prior` the unknowns are drawn too.
     """
-    named = {} if values is None else rows.by_name(values, (*joint.inputs, *joint.outcomes))
-    joint = with_row_axes(joint, named | dict.fromkeys(_single_events_given_rows(joint, named)))
-    coords = dict(joint.coords)
-    # An index that refuses new labels goes first, so that it does not see another's.
-    inputs = sorted((i for i in joint.inputs if i.name in named), key=lambda i: i.new == "draw")
-    given = {each.node: rows.read_input(each, named[each.name], coords) for each in inputs}
-    outcomes = {
-        o.node: owned_array(named[o.name], o.name) for o in joint.outcomes if o.name in named
-    }
-    feeding = {node: array for node, array in outcomes.items() if not np.isnan(1.0 * array).all()}
-    request = _Request(Mover(joint, given | feeding, coords, steps is not None), from_prior)
-    request.choose_rows(outcomes, steps, count, strict=values is not None and not named)
-    return request.future()
+    rows = at if isinstance(at, Rows) else Rows(at, {}, at.coords)
+    request = _Request(rows, forecasting=steps is not None)
+    request.choose_rows(steps, count, strict=rows is at and not rows.values)
+    return request.predictive(from_prior)
 
 
-def _single_events_given_rows(joint: Joint, named: Mapping[str, Any]) -> list[str]:
-    longer = {
-        i.node for i in joint.inputs if i.name in named and np.ndim(named[i.name]) > i.node.ndim
-    }
-    return [o.name for o in joint.outcomes if o.observed and longer.intersection(walk(o.nodes))]
+def is_frozen(node: Node) -> bool:
+    """Whether it reduces data along their first axis, and so keeps its fitted value."""
+    reduces = isinstance(node.op, Reduction) and -node.args[0].ndim in node.attrs["axes"]
+    return reduces and not node.varies
 
 
 class _Request:
-    def __init__(self, mover: Mover, from_prior: bool) -> None:
-        self.mover, self.joint, self.from_prior = mover, mover.joint, from_prior
-        self.withheld: dict[str, CredoError] = {}
+    def __init__(self, rows: Rows, forecasting: bool) -> None:
+        self.rows, self.joint = rows, rows.joint
+        # An outcome that is all NaN only says how many rows there are.
+        self.given = {x: v for x, v in rows.values.items() if not _is_placeholder(rows, x)}
+        self.carrier = Carrier(replace(rows, values=self.given), forecasting)
+        self.left_out: dict[str, CredoError] = {}
         #: For each unknown or outcome that moves: its axis and its new entries.
         self.moving: dict[Node, tuple[int, Entries]] = {}
         self._entries: dict[int, Entries] = {}
         self.density = set(walk(graphs_of(self.joint.in_density)))
-        #: Reductions over data, which keep their fitted values.
-        self.frozen = {
-            node
-            for node in self.density
-            if isinstance(node.op, Reduction) and -node.args[0].ndim in node.attrs["axes"]
-            if not node.varies
-        }
+        self.frozen = set(filter(is_frozen, self.density))
         self.sources = {
-            o: mover.sources([(o.node, 0)]) if o.shape else [] for o in self.joint.outcomes
+            o: entry_sources(self.joint, o.node) for o in self.joint.outcomes if o.shape
         }
         per_row = {n for found in self.sources.values() for n in self._given_among(found)}
-        inputs = [each for each in self.joint.inputs if each.node in mover.given]
-        #: Given inputs that are the same for every row, such as a scalar or a table.
-        self.settings = [
-            each
-            for each in inputs
-            if each.node not in per_row and (each.node in self.density or not each.shape)
-            if not (each.shape and each.dims[0] in mover.groups) and not self._is_flags(each.node)
-        ]
-        self.row_inputs = {
-            each.node
-            for each in inputs
-            if each not in self.settings
-            if each.node in per_row or each.dims[0] not in mover.groups
-        }
-
-    def _is_flags(self, node: Node) -> bool:
-        return any(outcome.censored is node for outcome in self.joint.outcomes)
+        flags = {outcome.censored for outcome in self.joint.outcomes}
+        #: The given inputs that are the same for every row, such as a scalar or a table.
+        self.settings: list[Node] = []
+        self.row_inputs: list[Node] = []
+        for each in (each for each in self.joint.inputs if each.node in self.given):
+            if each.node in per_row or each.node in flags:
+                self.row_inputs.append(each.node)
+            elif not (each.shape and each.dims[0] in rows.new_groups):
+                is_setting = each.node in self.density or not each.shape
+                (self.settings if is_setting else self.row_inputs).append(each.node)
 
     def _given_among(self, sources: list[AxisOf]) -> list[Node]:
         """The given leaves that are sources, or lie beneath one that mixes their rows."""
@@ -129,26 +104,25 @@ class _Request:
             leaf
             for node, axis in sources
             for leaf in walk([node], self.frozen.__contains__)
-            if leaf in self.mover.given and leaf.shape and leaf.shape[0] >= node.shape[axis]
+            if leaf in self.given and leaf.shape and leaf.shape[0] >= node.shape[axis]
         ]
 
     def _rows(self, length: int) -> Entries:
         return self._entries.setdefault(length, Entries(Axis(length, "new rows")))
 
-    def _length(self, leaf: Node, array: Array = None) -> int:
-        array = self.mover.given[leaf] if array is None else array
-        return len(rows.as_rows(leaf.attrs["name"], array, leaf.shape))
+    def _length(self, leaf: Node) -> int:
+        return len(self.rows.of(leaf))
 
-    def choose_rows(
-        self, outcomes: Mapping[Node, Array], steps: int | None, count: int | None, strict: bool
-    ) -> None:
+    def choose_rows(self, steps: int | None, count: int | None, strict: bool) -> None:
+        """Decide which outcomes move. With `strict`, one that lacks an input is an error."""
+        outcomes = self.rows.values
         if steps is not None:
             self._choose_series(self._rows(steps))
         waiting = [o for o in self.joint.outcomes if o.shape and o.node not in self.moving]
         for outcome in waiting:
             lengths = [self._length(leaf) for leaf in self._given_among(self.sources[outcome])]
             if outcome.node in outcomes:
-                lengths.append(self._length(outcome.node, outcomes[outcome.node]))
+                lengths.append(self._length(outcome.node))
             if len(set(lengths)) > 1 and outcome.node in outcomes and len(set(lengths[:-1])) == 1:
                 raise DataError(
                     f"{outcome.name!r} has {lengths[-1]} new rows, and its inputs {lengths[0]}."
@@ -156,31 +130,28 @@ class _Request:
             if lengths := lengths or ([] if count is None else [count]):
                 self.moving[outcome.node] = 0, self._rows(lengths[0])
         # Outcomes with equally many rows are taken to share them.
-        shared = {n.shape[0]: self._rows(self._length(n)) for n in self._unused_inputs()}
+        used = self.density.union(walk(each.node for each in self.joint.derived))
+        shared = {n.shape[0]: self._rows(self._length(n)) for n in self.row_inputs if n not in used}
         shared |= {node.shape[axis]: entries for node, (axis, entries) in self.moving.items()}
         for outcome in (o for o in waiting if o.node not in self.moving):
             has_inputs = any(
-                not n.varies and n not in self.mover.random for n, _ in self.sources[outcome]
+                not n.varies and n not in self.joint.random for n, _ in self.sources[outcome]
             )
             if outcome.batch_shape and outcome.shape[0] in shared:
                 self.moving[outcome.node] = 0, shared[outcome.shape[0]]
             elif has_inputs and outcome.batch_shape and (strict or self.moving or self.row_inputs):
                 try:
-                    self.mover.redrawn(outcome, 0, Entries(outcome.shape[0]))
+                    self.carrier.redrawn(outcome, 0, Entries(outcome.shape[0]))
                 except CredoError as error:
                     if strict:
                         raise
-                    self.withheld[outcome.name] = error
-
-    def _unused_inputs(self) -> list[Node]:
-        used = set(walk(each.node for each in self.joint.derived))
-        return [n for n in self.row_inputs if n not in used and n not in self.density]
+                    self.left_out[outcome.name] = error
 
     def _choose_series(self, entries: Entries) -> None:
-        random = self.mover.random
+        random = self.joint.random
         for node, declared in random.items():
             for axis in range(node.ndim):
-                found = self.mover.sources([(node, axis)])
+                found = entry_sources(self.joint, node, axis)
                 if any(n in random and processes.is_time(random[n], at) for n, at in found):
                     self.moving.setdefault(declared.node, (axis, entries))
         if not self.moving:
@@ -190,30 +161,30 @@ class _Request:
             )
         for outcome in (o for o in self.joint.outcomes if o.node not in self.moving):
             if series := [n for n in variables(outcome.dist.nodes) if n in self.moving]:
-                self.withheld[outcome.name] = ModelError(
+                self.left_out[outcome.name] = ModelError(
                     f"{outcome.name!r} does not have one row for each time of "
                     f"{series[0].attrs['name']!r}, so it cannot be forecast."
                 )
 
-    def future(self) -> Future:
-        joint, mover = self.joint, self.mover
-        drawn = list(joint.unknowns) if self.from_prior else []
+    def predictive(self, from_prior: bool) -> Predictive:
+        joint, carrier = self.joint, self.carrier
+        drawn = list(joint.unknowns) if from_prior else []
         reported = {each.name: Derived(each.name, each.node, each.dims) for each in drawn}
-        mover.drawn = drawn
+        carrier.drawn = drawn
         replicas: dict[Node, Node] = {}
-        for outcome in (o for o in joint.outcomes if o.name not in self.withheld):
+        for outcome in (o for o in joint.outcomes if o.name not in self.left_out):
             if outcome.node in self.moving:
-                mover.redrawn(outcome, *self.moving[outcome.node])
+                carrier.redrawn(outcome, *self.moving[outcome.node])
                 continue
-            kind: Any = "int" if outcome.dist.support.discrete else "float"
+            kind: Kind = "int" if outcome.dist.support.discrete else "float"
             dist = outcome.dist.map_graph(lambda nodes: self._replaced(nodes, replicas))
             node = variable(outcome.name, outcome.shape, kind) if outcome.observed else outcome.node
             drawn.append(Unknown(outcome.name, node, outcome.dims, dist))
             replicas[outcome.node] = node
         for node, (axis, entries) in self.moving.items():
-            mover.redrawn(mover.random[node], axis, entries)
+            carrier.redrawn(joint.random[node], axis, entries)
         fresh = [pair for entries in self._entries.values() for pair in entries.fresh.items()]
-        own = {*replicas.values(), *(new for (old, _), new in fresh if old in mover.random)}
+        own = {*replicas.values(), *(new for (old, _), new in fresh if old in joint.random)}
         reported |= {u.name: Derived(u.name, u.node, u.dims) for u in drawn if u.node in own}
         for each in joint.derived:
             try:
@@ -223,18 +194,16 @@ class _Request:
             except CredoError as error:
                 if not self.moving:
                     raise
-                self.withheld[each.name] = error
-        future = Joint(tuple(drawn), derived=tuple(reported.values()), coords=joint.coords)
-        future = self._with_settings(future)
-        self._check(future)
-        given = {node.attrs["name"]: array for node, array in mover.given.items()}
-        labels = {dim: mover.coords[dim][-new.length :] for dim, new in mover.groups.items()}
+                self.left_out[each.name] = error
+        target = Joint(tuple(drawn), derived=tuple(reported.values()), coords=joint.coords)
+        target = self._with_settings(target)
+        self._check(target)
         effects = {
             node: (axis, dim)
-            for dim, new in mover.groups.items()
-            for (_, axis), node in new.fresh.items()
+            for dim, entries in carrier.groups.items()
+            for (_, axis), node in entries.fresh.items()
         }
-        return Future(future, self.withheld, given, labels, effects)
+        return Predictive(target, self.left_out, carrier.rows, effects)
 
     def _replaced(self, nodes: list[Node], new: Mapping[Node, Node]) -> list[Node]:
         return substitute(nodes, {**{n: n for n in self.frozen}, **new}) if new else nodes
@@ -258,7 +227,7 @@ class _Request:
                         "for the new rows."
                     )
                 own |= {n: e.fresh[n, at] for (n, at), e in fresh.items() if (n, at) in sources}
-                node = self.mover.carried(node, axis, found[0], derived.name, own)
+                node = self.carrier.carried(node, axis, found[0], derived.name, own)
                 dims = (*dims[:axis], None, *dims[axis + 1 :])
         gone = [o for o in self.joint.outcomes if o.node not in replicas]
         reached = set(walk([node], self.frozen.__contains__)) if gone else set()
@@ -269,39 +238,36 @@ class _Request:
             )
         return replace(derived, node=self._replaced([node], replicas)[0], dims=dims)
 
-    def _with_settings(self, future: Joint) -> Joint:
-        roots = graphs_of(future.declarations)
+    def _with_settings(self, target: Joint) -> Joint:
+        roots = graphs_of(target.declarations)
         used = set(walk(roots, self.frozen.__contains__)) if self.settings else set()
         new = {}
-        for each in self.settings:
-            array, shape = self.mover.given[each.node], plain(each.shape)
-            if array.shape != shape:
+        for leaf in self.settings:
+            name, array = leaf.attrs["name"], self.given[leaf]
+            if array.shape != leaf.shape:
                 raise DataError(
-                    f"{each.name!r} does not have one value for each row, so it must keep its "
-                    f"shape {shape}, but the new values have shape {array.shape}."
+                    f"{name!r} does not have one value for each row, so it must keep its shape "
+                    f"{plain(leaf.shape)}, but the new values have shape {array.shape}."
                 )
-            if each.node in used:
-                new[each.node] = data(each.name, array, each.shape)
-            elif each.node in self.density and not np.array_equal(array, evaluate(each.node)):
+            if leaf in used:
+                new[leaf] = data(name, array, leaf.shape)
+            elif leaf in self.density and not np.array_equal(array, evaluate(leaf)):
                 raise DataError(
-                    f"{each.name!r} bears only on the fit, so a new value would change nothing."
-                    "\n  Leave it out, or fit the model again."
+                    f"{name!r} bears only on the fit, so a new value would change nothing.\n"
+                    "  Leave it out, or fit the model again."
                 )
-        return future.map_graph(lambda nodes: self._replaced(nodes, new)) if new else future
+        return target.map_graph(lambda nodes: self._replaced(nodes, new)) if new else target
 
-    def _check(self, future: Joint) -> None:
+    def _check(self, target: Joint) -> None:
         """New values must pass a declaration's checks now, not when draws are asked for."""
-        if not self.mover.given:
+        if not self.given:
             return
-        inputs: dict[str, Declaration] = {
-            each.name: each
-            for each in (*self.joint.inputs, *self.joint.outcomes)
-            if each.node in self.mover.given
-            and not (isinstance(each, Outcome) and not each.observed)
-        }
-        nodes = walk(graphs_of(future.declarations))
-        evaluate_all(
-            [n for n in nodes if n.op is POSITION and not n.varies and n not in self.density]
-        )
-        for each in future.declarations:
-            checks.check_declaration(each, inputs)
+        names = [leaf.attrs["name"] for leaf in self.given if not leaf.varies]
+        nodes = [n for n in walk(graphs_of(target.declarations)) if n not in self.density]
+        evaluate_all([n for n in nodes if n.op is POSITION and not n.varies])
+        for each in target.declarations:
+            checks.check_declaration(each, {name: self.joint[name] for name in names})
+
+
+def _is_placeholder(rows: Rows, leaf: Node) -> bool:
+    return leaf in rows.joint.random and bool(np.isnan(1.0 * rows.values[leaf]).all())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -17,20 +16,21 @@ from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.linalg_solve import CHOLESKY
 from credo.graph.ops.views import RESHAPE, reshape
 from credo.math import solve_triangular
-from credo.model.joint import Outcome, Unknown
+from credo.model.joint import Outcome, Random, Unknown
 
 #: Relative to the variances. It lets a new point coincide with another.
 _JITTER = 1e-10
 
 
-def is_time(declared: Unknown | Outcome, axis: int) -> bool:
+def is_time(declared: Random, axis: int) -> bool:
     dist = declared.distribution
     return isinstance(dist, Series) and axis == declared.node.ndim - len(dist.event_shape)
 
 
-def continued(declared: Unknown | Outcome, steps: int) -> Distribution:
+def continued(declared: Random, steps: int) -> Distribution:
     """The next values of a series."""
-    dist: Any = declared.distribution
+    dist = declared.distribution
+    assert isinstance(dist, Series)
     _require_complete(declared)
     if isinstance(dist, Recurrent):
         later = dist.given[len(dist.recurrence.carries) :]
@@ -43,11 +43,11 @@ def continued(declared: Unknown | Outcome, steps: int) -> Distribution:
     return dist.continued(Expr(declared.node), steps)
 
 
-def is_gaussian_process(declared: Unknown | Outcome) -> bool:
+def is_gaussian_process(declared: Random) -> bool:
     return type(declared.distribution) is MvNormal and declared.node.ndim == 1
 
 
-def non_centred(node: Node, random: Mapping[Node, Any]) -> Unknown | None:
+def non_centred(node: Node, random: Mapping[Node, Random]) -> Unknown | None:
     """The Gaussian process that a column cholesky(K) @ z stands for, if z is standard normal."""
     if node.op is not MATMUL or node.args[0].op is not CHOLESKY or node.shape[1:] != (1,):
         return None
@@ -60,19 +60,20 @@ def non_centred(node: Node, random: Mapping[Node, Any]) -> Unknown | None:
     return Unknown(z.name, reshape(node, node.shape[:1]), (None,), MvNormal(0, chol=Expr(chol)))
 
 
-def mean_and_covariance(dist: Any) -> tuple[Node, Node]:
+def mean_and_covariance(declared: Random) -> tuple[Node, Node]:
+    dist = declared.distribution
     return dist.arguments["mu"], dist.symbolic.cov.node
 
 
 def conditioned(
-    declared: Unknown | Outcome,
+    declared: Random,
     length: int,
     carry: Callable[[Node, int, Mapping[Node, Node]], Node],
 ) -> MvNormal:
     """A Gaussian process at new inputs. `carry(root, axis, own)` moves one axis to them."""
     _require_complete(declared)
     dist, size = declared.distribution, declared.shape[0]
-    mean, covariance = mean_and_covariance(dist)
+    mean, covariance = mean_and_covariance(declared)
     # An identity matrix stands for noise of each point's own, so give the points identities.
     points, others = constant(np.arange(size)), constant(size + np.arange(length))
     same = to_node(Expr(points)[:, None] == Expr(points))
@@ -83,7 +84,7 @@ def conditioned(
         if np.array_equal(matrix := evaluate(node), matrix[0, 0] * np.eye(size))
     }
     cross = carry(substitute([covariance], nuggets)[0], 0, {points: others})
-    within: Any = Expr(carry(cross, 1, {points: others}))
+    within = Expr(carry(cross, 1, {points: others}))
     chol = Expr(dist.arguments["chol"])
     slopes = solve_triangular(chol, Expr(cross).T, lower=True)
     residual = solve_triangular(chol, Expr(declared.node - mean), lower=True)
@@ -91,6 +92,6 @@ def conditioned(
     return MvNormal(centre, cov=within * (1 + _JITTER * np.eye(length)) - slopes.T @ slopes)
 
 
-def _require_complete(declared: Unknown | Outcome) -> None:
+def _require_complete(declared: Random) -> None:
     if isinstance(declared, Outcome) and declared.present is not None:
         raise ModelError(f"{declared.name!r} has missing values, so it cannot be continued.")
