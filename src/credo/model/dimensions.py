@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import SupportsIndex, cast
 
 from credo.distributions import Distribution
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Axis, Node, Shape, data, plain
 from credo.graph.node import as_shape
+from credo.graph.partitioned import Partitioned
 from credo.model import checks, labelling
-from credo.model.joint import Dims
+from credo.model.joint import Dims, Labels
 
+ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 DimNames = str | Sequence[str | None] | None
 
 
 class Dimensions:
     """Each has a length from when it is first used. Those in `coords` have labels too."""
 
-    def __init__(self, coords: Mapping[str, Any] | None) -> None:
+    def __init__(self, coords: Mapping[str, object] | None) -> None:
         if coords is not None and not isinstance(coords, Mapping):
             raise ModelError(f"coords must be a dict of labels by dimension, not {coords!r}.")
-        self.coords: dict[str, Sequence[Any]] = {}
+        self.coords: dict[str, Labels] = {}
         self._axes: dict[str, Axis] = {}
         for name, labels in (coords or {}).items():
             self.label(name, labels)
@@ -31,7 +33,7 @@ class Dimensions:
         twin.coords, twin._axes = dict(self.coords), dict(self._axes)
         return twin
 
-    def label(self, name: str, labels: Any) -> None:
+    def label(self, name: str, labels: object) -> None:
         if not isinstance(name, str):
             raise ModelError(f"The name of a dimension must be text, not {name!r}.")
         checked = labelling.checked_labels(name, labels)
@@ -40,7 +42,7 @@ class Dimensions:
         self.coords[name] = checked
         self._axes.setdefault(name, Axis(len(checked), name))
 
-    def labels(self, name: str) -> Sequence[Any] | None:
+    def labels(self, name: str) -> Labels | None:
         """Its labels, or else its positions. None if it has not been used yet."""
         return self.coords.get(name, range(self._axes[name])) if name in self._axes else None
 
@@ -49,7 +51,9 @@ class Dimensions:
             if dim is not None:
                 self._axes.setdefault(dim, Axis(length, dim))
 
-    def sized(self, name: str, dist: Any, shape: Any, dims: DimNames) -> Distribution:
+    def sized(
+        self, name: str, dist: Distribution, shape: ShapeLike | None, dims: DimNames
+    ) -> Distribution:
         """Some families, such as `Ordered`, take the length of an event from their variable."""
         if not hasattr(dist, "sized"):
             return dist
@@ -57,11 +61,11 @@ class Dimensions:
             return dist.sized(self._shape_of_dims(name, as_dims(dims), dist.shape))
         return dist.sized(as_shape(shape, f"shape= of {name!r}"))
 
-    def data_leaf(self, name: str, array: Array, dims: DimNames) -> tuple[Node, Dims]:
+    def data_leaf(self, name: str, array: Array | Partitioned, dims: DimNames) -> tuple[Node, Dims]:
         shape, names = self.named(name, array.shape, dims)
         if shape and names[0] is None:
             shape = (Axis(shape[0], f"rows of {name}"), *shape[1:])
-        return data(name, array, shape), names
+        return data(name, cast(Array, array), shape), names
 
     def named(self, name: str, shape: Shape, dims: DimNames) -> tuple[Shape, Dims]:
         """`shape` with named axes, which must have the lengths that they have elsewhere."""
@@ -79,7 +83,7 @@ class Dimensions:
         return tuple(n if dim is None else Axis(n, dim) for dim, n in pairs), names
 
     def declared(
-        self, name: str, shape: Any, dims: DimNames, dist: Distribution
+        self, name: str, shape: ShapeLike | None, dims: DimNames, dist: Distribution
     ) -> tuple[Shape, Dims]:
         """From `shape`, else `dims`, else the distribution. Axes of an event may be left out."""
         names, event = as_dims(dims), dist.event_shape

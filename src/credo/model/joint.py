@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,6 +77,9 @@ class Declaration:
             elif isinstance(part, Distribution):
                 changes[name] = part.map_arguments(lambda node, _: new[node])
         return replace(self, **changes)
+
+
+D = TypeVar("D", bound=Declaration)
 
 
 def graphs_of(declarations: Iterable[Declaration]) -> list[Node]:
@@ -304,7 +307,7 @@ class Joint:
         new = dict(zip(nodes, transform(nodes), strict=True))
         return self.map_declarations(lambda each: each.with_nodes(new))
 
-    def map_declarations(self, change: Callable[[Any], Any]) -> Joint:
+    def map_declarations(self, change: Callable[[Declaration], Declaration]) -> Joint:
         groups = ("unknowns", "outcomes", "factors", "inputs", "derived")
         changes: dict[str, Any] = {g: tuple(map(change, getattr(self, g))) for g in groups}
         return replace(self, **changes)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.distributions import Distribution
 from credo.errors import DataError, ModelError, quoted
@@ -15,6 +16,7 @@ from credo.graph import (
     Array,
     Expr,
     Node,
+    Operand,
     data,
     evaluate,
     evaluate_all,
@@ -27,16 +29,18 @@ from credo.graph import (
 from credo.graph.arrays import owned_array
 from credo.graph.expression import holds_expression
 from credo.graph.lengths import Reads, frozen_lengths, reads_of
-from credo.graph.node import DATA, as_shape
+from credo.graph.node import DATA, Kind, as_shape
 from credo.model import checks, labelling
-from credo.model.dimensions import Dimensions, DimNames, as_dims
+from credo.model.dimensions import Dimensions, DimNames, ShapeLike, as_dims
 from credo.model.joint import (
+    D,
     Declaration,
     Derived,
     Dims,
     Factor,
     Input,
     Joint,
+    Labels,
     Outcome,
     Unknown,
     graphs_of,
@@ -53,7 +57,7 @@ _MOST_AXES = 24
 class Model:
     """A joint distribution, built one declaration at a time. `coords` labels named dimensions."""
 
-    def __init__(self, coords: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, coords: Mapping[str, object] | None = None) -> None:
         #: Every node in use, arguments first. It leads, so that pickling never recurses deeply.
         self._nodes: dict[Node, None] = {}
         self._dimensions = Dimensions(coords)
@@ -67,7 +71,7 @@ class Model:
         self.recipe: Any = None
 
     @property
-    def coords(self) -> dict[str, Sequence[Any]]:
+    def coords(self) -> dict[str, Labels]:
         """The labels of each dimension that has some."""
         return self._dimensions.coords
 
@@ -75,7 +79,7 @@ class Model:
     def joint(self) -> Joint:
         """The declarations so far, as immutable data."""
 
-        def of(kind: type) -> tuple[Any, ...]:
+        def of(kind: type[D]) -> tuple[D, ...]:
             return tuple(each for each in self._declared.values() if isinstance(each, kind))
 
         frozen = frozen_lengths(list(self._nodes), self._reads) if self._reads else []
@@ -99,7 +103,7 @@ class Model:
         vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
         return twin
 
-    def dimension(self, name: str, labels: Any) -> str:
+    def dimension(self, name: str, labels: object) -> str:
         """Label one more dimension, as `coords` does, and return its name."""
         self._dimensions.label(name, labels)
         return name
@@ -108,7 +112,7 @@ class Model:
         self,
         name: str,
         prior: Distribution,
-        shape: Any = None,
+        shape: ShapeLike | None = None,
         dims: DimNames = None,
         *,
         report: bool = True,
@@ -117,7 +121,7 @@ class Model:
         self._require_distribution(name, prior)
         prior = self._dimensions.sized(name, prior, shape, dims)
         shape, names = self._dimensions.declared(name, shape, dims, prior)
-        kind: Any = "int" if prior.support.discrete else "float"
+        kind: Kind = "int" if prior.support.discrete else "float"
         if self._unknown_count == _MOST_UNKNOWNS:
             raise ModelError(
                 f"{name!r} is one too many: a model takes {_MOST_UNKNOWNS:,} calls of param, each "
@@ -133,11 +137,11 @@ class Model:
         self,
         name: str,
         dist: Distribution,
-        values: Any = None,
+        values: Operand | None = None,
         dims: DimNames = None,
-        censored: Any = None,
+        censored: Operand | None = None,
         *,
-        shape: Any = None,
+        shape: ShapeLike | None = None,
     ) -> Expr:
         """Declare observations. Missing ones (NaN, null or masked) are integrated out.
 
@@ -150,7 +154,7 @@ class Model:
                 raise ModelError(f"{name!r} needs values, or shape= if it is only to be simulated.")
             dist = self._dimensions.sized(name, dist, shape, dims)
             shape, names = self._dimensions.declared(name, shape, dims, dist)
-            kind: Any = "int" if dist.support.discrete else "float"
+            kind: Kind = "int" if dist.support.discrete else "float"
             return self._add(Outcome(name, variable(name, shape, kind), names, dist))
         node, names = self._observations(name, values, dims)
         dist = self._dimensions.sized(name, dist, node.shape, None)
@@ -178,7 +182,7 @@ class Model:
         self._declared |= {e.name: e for e in widened_starts(self._declared.values(), outcome)}
         return observed
 
-    def data(self, name: str, values: Any, dims: DimNames = None) -> Expr:
+    def data(self, name: str, values: Operand, dims: DimNames = None) -> Expr:
         """Declare an input that `predict` and `update` can replace."""
         array = self._array(name, values, dims)
         checks.check_finite(name, array, allow_infinite=True)
@@ -187,7 +191,7 @@ class Model:
     def index(
         self,
         name: str,
-        labels: Any,
+        labels: object,
         into: str | None = None,
         new: Literal["error", "draw"] = "error",
         dims: DimNames = None,
@@ -211,7 +215,9 @@ class Model:
         self._dimensions.note((into,), (len(levels),))
         return index
 
-    def derive(self, name: str, expr: Any, dims: DimNames = None, *, report: bool = True) -> Expr:
+    def derive(
+        self, name: str, expr: Operand, dims: DimNames = None, *, report: bool = True
+    ) -> Expr:
         """Declare a quantity. With `report=False`, a posterior gives it only when asked by name."""
         node = to_node(expr, name)
         if dims is None:
@@ -221,7 +227,7 @@ class Model:
         return self._add(Derived(name, node, names, reported=report))
 
     def factor(
-        self, name: str, expr: Any, role: Literal["prior", "likelihood"] = "likelihood"
+        self, name: str, expr: Operand, role: Literal["prior", "likelihood"] = "likelihood"
     ) -> Expr:
         """Add the sum of `expr` to the log density."""
         if role not in ("prior", "likelihood"):
@@ -236,11 +242,11 @@ class Model:
         self._declared = {name: joint[name] for name in self._declared}
         self._nodes |= dict.fromkeys(walk(graphs_of(joint.declarations)))
 
-    def log_density(self, values: Mapping[str, Any]) -> float:
+    def log_density(self, values: Mapping[str, ArrayLike]) -> float:
         """The log joint density as written: every constant kept, no Jacobian."""
         return float(evaluate(self.joint.log_density(), self._point(values)))
 
-    def gradient(self, values: Mapping[str, Any]) -> dict[str, Array]:
+    def gradient(self, values: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The derivative of `log_density` with respect to each continuous unknown."""
         joint = self.joint
         unknowns = [u for u in joint.unknowns if not u.support.discrete]
@@ -258,14 +264,14 @@ class Model:
 
         return model_html(self.joint)
 
-    def _point(self, values: Mapping[str, Any]) -> dict[Node, Array]:
+    def _point(self, values: Mapping[str, ArrayLike]) -> dict[Node, Array]:
         joint = self.joint
         point = joint.point(values)
         if absent := [u.name for u in joint.unknowns if u.node not in point]:
             raise ModelError(f"No value was given for {quoted(absent)}.")
         return point
 
-    def _add(self, declaration: Declaration, *given: Any) -> Expr:
+    def _add(self, declaration: Declaration, *given: object) -> Expr:
         name = declaration.name
         self._require_new_name(name)
         if declaration.node.ndim > _MOST_AXES:
@@ -300,18 +306,18 @@ class Model:
         if name in self._declared:
             raise ModelError(f"{name!r} is declared twice.")
 
-    def _require_distribution(self, name: str, dist: Any) -> None:
+    def _require_distribution(self, name: str, dist: object) -> None:
         self._require_new_name(name)
         if not isinstance(dist, Distribution):
             raise ModelError(
                 f"{name!r} needs a distribution, such as cr.Normal(0, 1), not {dist!r}."
             )
 
-    def _array(self, name: str, values: Any, dims: DimNames) -> Array:
+    def _array(self, name: str, values: Operand, dims: DimNames) -> Array:
         checks.check_label_order(name, values, as_dims(dims), self.coords)
         return owned_array(values, name)
 
-    def _observations(self, name: str, values: Any, dims: DimNames) -> tuple[Node, Dims]:
+    def _observations(self, name: str, values: Operand, dims: DimNames) -> tuple[Node, Dims]:
         if not holds_expression(values):
             return self._dimensions.data_leaf(name, self._array(name, values, dims), dims)
         if to_node(values).varies:

@@ -11,8 +11,8 @@ from credo.graph import Level, Node, evaluate, walk
 from credo.graph.dependence import AxisOf
 from credo.graph.ops.indexing import TAKE
 from credo.graph.ops.linalg import MATMUL
-from credo.model import Joint, Outcome, Unknown
-from credo.model.joint import graphs_of
+from credo.model import Joint
+from credo.model.joint import Random, graphs_of
 from credo.model.rows import arguments_along
 
 
@@ -30,7 +30,7 @@ class Axes:
         for node in walk(graphs_of(joint.declarations)):
             if node.args:
                 self._follow_operation(node)
-        for declared in (*joint.unknowns, *joint.outcomes):
+        for declared in joint.random.values():
             self._follow_distribution(declared)
 
     def of(self, node: Node, axes: Iterable[int] | None = None) -> set[AxisOf]:
@@ -72,7 +72,7 @@ class Axes:
         elif mixed:
             self._join(*mixed, *left)
 
-    def _follow_distribution(self, declared: Unknown | Outcome) -> None:
+    def _follow_distribution(self, declared: Random) -> None:
         node, dist = declared.node, declared.distribution
         for axis in range(node.ndim):
             self._join((node, axis), *arguments_along(declared, axis))

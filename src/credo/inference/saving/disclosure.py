@@ -64,7 +64,7 @@ class Disclosure:
             warnings.warn(
                 f"The file holds no row, but says much about one: {hints[0]}. "
                 f"To accept that quietly, use {_ACCEPT}.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def copies(self, nodes: Iterable[Node]) -> bool:

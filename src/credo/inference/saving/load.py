@@ -6,9 +6,6 @@ import contextlib
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
 
 from credo.distributions import Distribution
 from credo.errors import CredoError
@@ -18,42 +15,18 @@ from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
 from credo.inference.routes.approximate.options import VI
 from credo.inference.routes.choice import make_plan
-from credo.inference.saving.without_rows import (
-    marginals_without_rows,
-)
+from credo.inference.saving.contents import Contents
+from credo.inference.saving.without_rows import marginals_without_rows
 from credo.inference.settings import NUTS, Settings
 from credo.inference.update import CARRIED
-from credo.model import Joint
 from credo.planner import Plan, Rewrite, apply_rules
 from credo.planner.reparam import remove_funnels
 from credo.results.approximation import Approximation
-from credo.results.diagnostics import Diagnostics
 from credo.results.files import PathLike
-from credo.results.point_estimate import PointEstimate
-from credo.results.result import Estimate, Result
-from credo.results.storage import Reader, opened
+from credo.results.result import Result
+from credo.results.storage import Reader, built, expect, opened
 
-_OPTIONS = {"nuts": NUTS, "vi": VI}
-#: The entries of a fit, and their types.
-_ENTRIES: dict[str, Any] = {
-    "model": Joint,
-    "has_rows": bool,
-    "recipe": Mapping[str, Any] | None,
-    "method": str,
-    "options": Mapping[str, Any] | None,
-    "settings": Mapping[str, Any],
-    "route": str,
-    "explanation": list[str],
-    "notes": tuple[str, ...],
-    "diagnostics": Diagnostics,
-    "draws": Mapping[str, np.ndarray],
-    "independent": bool,
-    "statistics": Mapping[str, np.ndarray],
-    "log_integral": Estimate | None,
-    "approximation": Approximation | None,
-    "hyperparameters": PointEstimate | None,
-    "condensed": Joint | None,
-}
+_OPTIONS: dict[str, type[NUTS | VI]] = {"nuts": NUTS, "vi": VI}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,77 +43,75 @@ def load(path: PathLike) -> Posterior:
     """A posterior from a file that `post.save` wrote. No code in the file, or named by it, runs."""
     with opened(path) as (document, arrays):
         reader = Reader(document["nodes"], arrays)
-        fit = {key: reader.read(document[key], kind) for key, kind in _ENTRIES.items()}
-        laws = {k: reader.read(law, Distribution | None) for k, law in document["laws"].items()}
-        method = (
-            fit["method"] if fit["options"] is None else _OPTIONS[fit["method"]](**fit["options"])
-        )
-        settings = Settings(method, **fit["settings"])
+        fit = reader.fields(Contents, document)
+        stored = expect(document["laws"], dict).items()
+        laws = {name: None if x is None else reader.read(x, Distribution) for name, x in stored}
+        method = fit.method if fit.options is None else built(_OPTIONS[fit.method], fit.options)
+        settings = built(Settings, {"method": method, **fit.settings})
         _check_draws(fit, settings)
-        recipe = fit["recipe"] and importlib.import_module("credo.formulas").Recipe.from_dict(
-            fit["recipe"]
-        )
+        recipe = None
+        if fit.recipe is not None:  # Formulas lie above this package, and load only if needed.
+            recipe = importlib.import_module("credo.formulas").Recipe.from_dict(fit.recipe)
         plan, result = _resume(fit, settings, laws)
-        posterior = Posterior(plan, result, settings, recipe, fit["hyperparameters"])
-        if not fit["has_rows"]:
-            posterior.marginals = marginals_without_rows(posterior, fit["draws"], laws)
+        posterior = Posterior(plan, result, settings, recipe, fit.hyperparameters)
+        if not fit.has_rows:
+            posterior.marginals = marginals_without_rows(posterior, fit.draws, laws)
     return warn_if_unreliable(posterior)
 
 
-def _check_draws(fit: dict[str, Any], settings: Settings) -> None:
-    joint, lead = fit["model"], (settings.chains, settings.draws)
+def _check_draws(fit: Contents, settings: Settings) -> None:
+    joint, lead = fit.model, (settings.chains, settings.draws)
     shapes = {each.name: plain(each.shape) for each in (*joint.unknowns, *joint.derived)}
-    absent = [unknown.name for unknown in joint.unknowns if unknown.name not in fit["draws"]]
-    if settings.keep and fit["route"] == "nuts":
-        absent = [name for name in settings.keep if name not in fit["draws"]]
+    absent = [unknown.name for unknown in joint.unknowns if unknown.name not in fit.draws]
+    if settings.keep and fit.route == "nuts":
+        absent = [name for name in settings.keep if name not in fit.draws]
     if (
-        (absent and (fit["draws"] or fit["route"] != "exact" or not fit["has_rows"]))
-        or any(draws.shape != (*lead, *shapes[name]) for name, draws in fit["draws"].items())
-        or any(column.shape != lead for column in fit["statistics"].values())
+        (absent and (fit.draws or fit.route != "exact" or not fit.has_rows))
+        or any(draws.shape != (*lead, *shapes[name]) for name, draws in fit.draws.items())
+        or any(column.shape != lead for column in fit.statistics.values())
     ):
         raise ValueError("its draws do not fit its model")
 
 
 def _resume(
-    fit: dict[str, Any], settings: Settings, laws: Mapping[str, Distribution | None]
+    fit: Contents, settings: Settings, laws: Mapping[str, Distribution | None]
 ) -> tuple[Plan, Result]:
     """Plan again, and find again the laws that are cheap to. Failing that, the draws answer."""
-    joint, route = fit["model"], fit["route"]
+    joint, route = fit.model, fit.route
     unknowns = [unknown.name for unknown in joint.unknowns]
     result = Result(
         route,
-        fit["notes"],
-        fit["diagnostics"],
-        {name: draws for name, draws in fit["draws"].items() if settings.keep or name in unknowns},
+        fit.notes,
+        fit.diagnostics,
+        {name: draws for name, draws in fit.draws.items() if settings.keep or name in unknowns},
         {name: law for name, law in laws.items() if name in unknowns and law is not None},
-        fit["independent"],
-        fit["statistics"],
-        fit["log_integral"],
-        fit["approximation"],
+        fit.independent,
+        fit.statistics,
+        fit.log_integral,
+        fit.approximation,
     )
     if unknowns and not result.draws:
         again = fit_joint(joint, settings)
         plan, result = again.plan, replace(again.result, diagnostics=result.diagnostics)
-        result = replace(result, notes=fit["notes"]) if again.method == route else again.result
+        result = replace(result, notes=fit.notes) if again.method == route else again.result
     else:
         plan = Plan(joint, settings.route)
         with contextlib.suppress(CredoError):
             plan, result = _solved_again(fit, settings, result)
     steps = plan.explain()[: len(plan.rewrites)]
-    told = [step for step in fit["explanation"] if not step.startswith("Declined ")]
+    told = [step for step in fit.explanation if not step.startswith("Declined ")]
     if isinstance(result.details, Approximation) and steps != told:
-        result = replace(
-            result, details=replace(result.details, cholesky=None)
-        )  # Other coordinates.
-    return _LoadedPlan(**vars(plan), explanation=tuple(fit["explanation"])), result
+        # Today's plan has other coordinates than the factor's.
+        result = replace(result, details=replace(result.details, cholesky=None))
+    return _LoadedPlan(**vars(plan), explanation=tuple(fit.explanation)), result
 
 
-def _solved_again(fit: dict[str, Any], settings: Settings, result: Result) -> tuple[Plan, Result]:
-    joint, route, small = fit["model"], fit["route"], fit["condensed"]
+def _solved_again(fit: Contents, settings: Settings, result: Result) -> tuple[Plan, Result]:
+    joint, route, small = fit.model, fit.route, fit.condensed
     if small is not None:
         step = Rewrite(CARRIED, "Sufficient statistics stood in for the rows.", small)
         plan = Plan(joint, "exact", rewrites=(step, *apply_rules(Plan(small, "exact")).rewrites))
-    elif fit["has_rows"]:
+    elif fit.has_rows:
         plan = make_plan(joint, settings)
     else:
         return Plan(joint, settings.route), result

@@ -19,7 +19,7 @@ from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.reduction import MAX, Reduction
 from credo.inference.saving.axes import Axes
 from credo.model import Joint, Outcome, Unknown
-from credo.model.joint import graphs_of
+from credo.model.joint import Random, graphs_of
 from credo.model.redacted import is_redacted
 from credo.model.rows import arguments_along
 from credo.model.rows.prediction import is_frozen
@@ -96,7 +96,7 @@ def _row_axes(outcome: Outcome) -> list[int]:
     return [*axes, batch] if isinstance(outcome.dist, Series) or (shape and not batch) else axes
 
 
-def _shared_by_entries(declared: Unknown | Outcome, axis: int) -> list[Node]:
+def _shared_by_entries(declared: Random, axis: int) -> list[Node]:
     dist = declared.distribution
     if axis >= declared.node.ndim - len(dist.event_shape):
         return []

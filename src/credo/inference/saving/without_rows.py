@@ -24,6 +24,7 @@ from credo.graph import (
 from credo.graph.ops.indexing import NONZERO
 from credo.graph.transform import fold_known
 from credo.inference.fitted import Fit
+from credo.inference.saving.contents import Contents
 from credo.inference.saving.disclosure import Disclosure
 from credo.inference.saving.provenance import Provenance
 from credo.inference.update import as_prior
@@ -34,14 +35,19 @@ from credo.numerics import tabulate_free
 from credo.planner.reduced import as_declared
 from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.marginals.marginal import Marginal
+from credo.results.storage import nodes_written
 
 
-def entries_without_rows(
-    fit: Fit, draws: dict[str, Array], disclosure: Disclosure
-) -> tuple[dict[str, object], dict[str, Distribution | None]]:
-    """The entries of a file that differ, and its laws, given the draws of the unknowns."""
+def without_rows(
+    fit: Fit, contents: Contents, disclose: bool
+) -> tuple[Contents, dict[str, Distribution | None]]:
+    """The contents of a file without the rows, and the laws that loading could not find again."""
+    disclosure = Disclosure(fit, contents.draws)
     provenance = disclosure.provenance
-    draws = draws | {
+    model = _redacted_joint(provenance)
+    if not disclose:
+        disclosure.check(model, nodes_written(model))
+    draws = dict(contents.draws) | {
         each.name: fit[each.name].draws
         for each in fit.joint.derived
         if each.name in fit and each.node.varies and provenance.is_summary(each.node)
@@ -49,21 +55,24 @@ def entries_without_rows(
     evidence = fit.result.log_integral
     if evidence is None and fit.method == "exact":
         evidence = closed_form_evidence(fit.plan)
-    entries = {
-        "has_rows": False,
-        "log_integral": evidence,
-        "draws": draws,
-        "condensed": _condensed(fit, disclosure),
-    }
+    contents = replace(
+        contents,
+        model=model,
+        has_rows=False,
+        settings={**contents.settings, "init": {}},  # A start is often the observations themselves.
+        draws=draws,
+        log_integral=evidence,
+        condensed=_condensed(fit, disclosure),
+    )
     # Draws blur a row that informs an unknown alone, or is in its prior. A formula would show it.
     hinted = () if fit.method == "exact" else disclosure.hints
     unknowns = fit.joint.unknowns
     blurred = {u.node for u in unknowns if u.name in hinted or provenance.has_private_prior(u)}
     lawful = [name for name in draws if blurred.isdisjoint(variables([fit.joint[name].node]))]
-    return entries, {name: retabulated(fit[name].law) for name in lawful}
+    return contents, {name: retabulated(fit[name].law) for name in lawful}
 
 
-def without_rows(provenance: Provenance) -> Joint:
+def _redacted_joint(provenance: Provenance) -> Joint:
     """Stand-ins take the place of what is left out, and constants that of its summaries."""
 
     def strip(roots: list[Node]) -> list[Node]:
@@ -101,9 +110,10 @@ def _condensed(fit: Fit, disclosure: Disclosure) -> Joint | None:
     counts = [outcome.events_used for outcome in joint.outcomes if outcome.events_used]
     if (small := as_prior(fit.plan)) is None or disclosure.hints or 1 in counts:
         return None
-    if not all(node.in_memory for node in graphs_of(joint.outcomes)) or any(
-        map(provenance.has_private_prior, joint.unknowns)
-    ):
+    if any(map(provenance.has_private_prior, joint.unknowns)):
+        return None
+    # Rows in Dask cannot be searched for copies.
+    if not all(node.in_memory for node in graphs_of(joint.outcomes)):
         return None
     unreduced = walk(graphs_of(small.declarations), lambda node: not node.varies and not node.shape)
     if not provenance.redacted.isdisjoint(unreduced):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -89,7 +88,7 @@ def check_shape(name: str, shape: Shape, dist: Distribution) -> None:
     )
 
 
-def check_arguments(name: str, dist: Any) -> None:
+def check_arguments(name: str, dist: Distribution) -> None:
     """Arguments that are made of data must be valid."""
     if any(node.level is Level.DATA for node in dist.nodes):
         try:
@@ -101,7 +100,9 @@ def check_arguments(name: str, dist: Any) -> None:
             raise DataError(f"In {name!r}, from {quoted(inputs)}: {error}") from None
 
 
-def _check_operands(name: str, dist: Any, unbounded: Collection[Node], cleared: set[Node]) -> None:
+def _check_operands(
+    name: str, dist: Distribution, unbounded: Collection[Node], cleared: set[Node]
+) -> None:
     """What unknowns are combined with must not make an argument NaN or infinite.
 
     An infinity is legitimate where a later step absorbs it, as in exp(eta + log(0)).

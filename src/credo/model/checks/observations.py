@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from credo.distributions import Distribution
@@ -53,7 +51,7 @@ def censoring(name: str, flags: Array, shape: Shape) -> Array | None:
     return np.broadcast_to(flags, plain(shape)).astype(np.int64) if flags.any() else None
 
 
-def _surely_within(values: Array, support: Any) -> bool:
+def _surely_within(values: Array, support: object) -> bool:
     """A quick look at the data, in pieces that stay in the cache. False says nothing."""
     if not isinstance(support, Interval) or not isinstance(values, np.ndarray):
         return False

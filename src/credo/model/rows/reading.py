@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar, cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -14,11 +14,9 @@ from credo.distributions.series.base import Series
 from credo.errors import DataError, quoted
 from credo.graph import Array, Axis, Node, batch, data, evaluate, plain, walk
 from credo.graph.arrays import owned_array
-from credo.graph.partitioned import is_dask, partitioned_index
 from credo.model import checks
 from credo.model.joint import Declaration, Input, Joint, Labels, Outcome, Random, graphs_of
-
-_D = TypeVar("_D", bound=Declaration)
+from credo.model.labelling import indexed
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +62,10 @@ def read_rows(joint: Joint, table: object, to: Literal["replace", "append", "pre
         if dim is None:
             values[each.node] = owned_array(column, name)
             checks.check_finite(name, values[each.node], allow_infinite=True)
-        elif to == "replace" and is_dask(column):
-            values[each.node] = partitioned_index(column, name, coords[dim])
+        elif to == "replace":
+            values[each.node] = cast(Array, indexed(name, column, coords[dim])[0])
         else:
-            grow = each.new == "draw" and to != "replace"
-            values[each.node], coords[dim] = locate(name, column, coords[dim], grow)
+            values[each.node], coords[dim] = locate(name, column, coords[dim], each.new == "draw")
     return Rows(joint, values, coords)
 
 
@@ -114,7 +111,7 @@ def _with_row_axes(joint: Joint, named: Mapping[str, object]) -> Joint:
     olds += [node for o in single for node in (o.node, o.censored) if node is not None]
     leaves = {x: data(x.attrs["name"], evaluate(x)[None], (one, *x.shape)) for x in olds}
 
-    def promoted(each: _D) -> _D:
+    def promoted(each: Declaration) -> Declaration:
         reached = [node for node in each.nodes if not leaves.keys().isdisjoint(walk([node]))]
         if not reached:
             return each

@@ -100,9 +100,8 @@ def _resized(declared: _R) -> _R:
     if isinstance(dist, Series) and declared.node.ndim == len(dist.event_shape):
         dist = with_arguments(dist, timeline=timeline_of(declared.shape[0]))
     checks.check_shape(declared.name, declared.shape, dist)
-    if isinstance(declared, Unknown):
-        return declared if dist is declared.prior else replace(declared, prior=dist)
-    return replace(declared, dist=dist)
+    field = "prior" if isinstance(declared, Unknown) else "dist"
+    return declared if dist is declared.distribution else replace(declared, **{field: dist})
 
 
 def _check(declarations: Iterable[Declaration], known: Iterable[Declaration]) -> None:
@@ -208,9 +207,10 @@ def _grown_variables(
             length = outcome.shape[0] + added[0]
             for x, axis in sources:
                 shapes[x] = (*x.shape[:axis], *_with_length(x.shape[axis:], length))
-            if (dim := outcome.dims[0]) is not None:
-                lengths[dim] = length
-                coords |= {dim: _with_positions(joint.coords[dim], length)} if dim in coords else {}
+            if (along := outcome.dims[0]) is not None:
+                lengths[along] = length
+                if along in coords:
+                    coords[along] = _with_positions(joint.coords[along], length)
 
     def resized(n: int) -> int:
         return Axis(lengths[n.name], n.name) if isinstance(n, Axis) and n.name in lengths else n

@@ -8,7 +8,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import astuple
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from credo.results.labels import located
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.marginal import Marginal
 from credo.results.restore import by_chain, simulate
+
+if TYPE_CHECKING:
+    from credo.results.chains.convergence import Convergence
 
 _BLOCK_ENTRIES = 2**20
 
@@ -151,7 +154,7 @@ class ManyRows(Marginal):
             for rows in self.simulator.blocks(self.node)
         )
 
-    def _ask(self, question: str, *args: Any) -> Any:
+    def _ask(self, question: str, *args: Array) -> Array:
         if self.exact or question not in ("mean", "var", "std", "quantile", "cdf", "pdf"):
             return super()._ask(question, *args)
         axis, answers = -len(self.shape), []
@@ -164,13 +167,13 @@ class ManyRows(Marginal):
                 answers.append(getattr(Empirical(draws), question)(*own))
         return np.concatenate(answers, axis)
 
-    def mcse(self) -> Any:
+    def mcse(self) -> Array:
         if self.exact or not self.independent:
             return super().mcse()
         return self.std() / np.sqrt(self.simulator.size)
 
     @functools.cached_property
-    def convergence(self) -> Any:
+    def convergence(self) -> Convergence:
         from credo.results.chains.convergence import Convergence, convergence
 
         parts = [
@@ -178,7 +181,7 @@ class ManyRows(Marginal):
         ]
         return Convergence(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def __getitem__(self, key: Any) -> Marginal:
+    def __getitem__(self, key: object) -> Marginal:
         part, (first, *rest) = super().__getitem__(key), located(self.name, self.labels, key)
         wanted = np.arange(self.shape[0])[first]
 

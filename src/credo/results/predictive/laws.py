@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from credo.model import Unknown
 from credo.planner.rules.drop import prior_as_law
 from credo.results.deduction import Deduction
 from credo.results.deduction.covariance import total_covariance
+from credo.results.deduction.mixing import Lattice
 from credo.results.marginals.analytic import entrywise
 from credo.results.predictive.noise import Noise
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive, pair_of
@@ -67,7 +67,7 @@ class PredictiveDeduction(Deduction):
         return entrywise(dist.symbolic if dist.event_shape else dist)
 
     @functools.cached_property
-    def _whole_lattice(self) -> Any:
+    def _whole_lattice(self) -> Lattice | None:
         return self._fitted._whole_lattice
 
     @functools.cached_property

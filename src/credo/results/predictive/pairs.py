@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -33,18 +32,18 @@ class Pair:
 
     def predictive(self) -> Distribution | None:
         """The law of `dist`'s entries with the unknown integrated out, if it is a named family."""
-        dist: Any = self.dist.symbolic
+        dist = self.dist.symbolic
         kind, form, power = type(dist), self.form, self.monomial.power
         scale, (a, *rest) = Expr(self.monomial.scale), map(Expr, self.arguments)
         if form is conjugacy.DIRICHLET:
             total = a.sum(axis=-1, keepdims=True)
-            if kind is d.Multinomial and a.shape[-1] > 1:
+            if type(dist) is d.Multinomial and a.shape[-1] > 1:
                 return d.BetaBinomial(a, total - a, dist.n[..., None])
             return d.Categorical(a / total) if kind is d.Categorical else None
         b = rest[0]
         if form is conjugacy.BETA and self.name == "p" and (power, scale.node.literal) == (1, 1):
             a, b = (b, a) if self.monomial.complement else (a, b)
-            if kind is d.Binomial:
+            if type(dist) is d.Binomial:
                 return d.BetaBinomial(a, b, dist.n)
             return d.Bernoulli(a / (a + b)) if kind is d.Bernoulli else None
         if self.monomial.complement:
@@ -52,7 +51,7 @@ class Pair:
         if (kind, form, power) == (d.Poisson, conjugacy.GAMMA, 1):
             return d.NegativeBinomial(scale * a / b, a)
         of_variance = ((conjugacy.GAMMA, -0.5), (conjugacy.INVERSE_GAMMA, 0.5))
-        if kind is d.Normal and self.name == "sigma" and (form, power) in of_variance:
+        if type(dist) is d.Normal and self.name == "sigma" and (form, power) in of_variance:
             return d.StudentT(2 * a, mu=dist.mu, sigma=scale * np.sqrt(b / a))
         return None
 
@@ -81,7 +80,7 @@ def pair_of(dist: Distribution, unknown: Node, law: Distribution) -> Pair | None
         return flat if monomial.entry is None else take(flat, monomial.entry)
 
     own = law if monomial.entry is None else law.map_arguments(for_each_event)
-    forms: Any = _FORMS
+    forms: Sequence[conjugacy.Form] = _FORMS
     if isinstance(law, natural.ConjugatePrior):
         forms = [conjugacy.NaturalForm(law.definition)]
     for form in forms:

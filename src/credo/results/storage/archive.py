@@ -7,8 +7,8 @@ import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from credo.errors import DataError
 from credo.graph import Array
 from credo.results.files import PathLike, as_path, replacing
 from credo.results.labels import printable
+from credo.results.storage.typed import Json
 
 FORMAT = 1
 _KIND, _HEADER, _DOCUMENT = "credo fit", "header.json", "fit.json"
@@ -35,7 +36,9 @@ def checksum(document: bytes, arrays: Sequence[Array]) -> str:
     return digest.hexdigest()
 
 
-def write_atomically(path: PathLike, document: Any, arrays: Sequence[Array], release: str) -> None:
+def write_atomically(
+    path: PathLike, document: Mapping[str, Json], arrays: Sequence[Array], release: str
+) -> None:
     text = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
     header = {"kind": _KIND, "format": FORMAT, "release": release, "arrays": len(arrays)}
     header["sha256"] = checksum(text, arrays)
@@ -48,7 +51,7 @@ def write_atomically(path: PathLike, document: Any, arrays: Sequence[Array], rel
 
 
 @contextlib.contextmanager
-def opened(path: PathLike) -> Iterator[tuple[Any, list[Array]]]:
+def opened(path: PathLike) -> Iterator[tuple[Mapping[str, Json], list[Array]]]:
     """The document and the arrays. Whatever goes wrong in making sense of them is a DataError."""
     with open(as_path(path), "rb") as file:
         try:
@@ -63,7 +66,7 @@ def opened(path: PathLike) -> Iterator[tuple[Any, list[Array]]]:
             ) from error
 
 
-def _read(file: IO[bytes]) -> tuple[Any, list[Array]]:
+def _read(file: IO[bytes]) -> tuple[Mapping[str, Json], list[Array]]:
     foreign = _Unreadable("is not a saved Credo fit. Such a file comes from post.save(path).")
     if file.read(4) != b"PK\x03\x04":
         raise foreign

@@ -12,12 +12,11 @@ import inspect
 import math
 import pkgutil
 from collections.abc import Mapping
-from typing import Any
 
 from credo.graph import Array, Node, Shape, ops
 from credo.graph.node import OPS, Op
 from credo.graph.ops.elementwise import Elementwise
-from credo.results.storage.typed import conforms
+from credo.results.storage.typed import conforms, expect
 
 for _module in pkgutil.iter_modules(ops.__path__):  # This enters their operations in OPS.
     importlib.import_module(f"{ops.__name__}.{_module.name}")
@@ -51,12 +50,9 @@ def build(name: str, args: list[Node], attrs: Mapping[str, object]) -> Node:
     return node
 
 
-def checked_shape(shape: Any) -> Shape:
+def checked_shape(value: object) -> Shape:
     """Lengths whose product cannot overflow a kernel's offsets."""
-    if (
-        not conforms(shape, Shape)
-        or min(shape, default=0) < 0
-        or math.prod(n or 1 for n in shape) > 2**48
-    ):
+    shape = expect(value, Shape, "a shape")
+    if min(shape, default=0) < 0 or math.prod(n or 1 for n in shape) > 2**48:
         raise ValueError("a shape is impossible")
     return shape

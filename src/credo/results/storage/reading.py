@@ -6,33 +6,34 @@ import datetime
 import decimal
 import functools
 import typing
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import TypeGuard, cast
 
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.distributions.custom.traced import traced_family
+from credo.distributions.custom.traced import Formulas, traced_family
 from credo.graph import Array, Axis, Expr, Node, constant, data, variable, variables
 from credo.graph.node import DATA, VARIABLE, Kind
 from credo.model import Joint, checks
 from credo.model.joint import graphs_of
 from credo.model.redacted import redacted
 from credo.results.storage.operations import build, checked_shape
-from credo.results.storage.typed import conforms
+from credo.results.storage.typed import Json, T, conforms, expect
 from credo.results.storage.vocabulary import FAMILIES, RECORDS
 
-_annotations = functools.cache(typing.get_type_hints)
+_annotations: Callable[[type], Mapping[str, object]] = functools.cache(typing.get_type_hints)
 
 
-def _pandas() -> Any:
+def _pandas() -> ModuleType:
     import pandas as pd
 
     return pd
 
 
 #: What each tag makes of its decoded parts.
-_MAKERS: dict[str, Callable[..., Any]] = {
+_MAKERS: dict[str, Callable[..., object]] = {
     "list": lambda *parts: list(parts),
     "tuple": lambda *parts: parts,
     "dict": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
@@ -50,85 +51,94 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def expect(value: Any, kind: Any, what: str = "an entry") -> Any:
-    if not conforms(value, kind):
-        raise ValueError(f"{what} has the wrong type")
-    return value
-
-
-def _known(table: dict[str, Any], name: Any) -> Any:
+def _known(table: Mapping[str, T], name: str) -> T:
     if name not in table:
         raise ValueError(f"this release of Credo knows no {name!r}")
     return table[name]
 
 
-def _at(items: Sequence[Any], position: Any) -> Any:
-    if not 0 <= expect(position, int) < len(items):
+def _at(items: Sequence[T], position: object) -> T:
+    if not 0 <= (at := expect(position, int)) < len(items):
         raise ValueError("a reference leads nowhere")
-    return items[position]
+    return items[at]
 
 
 class Reader:
-    def __init__(self, nodes: list[Any], arrays: Sequence[Array]) -> None:
+    def __init__(self, nodes: Json, arrays: Sequence[Array]) -> None:
         self._arrays = arrays
         self._nodes: list[Node] = []
-        for entry in nodes:
-            self._nodes.append(self._node(*entry))
+        for entry in expect(nodes, list):
+            self._nodes.append(self._node(entry))
 
-    def read(self, encoded: Any, kind: Any = Any) -> Any:
+    def read(self, encoded: Json, kind: type[T] | Callable[..., T]) -> T:
         """The value, which must be of the type `kind`."""
-        return expect(self._decode(encoded), kind)
+        return expect(self._decode(encoded), cast(type[T], kind))
 
-    def _decode(self, encoded: Any) -> Any:
-        if not isinstance(encoded, list):
-            return expect(encoded, bool | int | float | str | None)
+    def fields(self, cls: type[T], document: Mapping[str, Json]) -> T:
+        """A dataclass, from the document's entry for each of its fields."""
+        return _record(cls, self._named({key: document[key] for key in _annotations(cls)}))
+
+    def _decode(self, encoded: Json) -> object:
         match encoded:
+            case bool() | int() | float() | str() | None:
+                return encoded
             case ["node", position]:
                 return _at(self._nodes, position)
             case ["expression", position]:
                 return Expr(_at(self._nodes, position))
             case ["array", position]:
                 return _at(self._arrays, position)
-            case ["family", name, arguments]:
+            case ["family", str(name), dict(arguments)]:
                 return _distribution(name, self._named(arguments))
-            case ["record", name, values]:
-                return _record(name, self._named(values))
-        return _known(_MAKERS, encoded[0])(*map(self._decode, encoded[1:]))
+            case ["record", str(name), dict(values)]:
+                return _record(_known(RECORDS, name), self._named(values))
+            case [str(tag), *parts]:
+                return _known(_MAKERS, tag)(*map(self._decode, parts))
+        raise ValueError("an entry has the wrong type")
 
-    def _named(self, encoded: dict[str, Any]) -> dict[str, Any]:
+    def _named(self, encoded: Mapping[str, Json]) -> dict[str, object]:
         return {name: self._decode(value) for name, value in encoded.items()}
 
-    def _node(self, op: str, *parts: Any) -> Node:
-        if op == "constant":
-            [value] = parts
-            return constant(self.read(value, np.ndarray | bool | float))
-        if op not in ("variable", "withheld", "data"):
-            args, attrs = parts
-            return build(op, [_at(self._nodes, at) for at in args], self._named(attrs))
-        name, shape, content = parts
-        shape = checked_shape(self._decode(shape))
-        if op == "withheld":
-            return redacted(expect(name, str | None), shape, expect(content, Kind))
-        if op == "variable":
-            return variable(expect(name, str), shape, expect(content, Kind))
-        if (array := self.read(content, np.ndarray)).shape != shape:
-            raise ValueError(f"{name!r} does not have the shape that it claims")
-        return data(expect(name, str), array, shape)
+    def _node(self, entry: Json) -> Node:
+        match entry:
+            case ["constant", encoded]:
+                if isinstance(value := self._decode(encoded), np.ndarray | int | float):
+                    return constant(value)
+            # The format's word for a redacted array is "withheld".
+            case ["withheld", str() | None as name, shape, kind] if _is_kind(kind):
+                return redacted(name, checked_shape(self._decode(shape)), kind)
+            case ["variable", str(name), shape, kind] if _is_kind(kind):
+                return variable(name, checked_shape(self._decode(shape)), kind)
+            case ["data", str(name), shape, content]:
+                array, claimed = self.read(content, np.ndarray), checked_shape(self._decode(shape))
+                if array.shape != claimed:
+                    raise ValueError(f"{name!r} does not have the shape that it claims")
+                return data(name, array, claimed)
+            case [str(op), list(args), dict(attrs)]:
+                return build(op, [_at(self._nodes, at) for at in args], self._named(attrs))
+        raise ValueError("a node has the wrong type")
 
 
-def _record(name: str, values: dict[str, Any]) -> Any:
-    cls = _known(RECORDS, name)
+def _is_kind(value: object) -> TypeGuard[Kind]:
+    return conforms(value, Kind)
+
+
+def _record(cls: type[T], values: Mapping[str, object]) -> T:
     for key, value in values.items():
-        expect(value, _known(_annotations(cls), key), f"{key} of {name}")
+        if not conforms(value, _known(_annotations(cls), key)):
+            raise ValueError(f"{key} of {cls.__name__} has the wrong type")
     record = cls(**values)
     if isinstance(record, Joint):
         _check_joint(record)
     return record
 
 
-def _distribution(name: str, arguments: dict[str, Any]) -> Distribution:
+def _distribution(name: str, arguments: Mapping[str, object]) -> Distribution:
     """Constructors convert between forms of the arguments. These are in their final one."""
-    cls = traced_family(arguments["formulas"]) if name == "Traced" else _known(FAMILIES, name)
+    if name == "Traced":
+        cls: type[Distribution] = traced_family(expect(arguments["formulas"], Formulas))
+    else:
+        cls = _known(FAMILIES, name)
     if arguments.keys() != cls.domains.keys():
         raise ValueError(f"{name} takes other arguments")
     for key, domain in cls.domains.items():

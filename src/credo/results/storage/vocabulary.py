@@ -6,7 +6,7 @@ classes changes, reading must still make sense of what earlier releases wrote.
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 from credo import distributions
 from credo.distributions import supports
@@ -32,7 +32,7 @@ from credo.results.point_estimate import PointEstimate
 from credo.results.result import Estimate
 
 
-def _named(module: Any, names: str) -> dict[str, Any]:
+def _named(module: ModuleType, names: str) -> dict[str, type]:
     return {name.lstrip("_"): getattr(module, name) for name in names.split()}
 
 

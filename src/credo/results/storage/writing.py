@@ -7,7 +7,6 @@ import decimal
 import math
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,11 @@ from credo.graph import Array, Axis, Expr, Node, walk
 from credo.graph.node import CONSTANT, DATA, VARIABLE
 from credo.model import Joint
 from credo.model.redacted import is_redacted
+from credo.results.storage.typed import Json
 from credo.results.storage.vocabulary import FAMILIES, RECORDS
 
 _NAMES = {cls: name for name, cls in (*FAMILIES.items(), *RECORDS.items())}
+_PANDAS_PARTS = {"Interval": ["left", "right", "closed"], "Period": ["ordinal", "freqstr"]}
 
 
 class CannotSave(ModelError):
@@ -38,11 +39,11 @@ class Writer:
     """`encode` gives JSON that refers to `nodes` and `arrays` by position."""
 
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
+        self.nodes: list[Json] = []
         self.arrays: list[Array] = []
         self.positions: dict[Node, int] = {}
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: object) -> Json:
         """Whatever JSON lacks becomes a list of a tag and its parts."""
         if isinstance(value, Axis):
             return ["axis", int(value), value.name]
@@ -72,10 +73,10 @@ class Writer:
             return ["dict", *(self.encode(part) for pair in value.items() for part in pair)]
         return self._label(value)
 
-    def _named(self, value: Any, names: list[str]) -> dict[str, Any]:
+    def _named(self, value: object, names: list[str]) -> dict[str, Json]:
         return {name: self.encode(getattr(value, name)) for name in names}
 
-    def _label(self, value: Any) -> Any:
+    def _label(self, value: object) -> Json:
         if isinstance(value, range):
             return ["range", value.start, value.stop, value.step]
         if isinstance(value, datetime.date | datetime.time):
@@ -90,16 +91,14 @@ class Writer:
         if isinstance(value, bytes):
             return ["bytes", value.hex()]
         kind = type(value).__name__
-        if type(value).__module__.startswith("pandas") and kind == "Interval":
-            return ["interval", self.encode(value.left), self.encode(value.right), value.closed]
-        if type(value).__module__.startswith("pandas") and kind == "Period":
-            return ["period", value.ordinal, value.freqstr]
+        if type(value).__module__.startswith("pandas") and kind in _PANDAS_PARTS:
+            return [kind.lower(), *self._named(value, _PANDAS_PARTS[kind]).values()]
         raise CannotSave(
             f"A fit that holds a {kind} cannot be saved, since only code could bring it back.\n"
             "  Labels can be text, numbers, dates or tuples, and supports those of cr.supports."
         )
 
-    def _distribution(self, dist: Distribution) -> Any:
+    def _distribution(self, dist: Distribution) -> Json:
         if type(dist) not in _NAMES and not isinstance(dist, Traced):
             if not dist.provides("log_density"):
                 raise CannotSave(f"{dist.family} has no log density to save.")
@@ -115,7 +114,7 @@ class Writer:
                 self.nodes.append(entry)
         return self.positions[root]
 
-    def _entry(self, node: Node) -> list[Any]:
+    def _entry(self, node: Node) -> list[Json]:
         name, encode = node.attrs.get("name"), self.encode
         if is_redacted(node) or node.op is VARIABLE:
             kind = "variable" if node.op is VARIABLE else "withheld"
