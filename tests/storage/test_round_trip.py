@@ -208,7 +208,7 @@ def test_composite_families_and_linear_algebra_keep_their_density(tmp_path):
     m.observe("h", cr.HurdleGamma(0.5, 2.0, np.exp(v[2])), counts)
     writer = Writer()
     document = json.loads(json.dumps([writer.encode(m.joint), writer.nodes]))
-    joint = Reader(document[1], writer.arrays).read(document[0])
+    joint = Reader(document[1], writer.arrays).read(document[0], object)
     matrix = np.array([[1, 0.2, 0.1], [0.2, 1, 0.3], [0.1, 0.3, 1]])
     point = {"chol": np.linalg.cholesky(matrix), "corr": matrix, "v": X[:3], "cuts": X[:2]}
     point |= {"w": [1, -3, 2], "state": [0, 1, 1, 0], "eta": 0.3}

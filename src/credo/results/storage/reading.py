@@ -70,7 +70,7 @@ class Reader:
         for entry in expect(nodes, list):
             self._nodes.append(self._node(entry))
 
-    def read(self, encoded: Json, kind: type[T] | Callable[..., T]) -> T:
+    def read(self, encoded: Json, kind: Callable[..., T]) -> T:
         """The value, which must be of the type `kind`."""
         return expect(self._decode(encoded), cast(type[T], kind))
 
