@@ -118,6 +118,8 @@ def test_what_would_mislead_is_refused(post, arms):
         post["a"] - line()["a"]
     with pytest.raises(cr.ModelError, match="is its probability"):
         max(post["a"], post["b"])
+    with pytest.raises(cr.ModelError, match="from its argument"):
+        post.derive(lambda v: v["a"] + post["b"])
     weights = pd.Series([1, 2, 3], ARMS)
     assert_allclose((weights * arms["p"]).mean(), [10 / 22, 30 / 22, 12 / 22])
     with pytest.raises(cr.ModelError, match="different orders"):

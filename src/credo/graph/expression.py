@@ -220,6 +220,11 @@ def to_node(value: Operand, name: str = "array") -> Node:
         return constant(value)
     if value is None:
         raise ModelError("None is not a number or an expression. Is a `return` missing?")
+    if hasattr(value, "jointly"):
+        raise ModelError(
+            "A fit's marginal cannot be part of an expression.\n"
+            "  In derive, take quantities from its argument: lambda v: v['name']."
+        )
     if hasattr(value, "log_density"):
         raise ModelError(
             f"{value!r} is a distribution, not a value.\n  Declare an unknown with it, by m.param."

@@ -27,7 +27,7 @@ class RouteOptions(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Field[object]]]
 
 
-class Frame(Protocol):
+class HasColumns(Protocol):
     """A table of pandas, Polars, Arrow or Dask."""
 
     @property
@@ -36,7 +36,7 @@ class Frame(Protocol):
 
 Method: TypeAlias = str | RouteOptions
 #: Values by name, or a table whose columns hold them.
-Data: TypeAlias = Mapping[str, object] | Frame
+Data: TypeAlias = Mapping[str, object] | HasColumns
 # Quoted, because naming a generator would load numpy.random.
 Seed: TypeAlias = "int | np.integer | np.random.Generator | np.random.SeedSequence | None"
 

@@ -23,7 +23,7 @@ from credo.results.marginals.arithmetic import LawOf, draws_of
 from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.labelling import labels_of
 from credo.results.marginals.marginal import Marginal
-from credo.results.marginals.tables import MOST_ROWS, Summary, TextTable, summary_frame
+from credo.results.marginals.tables import MOST_ROWS, SummaryRows, TextTable, summary_frame
 from credo.results.restore import pooled
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ class Quantities:
 
     def _summarised_together(
         self, marginals: Sequence[Marginal], prob: float
-    ) -> dict[Marginal, Summary]:
+    ) -> dict[Marginal, SummaryRows]:
         """Scalars that are mixtures over one grid cost as much together as each does alone."""
         scalars = [
             each
@@ -177,7 +177,7 @@ class Quantities:
             return {}
         columns = stacked.figures(prob).columns
         return {
-            each: Summary([each.name], {title: x[at : at + 1] for title, x in columns.items()})
+            each: SummaryRows([each.name], {title: x[at : at + 1] for title, x in columns.items()})
             for at, each in enumerate(scalars)
         }
 

@@ -88,6 +88,9 @@ class Arithmetic:
     def __abs__(self) -> Self:
         return self.jointly(np.absolute, (self,), {})
 
+    def __round__(self, ndigits: int = 0) -> Self:
+        return self.jointly(np.round, (self, ndigits), {})
+
     def __bool__(self) -> bool:
         if self._formula[0].kind == "bool":
             raise ModelError(

@@ -22,7 +22,13 @@ from credo.results.marginals.arithmetic import Arithmetic, LawOf
 from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.regions import Region
-from credo.results.marginals.tables import MOST_ROWS, SHOWN_ROWS, Summary, TextTable, summary_frame
+from credo.results.marginals.tables import (
+    MOST_ROWS,
+    SHOWN_ROWS,
+    SummaryRows,
+    TextTable,
+    summary_frame,
+)
 from credo.results.restore import pooled
 
 if TYPE_CHECKING:
@@ -300,7 +306,7 @@ class Marginal(Arithmetic):
             count = max(count // max(length, 1), 1)
         return self[tuple(reversed(key))] if key else self
 
-    def figures(self, prob: float = 0.95) -> Summary:
+    def figures(self, prob: float = 0.95) -> SummaryRows:
         """Its `summary` without pandas. Only sampled marginals have Monte Carlo figures."""
         low, high = self.interval(prob)
         columns = {"mean": self.mean(), "sd": self.std()}
@@ -310,12 +316,12 @@ class Marginal(Arithmetic):
             found = self.convergence
             columns |= {"ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail, "r_hat": found.rhat}
         flat = {title: np.ravel(column) for title, column in columns.items()}
-        return Summary(scalar_names(self.name, self.labels), flat)
+        return SummaryRows(scalar_names(self.name, self.labels), flat)
 
-    def preview(self, most_rows: int = MOST_ROWS) -> Summary:
+    def preview(self, most_rows: int = MOST_ROWS) -> SummaryRows:
         """The figures to print. Of a large quantity only the first are shown, or computed."""
         if not (size := math.prod(self.shape)):
-            return Summary([], {})
+            return SummaryRows([], {})
         part = self.head(SHOWN_ROWS) if size > most_rows else self
         heavy = self.name if part.has_doubtful_moments() else None
         return replace(part.figures(), hidden=size - math.prod(part.shape), heavy_tailed=heavy)

@@ -24,7 +24,7 @@ _FORMATS = {"mcse": "{:.2g}", "ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat
 
 
 @dataclass(frozen=True)
-class Summary:
+class SummaryRows:
     """The figures of some scalars. The first columns are the mean, the sd and an interval."""
 
     names: Sequence[str]
@@ -45,7 +45,7 @@ class TextTable:
     below: Sequence[str] = ()
 
     @classmethod
-    def of(cls, summaries: Sequence[Summary]) -> TextTable:
+    def of(cls, summaries: Sequence[SummaryRows]) -> TextTable:
         rows: list[dict[str, str]] = []
         for each in summaries:
             columns = {k: x for k, x in each.columns.items() if k != "mcse" or x.any()}
@@ -78,7 +78,7 @@ def text_html(text: str) -> str:
     return f'<pre style="white-space:pre-wrap">{escape(lines)}</pre>'
 
 
-def summary_frame(summaries: Sequence[Summary]) -> pd.DataFrame:
+def summary_frame(summaries: Sequence[SummaryRows]) -> pd.DataFrame:
     import pandas as pd
 
     parts = [each.columns for each in summaries]
