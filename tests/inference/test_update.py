@@ -188,3 +188,15 @@ def test_a_declared_input_can_hold_the_censoring():
     rate = m.param("r", cr.Gamma(2, 1))
     m.observe("t", cr.Exponential(rate), [1, 2], censored=m.data("alive", [False, True]))
     assert_allclose(cr.fit(m).update({"t": [3, 1], "alive": [1, 0]})["r"].mean(), 4 / 8)
+
+
+def test_a_latent_gaussian_process_takes_more_points():
+    def model(x, y):
+        m = cr.Model()
+        x = m.data("x", x)
+        f = m.param("f", cr.MvNormal(0, np.exp(-np.abs(x[:, None] - x))))
+        m.observe("y", cr.Normal(f, 0.5), y)
+        return m
+
+    post = cr.fit(model([0, 1], [1, 2])).update({"x": [1.5, 3], "y": [2, 0]})
+    assert_allclose(post["f"].mean(), cr.fit(model([0, 1, 1.5, 3], [1, 2, 2, 0]))["f"].mean())

@@ -99,6 +99,7 @@ SHOWN = {
     "belongs to a single row": lambda m, b: b * m.data("x", SECRET)[m.index("who", range(24))],
     "a single row adds": lambda m, b: b + (m.data("x", SECRET) * np.eye(24)[3]).sum(),
     "plain numbers of its own": one_at_a_time,
+    "stacks rows": lambda m, b: np.stack([b * x for x in SECRET]),
     "the value of a row": lambda m, b: b * abs(m.data("x", Y)[:, None] - Y[:3]).sum(axis=1),
 }
 

@@ -51,6 +51,7 @@ class Disclosure:
             self._picked_rows(),
             self._lone_entries(),
             self._lone_outcomes(),
+            self._stacked_rows(),
             self._captured(model, written),
             ["it holds a plain number that is the value of a row"] * self.copies(written),
             hints if self._fit.method == "exact" else [],
@@ -123,10 +124,19 @@ class Disclosure:
     def _lone_outcomes(self) -> Iterator[str]:
         """Outcomes that are declared one value at a time have their inputs as plain numbers."""
         lone = [o for o in self._joint.outcomes if o.observed and not o.shape]
-        numbers = [{x for x in walk(o.dist.nodes) if x.literal is not None} for o in lone]
-        for outcome, own in zip(lone, numbers, strict=True):
-            if own != numbers[0]:
+        for outcome in lone:
+            if _numbers(outcome.dist.nodes) != _numbers(lone[0].dist.nodes):
                 yield f"{outcome.name!r} is a single row, with plain numbers of its own"
+
+    def _stacked_rows(self) -> Iterator[str]:
+        """So have rows that a loop built one at a time. Two steps show the loop's own numbers."""
+        axes, rows = self.provenance.axes, self.provenance.rows
+        for each in self._joint.declarations:
+            for node in (node for node in walk(each.nodes) if node.op.name == "concatenate"):
+                axis = node.attrs["axis"]
+                steps = [arg for arg in node.args if arg.shape[axis] == 1]
+                if axes.of(node, [axis]) & rows and _numbers(steps) != _numbers(steps[:2]):
+                    yield f"{each.name!r} stacks rows that have plain numbers of their own"
 
     def _captured(self, model: Joint, written: Sequence[Node]) -> Iterator[str]:
         """Arrays that a family's formulas took from Python, so that their origin is unknown."""
@@ -134,6 +144,10 @@ class Disclosure:
         for node in (node for node in written if node not in declared):
             if holds_values(node) and not (is_uniform(node) or _counts_up(node)):
                 yield f"a family's formulas hold an array of shape {node.shape}"
+
+
+def _numbers(roots: Sequence[Node]) -> set[Node]:
+    return {node for node in walk(roots) if node.literal is not None}
 
 
 def _counts_up(node: Node) -> bool:

@@ -15,6 +15,7 @@ from credo.distributions.series.base import Series, timeline_of
 from credo.errors import DataError, ModelError, quoted
 from credo.graph import Array, Axis, Level, Node, Shape, data, evaluate, substitute, variable, walk
 from credo.graph.arrays import owned_array
+from credo.graph.dependence import AxisOf
 from credo.graph.node import DATA
 from credo.graph.ops.views import common_kind
 from credo.model import checks
@@ -136,7 +137,7 @@ def _with_flags(rows: Rows, censored: Mapping[str, ArrayLike]) -> Rows:
     return replace(rows, values=values)
 
 
-def _row_sources(joint: Joint, outcome: Outcome) -> list[tuple[Node, int]]:
+def _row_sources(joint: Joint, outcome: Outcome) -> list[AxisOf]:
     """With a single row, an unknown of length 1 is taken to be shared by all."""
     sources = entry_sources(joint, outcome.node) if outcome.shape else []
     return [(x, at) for x, at in sources if not (x in joint.unknown_of and x.shape[0] == 1)]
@@ -170,7 +171,7 @@ def _added_leaves(rows: Rows, outcomes: Sequence[Outcome]) -> dict[Node, Node]:
 
 
 def _require_same_rows(
-    outcome: Outcome, sources: Iterable[tuple[Node, int]], new: Mapping[Node, Node]
+    outcome: Outcome, sources: Iterable[AxisOf], new: Mapping[Node, Node]
 ) -> None:
     name, own = outcome.name, new.get(outcome.node)
     for leaf, axis in ((x, axis) for x, axis in sources if not x.args):
