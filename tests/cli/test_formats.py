@@ -6,6 +6,8 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 
@@ -86,6 +88,20 @@ def test_parquet_keeps_a_declared_order_and_the_case_of_names(fit, tmp_path, wri
         pl.DataFrame(columns | {"d": dose}).write_parquet(tmp_path / "t.parquet")
     means = fit(tmp_path / "t.parquet", "y ~ d")
     assert_allclose([means["d[medium]"], means["d[high]"]], [1, 2], rtol=1e-5)
+
+
+def test_a_folder_of_parquet_files_gives_what_one_file_gives(fit, tmp_path):
+    codes = np.array([2, 0, 1] * 4)
+    ids = pa.array([None, *(2**60 + int(k) % 2 for k in range(11))])
+    dose = pd.Categorical.from_codes(codes, DOSES, ordered=True)
+    table = pa.table({"d": pa.array(dose), "g": ids, "y": 1.0 * codes})
+    (tmp_path / "parts").mkdir()
+    for name, rows in (("parts/0", table[:2]), ("parts/1", table[2:]), ("whole", table)):
+        pq.write_table(rows, tmp_path / f"{name}.parquet")
+    options = "y ~ d + C(g)", "--missing", "drop"
+    whole = fit(tmp_path / "whole.parquet", *options)
+    assert {"d[medium]", f"C(g)[{2**60 + 1}]"} <= whole.keys()
+    assert fit(tmp_path / "parts", *options) == pytest.approx(whole, abs=1e-5)
 
 
 def test_a_parquet_dictionary_that_nobody_ordered_is_sorted(fit, tmp_path):

@@ -136,6 +136,16 @@ def test_a_doubtful_label_is_refused(fitted, asked):
         post.predict({"g": asked})
 
 
+@pytest.mark.parametrize(
+    "container", [pd.Series, pl.Series, pa.array, pd.DatetimeIndex.to_pydatetime]
+)
+def test_the_hour_that_repeats_in_autumn_is_two_labels(container):
+    hours = pd.date_range("2024-10-27 01:00", periods=3, freq="h", tz="Europe/Berlin")
+    post = by_formula("y ~ 0 + C(g)", container(hours), [10.0, 20, 30])
+    predicted = post.predict({"g": hours.tz_convert("UTC")})["mu"].mean()
+    assert_allclose(predicted, [10, 20, 30], rtol=1e-5)
+
+
 def test_truths_match_in_any_type():
     post = by_formula("y ~ 0 + (1 | g)", [True, False, None], [10.0, 20.0, 0.0])
     for asked in (["True", "FALSE"], [1, 0], pd.array([True, False])):

@@ -82,21 +82,15 @@ class _Cells:
         distinct = set(texts)
         any_case = {"", *(text.strip().lower() for text in missing or _ANY_CASE)}
         absent = {text for text in distinct if text.lower() in any_case}
-        readings = _readings(_without(texts, absent))
-        if not (missing or (readings and distinct > absent)):
+        readings = _readings(_without(texts, absent), distinct - absent)
+        if not (missing or readings):
             absent &= _MISSING
-            readings = readings if distinct == absent else {}
-            others = distinct - absent
-            if len(others) > 1 and all(
-                _CODE.fullmatch(x) and x.lower() not in TRUTHS for x in others
-            ):
-                cls(name, np.array(texts, object), {}).refuse(
-                    absent & {"NA"},
-                    "NA may be missing, or a code like the others",
-                    "Say which: --na NA, or --na '' to keep it as a label.",
-                )
-        cells = cls(name, _without(texts, absent), readings)
-        present = distinct - absent
+        cells, present = cls(name, _without(texts, absent), readings), distinct - absent
+        if not missing and "NA" in absent and _are_codes(present):
+            raise DataError(
+                f"In row {texts.index('NA')} of {name!r}, NA may be missing, or a code like the "
+                "others.\n  Say which: --na NA, or --na '' to keep it as a label."
+            )
         cells.refuse(present & _ERRORS, "a formula failed", "Mend it, or leave the cell empty.")
         advice = "Open the workbook in a spreadsheet, and save it again."
         cells.refuse(present & {UNCALCULATED}, "a formula has no value yet", advice)
@@ -137,16 +131,22 @@ def _doubtful(numerals: set[str], dialect: Dialect) -> set[str]:
     return {x for x in numerals if "," in x or ("." in x and (bare or dialect.semicolons))}
 
 
+def _are_codes(labels: set[str]) -> bool:
+    return len(labels) > 1 and all(_CODE.fullmatch(x) and x.lower() not in TRUTHS for x in labels)
+
+
 def _without(texts: list[str], absent: Collection[str]) -> Array:
     return np.array(
         [None if text in absent else text for text in texts] if absent else texts, object
     )
 
 
-def _readings(cells: Array) -> dict[str, Array]:
+def _readings(cells: Array, distinct: set[str]) -> dict[str, Array]:
+    if distinct and not any(any(map(p.fullmatch, distinct)) for p in _NUMBERS.values()):
+        return {}
     rows = np.flatnonzero(cells)
     texts = cells[rows].tolist()
-    whole = [mark for mark, pattern in _NUMBERS.items() if all(map(pattern.fullmatch, texts))]
+    whole = [mark for mark, pattern in _NUMBERS.items() if all(map(pattern.fullmatch, distinct))]
     fitting = dict.fromkeys(whole, rows) or {
         mark: rows[list(map(bool, map(pattern.fullmatch, texts)))]
         for mark, pattern in _NUMBERS.items()

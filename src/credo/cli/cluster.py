@@ -27,7 +27,7 @@ def partitions_of(path: Path, scheduler: str | None) -> Iterator[Frame | None]:
             "A folder or a scheduler needs Dask: pip install 'dask[complete]'."
         ) from None
     try:
-        frame = dd.read_parquet(path.resolve())
+        frame = dd.read_parquet(path.resolve(), dtype_backend="numpy_nullable")  # Ids stay exact.
     except ValueError as error:
         raise DataError(f"{path} cannot be read as Parquet files: {error}") from None
     if not len(frame.columns):

@@ -67,10 +67,9 @@ class Column:
         labels, found = _factorised(present)
         codes = np.full(self.values.shape, -1)
         codes[~self.missing] = found
-        precision = np.finfo(self.values.dtype if self.values.dtype.kind == "f" else float)
-        floats = (
-            labels if self.values.dtype.kind == "f" else [x for x in labels if type(x) is float]
-        )
+        all_floats = self.values.dtype.kind == "f"
+        precision = np.finfo(self.values.dtype if all_floats else float)
+        floats = [x for x in labels if all_floats or type(x) is float]
         if rounded := [x for x in floats if _has_lost_digits(x, precision)]:
             where = first_offender(self.name, self.values, codes == labels.index(rounded[0]))
             raise DataError(
@@ -118,7 +117,10 @@ def _factorised(values: Array) -> tuple[list[Label], Array]:
         whole = values.dtype.kind in "iub"
         return distinct.tolist() if whole else list(map(plain, distinct)), codes
     rows = values.tolist()
-    positions = dict(zip(dict.fromkeys(rows), itertools.count()))
+    labels = dict.fromkeys(rows)
+    if any(getattr(label, "tzinfo", None) for label in labels):
+        labels = dict.fromkeys(rows := list(map(plain, rows)))
+    positions = dict(zip(labels, itertools.count()))
     codes = np.fromiter(map(positions.__getitem__, rows), np.int64, len(rows))
     return [x if type(x) is str else plain(x) for x in positions], codes
 

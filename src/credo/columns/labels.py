@@ -42,6 +42,13 @@ def plain(label: object) -> Label:
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, float) and label.is_integer() and abs(label) < 2**53:
         return int(label)
+    if (
+        isinstance(label, dt.datetime)
+        and label.tzinfo
+        and (offset := label.utcoffset()) is not None
+    ):
+        # Within one zone, Python takes the hour that repeats in autumn for the same hour.
+        return label.astimezone(dt.timezone(offset))
     return label
 
 

@@ -42,5 +42,5 @@ def indexed(
         return partitioned_index(labels, name, levels), levels
     if levels is not None:
         return locate(name, labels, levels)
-    column = read_column(name, labels)
-    return locate(name, column, tuple(column.labels.levels))
+    rows = read_column(name, labels).labels
+    return locate(name, rows, tuple(rows.levels))
