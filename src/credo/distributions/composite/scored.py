@@ -5,7 +5,7 @@ import numpy as np
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.ordered import OrderedLogistic
 from credo.distributions.supports import IncreasingVector, Interval, Real, RealVector
-from credo.graph import Array, Shape
+from credo.graph import Array, Numeric, Shape, Tensor
 
 
 class ScoredLogistic(Distribution):
@@ -24,7 +24,7 @@ class ScoredLogistic(Distribution):
     def _position(self) -> OrderedLogistic:
         return OrderedLogistic(self.eta, self.cutpoints)
 
-    def log_density(self, x: Array) -> Array:
+    def log_density(self, x: Numeric) -> Tensor:
         hits = np.expand_dims(x, -1) == self.scores
         k = (hits * np.arange(self.scores.shape[-1])).sum(axis=-1)
         return self._position.log_density(k) + np.where(hits.sum(axis=-1) > 0, 0.0, -np.inf)
@@ -32,16 +32,16 @@ class ScoredLogistic(Distribution):
     def has_mass_at(self, x: Array) -> Array:
         return np.ones(x.shape, bool)
 
-    def log_cdf(self, x: Array) -> Array:
+    def log_cdf(self, x: Numeric) -> Tensor:
         return np.log(self._expected(self.scores <= np.expand_dims(x, -1)))
 
-    def log_sf(self, x: Array) -> Array:
+    def log_sf(self, x: Numeric) -> Tensor:
         return np.log(self._expected(self.scores > np.expand_dims(x, -1)))
 
-    def _expected(self, values: Array) -> Array:
+    def _expected(self, values: Tensor) -> Tensor:
         return (self._position.p * values).sum(axis=-1)
 
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Numeric) -> Tensor:
         least = self.scores.max(axis=-1)
         for k in range(self.scores.shape[-1]):
             score = self.scores[..., k]
@@ -49,10 +49,10 @@ class ScoredLogistic(Distribution):
             least = np.where(reached, np.minimum(least, score), least)
         return least
 
-    def mean(self) -> Array:
+    def mean(self) -> Tensor:
         return self._expected(self.scores)
 
-    def var(self) -> Array:
+    def var(self) -> Tensor:
         return self._expected((self.scores - np.expand_dims(self.mean(), -1)) ** 2)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
