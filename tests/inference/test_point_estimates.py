@@ -251,3 +251,12 @@ def test_a_small_problem_loads_no_compiler():
         "assert not {'numba', 'pandas', 'scipy.optimize'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_a_funnel_is_seen_beside_a_discrete_unknown():
+    m = cr.Model()
+    shift = m.param("k", cr.Bernoulli(0.5))
+    u = m.param("u", cr.Normal(shift, m.param("s", cr.HalfNormal(1))), shape=3)
+    m.observe("y", cr.Normal(u, 1), [0.5, 2, -1])
+    with pytest.raises(cr.NoOptimumError, match="collapses onto its mean"):
+        cr.map_estimate(m)

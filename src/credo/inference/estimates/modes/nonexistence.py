@@ -44,19 +44,24 @@ def _centre(unknown: Unknown) -> Node | None:
     return unknown.prior.arguments[peak] if isinstance(peak, str) else constant(peak)
 
 
+def _centres(joint: Joint) -> dict[Unknown, Node]:
+    """The `_centre` of each unknown whose prior has unknown arguments."""
+    return {u: c for u in joint.unknowns if variables(u.prior.nodes) and (c := _centre(u))}
+
+
 def check_funnels(joint: Joint) -> None:
     """Raise if the density is unbounded where effects sit at their mean and their scale is zero.
 
     A search could end at a local maximum elsewhere, and never see this.
     """
-    children = {u: c for u in joint.unknowns if variables(u.prior.nodes) and (c := _centre(u))}
-    if not children:
+    if not _centres(joint):
         return
     probe = Probe(joint)
+    children = _centres(probe.joint)
     density = probe.joint.log_density()
     for scale in probe.joint.unknowns:
         below = [
-            probe.joint[u.name]
+            u
             for u, centre in children.items()
             if scale.node in variables(node for node in u.prior.nodes if node is not centre)
         ]
