@@ -49,10 +49,10 @@ def test_a_probability_near_zero(a, b, count):
 
 
 def test_an_entry_and_a_walks_start_are_named():
-    m = cr.Model({"site": ["north", "south"]})
+    m = cr.Model({"site": ["north", "south"], "year": range(1900, 2000)})
     m.observe("y", cr.Normal(m.param("b", cr.Normal(0, 1), dims="site"), 1), [0.5, 20])
     walk = cr.GaussianRandomWalk(0, 1, init_dist=cr.Normal(0, 1))
-    m.observe("z", cr.Normal(m.param("level", walk, shape=100), 5), Y)
+    m.observe("z", cr.Normal(m.param("level", walk, dims="year"), 5), Y)
     entry, start = conflicts(cr.fit(m))
     assert "'b[south]'" in entry and "start of 'level'" in start
 
@@ -73,3 +73,11 @@ def test_priors_that_made_the_data_are_seldom_named():
         m.observe("y", cr.Normal(m.param("mu", cr.Normal(0, 1)), 2), rng.normal(0, 5**0.5))
         alarms += bool(conflicts(cr.fit(m)))
     assert alarms <= 2  # At the nominal rate, more has a chance of 0.003.
+
+
+def test_one_entry_among_many_is_found():
+    m, counts = cr.Model(), np.ones((50, 100))
+    counts[7, 3] = 500
+    m.observe("y", cr.Poisson(m.param("rate", cr.Exponential(1), shape=(50, 100))), counts)
+    [caution] = conflicts(cr.fit(m))
+    assert "'rate[7, 3]' overrules" in caution

@@ -120,7 +120,7 @@ def _declare(
         default = Normal(0 - scale.centre, priors[1][0])
         cuts = others["threshold"] = _thresholds(levels, default, parameters)
         above = expit(eta[:, None] - cuts)
-        ones = np.ones_like(above[:, :1])
+        ones: Array = np.ones_like(above[:, :1])
         p = np.concatenate([ones, above], 1) - np.concatenate([above, 0 * ones], 1)
         scores = np.array(evaluator.memory.get("scores", range(len(levels))), float)
         others |= {"scores": scores} if "scores" in evaluator.memory else {}

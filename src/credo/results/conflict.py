@@ -12,14 +12,17 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from credo.distributions import Distribution, GaussianRandomWalk, MvNormal, Normal, Ordered
+from credo.distributions.numerical.members import pick
 from credo.errors import CredoError
 from credo.graph import Array, variables, walk
 from credo.graph.dependence import dependents
 from credo.graph.evaluate import NUMPY
+from credo.graph.flat import flat_positions
 from credo.graph.ops.elementwise import multiply
 from credo.graph.ops.linalg import MATMUL
 from credo.model import Joint, Unknown
 from credo.model.joint import graphs_of
+from credo.results.marginals.analytic import entrywise
 from credo.results.marginals.marginal import Marginal
 
 #: The chance of a conflict anywhere in a model whose priors are right: three standard deviations.
@@ -33,6 +36,8 @@ _LEVELS = np.array([0.158655, 0.5, 0.841345])
 _SLACK, _NORMAL_SLACK = 0.25, 0.005
 #: Bounds that belong to a kind of quantity, such as a scale or a correlation, and are not a belief.
 _NATURAL_BOUNDS = (-1, 0, 1)
+#: Of a long array, so many entries with the lowest means are checked, and as many with the highest.
+_EXTREMES = 500
 
 
 def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator[str]:
@@ -43,7 +48,7 @@ def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator
         try:
             with np.errstate(all="ignore"):
                 prior, marginal = _entry_by_entry(unknown.prior.at(), marginals[unknown.name])
-                found = np.flatnonzero(_overruled(prior, marginal, count))
+                found = _overruled_entries(prior, marginal, count)
         except CredoError:  # The family has no CDF, or the draws would not fit in memory.
             continue
         if found.size and not _is_non_centred(joint, unknown):
@@ -66,15 +71,37 @@ def _has_known_prior(unknown: Unknown) -> bool:
 
 def _entry_by_entry(prior: Distribution, marginal: Marginal) -> tuple[Distribution, Marginal]:
     if isinstance(prior, GaussianRandomWalk):
-        return prior.init_dist, marginal[(slice(None),) * (len(marginal.shape) - 1) + (0,)]
+        return prior.init_dist, _at(marginal, flat_positions(marginal.shape)[..., 0])
     if isinstance(prior, MvNormal):
         return Normal(prior.mean(), prior.std()), marginal
     return prior.dist if isinstance(prior, Ordered) else prior, marginal
 
 
-def _overruled(prior: Distribution, marginal: Marginal, count: int) -> Array:
+def _at(marginal: Marginal, positions: Array) -> Marginal:
+    """Some entries by flat position. Indexing would take whole numbers for labels."""
+    entries = None if marginal.law is None else entrywise(marginal.law)
+    return Marginal(
+        marginal.name,
+        [range(n) for n in positions.shape],
+        lambda: marginal.draws.reshape(*marginal.draws.shape[:2], -1)[:, :, positions],
+        marginal.independent,
+        entries and pick(entries, marginal.shape, positions),
+    )
+
+
+def _overruled_entries(prior: Distribution, marginal: Marginal, count: int) -> Array:
+    """Their flat positions."""
     if prior.event_shape or not (prior.provides("log_cdf") or prior.provides("log_sf")):
-        return np.array(False)
+        return np.zeros(0, int)
+    if np.prod(marginal.shape) <= 2 * _EXTREMES:
+        return np.flatnonzero(_overruled(prior, marginal, count))
+    order = np.argsort(marginal.mean(), axis=None)
+    chosen = np.sort(np.r_[order[:_EXTREMES], order[-_EXTREMES:]])
+    some = _at(marginal, chosen)
+    return chosen[np.flatnonzero(_overruled(pick(prior, marginal.shape, chosen), some, count))]
+
+
+def _overruled(prior: Distribution, marginal: Marginal, count: int) -> Array:
     threshold = -NUMPY.special.ndtri(_FALSE_ALARMS / 2 / count)
     is_normal = isinstance(prior, Normal)
     slack = _NORMAL_SLACK if is_normal else _SLACK
