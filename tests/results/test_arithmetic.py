@@ -98,6 +98,16 @@ def test_labels_follow_their_entries(arms, function, labels):
     assert_allclose(direct.draws, derived.draws)
 
 
+def test_predictions_combine_with_each_other_and_with_their_fit(post):
+    low, high = (post.predict({"x": [x]}, seed=1) for x in (1.0, 4.0))
+    rise = (high["mu"] - low["mu"])[0]
+    assert rise.exact
+    assert_allclose([rise.mean(), rise.std()], [3 * MEAN[1], 3 * np.sqrt(COV[1, 1])])
+    assert_allclose((rise - 3 * post["b"]).draws, 0, atol=1e-12)
+    noisy = (high["y"] - low["y"])[0]  # One seed must not give both the same noise.
+    assert_allclose(noisy.std(), np.sqrt(9 * COV[1, 1] + 2), rtol=4 / np.sqrt(2 * 4000))
+
+
 def test_a_pickled_marginal_still_takes_arithmetic(arms):
     p = pickle.loads(pickle.dumps(2 * arms["p"]))
     assert_allclose((p["new"] - p["old"]).draws, 2 * np.diff(arms["p"].draws)[..., 0])

@@ -79,6 +79,11 @@ def test_a_mixed_model_leads_with_its_result(mixed):
     assert {"1|g[19]", "g_corr[1|g, 1|g]"} <= set(mixed.summary().index)
 
 
+def test_a_predictions_notes_reach_the_notebook(mixed):
+    html = mixed.predict({"x": [5.0], "g": [99]})._repr_html_()
+    assert html.index("The fit has no g") < html.index("<table")
+
+
 def test_a_hand_written_model_prints_each_correlation_once():
     m = cr.Model()
     m.param("r", cr.LKJCorr(3, 2))

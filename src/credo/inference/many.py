@@ -23,6 +23,7 @@ from credo.inference.settings import Data, Method, Seed, Settings, entropy_of
 from credo.model import Joint, Model
 from credo.model.joint import graphs_of
 from credo.model.rows import per_row_arguments, read_rows, replace_rows
+from credo.results.quantities import Names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +56,7 @@ class Fits(Mapping[Hashable, T]):
     def __len__(self) -> int:
         return len(self.results)
 
-    def summary(self, *names: str, prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, *names: Names, prob: float = 0.95) -> pd.DataFrame:
         """One pandas table of all the posteriors' summaries, with the data sets' keys outermost."""
         import pandas as pd
 

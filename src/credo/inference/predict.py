@@ -39,7 +39,7 @@ def predict(posterior: Fit, data: Data | None, steps: int | None, seed: Seed) ->
         settings.chains,
         settings.draws,
         [settings.seed if seed is None else entropy_of(seed), 1],
-        salt=_checksum(target.rows) if seed is None else 0,
+        salt=_checksum(target.rows),
     )
     return Prediction(target, simulator, posterior.deduction, posterior.result.independent, notes)
 

@@ -109,7 +109,7 @@ class Marginal(Arithmetic):
     def discrete(self) -> bool:
         return self._source.discrete
 
-    def _ask(self, question: str, *args: Array | float) -> Any:
+    def _ask(self, question: str, *args: Array) -> Array:
         with np.errstate(all="ignore"):
             answer = getattr(self._source, question)(*args)
         return answer[()] if isinstance(answer, np.ndarray) else answer
@@ -138,13 +138,17 @@ class Marginal(Arithmetic):
     def median(self) -> Array:
         return self.quantile(0.5)
 
+    @np.errstate(all="ignore")
+    def _mode(self) -> tuple[Array, Array]:
+        return self._source.mode()
+
     def mode(self) -> Array:
         """The highest point of this quantity's own density. See also `mode_on_boundary`."""
-        return self._ask("mode")[0][()]
+        return self._mode()[0][()]
 
     def mode_on_boundary(self) -> Array:
         """Whether the density is highest at an end of its support."""
-        return self._ask("mode")[1][()]
+        return self._mode()[1][()]
 
     def quantile(self, q: ArrayLike) -> Array:
         """Shaped like `q`, followed by the quantity's own shape."""
@@ -191,7 +195,8 @@ class Marginal(Arithmetic):
             return Region.of([self.quantile([(1 - prob) / 2, (1 + prob) / 2])])
         if kind != "hdi":
             raise ModelError(f"kind must be 'equal' or 'hdi', not {kind!r}.")
-        found = self._ask("highest_density", prob)
+        with np.errstate(all="ignore"):
+            found = self._source.highest_density(prob)
         if isinstance(found, tuple):
             return Region.of([found])
         if not found:

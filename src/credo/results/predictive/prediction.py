@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from credo.model import Unknown
 from credo.model.rows import Predictive
 from credo.results.deduction import Deduction
 from credo.results.deduction.entries import origin
+from credo.results.marginals.arithmetic import LawOf
 from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.marginal import Marginal
+from credo.results.marginals.tables import MOST_ROWS, TextTable
 from credo.results.predictive.draws import ManyRows, Simulator
 from credo.results.predictive.laws import PredictiveDeduction
 from credo.results.quantities import Quantities
@@ -67,14 +70,17 @@ class Prediction(Quantities):
                 marginal.missing_moments = _missing_moments(joint.unknown_of[each.node])
             marginal.conditional = functools.partial(self._conditional, nodes[each.name])
         super().__init__(marginals, nodes, deduction)
-        self._meanings, self._simulator, self._likelihood = (
-            meanings,
-            simulator,
-            deduction.likelihood,
-        )
+        self._meanings, self._simulator = meanings, simulator
+        self._fitted, self._likelihood = fitted, deduction.likelihood
 
     def __reduce__(self) -> tuple[object, ...]:
         return Prediction, self._arguments
+
+    def expressions(self, node: Node) -> dict[LawOf, Node]:
+        found = super().expressions(node)
+        if self._fitted is not None:
+            [found[self._fitted.law]] = substitute([node], self._meanings)
+        return found
 
     def _conditional(self, node: Node) -> RaoBlackwell | None:
         """The likelihood of an outcome, or of some of its entries."""
@@ -91,9 +97,10 @@ class Prediction(Quantities):
             raise type(self._left_out[name])(*self._left_out[name].args)
         return super().__getitem__(name)
 
-    def __repr__(self) -> str:
+    def printed(self, most_rows: int = MOST_ROWS) -> TextTable:
+        table = super().printed(most_rows)
         left_out = [f"Left out: {error}" for error in self._left_out.values()]
-        return "\n".join([*self.notes, self.table(), *left_out])
+        return replace(table, above=self.notes, below=[*table.below, *left_out])
 
 
 def _missing_moments(drawn: Unknown) -> Array | None:
