@@ -112,7 +112,7 @@ class MeanField:
         precision, gradient = sparse.csc_array((size, size)), np.zeros(size)
         for term, design in linear.items():
             weights = -2 * term.exposure * self._expect(term.rate) * self._weight(term)
-            precision += sparse.csc_array(design.T @ (design * weights[:, None]))
+            precision += sparse.csc_array(design.T @ (design * np.reshape(weights, (-1, 1))))
             gradient -= design.T @ (weights * (term.offset + design @ self.mean))
         try:
             self.mean = self.mean + splu(precision).solve(gradient)
