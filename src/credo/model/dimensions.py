@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import SupportsIndex, cast
+from typing import SupportsIndex
 
 from credo.distributions import Distribution
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Axis, Node, Shape, data, plain
 from credo.graph.node import as_shape
-from credo.graph.partitioned import Partitioned
 from credo.model import checks, labelling
 from credo.model.joint import Dims, Labels
 
@@ -61,11 +60,11 @@ class Dimensions:
             return dist.sized(self._shape_of_dims(name, as_dims(dims), dist.shape))
         return dist.sized(as_shape(shape, f"shape= of {name!r}"))
 
-    def data_leaf(self, name: str, array: Array | Partitioned, dims: DimNames) -> tuple[Node, Dims]:
+    def data_leaf(self, name: str, array: Array, dims: DimNames) -> tuple[Node, Dims]:
         shape, names = self.named(name, array.shape, dims)
         if shape and names[0] is None:
             shape = (Axis(shape[0], f"rows of {name}"), *shape[1:])
-        return data(name, cast(Array, array), shape), names
+        return data(name, array, shape), names
 
     def named(self, name: str, shape: Shape, dims: DimNames) -> tuple[Shape, Dims]:
         """`shape` with named axes, which must have the lengths that they have elsewhere."""

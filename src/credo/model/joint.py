@@ -50,9 +50,9 @@ class Declaration:
         return self.node.shape
 
     @property
-    def distribution(self) -> Any:
+    def distribution(self) -> Distribution | None:
         """The prior of an unknown, that of an outcome, or None."""
-        return getattr(self, "prior", None) or getattr(self, "dist", None)
+        return None
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -91,6 +91,13 @@ class Unknown(Declaration):
     """A parameter. Its node is a variable."""
 
     prior: Distribution
+
+    @property
+    def distribution(self) -> Distribution:
+        return self.prior
+
+    def with_distribution(self, dist: Distribution) -> Self:
+        return self if dist is self.prior else replace(self, prior=dist)
 
     @functools.cached_property
     def support(self) -> Any:
@@ -132,6 +139,13 @@ class Outcome(Declaration):
     censored: Node | None = None
     #: How many times each event counts, after a rewrite has merged rows. None if once.
     weight: Node | None = None
+
+    @property
+    def distribution(self) -> Distribution:
+        return self.dist
+
+    def with_distribution(self, dist: Distribution) -> Self:
+        return self if dist is self.dist else replace(self, dist=dist)
 
     @property
     def observed(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -42,6 +41,7 @@ def widened_starts(declared: Iterable[Declaration], outcome: Outcome) -> Iterato
     needed = _MARGIN * np.max(abs(values), where=np.isfinite(values), initial=0)
     for each in walks:
         walk = each.distribution
+        assert isinstance(walk, GaussianRandomWalk) and isinstance(walk.init_dist, Normal)
         width = first = float(walk.init_dist.sigma)
         reach = width if each is outcome else _reach(unknowns, each, outcome, width)
         while 0 < reach < needed:
@@ -50,10 +50,7 @@ def widened_starts(declared: Iterable[Declaration], outcome: Outcome) -> Iterato
                 break
             width, reach = 10 * width, wider
         if width > first:
-            walk = with_arguments(walk, init_dist=Normal(0, width))
-            yield (
-                replace(each, prior=walk) if isinstance(each, Unknown) else replace(each, dist=walk)
-            )
+            yield each.with_distribution(with_arguments(walk, init_dist=Normal(0, width)))
 
 
 def _has_default_start(declared: Declaration) -> bool:

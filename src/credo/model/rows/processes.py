@@ -62,7 +62,8 @@ def non_centred(node: Node, random: Mapping[Node, Random]) -> Unknown | None:
 
 def mean_and_covariance(declared: Random) -> tuple[Node, Node]:
     dist = declared.distribution
-    return dist.arguments["mu"], dist.symbolic.cov.node
+    assert isinstance(dist, MvNormal)
+    return dist.arguments["mu"], to_node(dist.symbolic.cov)
 
 
 def conditioned(

@@ -63,7 +63,7 @@ def read_rows(joint: Joint, table: object, to: Literal["replace", "append", "pre
             values[each.node] = owned_array(column, name)
             checks.check_finite(name, values[each.node], allow_infinite=True)
         elif to == "replace":
-            values[each.node] = cast(Array, indexed(name, column, coords[dim])[0])
+            values[each.node] = indexed(name, column, coords[dim])[0]
         else:
             values[each.node], coords[dim] = locate(name, column, coords[dim], each.new == "draw")
     return Rows(joint, values, coords)

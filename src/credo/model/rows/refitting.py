@@ -101,8 +101,7 @@ def _resized(declared: _R) -> _R:
     if isinstance(dist, Series) and declared.node.ndim == len(dist.event_shape):
         dist = with_arguments(dist, timeline=timeline_of(declared.shape[0]))
     checks.check_shape(declared.name, declared.shape, dist)
-    field = "prior" if isinstance(declared, Unknown) else "dist"
-    return declared if dist is declared.distribution else replace(declared, **{field: dist})
+    return declared.with_distribution(dist)
 
 
 def _check(declarations: Iterable[Declaration], known: Iterable[Declaration]) -> None:

@@ -167,7 +167,7 @@ def check_concentrations(probe: Probe, suspects: Sequence[str]) -> None:
     """Refuse a prior of infinite mass on a concentration, whose likelihood levels off."""
     joint, uses = probe.joint, []
     elsewhere = [f.node for f in joint.factors if f.role != "prior"]
-    for declared in (*joint.unknowns, *joint.outcomes):
+    for declared in joint.random.values():
         dist = declared.distribution
         names = traits_of(dist).inverse_dispersion
         if isinstance(declared, Unknown):  # It can follow its prior to a point; data cannot.

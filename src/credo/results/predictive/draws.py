@@ -161,7 +161,7 @@ class ManyRows(Marginal):
         for rows, draws in self._blocks():
             own = args
             if question in ("cdf", "pdf"):
-                x = np.broadcast_to(args[0], np.broadcast_shapes(args[0].shape, self.shape))
+                x = np.broadcast_to(args[0], np.broadcast_shapes(np.shape(args[0]), self.shape))
                 own = (np.take(x, rows, axis),)
             with np.errstate(all="ignore"):
                 answers.append(getattr(Empirical(draws), question)(*own))

@@ -110,8 +110,8 @@ class Reader:
             case ["variable", str(name), shape, kind] if _is_kind(kind):
                 return variable(name, checked_shape(self._decode(shape)), kind)
             case ["data", str(name), shape, content]:
-                array, claimed = self.read(content, np.ndarray), checked_shape(self._decode(shape))
-                if array.shape != claimed:
+                array, claimed = self._decode(content), checked_shape(self._decode(shape))
+                if not isinstance(array, np.ndarray) or array.shape != claimed:
                     raise ValueError(f"{name!r} does not have the shape that it claims")
                 return data(name, array, claimed)
             case [str(op), list(args), dict(attrs)]:
