@@ -9,6 +9,7 @@ from credo.compiler.machine.vector_math import BRIEF, FUNCTIONS
 from credo.graph import Node, walk
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import Elementwise
+from credo.graph.sparse.operations import SparseOp
 
 _BY_NAME = {"take": 8, "scatter": 10, "sqrt": 6, "divide": 2, "cumsum": 40}
 _VECTORISED, _CALLED = 15, 200
@@ -27,6 +28,8 @@ def _work(node: Node) -> int:
         return 0
     if op.name == "loop":
         return node.shape[0] * _SEQUENTIAL * work([node.attrs["body"]])
+    if isinstance(op, SparseOp):
+        return op.work(node)
     if op.name == "matmul":
         return 2 * node.size * first.shape[-1]
     if op.name in _BY_NAME:

@@ -25,6 +25,17 @@ class Backend:
         setattr(self, name, found := getattr(self._numpy, name))
         return found
 
+    def on_host(
+        self, function: Callable[..., np.ndarray], shape: tuple[int, ...], *arrays: np.ndarray
+    ) -> np.ndarray:
+        """Call a function that needs NumPy's own arrays, and returns floats of this shape."""
+        if self._numpy is np:
+            return function(*arrays)
+        import jax
+
+        result = jax.ShapeDtypeStruct(shape, self._numpy.zeros(0).dtype)
+        return jax.pure_callback(function, result, *arrays, vmap_method="sequential")
+
     def add_at(self, out: np.ndarray, index: Subscript, values: np.ndarray) -> np.ndarray:
         """Add `values` to `out[index]`, counting repeated entries. `out` may be overwritten."""
         if self._numpy is not np:

@@ -174,6 +174,8 @@ class Op:
     masks = False
     #: The kind of its result; None for that of its first argument.
     result: Kind | None = None
+    #: The positions of known arguments that its routine takes as `Indices`.
+    indices: tuple[int, ...] = ()
 
     def __init__(self, name: str, internal: bool = False) -> None:
         """Only Credo's own passes make an `internal` operation, so it stays out of `OPS`."""

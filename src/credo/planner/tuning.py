@@ -24,6 +24,8 @@ QR_CHUNK_ENTRIES = 2**16
 
 # Integrating out Gaussian unknowns
 
+#: Effects below more levels of means stay centred, or each would load on all those above it.
+DEEPEST_HIERARCHY = 6
 #: The most entries in one group's block, whose cost is cubic in them at every evaluation.
 BLOCK_LIMIT = 12
 #: The most dense columns for one unknown. Factorising them, once, takes about a second.

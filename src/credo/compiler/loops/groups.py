@@ -48,7 +48,7 @@ class Runs(Op):
 class AddGroups(Op):
     """The total of a vector in each of `length` groups, given their `Runs`."""
 
-    result = "float"
+    result, indices = "float", (1,)
 
     def shape(self, x: Node, runs: Node, length: int) -> Shape:
         return (length,)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from credo.compiler.loops.groups import RUNS, by_groups
+from credo.compiler.loops.groups import by_groups
 from credo.compiler.loops.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.loops.lower import COPY, COPY_LIMIT, long_axes, lower
 from credo.compiler.loops.program import Known, Program
@@ -299,7 +299,10 @@ class _SourceWriter:
 
     def _call(self, node: Node) -> None:
         name, sizes = node.op.call(node) or ("", ())
-        arrays = [self.storage(each, True, each.op is RUNS).name for each in (node, *node.args)]
+        arrays = [
+            self.storage(each, True, at in node.op.indices).name
+            for at, each in enumerate((node, *node.args), -1)
+        ]
         self.line(f"{name}({', '.join([*arrays, *map(self.lengths.text, sizes)])})")
 
 

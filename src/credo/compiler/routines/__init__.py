@@ -6,11 +6,14 @@ when a kernel first needs it, and is called through its address, so it adds no c
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import numpy as np
 
 from credo.compiler.jit.deferred import realised
 from credo.compiler.jit.store import address_of
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
     from numba.core.typing import Signature
 
 F = TypeVar("F", bound=Callable[..., object])
-_NEED_SCIPY = ("lapack", "linalg")  # Slow to import, so they are searched last.
+_NEED_SCIPY = ("lapack", "linalg", "sparse", "sparse_adjoint")  # Slow to import, so searched last.
 _registered: dict[str, Callable[..., object]] = {}
 
 
@@ -34,6 +37,7 @@ class Indices(Protocol):
     """A pointer to integers: int32, if a kernel passes it."""
 
     def __getitem__(self, at: int) -> int: ...
+    def __setitem__(self, at: int, value: int) -> None: ...
 
 
 def routine(function: F) -> F:
@@ -65,3 +69,15 @@ def find(name: str) -> int:
         return kinds[result](*[kinds[kind] for kind in arguments]), realised(function)
 
     return address_of(function, "", adapted)
+
+
+def run(name: str, *arguments: np.ndarray | int) -> None:
+    """Call a routine from Python, on whole numbers and C-contiguous arrays of the right types."""
+    unused = ctypes.byref(ctypes.c_double())
+    words = [each.ctypes.data if isinstance(each, np.ndarray) else int(each) for each in arguments]
+    _bound(name, len(words))(unused, unused, *words)
+
+
+@functools.cache
+def _bound(name: str, count: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * (2 + count))(find(name))

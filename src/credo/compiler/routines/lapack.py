@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
     from credo.compiler.jit.intrinsics import Lowering, Operands
 
-UPPER, LEFT, NO, TRANSPOSED = (np.uint8(ord(letter)) for letter in "ULNT")
+UPPER, LOWER, LEFT, RIGHT, NO, TRANSPOSED = (np.uint8(ord(letter)) for letter in "ULLRNT")
 _BLAS = scipy.show_config(mode="dicts")["Build Dependencies"]["blas"]
 #: The width of their integers. Versions of SciPy that do not state it have only 32 bits.
 _BITS = 64 if _BLAS.get("cython blas ilp64") else 32
 INTEGER = np.dtype(f"int{_BITS}").type
 
 for _library, _names in (
-    (cython_blas, "dgemm dtrsm dtrsv"),
+    (cython_blas, "dgemm dsyrk dtrmm dtrsm dtrsv"),
     (cython_lapack, "dpotrf dpotri dgetrf dgetrs"),
 ):
     for _name in _names.split():

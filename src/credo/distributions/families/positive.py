@@ -6,13 +6,14 @@ import numpy as np
 
 from credo.distributions.base import Generator
 from credo.distributions.families.forms import precision, scale_from
+from credo.distributions.gaussian_form import GaussianForm, normal_form
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Interval, Positive, Real, non_negative, positive
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape, Tensor
+from credo.graph import Array, Node, Numeric, Operand, Shape, Tensor
 from credo.graph.evaluate import NUMPY
 from credo.graph.expression import lifted
-from credo.graph.ops.elementwise import times
+from credo.graph.ops.elementwise import log, times
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.math import lgamma, log1mexp, log_ndtr
 
@@ -36,6 +37,9 @@ class LogNormal(Scaled):
     def log_density(self, x: Numeric) -> Tensor:
         z = (np.log(x) - self.mu) / self.sigma
         return -0.5 * z**2 - np.log(self.sigma) - LOG_ROOT_TAU - np.log(x)
+
+    def gaussian_form(self, x: Node) -> GaussianForm:
+        return normal_form(log(x), *self.nodes)
 
     def log_cdf(self, x: Numeric) -> Tensor:
         return log_ndtr((np.log(x) - self.mu) / self.sigma)

@@ -8,10 +8,11 @@ import numpy as np
 
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import precision, scale_from
+from credo.distributions.gaussian_form import GaussianForm, normal_form
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, Real
 from credo.distributions.traits import Traits
-from credo.graph import Array, Numeric, Operand, Shape, Tensor, to_node
+from credo.graph import Array, Node, Numeric, Operand, Shape, Tensor, to_node
 from credo.graph.evaluate import NUMPY
 from credo.graph.expression import lifted
 from credo.graph.ops import special
@@ -84,6 +85,9 @@ class Normal(Symmetric):
 
     def log_density(self, x: Numeric) -> Tensor:
         return -0.5 * self._standardised(x) ** 2 - np.log(self.sigma) - LOG_ROOT_TAU
+
+    def gaussian_form(self, x: Node) -> GaussianForm:
+        return normal_form(x, *self.nodes)
 
     def _standard_log_cdf(self, z: Numeric) -> Tensor:
         return log_ndtr(z)

@@ -10,6 +10,7 @@ import numpy as np
 from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal, StudentT
+from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.supports import Positive, RealVector, Vectors, real
 from credo.distributions.supports.matrices import CholeskyFactor, covariances, diagonal
 from credo.distributions.traits import Traits
@@ -29,7 +30,8 @@ from credo.graph import (
 )
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
-from credo.graph.ops.views import broadcast
+from credo.graph.ops.views import broadcast, expand
+from credo.graph.sparse import Quadratic
 from credo.math import log_rising
 from credo.numerics.norms import norm
 
@@ -162,6 +164,12 @@ class MvNormal(_Elliptical):
     def log_density(self, x: Operand) -> Tensor:
         constant = 0.5 * self.event_shape[0] * math.log(math.tau)
         return -0.5 * self._distance(x) - self._half_log_det() - constant
+
+    def gaussian_form(self, x: Node) -> GaussianForm:
+        mu, chol = self.nodes
+        unit = constant(np.eye(chol.shape[-1]))
+        whitened = matmul(expand(x - mu, -2), la.solve_lower(expand(chol, -3), unit))
+        return GaussianForm((Quadratic(whitened, constant(1.0)),), (mu,))
 
     def mean(self) -> Tensor:
         return self.mode()

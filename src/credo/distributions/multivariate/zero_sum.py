@@ -10,10 +10,13 @@ import numpy as np
 
 from credo.distributions.base import Generator
 from credo.distributions.families.real import Normal
+from credo.distributions.gaussian_form import GaussianForm, normal_form
 from credo.distributions.scaled import Scaled
 from credo.distributions.supports import Positive, ZeroSum
 from credo.errors import ModelError
-from credo.graph import Array, Numeric, Operand, Shape, Tensor, to_expression
+from credo.graph import Array, Node, Numeric, Operand, Shape, Tensor, constant, to_expression
+from credo.graph.ops.reduction import sum_over
+from credo.graph.ops.views import expand
 
 __all__ = ["ZeroSumNormal"]
 
@@ -64,6 +67,12 @@ class ZeroSumNormal(Scaled):
         squares = ((x / self.sigma[(..., *[None] * len(axes))]) ** 2).sum(axis=axes)
         freedom = math.prod(x.shape[axis] - 1 for axis in axes)
         return -0.5 * squares - freedom * np.log(self.sigma * math.sqrt(math.tau))
+
+    def gaussian_form(self, x: Node) -> GaussianForm | None:
+        if self.n_zerosum_axes > 1:
+            return None
+        form = normal_form(x, constant(0.0), expand(self.arguments["sigma"], -1))
+        return GaussianForm(form.quadratics, constraints=sum_over(x, -1))
 
     def _sigmas(self) -> Tensor:
         """sigma, in the shape of the values."""

@@ -2,7 +2,13 @@
 
 from credo.planner.reparam.effects import Effect, scaled_effects
 from credo.planner.reparam.forms import from_standard_normal
-from credo.planner.reparam.rewrites import RECENTRE, as_innovations, remove_funnels, standardise
+from credo.planner.reparam.rewrites import (
+    RECENTRE,
+    as_innovations,
+    remove_funnels,
+    standardise,
+    with_loadings,
+)
 
 __all__ = [
     "RECENTRE",
@@ -12,4 +18,5 @@ __all__ = [
     "remove_funnels",
     "scaled_effects",
     "standardise",
+    "with_loadings",
 ]

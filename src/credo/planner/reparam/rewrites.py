@@ -58,6 +58,15 @@ def standardise(joint: Joint) -> Joint:
     return _substituted(joint, choose)[0]
 
 
+def with_loadings(joint: Joint, names: Collection[str]) -> tuple[Joint, dict[Node, Node]]:
+    """The named Gaussian unknowns as loadings times standard ones. It holds at a zero scale."""
+
+    def choose(prior: Distribution, z: Expr) -> Noncentred | None:
+        return noncentred(prior, z) if _has_funnel(prior, joint) else None
+
+    return _substituted(joint, choose, {u.name for u in joint.unknowns}.difference(names))
+
+
 def _has_funnel(prior: Distribution, joint: Joint) -> bool:
     scale = scale_of(prior)
     if scale is None or not scale.varies or (type(prior) is ZeroSumNormal and scale.shape):

@@ -1,0 +1,215 @@
+"""Sums of weighted squares of affine expressions, and their normal equations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from credo.graph.affine import (
+    Forms,
+    LinearForm,
+    SparseDesign,
+    linear_form,
+    offset_of,
+    sparse_design,
+)
+from credo.graph.dependence import variables
+from credo.graph.evaluate import evaluate
+from credo.graph.node import Array, Node, constant
+from credo.graph.ops.views import broadcast, concatenate, reshape
+from credo.graph.sparse.matrix import SparsePositive
+from credo.graph.sparse.operations import product
+from credo.graph.sparse.pattern import Pattern, TooDense
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_UNIT = constant(np.ones(1))
+#: The most products that assembling a matrix may take. Listing them takes about 1 GB.
+_MOST_TERMS = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """`sum(weight * residual**2)`, or with a `matrix`, `weight * residual @ matrix @ residual`."""
+
+    residual: Node
+    #: It broadcasts to the residual. Beside a matrix it is one number, of either sign.
+    weight: Node
+    #: Known and symmetric, for the flattened residual.
+    matrix: csr_array | None = None
+
+
+class NormalEquations(NamedTuple):
+    """The sum is x'Hx - 2 b'x and a part that is free of x, for the flattened leaves x."""
+
+    precision: SparsePositive
+    shift: Node
+
+
+class _Terms(NamedTuple):
+    """A symmetric matrix with `coef * weights[which]` added at `(rows, columns)` and its mirror."""
+
+    rows: Array
+    columns: Array
+    coef: Array
+    which: Array
+
+
+def normal_equations(quadratics: Sequence[Quadratic], leaves: Sequence[Node]) -> NormalEquations:
+    """Residuals must be affine in the `leaves`, and weights free of them. It raises `TooDense`.
+
+    Each residual is A a, for a known A and atoms a = Λ (x, 1). The rows meet only in A'WA, which is
+    formed now for each distinct weight, so an evaluation costs nothing for each row.
+    """
+    shared = Forms()
+    forms = [linear_form(each.residual, shared) for each in quadratics]
+    atoms = list(dict.fromkeys(piece.atom for form in forms for piece in form))
+    *firsts, width = accumulate((atom.size for atom in atoms), initial=0)
+    starts = dict(zip(atoms, firsts, strict=True))
+    weights: dict[Node, int] = {}
+    grams = []
+    for each, form in zip(quadratics, forms, strict=True):
+        known, vector, which = _split(each.weight, each.residual)
+        first = weights.setdefault(vector, sum(node.size for node in weights))
+        gram = _gram(
+            _known_design(form, each.residual.size, starts, width), each.matrix, known, which
+        )
+        grams.append(gram._replace(which=gram.which + first))
+    gram = _Terms(*map(np.concatenate, zip(*grams, strict=True)))
+    loadings, n = _loadings(atoms, leaves), sum(leaf.size for leaf in leaves)
+    terms, pairs, paired = _congruence(gram, loadings)
+    vector = concatenate(list(weights))
+
+    def summed(chosen: Array, into: Array, size: int) -> Node:
+        coef, which = terms.coef[chosen], terms.which[chosen]
+        return folded(product(pairs, vector, coef, into, paired[chosen], which, size))
+
+    inner, border = terms.rows < n, (terms.rows == n) & (terms.columns < n)
+    cells, into = distinct(terms.rows[inner] * n + terms.columns[inner], n * n)
+    precision = SparsePositive(Pattern(n, *np.divmod(cells, n)), summed(inner, into, len(cells)))
+    return NormalEquations(precision, -summed(border, terms.columns[border], n))
+
+
+def folded(node: Node) -> Node:
+    """The node, computed now if it can be."""
+    return node if node.varies or not node.args else constant(evaluate(node))
+
+
+def distinct(keys: Array, bound: int) -> tuple[Array, Array]:
+    """`np.unique` with its inverse, for keys below `bound`. It sorts only if that is large."""
+    if bound > 8 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    used = np.zeros(bound, bool)
+    used[keys] = True
+    return np.flatnonzero(used), (used.cumsum() - 1)[keys]
+
+
+def pairs_of(first: Array, second: Array, starts: Array) -> tuple[Array, Array, Array]:
+    """For each k, every stored entry of row `first[k]` with every one of row `second[k]`.
+
+    `starts` is where each row begins. Returns the k and the two entries of each pair.
+    """
+    lengths = np.diff(starts)
+    counts = lengths[first] * lengths[second]
+    if counts.sum() > _MOST_TERMS:
+        raise TooDense
+    k = np.repeat(np.arange(len(counts)), counts)
+    i, j = starts[first][k], starts[second][k]
+    if lengths.max(initial=0) > 1:
+        steps = np.divmod(np.arange(len(k)) - (counts.cumsum() - counts)[k], lengths[second][k])
+        i, j = i + steps[0], j + steps[1]
+    return k, i, j
+
+
+def _split(weight: Node, residual: Node) -> tuple[Array, Node, Array]:
+    """Each row's weight as `known * vector[which]`. The arrays may have one entry for all."""
+    rows = broadcast(weight, residual.shape) if weight.size > 1 else reshape(weight, (1,))
+    if not weight.varies:
+        return np.asarray(evaluate(rows), float).ravel(), _UNIT, np.zeros(1, int)
+    form = linear_form(rows)
+    if len(form) == 1 and len((only := form[0]).index) == 1:
+        return only.factor * only.coef[0], reshape(only.atom, (only.atom.size,)), only.index[0]
+    return np.ones(1), reshape(rows, (rows.size,)), np.arange(rows.size)
+
+
+def _known_design(form: LinearForm, rows: int, starts: dict[Node, int], width: int) -> csr_array:
+    from scipy.sparse import csr_array
+
+    shape = rows, sum(len(piece.index) for piece in form)
+    columns, values, at = np.empty(shape, np.int64), np.empty(shape), 0
+    for piece in form:
+        span = slice(at, at := at + len(piece.index))
+        columns[:, span] = starts[piece.atom] + piece.index.T
+        values[:, span] = piece.factor * piece.coef.T
+    design = csr_array((values.ravel(), columns.ravel(), np.arange(rows + 1) * at), (rows, width))
+    design.eliminate_zeros()
+    return design
+
+
+def _gram(design: csr_array, matrix: csr_array | None, known: Array, which: Array) -> _Terms:
+    """The lower triangle of A'WA, with the terms that share a position and a weight merged."""
+    from scipy.sparse import csr_array
+
+    (rows, width), lengths = design.shape, np.diff(design.indptr)
+    if len(which) > 1 and np.square(lengths, dtype=float).sum() > 64 * _MOST_TERMS:
+        raise TooDense
+    values = design.data * (known if len(known) == 1 else np.repeat(known, lengths))
+    keys, columns = which[0] * width + np.arange(width), design.indices
+    if len(which) > 1:  # Each weight gets its own copy of the columns that its rows use.
+        bound = (int(which.max()) + 1) * width
+        keys, columns = distinct(np.repeat(which, lengths) * width + columns, bound)
+    weighted = csr_array((values, columns, design.indptr), (rows, len(keys)))
+    found = (design.T.tocsr() @ (weighted if matrix is None else matrix @ weighted)).tocoo()
+    classes, columns = np.divmod(keys[found.col], width)
+    lower = found.row >= columns
+    return _Terms(found.row[lower], columns[lower], found.data[lower], classes[lower])
+
+
+def _loadings(atoms: Sequence[Node], leaves: Sequence[Node]) -> SparseDesign:
+    """Λ. Its last column is the part of each atom that is free of the leaves."""
+    *firsts, n = accumulate((leaf.size for leaf in leaves), initial=0)
+    starts, parts, row = dict(zip(leaves, firsts, strict=True)), [], 0
+    vectors = {_UNIT: 0}
+
+    def add(rows: Array, columns: Array, coef: Array, which: Array, vector: Node) -> None:
+        first = vectors.setdefault(vector, sum(node.size for node in vectors))
+        parts.append(np.broadcast_arrays(row + rows, columns, coef, first + which))
+
+    for atom in atoms:
+        own, at = [node for node in variables([atom]) if node in starts], np.arange(atom.size)
+        if own:
+            design = sparse_design(atom, own)
+            assert design is not None
+            columns = np.concatenate([starts[leaf] + np.arange(leaf.size) for leaf in own])
+            add(design.rows, columns[design.columns], design.coef, design.which, design.parameters)
+        offset = reshape(offset_of(atom, own), (atom.size,))
+        if offset.varies:
+            add(at, np.array(n), np.ones(1), at, offset)
+        elif (values := evaluate(offset)).any():
+            add(at, np.array(n), values, np.array(0), _UNIT)
+        row += atom.size
+    rows, columns, coef, which = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(rows, kind="stable")
+    rows, columns, coef, which = (each[order] for each in (rows, columns, coef, which))
+    return SparseDesign((row, n + 1), rows, columns, coef, which, concatenate(list(vectors)))
+
+
+def _congruence(gram: _Terms, loadings: SparseDesign) -> tuple[_Terms, Node, Array]:
+    """The lower triangle of Λ'GΛ. Each term is also multiplied by one of a vector of pairs."""
+    starts = np.searchsorted(loadings.rows, np.arange(loadings.shape[0] + 1))
+    k, i, j = pairs_of(gram.rows, gram.columns, starts)
+    rows, columns = loadings.columns[i], loadings.columns[j]
+    # An entry of G off its diagonal stands for its mirror too, and one on it meets each pair twice.
+    share = (1.0 + (rows == columns)) / (1.0 + (gram.rows == gram.columns)[k])
+    coef = share * gram.coef[k] * loadings.coef[i] * loadings.coef[j]
+    vector = loadings.parameters
+    keys, paired = distinct(loadings.which[i] * vector.size + loadings.which[j], vector.size**2)
+    at = np.arange(len(keys))
+    pairs = product(vector, vector, np.ones(len(at)), at, *np.divmod(keys, vector.size), len(at))
+    terms = _Terms(np.maximum(rows, columns), np.minimum(rows, columns), coef, gram.which[k])
+    return terms, folded(pairs), paired
