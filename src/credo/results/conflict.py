@@ -13,8 +13,9 @@ import numpy as np
 
 from credo.distributions import Distribution, GaussianRandomWalk, MvNormal, Normal, Ordered
 from credo.distributions.numerical.members import pick
+from credo.distributions.supports import Interval
 from credo.errors import CredoError
-from credo.graph import Array, variables, walk
+from credo.graph import Array, evaluate, to_node, variables, walk
 from credo.graph.dependence import dependents
 from credo.graph.evaluate import NUMPY
 from credo.graph.flat import flat_positions
@@ -103,32 +104,40 @@ def _overruled_entries(prior: Distribution, marginal: Marginal, count: int) -> A
 
 def _overruled(prior: Distribution, marginal: Marginal, count: int) -> Array:
     threshold = -NUMPY.special.ndtri(_FALSE_ALARMS / 2 / count)
-    is_normal = isinstance(prior, Normal)
-    slack = _NORMAL_SLACK if is_normal else _SLACK
-    if is_normal:  # Moments are far cheaper than quantiles.
-        offsets = NUMPY.special.ndtri(_LEVELS).reshape(3, *[1] * len(marginal.shape))
-        points = marginal.mean() + offsets * marginal.std()
+    if isinstance(prior, Normal):  # Moments are far cheaper than quantiles.
+        offsets = np.reshape([-1, 0, 1], (3, *[1] * len(marginal.shape)))
+        points, slack = marginal.mean() + offsets * marginal.std(), _NORMAL_SLACK
     else:
-        points = marginal.quantile(_LEVELS)
-    below, above = prior.log_cdf(points), prior.log_sf(points)
-    scores = np.where(below < above, 1, -1) * NUMPY.special.ndtri_exp(np.minimum(below, above))
+        points, slack = marginal.quantile(_LEVELS), _SLACK
+    log_prior = prior.log_density(points)
+    fall, piled = (log_prior[0] - log_prior[2]) / 2, _piles_at_a_bound(prior, points)
+    # Most fits stop here, before a CDF that would load SciPy.
+    if not np.any(piled | (abs(fall) > _LEAST_SHIFT * np.sqrt(slack))):
+        return np.array(False)
+    scores = _normal_scores(prior, points)
     mean, variance = scores[1], ((scores[2] - scores[0]) / 2) ** 2
     expected = abs(1 - variance) + slack
     # Piling up at a bound is itself a sign, so it need not be as surprising.
-    piled = abs(mean) > threshold - 1
-    piled = piled & _piles_at_a_bound(prior, points) if np.any(piled) else piled
+    piled = piled & (abs(mean) > threshold - 1)
     if not np.any(abs(mean) > threshold * np.sqrt(expected)):
         return piled
-    expected = expected + 4 * variance * marginal.mcse() / marginal.std()
-    log_prior = prior.log_density(points)
-    shift = np.sign(mean) * (log_prior[0] - log_prior[2]) / 2 / np.sqrt(expected)
-    return piled | ((shift > _LEAST_SHIFT) & (abs(mean) > threshold * np.sqrt(expected)))
+    spread = np.sqrt(expected + 4 * variance * marginal.mcse() / marginal.std())
+    moved = np.sign(mean) * fall > _LEAST_SHIFT * spread
+    return piled | (moved & (abs(mean) > threshold * spread))
+
+
+def _normal_scores(prior: Distribution, points: Array) -> Array:
+    if isinstance(prior, Normal):
+        return (points - prior.mean()) / prior.std()
+    below, above = prior.log_cdf(points), prior.log_sf(points)
+    return np.where(below < above, 1, -1) * NUMPY.special.ndtri_exp(np.minimum(below, above))
 
 
 def _piles_at_a_bound(prior: Distribution, points: Array) -> Array:
     """Whether the posterior's median is about one standard deviation from a bound, or nearer."""
     piled = np.array(False)
-    for bound in prior.quantile(0.0), prior.quantile(1.0):
+    for end in prior.support.ends() if isinstance(prior.support, Interval) else ():
+        bound = evaluate(to_node(end))
         near = abs(points[1] - bound) < 0.6 * (points[2] - points[0])
         piled = piled | (near & ~np.isin(bound, _NATURAL_BOUNDS))
     return piled
