@@ -42,7 +42,7 @@ def find_starts(
     init: Mapping[Node, Array] | None = None,
 ) -> Array:
     """`count` scattered points of finite density. Unknowns in `init` start at the given values."""
-    centre, width = _prior_guess(coordinates, init or {})
+    centre, width = prior_guess(coordinates, init or {})
     spread = np.fmin(width, 1.0)
     if not np.isfinite(best := score(centre)):
         centre = _search(coordinates, score, centre, spread, rng, bool(init))
@@ -60,7 +60,7 @@ def find_starts(
     return np.array(starts)
 
 
-def _prior_guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array, Array]:
+def prior_guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array, Array]:
     """Free coordinates near each prior's mean, and the priors' widths in them (0 where given)."""
     values: dict[Node, Array] = {}
     free: dict[Node, Array] = {}

@@ -27,7 +27,7 @@ _BITS = 64 if _BLAS.get("cython blas ilp64") else 32
 INTEGER = np.dtype(f"int{_BITS}").type
 
 for _library, _names in (
-    (cython_blas, "dgemm dsyrk dtrmm dtrsm dtrsv"),
+    (cython_blas, "dgemm dgemv dsyrk dtrmm dtrsm dtrsv"),
     (cython_lapack, "dpotrf dpotri dgetrf dgetrs"),
 ):
     for _name in _names.split():

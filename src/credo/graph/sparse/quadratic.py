@@ -77,11 +77,11 @@ def normal_equations(quadratics: Sequence[Quadratic], leaves: Sequence[Node]) ->
         known, vector, which = _split(each.weight, each.residual)
         first = weights.setdefault(vector, sum(node.size for node in weights))
         gram = _gram(
-            _known_design(form, each.residual.size, starts, width), each.matrix, known, which
+            known_design(form, each.residual.size, starts, width), each.matrix, known, which
         )
         grams.append(gram._replace(which=gram.which + first))
     gram = _Terms(*map(np.concatenate, zip(*grams, strict=True)))
-    loadings, n = _loadings(atoms, leaves), sum(leaf.size for leaf in leaves)
+    loadings, n = loadings_of(atoms, leaves), sum(leaf.size for leaf in leaves)
     terms, pairs, paired = _congruence(gram, loadings)
     vector = concatenate(list(weights))
 
@@ -137,7 +137,7 @@ def _split(weight: Node, residual: Node) -> tuple[Array, Node, Array]:
     return np.ones(1), reshape(rows, (rows.size,)), np.arange(rows.size)
 
 
-def _known_design(form: LinearForm, rows: int, starts: dict[Node, int], width: int) -> csr_array:
+def known_design(form: LinearForm, rows: int, starts: dict[Node, int], width: int) -> csr_array:
     from scipy.sparse import csr_array
 
     shape = rows, sum(len(piece.index) for piece in form)
@@ -170,7 +170,7 @@ def _gram(design: csr_array, matrix: csr_array | None, known: Array, which: Arra
     return _Terms(found.row[lower], columns[lower], found.data[lower], classes[lower])
 
 
-def _loadings(atoms: Sequence[Node], leaves: Sequence[Node]) -> SparseDesign:
+def loadings_of(atoms: Sequence[Node], leaves: Sequence[Node]) -> SparseDesign:
     """Λ. Its last column is the part of each atom that is free of the leaves."""
     *firsts, n = accumulate((leaf.size for leaf in leaves), initial=0)
     starts, parts, row = dict(zip(leaves, firsts, strict=True)), [], 0

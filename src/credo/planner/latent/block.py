@@ -73,7 +73,7 @@ def find_block(plan: Plan, any_outcome: bool = False) -> LatentBlock | None:
         tuple(each for form in forms.values() if form for each in form.quadratics),
         tuple(form.constraints for u in latents if (form := forms[u]) and form.constraints),
         outcomes,
-        {o: _predictors(o.dist.nodes, leaves) for o in outcomes if forms[o] is None},
+        {o: predictors_of(o.dist.nodes, leaves) for o in outcomes if forms[o] is None},
     )
 
 
@@ -102,7 +102,7 @@ def _shallow(free: dict[Node, Unknown]) -> list[str]:
     return [u.name for n, u in free.items() if n.size > 1 and depths[n] <= DEEPEST_HIERARCHY]
 
 
-def _bends(roots: Sequence[Node], leaves: Iterable[Node]) -> tuple[set[Node], list[Node]]:
+def bends(roots: Sequence[Node], leaves: Iterable[Node]) -> tuple[set[Node], list[Node]]:
     """The nodes under `roots` that are affine in the leaves, and the others that depend on them."""
     affine, bent = set(leaves), dict[Node, None]()
     for node in dependents(roots, affine):
@@ -113,8 +113,8 @@ def _bends(roots: Sequence[Node], leaves: Iterable[Node]) -> tuple[set[Node], li
     return affine, list(bent)
 
 
-def _predictors(roots: Sequence[Node], leaves: Iterable[Node]) -> list[Node]:
-    affine, bent = _bends(roots, leaves)
+def predictors_of(roots: Sequence[Node], leaves: Iterable[Node]) -> list[Node]:
+    affine, bent = bends(roots, leaves)
     ends = [*roots, *(arg for node in bent for arg in node.args)]
     return [node for node in dict.fromkeys(ends) if node in affine]
 
@@ -163,7 +163,7 @@ class _Search:
 
     def _straighten(self, roots: Sequence[Node], may_bend: Callable[[Node], bool]) -> bool:
         """Give up some of what the roots are not affine in, if there is any."""
-        affine, bent = _bends(roots, self.free)
+        affine, bent = bends(roots, self.free)
         curved, factors = list[Node](), list[Node]()
         for node in bent:
             groups = node.op.linear_in
