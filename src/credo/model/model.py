@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +32,7 @@ from credo.graph.lengths import Reads, frozen_lengths, reads_of
 from credo.graph.node import DATA, Kind, as_shape
 from credo.model import checks, labelling
 from credo.model.dimensions import Dimensions, DimNames, ShapeLike, as_dims
+from credo.model.imputation import as_written, impute, read_by
 from credo.model.joint import (
     D,
     Declaration,
@@ -67,6 +68,9 @@ class Model:
         self._row_labels: checks.RowLabels = {}
         #: The lengths that the user's code had read by the last declaration.
         self._reads: Reads = {}
+        #: The nodes of the outcomes with missing values, and variables for those that are read.
+        self._incomplete: set[Node] = set()
+        self._imputed: dict[Node, Node] = {}
         #: Plain data that turns a frame into inputs, if a front end built this model.
         self.recipe: Any = None
 
@@ -78,15 +82,18 @@ class Model:
     @property
     def joint(self) -> Joint:
         """The declarations so far, as immutable data."""
+        return self._joint_of(self._declared.values())
 
+    def _joint_of(self, declarations: Collection[Declaration]) -> Joint:
         def of(kind: type[D]) -> tuple[D, ...]:
-            return tuple(each for each in self._declared.values() if isinstance(each, kind))
+            return tuple(each for each in declarations if isinstance(each, kind))
 
         frozen = frozen_lengths(list(self._nodes), self._reads) if self._reads else []
         fixed = tuple(leaf.attrs["name"] for leaf in frozen if "name" in leaf.attrs)
-        return Joint(
+        written = Joint(
             of(Unknown), of(Outcome), of(Factor), of(Input), of(Derived), dict(self.coords), fixed
         )
+        return impute(written, self._imputed)
 
     def __getitem__(self, name: str) -> Expr:
         """The expression that was declared under `name`."""
@@ -144,6 +151,8 @@ class Model:
         shape: ShapeLike | None = None,
     ) -> Expr:
         """Declare observations. Missing ones (NaN, null or masked) are integrated out.
+
+        If anything else reads them, they are imputed, as the unknown `<name>_missing`.
 
         `censored` is per row: 0 exact, 1 or True right, -1 left. With `shape` and no values,
         the outcome serves simulation only.
@@ -239,6 +248,7 @@ class Model:
 
     def _replace_declarations(self, joint: Joint) -> None:
         """Take over a joint of the same declarations, such as this model's on other rows."""
+        joint = as_written(joint)[0]
         self._declared = {name: joint[name] for name in self._declared}
         self._nodes |= dict.fromkeys(walk(graphs_of(joint.declarations)))
 
@@ -293,12 +303,23 @@ class Model:
         for values in (*given, *unseen):
             checks.check_row_order(name, values, row_labels)
         checks.check_plain_arrays(name, unseen)
-        checks.check_declaration(declaration, self._declared, self._cleared)
+        checks.check_declaration(self._as_fitted(declaration), self._declared, self._cleared)
         self._declared[name], self._row_labels = declaration, row_labels
+        if isinstance(declaration, Outcome) and declaration.present is not None:
+            self._incomplete.add(declaration.node)
         self._reads = reads_of(self._nodes)
         self._nodes |= dict.fromkeys(unseen)
         self._dimensions.note(declaration.dims, declaration.shape)
         return Expr(declaration.node)
+
+    def _as_fitted(self, declaration: Declaration) -> Declaration:
+        """With unknowns in place of any missing values that it reads."""
+        if not self._incomplete or self._incomplete.isdisjoint(read_by([declaration])):
+            return declaration
+        found: Declaration = self._joint_of([*self._declared.values(), declaration])[
+            declaration.name
+        ]
+        return found
 
     def _require_new_name(self, name: str) -> None:
         if not isinstance(name, str) or not name:

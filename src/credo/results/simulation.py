@@ -9,6 +9,7 @@ import numpy as np
 from credo.errors import ModelError
 from credo.graph import Array, Node, data, substitute, variable
 from credo.model import Joint, Unknown
+from credo.model.imputation import as_written
 from credo.results.restore import simulate
 
 
@@ -36,6 +37,7 @@ def simulate_joint(
 ) -> dict[Node, Array]:
     """`size` draws of each unknown and outcome that is not `given`, by node, ignoring factors."""
     values = dict(given or {})
+    joint, imputed = as_written(joint)
     for unknown in joint.unknowns:
         if unknown.node not in values:
             values[unknown.node] = simulate(unknown.prior, unknown.node, values, size, rng)
@@ -44,7 +46,11 @@ def simulate_joint(
         dist = outcome.dist.map_graph(lambda nodes: substitute(nodes, leaves))
         leaf = leaves[outcome.node] = variable(outcome.name, outcome.shape, outcome.node.kind)
         values[leaf] = simulate(dist, leaf, values, size, rng)
-    return values | {node: values.pop(leaf) for node, leaf in leaves.items()}
+    values |= {node: values.pop(leaf) for node, leaf in leaves.items()}
+    for outcome in joint.outcomes:
+        if outcome.node in imputed and outcome.present is not None:
+            values[imputed[outcome.node].node] = values[outcome.node][:, ~outcome.present]
+    return values
 
 
 def with_observations(joint: Joint, values: Mapping[Node, Array]) -> Joint:

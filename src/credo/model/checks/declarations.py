@@ -12,6 +12,7 @@ from credo.graph import Array, Level, Node, Shape, evaluate_all, plain, walk
 from credo.graph.arrays import surely_finite
 from credo.graph.node import CONSTANT, DATA
 from credo.model.checks.observations import check_edges, check_support, refuse_infinite
+from credo.model.imputation import is_filled
 from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
 
 _SELECTING = ("where", "maximum", "minimum", "guard", "times")
@@ -57,8 +58,8 @@ def _check_leaves(
     simulated = isinstance(declaration, Derived) or (
         isinstance(declaration, Outcome) and not declaration.observed
     )
-    for node in walk(declaration.nodes, lambda node: node in cleared or node in unbounded):
-        if node in cleared:
+    for node in walk(declaration.nodes, lambda x: x in cleared or x in unbounded or is_filled(x)):
+        if node in cleared or is_filled(node):
             continue
         if node.args or "name" not in node.attrs:
             if cleared.issuperset(node.args):
@@ -158,7 +159,8 @@ def check_finite(name: str, array: Array, allow_infinite: bool = False) -> None:
     if (missing := np.isnan(array)).any():
         raise DataError(
             f"{name!r} has a missing value: {first_offender(name, array, missing)}.\n"
-            "  Only outcomes may be missing. Drop these rows, or fill them in."
+            "  Only outcomes may be missing. Drop these rows, fill them in, or give the values a "
+            "distribution with m.observe, so that they are imputed."
         )
     if not allow_infinite:
         refuse_infinite(name, array)

@@ -17,6 +17,7 @@ from credo.graph.node import CONSTANT
 from credo.graph.ops.indexing import POSITION, TAKE, position, take
 from credo.graph.ops.views import concatenate, expand, replaced
 from credo.graph.transform import rebuilt
+from credo.model.imputation import filled
 from credo.model.joint import Input, Random, Unknown
 from credo.model.redacted import is_redacted
 from credo.model.rows import processes
@@ -104,7 +105,10 @@ class Carrier:
 
     def _source(self, node: Node, axis: int, entries: Entries, owner: str) -> Node:
         if node in self.rows.values and not axis:
-            return self._leaf(node, entries, owner)
+            leaf = self._leaf(node, entries, owner)
+            if node in self.random and np.isnan(1.0 * evaluate(leaf)).any():
+                return filled(leaf, self.redrawn(self.random[node], 0, entries))
+            return leaf
         if self._is_shared(node, axis, entries):
             return take(node, constant(np.zeros(entries.length, int)), axis)
         if node in self.random:

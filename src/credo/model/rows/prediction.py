@@ -23,9 +23,11 @@ from credo.graph import (
 )
 from credo.graph.dependence import AxisOf
 from credo.graph.node import Kind
+from credo.graph.ops.elementwise import where
 from credo.graph.ops.indexing import POSITION
 from credo.graph.ops.reduction import Reduction
 from credo.model import checks
+from credo.model.imputation import as_written, imputed_entries, is_missing, read_by, with_imputed
 from credo.model.joint import Derived, Joint, Unknown, graphs_of
 from credo.model.redacted import require_unredacted
 from credo.model.rows import processes
@@ -59,7 +61,11 @@ def predictive(
     `count` is the number of new rows for an outcome that has no inputs to tell it. With
     `from_prior` the unknowns are drawn too.
     """
-    rows = at if isinstance(at, Rows) else Rows(at, {}, at.coords)
+    if isinstance(at, Rows):
+        rows = at
+    else:
+        written, imputed = as_written(at)
+        rows = Rows(written, {}, written.coords, imputed)
     request = _Request(rows, forecasting=steps is not None)
     request.choose_rows(steps, count, strict=rows is at and not rows.values)
     return request.predictive(from_prior)
@@ -86,6 +92,9 @@ class _Request:
         self.sources = {
             o: entry_sources(self.joint, o.node) for o in self.joint.outcomes if o.shape
         }
+        #: The given outcomes that are predictors of others, and so keep their values.
+        self.predictors = read_by(self.joint.outcomes) & self.given.keys() & {*self.joint.random}
+        self._require_known_parents()
         per_row = {n for found in self.sources.values() for n in self._given_among(found)}
         flags = {outcome.censored for outcome in self.joint.outcomes}
         #: The given inputs that are the same for every row, such as a scalar or a table.
@@ -97,6 +106,26 @@ class _Request:
             elif not (each.shape and each.dims[0] in rows.new_groups):
                 is_setting = each.node in self.density or not each.shape
                 (self.settings if is_setting else self.row_inputs).append(each.node)
+
+    def _require_known_parents(self) -> None:
+        """Missing values are drawn from their own distributions, which nothing given may read."""
+        absent = {
+            x: np.isnan(1.0 * v) for x, v in self.rows.values.items() if x in self.joint.random
+        }
+        for child in (o for o in self.sources if o.node in self.predictors):
+            for parent in (x for x, _ in self.sources[child] if x in absent):
+                lacking, given = absent[parent], ~absent[child.node]
+                if lacking.shape == given.shape and (lacking & given).any():
+                    name, row = (
+                        parent.attrs["name"],
+                        np.argwhere(np.atleast_1d(lacking & given))[0, 0],
+                    )
+                    raise DataError(
+                        f"Row {row} lacks {name!r} but "
+                        f"has {child.name!r}, which says something about it. A prediction cannot "
+                        f"use that.\n  Leave {child.name!r} empty there too, or add the rows with "
+                        "post.update and a missing outcome."
+                    )
 
     def _given_among(self, sources: list[AxisOf]) -> list[Node]:
         """The given leaves that are sources, or lie beneath one that mixes their rows."""
@@ -172,6 +201,7 @@ class _Request:
         reported = {each.name: Derived(each.name, each.node, each.dims) for each in drawn}
         carrier.drawn = drawn
         replicas: dict[Node, Node] = {}
+        shown: dict[Node, Node] = {}  # What is reported for each variable that is drawn.
         for outcome in (o for o in joint.outcomes if o.name not in self.left_out):
             if outcome.node in self.moving:
                 carrier.redrawn(outcome, *self.moving[outcome.node])
@@ -181,11 +211,19 @@ class _Request:
             node = variable(outcome.name, outcome.shape, kind) if outcome.observed else outcome.node
             drawn.append(Unknown(outcome.name, node, outcome.dims, dist))
             replicas[outcome.node] = node
+            if outcome.node in self.rows.imputed and not from_prior:
+                # The other outcomes have said more about these entries than their own model does.
+                x = outcome.node
+                known = imputed_entries(x, self.rows.imputed[x].node)
+                replicas[x] = where(is_missing(x), known, node)
+            shown[node] = replicas[outcome.node]
         for node, (axis, entries) in self.moving.items():
             carrier.redrawn(joint.random[node], axis, entries)
         fresh = [pair for entries in self._entries.values() for pair in entries.fresh.items()]
-        own = {*replicas.values(), *(new for (old, _), new in fresh if old in joint.random)}
-        reported |= {u.name: Derived(u.name, u.node, u.dims) for u in drawn if u.node in own}
+        shown |= {new: new for (old, _), new in fresh if old in joint.random}
+        reported |= {
+            u.name: Derived(u.name, shown[u.node], u.dims) for u in drawn if u.node in shown
+        }
         for each in joint.derived:
             try:
                 derived = self._derived(each, replicas)
@@ -196,7 +234,7 @@ class _Request:
                     raise
                 self.left_out[each.name] = error
         target = Joint(tuple(drawn), derived=tuple(reported.values()), coords=joint.coords)
-        target = self._with_settings(target)
+        target = with_imputed(self._with_settings(target), self.rows.imputed, declare=from_prior)
         self._check(target)
         effects = {
             node: (axis, dim)
@@ -226,7 +264,8 @@ class _Request:
                         f"{derived.name!r} uses {odd[0].attrs['name']!r}, which has no values "
                         "for the new rows."
                     )
-                own |= {n: e.fresh[n, at] for (n, at), e in fresh.items() if (n, at) in sources}
+                redrawn = [key for key in sources if key in fresh and key[0] not in self.predictors]
+                own |= {key[0]: fresh[key].fresh[key] for key in redrawn}
                 node = self.carrier.carried(node, axis, found[0], derived.name, own)
                 dims = (*dims[:axis], None, *dims[axis + 1 :])
         gone = [o for o in self.joint.outcomes if o.node not in replicas]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
 import numpy as np
@@ -15,7 +15,8 @@ from credo.errors import DataError, quoted
 from credo.graph import Array, Axis, Node, batch, data, evaluate, plain, walk
 from credo.graph.arrays import owned_array
 from credo.model import checks
-from credo.model.joint import Declaration, Input, Joint, Labels, Outcome, Random, graphs_of
+from credo.model.imputation import as_written
+from credo.model.joint import Declaration, Input, Joint, Labels, Outcome, Random, Unknown, graphs_of
 from credo.model.labelling import indexed
 
 
@@ -28,6 +29,8 @@ class Rows:
     values: Mapping[Node, Array]
     #: The joint's labels, each dimension's followed by those that it did not have.
     coords: Mapping[str, Labels]
+    #: The joint is as it was written. These stood for its outcomes' missing values, by leaf.
+    imputed: Mapping[Node, Unknown] = field(default_factory=dict)
 
     @functools.cached_property
     def new_groups(self) -> dict[str, Labels]:
@@ -50,6 +53,7 @@ class Rows:
 
 def read_rows(joint: Joint, table: object, to: Literal["replace", "append", "predict"]) -> Rows:
     """From a dict or a frame. Rows that replace the joint's own can bring no new groups."""
+    joint, imputed = as_written(joint)
     outcomes = [o for o in joint.outcomes if o.observed or to == "predict"]
     named = _by_name(table, [each.name for each in (*joint.inputs, *outcomes)])
     if to != "replace":
@@ -66,7 +70,7 @@ def read_rows(joint: Joint, table: object, to: Literal["replace", "append", "pre
             values[each.node] = indexed(name, column, coords[dim])[0]
         else:
             values[each.node], coords[dim] = locate(name, column, coords[dim], each.new == "draw")
-    return Rows(joint, values, coords)
+    return Rows(joint, values, coords, imputed)
 
 
 def inputs_along_event(joint: Joint, outcome: Outcome) -> list[Input]:

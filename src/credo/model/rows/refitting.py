@@ -19,6 +19,7 @@ from credo.graph.dependence import AxisOf
 from credo.graph.node import DATA
 from credo.graph.ops.views import common_kind
 from credo.model import checks
+from credo.model.imputation import impute
 from credo.model.joint import Declaration, Joint, Labels, Outcome, Unknown, graphs_of
 from credo.model.rows.reading import Rows, inputs_along_event
 from credo.model.rows.sources import entry_sources, on_rows, refuse_source
@@ -49,7 +50,7 @@ def replace_rows(rows: Rows) -> Joint:
             )
         new[old] = data(name, array, old.shape and _with_length(old.shape, array.shape[0]))
     present = {o.name: checks.present_events(o.name, rows.values[o.node], o.dist) for o in observed}
-    joint = _with_leaves(rows.joint, new, present)
+    joint = impute(_with_leaves(rows.joint, new, present))
     _check(joint.declarations, joint.declarations)
     return joint
 
@@ -62,8 +63,9 @@ def append_rows(rows: Rows, censored: Mapping[str, ArrayLike]) -> Appended:
     grown = _grown_variables(rows, new, coords)
     longer = {old: _joined(old, leaf) for old, leaf in new.items()} | grown
     present = {outcome.name: _all_present(outcome, new[outcome.node]) for outcome in outcomes}
-    whole = replace(_with_leaves(joint, longer, present), coords=coords)
-    added = None if grown else _separately(joint, outcomes, new, longer)
+    written = replace(_with_leaves(joint, longer, present), coords=coords)
+    whole = impute(written)
+    added = None if grown or whole is not written else _separately(joint, outcomes, new, longer)
     if added is None:
         _check(whole.declarations, whole.declarations)
     else:
