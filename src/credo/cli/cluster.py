@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from credo.errors import DataError, ModelError
 
 if TYPE_CHECKING:
-    from credo.formulas.table import Frame
+    from credo.formulas.reading.table import Frame
 
 
 @contextlib.contextmanager

@@ -16,15 +16,14 @@ from credo.results.labels import printable
 def fit(options: Namespace) -> bool:
     """Fit a formula to a table."""
     from credo.cli.tables import read_table
-    from credo.formulas.recipe import label_columns
-    from credo.formulas.syntax import parse
+    from credo.formulas.formula import parse
 
     _require_writable([options.save, options.report], options.data)
     priors = parse_priors(options.prior)
     unread = ("", " ")  # Stand-ins for the file's columns, which only a dot would use.
     parsed = parse(options.formula, unread)
     wanted = [name for name in parsed.columns if name not in unread]
-    labels = label_columns(parsed)
+    labels = parsed.label_columns()
     with cluster.partitions_of(options.data, options.scheduler) as lazy:
         frame = (
             read_table(options, wanted, labels, wanted != parsed.columns) if lazy is None else lazy

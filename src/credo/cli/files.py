@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from credo.errors import DataError
-from credo.formulas.table import Frame, require_columns
+from credo.formulas.reading.table import Frame, require_columns
 from credo.graph import Array
 
 PARQUET = (".parquet", ".pq")

@@ -11,7 +11,7 @@ from credo import distributions
 from credo.errors import ModelError
 
 if TYPE_CHECKING:
-    from credo.formulas.parameters import Prior
+    from credo.formulas.priors.parameters import Prior
 
 # A name may hold = inside its own brackets, as in bs(x, df=4).
 _SEPARATOR = re.compile(r"[=~]")
@@ -33,7 +33,7 @@ def parse_priors(texts: Sequence[str]) -> dict[str, Prior]:
 
 
 def _prior(text: str) -> Prior:
-    from credo.formulas.expressions import called, literal, syntax_tree, tokenise
+    from credo.formulas.notation.expressions import called, literal, syntax_tree, tokenise
 
     families = distributions.public_families()
 

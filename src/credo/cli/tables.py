@@ -15,7 +15,7 @@ import numpy as np
 from credo.cli import files, workbooks
 from credo.cli.cells import Dialect, typed_columns
 from credo.errors import DataError
-from credo.formulas.table import Frame, require_columns
+from credo.formulas.reading.table import Frame, require_columns
 from credo.graph import Array
 
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")

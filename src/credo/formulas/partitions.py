@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from credo.errors import DataError
-from credo.formulas.expressions import called
+from credo.formulas.formula import Formula
+from credo.formulas.notation.expressions import called, columns_of
+from credo.formulas.reading.table import require_columns
 from credo.formulas.recipe import Recipe
-from credo.formulas.syntax import Formula
-from credo.formulas.table import require_columns
 from credo.formulas.table_scaling import scaled_by_all_rows
 from credo.graph import Array
 from credo.inference.partitions.table import counted_from
@@ -37,8 +37,8 @@ def on_partitions(
     frame = frame[[name for name in frame.columns if name in formula.columns]]
     every, parts = max(-(-len(frame) // _SAMPLE), 1), frame.to_delayed()
     looking = dask.delayed(_look, nout=3)
-    labelled, inputs = _labelled(formula, frame), list(formula.input_columns)
-    outcome = [n for n in formula.response.variable.columns if frame.dtypes[n].kind in "fiu"]
+    labelled, inputs = _labelled(formula, frame), formula.fitting_columns
+    outcome = [n for n in columns_of(formula.response.variables) if frame.dtypes[n].kind in "fiu"]
     looks = dask.compute(
         *(tuple(looking(part, every, labelled, inputs, outcome)) for part in parts)
     )
@@ -76,7 +76,8 @@ def _labelled(formula: Formula, frame: dd.DataFrame) -> list[list[str]]:
     """The sets of columns of which the sample must have every combination that occurs."""
     found = [[name] for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"]
     found += [[name for v in group.by for name in v.columns] for group in formula.groups]
-    factors = [v for v in formula.predictors if isinstance(v.tree, ast.Call)]
+    found += [columns_of(term.groupings) for term in formula.specials if term.groupings]
+    factors = [v for v in formula.covariates if isinstance(v.tree, ast.Call)]
     return found + [list(v.columns) for v in factors if called(v.tree) == "C"]
 
 

@@ -17,16 +17,16 @@ import numpy as np
 from dask.delayed import Delayed
 
 from credo.errors import DataError
-from credo.formulas.expressions import Variable, called, options, spelling
+from credo.formulas.notation.expressions import Variable, called, options, spelling
+from credo.formulas.reading.table import Frame
+from credo.formulas.reading.values import Evaluator
 from credo.formulas.recipe import Recipe, fitting_table
-from credo.formulas.table import Frame
-from credo.formulas.values import Evaluator
 
 
 def scaled_by_all_rows(recipe: Recipe, parts: Sequence[Delayed]) -> Recipe:
     """One pass for each call of `center` or `scale`, since one may hold another."""
     memory, formula = json.loads(recipe.memory), recipe.parsed
-    variables = [formula.response.variable, *formula.predictors, *formula.offsets]
+    variables = [formula.response.variable, *formula.covariates]
     inner_first = [node for each in variables for node in reversed([*ast.walk(each.tree)])]
     calls = [n for n in inner_first if isinstance(n, ast.Call) and called(n) in ("center", "scale")]
     for name, call in {spelling(call): call for call in calls}.items():

@@ -13,6 +13,8 @@ from credo.graph.node import OutOfMemory
 from credo.model.joint import Outcome
 
 _PIECE = 2**15
+#: The flag of each kind of censoring.
+CENSORING = {"left": -1, "none": 0, "right": 1, "interval": 2}
 
 
 def refuse_infinite(name: str, array: Array) -> None:

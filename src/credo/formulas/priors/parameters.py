@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from credo.columns import listed
+from credo.columns import Label, listed
 from credo.distributions import Distribution
 from credo.errors import ModelError
-from credo.formulas.design import Block
+from credo.formulas.reading.design import Block
 from credo.graph import Array, Expr, plain, to_expression
 from credo.model import Model
 from credo.model.dimensions import DimNames
 
 #: A distribution, or the numbers that fix a parameter.
 Prior: TypeAlias = "Distribution | ArrayLike"
+_POSITIVE = "positive", "HalfNormal(1), or Truncated(prior, lower=0)"
 
 
 class Parameters:
@@ -33,58 +35,87 @@ class Parameters:
         self.lines: dict[str, str] = {}
         #: What the user should know about them.
         self.notes: list[str] = []
+        #: What goes before each name that the methods are given.
+        self.prefix = ""
+
+    def under(self, prefix: str) -> Parameters:
+        """A view of the same parameters, for names that start with `prefix`."""
+        view = copy.copy(self)
+        view.prefix += prefix
+        return view
 
     def is_given(self, name: str) -> bool:
-        return _squeezed(name) in self._given
+        return _squeezed(self.prefix + name) in self._given
+
+    def given(self, name: str) -> Prior:
+        return self._given[_squeezed(self.prefix + name)][1]
 
     def prior(self, name: str, default: Distribution) -> Prior:
-        return self._given.get(_squeezed(name), (name, default))[1]
+        return self.given(name) if self.is_given(name) else default
 
     def declare(self, name: str, default: Distribution, dims: tuple[str, ...] = ()) -> Expr:
         return self.declare_as(name, self.prior(name, default), dims)
 
     def declare_as(self, name: str, prior: Prior, dims: tuple[str, ...]) -> Expr:
         """An unknown, or a constant if the prior is a number."""
-        self.reserve(name)
+        source = "" if self.is_given(name) else "  (default)"
+        name = self.reserve(name)
         shape = tuple(len(self.model.coords[dim]) for dim in dims)
         if not isinstance(prior, Distribution):
             value = _fixed(name, prior, shape)
             self.lines[name] = f"{name} = {np.asarray(prior).tolist()}  (fixed)"
             return to_expression(value)
-        self.lines[name] = f"{name} ~ {prior!r}" + ("" if self.is_given(name) else "  (default)")
+        self.lines[name] = f"{name} ~ {prior!r}{source}"
         if prior.shape and not shape:
             raise ModelError(
                 f"{name!r} is one number, but its prior has shape {plain(prior.shape)}."
             )
         return self.model.param(name, prior, dims=dims or None)
 
-    def positive(self, name: str, default: Distribution, dims: tuple[str, ...] = ()) -> Expr:
+    def bounded(self, name: str, default: Distribution, dims: tuple[str, ...] = ()) -> Expr:
+        """One whose prior or value must lie within the support of its default."""
         prior = self.prior(name, default)
+        lower, upper = default.support.plain_ends()
+        lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
         if not isinstance(prior, Distribution):
-            valid = bool(np.all(_fixed(name, prior, np.shape(prior)) > 0))
+            value = _fixed(name, prior, np.shape(prior))
+            valid = bool(np.all((value > lower) & (value <= upper)))
         else:
-            valid = not self.is_given(name) or not np.any(prior.log_density(-1e-9) > -np.inf)
+            beyond = [x for x in (lower - 1e-9, upper + 1e-9) if self.is_given(name)]
+            valid = not any(
+                np.any(prior.log_density(x) > -np.inf) for x in beyond if np.isfinite(x)
+            )
         if not valid:
+            rule, example = ("a probability", "Beta(2, 2)") if upper == 1 else _POSITIVE
             raise ModelError(
-                f"{name!r} must be positive, but {prior!r} is not.\n"
-                "  Give it a prior such as HalfNormal(1), or Truncated(prior, lower=0)."
+                f"{self.prefix + name!r} must be {rule}, but {prior!r} is not.\n"
+                f"  Give it a prior such as {example}."
             )
         return self.declare(name, default, dims)
 
     def derive(self, name: str, value: Expr | Array, dims: DimNames, report: bool = True) -> None:
-        self.reserve(name)
-        self.model.derive(name, value, dims, report=report)
+        self.model.derive(self.reserve(name), value, dims, report=report)
+
+    def latent(self, name: str, prior: Distribution, dims: DimNames, report: bool = True) -> Expr:
+        """An unknown whose prior follows from other parameters, so that the user gives it none."""
+        return self.model.param(self.reserve(name), prior, dims=dims, report=report)
+
+    def dimension(self, name: str, labels: Sequence[Label]) -> str:
+        return self.model.dimension(self.prefix + name, labels)
 
     def dims_of(self, name: str, block: Block) -> tuple[str, ...]:
         """The dimension along a term's columns, if it has labels."""
-        return () if block.labels is None else (self.model.dimension(f"{name}_dim", block.labels),)
+        return () if block.labels is None else (self.dimension(f"{name}_dim", block.labels),)
 
-    def reserve(self, name: str) -> None:
-        if any(each.name == name for each in self.model.joint.declarations) or name in self.lines:
+    def reserve(self, name: str) -> str:
+        """Its whole name, which must be new."""
+        name = self.prefix + name
+        if name in self.model or name in self.lines:
             raise ModelError(
                 f"Two parts of the model would be called {name!r}.\n"
                 "  Give each effect once. If a column has that name, rename it or put it in I(...)."
             )
+        return name
 
     def require_all_used(self) -> None:
         known = set(map(_squeezed, self.lines))
@@ -96,11 +127,12 @@ class Parameters:
                 )
 
 
-def joined(parts: list[Expr]) -> Expr:
-    """Numbers and vectors, one after another."""
-    if not any(part.ndim for part in parts):
-        return to_expression(np.stack(parts))
-    return to_expression(np.concatenate([part if part.ndim else part[None] for part in parts]))
+def joined(parts: list[Expr], leading: int = 0) -> Expr:
+    """Numbers and vectors, one after another, behind so many `leading` axes."""
+    if all(part.ndim == leading for part in parts):
+        return to_expression(np.stack(parts, leading))
+    vectors = [part if part.ndim > leading else part[..., None] for part in parts]
+    return to_expression(np.concatenate(vectors, leading))
 
 
 def _squeezed(name: object) -> str:

@@ -14,7 +14,7 @@ from credo.columns import Column, GroupLabel, Label, Labelled, listed, match, po
 from credo.columns.labels import denoted, folded, storable
 from credo.columns.matching import is_numeral
 from credo.errors import DataError, ModelError
-from credo.formulas.expressions import (
+from credo.formulas.notation.expressions import (
     ELEMENTWISE,
     OPERATORS,
     STATEFUL,
@@ -25,9 +25,9 @@ from credo.formulas.expressions import (
     options,
     spelling,
 )
-from credo.formulas.factors import require_factor, stray_words
-from credo.formulas.syntax import Term
-from credo.formulas.table import Table
+from credo.formulas.notation.wilkinson import Term
+from credo.formulas.reading.factors import require_factor, stray_words
+from credo.formulas.reading.table import Table
 from credo.graph import Array
 
 _BASES = ("bs", "cc", "cr", "poly")
@@ -48,6 +48,8 @@ class Memory(TypedDict):
     state: dict[str, dict[str, object]]
     #: The number that each level of an ordinal outcome stands for, unless that is its position.
     scores: NotRequired[list[float]]
+    #: The code of an event in Surv(...).
+    event: NotRequired[int]
 
 
 class Evaluator:
@@ -56,6 +58,8 @@ class Evaluator:
     def __init__(self, table: Table, memory: Memory | None = None) -> None:
         self.table, self.learning = table, memory is None
         self.memory = memory or Memory(levels={}, state={})
+        #: How often each fitted row counts in the default priors, if not once.
+        self.weights: Array | None = None
 
     def predictor(self, variable: Variable) -> Predictor:
         if isinstance(variable.tree, ast.Call) and called(variable.tree) in _BASES:
@@ -110,19 +114,20 @@ class Evaluator:
             )
         return known
 
-    def numbers(self, variable: Variable) -> Array:
-        """Finite numbers, and NaN where one of its columns is missing."""
-        return self._finite(variable.tree, variable.name)
+    def numbers(self, variable: Variable, infinite: bool = False) -> Array:
+        """Finite numbers, unless `infinite`, and NaN where one of its columns is missing."""
+        return self._finite(variable.tree, variable.name, infinite)
 
-    def _finite(self, tree: ast.expr, name: str) -> Array:
+    def _finite(self, tree: ast.expr, name: str, infinite: bool = False) -> Array:
         values = np.broadcast_to(self._numeric(tree), len(self.table))
         missing = np.zeros(len(values), bool)
         for column in () if isinstance(tree, ast.Constant) else Variable.of(tree).columns:
             missing |= self.table.columns[column].missing
-        if (bad := ~np.isfinite(values) & ~missing).any():
+        exempt = missing | np.isinf(values) if infinite else missing
+        if (bad := ~np.isfinite(values) & ~exempt).any():
             where = self.table.offender(name, values, bad)
             raise DataError(f"{name!r} must be finite, but {where} is not.")
-        sizes = np.where(missing, 0, np.abs(values))
+        sizes = np.where(exempt, 0, np.abs(values))
         peak = sizes.max(initial=0)
         if self.learning and peak and not 1 / LARGEST_VALUE < peak < LARGEST_VALUE:
             where = self.table.offender(name, values, sizes == peak)

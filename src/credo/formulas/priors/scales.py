@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from credo.errors import DataError
-from credo.formulas.design import Design
-from credo.formulas.pilot import Pilot
+from credo.formulas.priors.pilot import Pilot
+from credo.formulas.reading.design import Design
+from credo.formulas.reading.observations import Observations
 from credo.graph import Array
 
 #: How many of the outcome's spreads one spread of a predictor is expected to be worth, at most.
-_WIDTH = 2.5
+WIDTH = 2.5
 #: An ordinal outcome's pilot fit repeats the rows for each of so many thresholds.
 _MOST_SPLITS = 4
+#: A Normal's sd over that of its tail beyond two sds.
+_HIDDEN_BY_TRUNCATION = 3
 
 
 def rounded(x: Array | float) -> Array:
@@ -34,23 +36,28 @@ class PriorScale:
     observed: Array
     #: On the observed rows. None under the identity link, where the outcome's spread is enough.
     pilot: Pilot | None = None
+    #: Whether the predictor is on a scale such as the log odds, and so has no units.
+    unitless: bool = False
 
     @classmethod
-    def of(cls, link: str, y: Array, offset: Array | float, pilot: Pilot | None) -> PriorScale:
-        """`pilot` has the rows where `y` is not missing."""
-        observed = ~np.isnan(y)
-        y, offset = y[observed], np.broadcast_to(offset, y.shape)[observed]
-        if not y.size:
-            raise DataError("Every value of the outcome is missing.")
+    def of(
+        cls, link: str, rows: Observations, offset: Array | float, pilot: Pilot | None
+    ) -> PriorScale:
+        """That of an outcome's mean. `pilot` has the observed rows."""
+        seen, offset = rows.seen, np.broadcast_to(offset, rows.y.shape)[rows.observed]
+        weights, trials = seen.fact("weights", 1), seen.fact("trials", 1)
         if pilot is None:
-            centre = float(np.mean(y - offset))
-            spread = float(rounded(float(np.std(y - offset)) or abs(centre) or 1.0))
-            return cls(round(centre, 1 - math.floor(math.log10(spread))), spread, observed)
+            y = seen.y / np.maximum(trials, 1) - offset
+            centre, spread = seen.mean(y), _spread(y, seen)
+            return cls(round(centre, 1 - math.floor(math.log10(spread))), spread, rows.observed)
         if link == "log":
-            centre = float(np.log(y.sum() if y.sum() > 0 else 0.5) - np.logaddexp.reduce(offset))
+            total = weights @ seen.y
+            exposure = np.logaddexp.reduce(offset + np.log(weights * np.maximum(trials, 1)))
+            centre = float(np.log(total if total > 0 else 0.5) - exposure)
         else:
-            centre = 0.0 - float(offset.mean())
-        return cls(round(centre, 1), 1.0, observed, pilot.shifted(offset))
+            centre = 0.0 - seen.mean(offset)
+        pilot = pilot.weighted(weights).shifted(offset)
+        return cls(round(centre, 1), 1.0, rows.observed, pilot, unitless=True)
 
     def for_terms(self, fixed: Design | None, groups: Sequence[tuple[Array, Design]]) -> PriorScale:
         """With a spread that suits these terms. A group term comes as its codes and columns."""
@@ -66,7 +73,7 @@ class PriorScale:
             eta = x @ self.pilot.widened(x, *scale.usual_priors(fixed))[1]
         fixed_part = eta
         for codes, column in self._group_columns(groups):
-            pilot, width = self.pilot.shifted(eta), _WIDTH
+            pilot, width = self.pilot.shifted(eta), WIDTH
             while (size := _rms(effects := pilot.group_effects(codes, column, width))) > width:
                 width, spread = 2 * size, max(spread, size)
             eta = eta + effects[codes] * column
@@ -81,13 +88,13 @@ class PriorScale:
         design = design.on_rows(self.observed)
         x, spans = design.geometry, _spanning(design)
         # However rare an indicator is, its effect on the log odds need not be larger.
-        indicators = x.binary & ~x.constant & (self.pilot is not None)
+        indicators = x.binary & ~x.constant & self.unitless
         spreads = np.select([indicators, x.constant], [1, x.sizes], x.deviations)
         steps = 1 / (spreads if spans.any() else x.sizes)
         steps[spans] = math.hypot(1, *(x.means / spreads)[~spans])
         # An indicator's step stays 1, unless other columns mimic it.
         steps = np.maximum(steps, np.where(indicators, x.deviations, 1) * x.adjusted_steps())
-        return np.where(spans, self.centre, 0.0), rounded(_WIDTH * self.spread * steps)
+        return np.where(spans, self.centre, 0.0), rounded(WIDTH * self.spread * steps)
 
     def coefficients(self, design: Design) -> tuple[Array, Array]:
         """The usual priors, made wider where they would hold back what the data show."""
@@ -98,18 +105,19 @@ class PriorScale:
             self.pilot.widened(design.on_rows(self.observed).matrix, centres, widths)[0]
         )
 
-    def ordinal_coefficients(self, design: Design, y: Array) -> tuple[Array, Array]:
+    def ordinal_coefficients(self, design: Design, seen: Observations) -> tuple[Array, Array]:
         """Likewise, where the first column's prior is for minus each threshold."""
         assert self.pilot is not None
         centres, widths = self.usual_priors(design)
         widths[0] *= 2
-        x, y = design.on_rows(self.observed).matrix, y[self.observed]
+        x, y = design.on_rows(self.observed).matrix, seen.y
         levels = np.unique(y)[:-1]
         if not (count := min(len(levels), _MOST_SPLITS)):
             return centres, widths
         # A logistic regression of being above each of some levels, with their slopes in common.
         splits = levels[np.linspace(0, len(levels) - 1, count).round().astype(int)]
         pilot = Pilot.of_trials(1.0 * (y > splits[:, None]).ravel(), 1)
+        pilot = pilot.weighted(np.tile(seen.fact("weights", 1), count))
         pilot = pilot.shifted(np.tile(self.pilot.offset, count))
         x = np.hstack([np.repeat(np.eye(count), len(y), axis=0), np.tile(x[:, 1:], (count, 1))])
         source = np.r_[np.zeros(count, int), 1 : len(widths)]
@@ -128,6 +136,16 @@ class PriorScale:
                     yield codes, x[:, at]
                 else:
                     yield codes, (x[:, at] - geometry.means[at]) / geometry.deviations[at]
+
+
+def _spread(y: Array, seen: Observations) -> float:
+    """The sd of an outcome, allowing for what censoring and truncation hide of it."""
+    spread = math.hypot(seen.sd(y), seen.mean(seen.fact("se", 0)))
+    if (located := seen.mean(np.isin(seen.fact("censored", 0), (0, 2)))) > 0:
+        spread /= located
+    if "lb" in seen.facts or "ub" in seen.facts:
+        spread *= _HIDDEN_BY_TRUNCATION
+    return float(rounded(spread or abs(seen.mean(y)) or 1.0))
 
 
 def _spanning(design: Design) -> Array:

@@ -51,6 +51,14 @@ class Pilot:
     def shifted(self, by: Array | float) -> Pilot:
         return replace(self, offset=self.offset + by)
 
+    def weighted(self, weights: Array) -> Pilot:
+        return replace(self, successes=weights * self.successes, failures=weights * self.failures)
+
+    def censored(self, flags: Array) -> Pilot:
+        """A row that is censored on one side pushes only the other way."""
+        successes, failures = (flags != -1) * self.successes, (flags != 1) * self.failures
+        return replace(self, successes=successes, failures=failures)
+
     def widened(self, x: Array, centres: Array, widths: Array) -> tuple[Array, Array]:
         """Widths for Normal priors on the coefficients that leave them to the data, and their mode.
 

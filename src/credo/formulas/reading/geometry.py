@@ -14,11 +14,14 @@ _MOST_FACTORISED = 500
 
 
 class Geometry:
-    def __init__(self, matrix: Array) -> None:
+    def __init__(self, matrix: Array, weights: Array | None = None) -> None:
         x = self._x = np.asfortranarray(matrix)  # Each pass goes down the columns.
         self.constant = np.ptp(x, axis=0) == 0
         self.binary: Array = np.asarray(((x == 0) | (x == 1)).all(axis=0))
-        self.means, self.deviations = x.mean(axis=0), x.std(axis=0)
+        self.means = np.average(x, axis=0, weights=weights)
+        self.deviations = np.sqrt(np.average((x - self.means) ** 2, axis=0, weights=weights))
+        if weights is not None:
+            self._x = x * np.sqrt(weights / weights.mean())[:, None]
         sizes = np.hypot(self.means, self.deviations)
         #: Root mean squares, and 1 for a column of zeros.
         self.sizes = np.where(sizes > 0, sizes, 1)

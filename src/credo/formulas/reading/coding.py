@@ -13,9 +13,9 @@ from formulaic.parser.types import Term as FormulaicTerm
 from formulaic.transforms import C, ContrastsRegistry
 
 from credo.columns import Label, Labelled, position
-from credo.formulas.expressions import Variable, contrast_of
-from credo.formulas.syntax import Term
-from credo.formulas.values import Predictor
+from credo.formulas.notation.expressions import Variable, contrast_of
+from credo.formulas.notation.wilkinson import Term
+from credo.formulas.reading.values import Predictor
 from credo.graph import Array
 
 _PART = re.compile(r"v(\d+)(?:\[(?:[A-Z]\.)?(.*)\])?")

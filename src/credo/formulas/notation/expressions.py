@@ -9,7 +9,7 @@ import ast
 import copy
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
     |(?P<name>[^\W\d](?:[\w.]|[^\s\x00-\x7f])*)  # Vowel signs are not \w.
     |`(?P<quoted>[^`]+)`|(?P<text>"[^"]*"|'[^']*')
-    |(?P<sign>\*\*|\|\||[<>=!]=|[-+*/:^~|(){}\[\],<>=%.]))""",
+    |(?P<sign>\*\*|\|\||[<>=!]=|[-+*/:^~|(){}\[\],<>=%.;]))""",
     re.VERBOSE,
 )
 _TRUTHS = {"True": "True", "TRUE": "True", "False": "False", "FALSE": "False"}
@@ -99,6 +99,10 @@ class Variable:
         if not columns:
             raise ModelError(f"{spelling(tree)} in the formula uses no column.")
         return cls(tree.id if isinstance(tree, ast.Name) else spelling(tree), tree, columns)
+
+
+def columns_of(variables: Iterable[Variable]) -> list[str]:
+    return list(dict.fromkeys(column for variable in variables for column in variable.columns))
 
 
 def syntax_tree(tokens: Sequence[Token]) -> ast.expr:

@@ -12,10 +12,10 @@ import numpy as np
 
 from credo.columns import Label, Labelled
 from credo.errors import DataError, ModelError
-from credo.formulas.expressions import Variable, contrast_of
-from credo.formulas.geometry import Geometry
-from credo.formulas.syntax import Term, term_name
-from credo.formulas.values import LARGEST_VALUE, Evaluator, Predictor
+from credo.formulas.notation.expressions import Variable, contrast_of
+from credo.formulas.notation.wilkinson import Term, term_name
+from credo.formulas.reading.geometry import Geometry
+from credo.formulas.reading.values import LARGEST_VALUE, Evaluator, Predictor
 from credo.graph import Array, Expr
 
 MOST_COLUMNS = 5000
@@ -45,13 +45,18 @@ class Block:
 class Design:
     matrix: Array
     blocks: tuple[Block, ...]
+    #: How often each row counts, if not once.
+    weights: Array | None = None
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(self.matrix)
+        return Geometry(self.matrix, self.weights)
 
     def on_rows(self, chosen: Array) -> Design:
-        return self if chosen.all() else replace(self, matrix=self.matrix[chosen])
+        if chosen.all():
+            return self
+        weights = None if self.weights is None else self.weights[chosen]
+        return Design(self.matrix[chosen], self.blocks, weights)
 
     def beside(self, other: Design) -> Design:
         """Its columns, followed by the other's."""
@@ -60,7 +65,7 @@ class Design:
             replace(block, columns=slice(block.columns.start + by, block.columns.stop + by))
             for block in other.blocks
         )
-        return Design(np.hstack([self.matrix, other.matrix]), (*self.blocks, *moved))
+        return Design(np.hstack([self.matrix, other.matrix]), (*self.blocks, *moved), self.weights)
 
 
 def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:
@@ -71,7 +76,7 @@ def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:
     if all(_is_plain(term, values) for term in terms):
         coded = _plain_terms(terms, values, rows)
     else:
-        from credo.formulas.coding import coded_terms  # Formulaic takes long to load.
+        from credo.formulas.reading.coding import coded_terms  # Formulaic takes long to load.
 
         coded = coded_terms(terms, values, rows)
     parts, blocks, end = [], [], 0
@@ -88,7 +93,8 @@ def design(terms: Sequence[Term], evaluator: Evaluator) -> Design:
                 columns = slice(end, end := end + len(labels))
                 blocks.append(Block(term_name(term), columns, _block_labels(labels)))
                 parts.append(part)
-    return Design(np.concatenate(parts, axis=1, out=np.empty((rows, end))), tuple(blocks))
+    matrix = np.concatenate(parts, axis=1, out=np.empty((rows, end)))
+    return Design(matrix, tuple(blocks), evaluator.weights)
 
 
 def _require_codable(terms: Sequence[Term], values: Mapping[Variable, Predictor]) -> None:

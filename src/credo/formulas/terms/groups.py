@@ -11,30 +11,25 @@ import numpy as np
 
 from credo.distributions import Distribution, HalfNormal, LKJCholesky, LKJCorr, MvNormal, Normal
 from credo.errors import ModelError
-from credo.formulas.design import Design
-from credo.formulas.geometry import Geometry
-from credo.formulas.parameters import Parameters, joined
-from credo.formulas.recipe import group_input, slopes_input
-from credo.formulas.scales import PriorScale
-from credo.formulas.syntax import GroupTerm
+from credo.formulas.notation.wilkinson import GroupTerm
+from credo.formulas.priors.parameters import Parameters, joined
+from credo.formulas.reading.design import Design
+from credo.formulas.reading.geometry import Geometry
+from credo.formulas.reading.inputs import slopes_input
+from credo.formulas.terms.base import Scope
 from credo.graph import Array, Expr, to_expression
 
 
 class GroupEffects:
-    def __init__(
-        self,
-        group: GroupTerm,
-        designs: Mapping[GroupTerm, Design],
-        scale: PriorScale,
-        parameters: Parameters,
-    ) -> None:
-        self.group, self.scale, self.parameters = group, scale, parameters
+    def __init__(self, group: GroupTerm, designs: Mapping[GroupTerm, Design], scope: Scope) -> None:
+        parameters = scope.parameters
+        self.group, self.scale, self.parameters = group, scope.scale, parameters
         self.design = designs[group]
         #: The other terms of its grouping.
         self.siblings = [d for g, d in designs.items() if g != group and g.by == group.by]
         self.model, self.grouping = parameters.model, group.grouping
-        self.index = self.model[group_input(group.grouping)]
-        self.columns = self.model[slopes_input(group.name)] if any(group.terms) else np.ones(1)
+        self.index = scope.index(group.grouping)
+        self.columns = scope.data(slopes_input(group.name)) if any(group.terms) else np.ones(1)
         self.blocks = {
             f"{'1' if block.name == 'Intercept' else block.name}|{group.grouping}": block
             for block in self.design.blocks
@@ -42,7 +37,8 @@ class GroupEffects:
         self.dims = {name: parameters.dims_of(name, b) for name, b in self.blocks.items()}
         # A second correlated term of the grouping g has the correlation g_2_corr.
         stems = (self.grouping + f"_{at}" * (at > 1) for at in itertools.count(1))
-        self.stem = next(stem for stem in stems if f"{stem}_terms" not in self.model.coords)
+        taken = self.model.coords
+        self.stem = next(s for s in stems if f"{parameters.prefix}{s}_terms" not in taken)
 
     def declare(self) -> Expr:
         """What the term adds to each row's linear predictor."""
@@ -70,9 +66,8 @@ class GroupEffects:
             if self.parameters.is_given(name):
                 effect = self.parameters.declare(name, Normal(0, 1), dims)
             else:
-                self.parameters.reserve(name)
                 sigma = self._sigma(name, f"{name}_sigma", widths)
-                effect = self.model.param(name, Normal(0, sigma), dims=dims)
+                effect = self.parameters.latent(name, Normal(0, sigma), dims)
             rows = effect[self.index]
             rows = rows if block.name == "Intercept" else rows * block.of(self.columns)
             added.append(rows.sum(axis=-1) if self.dims[name] else rows)
@@ -105,7 +100,7 @@ class GroupEffects:
         """The effects, and the Cholesky factor of their covariance."""
         factor = sigmas[:, None] * _correlation_factor(correlation, terms, self.parameters)
         name, prior = f"{self.stem}_effects", MvNormal(np.zeros(len(sigmas)), chol=factor)
-        return self.model.param(name, prior, dims=(self.grouping, terms), report=False), factor
+        return self.parameters.latent(name, prior, (self.grouping, terms), report=False), factor
 
     def _sigmas(self, design: Design, centred: list[str]) -> Expr:
         widths = self._widths(design)
@@ -119,11 +114,11 @@ class GroupEffects:
 
     def _sigma(self, name: str, title: str, widths: Array) -> Expr:
         default = HalfNormal(self.blocks[name].of(widths)[()])
-        return self.parameters.positive(title, default, self.dims[name])
+        return self.parameters.bounded(title, default, self.dims[name])
 
     def _terms_dimension(self) -> str:
         labels = [title for name, block in self.blocks.items() for title in block.titles(name)]
-        return self.model.dimension(f"{self.stem}_terms", labels)
+        return self.parameters.dimension(f"{self.stem}_terms", labels)
 
     def _name_effects(self, effects: Expr) -> None:
         for name, block in self.blocks.items():
@@ -133,7 +128,7 @@ class GroupEffects:
         x = self.design.matrix
         if self.design.geometry.binary.all():
             return
-        shift = Geometry(np.column_stack([np.ones(len(x)), x])).centring()
+        shift = Geometry(np.column_stack([np.ones(len(x)), x]), self.design.weights).centring()
         distant = np.count_nonzero(np.triu(shift, 1)[:, 1:], axis=0)
         self.parameters.notes += [
             f"Note: {block.name} lies far from zero or mimics other terms, so the model favours "

@@ -1,35 +1,23 @@
-"""Parse a formula into its response, fixed terms, group terms and offsets."""
+"""Parse the right side of a formula into fixed terms, group terms, offsets and special terms."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from credo.errors import ModelError
-from credo.formulas.expressions import Token, Variable, called, literal, syntax_tree, tokenise
+from credo.formulas.notation.expressions import Token, Variable, syntax_tree
 
 #: The variables that are multiplied together. The intercept has none.
 Term = tuple[Variable, ...]
 
-LONGEST, MOST_TERMS, HIGHEST_ORDER = 50_000, 2000, 8
+MOST_TERMS, HIGHEST_ORDER = 2000, 8
 _MOST_STEPS = 200_000
 
 
 def term_name(term: Term) -> str:
     return ":".join(variable.name for variable in term) or "Intercept"
-
-
-@dataclass(frozen=True)
-class Response:
-    variable: Variable
-    trials: Variable | None = None
-    #: The label that counts as success, if the formula names one.
-    success: object = None
-
-    @property
-    def name(self) -> str:
-        return self.variable.columns[0] if called(self.variable.tree) == "C" else self.variable.name
 
 
 @dataclass(frozen=True)
@@ -50,55 +38,24 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
-class Formula:
-    response: Response
+class RightSide:
     terms: tuple[Term, ...]
     groups: tuple[GroupTerm, ...]
     offsets: tuple[Variable, ...]
-
-    @property
-    def predictors(self) -> list[Variable]:
-        """The variables that have coefficients."""
-        terms = [*self.terms, *(term for group in self.groups for term in group.terms)]
-        return list(dict.fromkeys(variable for term in terms for variable in term))
-
-    @property
-    def groupings(self) -> list[Variable]:
-        return [variable for group in self.groups for variable in group.by]
-
-    @property
-    def input_columns(self) -> list[str]:
-        """The columns that a prediction needs."""
-        trials = [self.response.trials] if self.response.trials else []
-        return columns_of([*self.predictors, *self.groupings, *self.offsets, *trials])
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.response.variable.columns, *self.input_columns]))
+    #: Those of special terms. Their arguments have not been checked.
+    calls: tuple[ast.Call, ...]
 
 
-def columns_of(variables: Iterable[Variable]) -> list[str]:
-    return list(dict.fromkeys(column for variable in variables for column in variable.columns))
-
-
-def parse(formula: str, columns: Sequence[str] = ()) -> Formula:
-    """A dot stands for the `columns` that the response does not use."""
-    if not isinstance(formula, str) or len(formula) > LONGEST:
-        raise ModelError(f"A formula is text such as 'y ~ x', of at most {LONGEST:,} characters.")
-    sides = _split(tokenise(formula), "~")
-    if len(sides) != 2 or not all(sides):
-        raise ModelError("A formula has one ~, between the outcome and its predictors: 'y ~ x'.")
-    response = _response(sides[0])
-    taken = columns_of(filter(None, [response.variable, response.trials]))
-    parser = _Parser(sides[1], [name for name in columns if name not in taken], _Expansion())
+def right_side(
+    tokens: Sequence[Token], others: Sequence[str], special: Collection[str]
+) -> RightSide:
+    """A dot stands for the columns `others`. `special` names the functions that are whole terms."""
+    parser = _Parser(tokens, others, _Expansion(), special)
     terms = parser.whole(outermost=True)
-    parsed = Formula(response, terms, tuple(parser.groups), tuple(parser.offsets))
-    if response.variable in [*parsed.predictors, *parsed.groupings]:
-        raise ModelError(f"{response.name!r} is the outcome, so it cannot be a predictor too.")
-    return parsed
+    return RightSide(terms, tuple(parser.groups), tuple(parser.offsets), tuple(parser.calls))
 
 
-def _split(tokens: Sequence[Token], *signs: str) -> list[list[Token]]:
+def split(tokens: Sequence[Token], *signs: str) -> list[list[Token]]:
     """The stretches between those of `signs` that lie outside all brackets."""
     parts: list[list[Token]] = [[]]
     depth = 0
@@ -109,37 +66,6 @@ def _split(tokens: Sequence[Token], *signs: str) -> list[list[Token]]:
         else:
             parts[-1].append(token)
     return parts
-
-
-def _response(tokens: Sequence[Token]) -> Response:
-    tree = syntax_tree(tokens)
-    match tree:
-        case ast.Call(args=[successes, trials], keywords=[]) if called(tree) in ("p", "prop"):
-            return Response(Variable.of(successes), _trials(trials))
-        case ast.Call(args=[successes, failures], keywords=[]) if called(tree) == "cbind":
-            return Response(Variable.of(successes), _trials(_total(successes, failures)))
-        case ast.BinOp(left=successes, op=ast.BitOr(), right=ast.Call(args=[trials]) as call) if (
-            called(call) == "trials"
-        ):
-            return Response(Variable.of(successes), _trials(trials))
-        case ast.Subscript(value=column, slice=label):
-            success = label.id if isinstance(label, ast.Name) else literal(label)
-            return Response(Variable.of(column), success=success)
-    return Response(Variable.of(tree))
-
-
-def _total(successes: ast.expr, failures: ast.expr) -> ast.expr:
-    """With failures written as n - y, the trials are n, and prediction needs no y."""
-    match failures:
-        case ast.BinOp(left=n, op=ast.Sub(), right=y) if ast.dump(y) == ast.dump(successes):
-            return n
-    return ast.BinOp(successes, ast.Add(), failures)
-
-
-def _trials(tree: ast.expr) -> Variable:
-    if isinstance(tree, ast.Constant):
-        return Variable(str(literal(tree)), tree, ())
-    return Variable.of(tree)
 
 
 class _Expansion:
@@ -172,11 +98,21 @@ class _Expansion:
 class _Parser:
     """Wilkinson's notation. From loosest to tightest: + and -, * and /, :, then ** or ^."""
 
-    def __init__(self, tokens: Sequence[Token], others: Sequence[str], expand: _Expansion) -> None:
-        self.expand = expand
+    def __init__(
+        self,
+        tokens: Sequence[Token],
+        others: Sequence[str],
+        expand: _Expansion,
+        special: Collection[str],
+    ) -> None:
+        self.expand, self.special = expand, special
         self.tokens, self.at, self.others = [*tokens, Token("end", "")], 0, others
         self.groups: list[GroupTerm] = []
         self.offsets: list[Variable] = []
+        self.calls: list[ast.Call] = []
+
+    def _inner(self, tokens: Sequence[Token], dot: bool = True) -> _Parser:
+        return _Parser(tokens, self.others if dot else (), self.expand, self.special)
 
     def whole(self, outermost: bool = False, intercept: bool = True) -> tuple[Term, ...]:
         """All the tokens as a sum of terms, the lower orders first."""
@@ -200,21 +136,29 @@ class _Parser:
         return tuple(sorted(terms.values(), key=len))
 
     def _special(self) -> bool:
-        """Take an offset or a group term, if one is next."""
+        """Take an offset, a special term or a group term, if one is next."""
         start, token = self.at, self.tokens[self.at]
-        if token == ("name", "offset") and self.tokens[start + 1].sign == "(":
+        if token == ("name", "offset") and self._opens_at(start + 1):
             self.at += 1
             self.offsets.append(Variable.of(syntax_tree(self._bracketed()[1:-1])))
             return True
+        if token.kind == "name" and token.text in self.special and self._opens_at(start + 1):
+            self.at += 1
+            call = syntax_tree([token, *self._bracketed()])
+            if self.tokens[self.at].sign in ("*", ":", "/", "**", "^"):
+                raise _not_by_itself(token.text)
+            assert isinstance(call, ast.Call)
+            self.calls.append(call)
+            return True
         inside = self._bracketed()[1:-1] if token.sign == "(" else []
-        sides = _split(inside, "|", "||")
+        sides = split(inside, "|", "||")
         if len(sides) != 2:
             self.at = start
             return False
-        terms = _Parser(sides[0], self.others, self.expand).whole()
+        terms = self._inner(sides[0]).whole()
         if not terms:
             raise ModelError("A group term needs an effect before its bar, as in (1 | g).")
-        for by in _Parser(sides[1], (), self.expand).whole(intercept=False):
+        for by in self._inner(sides[1], dot=False).whole(intercept=False):
             self.groups.append(GroupTerm(terms, by, inside[len(sides[0])].sign == "|"))
         return True
 
@@ -251,9 +195,7 @@ class _Parser:
     def _operand(self) -> list[Term]:
         token = self.tokens[self.at]
         if token.sign == "(":
-            return list(
-                _Parser(self._bracketed()[1:-1], self.others, self.expand).whole(intercept=False)
-            )
+            return list(self._inner(self._bracketed()[1:-1]).whole(intercept=False))
         if token.sign == "{":
             inside = self._bracketed()[1:-1]
             tree = ast.Call(ast.Name("I"), [syntax_tree(inside)], [])
@@ -267,7 +209,12 @@ class _Parser:
             return [(Variable.of(ast.Name(token.text)),)]
         if token.text == "offset":
             raise ModelError("An offset must be added to the formula by itself: y ~ x + offset(t).")
+        if token.text in self.special:
+            raise _not_by_itself(token.text)
         return [(Variable.of(syntax_tree([token, *self._bracketed()])),)]
+
+    def _opens_at(self, at: int) -> bool:
+        return self.tokens[at].sign == "("
 
     def _bracketed(self) -> list[Token]:
         start, depth = self.at, 1
@@ -288,10 +235,17 @@ class _Parser:
         token = self.tokens[self.at]
         if token.kind == "end":
             return ModelError("The formula has nothing where a term should be.")
-        if len(_split(self.tokens, "|", "||")) > 1:
+        if len(split(self.tokens, "|", "||")) > 1:
             advice = "Add each group term by itself, in brackets: y ~ x + (1 + x | g)."
         elif token.kind == "number":
             advice = "Arithmetic goes inside I(...)."
         else:
             advice = "Join terms with +, and put a name that has spaces or signs in `backticks`."
         return ModelError(f"The formula has an unexpected {token.text!r}.\n  {advice}")
+
+
+def _not_by_itself(function: str) -> ModelError:
+    return ModelError(
+        f"{function}(...) must be added to the formula by itself, with +: it cannot be in an "
+        "interaction, in brackets or in a group term."
+    )

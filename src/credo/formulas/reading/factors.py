@@ -9,7 +9,7 @@ import numpy as np
 from credo.columns import Labelled
 from credo.columns.labels import NUMERAL, is_time
 from credo.errors import DataError
-from credo.formulas.table import Table
+from credo.formulas.reading.table import Table
 from credo.graph import Array
 
 _NUMBER_LIKE = re.compile(r"[-+−$€£\s]*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£]?")

@@ -1,0 +1,1 @@
+"""The priors of a regression: the user's, or defaults on the scale of the data."""

@@ -1,0 +1,1 @@
+"""From a table to numbers: columns, factors and design matrices."""
