@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 from collections.abc import Mapping
 
@@ -45,9 +44,12 @@ def regression(
     if is_dask(frame):
         from credo.formulas.partitions import on_partitions
 
-        options = {"link": link, "nonlinear": nonlinear}
-        build = functools.partial(regression, formula, **options)
-        return on_partitions(parsed, frame, lambda rows: build(rows, family, priors, missing))
+        def build(rows: Frame) -> Model:
+            return regression(
+                formula, rows, family, priors, missing, link=link, nonlinear=nonlinear
+            )
+
+        return on_partitions(parsed, frame, build)
     evaluator = Evaluator(fitting_table(parsed, frame, missing))
     if not len(evaluator.table):
         raise DataError("The data have no rows.")
@@ -87,10 +89,11 @@ def _declare(family: Family, link: str, rows: Observations, sides: Predictors) -
         dist = Truncated(dist, facts.get("lb"), facts.get("ub"))
     if "start" in facts:
         dist = Truncated(dist, facts["start"])
-    how = {name: facts[name] for name in ("censored", "upper", "weights") if name in facts}
+    if "weights" in facts or "upper" in facts:
+        raise DataError("A formula does not take weights or intervals.")
     try:
         y = family.in_own_values(rows.y, evaluator.memory)
-        model.observe(parameters.reserve(response.name), dist, y, **how)
+        model.observe(parameters.reserve(response.name), dist, y, censored=facts.get("censored"))
     except DataError as error:
         if evaluator.table.kept.all():
             raise

@@ -40,7 +40,9 @@ class Parameter:
         default = self.prior(rows.seen, spread)
         if name not in sides:
             return sides.parameters.bounded(name, default)
-        centre = {"log": np.log, "logit": logit}.get(self.link, float)(default.median())
+        centre = default.median()
+        if self.link != "identity":
+            centre = np.log(centre) if self.link == "log" else logit(centre)
         offset = np.broadcast_to(sides.offset(name), rows.y.shape)[rows.observed]
         pilot = self.pilot and self.pilot(rows.seen).weighted(rows.seen.fact("weights", 1))
         centre = round(float(centre - rows.seen.mean(offset)), 1) + 0.0
@@ -63,7 +65,8 @@ class Family:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     #: What its outcome may come with, of trials, se, event, start, censored, lb and ub.
     facts: tuple[str, ...] = ("censored", "lb", "ub")
-    quantities: Callable[[Linked, Distribution], Quantities] = lambda mean, _: {"mu": mean.value}
+    #: From the same arguments as the likelihood.
+    quantities: Callable[..., Quantities] = lambda mean, **_: {"mu": mean.value}
 
     def read(self, response: Response, evaluator: Evaluator) -> Array:
         """The observations as numbers, with NaN for the missing ones. Levels are positions."""
@@ -104,9 +107,8 @@ class Family:
         for name, parameter in self.parameters.items():
             if name not in others:
                 others[name] = parameter.declare(name, rows, spread, sides)
-        dist = self.likelihood(mean, **others)
         varying = {name: value for name, value in others.items() if name in sides}
-        return dist, self.quantities(mean, dist) | varying
+        return self.likelihood(mean, **others), self.quantities(mean, **others) | varying
 
     def noise_spread(self, rows: Observations, link: str, scale: PriorScale) -> float:
         """The spread that the priors of the other parameters are given."""

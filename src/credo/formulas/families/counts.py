@@ -9,7 +9,7 @@ from credo.formulas.families.base import Family, Parameter, Quantities
 from credo.formulas.families.links import SIGMOID, Linked
 from credo.formulas.priors.pilot import Pilot
 from credo.formulas.reading.observations import Observations
-from credo.graph import Array
+from credo.graph import Array, Expr
 
 #: A negative binomial shape. Any larger would let a few big counts dominate the pilot fit.
 NEARLY_POISSON = 30
@@ -31,8 +31,8 @@ def of_trials(rows: Observations) -> Pilot:
     return Pilot.of_trials(rows.y, rows.fact("trials", 1))
 
 
-def _count_and_probability(mean: Linked, dist: d.Distribution) -> Quantities:
-    return {"mu": dist.symbolic.n * mean.value, "p": mean.value}
+def _count_and_probability(mean: Linked, trials: Expr, **_: Expr) -> Quantities:
+    return {"mu": trials * mean.value, "p": mean.value}
 
 
 POISSON = Family(

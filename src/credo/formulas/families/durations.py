@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from credo import distributions as d
-from credo.formulas.families.base import Family, Parameter, Quantities
+from credo.formulas.families.base import Family, Parameter
 from credo.formulas.families.links import Linked
 from credo.formulas.families.measurements import NOISE, measured
 from credo.formulas.priors.scales import PriorScale, rounded
 from credo.formulas.reading.observations import Observations
-from credo.graph import Array
+from credo.graph import Array, Expr
 
 SURVIVAL_FACTS = ("event", "start", "censored", "lb", "ub")
 
@@ -31,8 +31,12 @@ class _LogTime(Family):
         return replace(scale, centre=centre, spread=float(rounded(max(1, *spreads))))
 
 
-def _mean(_: Linked, dist: d.Distribution) -> Quantities:
-    return {"mu": dist.symbolic.mean()}
+def _weibull(scale: Linked, alpha: Expr) -> d.Distribution:
+    return d.Weibull(alpha, scale.value)
+
+
+def _lognormal(median: Linked, sigma: Expr) -> d.Distribution:
+    return d.LogNormal(median.eta, sigma)
 
 
 EXPONENTIAL = _LogTime(
@@ -40,17 +44,17 @@ EXPONENTIAL = _LogTime(
 )
 WEIBULL = _LogTime(
     ("log",),
-    lambda scale, alpha: d.Weibull(alpha, scale.value),
+    _weibull,
     measured(np.log),
     {"alpha": Parameter("log", lambda *_: d.LogNormal(0, 2.5))},
     SURVIVAL_FACTS,
-    _mean,
+    lambda scale, alpha: {"mu": _weibull(scale, alpha).mean()},
 )
 LOGNORMAL = _LogTime(
     ("log",),
-    lambda median, sigma: d.LogNormal(median.eta, sigma),
+    _lognormal,
     measured(np.log),
     {"sigma": NOISE},
     SURVIVAL_FACTS,
-    _mean,
+    lambda median, sigma: {"mu": _lognormal(median, sigma).mean()},
 )

@@ -46,4 +46,4 @@ class Linked:
 
     @property
     def reciprocal(self) -> Expr:
-        return np.exp(-self.eta) if self.link == "log" else 1 / self.value
+        return Linked(-self.eta, "log").value if self.link == "log" else 1 / self.value

@@ -19,9 +19,12 @@ def with_zeros(kind: type[d.ZeroInflated | d.Hurdle], base: Family) -> Family:
     def likelihood(mean: Linked, psi: Expr, **others: Expr) -> d.Distribution:
         return kind(psi, base.likelihood(mean, **others))
 
-    def quantities(mean: Linked, dist: d.Distribution) -> Quantities:
-        own = base.quantities(mean, dist.symbolic.dist)
-        return own | {"mu": dist.symbolic.mean(), "conditional_mu": own["mu"]}
+    def quantities(mean: Linked, psi: Expr, **others: Expr) -> Quantities:
+        own = base.quantities(mean, **others)
+        return own | {
+            "mu": likelihood(mean, psi, **others).symbolic.mean(),
+            "conditional_mu": own["mu"],
+        }
 
     return replace(
         base,
