@@ -11,11 +11,12 @@ from credo.graph.subscripts import subscript
 
 #: Empty, single, specialised and run-time lengths. 13 and 19 leave a remainder in vector loops.
 LENGTHS = (0, 1, 1, 2, 2, 3, 3, 4, Axis(5, "group"), Axis(5, "group"), 13, Axis(19, "row"))
-#: Put a number inside the domain of any function: positive, a fraction, above 1.
+#: Put a number inside the domain of any function: positive, a fraction, above 1, negative.
 DOMAINS = (
     lambda x: ew.square(x) + 0.3,
     lambda x: 0.1 + 0.8 / (1 + ew.square(x)),
     lambda x: ew.square(x) + 1.3,
+    lambda x: -0.3 - ew.square(x),
 )
 
 
@@ -101,6 +102,18 @@ class RandomGraph:
     def cumsum(self, x):
         return reduction.cumsum(x, self.axis(x)) if x.ndim else None
 
+    def sort(self, x):
+        if not x.ndim:
+            return None
+        table = np.sort(Expr(self.leaf((5,))))
+        return (np.sort(Expr(x), self.axis(x)) + np.searchsorted(table, Expr(x))).node
+
+    def convolve(self, x):
+        if not x.ndim or not x.size:
+            return None
+        weights = Expr(self.leaf((self.pick(self.lengths) or 1,)))
+        return np.convolve(Expr(x), weights, self.pick(["full", "same", "valid"])).node
+
     def slice(self, x):
         ends = [self.pick([None, None, 0, 1, 2, -1, -2, 14, -15]) for _ in range(2)]
         step = self.pick([None, None, 2, -1, -1, -3])
@@ -173,7 +186,7 @@ class RandomGraph:
         return self.pick([outs, last[0]]).node
 
     MOVES = (
-        scan,
+        *(scan, sort, convolve),
         *[arithmetic] * 4,
         *(reduce, cumsum, slice, slice, rearrange, rearrange, concatenate, take, scatter, matmul),
     )

@@ -25,6 +25,7 @@ from credo.version import VERSION
 if TYPE_CHECKING:
     from credo.distributions.divergence import kl_divergence
     from credo.formulas import regression
+    from credo.graph.ode.declaration import ode
     from credo.graph.scan import scan
     from credo.inference.comparison.evidence import bayes_factor
     from credo.inference.comparison.loo import compare
@@ -55,6 +56,7 @@ _LAZY = {
     "map_estimate": "inference.estimates.point",
     "minimax_prior": "inference.frequentist.risk",
     "mle": "inference.estimates.point",
+    "ode": "graph.ode.declaration",
     "plot_risk": "plots.risk",
     "prior_predictive": "inference.predict",
     "regression": "formulas",
@@ -88,6 +90,7 @@ __all__ = [
     "math",
     "minimax_prior",
     "mle",
+    "ode",
     "plot_risk",
     "prior_predictive",
     "regression",

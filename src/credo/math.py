@@ -9,7 +9,14 @@ import numpy as np
 
 from credo.graph import Array, Expr, Operand, Tensor
 from credo.graph.expression import lifted
-from credo.graph.ops import elementwise, incomplete, linalg_solve, reduction, special
+from credo.graph.ops import (
+    elementwise,
+    incomplete,
+    linalg_solve,
+    linalg_spectral,
+    reduction,
+    special,
+)
 
 
 class _Unary(Protocol):
@@ -44,6 +51,7 @@ log_i0: _Unary = lifted(lambda x: special.log_i0e(x) + elementwise.absolute(x))
 cholesky: _Unary = lifted(linalg_solve.cholesky)
 solve_triangular = lifted(linalg_solve.solve_triangular, arrays=2)
 logdet: _Unary = lifted(lambda a: linalg_solve.sign_and_log_det(a)[1])
+expm: _Unary = lifted(linalg_spectral.expm)
 logsumexp = lifted(reduction.logsumexp, arrays=1)
 log_softmax = lifted(reduction.log_softmax, arrays=1)
 

@@ -15,6 +15,8 @@ _BY_NAME = {"take": 8, "scatter": 10, "sqrt": 6, "divide": 2, "cumsum": 40}
 _VECTORISED, _CALLED = 15, 200
 #: How much dearer an operation is when each step waits for the one before.
 _SEQUENTIAL = 20
+#: The slopes that a typical solve of a differential equation takes, and the solver's work for each.
+_SLOPES, _STAGE = 100, 400
 
 
 def work(roots: Sequence[Node]) -> int:
@@ -30,6 +32,8 @@ def _work(node: Node) -> int:
         return node.shape[0] * _SEQUENTIAL * work([node.attrs["body"]])
     if isinstance(op, SparseOp):
         return op.work(node)
+    if op.name == "ode":
+        return node.args[1].size * _SLOPES * (_STAGE + 4 * work([node.attrs["slope"]]))
     if op.name == "matmul":
         return 2 * node.size * first.shape[-1]
     if op.name in _BY_NAME:

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from credo.compiler.build import build
-from credo.compiler.loops.program import Known
+from credo.compiler.failures import new_counter
+from credo.compiler.loops.program import Callback, Failures, Known
 from credo.compiler.templates import template_for
-from credo.graph import Array, Node, dependents, evaluate_all
+from credo.graph import Array, Node, constant, dependents, evaluate_all
 
 #: A kernel in C: `(x, out, table)` are pointers, and it returns a float.
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -58,6 +59,11 @@ class Kernel:
             slot: _laid_out(array, slot) for slot, array in zip(known, values, strict=False)
         }
         self._arrays[None] = np.array([array.item() for array in values[len(known) :]], float)
+        self._callbacks = {
+            slot: Kernel(slot.inputs, constant(0.0), [slot.output])
+            for slot in dict.fromkeys(self._program.slots)
+            if isinstance(slot, Callback)
+        }
 
     @property
     def source(self) -> str:
@@ -89,12 +95,20 @@ class Kernel:
         }
         scratch = aligned_empty(sum(padded.values()) + _LINE)
         table, free = np.empty(len(slots) + 1, np.int64), scratch.ctypes.data
+        held: list[object] = [self._code, scratch, self._arrays]
         for at, slot in enumerate(slots):
             if isinstance(slot, Node):
                 table[at], free = free, free + 8 * padded[at]
+            elif isinstance(slot, Failures):
+                held.append(counter := new_counter())
+                table[at] = counter.ctypes.data
+            elif isinstance(slot, Callback):
+                if slots[at - 1] is not slot:
+                    held.append(inner := self._callbacks[slot].workspace())
+                    table[at : at + 2] = inner.address, inner.table.ctypes.data
             else:
                 table[at] = slot if isinstance(slot, int) else self._arrays[slot].ctypes.data
-        return Workspace(self.address, table, (self._code, scratch, self._arrays))
+        return Workspace(self.address, table, held)
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         """One evaluation. For many, take a `workspace` once."""

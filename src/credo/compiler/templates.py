@@ -64,9 +64,10 @@ def _signature(roots: Sequence[Node]) -> tuple[Hashable, list[Node]]:
         elif "value" in node.attrs or "name" in node.attrs:
             detail = node.kind, repr(node.shape)
             leaves += [node] * ("value" in node.attrs)
-        elif "body" in node.attrs:
+        elif "slots" in node.attrs:
             attrs = dict(node.attrs)
-            body, numbers = _signature([*attrs.pop("slots"), attrs.pop("body")])
+            bodies = [attrs.pop(key) for key, x in node.attrs.items() if isinstance(x, Node)]
+            body, numbers = _signature([*attrs.pop("slots"), *bodies])
             detail = body, repr(attrs), tuple(n.literal if not n.shape else n for n in numbers)
         elif node.attrs:
             detail = repr(node.attrs)

@@ -25,6 +25,13 @@ class Backend:
         setattr(self, name, found := getattr(self._numpy, name))
         return found
 
+    def each(self, function: Callable[..., np.ndarray], *stacks: np.ndarray) -> np.ndarray:
+        """Apply a function of two vectors, which gives a vector, along the last axes."""
+        if not all(stack.size for stack in stacks) and stacks[0].ndim > 1:
+            single = function(*(self.zeros(stack.shape[-1]) for stack in stacks))
+            return self.broadcast_to(single, stacks[0].shape[:-1] + single.shape)
+        return self._numpy.vectorize(function, signature="(n),(m)->(k)")(*stacks)
+
     def on_host(
         self, function: Callable[..., np.ndarray], shape: tuple[int, ...], *arrays: np.ndarray
     ) -> np.ndarray:

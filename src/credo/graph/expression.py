@@ -149,13 +149,13 @@ class Expr:
         if function is np.size and len(args) == 1 and not kwargs:
             return size_of(self.node)
         if function not in FUNCTIONS:
-            raise ModelError(f"np.{function.__name__} is not available for expressions.")
+            raise ModelError(f"{_public_name(function)} is not available for expressions.")
         try:
             result = FUNCTIONS[function](
                 *map(_unwrapped, args), **{k: _unwrapped(v) for k, v in kwargs.items()}
             )
         except (TypeError, ValueError, IndexError) as error:
-            raise ModelError(f"np.{function.__name__} of an expression: {error}") from None
+            raise ModelError(f"{_public_name(function)} of an expression: {error}") from None
         return _wrapped(result)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
@@ -270,6 +270,12 @@ def lifted(function: Callable[..., Node], arrays: int | None = None) -> Callable
 
     apply.__name__ = getattr(function, "name", apply.__name__)
     return apply
+
+
+def _public_name(function: Callable[..., object]) -> str:
+    """Such as np.linalg.svd."""
+    path = [part for part in function.__module__.split(".") if not part.startswith("_")]
+    return ".".join(["np" if path[0] == "numpy" else path[0], *path[1:], function.__name__])
 
 
 def _wrapped(result: object) -> object:

@@ -66,7 +66,7 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
 
 def _derives_a_length(node: Node) -> bool:
     flattens = node.attrs.get("shape") == (-1,)
-    derives = flattens or node.op.name in ("slice", "concatenate", "nonzero")
+    derives = flattens or node.op.name in ("slice", "concatenate", "nonzero", "convolve")
     return derives and any(isinstance(n, Axis) for n in node.shape)
 
 

@@ -13,10 +13,12 @@ from credo.distributions.series.base import Series
 from credo.engines.resources import Resources
 from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError, quoted
+from credo.graph.ode.tightening import solves_in
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.routes.choice import checked_plan, solve
 from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_of, require_count
 from credo.model import Joint, Model, Outcome
+from credo.model.joint import graphs_of
 from credo.planner import Plan
 from credo.planner.magnitudes import RESCALE, blaming_extreme_numbers, extreme_numbers
 
@@ -79,6 +81,16 @@ def fit_joint(
     settings: Settings,
     recipe: FormulaRecipe | None = None,
     executor: Executor | None = None,
+) -> Fit:
+    if not solves_in(graphs_of(joint.declarations)):
+        return _fit_once(joint, settings, recipe, executor)
+    from credo.inference.solver_check import with_checked_solver
+
+    return with_checked_solver(joint, lambda each: _fit_once(each, settings, recipe, executor))
+
+
+def _fit_once(
+    joint: Joint, settings: Settings, recipe: FormulaRecipe | None, executor: Executor | None
 ) -> Fit:
     if settings.device != "cpu":
         importlib.import_module("credo.engines.jax_graph").find_device(settings.device)

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+from credo.compiler.loops.ode import lower_ode
 from credo.graph import Axis, Node, Shape, batch, gradient, is_affine, substitute, variables, walk
 from credo.graph.node import VARIABLE, Op, is_known
 from credo.graph.ops import views
@@ -79,7 +80,9 @@ DOT_ROWS, ADD_ROWS = MatrixVector("dot_rows", 0), MatrixVector("add_rows", 1)
 
 def lower(roots: Sequence[Node]) -> list[Node]:
     """Turn products and recurrences into loops or routines, on arrays in C order."""
-    lowered = rewrite(rewrite(roots, _lower_recurrence), _lower_product)
+    lowered = rewrite(
+        rewrite(roots, _lower_recurrence), lambda n: _lower_product(n) or lower_ode(n)
+    )
     return rewrite(lowered, _lower_layout)
 
 

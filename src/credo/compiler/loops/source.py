@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from credo.compiler.loops.groups import by_groups
 from credo.compiler.loops.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.loops.lower import COPY, COPY_LIMIT, long_axes, lower
-from credo.compiler.loops.program import Known, Program
+from credo.compiler.loops.program import Callback, Extra, Known, Program, WithExtras
 from credo.compiler.loops.schedule import GATHERED, Task, schedule
 from credo.compiler.loops.stages import in_stages
 from credo.graph import Level, Node, Shape, substitute
@@ -18,6 +18,7 @@ from credo.graph.node import Op
 from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ops.indexing import POSITION, TAKE
 from credo.graph.ops.loop import LOOP
+from credo.graph.ops.ode import share_solves
 from credo.graph.ops.views import reshape
 from credo.graph.transform import rewrite
 
@@ -39,7 +40,8 @@ class Stored:
 
 def write_program(inputs: Sequence[Node], value: Node, outputs: Sequence[Node]) -> Program:
     """`kernel(x, out, table)` reads `inputs` from x, writes `outputs` to out, returns `value`."""
-    roots = rewrite([reshape(value, ()), *outputs], lambda node: by_groups(node) or in_stages(node))
+    roots = share_solves([reshape(value, ()), *outputs])
+    roots = rewrite(roots, lambda node: by_groups(node) or in_stages(node))
     value, *outputs = lower(roots)
     writer = _SourceWriter(Lengths(long_axes([value, *outputs, *inputs])))
     writer.lay_out("x", inputs)
@@ -84,7 +86,7 @@ class _SourceWriter:
         self._names += 1
         return f"{prefix}{self._names}"
 
-    def _slot(self, content: int | Known | Node | None) -> int:
+    def _slot(self, content: int | Known | Extra | None) -> int:
         self.program.slots.append(content)
         return len(self.program.slots) - 1
 
@@ -303,6 +305,10 @@ class _SourceWriter:
             self.storage(each, True, at in node.op.indices).name
             for at, each in enumerate((node, *node.args), -1)
         ]
+        for extra in node.op.extras(node) if isinstance(node.op, WithExtras) else ():
+            if isinstance(extra, Callback):
+                arrays.append(f"table[{self._slot(extra)}]")
+            arrays.append(f"floats(table, {self._slot(extra)})")
         self.line(f"{name}({', '.join([*arrays, *map(self.lengths.text, sizes)])})")
 
 

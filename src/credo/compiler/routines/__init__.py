@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from numba.core.typing import Signature
 
 F = TypeVar("F", bound=Callable[..., object])
-_NEED_SCIPY = ("lapack", "linalg", "sparse", "sparse_adjoint")  # Slow to import, so searched last.
+#: Slow to import, so searched last.
+_NEED_SCIPY = ("lapack", "linalg", "sparse", "sparse_adjoint", "spectral")
 _registered: dict[str, Callable[..., object]] = {}
 
 

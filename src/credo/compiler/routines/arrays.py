@@ -1,4 +1,4 @@
-"""Running sums and products with matrices."""
+"""Running sums, convolutions, and products with matrices."""
 
 from __future__ import annotations
 
@@ -49,6 +49,20 @@ def linear_recurrence(
         _decay(shifted(out, last), shifted(offsets, last), slope[0], init[0], length, -1)
     else:
         _decay(out, offsets, slope[0], init[0], length, 1)
+
+
+@routine
+def convolve(out: Floats, a: Floats, b: Floats, count: int, n: int, m: int, length: int) -> None:
+    """The middle `length` entries of each convolution."""
+    skipped = (n + m - 1 - length) // 2
+    for row in range(count):
+        result, short, long = shifted(out, row * length), shifted(b, row * m), shifted(a, row * n)
+        for i in range(length):
+            first, total = max(0, i + skipped - n + 1), 0.0
+            x, y = shifted(short, first), shifted(long, i + skipped - first)
+            for k in range(min(m, i + skipped + 1) - first):
+                total += x[k] * y[-k]
+            result[i] = total
 
 
 @routine

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from credo.compiler.jit.intrinsics import Lowering, Operands
 
 UPPER, LOWER, LEFT, RIGHT, NO, TRANSPOSED = (np.uint8(ord(letter)) for letter in "ULLRNT")
+VECTORS = np.uint8(ord("V"))
 _BLAS = scipy.show_config(mode="dicts")["Build Dependencies"]["blas"]
 #: The width of their integers. Versions of SciPy that do not state it have only 32 bits.
 _BITS = 64 if _BLAS.get("cython blas ilp64") else 32
@@ -28,7 +29,7 @@ INTEGER = np.dtype(f"int{_BITS}").type
 
 for _library, _names in (
     (cython_blas, "dgemm dgemv dsyrk dtrmm dtrsm dtrsv"),
-    (cython_lapack, "dpotrf dpotri dgetrf dgetrs"),
+    (cython_lapack, "dpotrf dpotri dgetrf dgetrs dsyevd"),
 ):
     for _name in _names.split():
         symbols.provide(_name, symbols.address_in(_library.__pyx_capi__[_name]))

@@ -10,7 +10,7 @@ from credo.errors import ModelError
 from credo.graph.functions.table import FUNCTIONS, Nested, as_node, flat, implements
 from credo.graph.node import Node, constant
 from credo.graph.ops import elementwise as ew
-from credo.graph.ops import linalg, linalg_solve, views
+from credo.graph.ops import linalg, linalg_solve, linalg_spectral, views
 from credo.graph.ops.reduction import sum_over
 from credo.graph.subscripts import subscript
 
@@ -34,7 +34,7 @@ def _kron(a: Nested, b: Nested) -> Node:
 
 
 @implements(np.diagonal)
-def _diagonal(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
+def diagonal(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     ends = [views.from_end(at, a.ndim) + a.ndim for at in (axis1, axis2)]
     x = views.transpose(a, [*(at for at in range(a.ndim) if at not in ends), *ends])
     rows, columns = np.nonzero(np.eye(x.shape[-2], x.shape[-1], k=offset))
@@ -44,7 +44,7 @@ def _diagonal(a: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
 @implements(np.diag)
 def _diag(v: Node, k: int = 0) -> Node:
     if v.ndim != 1:
-        return _diagonal(v, k)
+        return diagonal(v, k)
     padding = [views.zeros((abs(k),))] if k else []
     columns = views.concatenate([*padding, v] if k > 0 else [v, *padding])
     return ew.where(np.eye(columns.shape[0], k=k, dtype=bool), columns, 0.0)
@@ -53,6 +53,18 @@ def _diag(v: Node, k: int = 0) -> Node:
 class SlogdetResult(NamedTuple):
     sign: Node
     logabsdet: Node
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Node
+    eigenvectors: Node
+
+
+@implements(np.linalg.eigh)
+def _eigh(a: Node, UPLO: str = "L") -> EighResult:
+    if UPLO.upper() not in ("L", "U"):
+        raise ModelError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
+    return EighResult(*linalg_spectral.eigh(a if UPLO.upper() == "L" else linalg.swap(a)))
 
 
 @implements(np.linalg.det)
@@ -70,7 +82,7 @@ def _cholesky(a: Node, *, upper: bool = False) -> Node:
 FUNCTIONS.update(
     {
         np.outer: lambda a, b: views.expand(flat(as_node(a)), 1) * flat(as_node(b)),
-        np.trace: lambda *args, **kwargs: sum_over(_diagonal(*args, **kwargs), -1),
+        np.trace: lambda *args, **kwargs: sum_over(diagonal(*args, **kwargs), -1),
         np.tril: lambda m, k=0: ew.where(np.tri(m.shape[-2], m.shape[-1], k, dtype=bool), m, 0.0),
         np.triu: lambda m, k=0: ew.where(
             np.tri(m.shape[-2], m.shape[-1], k - 1, dtype=bool), 0.0, m
@@ -80,6 +92,7 @@ FUNCTIONS.update(
         np.linalg.solve: lambda a, b: linalg_solve.on_columns(
             linalg_solve.solve, as_node(a), as_node(b)
         ),
+        np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues,
         np.linalg.inv: linalg_solve.inverse,
         np.linalg.slogdet: lambda a: SlogdetResult(*linalg_solve.sign_and_log_det(a)),
     }

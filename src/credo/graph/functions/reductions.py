@@ -82,7 +82,18 @@ def _cumprod(a: Node, axis: int | None = None) -> Node:
 
 
 @implements(np.diff)
-def _diff(a: Node, n: int = 1, axis: int = -1) -> Node:
+def _diff(
+    a: Nested,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Nested | None = None,
+    append: Nested | None = None,
+) -> Node:
+    a = as_node(a)
+    parts = [as_node(part) for part in (prepend, a, append) if part is not None]
+    if n and len(parts) > 1:
+        edge = views.replaced(a.shape, views.from_end(axis, a.ndim), (1,))
+        a = views.concatenate([x if x.ndim else views.broadcast(x, edge) for x in parts], axis)
     for _ in range(n):
         a = views.sliced(a, axis, slice(1, None)) - views.sliced(a, axis, slice(-1))
     return a

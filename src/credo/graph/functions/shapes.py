@@ -97,8 +97,8 @@ def _column_stack(tup: Sequence[Nested]) -> Node:
     return views.concatenate([views.expand(p, 1) if p.ndim == 1 else p for p in parts], 1)
 
 
-def _rearranges(function: Callable[..., Array]) -> None:
-    """Offer a function that only moves entries, by applying it to their positions."""
+def _rearranging(function: Callable[..., Array]) -> Callable[..., Node]:
+    """A function that only moves entries, by applying it to their positions."""
 
     def apply(a: Node, *args: object, **kwargs: object) -> Node:
         if any(isinstance(x, Node) and x.varies for x in (*args, *kwargs.values())):
@@ -108,11 +108,34 @@ def _rearranges(function: Callable[..., Array]) -> None:
         moved = function(flat_positions(a.shape), *options, **named)
         return subscript(flat(a), [constant(moved)])
 
-    FUNCTIONS[function] = apply
+    return apply
+
+
+@implements(np.pad)
+def _pad(
+    array: Node, pad_width: Nested, mode: str = "constant", constant_values: Nested = 0
+) -> Node:
+    widths = np.broadcast_to(evaluate(as_node(pad_width)), (array.ndim, 2))
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        return _rearranging(np.pad)(array, widths, mode)
+    if mode != "constant" or widths.dtype.kind == "f" or (widths < 0).any():
+        raise ModelError(
+            "np.pad of an expression takes widths that are whole numbers, 0 or more, and the "
+            "modes 'constant', 'edge', 'reflect', 'symmetric' and 'wrap'."
+        )
+    fills = views.broadcast(as_node(constant_values), widths.shape)
+    for axis, ends in enumerate(widths.tolist()):
+        parts = [array]
+        for side, width in enumerate(ends):
+            fill = views.item(views.item(fills, 0, axis), 0, side)
+            block = views.broadcast(fill, views.replaced(array.shape, axis, (width,)))
+            parts = [*parts, block] if side else [block, *parts]
+        array = views.concatenate([x for x in parts if x is array or x.shape[axis]], axis)
+    return array
 
 
 for _function in (np.repeat, np.tile, np.roll, np.delete, np.fliplr, np.flipud):
-    _rearranges(_function)
+    FUNCTIONS[_function] = _rearranging(_function)
 
 FUNCTIONS.update(
     {

@@ -32,7 +32,7 @@ def _square_shape(*stacks: Node) -> Shape:
     return shape
 
 
-class _OnSquares(Op):
+class OnSquares(Op):
     """An operation on each matrix of the stack that is its first argument."""
 
     result = "float"
@@ -51,7 +51,7 @@ class _OnSquares(Op):
         return self.name, (math.prod(shape[:-2]), shape[-1])
 
 
-class Cholesky(_OnSquares):
+class Cholesky(OnSquares):
     """The lower factor. Like NumPy's, it reads only the lower triangle."""
 
     def evaluate(self, xp: Backend, a: Array) -> Array:
@@ -59,14 +59,21 @@ class Cholesky(_OnSquares):
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
         # Murray (2016), "Differentiation of the Cholesky decomposition".
-        n = node.shape[-1]
-        halved = constant(np.tri(n) - 0.5 * np.eye(n))
-        inner = halved * MATMUL(swap(node), lower_triangle(adjoint))
+        inner = _halved(node.shape[-1]) * MATMUL(swap(node), lower_triangle(adjoint))
         outer = SOLVE_LOWER(node, swap(SOLVE_LOWER(node, inner, transposed=True)), transposed=True)
-        return halved * (outer + swap(outer))
+        return onto_lower_triangle(outer)
 
 
-class _Solve(_OnSquares):
+def _halved(n: int) -> Node:
+    return constant(np.tri(n) - 0.5 * np.eye(n))
+
+
+def onto_lower_triangle(adjoint: Node) -> Node:
+    """The adjoint of a symmetric matrix, as that of the lower triangle from which it was read."""
+    return _halved(adjoint.shape[-1]) * (adjoint + swap(adjoint))
+
+
+class _Solve(OnSquares):
     """Its last argument has the stack's axes, then any number of its own, then the vectors'."""
 
     def shape(self, *args: Node, **attrs: object) -> Shape:
@@ -126,7 +133,7 @@ class Solve(_Solve):
         return back if position else -_summed_outer(back, node, node.args[0])
 
 
-class SignAndLogDet(_OnSquares):
+class SignAndLogDet(OnSquares):
     def shape(self, a: Node) -> Shape:
         return (*_square_shape(a)[:-2], 2)
 
@@ -152,7 +159,7 @@ class SolvePositive(_Solve):
         return (-_summed_outer(back, node, node.args[0]), None, back)[position]
 
 
-class InversePositive(_OnSquares):
+class InversePositive(OnSquares):
     def evaluate(self, xp: Backend, a: Array, lower: Array) -> Array:
         return arrays.solve_factored(xp, lower, xp.broadcast_to(xp.eye(a.shape[-1]), a.shape))
 
@@ -160,7 +167,7 @@ class InversePositive(_OnSquares):
         return None if position else -MATMUL(MATMUL(node, adjoint), node)
 
 
-class LogDetPositive(_OnSquares):
+class LogDetPositive(OnSquares):
     def shape(self, a: Node, lower: Node) -> Shape:
         return _square_shape(a, lower)[:-2]
 
@@ -178,7 +185,7 @@ INVERSE_POSITIVE = InversePositive("inverse_positive")
 LOG_DET_POSITIVE = LogDetPositive("log_det_positive")
 
 
-def _square(a: Node) -> Node:
+def square_matrices(a: Node) -> Node:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ModelError(f"A square matrix, or a stack of them, is needed, not {plain(a.shape)}.")
     return a
@@ -186,7 +193,7 @@ def _square(a: Node) -> Node:
 
 def _aligned(matrix: Node, vectors: Node) -> tuple[Node, Node]:
     """Broadcast a stack against vectors, without copying a matrix for the vectors that share it."""
-    square = _square(matrix).shape[-2:]
+    square = square_matrices(matrix).shape[-2:]
     if vectors.shape[-1:] != square[:1]:
         raise ModelError(
             f"A matrix of shape {plain(matrix.shape)} cannot be solved for a right-hand side "
@@ -207,12 +214,12 @@ def lower_triangle(a: Node) -> Node:
 
 
 def diagonal(a: Node) -> Node:
-    n = int(_square(a).shape[-1])
+    n = int(square_matrices(a).shape[-1])
     return sliced(reshape(a, (*a.shape[:-2], n * n)), -1, slice(None, None, n + 1))
 
 
 def cholesky(a: Node) -> Node:
-    return CHOLESKY(_square(a))
+    return CHOLESKY(square_matrices(a))
 
 
 def solve_lower(lower: Node, vectors: Node, transposed: bool = False) -> Node:
@@ -233,7 +240,7 @@ def solve_positive(a: Node, vectors: Node) -> Node:
 
 def on_columns(solver: Callable[[Node, Node], Node], a: Node, b: Node) -> Node:
     """Apply a solver as NumPy does: `b` is one vector, or matrices whose columns are solved for."""
-    return solver(a, b) if b.ndim < 2 else swap(solver(expand(_square(a), -3), swap(b)))
+    return solver(a, b) if b.ndim < 2 else swap(solver(expand(square_matrices(a), -3), swap(b)))
 
 
 def solve_triangular(
@@ -243,14 +250,14 @@ def solve_triangular(
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ModelError(f"trans must be 0, 1, 'N' or 'T', not {trans!r}.")
     if unit_diagonal:
-        a = ew.where(np.eye(_square(a).shape[-1], dtype=bool), 1.0, a)
+        a = ew.where(np.eye(square_matrices(a).shape[-1], dtype=bool), 1.0, a)
     transposed = (trans in (0, "N")) != bool(lower)
-    factor = a if lower else swap(_square(a))
+    factor = a if lower else swap(square_matrices(a))
     return on_columns(lambda m, v: solve_lower(m, v, transposed), factor, b)
 
 
 def inverse(a: Node) -> Node:
-    return on_columns(solve, a, constant(np.eye(_square(a).shape[-1])))
+    return on_columns(solve, a, constant(np.eye(square_matrices(a).shape[-1])))
 
 
 def inverse_positive(a: Node) -> Node:
@@ -270,5 +277,5 @@ def log_det_triangular(a: Node) -> Node:
 
 
 def sign_and_log_det(a: Node) -> tuple[Node, Node]:
-    both = SIGN_AND_LOG_DET(_square(a))
+    both = SIGN_AND_LOG_DET(square_matrices(a))
     return item(both, -1, 0), item(both, -1, 1)

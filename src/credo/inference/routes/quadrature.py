@@ -12,6 +12,7 @@ from credo.engines.quadrature import FreeDensity, TooCostly, hints_for, work_of
 from credo.engines.starts import find_starts
 from credo.errors import ImproperPosteriorError, ModelError
 from credo.graph import Array, plain
+from credo.graph.ode.tightening import solves_in
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.model.joint import graphs_of
@@ -48,6 +49,8 @@ def declines(plan: Plan) -> str | None:
     """Why "auto" should not take this route, if it should not."""
     if reason := _obstacle(plan):
         return reason
+    if solves_in(graphs_of(plan.joint.in_density)):
+        return "it would solve the ODE far out in the tails, where each solve can take very long"
     if _scalars(plan.joint) == 1:
         return None
     if _scalars(plan.original) > 2:

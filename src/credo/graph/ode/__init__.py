@@ -1,0 +1,1 @@
+"""Trace a user's differential equation into the operation that solves it."""
