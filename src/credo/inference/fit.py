@@ -17,6 +17,7 @@ from credo.graph.ode.tightening import solves_in
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.routes.choice import checked_plan, solve
 from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_of, require_count
+from credo.inference.weights import weight_cautions
 from credo.model import Joint, Model, Outcome
 from credo.model.joint import graphs_of
 from credo.planner import Plan
@@ -119,7 +120,7 @@ def _fit_once(
     diagnostics = replace(
         result.diagnostics,
         problems=problems,
-        cautions=result.diagnostics.cautions + cautions,
+        cautions=result.diagnostics.cautions + cautions + weight_cautions(joint),
         rows_used=sum(used[outcome.name] * _steps(outcome) for outcome in observed),
         rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},

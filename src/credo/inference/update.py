@@ -13,6 +13,7 @@ from credo.graph import Array, evaluate
 from credo.inference.fit import fit_joint
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
+from credo.inference.weights import weight_cautions
 from credo.model import Factor, Joint
 from credo.model.redacted import needs_redacted
 from credo.model.rows import append_rows, read_rows
@@ -50,6 +51,9 @@ def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) ->
     )
     diagnostics = replace(
         fitted.diagnostics,
+        cautions=tuple(
+            dict.fromkeys(fitted.diagnostics.cautions + weight_cautions(appended.joint))
+        ),
         rows_used=before.rows_used + sum(outcome.events_used for outcome in appended.added),
         rows_given=before.rows_given + sum(int(np.prod(o.batch_shape)) for o in appended.added),
     )

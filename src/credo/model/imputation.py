@@ -114,6 +114,11 @@ def as_written(joint: Joint) -> tuple[Joint, dict[Node, Unknown]]:
 
 def _require_imputable(outcome: Outcome, joint: Joint, read: set[Node]) -> None:
     name, own = outcome.name, imputed_name(outcome.name)
+    if outcome.weight is not None:
+        raise ModelError(
+            f"{name!r} has weights, so its missing values cannot be imputed: each copy of a row "
+            "would need its own.\n  Repeat the rows instead."
+        )
     if own in joint.coords or any(each.name == own for each in joint.declarations):
         raise ModelError(
             f"The missing values of {name!r} become the unknown {own!r}, but that name is taken."

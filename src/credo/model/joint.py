@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from credo.columns import Label
 from credo.distributions import Distribution
+from credo.distributions.composite.truncated import log_between
 from credo.errors import DataError, ModelError
 from credo.graph import (
     Array,
@@ -33,6 +34,8 @@ from credo.graph.ops.views import broadcast, reshape
 
 Dims = tuple[str | None, ...]
 Labels = Sequence[Label]
+#: The flag of each kind of censoring.
+CENSORING = {"left": -1, "none": 0, "right": 1, "interval": 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,12 +136,14 @@ class Outcome(Declaration):
     """Observations. Its node holds them, or is a variable if it serves simulation only."""
 
     dist: Distribution
-    #: Which events were observed; None if all were. The values of the others are NaN.
+    #: Which events were observed; None if all were. The others are NaN, or have no weight.
     present: Array | None = None
-    #: For each event: 0 exact, 1 right-censored, -1 left-censored. None if all are exact.
+    #: For each event: its flag from `CENSORING`. None if all are exact.
     censored: Node | None = None
-    #: How many times each event counts, after a rewrite has merged rows. None if once.
+    #: How many times each event counts, as declared or after a rewrite. None if once.
     weight: Node | None = None
+    #: An interval-censored event lies above its value, and is at most this.
+    upper: Node | None = None
 
     @property
     def distribution(self) -> Distribution:
@@ -155,6 +160,18 @@ class Outcome(Declaration):
     def batch_shape(self) -> Shape:
         """The shape of its array of events."""
         return self.shape[: self.node.ndim - len(self.dist.event_shape)]
+
+    @property
+    def row_facts(self) -> dict[str, Node]:
+        """Those that it has of the fields that say how each event was observed."""
+        facts = {"censored": self.censored, "weight": self.weight, "upper": self.upper}
+        return {name: node for name, node in facts.items() if node is not None}
+
+    @property
+    def counts(self) -> Array:
+        """How many times each event counts, if that is known."""
+        weights = 1.0 if self.weight is None else evaluate(self.weight)
+        return np.broadcast_to(weights, plain(self.batch_shape))
 
     @property
     def has_moving_support(self) -> bool:
@@ -183,40 +200,57 @@ class Outcome(Declaration):
 
         event_ndim = self.node.ndim - len(shape)
         values = reshape(self.node, (1, *self.shape)) if not shape else self.node
+        facts = {name: chosen(node, 0) for name, node in self.row_facts.items()}
         return Outcome(
             self.name,
             take_rows(values, rows) if not shape else chosen(values, event_ndim),
             (None, *self.dims[len(shape) :]),
             self.dist.map_arguments(chosen),
-            censored=self.censored and chosen(self.censored, 0),
-            weight=self.weight and chosen(self.weight, 0),
+            censored=facts.get("censored"),
+            weight=facts.get("weight"),
+            upper=facts.get("upper"),
         )
 
     def used(self) -> Outcome:
         """Without its missing events, which integrate to 1."""
         return self if self.present is None else self.select(np.flatnonzero(self.present))
 
+    def repeated(self, most: int) -> Outcome:
+        """Its events as often as they count, or `most` of them that are in proportion."""
+        if self.weight is None:
+            return self.used()
+        counts = np.where(True if self.present is None else self.present, self.counts, 0).ravel()
+        size = int(np.clip(round(counts.sum()), 1, most))
+        events = np.searchsorted(counts.cumsum(), (np.arange(size) + 0.5) * counts.sum() / size)
+        return replace(self.select(events), weight=None)
+
     def pieces(self) -> list[tuple[Array | None, Node]]:
         """Pointwise log likelihoods, as (flat positions or None for all events, their terms)."""
         if not self.observed:
             return []
         if self.present is None and self.censored is None:
-            return [(None, self._terms(self.dist.log_density))]
+            return [(None, self._terms(0))]
         kinds = np.broadcast_to(
             0 if self.censored is None else evaluate(self.censored), self.batch_shape
         )
+        if self.upper is not None:
+            kinds = np.where((kinds == 2) & np.isinf(evaluate(self.upper)), 1, kinds)
         found: list[tuple[Array | None, Node]] = []
-        for kind, method in ((0, "log_density"), (1, "log_sf"), (-1, "log_cdf")):
+        for kind in (0, 1, -1, 2):
             events = np.flatnonzero(
                 (kinds == kind) & (True if self.present is None else self.present)
             )
             if events.size:
-                part = self.select(events)
-                found.append((events, part._terms(getattr(part.dist, method))))
+                found.append((events, self.select(events)._terms(kind)))
         return found
 
-    def _terms(self, method: Callable[[Expr], Expr]) -> Node:
-        terms = method(Expr(self.node)).node
+    def _terms(self, flag: int) -> Node:
+        """If every event is censored in the same way."""
+        dist, value = self.dist, Expr(self.node)
+        if flag == CENSORING["interval"] and self.upper is not None:
+            terms = to_node(log_between(dist, value, Expr(self.upper)))
+        else:
+            terms = {0: dist.log_density, 1: dist.log_sf, -1: dist.log_cdf}[flag](value).node
         return terms if self.weight is None else times(self.weight, terms)
 
 

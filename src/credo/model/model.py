@@ -17,6 +17,7 @@ from credo.graph import (
     Expr,
     Node,
     Operand,
+    Shape,
     data,
     evaluate,
     evaluate_all,
@@ -148,19 +149,24 @@ class Model:
         dims: DimNames = None,
         censored: Operand | None = None,
         *,
+        upper: Operand | None = None,
+        weights: Operand | None = None,
         shape: ShapeLike | None = None,
     ) -> Expr:
         """Declare observations. Missing ones (NaN, null or masked) are integrated out.
 
         If anything else reads them, they are imputed, as the unknown `<name>_missing`.
 
-        `censored` is per row: 0 exact, 1 or True right, -1 left. With `shape` and no values,
+        `censored` is per row: 0 exact, 1 or True right, -1 left, 2 above the value and at most
+        `upper`. `weights` are frequencies: the same as repeating rows. With `shape` and no values,
         the outcome serves simulation only.
         """
         self._require_distribution(name, dist)
         if values is None:
             if shape is None and dims is None:
                 raise ModelError(f"{name!r} needs values, or shape= if it is only to be simulated.")
+            if weights is not None or upper is not None:
+                raise ModelError(f"{name!r} has no values, so it takes no weights or intervals.")
             dist = self._dimensions.sized(name, dist, shape, dims)
             shape, names = self._dimensions.declared(name, shape, dims, dist)
             kind: Kind = "int" if dist.support.discrete else "float"
@@ -172,7 +178,14 @@ class Model:
                 f"{name!r} was declared with shape {declared}, but given {plain(node.shape)}."
             )
         checks.check_shape(name, node.shape, dist)
-        present = checks.present_events(name, node.attrs["value"], dist)
+        events = node.shape[: node.ndim - len(dist.event_shape)]
+        weight = None if weights is None else self._per_event(name, "weights", weights, events)
+        present = checks.present_events(
+            name, node.attrs["value"], dist, weight and weight.attrs["value"]
+        )
+        if upper is not None and censored is None:
+            raise ModelError(f"`upper` of {name!r} needs `censored`, with 2 for each interval.")
+        ends = None if upper is None else self._per_event(name, "upper", upper, events)
         flags = None
         if censored is not None:
             if dist.event_shape:
@@ -186,8 +199,11 @@ class Model:
         censoring = None if flags is None else data(f"{name} censored", flags, node.shape)
         if isinstance(censored, Expr) and censored.node.op is DATA and censored.shape == node.shape:
             censoring = censored.node  # A declared input, which `update` can extend by name.
-        outcome = Outcome(name, node, names, dist, present, censoring)
-        observed = self._add(outcome, values, censored)
+        outcome = Outcome(name, node, names, dist, present, censoring, weight, ends)
+        observed = self._add(outcome, values, censored, upper, weights)
+        for leaf in filter(None, [weight, ends]):
+            own = Input(leaf.attrs["name"], leaf, names[: leaf.ndim])
+            self._declared.setdefault(own.name, own)
         self._declared |= {e.name: e for e in widened_starts(self._declared.values(), outcome)}
         return observed
 
@@ -291,7 +307,7 @@ class Model:
         unseen = [
             n for n in walk(declaration.nodes, self._nodes.__contains__) if n not in self._nodes
         ]
-        own = (declaration.node, getattr(declaration, "censored", None))
+        own = (declaration.node, *getattr(declaration, "row_facts", {}).values())
         for node in unseen:
             if "name" in node.attrs and (
                 node not in own or isinstance(declaration, Derived | Factor)
@@ -337,6 +353,27 @@ class Model:
     def _array(self, name: str, values: Operand, dims: DimNames) -> Array:
         checks.check_label_order(name, values, as_dims(dims), self.coords)
         return owned_array(values, name)
+
+    def _per_event(self, outcome: str, what: str, values: Operand, events: Shape) -> Node:
+        """A declared input as it is, and anything else as the input f"{outcome} {what}"."""
+        name = f"{outcome} {what}"
+        if isinstance(values, Expr) and values.shape == events:
+            declared = self._declared.get(values.node.attrs.get("name", ""))
+            if isinstance(declared, Input) and declared.node is values.node:
+                return values.node
+        self._require_new_name(name)
+        if holds_expression(values) and to_node(values).varies:
+            raise ModelError(f"`{what}` of {outcome!r} must be known, not depend on unknowns.")
+        array = evaluate(to_node(values)) if holds_expression(values) else owned_array(values, name)
+        if array.shape not in (events, ()):
+            raise DataError(
+                f"{outcome!r} has rows of shape {plain(events)}, but `{what}` has shape "
+                f"{array.shape}."
+            )
+        if isinstance(array, np.ndarray):  # Rows that are not intervals may have no upper end.
+            array = np.where(np.isnan(array) & (what == "upper"), -np.inf, array)
+            array = np.broadcast_to(array, plain(events))
+        return data(name, array, events)
 
     def _observations(self, name: str, values: Operand, dims: DimNames) -> tuple[Node, Dims]:
         if not holds_expression(values):

@@ -58,8 +58,9 @@ def with_observations(joint: Joint, values: Mapping[Node, Array]) -> Joint:
     new = {}
     for outcome in joint.outcomes:
         array = np.asarray(values[outcome.node])
-        if outcome.censored is not None:
-            raise ModelError(f"{outcome.name!r} is censored, and the model does not say how.")
+        if outcome.row_facts:
+            how = "weighted" if outcome.censored is None else "censored"
+            raise ModelError(f"{outcome.name!r} is {how}, and the model does not say how.")
         if outcome.present is not None:
             array = array.astype(float)
             array[~outcome.present] = np.nan

@@ -75,24 +75,12 @@ class Truncated(Composite):
             discrete=base.discrete,
         )
 
-    def _log_between(self, after: Bound, until: Bound) -> Tensor:
-        """log P(after < X <= until) under `dist`, from the tail in which it does not cancel."""
-        dist = self.dist.symbolic
-        if after is None:
-            return to_expression(0.0) if until is None else dist.log_cdf(until)
-        if until is None:
-            return dist.log_sf(after)
-        on_the_left = dist.log_cdf(after) < math.log(0.5)
-        larger = np.where(on_the_left, dist.log_cdf(until), dist.log_sf(after))
-        smaller = np.where(on_the_left, dist.log_cdf(after), dist.log_sf(until))
-        return np.where(larger > smaller, larger + log1mexp(smaller - larger), -np.inf)
-
     def _interval(self) -> tuple[Expr | None, Expr | None]:
         lower, upper = self._cuts()
         return lower - 1 if lower is not None and self.dist.support.discrete else lower, upper
 
     def _log_mass(self) -> Tensor:
-        return self._log_between(*self._interval()) if self.dist.proper else to_expression(0.0)
+        return log_between(self.dist, *self._interval()) if self.dist.proper else to_expression(0.0)
 
     def conditions(self) -> list[Condition]:
         in_order = np.less_equal if self.dist.support.discrete else np.less
@@ -110,10 +98,10 @@ class Truncated(Composite):
         return self.dist.log_density(x) - self._log_mass()
 
     def log_cdf(self, x: Numeric) -> Tensor:
-        return self._log_between(self._interval()[0], x) - self._log_mass()
+        return log_between(self.dist, self._interval()[0], x) - self._log_mass()
 
     def log_sf(self, x: Numeric) -> Tensor:
-        return self._log_between(x, self._interval()[1]) - self._log_mass()
+        return log_between(self.dist, x, self._interval()[1]) - self._log_mass()
 
     def quantile(self, q: Numeric) -> Tensor:
         self._require_numbers("quantile" if self.proper else "quantiles, since it is improper")
@@ -151,6 +139,19 @@ class Truncated(Composite):
         candidates = np.stack([np.broadcast_to(x, self.shape) for x in (peak, lower, upper)])
         log_densities = np.nan_to_num(self.log_density(candidates), nan=-np.inf)
         return np.take_along_axis(candidates, log_densities.argmax(0)[None], 0)[0][()]
+
+
+def log_between(dist: Distribution, after: Bound, until: Bound) -> Tensor:
+    """log P(after < X <= until), from the tail in which it does not cancel."""
+    dist = dist.symbolic
+    if after is None:
+        return to_expression(0.0) if until is None else dist.log_cdf(until)
+    if until is None:
+        return dist.log_sf(after)
+    on_the_left = dist.log_cdf(after) < math.log(0.5)
+    larger = np.where(on_the_left, dist.log_cdf(until), dist.log_sf(after))
+    smaller = np.where(on_the_left, dist.log_cdf(after), dist.log_sf(until))
+    return np.where(larger > smaller, larger + log1mexp(smaller - larger), -np.inf)
 
 
 def _is_absent(bound: Node) -> bool:

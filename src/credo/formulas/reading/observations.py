@@ -13,7 +13,7 @@ from credo.formulas.notation.expressions import Variable
 from credo.formulas.notation.response import Response
 from credo.formulas.reading.values import Evaluator
 from credo.graph import Array
-from credo.model.checks.observations import CENSORING
+from credo.model.joint import CENSORING
 
 #: For each fact about a row, the name of the model's input that holds it.
 INPUTS = {

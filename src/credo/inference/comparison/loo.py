@@ -12,7 +12,7 @@ import numpy as np
 
 from credo.engines.threads import Crew, available_cores
 from credo.errors import DataError, InferenceWarning, ModelError, quoted
-from credo.graph import Array, plain
+from credo.graph import Array, constant, plain
 from credo.inference.fitted import Fit
 from credo.model import Joint, Outcome
 from credo.results.comparison.left_out import by_importance, exactly, without_own_states
@@ -43,16 +43,23 @@ class Loo:
     #: The rows whose Pareto k is too high, by name.
     bad_rows: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
+    #: How many times each entry counts. One copy of a row is left out, or all of a lighter row.
+    weights: Array | float = 1.0
+
+    @property
+    def counts(self) -> Array:
+        """The weights of the entries that were observed."""
+        return np.broadcast_to(self.weights, self.used.shape)[self.used]
 
     @property
     def elpd(self) -> float:
         """The expected log predictive density, summed over the rows."""
-        return float(self.pointwise[self.used].sum())
+        return float(self.counts @ self.pointwise[self.used])
 
     @property
     def se(self) -> float:
         """Its standard error, from the variation between rows."""
-        return _error_of_sum(self.pointwise[self.used])
+        return _error_of_sum(self.pointwise[self.used], self.counts)
 
     def __repr__(self) -> str:
         head = f"elpd {self.elpd:.2f} ± {self.se:.2f} on {self.used.sum()} rows ({self.method})."
@@ -97,11 +104,12 @@ def compare(posteriors: Mapping[str, Fit]) -> pd.DataFrame:
             f"{name!r}: {' '.join(results[name].problems)}", InferenceWarning, stacklevel=2
         )
     gaps = [rows[name] - rows[ranked[0]] for name in ranked]
+    weights = results[ranked[0]].counts
     columns = {
         "elpd": [results[name].elpd for name in ranked],
         "se": [results[name].se for name in ranked],
-        "elpd_diff": [gap.sum() for gap in gaps],
-        "dse": [_error_of_sum(gap) for gap in gaps],
+        "elpd_diff": [weights @ gap for gap in gaps],
+        "dse": [_error_of_sum(gap, weights) for gap in gaps],
         "bad_rows": [len(results[name].bad_rows) for name in ranked],
         "reliable": [not results[name].problems for name in ranked],
     }
@@ -115,9 +123,9 @@ def _in_order(joint: Joint, names: list[str]) -> Joint:
     return replace(joint, outcomes=tuple(joint[name] for name in names))
 
 
-def _error_of_sum(terms: Array) -> float:
+def _error_of_sum(terms: Array, weights: Array) -> float:
     with np.errstate(invalid="ignore"):
-        return math.sqrt(len(terms)) * float(terms.std())
+        return math.sqrt(weights @ (terms - weights @ terms / weights.sum()) ** 2)
 
 
 def _loo(posterior: Fit, joint: Joint | None = None) -> Loo:
@@ -131,12 +139,15 @@ def _loo(posterior: Fit, joint: Joint | None = None) -> Loo:
         outcome = without_own_states(declared, joint)
         events, shape = used_events(outcome), plain(outcome.batch_shape)
         moving = declared.has_moving_support
-        terms = None if moving or not len(events) else exactly(outcome, posterior.plan, on_a_grid)
+        counts = outcome.counts.ravel()[events]
+        outcome = replace(outcome, weight=None)
+        exact = len(events) and not moving and (counts >= 1).all()
+        terms = exactly(outcome, posterior.plan, on_a_grid) if exact else None
         k = np.zeros(len(events))
         if len(events):
             methods["exact" if terms is not None else "Pareto-smoothed importance sampling"] = None
         if terms is None:
-            terms, k = _by_importance(posterior, outcome)
+            terms, k = _by_share(posterior, outcome, np.minimum(declared.counts, 1))
         if moving:
             problems.append(
                 f"The range of {outcome.name!r} depends on unknowns, so a row can rule out values "
@@ -147,9 +158,9 @@ def _loo(posterior: Fit, joint: Joint | None = None) -> Loo:
             scalar_name(outcome.name, labels, np.unravel_index(at, shape))
             for at in events[~(k <= limit)]
         ]
-        part = np.full((3, math.prod(shape)), np.nan)
-        part[:, events] = terms, k, np.ones(len(events))
-        parts.append(part.reshape(3, *(shape or (1,))) if len(outcomes) == 1 else part)
+        part = np.full((4, math.prod(shape)), np.nan)
+        part[:, events] = terms, k, np.ones(len(events)), counts
+        parts.append(part.reshape(4, *(shape or (1,))) if len(outcomes) == 1 else part)
     if fixed := posterior.hyperparameters:
         problems.append(
             f"Empirical Bayes chose {quoted(fixed)} from all the rows, which "
@@ -161,8 +172,8 @@ def _loo(posterior: Fit, joint: Joint | None = None) -> Loo:
             f"Pareto k is over {limit:.2g} for {len(bad)} of the rows ({named}): the posterior "
             "moves too far without them. Refit without each, or use a more robust likelihood."
         )
-    pointwise, k, used = np.concatenate(parts, axis=1)
-    return Loo(pointwise, k, used == 1, " and ".join(methods), tuple(bad), tuple(problems))
+    pointwise, k, used, weights = np.concatenate(parts, axis=1)
+    return Loo(pointwise, k, used == 1, " and ".join(methods), tuple(bad), tuple(problems), weights)
 
 
 def _outcomes(joint: Joint) -> list[Outcome]:
@@ -180,6 +191,14 @@ def _outcomes(joint: Joint) -> list[Outcome]:
             "can be left out one at a time.\n  Compare forecasts, or use post.log_evidence()."
         )
     return outcomes
+
+
+def _by_share(posterior: Fit, outcome: Outcome, shares: Array) -> tuple[Array, Array]:
+    """Without the share s of each row, its density is E[p^(1 - s)] / E[p^-s]."""
+    if (shares.ravel()[used_events(outcome)] == 1).all():
+        return _by_importance(posterior, outcome)
+    terms, k = _by_importance(posterior, replace(outcome, weight=constant(shares)))
+    return terms - _by_importance(posterior, replace(outcome, weight=constant(shares - 1)))[0], k
 
 
 def _by_importance(posterior: Fit, outcome: Outcome) -> tuple[Array, Array]:

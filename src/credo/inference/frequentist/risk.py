@@ -142,11 +142,11 @@ def _known_at(nodes: list[Node], point: Mapping[Node, Array]) -> list[Node]:
 
 def _repeatable(joint: Joint, point: Mapping[Node, Array], rng: np.random.Generator) -> Joint:
     """The joint with each outcome as a leaf that holds one simulated data set."""
-    unrepeatable = [o.name for o in joint.outcomes if o.censored is not None]
+    unrepeatable = [o.name for o in joint.outcomes if o.row_facts]
     if unrepeatable := unrepeatable + [f.name for f in joint.factors if f.role == "likelihood"]:
         raise ModelError(
-            f"risk cannot simulate {unrepeatable[0]!r}: the model does not say how censoring, or "
-            "the data in a factor, came about."
+            f"risk cannot simulate {unrepeatable[0]!r}: the model does not say how censoring, "
+            "weights or the data in a factor came about."
         )
     outcomes: list[Outcome] = []
     for outcome in (o.used() for o in joint.outcomes):

@@ -21,8 +21,7 @@ def row_roots(declaration: Long) -> list[Node]:
     """Its graphs that have one entry for each row."""
     if isinstance(declaration, Factor):
         return [declaration.node] if declaration.shape else []
-    flags = [declaration.censored] if declaration.censored else []
-    own = [declaration.node, *flags] if declaration.batch_shape else []
+    own = [declaration.node, *declaration.row_facts.values()] if declaration.batch_shape else []
     return own + rows.per_row_arguments(declaration)
 
 

@@ -91,9 +91,8 @@ def _in_memory(whole: Long, summary: Summary, table: DaskTable) -> tuple[str, li
     if distinct and len(distinct.counts) <= _LARGEST_SHARE * summary.events:
         outcome = on_partition(whole, leaves_of(table.leaves, distinct.columns))
         how = f"became {len(distinct.counts):,}, by counting identical rows in each partition"
-        return how, [
-            replace(outcome, dims=(None, *whole.dims[1:]), weight=constant(distinct.counts))
-        ]
+        weight = constant(distinct.counts * outcome.counts)
+        return how, [replace(outcome, dims=(None, *whole.dims[1:]), weight=weight)]
     term = remote_sum(table, Reading(table.leaves, [whole], {}))
     if summary.update and isinstance(whole, Outcome):
         summed = SummarisedOutcome(name, term, (), update=summary.update, family=whole.dist.family)

@@ -53,7 +53,9 @@ class Provenance:
         needed = set(walk(self._read_by_prediction(single), _is_fixed_summary))
         kept = {x for x in leaves - opaque if of(x) <= coefficients or is_uniform(x)}
         kept |= leaves & needed
-        kept -= {node for outcome in observed for node in (outcome.node, outcome.censored)}
+        kept -= {
+            node for outcome in observed for node in (outcome.node, *outcome.row_facts.values())
+        }
         #: The leaves whose values the file may hold, and the others.
         self.kept = {x for x in kept if not (of(x) & self.rows or is_redacted(x))}
         self.redacted = leaves - self.kept

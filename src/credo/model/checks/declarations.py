@@ -11,7 +11,12 @@ from credo.errors import DataError, ModelError, first_offender, quoted
 from credo.graph import Array, Level, Node, Shape, evaluate_all, plain, walk
 from credo.graph.arrays import surely_finite
 from credo.graph.node import CONSTANT, DATA
-from credo.model.checks.observations import check_edges, check_support, refuse_infinite
+from credo.model.checks.observations import (
+    check_edges,
+    check_row_facts,
+    check_support,
+    refuse_infinite,
+)
 from credo.model.imputation import is_filled
 from credo.model.joint import Declaration, Derived, Input, Outcome, Unknown
 
@@ -35,6 +40,8 @@ def check_declaration(
     """Check what a declaration uses, its distribution's arguments and its observations."""
     name, dist, cleared = declaration.name, declaration.distribution, cleared or Cleared()
     unbounded = set(dist.unbounded_nodes() if dist else ())
+    if isinstance(declaration, Outcome) and declaration.upper is not None:
+        unbounded.add(declaration.upper)
     _check_leaves(declaration, earlier, unbounded, cleared.leaves)
     if not all(node.in_memory for node in declaration.nodes):
         return  # Each partition is checked when a fit reads it.
@@ -42,6 +49,7 @@ def check_declaration(
         check_arguments(name, dist)
         _check_operands(name, dist, unbounded, cleared.operands)
     if isinstance(declaration, Outcome) and declaration.observed:
+        check_row_facts(declaration)
         check_support(declaration)
         check_edges(declaration)
         if declaration.censored is not None:

@@ -10,11 +10,9 @@ from credo.errors import DataError, first_offender
 from credo.graph import Array, Expr, Node, Shape, constant, evaluate, plain, to_node
 from credo.graph.arrays import surely_finite
 from credo.graph.node import OutOfMemory
-from credo.model.joint import Outcome
+from credo.model.joint import CENSORING, Outcome
 
 _PIECE = 2**15
-#: The flag of each kind of censoring.
-CENSORING = {"left": -1, "none": 0, "right": 1, "interval": 2}
 
 
 def refuse_infinite(name: str, array: Array) -> None:
@@ -22,8 +20,17 @@ def refuse_infinite(name: str, array: Array) -> None:
         raise DataError(f"{name!r} must be finite: {first_offender(name, array, infinite)} is not.")
 
 
-def present_events(name: str, values: Array, dist: Distribution) -> Array | None:
-    """Which events were observed, or None if all were."""
+def present_events(
+    name: str, values: Array, dist: Distribution, weights: Array | None = None
+) -> Array | None:
+    """Which events were observed and have some weight, or None if all."""
+    present = _not_missing(name, values, dist)
+    if not isinstance(weights, np.ndarray) or weights.all():
+        return present
+    return np.asarray((weights != 0) & (True if present is None else present))
+
+
+def _not_missing(name: str, values: Array, dist: Distribution) -> Array | None:
     if values.dtype.kind != "f" or surely_finite(values):
         return None
     refuse_infinite(name, values)
@@ -45,12 +52,31 @@ def censoring(name: str, flags: Array, shape: Shape) -> Array | None:
         )
     if isinstance(flags, OutOfMemory):
         return flags
-    if (bad := ~np.isin(flags, (-1, 0, 1))).any():
+    if (bad := ~np.isin(flags, list(CENSORING.values()))).any():
         raise DataError(
-            f"`censored` of {name!r} must be 0 (exact), 1 (right) or -1 (left): "
+            f"`censored` of {name!r} must be 0 (exact), 1 (right), -1 (left) or 2 (interval): "
             f"{first_offender('censored', flags, bad)} is not."
         )
     return np.broadcast_to(flags, plain(shape)).astype(np.int64) if flags.any() else None
+
+
+def check_row_facts(outcome: Outcome) -> None:
+    """Weights must be counts of a kind, and each interval needs its upper end."""
+    name, counts = outcome.name, outcome.counts
+    if outcome.weight is not None and (bad := ~(np.isfinite(counts) & (counts >= 0))).any():
+        raise DataError(
+            f"The weights of {name!r} must be finite, and 0 or more: "
+            f"{first_offender('weights', counts, bad)} is not."
+        )
+    if outcome.censored is None:
+        return
+    values, flags = evaluate(outcome.node), evaluate(outcome.censored)
+    upper = np.nan if outcome.upper is None else evaluate(outcome.upper)
+    if (bad := (flags == CENSORING["interval"]) & ~np.isnan(values) & ~(upper > values)).any():
+        raise DataError(
+            f"An interval of {name!r} runs from its value to `upper`, which must be larger. "
+            f"For {first_offender(name, values, bad)} it is not."
+        )
 
 
 def _surely_within(values: Array, support: object) -> bool:

@@ -96,7 +96,7 @@ class _Request:
         self.predictors = read_by(self.joint.outcomes) & self.given.keys() & {*self.joint.random}
         self._require_known_parents()
         per_row = {n for found in self.sources.values() for n in self._given_among(found)}
-        flags = {outcome.censored for outcome in self.joint.outcomes}
+        flags = {leaf for outcome in self.joint.outcomes for leaf in outcome.row_facts.values()}
         #: The given inputs that are the same for every row, such as a scalar or a table.
         self.settings: list[Node] = []
         self.row_inputs: list[Node] = []

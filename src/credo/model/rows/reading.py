@@ -112,7 +112,7 @@ def _with_row_axes(joint: Joint, named: Mapping[str, object]) -> Joint:
         return joint
     used, one = set(walk(graphs_of(single))), Axis(1, f"rows of {single[0].name}")
     olds = [i.node for i in inputs if i.node in used and (not i.shape or i.node in longer)]
-    olds += [node for o in single for node in (o.node, o.censored) if node is not None]
+    olds += [node for o in single for node in (o.node, *o.row_facts.values())]
     leaves = {x: data(x.attrs["name"], evaluate(x)[None], (one, *x.shape)) for x in olds}
 
     def promoted(each: Declaration) -> Declaration:

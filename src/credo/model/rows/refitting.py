@@ -22,7 +22,7 @@ from credo.model import checks
 from credo.model.imputation import impute
 from credo.model.joint import Declaration, Joint, Labels, Outcome, Unknown, graphs_of
 from credo.model.rows.reading import Rows, inputs_along_event
-from credo.model.rows.sources import entry_sources, on_rows, refuse_source
+from credo.model.rows.sources import entry_sources, on_rows, present_among, refuse_source
 
 _R = TypeVar("_R", Unknown, Outcome)
 
@@ -49,7 +49,7 @@ def replace_rows(rows: Rows) -> Joint:
                 f"number of rows may change, but the data set gives shape {array.shape}."
             )
         new[old] = data(name, array, old.shape and _with_length(old.shape, array.shape[0]))
-    present = {o.name: checks.present_events(o.name, rows.values[o.node], o.dist) for o in observed}
+    present = {o.name: present_among(o, new) for o in observed}
     joint = impute(_with_leaves(rows.joint, new, present))
     _check(joint.declarations, joint.declarations)
     return joint
@@ -62,7 +62,7 @@ def append_rows(rows: Rows, censored: Mapping[str, ArrayLike]) -> Appended:
     new = _added_leaves(_with_flags(rows, censored), outcomes)
     grown = _grown_variables(rows, new, coords)
     longer = {old: _joined(old, leaf) for old, leaf in new.items()} | grown
-    present = {outcome.name: _all_present(outcome, new[outcome.node]) for outcome in outcomes}
+    present = {outcome.name: _all_present(outcome, new) for outcome in outcomes}
     written = replace(_with_leaves(joint, longer, present), coords=coords)
     whole = impute(written)
     added = None if grown or whole is not written else _separately(joint, outcomes, new, longer)
@@ -135,6 +135,14 @@ def _with_flags(rows: Rows, censored: Mapping[str, ArrayLike]) -> Rows:
         shape = rows.of(node).shape if node.shape else ()
         flags = checks.censoring(name, given, shape)
         values[leaf] = np.zeros(shape, np.int64) if flags is None else flags
+    for outcome in (o for o in rows.joint.outcomes if o.node in values):
+        count = rows.of(outcome.node).shape[:1] if outcome.batch_shape else ()
+        for leaf in (x for x in (outcome.weight, outcome.upper) if x and x.op is DATA):
+            if leaf not in values or values[leaf].shape[: len(count)] != count:
+                raise DataError(
+                    f"The new data must give {leaf.attrs['name']!r} for each row of "
+                    f"{outcome.name!r}."
+                )
     return replace(rows, values=values)
 
 
@@ -152,7 +160,7 @@ def _added_leaves(rows: Rows, outcomes: Sequence[Outcome]) -> dict[Node, Node]:
         raise DataError("The new data hold no outcome. For inputs alone, use post.predict.")
     per_row = [x for o in outcomes for x, _ in _row_sources(joint, o)]
     per_row += [each.node for o in outcomes for each in inputs_along_event(joint, o)]
-    per_row += [*in_factors, *(o.censored for o in outcomes if o.censored)]
+    per_row += [*in_factors, *(leaf for o in outcomes for leaf in o.row_facts.values())]
     settings = set(walk(graphs_of((*joint.unknowns, *outcomes)))) - set(walk(per_row))
     for each in (each for each in joint.inputs if each.node in growing):
         if not each.shape or (each.node in settings and each.dims[0] not in rows.new_groups):
@@ -247,8 +255,8 @@ def _joined(old: Node, new: Node) -> Node:
     return Node(DATA, (), attrs, shape, common_kind([old, new]), Level.DATA)
 
 
-def _all_present(old: Outcome, leaf: Node) -> Array | None:
-    present = checks.present_events(old.name, evaluate(leaf), old.dist)
+def _all_present(old: Outcome, new: Mapping[Node, Node]) -> Array | None:
+    leaf, present = new[old.node], present_among(old, new)
     if old.present is None and present is None:
         return None
     if not old.batch_shape:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from credo.distributions.arguments import array_arguments
 from credo.errors import DataError, ModelError
-from credo.graph import Node, map_rows, row_sources
+from credo.graph import Array, Node, map_rows, row_sources
 from credo.graph.dependence import AxisOf
 from credo.graph.node import CONSTANT
 from credo.model import checks
@@ -70,8 +70,15 @@ def on_rows(outcome: Outcome, leaves: Mapping[Node, Node]) -> Outcome:
             raise ModelError(f"Each row of {outcome.name!r} depends on the rows around it.")
         return leaves[node]
 
-    node, flags = leaves[outcome.node], outcome.censored and leaves[outcome.censored]
+    node, facts = leaves[outcome.node], {k: leaf(x, 0) for k, x in outcome.row_facts.items()}
     new = {root: map_rows(root, leaf, node.shape[0]) for root in per_row_arguments(outcome)}
     dist = outcome.dist.map_arguments(lambda argument, _: new.get(argument, argument))
-    present = checks.present_events(outcome.name, node.attrs["value"], dist)
-    return replace(outcome, node=node, dist=dist, present=present, censored=flags)
+    present = present_among(outcome, leaves)
+    return replace(outcome, node=node, dist=dist, present=present, **facts)
+
+
+def present_among(outcome: Outcome, leaves: Mapping[Node, Node]) -> Array | None:
+    """Which of its other rows are used, from the `leaves` that hold them."""
+    weight = outcome.weight and leaves.get(outcome.weight)
+    values, weights = leaves[outcome.node].attrs["value"], weight and weight.attrs["value"]
+    return checks.present_events(outcome.name, values, outcome.dist, weights)

@@ -128,7 +128,7 @@ def _survival(outcome: Outcome) -> bool:
     """An exponential time that is censored on the right is an exposure without its event."""
     if type(outcome.dist) is not d.Exponential or outcome.censored is None:
         return False
-    return not ((evaluate(outcome.censored) < 0) | (evaluate(outcome.node) < 0)).any()
+    return bool((np.isin(evaluate(outcome.censored), (0, 1)) & ~(evaluate(outcome.node) < 0)).all())
 
 
 def _possible(outcome: Outcome, unknown: Unknown, joint: Joint) -> Node:

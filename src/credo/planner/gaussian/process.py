@@ -45,7 +45,7 @@ def observer_of(unknown: Unknown, joint: Joint) -> Outcome | None:
     outcome = using[0] if len(using) == 1 else None
     if not isinstance(outcome, Outcome) or type(outcome.dist) is not Normal:
         return None
-    if not is_gaussian(unknown) or obstacle(unknown) or obstacle(outcome):
+    if not is_gaussian(unknown) or obstacle(unknown) or obstacle(outcome) or outcome.weight:
         return None
     if not 1 < outcome.events_used <= 2 * node.size or discrete_unknowns(joint):
         return None

@@ -117,8 +117,11 @@ class _Reader:
         outcome = outcome.used()
         dist, shape = outcome.dist, outcome.batch_shape
         if not isinstance(dist, d.Mixture) or not variables(dist.nodes):
-            yield from self._labelled(dist, outcome.node, shape)
+            terms = self._labelled(dist, outcome.node, shape)
+            yield from terms if outcome.weight is None else (t.times(outcome.counts) for t in terms)
             return
+        if outcome.weight is not None:
+            raise Obstacle(f"{outcome.name!r} is a mixture with weighted rows")
         if dist.event_shape:
             raise Obstacle(f"{outcome.name!r} is a mixture of vectors")
         components = dist.separate()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from credo.distributions.conjugacy import Form
@@ -61,6 +61,12 @@ class Term:
     design: Array | csr_array | None = None
     #: The weight: whether a label has this class.
     given: tuple[Label, int] | None = None
+
+    def times(self, counts: Array) -> Term:
+        """With each event counted so many times. An event may have several rows."""
+        by_row = counts.ravel().repeat(len(self.base) // counts.size)
+        logs = tuple((by_row * count, statistic) for count, statistic in self.logs)
+        return replace(self, base=by_row * self.base, logs=logs, exposure=by_row * self.exposure)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from credo.graph.flat import unflatten
 from credo.graph.ops.elementwise import log
 from credo.graph.ops.views import BROADCAST, zeros
 from credo.model import Joint, Outcome, Unknown
+from credo.model.joint import CENSORING
 from credo.planner.reparam import standardise
 
 _SIGMOIDS = ("expit", "ndtr")
@@ -41,6 +42,8 @@ def predictor(outcome: Outcome) -> Predictor | None:
     dist, traits = outcome.dist, traits_of(outcome.dist)
     shape = plain(outcome.shape)
     censored = np.zeros((), int) if outcome.censored is None else evaluate(outcome.censored)
+    any_censored, intervals = np.any(censored), censored == CENSORING["interval"]
+    censored = np.where(intervals, 0, censored)  # The chance of an interval vanishes both ways.
     if argument := traits.success_probability:
         node = dist.arguments[argument]
         node = node.args[0] if node.op is BROADCAST else node
@@ -55,7 +58,7 @@ def predictor(outcome: Outcome) -> Predictor | None:
         recession = np.where(most == 0, np.nan, 1.0 * (successes == most) - (successes == 0))
     elif traits.log_link:
         argument, sign = traits.log_link
-        if argument not in dist.arguments or (dist.support.discrete and np.any(censored)):
+        if argument not in dist.arguments or (dist.support.discrete and any_censored):
             return None
         node = log(dist.arguments[argument])
         if node.op is log:  # No exp cancelled it.

@@ -82,7 +82,7 @@ def _fits_exactly(outcome: Outcome, mean: Node) -> bool:
             if exact_solution(matrix, target[rows] - offset) is None:
                 return False
             if len(rows) == size:
-                return rank(matrix) < size
+                return rank(matrix) < outcome.counts.sum()
         elif spare != SPARE_ROWS[0] or len(rows) == size:
             break
     return False

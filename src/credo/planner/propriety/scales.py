@@ -188,6 +188,12 @@ def _measure(probe: Probe, design: Design, offset: Array, unknown: Unknown) -> _
     return None
 
 
+def _count(design: Design, rows: Array) -> float:
+    """How many observations some rows stand for."""
+    counts = [np.broadcast_to(p.outcome.counts, plain(p.outcome.shape)) for p in design.predictors]
+    return float(np.concatenate([np.zeros(0), *map(np.ravel, counts)])[rows].sum())
+
+
 def _decays_when_large(
     probe: Probe, design: Design, fixed: Array, subset: Sequence[_ScaleGrowth]
 ) -> bool:
@@ -195,8 +201,12 @@ def _decays_when_large(
     columns = np.any([fixed, *(scale.columns for scale in subset)], axis=0)
     mass = sum(probe.prior_growth([s.unknown.name], s.sign) / s.power for s in subset)
 
-    def added_rank(rows: Array) -> int:
-        return int(noisy.sum()) + rank(design.matrix[rows & ~noisy][:, columns]) - int(fixed.sum())
+    def added_rank(rows: Array) -> float:
+        return (
+            _count(design, noisy)
+            + rank(design.matrix[rows & ~noisy][:, columns])
+            - int(fixed.sum())
+        )
 
     if mass >= (left := added_rank(~np.isnan(design.recession))) - 1e-6:
         what = "rows" if noisy.any() else "groups"
@@ -204,7 +214,7 @@ def _decays_when_large(
             " and ".join(
                 f"{s.unknown.name!r} goes to {probe.limit(s.unknown, s.sign)}" for s in subset
             ),
-            f"there are too few {what} for so flat a prior on a scale: they leave {left} degrees "
+            f"there are too few {what} for so flat a prior on a scale: they leave {left:g} degrees "
             f"of freedom beyond the flat coefficients, and it needs more than {mass:g}",
         )
     # Rows that can be fitted ever better, such as a group of all successes, may not count.
@@ -225,7 +235,7 @@ def _decays_when_small(probe: Probe, design: Design, offset: Array, scale: _Scal
     if (solution := exact_solution(matrix, target[scale.rows])) is not None:
         if not _is_possible(probe, design, solution):
             return False
-        if mass / scale.power + len(matrix) - rank(matrix) >= -1e-6:
+        if mass / scale.power + _count(design, scale.rows) - rank(matrix) >= -1e-6:
             refuse(
                 f"{name!r} goes to {probe.limit(scale.unknown, -scale.sign)}",
                 "the model can fit the data exactly, and leave no noise",

@@ -64,7 +64,7 @@ def _first_of(node: Node, rows: Outcome, repeats: Repeats) -> Node:
 
 
 def _identical(rows: Outcome) -> Merged | None:
-    flags = [] if rows.censored is None else [(rows.censored, 0)]
+    flags = [(node, 0) for node in rows.row_facts.values()]
     values = (rows.node, len(rows.dist.event_shape))
     repeats = repeated_rows(rows.shape[0], [*array_arguments(rows.dist), values, *flags])
     if repeats is None:

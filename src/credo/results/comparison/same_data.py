@@ -30,15 +30,24 @@ class _Values:
     #: How many dimensions of a density it takes up: 0 if it has a probability, usually 1, and
     #: a fraction under a constraint, as on a simplex. It is -1 if the density is improper.
     dimension: Array
+    weight: Array
+    #: The end of an interval, and otherwise 0.
+    upper: Array
 
     @classmethod
     def of(cls, joint: Joint) -> _Values:
-        return cls(joint, *np.hstack([np.zeros((3, 0)), *map(_columns, observed(joint))]))
+        return cls(joint, *np.hstack([np.zeros((5, 0)), *map(_columns, observed(joint))]))
 
     def used(self, in_order: bool) -> Array:
         """The positions of those that are not missing: as they were given, or by value."""
         at = np.flatnonzero(~np.isnan(self.value))
-        keys = self.dimension[at], self.value[at], self.censored[at]
+        keys = (
+            self.weight[at],
+            self.upper[at],
+            self.dimension[at],
+            self.value[at],
+            self.censored[at],
+        )
         return at if in_order else at[np.lexsort(keys)]
 
     def describe(self, at: int) -> str:
@@ -47,7 +56,7 @@ class _Values:
             if at < outcome.node.size:
                 break
             at -= outcome.node.size
-        value, _, dimension = _columns(outcome)[:, at]
+        value, _, dimension = _columns(outcome)[:3, at]
         kind = _KINDS.get(dimension, "a density under a constraint")
         return f"{self.joint.entry_name(outcome, at)} = {value:g} {kind} ({outcome.dist.family})"
 
@@ -61,7 +70,9 @@ def _columns(outcome: Outcome) -> Array:
     flags = np.zeros(()) if outcome.censored is None else evaluate(outcome.censored)[per_event]
     free = math.prod(dist.symbolic.support.free_shape(event)) / max(math.prod(event), 1)
     dimension = np.where(dist.has_mass_at(values) | (flags != 0), 0.0, free if dist.proper else -1)
-    return np.reshape(np.broadcast_arrays(values, flags, dimension), (3, -1))
+    upper = 0.0 if outcome.upper is None else np.where(flags == 2, evaluate(outcome.upper), 0.0)
+    columns = values, flags, dimension, outcome.counts[per_event], upper
+    return np.reshape(np.broadcast_arrays(*columns), (5, -1))
 
 
 def require_same_data(joints: Mapping[str, Joint], *, in_order: bool) -> None:
@@ -76,6 +87,7 @@ def require_same_data(joints: Mapping[str, Joint], *, in_order: bool) -> None:
                 f"{len(paired)}.\n  Fit both to the same rows, for instance those complete in both."
             )
         same = _close(mine.value[own], theirs.value[paired])
+        same &= np.isclose(mine.upper[own], theirs.upper[paired], 1e-6, 0)
         if (differs := ~same | (mine.censored[own] != theirs.censored[paired])).any():
             raise DataError(
                 f"The data differ: {name} and {other} each used {len(own)} observed values, but "
@@ -83,6 +95,8 @@ def require_same_data(joints: Mapping[str, Joint], *, in_order: bool) -> None:
                 "  Observe the same outcome on the same scale: LogNormal for y, not Normal for "
                 "log y."
             )
+        if not np.allclose(mine.weight[own], theirs.weight[paired], 1e-6, 0):
+            raise DataError(f"The data differ: {name} and {other} give the rows different weights.")
         if _miss_other_rows(mine.value, theirs.value):
             raise DataError(
                 f"The data differ: {name} and {other} are missing different rows.\n"
