@@ -92,7 +92,7 @@ def process(m):
     simulated(m, cr.Normal(m.param("f", cr.MvNormal(np.zeros(12), cov=cov)), 0.5))
 
 
-@case("nuts", "gaussian_entries")
+@case("importance", "gaussian_entries")
 def factor_scores(m):
     mean = m.param("z", cr.Normal(0, 1), shape=30)[:, None] * m.param("w", cr.Gamma(4, 4), shape=3)
     simulated(m, cr.Normal(mean, m.param("s", cr.Gamma(4, 4), shape=3)), (30, 3))
@@ -105,7 +105,7 @@ def intercepts_and_slopes(m):
     return u[GROUP, 0] + u[GROUP, 1] * X
 
 
-@case("nuts", "linear_gaussian")
+@case("importance", "linear_gaussian")
 def correlated_effects(m):
     simulated(m, cr.Normal(intercepts_and_slopes(m), 0.5))
 

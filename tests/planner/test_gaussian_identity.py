@@ -114,7 +114,7 @@ def random_model(seed):
     return m
 
 
-def redrawn(rewrite, kept):
+def redrawn(rewrite, kept, removed):
     """The mean and covariance of the rewrite's redraws, which are linear in its noise."""
     noises = [step.node for step in rewrite.restores if not isinstance(step.source, Node)]
     sizes = [node.size for node in noises]
@@ -125,7 +125,7 @@ def redrawn(rewrite, kept):
         for step in rewrite.restores:
             if step.node not in values:
                 values[step.node] = evaluate(step.source, values)
-        return np.concatenate([values[u.node].ravel() for u in rewrite.details.priors.unknowns])
+        return np.concatenate([values[u.node].ravel() for u in removed])
 
     mean = at(np.zeros(sum(sizes)))
     root = np.array([at(unit) - mean for unit in np.eye(sum(sizes))])
@@ -138,14 +138,14 @@ def check_rewrites(plan, seed):
     before = Plan(plan.original).joint
     for rewrite in plan.rewrites:
         rest = 0.0
-        if rewrite.rule == "linear_gaussian":
+        if rewrite.rule in ("linear_gaussian", "gaussian_entries"):
             kept = {u.node: point[u.node] for u in rewrite.joint.unknowns}
-            mean, cov = redrawn(rewrite, kept)
-            removed = rewrite.details.priors.unknowns
+            removed = [u for u in before.unknowns if u.node not in kept]
+            mean, cov = redrawn(rewrite, kept, removed)
             flat = concatenate([reshape(u.node, (u.node.size,)) for u in removed])
             rest = stats.multivariate_normal(mean, cov).logpdf(evaluate(flat, point))
             assert_allclose(evaluate(rewrite.details.covariance_of(flat), kept), cov, atol=1e-9)
-            laws = [rewrite.laws[u.name].at(kept) for u in removed]
+            laws = [rewrite.details.law_of(u.node).at(kept) for u in removed]
             assert_allclose(np.concatenate([np.ravel(d.mean()) for d in laws]), mean, atol=1e-9)
             assert_allclose(np.concatenate([np.ravel(d.var()) for d in laws]), np.diag(cov))
         elif rewrite.rule != "gaussian_rows":
@@ -158,7 +158,7 @@ def check_rewrites(plan, seed):
 @pytest.mark.parametrize("seed", range(160))
 def test_integrating_out_keeps_the_joint_density(seed):
     plan = apply_rules(Plan(random_model(seed).joint, "exact"))
-    assert "linear_gaussian" in [rewrite.rule for rewrite in plan.rewrites]
+    assert {"linear_gaussian", "gaussian_entries"} & {rewrite.rule for rewrite in plan.rewrites}
     left = {u.name for u in plan.joint.unknowns}
     assert left <= {"tau", "omega", "ridge", "common", "sigma", "a"}
     check_rewrites(plan, seed)

@@ -54,7 +54,8 @@ def test_the_integral_the_marginals_and_the_draws(case):
     at = m.joint.point({"a": a})
     expected = stats.multivariate_normal(cov=total).logpdf(miss) + stats.halfnorm.logpdf(a).sum()
     assert evaluate(plan.joint.log_density(), at) == pytest.approx(expected, rel=1e-10)
-    found = [evaluate(node, at) for node in plan.laws["u"].nodes]
+    law = plan.laws.get("u") or plan.rewrites[0].details.law_of(u.node)
+    found = [evaluate(node, at) for node in law.nodes]
     np.testing.assert_allclose(found, [mean, np.sqrt(np.diag(cov))], rtol=1e-8)
     kept = {node: np.tile(a, (DRAWS, 1)) for node in at}
     draws = restore(plan, kept, DRAWS, np.random.default_rng(1))[m.joint["u"].node]

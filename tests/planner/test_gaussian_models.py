@@ -39,7 +39,7 @@ def widest(plan):
         ("earnings", set()),
         ("arK", {"sigma"}),
         ("diamonds", {"Intercept", "sigma"}),
-        ("radon_all", {"mu_alpha", "beta", "sigma_alpha", "sigma_y"}),
+        ("radon_all", {"sigma_alpha", "sigma_y"}),
     ],
 )
 def test_what_is_left_of_reference_models(posteriordb, name, left):
@@ -149,7 +149,7 @@ def test_crossed_factors_lose_the_largest_in_linear_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert left == {"a", "small", "small sd", "large sd", "sigma"}
-    assert peak < 40 * 8 * rows
+    assert peak < 100 * 8 * rows  # Most of it goes to pricing the factor of the whole precision.
     assert widest(plan) <= 2 * rows
 
 
@@ -248,7 +248,7 @@ def test_a_pair_of_effects_seen_through_outcomes_of_different_noise():
     s = m.param("s", cr.LogNormal(0, 1), shape=2)
     m.observe("first", cr.Normal(u[:, 0], s[0]), y[:, 0])
     m.observe("second", cr.Normal(u[:, 1], s[1]), y[:, 1])
-    (step,) = apply_rules(Plan(m.joint)).rewrites
+    (step,) = apply_rules(Plan(m.joint, "exact")).rewrites
     assert "in 9 groups" in step.description
     at, marginal = {s.node: scales}, cov + np.diag(scales**2)
     evidence = stats.multivariate_normal(cov=marginal).logpdf(y).sum()

@@ -32,8 +32,10 @@ def normal_form(x: Node, mu: Node, sigma: Node) -> GaussianForm:
     return GaussianForm((Quadratic(x - mu, 1 / square(sigma)),), (mu,))
 
 
-def form_of(dist: object, x: Node) -> GaussianForm | None:
+def has_form(dist: object) -> bool:
     """A subclass may change the density, so it inherits no form. A user's class has none."""
-    family = type(dist)
-    method = None if is_foreign(family) else vars(family).get("gaussian_form")
-    return method and method(dist, x)
+    return not is_foreign(type(dist)) and "gaussian_form" in vars(type(dist))
+
+
+def form_of(dist: object, x: Node) -> GaussianForm | None:
+    return vars(type(dist))["gaussian_form"](dist, x) if has_form(dist) else None

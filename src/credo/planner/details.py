@@ -14,6 +14,13 @@ from credo.model import Joint, Unknown
 class Details:
     """A rule that knows more subclasses this. As it stands, it knows nothing."""
 
+    #: Whether the rewrite's density holds a sparse factorisation.
+    is_sparse = False
+
+    def is_accurate_at(self, point: Mapping[Node, Array]) -> bool:
+        """Whether rounding leaves that density enough digits, at these values of what was kept."""
+        return True
+
     def posterior(self) -> Joint | None:
         """The normalised posterior of what was removed, as a joint of a size free of the rows."""
         return None

@@ -72,6 +72,8 @@ class Plan:
     keep: frozenset[str] = frozenset()
     rewrites: tuple[Rewrite, ...] = ()
     declined: tuple[Declined, ...] = ()
+    #: Whether a rule may form normal equations, which lose digits that QR would keep.
+    sparse: bool = True
 
     @property
     def joint(self) -> Joint:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.graph import Array, Node, evaluate_batch, plain
-from credo.planner import Plan
+from credo.graph import Array, BatchEvaluator, Node, plain
+from credo.planner import Plan, Restore
+
+#: The entries that are drawn at a time, and the fewest that repay the overhead of a piece.
+_PIECE_ENTRIES, _WORTH_A_PIECE = 2**21, 10_000
 
 
 def simulate(
@@ -23,13 +27,45 @@ def restore(
     plan: Plan, kept: Mapping[Node, Array], size: int, rng: np.random.Generator
 ) -> dict[Node, Array]:
     """`size` draws of every declared unknown, from as many of those that the plan left."""
-    values = dict(kept)
-    for step in plan.restores:
+    wanted, width = (
+        [u.node for u in plan.original.unknowns],
+        sum(s.node.size for s in plan.restores),
+    )
+    if not any(rewrite.details.is_sparse for rewrite in plan.rewrites):
+        values = _restored(plan.restores, dict(kept), {}, size, rng)
+        return {node: values[node] for node in wanted}
+    # Piece by piece, helpers take little memory, and a run of equal draws takes one factorisation.
+    changes = np.zeros(size, bool)
+    for rows in kept.values():
+        changes[1:] |= (rows[1:] != rows[:-1]).reshape(size - 1, -1).any(axis=1)
+    by_runs = width * (size - changes.sum()) > _WORTH_A_PIECE * (1 + changes.sum())
+    changes &= by_runs
+    changes[:: max(_PIECE_ENTRIES // width, 1)] = True
+    found = {n: kept[n] if n in kept else np.empty((size, *n.shape), n.kind) for n in wanted}
+    for start, stop in itertools.pairwise([*np.flatnonzero(changes), size]):
+        piece = {node: rows[start:stop] for node, rows in kept.items()}
+        same = {node: rows[0] for node, rows in piece.items() if by_runs}
+        values = _restored(plan.restores, piece, same, stop - start, rng)
+        for node in found.keys() - kept.keys():
+            found[node][start:stop] = values[node]
+    return found
+
+
+def _restored(
+    steps: Sequence[Restore],
+    values: dict[Node, Array],
+    same: Mapping[Node, Array],
+    size: int,
+    rng: np.random.Generator,
+) -> dict[Node, Array]:
+    """`values` with each step's draws. `same` has the one value of those whose draws are equal."""
+    for step in steps:
         if isinstance(step.source, Node):
-            values[step.node] = evaluate_batch([step.source], values, size)[0]
+            varying = {node: rows for node, rows in values.items() if node not in same}
+            values[step.node] = BatchEvaluator([step.source], varying, same)(varying, size)[0]
         else:
             values[step.node] = simulate(step.source, step.node, values, size, rng)
-    return {unknown.node: values[unknown.node] for unknown in plan.original.unknowns}
+    return values
 
 
 def by_chain(flat: Array, chains: int) -> Array:

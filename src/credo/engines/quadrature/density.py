@@ -14,6 +14,7 @@ from credo.distributions.supports import Interval, Vectors
 from credo.graph import Array, BatchEvaluator, Node, evaluate, evaluate_all, to_node, walk
 from credo.graph.concavity import is_concave
 from credo.graph.node import is_known
+from credo.graph.sparse.operations import SCATTERED, SparseOp
 from credo.graph.transform import known_frontier
 from credo.numerics import Scale
 from credo.planner import Coordinates
@@ -61,7 +62,13 @@ def work_of(roots: Sequence[Node]) -> int:
     nodes = _varying(roots)
     # NumPy runs a recurrence step by step, which costs far more than its arithmetic.
     steps = sum(n.attrs["length"] * work_of([n.attrs["body"]]) for n in nodes if "body" in n.attrs)
-    return sum(node.size for node in nodes) + 4 * steps + 10 * max(len(nodes) - _LONG_GRAPH, 0)
+    sparse = sum(n.op.work(n) for n in nodes if isinstance(n.op, SparseOp)) // SCATTERED
+    return (
+        sum(node.size for node in nodes)
+        + sparse
+        + 4 * steps
+        + 10 * max(len(nodes) - _LONG_GRAPH, 0)
+    )
 
 
 def _varying(roots: Sequence[Node]) -> list[Node]:

@@ -18,7 +18,7 @@ from credo.graph.ops.views import batch_all, broadcast, expand, reshape
 from credo.graph.sparse.pattern import Pattern, as_indices, run
 
 #: A scattered multiply-add, in units of `Kernel.work`.
-_SCATTERED = 20
+SCATTERED = 20
 
 
 class SparseOp(Op):
@@ -54,6 +54,15 @@ class SparseOp(Op):
 
         return xp.on_host(compute, plain(shape), *values)
 
+    def evaluate_batch(
+        self, node: Node, xp: Backend, values: Sequence[Array], size: int
+    ) -> Array | None:
+        batched = [value.ndim > arg.ndim for value, arg in zip(values, node.args, strict=True)]
+        plain_vectors = all(arg.ndim == 1 for arg in node.args)
+        if plain_vectors and (self is PRODUCT or batched[-2] or not isinstance(self, _Solve)):
+            return self.evaluate(xp, *values, **node.attrs)
+        return None
+
     def work(self, node: Node) -> int:
         raise NotImplementedError
 
@@ -87,7 +96,7 @@ class Product(SparseOp):
         return _summed_like(found, own)
 
     def work(self, node: Node) -> int:
-        return _SCATTERED * math.prod(self.call(node)[1][:2])
+        return SCATTERED * math.prod(self.call(node)[1][:2])
 
 
 def product(
@@ -130,7 +139,7 @@ class _OnFactor(SparseOp):
     def work(self, node: Node) -> int:
         pattern = node.attrs["pattern"]
         return int(
-            _SCATTERED
+            SCATTERED
             * math.prod(self.call(node)[1][:2])
             * (self.effort * pattern.cost + pattern.size)
         )

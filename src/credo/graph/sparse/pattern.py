@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 
 import numpy as np
 
 from credo.graph.node import Array, Node, constant
+from credo.graph.sparse.ordering import TooDense, fill_reducing_order
 
 #: What BLAS takes for one multiply-add, where a loop that scatters takes 1.
-_DENSE_COST = 1 / 30
+_DENSE_COST = 1 / 10
 #: The most entries of a factor, which is 1 GB.
 _MOST_ENTRIES = 2**27
-#: A smaller matrix is ordered by degree, since any order is cheap.
-_WORTH_ORDERING = 100
-
-
-class TooDense(Exception):
-    """The factor would not fit in memory."""
 
 
 def run(name: str, *arguments: Array | int) -> None:
@@ -44,7 +38,7 @@ class Pattern:
         self._identity = os.urandom(16).hex()
         off = self.rows != self.columns
         edges = self.rows[off], self.columns[off]
-        place = _ranks(_fill_reducing_order(self.n, *edges))
+        place = _ranks(fill_reducing_order(self.n, *edges))
         parent, counts = _tree(self.n, *_lower_rows(self.n, place, *edges))
         moved, tail = _postorder_with_dense_tail(parent, counts)
         #: Where each row comes in the order of elimination.
@@ -153,25 +147,6 @@ def _ranks(order: Array) -> Array:
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
     return ranks
-
-
-def _fill_reducing_order(n: int, rows: Array, columns: Array) -> Array:
-    """Multiple minimum degree. Rows that are nearly dense go last, since they would slow it."""
-    degrees = np.bincount(rows, minlength=n) + np.bincount(columns, minlength=n)
-    order = np.argsort(degrees, kind="stable")
-    sparse = degrees <= 10 * math.sqrt(n)
-    if (m := int(sparse.sum())) < _WORTH_ORDERING:
-        return order
-    from scipy.sparse import csc_array
-    from scipy.sparse.linalg import spilu
-
-    among, names = sparse[rows] & sparse[columns], np.cumsum(sparse) - 1
-    i, j = (np.append(names[each[among]], np.arange(m)) for each in (rows, columns))
-    matrix = csc_array((np.where(i == j, 2.0 * n, 1.0), (as_indices(i), as_indices(j))), (m, m))
-    # SciPy offers the ordering only with a factorisation, so ask for one that drops everything.
-    options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
-    found = spilu(matrix, drop_tol=1.0, fill_factor=1.0, diag_pivot_thresh=0.0, **options)
-    return np.concatenate([np.flatnonzero(sparse)[np.argsort(found.perm_c)], order[m:]])
 
 
 def _lower_rows(n: int, place: Array, rows: Array, columns: Array) -> tuple[Array, Array]:

@@ -23,7 +23,8 @@ from credo.graph.node import Array, Node, constant
 from credo.graph.ops.views import broadcast, concatenate, reshape
 from credo.graph.sparse.matrix import SparsePositive
 from credo.graph.sparse.operations import product
-from credo.graph.sparse.pattern import Pattern, TooDense
+from credo.graph.sparse.ordering import TooDense
+from credo.graph.sparse.pattern import Pattern
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

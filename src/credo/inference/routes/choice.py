@@ -33,9 +33,9 @@ def checked_plan(joint: Joint, settings: Settings) -> tuple[Plan, tuple[str, ...
     return plan, (() if settled else check_propriety(joint)) + check_noise(joint)
 
 
-def make_plan(joint: Joint, settings: Settings) -> Plan:
+def make_plan(joint: Joint, settings: Settings, sparse: bool = True) -> Plan:
     """Rewrite for the method. A forced engine gets something to run on."""
-    plan = Plan(joint, settings.route)
+    plan = Plan(joint, settings.route, sparse=sparse)
     if settings.as_written:
         return plan
     plan = apply_rules(plan)
@@ -72,8 +72,30 @@ def _require_reachable_rows(plan: Plan, settings: Settings) -> None:
         )
 
 
+def _is_sparse(plan: Plan) -> bool:
+    return any(rewrite.details.is_sparse for rewrite in plan.rewrites)
+
+
 def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
-    """The plan as the route took it, and its result."""
+    """The plan as the route took it, and its result.
+
+    Normal equations lose digits if the scales lie far apart, which only the draws can show.
+    """
+    taken, result = _solve(plan, settings)
+    if not _is_sparse(plan) or not plan.joint.unknowns or _is_accurate(taken, result):
+        return taken, result
+    taken, result = _solve(make_plan(plan.original, settings, sparse=False), settings)
+    declined = Declined("linear_gaussian", "a sparse factorisation lost too many digits")
+    return replace(taken, declined=(*taken.declined, declined)), result
+
+
+def _is_accurate(plan: Plan, result: Result) -> bool:
+    unknowns = plan.original.unknowns
+    point = {u.node: result.draws[u.name][0, 0] for u in unknowns if u.name in result.draws}
+    return all(rewrite.details.is_accurate_at(point) for rewrite in plan.rewrites)
+
+
+def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
     route, unknowns = settings.route, [u for u in plan.joint.unknowns if u.node.size]
     if route == "exact" or (route == "auto" and not unknowns):
         return plan, _route("exact").solve(plan, settings)
@@ -87,6 +109,12 @@ def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
             + ("the model is to run as written." if as_written else f"that failed.{plan.reasons}")
         )
     _require_reachable_rows(plan, settings)
+    if route == "auto" and _is_sparse(plan) and _route("importance").applies(plan, settings):
+        result = _route("importance").solve(plan, settings)
+        if result.diagnostics.ok:
+            return plan, result
+        declined = Declined("importance sampling", result.diagnostics.problems[0])
+        plan = replace(plan, declined=(*plan.declined, declined))
     if route == "auto":
         route, reason = "nuts", _route("quadrature").declines(plan)
         if reason is None:

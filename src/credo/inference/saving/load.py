@@ -98,12 +98,16 @@ def _resume(
         plan = Plan(joint, settings.route)
         with contextlib.suppress(CredoError):
             plan, result = _solved_again(fit, settings, result)
-    steps = plan.explain()[: len(plan.rewrites)]
-    told = [step for step in fit.explanation if not step.startswith("Declined ")]
-    if isinstance(result.details, Approximation) and steps != told:
-        # Today's plan has other coordinates than the factor's.
-        result = replace(result, details=replace(result.details, cholesky=None))
+    if isinstance(result.details, Approximation):
+        if not _was_rewritten(fit):  # Whatever today's rules would do, q is over every unknown.
+            plan = Plan(joint, settings.route)
+        elif not plan.rewrites:  # The factor is not over the model's own coordinates.
+            result = replace(result, details=replace(result.details, cholesky=None))
     return _LoadedPlan(**vars(plan), explanation=tuple(fit.explanation)), result
+
+
+def _was_rewritten(fit: Contents) -> bool:
+    return not all(step.startswith("Declined ") for step in fit.explanation)
 
 
 def _solved_again(fit: Contents, settings: Settings, result: Result) -> tuple[Plan, Result]:

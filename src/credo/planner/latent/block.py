@@ -31,14 +31,19 @@ class LatentBlock:
     latents: tuple[Unknown, ...]
     #: Those of the plan, in terms of that joint's.
     values: dict[Node, Node]
-    #: Of the latents' priors, and of the Gaussian outcomes.
-    quadratics: tuple[Quadratic, ...]
+    #: The quadratics of the latents' priors, and of the Gaussian outcomes.
+    priors: tuple[Quadratic, ...]
+    likelihoods: tuple[Quadratic, ...]
     #: Linear functions of x that are exactly zero.
     constraints: tuple[Node, ...]
     #: Every outcome of that joint that depends on x.
     outcomes: tuple[Outcome, ...]
     #: For each that is not Gaussian, nodes of its arguments that are affine in x, row by row.
     predictors: dict[Outcome, list[Node]]
+
+    @property
+    def quadratics(self) -> tuple[Quadratic, ...]:
+        return self.priors + self.likelihoods
 
     @property
     def leaves(self) -> list[Node]:
@@ -70,7 +75,8 @@ def find_block(plan: Plan, any_outcome: bool = False) -> LatentBlock | None:
         joint,
         latents,
         {node: values.get(node, node) for node in free},
-        tuple(each for form in forms.values() if form for each in form.quadratics),
+        tuple(each for u in latents if (form := forms[u]) for each in form.quadratics),
+        tuple(each for o in outcomes if (form := forms[o]) for each in form.quadratics),
         tuple(form.constraints for u in latents if (form := forms[u]) and form.constraints),
         outcomes,
         {o: predictors_of(o.dist.nodes, leaves) for o in outcomes if forms[o] is None},
@@ -134,7 +140,7 @@ class _Search:
             if unknown.node not in self.free:
                 self._give_up(unknown.prior.nodes)
         self._give_up(factor.node for factor in joint.factors)
-        observed = [outcome for outcome in joint.outcomes if outcome.events_used]
+        observed = [outcome.used() for outcome in joint.outcomes if outcome.events_used]
         others = [outcome for outcome in observed if form(outcome) is None]
         if not any_outcome:
             self._give_up(node for outcome in others for node in outcome.nodes)
@@ -142,7 +148,7 @@ class _Search:
         residuals = []
         for source in sources:
             if own := form(source):
-                rest = (source.used().dist if isinstance(source, Outcome) else source.prior).nodes
+                rest = source.distribution.nodes
                 for location in own.locations:
                     rest.remove(location)
                 self._give_up([*rest, *(each.weight for each in own.quadratics)])

@@ -60,7 +60,7 @@ def _by_parts(plan: Plan) -> Plan:
     for part in parts:
         waiting, left = after(waiting, part.own), part.own
         keep = plan.keep | {unknown.name for unknown in part.shared}
-        alone = Plan(plan.original, plan.method, keep, (Rewrite("part", "", part.joint),))
+        alone = replace(plan, keep=keep, rewrites=(Rewrite("part", "", part.joint),), sparse=False)
         for rewrite in _exhaust(alone, _rules_for(part)).rewrites[1:]:
             left = part.without_shared(rewrite.joint)
             rewrites.append(replace(rewrite, joint=joined(done, left, waiting)))

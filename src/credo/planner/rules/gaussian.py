@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from credo.distributions import Flat, MvNormal, Normal
-from credo.graph import Node
+from credo.distributions.gaussian_form import has_form
 from credo.planner.discrete.ties import is_tied
-from credo.planner.gaussian.entries import integrate_entries
 from credo.planner.plan import Declined, Plan, Rewrite
 from credo.planner.usage import discrete_unknowns
+
+if TYPE_CHECKING:
+    from credo.planner.latent.integral import SparseIntegral
 
 
 def _has_gaussian_outcome(plan: Plan) -> bool:
@@ -29,30 +32,43 @@ def gaussian_process(plan: Plan) -> Iterator[Rewrite]:
 
 
 def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
-    """Normal or flat unknowns that enter only Gaussian means, and linearly, integrate out."""
+    """Gaussian or flat unknowns that enter only Gaussian means, and linearly, integrate out.
+
+    Dense algebra on rows reduced by QR takes coefficients and one grouping, with closed forms. A
+    sparse factorisation takes any structure.
+    """
     expected = _has_gaussian_outcome(plan)
-    if expected or any(isinstance(u.prior, Normal | MvNormal | Flat) for u in plan.joint.unknowns):
-        from credo.planner.gaussian.eliminate import RULE, eliminate
-        from credo.planner.gaussian.selection import Selection
-
-        selection = Selection(plan)
-        reasons = [reason for reason in selection.reasons.values() if reason]
-        yield from _by_entries(plan, [n for each in selection.systems for n in each.removed])
-        for system in selection.systems:
-            yield eliminate(plan, system, reasons)
-        if expected or plan.method == "exact":
-            yield from (Declined(RULE, reason) for reason in reasons)
-
-
-def _by_entries(plan: Plan, removed: list[Node]) -> Iterator[Rewrite]:
-    """Effects that the reduced rows cannot remove, if they outnumber all that those can."""
-    if discrete_unknowns(plan.joint):
+    priors = (unknown.prior for unknown in plan.joint.unknowns)
+    if not expected and not any(has_form(each) or type(each) is Flat for each in priors):
         return
-    least = sum(node.size for node in removed)
-    for unknown in sorted(plan.joint.unknowns, key=lambda each: -each.node.size):
-        wanted = unknown.node.size > least and unknown.name not in plan.keep
-        if wanted and (rewrite := integrate_entries(unknown, plan)):
-            yield rewrite
+    from credo.planner.gaussian.eliminate import RULE, eliminate
+    from credo.planner.gaussian.selection import Selection
+    from credo.planner.gaussian.variance import may_be_conjugate
+
+    sparse = _sparse_integral(plan)
+    scales = sparse.block.hyperparameters if sparse else ()
+    conjugate = len(scales) == 1 and may_be_conjugate(scales[0])
+    if sparse and not conjugate and sparse.is_weighted and sparse.effects:
+        yield sparse.rewrite()  # Dense algebra would leave the coefficients to a sampler.
+        sparse = None
+    selection = Selection(plan)
+    removed = [node for system in selection.systems for node in system.removed]
+    if sparse and sparse.improves_on(removed):
+        yield sparse.rewrite()
+    reasons = [reason for reason in selection.reasons.values() if reason]
+    for system in selection.systems:
+        yield eliminate(plan, system, reasons)
+    if expected or plan.method == "exact":
+        yield from (Declined(RULE, reason) for reason in reasons)
+
+
+def _sparse_integral(plan: Plan) -> SparseIntegral | None:
+    """A sum over discrete unknowns would have to repeat the factorisation for every state."""
+    from credo.planner.latent import find_block
+    from credo.planner.latent.integral import SparseIntegral
+
+    block = plan.sparse and not discrete_unknowns(plan.joint) and find_block(plan)
+    return SparseIntegral(plan, block) if block and block.likelihoods else None
 
 
 def gaussian_rows_first(plan: Plan) -> Iterator[Rewrite | Declined]:

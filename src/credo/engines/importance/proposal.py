@@ -1,0 +1,98 @@
+"""A proposal: a monotone map for each coordinate, of Gaussians with a share of heavy tails."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from credo.graph import Array
+from credo.numerics.newton import Batched
+
+#: Where a profile is evaluated on each side of the mode, in conditional standard deviations.
+_PROBES = np.array([1.2, 2.6, 5.0, 10.0, 25.0])
+_GRID = np.sinh(np.linspace(-1, 1, 401) * np.arcsinh(_PROBES[-1]))
+#: The normal scores at which each map has a knot. It goes on straight beyond them.
+_SCORES = np.linspace(-4.0, 4.0, 65)
+_LEVELS = np.array([NormalDist().cdf(score) for score in _SCORES])
+#: The share of draws from a wide Student-t, which bounds the weights, and its shape and width.
+_DEFENSIVE, _NU, _WIDER = 0.08, 4.0, 1.4
+#: A mixture's number of components, and the share of the covariance that each has.
+_COMPONENTS, _BANDWIDTH = 100, 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """Piecewise linear maps from normal scores, which take out the skew of each coordinate."""
+
+    #: For each coordinate, its value at `_SCORES`.
+    knots: Array
+
+    @classmethod
+    def from_profiles(cls, density: Batched, mode: Array, top: float, spreads: Array) -> Margins:
+        """The quantile functions of the conditional densities through the mode."""
+        probes = np.concatenate([-_PROBES[::-1], _PROBES])
+        points = mode + probes[:, None] * np.diag(spreads)[:, None]
+        drops = top - density(points.reshape(-1, len(mode))).reshape(len(mode), -1)
+        knots = []
+        for drop in drops.clip(-30, 1e4):
+            # Relative to a parabola, the signed root of the drop changes slowly.
+            stretch = np.interp(_GRID, probes, np.sqrt(drop.clip(0)) / np.abs(probes))
+            heights = np.exp(-np.square(stretch * _GRID))
+            mass = np.append(0, np.cumsum((heights[1:] + heights[:-1]) * np.diff(_GRID)))
+            knots.append(np.interp(_LEVELS, mass / mass[-1], _GRID))
+        return cls(mode[:, None] + spreads[:, None] * np.array(knots))
+
+    def points(self, scores: Array) -> tuple[Array, Array]:
+        """The point for each row of scores, and the derivative of each coordinate's map there."""
+        width, every = _SCORES[1] - _SCORES[0], np.arange(len(self.knots))
+        at = ((scores - _SCORES[0]) / width).clip(0, len(_SCORES) - 2).astype(int)
+        slopes = np.diff(self.knots)[every, at] / width
+        return self.knots[every, at] + slopes * (scores - _SCORES[at]), slopes
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Over the scores: equal Gaussians at `centres`, and a Student-t around them all."""
+
+    centres: Array
+    #: The Cholesky factor of the Student-t's shape. The Gaussians have `narrowing` times it.
+    factor: Array
+    narrowing: float = 1.0
+
+    @classmethod
+    def fitted(cls, scores: Array, weights: Array, rng: np.random.Generator) -> Proposal:
+        """Kernels at weighted draws, so that they gather where earlier proposals were thin."""
+        mean = weights @ scores
+        covariance = (scores - mean).T * weights @ (scores - mean)
+        factor = np.linalg.cholesky(covariance + 0.02 * np.eye(len(mean)))
+        chosen = scores[resample(weights, _COMPONENTS, rng)]
+        return cls(mean + math.sqrt(1.1 - _BANDWIDTH) * (chosen - mean), factor, _BANDWIDTH**0.5)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((count, len(self.factor))) @ self.factor.T
+        near = self.centres[rng.integers(len(self.centres), size=count)] + self.narrowing * noise
+        spread = _WIDER * np.sqrt(_NU / rng.chisquare(_NU, (count, 1)))
+        far = self.centres.mean(axis=0) + spread * noise
+        return np.where(rng.random((count, 1)) < _DEFENSIVE, far, near)
+
+    def density(self, scores: Array) -> Array:
+        size, inverse = len(self.factor), np.linalg.inv(self.factor).T
+        middle = self.centres.mean(axis=0)
+        z, centres = (scores - middle) @ inverse, (self.centres - middle) @ inverse
+        squares = np.square(z).sum(axis=1)
+        distances = squares[:, None] - 2 * z @ centres.T + np.square(centres).sum(axis=1)
+        near = np.exp(distances * (-0.5 / self.narrowing**2)).mean(axis=1)
+        near /= (math.tau * self.narrowing**2) ** (size / 2)
+        far = (1 + squares / (_NU * _WIDER**2)) ** (-(_NU + size) / 2)
+        far *= math.gamma((_NU + size) / 2) / math.gamma(_NU / 2)
+        far /= (math.pi * _NU * _WIDER**2) ** (size / 2)
+        return ((1 - _DEFENSIVE) * near + _DEFENSIVE * far) / np.diagonal(self.factor).prod()
+
+
+def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling: positions in order, each as often as its weight asks, to within 1."""
+    edges = np.cumsum(weights)
+    return np.searchsorted(edges / edges[-1], (np.arange(count) + rng.random()) / count, "right")

@@ -1,0 +1,151 @@
+"""Integrate a latent block out of a model with Gaussian outcomes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credo.distributions import Normal
+from credo.errors import quoted_with_and
+from credo.graph import Expr, Node, substitute, total, variable, variables, walk
+from credo.graph.affine import Piece, linear_form
+from credo.graph.node import is_known
+from credo.graph.ops import elementwise as ew
+from credo.graph.sparse import TooDense
+from credo.graph.sparse.operations import SCATTERED, SparseOp
+from credo.graph.sparse.quadratic import folded
+from credo.planner.coordinates import Coordinates
+from credo.planner.domains import ranges_of, validity
+from credo.planner.latent.block import LatentBlock
+from credo.planner.latent.conditional import SparseConditional
+from credo.planner.latent.field import gaussian_field
+from credo.planner.plan import Declined, Plan, Restore, Rewrite
+from credo.planner.reduced import ReducedFactor
+from credo.planner.tuning import (
+    FEWEST_EFFECTS,
+    GRADIENTS_PER_FACTORISATION,
+    MOST_HYPERPARAMETERS,
+)
+
+RULE = "linear_gaussian"
+
+
+@dataclass(frozen=True, eq=False)
+class SparseIntegral:
+    """A plan's block, and what decides whether integrating it out pays."""
+
+    plan: Plan
+    block: LatentBlock
+
+    @functools.cached_property
+    def _pieces(self) -> list[tuple[Piece, int]]:
+        """Those of the outcomes' means, each with its number of rows."""
+        residuals = [each.residual for each in self.block.likelihoods]
+        return [(p, node.size) for node in residuals for p in linear_form(node) if p.atom.varies]
+
+    @functools.cached_property
+    def effects(self) -> set[str]:
+        """The names of the long unknowns of which each row sees only a few entries."""
+        seen = set(variables(p.atom for p, _ in self._pieces if not p.same_entries_in_each_row))
+        long = (u for u in self.block.latents if u.node.size >= FEWEST_EFFECTS)
+        return {unknown.name for unknown in long if unknown.node in seen}
+
+    @functools.cached_property
+    def scalars_left(self) -> int:
+        return Coordinates(replace(self.block.joint, unknowns=self.block.hyperparameters)).size
+
+    @functools.cached_property
+    def is_mixed_model(self) -> bool:
+        """Whether the rest is a few scales, correlations and coefficients, seen by no other rows.
+
+        Any other unknown in a mean, such as a frequency or a loading, may well make several modes.
+        """
+        block, leaves = self.block, set(self.block.leaves)
+        if self.scalars_left > MOST_HYPERPARAMETERS or block.joint.factor_terms("likelihood"):
+            return False
+        if any(o.events_used and o not in block.outcomes for o in block.joint.outcomes):
+            return False
+        ranges = ranges_of(block.joint)
+        for atom in (piece.atom for piece, _ in self._pieces if piece.atom.args):
+            below = walk([atom], lambda node: is_known(node) or node.op is ew.exp)
+            if atom.size > 4 * sum(node.size for node in leaves.intersection(below)):
+                return False
+            others = (node for node in below if node in ranges and node not in leaves)
+            supports = ((ranges[node], block.joint.unknown_of[node].support) for node in others)
+            if any(own.low == -np.inf and support.event_ndim < 2 for own, support in supports):
+                return False
+        return True
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether importance sampling will take what is left, in some hundreds of evaluations."""
+        return self.plan.method == "auto" and self.scalars_left > 1 and self.is_mixed_model
+
+    def improves_on(self, removed: Collection[Node]) -> bool:
+        """Whether to go ahead, if dense algebra can integrate out these unknowns."""
+        left = [self.plan.joint.unknown_of[n] for n in self.block.values if n not in removed]
+        if not left:
+            return False
+        if self.plan.method in ("exact", "quadrature") or not self.scalars_left:
+            return True
+        if self.is_weighted:  # With one basis for most of them, a sampler has little left to do.
+            return bool(self.effects) or 2 * sum(u.node.size for u in left) > self.block.size
+        return any(unknown.name in self.effects for unknown in left)
+
+    def rewrite(self) -> Rewrite | Declined:
+        plan, block = self.plan, self.block
+        names = quoted_with_and([unknown.name for unknown in block.latents])
+        try:
+            field = gaussian_field(block.quadratics, block.leaves, block.constraints)
+        except TooDense:
+            return Declined(RULE, f"the precision of {names} together is too large to factorise")
+        if not self._pays(field.precision.factor):
+            return Declined(RULE, f"factorising the precision of {names} costs more than it saves")
+        details = SparseConditional(field, block.values, self.is_mixed_model)
+        others = tuple(o for o in block.joint.outcomes if o.events_used and o not in block.outcomes)
+        left = replace(block.joint, unknowns=block.hyperparameters, outcomes=others)
+        trial = Coordinates(left)
+        point = trial.constrain(np.full((1, trial.size), 0.1)) if left.unknowns else {}
+        if not details.is_accurate_at({node: rows[0] for node, rows in point.items()}):
+            return Declined(RULE, f"the precision of {names} together is close to singular")
+
+        # The joint density at the conditional mean keeps every constant and condition, and its
+        # residuals lose none of the digits that a difference of two quadratic forms would.
+        terms = [u.prior.log_density_inside(Expr(u.node)) for u in block.latents]
+        height = total([*terms, *(term for o in block.outcomes for _, term in o.pieces())])
+        for node, value in block.values.items():
+            if value is not node:
+                valid = validity(plan.joint.unknown_of[node].prior, plan.joint)
+                height = ew.guard(height, substitute([valid], block.values)[0])
+        log_integral = substitute([height], field.split(field.mean))[0] + field.log_volume()
+        factor = ReducedFactor(f"integral over {names} (reduced)", folded(log_integral), ())
+
+        noise, drawn = (variable(name, field.shift.shape) for name in ("noise", "latents"))
+        values = substitute(list(block.values.values()), field.split(drawn))
+        restores = Restore(noise, Normal(0.0, 1.0)), Restore(drawn, field.draw(noise))
+        pattern = field.precision.pattern
+        text = f"integrated out {names} exactly, by a sparse Cholesky factor of order {pattern.n}"
+        if given := [node.attrs["name"] for node in variables([log_integral])]:
+            text += f", given {quoted_with_and(given)}"
+        rule = "gaussian_entries" if len(pattern.rows) == pattern.n else RULE
+        smaller = replace(left, factors=(*left.factors, factor))
+        return Rewrite(
+            rule,
+            f"{text}.",
+            smaller,
+            (*restores, *map(Restore, block.values, values)),
+            details=details,
+        )
+
+    def _pays(self, factor: Node) -> bool:
+        """Compare with a gradient in all the unknowns. Only a sampler has the choice."""
+        if self.plan.method in ("exact", "quadrature") or self.plan.keep or not factor.varies:
+            return True
+        steps = (node for node in walk([factor], is_known) if node.varies)
+        cost = sum(n.op.work(n) for n in steps if isinstance(n.op, SparseOp)) / SCATTERED
+        gradient = sum(len(p.index) * rows for p, rows in self._pieces) / 2 + 10 * self.block.size
+        few = self.scalars_left <= 1 or self.is_weighted
+        return cost <= GRADIENTS_PER_FACTORISATION[few] * gradient
