@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 
 from credo.distributions import Truncated
-from credo.errors import DataError
+from credo.errors import DataError, ModelError
 from credo.formulas.families import FAMILIES, Family, family_name, link_name
 from credo.formulas.formula import parse
 from credo.formulas.notes import notes_on_rows
@@ -29,6 +29,7 @@ def regression(
     *,
     link: str | None = None,
     nonlinear: bool = False,
+    graphs: Mapping[str, object] | None = None,
 ) -> Model:
     """The model of a formula such as "y ~ x * f + (1 + x | g)", for a frame or a dict of columns.
 
@@ -37,6 +38,8 @@ def regression(
     unless `missing="drop"`.
     """
     require_missing_option(missing)
+    if not isinstance(graphs := {} if graphs is None else graphs, Mapping):
+        raise ModelError("graphs must be a dict of maps by name, such as {'map': W}.")
     columns = column_names(frame)
     parsed = parse(formula, columns, nonlinear)
     family = family_name(family, parsed.response)
@@ -46,7 +49,14 @@ def regression(
 
         def build(rows: Frame) -> Model:
             return regression(
-                formula, rows, family, priors, missing, link=link, nonlinear=nonlinear
+                formula,
+                rows,
+                family,
+                priors,
+                missing,
+                link=link,
+                nonlinear=nonlinear,
+                graphs=graphs,
             )
 
         return on_partitions(parsed, frame, build)
@@ -57,7 +67,7 @@ def regression(
     rows = Observations.read(spec.read(response, evaluator), response, evaluator)
     evaluator.weights = rows.facts.get("weights")
     parameters = Parameters(Model(), priors)
-    sides = Predictors(parsed, evaluator, parameters)
+    sides = Predictors(parsed, evaluator, parameters, graphs)
     predicted = _declare(spec, link, rows, sides)
     parameters.require_all_used()
     notes = *spec.notes(response, evaluator.memory), *notes_on_rows(sides, rows.observed)
@@ -98,7 +108,7 @@ def _declare(family: Family, link: str, rows: Observations, sides: Predictors) -
         if evaluator.table.kept.all():
             raise
         raise DataError(f"{error}\n  The rows that were dropped are not counted.") from None
-    quantities |= sides.curve_parameters
+    quantities |= sides.curve_parameters | sides.shown
     if "p" in (response.name, *parameters.lines):
         quantities.pop("p", None)
     if any(value.ndim > 1 for value in quantities.values()):

@@ -155,5 +155,5 @@ def _parameter(tokens: Sequence[Token]) -> str:
 
 def _predictor(name: str, tokens: Sequence[Token], others: Sequence[str]) -> LinearPredictor:
     side = right_side(tokens, others, SPECIAL_TERMS)
-    specials = tuple(SPECIAL_TERMS[called(call)](call) for call in side.calls)
+    specials = tuple(SPECIAL_TERMS[called(call)](call, name and f"{name}_") for call in side.calls)
     return LinearPredictor(name, side.terms, side.groups, side.offsets, specials)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,13 +48,22 @@ def read_inputs(formula: Formula, evaluator: Evaluator) -> Inputs:
 class Predictors:
     """Declares the linear predictors of a formula, each when something asks for it by name."""
 
-    def __init__(self, formula: Formula, evaluator: Evaluator, parameters: Parameters) -> None:
+    def __init__(
+        self,
+        formula: Formula,
+        evaluator: Evaluator,
+        parameters: Parameters,
+        graphs: Mapping[str, object],
+    ) -> None:
         self.formula, self.evaluator, self.parameters = formula, evaluator, parameters
         self.inputs = read_inputs(formula, evaluator)
         #: The scale of each predictor that has been declared.
         self.scales: dict[str, PriorScale] = {}
         #: The value in each row of each parameter of a non-linear mean.
         self.curve_parameters: dict[str, Expr] = {}
+        #: Likewise of each smooth.
+        self.shown: dict[str, Expr] = {}
+        self.graphs, self._asked = graphs, set[str]()
 
     def __contains__(self, name: str) -> bool:
         return name in self.formula.predictors
@@ -109,13 +119,21 @@ class Predictors:
             (self.inputs.groups[group_input(group.grouping)].codes, columns)
             for group, columns in self._group_designs(name).items()
         ]
-        return scale.for_terms(self.fixed(name), groups)
+        specials = self.formula.predictors[name].specials
+        found = (term.stand_in(self.evaluator, self.inputs) for term in specials)
+        columns = [each for each in found if each is not None]
+        others = Design(np.hstack(columns), ()) if columns else None
+        return replace(scale.for_terms(self.fixed(name), groups), others=others)
 
     def other_terms(self, name: str, scale: PriorScale, parameters: Parameters) -> Iterator[Expr]:
         """What each term adds, apart from the fixed effects."""
         self.scales[name] = scale
         predictor, designs = self.formula.predictors[name], self._group_designs(name)
-        scope = Scope(parameters, scale, self.evaluator, self.inputs, self._asked_by_term)
+        codes = [self.inputs.groups[group_input(group.grouping)].codes for group in designs]
+        scope = Scope(
+            parameters, scale, self.evaluator, self.inputs, self._asked_by_term, predictor.terms,
+            self.fixed(name), codes, predictor.specials, self.graphs, self.shown,
+        )  # fmt: skip
         yield from (GroupEffects(group, designs, scope).declare() for group in predictor.groups)
         yield from (term.declare(scope) for term in predictor.specials)
         if predictor.offsets:
@@ -132,6 +150,9 @@ class Predictors:
     def _asked_by_term(self, name: str, scale: PriorScale) -> Expr:
         if name not in self:
             raise ModelError(f"{name!r} needs a formula of its own: add '; {name} ~ ...'.")
+        if name in self._asked:
+            raise ModelError(f"The formula of {name!r} leads back to mi({name}), in a circle.")
+        self._asked.add(name)
         return self.declare(name, scale)
 
     def _group_designs(self, name: str) -> dict[GroupTerm, Design]:

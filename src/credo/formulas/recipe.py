@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from credo.errors import DataError, ModelError
 from credo.formulas.families import FAMILIES, family_name, link_name
@@ -15,8 +15,14 @@ from credo.formulas.predictors import read_inputs
 from credo.formulas.reading.observations import INPUTS, Observations, predictive_facts
 from credo.formulas.reading.table import Frame, Table
 from credo.formulas.reading.values import Evaluator
+from credo.formulas.terms import Fitted
 from credo.graph import Array
+from credo.model.joint import graphs_of
+from credo.model.redacted import needs_redacted
 from credo.results.labels import printable
+
+if TYPE_CHECKING:
+    from credo.inference.fitted import Fit
 
 
 def fitting_table(formula: Formula, frame: Frame, missing: str) -> Table:
@@ -78,6 +84,18 @@ class Recipe:
     def label_columns(self) -> list[str]:
         """The columns that the fit read as labels only."""
         return self.parsed.label_columns(json.loads(self.memory)["levels"])
+
+    def cautions(self, fit: Fit) -> tuple[str, ...]:
+        """What a fit shows to be wrong with its terms, if it has the rows and draws to tell."""
+        joint, terms = fit.joint, [term for term in self.parsed.specials if term.checks_fit]
+        if not terms or fit.settings.keep:
+            return ()
+        nodes = graphs_of(joint.declarations)
+        if needs_redacted(*nodes) or not all(node.in_memory for node in nodes):
+            return ()
+        point = {node: draws.mean(axis=0) for node, draws in fit.values.items()}
+        fitted = Fitted(joint, json.loads(self.memory), point)
+        return tuple(caution for term in terms for caution in term.cautions(fitted))
 
     def __str__(self) -> str:
         lines = [

@@ -72,10 +72,11 @@ class Posterior(Fit):
 
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:
-        """The route's checks, and those of the priors, which wait until they are asked for."""
+        """The route's checks, and those of priors and terms, which wait to be asked for."""
         found = self.result.diagnostics
         conflicts = prior_conflicts(self.joint, self.marginals)
-        return replace(found, cautions=(*found.cautions, *conflicts))
+        terms = () if self.recipe is None else self.recipe.cautions(self)
+        return replace(found, cautions=(*found.cautions, *conflicts, *terms))
 
     def predict(
         self, data: Data | None = None, *, steps: int | None = None, seed: Seed = None

@@ -80,8 +80,16 @@ def _target(
         column = next(iter(data.values()), None) if isinstance(data, Mapping) else data
         data = recipe.inputs(data)
         count = len(column) if not data and isinstance(column, Sized) else None
+    if recipe is not None and data is None and not from_prior:
+        # A predictor that has a model of its own keeps its values, observed or imputed.
+        joint = replace(joint, outcomes=(joint[recipe.predicted[0]],))
     at = joint if data is None else read_rows(joint, data, "predict")
-    return predictive(at, steps=steps, count=count, from_prior=from_prior)
+    target = predictive(at, steps=steps, count=count, from_prior=from_prior)
+    if recipe is None or from_prior:
+        return target
+    predictors = {outcome.name for outcome in joint.outcomes} - {*recipe.predicted}
+    derived = tuple(each for each in target.joint.derived if each.name not in predictors)
+    return replace(target, joint=replace(target.joint, derived=derived))
 
 
 def _checksum(rows: Rows) -> int:

@@ -23,7 +23,7 @@ ELEMENTWISE = {
     for name in ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt", "tanh")
 } | {"I": np.positive}
 #: The functions of formulaic that remember what they learn from the fitted rows.
-STATEFUL = ("bs", "cc", "center", "cr", "poly", "scale")
+STATEFUL = ("bs", "cc", "center", "cr", "ns", "poly", "scale")
 #: Formulaic's names, and patsy's.
 CONTRASTS = {
     spelling: name

@@ -44,6 +44,12 @@ class Parameters:
         view.prefix += prefix
         return view
 
+    def unprefixed(self) -> Parameters:
+        """A view for names that stand as they are."""
+        view = copy.copy(self)
+        view.prefix = ""
+        return view
+
     def is_given(self, name: str) -> bool:
         return _squeezed(self.prefix + name) in self._given
 

@@ -59,6 +59,13 @@ class Pilot:
         successes, failures = (flags != -1) * self.successes, (flags != 1) * self.failures
         return replace(self, successes=successes, failures=failures)
 
+    def linearised(self) -> tuple[Array, Array]:
+        """Each row's own estimate of the linear predictor, and its precision."""
+        successes, failures = self.successes + 0.5, self.failures + 0.5
+        informed = self.successes + self.failures > 0
+        precisions = informed / (1 / successes + 1 / failures)
+        return np.log(successes / failures) - self.offset, precisions
+
     def widened(self, x: Array, centres: Array, widths: Array) -> tuple[Array, Array]:
         """Widths for Normal priors on the coefficients that leave them to the data, and their mode.
 

@@ -38,6 +38,10 @@ class PriorScale:
     pilot: Pilot | None = None
     #: Whether the predictor is on a scale such as the log odds, and so has no units.
     unitless: bool = False
+    #: Under the identity link: the observed outcomes less their offsets, and their weights.
+    measured: tuple[Array, Array] | None = None
+    #: Columns that stand for terms whose priors are set elsewhere, beside the fixed effects.
+    others: Design | None = None
 
     @classmethod
     def of(
@@ -49,7 +53,8 @@ class PriorScale:
         if pilot is None:
             y = seen.y / np.maximum(trials, 1) - offset
             centre, spread = seen.mean(y), _spread(y, seen)
-            return cls(round(centre, 1 - math.floor(math.log10(spread))), spread, rows.observed)
+            centre = round(centre, 1 - math.floor(math.log10(spread)))
+            return cls(centre, spread, rows.observed, measured=(y, weights))
         if link == "log":
             total = weights @ seen.y
             exposure = np.logaddexp.reduce(offset + np.log(weights * np.maximum(trials, 1)))
@@ -98,22 +103,34 @@ class PriorScale:
 
     def coefficients(self, design: Design) -> tuple[Array, Array]:
         """The usual priors, made wider where they would hold back what the data show."""
-        centres, widths = self.usual_priors(design)
-        if self.pilot is None:
-            return centres, widths
-        return centres, rounded(
-            self.pilot.widened(design.on_rows(self.observed).matrix, centres, widths)[0]
-        )
+        whole, own = self._with_others(design), slice(design.matrix.shape[1])
+        centres, widths = self.usual_priors(whole)
+        if self.pilot is not None:
+            x = whole.on_rows(self.observed).matrix
+            widths = rounded(self.pilot.widened(x, centres, widths)[0])
+        return centres[own], widths[own]
+
+    def _with_others(self, design: Design) -> Design:
+        return design if self.others is None else design.beside(self.others)
+
+    def working(self) -> tuple[Array, Array]:
+        """A rough value of the linear predictor in every row, and its weight, which may be 0."""
+        found = np.zeros((2, len(self.observed)))
+        if known := self.measured or (self.pilot and self.pilot.linearised()):
+            found[:, self.observed] = known
+            found[0] -= np.average(found[0], weights=found[1]) if found[1].any() else 0
+        return found[0], found[1]
 
     def ordinal_coefficients(self, design: Design, seen: Observations) -> tuple[Array, Array]:
         """Likewise, where the first column's prior is for minus each threshold."""
         assert self.pilot is not None
+        design, own = self._with_others(design), slice(design.matrix.shape[1])
         centres, widths = self.usual_priors(design)
         widths[0] *= 2
         x, y = design.on_rows(self.observed).matrix, seen.y
         levels = np.unique(y)[:-1]
         if not (count := min(len(levels), _MOST_SPLITS)):
-            return centres, widths
+            return centres[own], widths[own]
         # A logistic regression of being above each of some levels, with their slopes in common.
         splits = levels[np.linspace(0, len(levels) - 1, count).round().astype(int)]
         pilot = Pilot.of_trials(1.0 * (y > splits[:, None]).ravel(), 1)
@@ -122,7 +139,7 @@ class PriorScale:
         x = np.hstack([np.repeat(np.eye(count), len(y), axis=0), np.tile(x[:, 1:], (count, 1))])
         source = np.r_[np.zeros(count, int), 1 : len(widths)]
         found = pilot.widened(x, centres[source], widths[source])[0]
-        return centres, rounded(np.r_[found[:count].max(), found[count:]])
+        return centres[own], rounded(np.r_[found[:count].max(), found[count:]])[own]
 
     def _group_columns(
         self, groups: Sequence[tuple[Array, Design]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NotRequired, TypedDict
 
@@ -14,6 +14,7 @@ from credo.columns import Column, GroupLabel, Label, Labelled, listed, match, po
 from credo.columns.labels import denoted, folded, storable
 from credo.columns.matching import is_numeral
 from credo.errors import DataError, ModelError
+from credo.formulas.bases.splines import natural_spline
 from credo.formulas.notation.expressions import (
     ELEMENTWISE,
     OPERATORS,
@@ -30,7 +31,7 @@ from credo.formulas.reading.factors import require_factor, stray_words
 from credo.formulas.reading.table import Table
 from credo.graph import Array
 
-_BASES = ("bs", "cc", "cr", "poly")
+_BASES = ("bs", "cc", "cr", "ns", "poly")
 _LARGEST_BASIS = 200
 #: Beyond this or its inverse, the squares of slopes overflow.
 LARGEST_VALUE = 1e75
@@ -211,8 +212,6 @@ class Evaluator:
         return self._among(inner.name, found, levels)
 
     def _transformed(self, call: ast.Call) -> Array | dict[int, Array]:
-        from formulaic.transforms import TRANSFORMS
-
         name, function = spelling(call), called(call)
         x = self._finite(call.args[0], spelling(call.args[0]))
         positional, named = options(call, 1)
@@ -227,7 +226,7 @@ class Evaluator:
         present = ~np.isnan(x)
         try:
             with np.errstate(all="ignore"):
-                value = TRANSFORMS[function](x[present], *positional, **named, _state=state)
+                value = _transform(function)(x[present], *positional, **named, _state=state)
             text = json.dumps(state, default=lambda array: array.tolist(), allow_nan=False)
             if function not in _BASES:
                 x[present] = value
@@ -247,6 +246,14 @@ def group_labels(by: Term, evaluator: Evaluator) -> Labelled:
         labels = [[part.levels[at] for at in row] for part, row in zip(parts, pairs, strict=True)]
         groups = list(map(GroupLabel, zip(*labels, strict=True)))
     return Labelled([x.level if evaluator.learning else x for x in groups], codes.ravel())
+
+
+def _transform(function: str) -> Callable[..., Array | dict[int, Array]]:
+    if function == "ns":
+        return natural_spline
+    from formulaic.transforms import TRANSFORMS
+
+    return TRANSFORMS[function]
 
 
 def _revived(state: object) -> object:

@@ -90,6 +90,8 @@ class Disclosure:
         recipe = self._fit.recipe
         states = {} if recipe is None else json.loads(str(recipe.to_dict()["memory"]))["state"]
         for term, state in states.items():
+            if "discloses" in state:
+                yield f"{term} {state['discloses']}"
             if "knots" in state and not all(f"{key}=" in term for key in _SPLINE_SETTINGS):
                 yield (
                     f"the knots of {term} are values from the rows, unless the formula gives all "

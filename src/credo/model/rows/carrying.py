@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from credo.model.imputation import filled
 from credo.model.joint import Input, Random, Unknown
 from credo.model.redacted import is_redacted
 from credo.model.rows import processes
+from credo.model.rows.cells import as_cell, cell
 from credo.model.rows.reading import Rows
 from credo.model.rows.sources import arguments_along, refuse_source
 
@@ -39,7 +40,7 @@ class Entries:
 
 class Carrier:
     def __init__(self, rows: Rows, forecasting: bool) -> None:
-        self.rows, self.random, self.forecasting = rows, rows.joint.random, forecasting
+        self.rows, self.random, self.forecasting = rows, dict(rows.joint.random), forecasting
         self.groups = {
             dim: Entries(Axis(len(labels), f"new {dim}"), dim)
             for dim, labels in rows.new_groups.items()
@@ -69,7 +70,8 @@ class Carrier:
                 for root, at in arguments_along(declared, axis)
             }
             return dist.map_arguments(lambda node, _: new.get(node, node))
-        if processes.is_time(declared, axis) and self.forecasting and entries.dim is None:
+        later = self.forecasting if entries.dim is None else entries.dim in self.rows.new_times
+        if processes.is_time(declared, axis) and later:
             return processes.continued(declared, int(entries.length))
         if processes.is_gaussian_process(declared):
             return processes.conditioned(
@@ -175,7 +177,14 @@ class Carrier:
             return root
         new: dict[Node, Node] = {}
         longer: dict[Node, Input] = {}
-        for node in walk([root]):
+        cells = {node: found for node in walk([root]) if (found := as_cell(node))}
+        cells = {
+            n: found for n, found in cells.items() if not self._indices.keys().isdisjoint(found)
+        }
+        for node in walk([root], cells.__contains__):
+            if node in cells:
+                new[node] = self._longer_cell(*cells[node], owner)
+                continue
             args = [new[arg] for arg in node.args]
             if node.op is POSITION and (index := self._index_beneath(args[0])):
                 fitted, labels = (
@@ -197,6 +206,23 @@ class Carrier:
                 )
             new[node] = rebuilt(node, args)
         return new[root]
+
+    def _longer_cell(self, table: Node, row: Node, column: Node, owner: str) -> Node:
+        """`table[row, column]`, with new rows first, which then get new columns like the others."""
+        down, across = (self._indices.get(index) for index in (row, column))
+        parts = [table]
+        if down:
+            parts.append(self._more_groups(table, 0, self.groups[str(down.into)], owner))
+            # Under another name, its further entries have a random stream of their own.
+            self.random |= {
+                u.node: replace(u, name=f"new {u.name}")
+                for u in self.drawn
+                if u.node not in self.random
+            }
+        if across:
+            entries = self.groups[str(across.into)]
+            parts = [concatenate([x, self._more_groups(x, 1, entries, owner)], 1) for x in parts]
+        return cell(concatenate(parts), row, column)
 
     def _index_beneath(self, node: Node) -> Input | None:
         """The index with unseen labels whose entries the node holds."""

@@ -3,28 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import numpy as np
 
+from credo.columns import locate, read_column
 from credo.distributions import Distribution, MvNormal, Normal
 from credo.distributions.series.base import Series
 from credo.distributions.series.recurrent import Recurrent
-from credo.errors import ModelError
-from credo.graph import Expr, Node, constant, evaluate, row_sources, substitute, to_node, walk
+from credo.errors import DataError, ModelError
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    constant,
+    evaluate,
+    row_sources,
+    substitute,
+    to_node,
+    walk,
+)
 from credo.graph.node import CONSTANT
 from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.linalg_solve import CHOLESKY
 from credo.graph.ops.views import RESHAPE, reshape
 from credo.math import solve_triangular
-from credo.model.joint import Outcome, Random, Unknown
+from credo.model.joint import Joint, Labels, Outcome, Random, Unknown
 
 #: Relative to the variances. It lets a new point coincide with another.
 _JITTER = 1e-10
+_MOST_STEPS = 100_000
 
 
 def is_time(declared: Random, axis: int) -> bool:
     dist = declared.distribution
     return isinstance(dist, Series) and axis == declared.node.ndim - len(dist.event_shape)
+
+
+def time_labels(joint: Joint, dim: str, labels: Labels) -> range | None:
+    """A dimension's labels, if they are even steps along which a series runs, and so can go on."""
+    along = [(x, axis) for x in joint.unknowns for axis, own in enumerate(x.dims) if own == dim]
+    if not any(is_time(*each) for each in along) or not all(type(x) is int for x in labels):
+        return None
+    first, last = cast(int, labels[0]), cast(int, labels[-1])
+    even = range(first, last + 1, max((last - first) // max(len(labels) - 1, 1), 1))
+    return even if list(even) == list(labels) else None
+
+
+def with_later_times(name: str, column: object, times: range) -> tuple[Array, range]:
+    """Each row's position, and the times up to the last of them, with none left out."""
+    numbers = read_column(name, column).numbers
+    last = times[-1] if numbers is None else np.nanmax(numbers, initial=times[-1])
+    if not last < times[-1] + _MOST_STEPS * times.step:
+        raise DataError(f"{name!r} goes more than {_MOST_STEPS:,} steps beyond the fitted times.")
+    longer = range(times.start, int(last) + 1, times.step)
+    return locate(name, column, longer)[0], longer
 
 
 def continued(declared: Random, steps: int) -> Distribution:

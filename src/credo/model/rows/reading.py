@@ -18,6 +18,7 @@ from credo.model import checks
 from credo.model.imputation import as_written
 from credo.model.joint import Declaration, Input, Joint, Labels, Outcome, Random, Unknown, graphs_of
 from credo.model.labelling import indexed
+from credo.model.rows.processes import time_labels, with_later_times
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,11 @@ class Rows:
         """By dimension, the labels that the joint did not have."""
         extra = {dim: now[len(self.joint.coords[dim]) :] for dim, now in self.coords.items()}
         return {dim: labels for dim, labels in extra.items() if labels}
+
+    @property
+    def new_times(self) -> set[str]:
+        """The dimensions whose new labels continue a series."""
+        return {dim for dim in self.new_groups if isinstance(self.coords[dim], range)}
 
     def of(self, leaf: Node) -> Array:
         """The values of a leaf as rows. A single row may have come without its first axis."""
@@ -68,6 +74,8 @@ def read_rows(joint: Joint, table: object, to: Literal["replace", "append", "pre
             checks.check_finite(name, values[each.node], allow_infinite=True)
         elif to == "replace":
             values[each.node] = indexed(name, column, coords[dim])[0]
+        elif each.new == "draw" and (times := time_labels(joint, dim, coords[dim])):
+            values[each.node], coords[dim] = with_later_times(name, column, times)
         else:
             values[each.node], coords[dim] = locate(name, column, coords[dim], each.new == "draw")
     return Rows(joint, values, coords, imputed)

@@ -42,7 +42,9 @@ class Prediction(Quantities):
         self.new_groups = {dim: list(labels) for dim, labels in target.rows.new_groups.items()}
         #: What the prediction leaves out or takes as new, or why it should not be trusted.
         self.notes = tuple(notes) + tuple(
-            f"The fit has no {dim} {listed(labels)}. Each such group gets a fresh effect."
+            f"The series along {dim} is forecast for {len(labels)} steps."
+            if dim in target.rows.new_times
+            else f"The fit has no {dim} {listed(labels)}. Each such group gets a fresh effect."
             for dim, labels in self.new_groups.items()
         )
         nodes = {
