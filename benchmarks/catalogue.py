@@ -61,7 +61,7 @@ WITH_PEERS = {
         wide=True,
     ),
 }
-#: No peer has a version of these, so they are run only when named.
+#: Some peer has no version of these, so they are run only when named.
 WITHOUT_PEERS = {
     "sir": Entry("sir-sir", ("beta", "gamma", "xi", "delta")),
     "one_comp_mm_elim_abs": Entry(
@@ -114,6 +114,11 @@ WITHOUT_PEERS = {
     "prostate": Entry(
         "prostate-logistic_regression_rhs", ("z", "tau", "lambda", "caux", "beta0"), wide=True
     ),
+}
+#: The peers that do have a version of some of those.
+SOME_PEERS = {
+    **dict.fromkeys(["sir", "one_comp_mm_elim_abs", "soil_incubation"], ("stanli", "numpyro")),
+    **dict.fromkeys(["covid19imperial", "iohmm_reg", "kronecker_gp"], ("stanli",)),
 }
 CATALOGUE = WITH_PEERS | WITHOUT_PEERS
 

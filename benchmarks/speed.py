@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import accuracy, processes, scores
-from benchmarks.catalogue import CATALOGUE, WITH_PEERS, model_name
+from benchmarks.catalogue import CATALOGUE, SOME_PEERS, WITH_PEERS, model_name
 from benchmarks.processes import CREDO, PEERS
 from benchmarks.worker import SLOW_SECONDS
 
@@ -48,11 +48,11 @@ def _judged(model, path):
 
 
 def _configurations(model, options):
-    if model not in WITH_PEERS:
-        return (CREDO,)
     peers = PEERS if options.configs != "none" else ()
     if options.configs == "best":
         peers = (_read(SHORTLIST).get(model) or PEERS)[: options.top]
+    if model not in WITH_PEERS:
+        peers = tuple(each for each in peers if each.startswith(SOME_PEERS.get(model, ())))
     return peers if options.screen else (CREDO, *peers)
 
 

@@ -8,27 +8,8 @@ import numpy as np
 import credo as cr
 from benchmarks.models.registry import posterior
 
-
-def _solve(slope, y0, t0, times, steps):
-    """The state at each time, by `steps` Runge-Kutta steps from one time to the next."""
-
-    def advance(y, span):
-        begin, h = span
-
-        def step(y, i):
-            t = begin + i * h
-            a = slope(t, y)
-            b = slope(t + h / 2, y + h / 2 * a)
-            c = slope(t + h / 2, y + h / 2 * b)
-            e = slope(t + h, y + h * c)
-            y = y + h / 6 * (a + 2 * b + 2 * c + e)
-            return y, y
-
-        y, _ = cr.scan(step, y, np.arange(steps, dtype=float))
-        return y, y
-
-    edges = np.append(float(t0), times)
-    return cr.scan(advance, y0, (edges[:-1], np.diff(edges) / steps))[1]
+#: Those of Stan's `ode_rk45`, which every system is given.
+TOLERANCES = {"rtol": 1e-6, "atol": 1e-6}
 
 
 @posterior("sir-sir")
@@ -42,8 +23,8 @@ def sir(d):
         return np.stack([-new, new - gamma * y[1], gamma * y[1], xi * y[1] - delta * y[3]])
 
     y0 = d["y0"].astype(float)
-    y = _solve(slope, y0, 0, d["t"], steps=7)
-    m.observe("stoi_hat", cr.Poisson(-np.diff(np.concatenate([y0[:1], y[:, 0]]))), d["stoi_hat"])
+    y = cr.ode(slope, y0, d["t"], **TOLERANCES)
+    m.observe("stoi_hat", cr.Poisson(-np.diff(y[:, 0], prepend=y0[0])), d["stoi_hat"])
     m.observe("B_hat", cr.LogNormal(np.log(y[:, 3]), 0.15), d["B_hat"])
     return m
 
@@ -56,7 +37,7 @@ def one_comp_mm_elim_abs(d):
     def slope(t, c):
         return (d["D"] * k_a * np.exp(-k_a * t) - V_m * c / (K_m + c)) / d["V"]
 
-    level = _solve(slope, 0.0, d["t0"], d["times"], steps=4)
+    level = cr.ode(slope, 0.0, d["times"], d["t0"], **TOLERANCES)
     m.observe("C_hat", cr.LogNormal(np.log(level), sigma), d["C_hat"])
     return m
 
@@ -71,8 +52,24 @@ def soil_incubation(d):
         return np.stack([a12 * k2 * c[1] - k1 * c[0], a21 * k1 * c[0] - k2 * c[1]])
 
     total = d["totalC_t0"]
-    pools = _solve(slope, total * np.stack([gamma, 1 - gamma]), d["t0"], d["ts"], steps=8)
+    pools = cr.ode(slope, [total * gamma, total * (1 - gamma)], d["ts"], d["t0"], **TOLERANCES)
     m.observe("eCO2mean", cr.Normal(total - pools.sum(axis=1), sigma), d["eCO2mean"])
+    return m
+
+
+@posterior("hudson_lynx_hare-lotka_volterra")
+def lotka_volterra(d):
+    m = cr.Model()
+    prior = cr.Normal([1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05])
+    a, b, c, e = m.param("theta", cr.Truncated(prior, lower=0))
+    start = m.param("z_init", cr.LogNormal(np.log(10), 1), shape=2)
+    sigma = m.param("sigma", cr.LogNormal(-1, 1), shape=2)
+
+    def slope(t, z):
+        return [(a - b * z[1]) * z[0], (e * z[0] - c) * z[1]]
+
+    z = cr.ode(slope, start, np.append(0, d["ts"]), **TOLERANCES)
+    m.observe("y", cr.LogNormal(np.log(z), sigma), np.vstack([d["y_init"], d["y"]]))
     return m
 
 
@@ -105,16 +102,15 @@ def covid19imperial(d):
     noise = m.param("ifr_noise", cr.Truncated(cr.Normal(1, 0.1), lower=0), shape=M)
     Rt = mu[:, None] * np.exp(-(d["X"] @ alpha))
 
-    def day(carry, R):  # `past` holds each country's infections, the latest first.
-        past, total = carry
-        new = (1 - total / d["pop"]) * R * (past @ d["SI"])
-        deaths = (past * d["f"].T).sum(axis=1)
-        return (np.concatenate([new[:, None], past[:, :-1]], axis=1), total + new), deaths
+    def day(total, R, infectious):
+        new = (1 - total / d["pop"]) * R * infectious
+        return total + new, new
 
-    start = seed[:, None] * (np.arange(days) < N0), N0 * seed
-    _, deaths = cr.scan(day, start, Rt.T[N0:])
+    seeded = seed * np.ones((N0, 1))
+    _, new = cr.scan(day, N0 * seed, Rt.T[N0:], past=seeded, weights=d["SI"])
+    deaths = np.convolve(np.concatenate([seeded, new]).T, d["f"].T).T
     t = np.arange(1, days + 1)[:, None]
     when, where = np.nonzero((t >= d["EpidemicStart"]) & (t <= d["N"]))
-    mean, phi = (noise * deaths)[when - N0, where], m.param("phi", cr.HalfNormal(5))
+    mean, phi = noise[where] * deaths[when - 1, where], m.param("phi", cr.HalfNormal(5))
     m.observe("deaths", cr.NegativeBinomial(mean, phi), d["deaths"][when, where])
     return m

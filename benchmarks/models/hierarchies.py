@@ -73,17 +73,15 @@ def accel_gp(d):
 
 @posterior("synthetic_grid_RBF_kernels-kronecker_gp")
 def kronecker_gp(d):
-    """The full 900 by 900 covariance, since expressions have no np.linalg.eigh (and no np.kron)."""
+    """The covariance is a Kronecker product plus noise, which its factors' eigenvectors rotate."""
     m = cr.Model()
     var, bw = m.param("var1", cr.LogNormal(0, 1)), m.param("bw1", cr.HalfCauchy(2.5))
     noise = m.param("sigma1", cr.Truncated(cr.LogNormal(0, 1), lower=1e-5))
     L = m.param("L", cr.LKJCholesky(d["n2"], 2))
     near = var * np.exp(-bw * (d["x1"][:, None] - d["x1"]) ** 2) + 1e-5 * np.eye(d["n1"])
-    size = d["y"].size
-    cov = ((L @ L.T)[:, None, :, None] * near[:, None, :]).reshape(size, size) + noise * np.eye(
-        size
-    )
-    m.observe("y", cr.MvNormal(np.zeros(size), cov=cov), d["y"].ravel())
+    (across, rows), (along, columns) = np.linalg.eigh(L @ L.T), np.linalg.eigh(near)
+    rotated = cr.Normal(0, np.sqrt(np.outer(across, along) + noise))
+    m.factor("y", rotated.log_density(rows.T @ d["y"] @ columns), role="likelihood")
     return m
 
 

@@ -29,21 +29,18 @@ def hmm_gaussian(d):
 
 @posterior("iohmm_reg_simulated-iohmm_reg")
 def iohmm_reg(d):
-    """The forward algorithm by hand, since a MarkovChain's transitions cannot change with time."""
+    """As in the Stan program, a move's weight is that of the state left, whichever is entered."""
     m = cr.Model()
     K, u = d["K"], d["u"]
     first = m.param("pi1", cr.Dirichlet(np.ones(K)))
     w, b = (m.param(name, cr.Normal(0, 5), shape=(K, d["M"])) for name in "wb")
     sigma = m.param("sigma", cr.HalfNormal(3), shape=K)
-    fits = cr.Normal(u @ b.T, sigma).log_density(d["y"][:, None])
-    moves = cr.math.log_softmax(u @ w.T, axis=-1)
-
-    def forward(before, row):  # As in the Stan program, a move's weight is that of the state left.
-        after = cr.math.logsumexp(before + row[0]) + row[1]
-        return after, after
-
-    last, _ = cr.scan(forward, np.log(first) + fits[0], (moves[1:], fits[1:]))
-    m.factor("y", cr.math.logsumexp(last), role="likelihood")
+    scores = np.concatenate([u[1:], np.zeros_like(u[:1])]) @ w.T
+    moves = np.broadcast_to(cr.math.softmax(scores)[:, None], (len(u), K, K))
+    start = first * moves[0, 0]
+    m.factor("start", np.log(K * start.sum()), role="likelihood")
+    z = m.param("z", cr.MarkovChain(start / start.sum(), moves), shape=len(u))
+    m.observe("y", cr.Normal((b[z] * u).sum(axis=1), sigma[z]), d["y"])
     return m
 
 

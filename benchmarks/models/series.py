@@ -32,28 +32,6 @@ def hmm_example(d):
     return m
 
 
-@posterior("hudson_lynx_hare-lotka_volterra")
-def lotka_volterra(d):
-    m = cr.Model()
-    prior = cr.Normal([1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05])
-    a, b, c, e = m.param("theta", cr.Truncated(prior, lower=0))
-    start = np.log(m.param("z_init", cr.LogNormal(np.log(10), 1), shape=2))
-    sigma = m.param("sigma", cr.LogNormal(-1, 1), shape=2)
-
-    def slope(u):
-        return np.stack([a - b * np.exp(u[1]), e * np.exp(u[0]) - c])
-
-    def runge_kutta(u, _, h=1 / 8):
-        k1 = slope(u)
-        k2 = slope(u + h / 2 * k1)
-        k3 = slope(u + h / 2 * k2)
-        return u + h / 6 * (k1 + 2 * (k2 + k3) + slope(u + h * k3)), u
-
-    _, path = cr.scan(runge_kutta, start, length=8 * d["N"] + 1)
-    m.observe("y", cr.LogNormal(path[::8], sigma), np.vstack([d["y_init"], d["y"]]))
-    return m
-
-
 @posterior("ovarian-logistic_regression_rhs")
 def ovarian(d):
     m = cr.Model()

@@ -38,7 +38,9 @@ def data(name):
         case "seeds":
             return _design(d["n"], d["x1"], d["x2"], d["x1"] * d["x2"]) | {"trials": d["N"]}
         case "lotka_volterra":
-            return {"N": d["N"], "y": np.vstack([d["y_init"], d["y"]]), "steps": STEPS_PER_YEAR}
+            return d | {"y": np.vstack([d["y_init"], d["y"]]), "steps": STEPS_PER_YEAR}
+        case "kronecker_gp":
+            return d | {"distances": (d["x1"][:, None] - d["x1"]) ** 2}
     return d
 
 

@@ -7,7 +7,7 @@ from numpyro import deterministic, factor, sample
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
-from benchmarks.peers.common import ELECTION_FACTORS, lotka_volterra_step
+from benchmarks.peers.common import ELECTION_FACTORS
 
 
 def _normal(name, mean, sd, *shape):
@@ -101,16 +101,71 @@ def hmm_example(d):
     factor("y", jnp.log(totals).sum() + peaks.sum())
 
 
+def _solve(slope, y0, t0, times):
+    """NaN if it fails. Forward mode is the quicker for so few parameters."""
+    import diffrax
+
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(lambda t, y, _: jnp.stack(slope(t, y))),
+        diffrax.Tsit5(),
+        float(t0),
+        float(times[-1]),
+        None,
+        jnp.asarray(y0, float),
+        saveat=diffrax.SaveAt(ts=np.asarray(times, float)),
+        stepsize_controller=diffrax.PIDController(rtol=1e-6, atol=1e-6),
+        adjoint=diffrax.ForwardMode(),
+        throw=False,
+    )
+    return jnp.where(jnp.isfinite(solution.ys), solution.ys, jnp.nan)
+
+
+#: The models that call `_solve`.
+FORWARD_MODE = ("lotka_volterra", "sir", "one_comp_mm_elim_abs", "soil_incubation")
+
+
 def lotka_volterra(d):
-    theta = _restricted_normal("theta", [1, 0.05] * 2, [0.5, 0.05] * 2, constraints.positive)
-    start = jnp.log(sample("z_init", dist.LogNormal(np.log(10), 1).expand([2])))
+    a, b, c, e = _restricted_normal("theta", [1, 0.05] * 2, [0.5, 0.05] * 2, constraints.positive)
+    start = sample("z_init", dist.LogNormal(np.log(10), 1).expand([2]))
     sigma = sample("sigma", dist.LogNormal(-1, 1).expand([2]))
+    z = _solve(lambda t, z: [(a - b * z[1]) * z[0], (e * z[0] - c) * z[1]], start, 0, d["ts"])
+    sample("y", dist.LogNormal(jnp.log(jnp.vstack([start, z])), sigma), obs=d["y"])
 
-    def step(state, _):
-        return lotka_volterra_step(*state, theta, jnp.exp), state
 
-    _, path = lax.scan(step, tuple(start), length=d["N"] * d["steps"] + 1)
-    sample("y", dist.LogNormal(jnp.stack(path, -1)[:: d["steps"]], sigma), obs=d["y"])
+def sir(d):
+    scales = {"beta": 2.5, "gamma": 1, "xi": 25, "delta": 1}
+    beta, gamma, xi, delta = (sample(k, dist.HalfCauchy(scale)) for k, scale in scales.items())
+
+    def slope(t, y):
+        new = beta * y[3] / (y[3] + 1e6) * y[0]
+        return [-new, new - gamma * y[1], gamma * y[1], xi * y[1] - delta * y[3]]
+
+    y = _solve(slope, d["y0"], 0, d["t"])
+    new = -jnp.diff(y[:, 0], prepend=float(d["y0"][0]))
+    factor("stoi_hat", (d["stoi_hat"] * jnp.log(new) - new).sum())
+    sample("B_hat", dist.LogNormal(jnp.log(y[:, 3]), 0.15), obs=d["B_hat"])
+
+
+def one_comp_mm_elim_abs(d):
+    k_a, K_m, V_m, sigma = (sample(k, dist.HalfCauchy(1)) for k in ("k_a", "K_m", "V_m", "sigma"))
+
+    def slope(t, c):
+        return [(d["D"] * k_a * jnp.exp(-k_a * t) - V_m * c[0] / (K_m + c[0])) / d["V"]]
+
+    level = _solve(slope, [0.0], d["t0"], d["times"])[:, 0]
+    sample("C_hat", dist.LogNormal(jnp.log(level), sigma), obs=d["C_hat"])
+
+
+def soil_incubation(d):
+    k1, k2, a21, a12 = (sample(k, dist.HalfNormal(1)) for k in ("k1", "k2", "alpha21", "alpha12"))
+    gamma, sigma = sample("gamma", dist.Beta(10, 1)), sample("sigma", dist.HalfCauchy(1))
+
+    def slope(t, c):
+        return [a12 * k2 * c[1] - k1 * c[0], a21 * k1 * c[0] - k2 * c[1]]
+
+    total = d["totalC_t0"]
+    pools = _solve(slope, total * jnp.stack([gamma, 1 - gamma]), d["t0"], d["ts"])
+    sample("eCO2mean", dist.Normal(total - pools.sum(axis=1), sigma), obs=d["eCO2mean"])
 
 
 def wells(d):

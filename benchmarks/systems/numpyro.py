@@ -16,7 +16,11 @@ WARM_UP = 1000
 
 
 def build(name, metric, draws):
-    kernel = NUTS(getattr(numpyro_models, name), dense_mass=metric == "dense")
+    kernel = NUTS(
+        getattr(numpyro_models, name),
+        dense_mass=metric == "dense",
+        forward_mode_differentiation=name in numpyro_models.FORWARD_MODE,
+    )
     return compile_chains(kernel, common.data(name), draws)
 
 

@@ -14,7 +14,7 @@ from credo.graph.ops.elementwise import Elementwise
 
 SEEDS = range(int(os.environ.get("CREDO_RANDOM_GRAPHS", 30)))
 #: Operations that need structured arguments. The tests of their own modules compile them.
-TESTED_ELSEWHERE = ("credo.graph.ops.linalg", "credo.graph.ops.ode")
+TESTED_ELSEWHERE = ("credo.graph.ops.linalg", "credo.graph.ops.ode", "credo.graph.ops.echo")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -23,7 +23,42 @@ def expm(a):
     return (cr.math.expm if isinstance(a, Expr) else scipy.linalg.expm)(a)
 
 
+def renewal(a):
+    """Each of two regions has its own weights, and a total that holds its growth back."""
+    rates, past, weights = a[:17], a[17:20], 0.3 * a[20:]
+
+    def step(total, rate, pressure):
+        new = np.sin(rate * pressure) + 1 / (1 + total**2).sum()
+        return total + new, new
+
+    if isinstance(a, Expr):
+        total, outs = cr.scan(step, a[0], rates, past=past, weights=weights)
+        return outs + total
+    total, outs = a[0], list(past)
+    for rate in rates:
+        total, new = step(total, rate, sum(map(np.multiply, weights, outs[::-1])))
+        outs.append(new)
+    return np.array(outs[3:]) + total
+
+
+def lagged(a, **options):
+    """y[t] = sin(y[t - 1] + a y[t - 3]), from a window or from weights."""
+    if isinstance(a, np.ndarray):
+        outs = list(a[:3])
+        for _ in range(9):
+            outs.append(np.sin(outs[-1] + a[3] * outs[-3]))
+        return np.array(outs[3:])
+
+    def step(carry, _, y):
+        return carry, np.sin(y if options else y[-1] + a[3] * y[0])
+
+    return cr.scan(step, None, length=9, past=a[:3], **options)[1]
+
+
 CASES = {
+    "scan with weights": ((25, 2), renewal),
+    "scan with weights alone": ((4,), lambda a: lagged(a, weights=[1, 0, a[3]])),
+    "scan with a window": ((4,), lagged),
     "eigh": ((2, 3, 3), root_of),
     "eigh large": ((30, 30), root_of),
     "eigvalsh upper": ((3, 3), lambda a: np.linalg.eigvalsh(a, "U")),

@@ -34,6 +34,10 @@ def _work(node: Node) -> int:
         return op.work(node)
     if op.name == "ode":
         return node.args[1].size * _SLOPES * (_STAGE + 4 * work([node.attrs["slope"]]))
+    if op.name == "echo":
+        return node.args[1].size
+    if op.name == "convolve":
+        return 4 * node.size * min(arg.shape[-1] for arg in node.args)
     if op.name == "matmul":
         return 2 * node.size * first.shape[-1]
     if op.name in _BY_NAME:

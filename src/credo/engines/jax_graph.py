@@ -13,6 +13,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate_all, gradient, walk
 from credo.graph.backend import Backend
 from credo.graph.flat import unflatten
+from credo.graph.ops.echo import ECHO, echoes_in
 from credo.graph.ops.loop import LOOP, Loop
 from credo.graph.ops.views import BROADCAST, RESHAPE, TRANSPOSE
 from credo.graph.transform import rewrite
@@ -67,11 +68,16 @@ class _RolledLoop(Loop):
     ) -> Array:  # fmt: skip
         [body], moving = _rolled([body]), 1 + rows
 
-        def step(state: Array, row: Sequence[Array]) -> tuple[Array, Array]:
-            given = dict(zip(slots, (state, *row, *values[moving:]), strict=True))
-            return xp.asarray(evaluate_all([body], given, xp)[0], float), state
+        echoes = echoes_in(body)
 
-        first = xp.asarray(values[0], float)
+        def step(recent: Array, row: Sequence[Array]) -> tuple[Array, Array]:
+            given = dict(zip(slots, (recent[0], *row, *values[moving:]), strict=True))
+            given |= {e: ECHO.evaluate(xp, recent, given[e.args[1]]) for e in echoes}
+            state = xp.asarray(evaluate_all([body], given, xp)[0], float)
+            return xp.concatenate([state[None], recent[:-1]]), recent[0]
+
+        lags = max((int(echo.args[1].shape[-1]) for echo in echoes), default=1)
+        first = xp.zeros((lags, *values[0].shape)).at[0].set(values[0])  # type: ignore[attr-defined]
         return import_jax().lax.scan(step, first, values[1:moving], int(length), backward)[1]
 
 

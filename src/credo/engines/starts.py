@@ -142,10 +142,12 @@ def _satisfy_guards(coordinates: Coordinates, start: Array, movable: Array) -> A
             break
         step = -1.5 * gap * grad / (grad @ grad)
         # A bound that is the exp of a coordinate makes the linear step far too long.
-        while (
-            not evaluate(violation, coordinates.split(x + step)) < gap and np.abs(step).max() > 1e-9
-        ):
+        while not (left := evaluate(violation, coordinates.split(x + step))) < gap:
+            if not 1e-9 < np.abs(step).max() < np.inf:
+                return x
             step = step / 2
+        if left > (1 - 1 / _TRIES) * gap:  # It would never arrive, as when the gap is rounding.
+            return x + step
         while not evaluate(violation, coordinates.split(x + step / 2)) > 0:
             step = step / 2
         x = x + step

@@ -14,42 +14,124 @@ from credo.graph.evaluate import evaluate_all
 from credo.graph.expression import Expr, Operand, holds_expression, to_node
 from credo.graph.node import Level, Node, Shape, broadcast_shapes, plain
 from credo.graph.ops import views
+from credo.graph.ops.convolution import convolve
+from credo.graph.ops.echo import ECHO
+from credo.graph.ops.elementwise import minimum
+from credo.graph.ops.indexing import take
 from credo.graph.ops.loop import stand_in, states_of
+from credo.graph.ops.reduction import cumsum
 from credo.graph.transform import substitute
 
 #: Arrays, or nested tuples of them.
 Tree: TypeAlias = Operand | tuple["Tree", ...] | None
+#: From the carry and the earlier outputs, to the next carry and output.
+Step: TypeAlias = Callable[[Tree, Expr], tuple[Tree, Tree]]
 
 
 def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]],
+    step: Callable[..., tuple[Any, Any]],
     init: Any,
     xs: Any = None,
     length: int | None = None,
+    *,
+    past: Operand | None = None,
+    weights: Operand | None = None,
 ) -> tuple[Any, Any]:
     """Run `carry, out = step(carry, x)` for each row `x` of `xs`. Return (last carry, outs).
 
     The carry, `xs` and `out` may each be a tuple. With `length` and no `xs`, x is None.
     `step` is called on expressions, not once for each row, and may use any of the model's.
     If only plain numbers go in, numbers come out.
+
+    `past` has the outputs before the first, oldest first. The step then takes a third argument:
+    as many of the latest outputs, or with `weights` the sum of `weights[k] * out[t - 1 - k]`.
     """
     arrays = leaves_of(xs)
     length = _common_length(arrays, length)
     rows = {stand_in(array.shape[1:], array.kind): array for array in arrays}
 
-    def traced(carry: Tree) -> tuple[Tree, Tree]:
-        result = step(carry, shaped_like(xs, map(Expr, rows)))
+    def traced(carry: Tree, *earlier: Expr) -> tuple[Tree, Tree]:
+        result = step(carry, shaped_like(xs, map(Expr, rows)), *earlier)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ModelError("The step of a scan must return a pair: (carry, out).")
         return result[0], result[1]
 
-    carries, following, inits, out = trace(traced, init)
-    last, outs = run(carries, following, inits, rows, length, leaves_of(out))
+    if past is None and weights is None:
+        carries, following, inits, out = trace(traced, init)
+        last, outs = run(carries, following, inits, rows, length, leaves_of(out))
+    elif weights is None:
+        out, (last, outs) = 0, _with_window(traced, init, rows, length, _history(past))
+    else:
+        lags = _history(weights, "weights")
+        before = views.zeros((1, *lags.shape[1:])) if past is None else _history(past)
+        out, (last, outs) = 0, _with_weights(traced, init, rows, length, before, lags)
     nodes = [*last, *outs]
     results: Sequence[Operand] = [*map(Expr, nodes)]
-    if all(node.level is Level.CONSTANT for node in nodes) and not holds_expression((init, xs)):
+    if all(node.level is Level.CONSTANT for node in nodes) and not holds_expression(
+        (init, xs, past)
+    ):
         results = [array[()] for array in evaluate_all(nodes)]
     return shaped_like(init, results[: len(last)]), shaped_like(out, results[len(last) :])
+
+
+def _history(given: Operand | None, name: str = "past") -> Node:
+    if given is None or not (node := to_node(given, name)).shape or not node.shape[0]:
+        raise ModelError(f"{name}= of a scan needs a first axis, with an entry for each lag.")
+    return node
+
+
+def _one_output(out: Tree, past: Node) -> Node:
+    if out is None or isinstance(out, tuple) or to_node(out).shape != past.shape[1:]:
+        raise ModelError(
+            f"past= of a scan has shape {plain(past.shape)}, so each step must give one output "
+            f"of shape {plain(past.shape[1:])}."
+        )
+    return to_node(out)
+
+
+def _with_window(
+    step: Step, init: Tree, rows: Mapping[Node, Node], length: int, past: Node
+) -> tuple[list[Node], list[Node]]:
+    """The latest outputs are one more carry."""
+
+    def shifting(both: tuple[Tree, Expr]) -> tuple[Tree, Node]:
+        carry, out = step(*both)
+        kept, new = views.sliced(both[1].node, 0, slice(1, None)), _one_output(out, past)
+        return (carry, views.concatenate([kept, views.expand(new, 0)])), new
+
+    carries, following, inits, out = trace(shifting, (init, past))
+    last, outs = run(carries, following, inits, rows, length, [out])
+    return last[:-1], outs
+
+
+def _with_weights(
+    step: Step, init: Tree, rows: Mapping[Node, Node], length: int, past: Node, weights: Node
+) -> tuple[list[Node], list[Node]]:
+    """The last output leads the state, so that the loop's `Echo` sums them all in place."""
+    total, shape = stand_in(past.shape[1:]), plain(past.shape[1:])
+    carries, following, inits, out = trace(lambda carry: step(carry, Expr(total)), init)
+    following, inits = [_one_output(out, past), *following], [views.zeros(shape), *inits]
+    init, lags = _joined(inits), int(weights.shape[0])
+    state, offset = stand_in(init.shape), stand_in(shape)
+    parts = _split(state, [each.shape for each in inits])
+    weights = views.broadcast(views.move_axis(weights, 0, -1), (*shape, lags))
+    echo = views.reshape(ECHO(state, views.reshape(weights, (-1, lags))), shape)
+    inner = dict(zip(carries, parts[1:], strict=True)) | {total: echo + offset}
+
+    # What the given past adds at each step, which is nothing after the last lag.
+    early = views.sliced(convolve(views.move_axis(past, 0, -1), weights), -1, slice(-lags, None))
+    early = views.concatenate([views.move_axis(early, -1, 0), views.zeros((1, *shape))])
+    times = cumsum(views.broadcast(1, (length,)), 0) - 1
+    rows = {**rows, offset: take(early, minimum(times, lags))}
+    # A loop gives the state before each step, so one more step gives the last.
+    rows = {s: views.concatenate([x, views.sliced(x, 0, slice(-1, None))]) for s, x in rows.items()}
+    steps = rows[offset].shape[0]
+    if not steps:
+        return inits[1:], [views.zeros((0, *shape))]
+    states = states_of(state, _joined(substitute(following, inner)), init, rows, steps)
+    outs, *carried = batch(parts, {state: states}, steps)
+    after = views.sliced(outs, 0, slice(1, None))
+    return [views.item(each, 0, -1) for each in carried], [views.reshape(after, (length, *shape))]
 
 
 def leaves_of(tree: Tree) -> list[Node]:
@@ -143,6 +225,10 @@ def _packed(parts: Sequence[Node]) -> Node:
         return parts[0]
     if len({part.shape for part in parts}) == 1:
         return views.stack(parts)
+    return _joined(parts)
+
+
+def _joined(parts: Sequence[Node]) -> Node:
     return views.concatenate([views.reshape(part, (part.size,)) for part in parts])
 
 
@@ -151,6 +237,10 @@ def _unpacked(state: Node, shapes: Sequence[Shape]) -> list[Node]:
         return [state]
     if len(set(shapes)) == 1:
         return [views.item(state, 0, at) for at in range(len(shapes))]
+    return _split(state, shapes)
+
+
+def _split(state: Node, shapes: Sequence[Shape]) -> list[Node]:
     ends = [0, *itertools.accumulate(views.zeros(shape).size for shape in shapes)]
     return [
         views.reshape(views.sliced(state, 0, slice(*span)), shape)

@@ -10,6 +10,7 @@ from credo.compiler.loops.ode import lower_ode
 from credo.graph import Axis, Node, Shape, batch, gradient, is_affine, substitute, variables, walk
 from credo.graph.node import VARIABLE, Op, is_known
 from credo.graph.ops import views
+from credo.graph.ops.echo import echoes_in
 from credo.graph.ops.elementwise import add
 from credo.graph.ops.linalg import MATMUL, swap
 from credo.graph.ops.loop import LOOP
@@ -104,6 +105,10 @@ def squeezed(shape: Shape) -> Shape:
 def _lower_layout(node: Node) -> Node | None:
     if node.op is views.RESHAPE and squeezed(node.shape) != squeezed(node.args[0].shape):
         return COPY(node.args[0], shape=node.shape)
+    if node.op is LOOP and (echoes := echoes_in(node.attrs["body"])):
+        args, at = list(node.args), node.attrs["slots"].index(echoes[0].args[1])
+        args[at] = _in_c_order(args[at])
+        return LOOP(*args, **node.attrs)
     if node.op.call(node):
         return node.op(*map(_in_c_order, node.args), **node.attrs)
     return None

@@ -15,6 +15,7 @@ from credo.compiler.loops.schedule import GATHERED, Task, schedule
 from credo.compiler.loops.stages import in_stages
 from credo.graph import Level, Node, Shape, substitute
 from credo.graph.node import Op
+from credo.graph.ops.echo import echoes_in
 from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ops.indexing import POSITION, TAKE
 from credo.graph.ops.loop import LOOP
@@ -225,11 +226,12 @@ class _SourceWriter:
         """One loop over the steps, around the loops of a single step."""
         attrs, t, shape = node.attrs, self._name("t"), node.shape[1:]
         # Fresh leaves, since two recurrences may share a body.
-        slots = {s: Node(_SLOT, (), {}, s.shape, s.kind, Level.VARIABLE) for s in attrs["slots"]}
+        slots = {s: _slot_like(s) for s in attrs["slots"]}
+        echoes = {echo: _slot_like(echo) for echo in echoes_in(attrs["body"])}
         state, *others = slots.values()
         for at, (slot, arg) in enumerate(zip(others, node.args[1:], strict=True)):
             self._outside[slot] = arg, (t,) if at < attrs["rows"] else ()
-        following = _copy_of(lower(substitute([attrs["body"]], slots))[0])
+        following = _copy_of(lower(substitute([attrs["body"]], slots | echoes))[0])
         here, domain = self.lengths.index(shape), self.lengths.domain(shape)
         self._body.append("")
         with self._over(domain):
@@ -237,6 +239,14 @@ class _SourceWriter:
         length = self.lengths.text(node.shape[0])
         self.line(f"for {t} in range({f'{length} - 1, -1, -1' if attrs['backward'] else length}):")
         self._depth += 1
+        for echo, total in echoes.items():
+            weights = node.args[attrs["slots"].index(echo.args[1])]
+            arrays = [self.storage(each, True).name for each in (total, node, weights)]
+            sizes = map(self.lengths.text, (*weights.shape[-2:], shape[-1], node.shape[0]))
+            with self._over(domain):
+                self.line(f"{self._entry(node, (t, *here))} = {self._entry(state, here)}")
+            steps = self.lengths.size(shape[:-1]), t, str(int(attrs["backward"]))
+            self.line(f"echo({', '.join([*arrays, *sizes, *steps])})")
         self.compute([following])
         with self._over(domain):
             self.line(f"{self._entry(node, (t, *here))} = {self._entry(state, here)}")
@@ -310,6 +320,10 @@ class _SourceWriter:
                 arrays.append(f"table[{self._slot(extra)}]")
             arrays.append(f"floats(table, {self._slot(extra)})")
         self.line(f"{name}({', '.join([*arrays, *map(self.lengths.text, sizes)])})")
+
+
+def _slot_like(node: Node) -> Node:
+    return Node(_SLOT, (), {}, node.shape, node.kind, Level.VARIABLE)
 
 
 def _copy_of(node: Node) -> Node:

@@ -66,6 +66,27 @@ def convolve(out: Floats, a: Floats, b: Floats, count: int, n: int, m: int, leng
 
 
 @routine
+def echo(
+    out: Floats, states: Floats, weights: Floats, width: int, lags: int, size: int, length: int,
+    count: int, t: int, backward: int,
+) -> None:  # fmt: skip
+    """At step t of a recurrence. Two sums at a time halve the wait for each addition."""
+    step, terms = (
+        (1 if backward else -1) * count * size,
+        min(lags, length - t if backward else t + 1),
+    )
+    for member in range(count):
+        for i in range(width):
+            x = shifted(states, (t * count + member) * size + i)
+            w, even, odd = shifted(weights, (member * width + i) * lags), 0.0, 0.0
+            for k in range(0, terms - 1, 2):
+                even += w[k] * x[k * step]
+                odd += w[k + 1] * x[(k + 1) * step]
+            last = w[terms - 1] * x[(terms - 1) * step] if terms & 1 else 0.0
+            out[member * width + i] = even + odd + last
+
+
+@routine
 def dot_rows(out: Floats, matrix: Floats, vector: Floats, rows: int, columns: int) -> None:
     """matrix @ vector. Four rows at a time share the loads of the vector."""
     for row in range(0, rows - 3, 4):

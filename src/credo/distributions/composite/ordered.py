@@ -1,17 +1,19 @@
 """Increasing vectors, and the ordinal outcomes that they cut."""
 
 import math
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from credo.distributions.arguments import array_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, with_batch_axis
-from credo.distributions.supports import Increasing, IncreasingVector, Interval, Real, Support
+from credo.distributions.supports import Increasing, Interval, Real, Support, real
+from credo.distributions.supports.base import Rule
 from credo.errors import ModelError
 from credo.graph import (
     Array,
+    Expr,
     Level,
     Node,
     Numeric,
@@ -135,11 +137,24 @@ def _is_uniform(node: Node, axis: int) -> bool:
     return bool((values == np.take(values, [0], axis)).all())
 
 
+class _Padded(Increasing):
+    """Increasing vectors that may start with -inf and end with inf, any number of times."""
+
+    def rules(self, x: Expr) -> list[Rule]:
+        before, after = x[..., :-1], x[..., 1:]
+        rising = (before < after) | (np.isinf(before) & (before == after))
+        return [(np.all(rising, axis=-1) & ~np.isnan(x[..., 0]), "is not increasing")]
+
+
 class OrderedLogistic(Distribution):
-    """Which of the intervals between `cutpoints` holds `eta` plus logistic noise, from 0."""
+    """Which of the intervals between `cutpoints` holds `eta` plus logistic noise, from 0.
+
+    Infinite cutpoints pad the rows of items that have fewer categories than others.
+    """
 
     eta: Real
-    cutpoints: IncreasingVector
+    cutpoints: Annotated[Any, _Padded(real)]
+    may_be_infinite = ("cutpoints",)
 
     @property
     def support(self) -> Interval:
@@ -162,7 +177,7 @@ class OrderedLogistic(Distribution):
         # A difference of two logistic CDFs is a product, whose logarithm does not cancel.
         below, above = self._padded()[..., :-1], self._padded()[..., 1:]
         return (
-            self._of_category(log1mexp(below - above), x)
+            self._of_category(log1mexp(np.where(below < above, below - above, 0.0)), x)
             - softplus(self._of_category(below, x) - self.eta)
             - softplus(self.eta - self._of_category(above, x))
         )

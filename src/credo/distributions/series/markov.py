@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 
@@ -15,10 +15,24 @@ from credo.distributions.scaled import Scaled
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval, Positive, Probabilities, Real, real, simplex
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Node, Numeric, Operand, Shape, Tensor, plain, to_expression
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Numeric,
+    Operand,
+    Shape,
+    Tensor,
+    evaluate,
+    plain,
+    to_expression,
+)
+from credo.graph.ops.views import concatenate, expand, sliced
 
 #: A matrix whose rows are probabilities.
 Transitions = Annotated[Any, Sequences(simplex, 2)]
+#: Such a matrix for each time.
+Moves = Annotated[Any, Sequences(simplex, 3)]
 
 
 def _timeline(steps: int | None) -> Node:
@@ -84,7 +98,10 @@ class GaussianRandomWalk(Series, Scaled):
 
 
 class MarkovChain(Series):
-    """States 0..K-1. The first has probabilities `initial`; j goes to k with `transition[j, k]`."""
+    """States 0..K-1. The first has probabilities `initial`; j goes to k with `transition[j, k]`.
+
+    `transition` may also have a matrix for each time, or for each move, along its third last axis.
+    """
 
     initial: Probabilities
     transition: Transitions
@@ -105,6 +122,29 @@ class MarkovChain(Series):
     def support(self) -> Sequences:
         return Sequences(Interval(0, self.states - 1, discrete=True))
 
+    @property
+    def moves(self) -> Node:
+        """The matrices that lead to each time, along the third last axis, or one for all times."""
+        return expand(self.arguments["transition"], -3)
+
+    def sized(self, shape: Shape) -> Self:
+        """Matrices that cannot be one for each of the variable's series are one for each time."""
+        transition = self.arguments["transition"]
+        stack, length = transition.shape[:-2], shape[-1] if shape else 0
+        pairs = zip(stack[::-1], shape[-2::-1], strict=False)
+        by_series = len(stack) < len(shape) and all(n in (1, m) for n, m in pairs)
+        if type(self) is not MarkovChain or not stack or by_series or not length:
+            return super().sized(shape)
+        if stack[-1] not in (length - 1, length):
+            raise ModelError(
+                f"transition of MarkovChain has {stack[-1]} matrices, but its variable has shape "
+                f"{plain(shape)}.\n  Give one for each series, each time, or each move."
+            )
+        if stack[-1] < length:
+            transition = concatenate([sliced(transition, -3, slice(1)), transition], -3)
+        varying = VaryingMarkovChain(self.arguments["initial"], transition)
+        return cast("Self", varying.sized(shape))
+
     def _is_in(self, z: Operand) -> Expr:
         return to_expression(z)[..., None] == np.arange(self.states)
 
@@ -117,15 +157,43 @@ class MarkovChain(Series):
 
     def draw(self, rng: Generator, size: Shape) -> Array:
         initial = np.broadcast_to(self.initial, (*size, self.states))
-        path, leaving = [choose(rng, np.moveaxis(initial, -1, 0))], rows_of(self.transition, size)
-        for _ in range(self.shape[-1] - 1):
-            path.append(choose(rng, leaving(path[-1])))
+        path = [choose(rng, np.moveaxis(initial, -1, 0))]
+        leaving = rows_of(evaluate(self.moves), size)
+        for time in range(1, self.shape[-1]):
+            path.append(choose(rng, leaving(time, path[-1])))
         return np.stack(path, axis=-1)
 
     def continued(self, past: Operand, steps: int) -> Self:
         at = self._is_in(to_expression(past)[..., -1])
         first = np.where(at[..., None], self.symbolic.transition, 0.0).sum(axis=-2)
         return with_arguments(self, timeline=timeline_of(steps), initial=first.node)
+
+
+class VaryingMarkovChain(MarkovChain):
+    """`transition[t]` leads to time t, so the first matrix is not used."""
+
+    transition: Moves
+    family = "MarkovChain"
+
+    def __init__(self, initial: Operand, transition: Operand) -> None:
+        super().__init__(initial, transition)
+
+    @property
+    def moves(self) -> Node:
+        return self.arguments["transition"]
+
+    def log_density(self, z: Operand) -> Tensor:
+        at = self._is_in(z)
+        taken = at[..., :-1, :, None] & at[..., 1:, None, :]
+        first = np.where(at[..., 0, :], np.log(self.initial), 0.0)
+        moves = np.where(taken, np.log(self.transition[..., 1:, :, :]), 0.0)
+        return first.sum(axis=-1) + moves.sum(axis=(-3, -2, -1))
+
+    def continued(self, past: Operand, steps: int) -> Self:
+        raise ModelError(
+            "This MarkovChain has a transition matrix for each time, and so none for later times."
+            "\n  To forecast, fit it over those times too, with the outcome missing there."
+        )
 
 
 def choose(rng: Generator, weights: Array) -> Array:
@@ -135,9 +203,9 @@ def choose(rng: Generator, weights: Array) -> Array:
     return sum((point >= edge for edge in edges), np.zeros(total.shape, int))
 
 
-def rows_of(matrices: Array, size: Shape) -> Callable[[Array], Array]:
-    """A function from a state for each entry of `size` to that row of its matrix, states first."""
-    count = matrices.shape[-1]
-    rows = np.broadcast_to(matrices, (*size, count, count)).reshape(-1, count).T.copy()
-    starts = np.arange(0, rows.shape[1], count).reshape(size)
-    return lambda state: rows.take(starts + state, axis=1)
+def rows_of(moves: Array, size: Shape) -> Callable[[int, Array], Array]:
+    """From a time and a state for each entry of `size`, to that row of its matrix, states first."""
+    *stack, times, count, _ = moves.shape
+    rows = np.moveaxis(moves.reshape(-1, count), -1, 0).copy()
+    starts = np.broadcast_to(np.arange(0, rows.shape[1], times * count).reshape(stack), size)
+    return lambda time, state: rows.take(starts + time % times * count + state, axis=1)

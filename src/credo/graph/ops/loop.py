@@ -12,9 +12,10 @@ from credo.graph.dependence import dependents, variables
 from credo.graph.differentiate import pull_back
 from credo.graph.evaluate import evaluate_all
 from credo.graph.node import DATA, VARIABLE, Array, Kind, Node, Op, Shape, plain, variable, walk
+from credo.graph.ops.echo import ECHO, at_every_step, echoes_in
 from credo.graph.ops.elementwise import isfinite, times, where
 from credo.graph.ops.indexing import POSITION
-from credo.graph.ops.views import broadcast, item, move_axis, zeros
+from credo.graph.ops.views import broadcast, concatenate, item, move_axis, sliced, zeros
 from credo.graph.transform import rewrite, substitute
 
 
@@ -23,6 +24,7 @@ class Loop(Op):
 
     `body` is the next state in terms of `slots` alone. They stand for the current state (the first
     argument is the initial one), one row of each of the next `rows` arguments, and the others.
+    The body may also hold an `Echo` of the earlier states.
     """
 
     masks = True
@@ -44,6 +46,8 @@ class Loop(Op):
             and body.shape == args[0].shape
             and set(variables([body])) <= set(slots)
             and not any(node.op is DATA for node in walk([body]))
+            and len(echoes := echoes_in(body)) <= 1
+            and all(e.args[0] is slots[0] and e.args[1] in slots[1 + rows :] for e in echoes)
         )
 
     def simplify(
@@ -75,6 +79,8 @@ class Loop(Op):
                 known[slots[at]] = xp.asarray(values[at][t])
             for node in steps:
                 arrays = [known[arg] for arg in node.args]
+                if node.op is ECHO:
+                    arrays[0] = xp.stack(states[: -1 - arrays[1].shape[-1] : -1])
                 known[node] = xp.asarray(node.op.evaluate(xp, *arrays, **node.attrs))
             states.append(known[body])
         return xp.stack(states[::order])[:length]
@@ -88,17 +94,15 @@ class Loop(Op):
         arrays = dict(zip(slots, (node, *node.args[1:]), strict=True))
         fixed = {slot: arrays[slot] for slot in slots[moving:]}
 
-        later, here = stand_in(body.shape), stand_in(body.shape)
-        [through] = pull_back({body: later}, slots[:1], masked=True)
-        [through] = rewrite([through], functools.partial(_plain_product, set(fixed)))
-        rows = {here: adjoint} | {slot: arrays[slot] for slot in slots[:moving]}
-        [earlier] = substitute([here + through], fixed)
-        after = states_of(later, earlier, zeros(body.shape), rows, length, not backward)
+        steps = {slot: arrays[slot] for slot in slots[:moving]}
+        whole = {s: stand_in((length, *s.shape), s.kind) for s in steps}
+        heard = {e: at_every_step(whole[slots[0]], e.args[1], backward) for e in echoes_in(body)}
+        steps |= {e: at_every_step(node, fixed[e.args[1]], backward) for e in heard}
+        after = _adjoints_after(body, steps, fixed, adjoint, not backward)
 
-        whole = {s: stand_in((length, *s.shape), s.kind) for s in slots[:moving]}
         seed = stand_in(node.shape)
         wanted = [whole.get(slots[at], slots[at]) for at in positions]
-        parts = pull_back({batch([body], whole, length)[0]: seed}, wanted, masked=True)
+        parts = pull_back({batch([body], whole | heard, length)[0]: seed}, wanted, masked=True)
         parts = substitute(parts, {seed: after} | fixed | {whole[s]: arrays[s] for s in whole})
         if positions[0] == 0:
             first = -1 if backward else 0
@@ -109,6 +113,8 @@ class Loop(Op):
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         slots, moving = node.attrs["slots"], 1 + node.attrs["rows"]
         args = [broadcast(args[0], (size, *node.shape[1:])), *args[1:]]
+        for at in (slots.index(echo.args[1]) for echo in echoes_in(node.attrs["body"])):
+            args[at] = broadcast(args[at], (size, *slots[at].shape))
         changed = [at for at, arg in enumerate(args) if arg is not node.args[at]]
         new = {slots[at]: stand_in((size, *slots[at].shape), slots[at].kind) for at in changed}
         for at in changed:
@@ -123,6 +129,39 @@ LOOP = Loop("loop")
 
 def _slot_shapes(args: Sequence[Node], rows: int) -> list[Shape]:
     return [arg.shape[1:] if 0 < at <= rows else arg.shape for at, arg in enumerate(args)]
+
+
+def _adjoints_after(
+    body: Node,
+    steps: Mapping[Node, Node],
+    fixed: Mapping[Node, Node],
+    adjoint: Node,
+    backward: bool,
+) -> Node:
+    """The adjoint of the state that each step gives. `steps` starts with the state's own slot."""
+    own = {node: stand_in(node.shape) if node.op is ECHO else node for node in steps}
+    state, echoes = next(iter(steps)), echoes_in(body)
+    later, here = stand_in(body.shape), stand_in(body.shape)
+    read = [state, *map(own.__getitem__, echoes)]
+    found = pull_back({substitute([body], own)[0]: later}, read, masked=True)
+    found = rewrite(found, functools.partial(_plain_product, set(fixed)))
+    earlier, *sent = substitute([here + found[0], *found[1:]], fixed)
+    rows, length = {here: adjoint} | {own[node]: steps[node] for node in steps}, adjoint.shape[0]
+    if not echoes:
+        return states_of(later, earlier, zeros(body.shape), rows, length, backward)
+    # The echo's adjoint is itself echoed back, so it goes in front of the state's.
+    weights = fixed[echoes[0].args[1]]
+    *stack, width, _ = weights.shape
+    both = stand_in((*stack, int(width + body.shape[-1])))
+    delayed = concatenate([sliced(weights, -1, slice(1, None)), zeros((*stack, width, 1))], -1)
+    returned = item(weights, -1, 0) * sent[0] + ECHO(both, delayed)
+    head, tail = (sliced(earlier, -1, span) for span in (slice(width), slice(width, None)))
+    parts = [sent[0], head + returned, tail][: 2 + bool(tail.size)]
+    [following] = substitute(
+        [concatenate(parts, -1)], {later: sliced(both, -1, slice(width, None))}
+    )
+    adjoints = states_of(both, following, zeros(both.shape), rows, length, backward)
+    return sliced(adjoints, -1, slice(width, None))
 
 
 def _plain_product(fixed: set[Node], node: Node) -> Node | None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from credo.distributions import Categorical, Flat
-from credo.distributions.series import MarkovChain
 from credo.distributions.series.hidden import HiddenStates, log_sum_of_paths
+from credo.distributions.series.markov import MarkovChain, VaryingMarkovChain
 from credo.graph import gradient, substitute, variable
 from credo.graph.ops.views import move_axis
 from credo.model import Joint, Unknown
@@ -24,9 +25,12 @@ from credo.planner.wording import listed
 def sum_markov_chain(plan: Plan) -> Iterator[Rewrite | Declined]:
     """If each term uses one state, the sum over all paths is a product of small matrices."""
     for unknown in plan.joint.unknowns:
-        if type(unknown.prior) is MarkovChain and unknown.name not in plan.keep:
+        if (
+            type(unknown.prior) in (MarkovChain, VaryingMarkovChain)
+            and unknown.name not in plan.keep
+        ):
             try:
-                yield _summed(unknown, unknown.prior, plan.joint)
+                yield _summed(unknown, cast("MarkovChain", unknown.prior), plan.joint)
             except CannotSum as reason:
                 yield Declined("sum_markov_chain", f"{unknown.name!r} is not summed out: {reason}.")
 
