@@ -15,6 +15,7 @@ from credo.results.labels import printable
 
 def fit(options: Namespace) -> bool:
     """Fit a formula to a table."""
+    from credo.cli.maps import read_maps
     from credo.cli.tables import read_table
     from credo.formulas.formula import parse
 
@@ -28,7 +29,10 @@ def fit(options: Namespace) -> bool:
         frame = (
             read_table(options, wanted, labels, wanted != parsed.columns) if lazy is None else lazy
         )
-        model = cr.regression(options.formula, frame, options.family, priors, options.missing)
+        graphs = read_maps(options, parsed, frame if lazy is None else None)
+        model = cr.regression(
+            options.formula, frame, options.family, priors, options.missing, graphs=graphs
+        )
         posterior = cr.fit(
             model, options.method, draws=options.draws, chains=options.chains, seed=options.seed
         )

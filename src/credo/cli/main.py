@@ -106,6 +106,13 @@ def _parser() -> argparse.ArgumentParser:
         "--prior", action="append", default=[], help="'x=Normal(0, 1)' or 'sigma=2'; repeatable"
     )
     fit.add_argument(
+        "--graph",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="for car(area, 'NAME'): a file with a pair of neighbours in each row",
+    )
+    fit.add_argument(
         "--method", default="auto", help="auto (default), exact, quadrature, nuts, vi or laplace"
     )
     fit.add_argument(
