@@ -39,6 +39,11 @@ class Labelled:
         """The same rows among given levels. A label that is not one of them becomes missing."""
         return self.recoded(levels, match(name, self.levels, levels), True)
 
+    def as_column(self, name: str) -> Column:
+        column = Column(name, self.values, self.codes < 0, None, self.levels, self.ordered)
+        vars(column)["labels"] = self  # Finding them again would read every row.
+        return column
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -57,8 +62,20 @@ class Column:
         return len(self.values)
 
     def take(self, rows: Array) -> Column:
-        kept = None if self.numbers is None else self.numbers[rows]
-        return replace(self, values=self.values[rows], missing=self.missing[rows], numbers=kept)
+        values = self.values[rows]
+        if self.numbers is None or self.numbers is self.values:
+            kept = None if self.numbers is None else values
+        else:
+            kept = self.numbers[rows]
+        return replace(self, values=values, missing=self.missing[rows], numbers=kept)
+
+    def followed_by(self, other: Column) -> Column:
+        numbers, parts = None, [self.values, other.values]
+        if self.numbers is not None and other.numbers is not None:
+            numbers = np.concatenate([self.numbers, other.numbers])
+        alike = parts[0].dtype == parts[1].dtype
+        values = np.concatenate(parts if alike else [part.astype(object) for part in parts])
+        return Column(self.name, values, np.append(self.missing, other.missing), numbers)
 
     @cached_property
     def distinct(self) -> Labelled:

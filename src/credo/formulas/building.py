@@ -15,7 +15,7 @@ from credo.formulas.priors.parameters import Parameters, Prior
 from credo.formulas.reading.observations import INPUTS, Observations
 from credo.formulas.reading.table import Frame, column_names
 from credo.formulas.reading.values import Evaluator
-from credo.formulas.recipe import Recipe, fitting_table, require_missing_option
+from credo.formulas.recipe import Recipe, fitting_table, kept_columns, require_missing_option
 from credo.graph.partitioned import is_dask
 from credo.model import Model
 
@@ -82,6 +82,7 @@ def regression(
         tuple(parameters.lines.values()),
         link,
         bool(nonlinear),
+        kept_columns(parsed, evaluator.table),
     )
     return parameters.model
 

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from credo.columns import Column
+from credo.columns.roles import Roles
 from credo.errors import DataError, ModelError
 from credo.formulas.families import FAMILIES, family_name, link_name
 from credo.formulas.formula import Formula, parse
 from credo.formulas.predictors import read_inputs
 from credo.formulas.reading.observations import INPUTS, Observations, predictive_facts
-from credo.formulas.reading.table import Frame, Table
+from credo.formulas.reading.table import Frame, Table, column_names
 from credo.formulas.reading.values import Evaluator
+from credo.formulas.roles import roles_of
 from credo.formulas.terms import Fitted
 from credo.graph import Array
 from credo.model.joint import graphs_of
@@ -34,6 +39,12 @@ def fitting_table(formula: Formula, frame: Frame, missing: str) -> Table:
     return table
 
 
+def kept_columns(formula: Formula, table: Table) -> dict[str, Column]:
+    """Copies of its inputs, since the user may go on to change the frame."""
+    every = np.arange(len(table))
+    return {name: table.columns[name].take(every) for name in formula.input_columns}
+
+
 @dataclass(frozen=True)
 class Recipe:
     formula: str
@@ -50,6 +61,8 @@ class Recipe:
     #: None stands for the family's default.
     link: str | None = None
     nonlinear: bool = False
+    #: The input columns of the fitted rows, which effects are averaged over. A file may lack them.
+    rows: Mapping[str, Column] | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def parsed(self) -> Formula:
@@ -78,7 +91,20 @@ class Recipe:
         notes = self.notes
         if self.missing == "drop":
             notes += (f"An update used {len(table)} of {table.kept.size} further rows.",)
-        return arrays, replace(self, notes=notes)
+        earlier = self.rows and {k: x.followed_by(table.columns[k]) for k, x in self.rows.items()}
+        return arrays, replace(self, notes=notes, rows=earlier)
+
+    def with_rows(self, frame: Frame) -> Recipe:
+        """The recipe of a fit to these rows alone."""
+        if not (names := self.parsed.input_columns):
+            return replace(self, rows={})
+        complete = set(self.parsed.columns) <= set(column_names(frame))
+        table = fitting_table(self.parsed, frame, self.missing) if complete else Table(frame, names)
+        return replace(self, rows=kept_columns(self.parsed, table))
+
+    @cached_property
+    def roles(self) -> Roles:
+        return roles_of(self.parsed, json.loads(self.memory)["levels"])
 
     @property
     def label_columns(self) -> list[str]:
@@ -108,14 +134,15 @@ class Recipe:
         return "\n".join(map(printable, lines))
 
     def to_dict(self) -> dict[str, object]:
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        saved = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in saved.items()}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Recipe:
         """Revive a recipe. Its formula passes the same checks as a new one."""
         try:
-            fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
-            recipe = cls(**fields)
+            given: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+            recipe = cls(**given, rows=None)
             memory = json.loads(recipe.memory)
             texts = [*recipe.columns, *recipe.predicted, *recipe.notes, *recipe.priors]
             intact = (

@@ -176,6 +176,7 @@ def _fit_one(
     if isinstance(source, Shipped):
         joint, recipe = source.value
         table = values if recipe is None else recipe.observations(values)[0]
+        recipe = recipe and recipe.with_rows(values)
         joint = replace_rows(read_rows(joint, table, "replace"))
     else:
         model = source(values)

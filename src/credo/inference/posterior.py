@@ -21,11 +21,16 @@ from credo.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
     import xarray
+    from matplotlib.figure import Figure
     from numpy.typing import ArrayLike
 
     from credo.inference.comparison.elbo import Elbo
     from credo.inference.comparison.loo import Loo
-    from credo.plots.canvas import Figure
+    from credo.inference.effects.effect import Effect
+    from credo.inference.effects.groups import Groups
+    from credo.inference.effects.population import By
+    from credo.inference.effects.questions import At, Scale
+    from credo.plots.canvas import Target
     from credo.results.files import PathLike
     from credo.results.predictive import Prediction
     from credo.results.quantities import Names
@@ -79,16 +84,87 @@ class Posterior(Fit):
         return replace(found, cautions=(*found.cautions, *conflicts, *terms))
 
     def predict(
-        self, data: Data | None = None, *, steps: int | None = None, seed: Seed = None
+        self,
+        data: Data | None = None,
+        *,
+        steps: int | None = None,
+        groups: Groups = "fitted",
+        seed: Seed = None,
     ) -> Prediction:
         """The outcomes and derived quantities on the fitted rows, or on new ones.
 
         `data` is a dict of inputs or a frame, with no need for outcomes. `steps` forecasts a
         series. Without a `seed`, the draws follow from the fit's seed and the new data.
+
+        With `groups="zero"` the group effects are at zero. With "average", `mu` is averaged over
+        the population of groups, and each outcome is of a new group. Neither needs group labels.
         """
         from credo.inference.predict import predict
 
-        return predict(self, data, steps=steps, seed=seed)
+        return predict(self, data, steps, seed, groups)
+
+    def means(
+        self,
+        variable: str | Sequence[str] | None = None,
+        by: By = None,
+        *,
+        at: At = None,
+        over: Data | None = None,
+        weights: str | ArrayLike | None = None,
+        of: str | None = None,
+        groups: Groups = "fitted",
+    ) -> Effect:
+        """The mean with a predictor set to each level, along a grid, or to the values `at`.
+
+        `mu`, or the quantity `of`, is averaged over the fitted rows, or `over` others, with
+        `weights`, within each subgroup of `by`. `groups` is as in `predict`. A row keeps its
+        groups when a predictor changes. Several predictors are crossed.
+        """
+        from credo.inference.effects.questions import Averaging, means
+
+        return means(self, variable, at, Averaging(by, over, weights, of, groups))
+
+    def comparisons(
+        self,
+        variable: str,
+        by: By = None,
+        *,
+        pairwise: bool = False,
+        scale: Scale = "difference",
+        at: At = None,
+        over: Data | None = None,
+        weights: str | ArrayLike | None = None,
+        of: str | None = None,
+        groups: Groups = "fitted",
+    ) -> Effect:
+        """Each level's `means` against the reference's, or `pairwise`, labelled as "B - A".
+
+        `scale` is "difference" or "ratio". A number rises by one unit in every row ("+1"), unless
+        it is 0 or 1, or `at` gives values to compare with the first.
+        """
+        from credo.inference.effects.questions import Averaging, comparisons
+
+        asked = Averaging(by, over, weights, of, groups)
+        return comparisons(self, variable, at, pairwise, scale, asked)
+
+    def slopes(
+        self,
+        variable: str,
+        by: By = None,
+        *,
+        at: At = None,
+        over: Data | None = None,
+        weights: str | ArrayLike | None = None,
+        of: str | None = None,
+        groups: Groups = "fitted",
+    ) -> Effect:
+        """The average derivative with respect to a number: at each row's own value, or `at` others.
+
+        The other options are those of `means`.
+        """
+        from credo.inference.effects.questions import Averaging, slopes
+
+        return slopes(self, variable, at, Averaging(by, over, weights, of, groups))
 
     def update(self, data: Data, *, censored: Mapping[str, ArrayLike] | None = None) -> Posterior:
         """The posterior after further rows: a dict of inputs and outcomes, or a frame.
@@ -153,19 +229,30 @@ class Posterior(Fit):
         predicted = self.predict(seed=seed) if posterior_predictive else None
         return to_arviz(self, log_likelihood, log_prior, predicted)
 
-    def plot(self, name: Names | None = None, kind: str = "auto", *, prob: float = 0.95) -> Figure:
+    def plot(
+        self,
+        name: Names | None = None,
+        kind: str = "auto",
+        *,
+        prob: float = 0.95,
+        ax: Target = None,
+        by: By = None,
+        steps: int | None = None,
+        data: Data | None = None,
+    ) -> Figure:
         """A matplotlib figure of a name, an entry such as "theta[A]", a marginal, or several.
 
         "auto" shows a scalar as "density" (prior, likelihood and posterior) and an array as
-        "forest". The other kinds are "trace" (with ranks), "pairs", "predictive" (of outcomes) and
-        "elbo".
+        "forest". The other kinds are "coefficients", "effects" (of predictors) and "survival",
+        both `by` a column, "forecast" (`steps` on, with the inputs `data`), "predictive" (of
+        outcomes), "trace" (with ranks), "pairs" and "elbo". `ax` is where to draw.
         """
         from credo.inference.display.plotting import figure_of
 
-        return figure_of(self, name, kind, prob)
+        return figure_of(self, name, kind, prob, ax, by, steps, data)
 
     def report(self, path: PathLike, title: str | None = None) -> None:
-        """Write one self-contained HTML page: the verdict, table, model, route and plots."""
+        """Write one self-contained HTML page: the verdict, model, effects, checks and details."""
         from credo.inference.display.views import report
 
         report(self, path, title)

@@ -11,6 +11,8 @@ import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import walk
+from credo.inference.effects.groups import GroupEffects, Groups
+from credo.inference.effects.tables import length_of, reader_of
 from credo.inference.fit import joint_of
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.settings import Data, Seed, Settings, entropy_of, require_count
@@ -21,13 +23,17 @@ from credo.results.predictive.draws import Simulator, label_hash
 from credo.results.simulation import require_proper, require_simulable
 
 
-def predict(posterior: Fit, data: Data | None, steps: int | None, seed: Seed) -> Prediction:
+def predict(
+    posterior: Fit, data: Data | None, steps: int | None, seed: Seed, groups: Groups = "fitted"
+) -> Prediction:
     if steps is not None:
         require_count("steps", steps)
     joint, settings = posterior.joint, posterior.settings
-    target = _target(joint, posterior.recipe, data, steps=steps)
+    effects = GroupEffects(posterior, groups)
+    target = effects.predictive(_target(joint, posterior.recipe, data, steps, effects=effects))
     require_proper(target.joint.unknowns, "this prediction")
     notes = [f"UNRELIABLE fit: {problem}" for problem in posterior.diagnostics.problems[:1]]
+    notes += effects.notes
     notes += _factor_notes(joint, target)
     if not target.joint.derived:
         raise next(iter(target.left_out.values()), None) or ModelError(
@@ -69,12 +75,17 @@ def _target(
     data: Data | None,
     steps: int | None = None,
     from_prior: bool = False,
+    effects: GroupEffects | None = None,
 ) -> Predictive:
     if recipe is not None and not from_prior:
         derived = tuple(each for each in joint.derived if each.name in recipe.predicted)
         joint = replace(joint, derived=derived)
     count = None
-    if recipe is not None and data is not None:
+    if effects is not None and effects.indices and data is not None:
+        reader = reader_of(effects.fit)
+        table = reader.read(data)
+        data, count = reader.inputs(table, effects.unneeded()), length_of(table)
+    elif recipe is not None and data is not None:
         if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
             data = {name: [value] for name, value in data.items()}
         column = next(iter(data.values()), None) if isinstance(data, Mapping) else data

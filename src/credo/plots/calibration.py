@@ -6,15 +6,16 @@ import functools
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from credo.graph import Array
-from credo.plots.canvas import BLUE, RED, Figure, Panel, grid_of, tidy
+from credo.plots.canvas import BLUE, RED, Panel, Target, grid_of, tidy
 from credo.results.chains.calibration import FALSE_ALARMS, Ranks
 
 _MOST_PANELS = 9
 
 
-def plot_ranks(found: Ranks) -> Figure:
+def plot_ranks(found: Ranks, ax: Target = None) -> Figure:
     """A panel for each of the quantities with the least uniform ranks."""
     p_values = found.p_values
     worst = sorted(p_values, key=p_values.__getitem__)[:_MOST_PANELS]
@@ -24,7 +25,7 @@ def plot_ranks(found: Ranks) -> Figure:
         for name in worst
     ]
     shown = f"The worst {len(worst)} of {len(p_values)}. " * (len(worst) < len(p_values))
-    return grid_of(panels, shown + "The band is three standard errors each way.")
+    return grid_of(panels, shown + "The band is three standard errors each way.", ax)
 
 
 def _draw(name: str, ranks: Array, failed: bool, axes: Axes) -> None:

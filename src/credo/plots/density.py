@@ -8,10 +8,19 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from credo.graph import Array
-from credo.plots.canvas import BLUE, GREEN, GREY, INK, ORANGE, legend_below, tidy
+from credo.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    RoomyLocator,
+    legend_below,
+    percent,
+    tidy,
+)
 from credo.results.marginals.marginal import Marginal
 from credo.results.marginals.tables import number
 
@@ -68,10 +77,10 @@ def draw_density(axes: Axes, beliefs: Beliefs, prob: float) -> None:
         whole = posterior.discrete and float(value).is_integer()
         return f"{value:z.0f}" if whole else number(value, (high - low) or 1)
 
-    label = f"{100 * prob:.6g}% interval {shown(low)} to {shown(high)}"
+    label = f"{percent(prob)} interval {shown(low)} to {shown(high)}"
     if dots:
         axes.bar(x[inside], density[inside], color=BLUE, alpha=0.2, label=label)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(RoomyLocator(integer=True))
     else:
         axes.fill_between(x[inside], density[inside], color=BLUE, alpha=0.15, lw=0, label=label)
     marginal = "" if beliefs.alone else "marginal "

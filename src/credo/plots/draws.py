@@ -7,20 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from credo.graph import Array
-from credo.plots.canvas import BLUE, CYCLE, GREY, RED, Figure, new_figure, tidy
+from credo.plots.canvas import BLUE, CYCLE, GREY, RED, Target, sheet, tidy
 from credo.results.labels import shortened
 from credo.results.marginals.marginal import Marginal
 
 _RANK_BINS, _MOST_POINTS = 20, 4000
 
 
-def trace_figure(scalars: Sequence[Marginal], diverged: Array | None) -> Figure:
+def trace_figure(scalars: Sequence[Marginal], diverged: Array | None, ax: Target) -> Figure:
     """For each scalar, its chains in order, and how each chain's draws rank among all."""
-    figure = new_figure(11, 0.6 + 1.6 * len(scalars))
-    grid = figure.subplots(len(scalars), 2, squeeze=False, sharex="col", width_ratios=[2, 1])
+    count = len(scalars)
+    figure, axes_at = sheet(ax, (11, 0.6 + 1.6 * count), count, 2, width_ratios=[2, 1])
+    grid = np.array([[axes_at(row, 0), axes_at(row, 1)] for row in range(count)])
+    for axes in grid[:-1].flat:
+        axes.tick_params(labelbottom=False)
     for (left, right), scalar in zip(grid, scalars, strict=True):
         draws = scalar.draws.astype(float)
         for chain, colour in zip(draws, itertools.cycle(CYCLE)):
@@ -59,17 +63,17 @@ def _draw_ranks(axes: Axes, draws: Array) -> None:
     tidy(axes, y="chain")
 
 
-def pairs_figure(scalars: Sequence[Marginal], diverged: Array | None) -> Figure:
+def pairs_figure(scalars: Sequence[Marginal], diverged: Array | None, ax: Target) -> Figure:
     """Each scalar against each other. Divergences that cluster show where the sampler fails."""
     count = len(scalars)
-    figure = new_figure(*[max(5.5, 1.9 * count)] * 2)
-    grid = figure.add_gridspec(count, count)
+    side = max(5.5, 1.9 * count)
+    figure, axes_at = sheet(ax, (side, side), count, count)
     columns = [scalar.draws.astype(float).ravel() for scalar in scalars]
     some = slice(None, None, -(-len(columns[0]) // _MOST_POINTS))
     bad = np.flatnonzero([] if diverged is None else diverged)
     views = [_view(column, bad) for column in columns]
     for column, row in itertools.combinations_with_replacement(range(count), 2):
-        axes, x, y = figure.add_subplot(grid[row, column]), columns[column], columns[row]
+        axes, x, y = axes_at(row, column), columns[column], columns[row]
         if row == column:
             axes.hist(x, 30, range=views[column], color=GREY)
             axes.set_yticks([])
@@ -79,7 +83,6 @@ def pairs_figure(scalars: Sequence[Marginal], diverged: Array | None) -> Figure:
             axes.set_ylim(views[row])
         axes.set_xlim(views[column])
         axes.tick_params(labelbottom=row == count - 1, labelleft=not column)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
         below, beside = scalars[column].name, scalars[row].name
         tidy(axes, x=below * (row == count - 1), y=beside * (row > 0 == column))
         if (row, column) == (1, 0) and diverged is not None:

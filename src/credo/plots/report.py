@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import warnings
 from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
@@ -24,8 +23,9 @@ h1 { font-size: 1.6rem } h2 { font-size: 1.15rem; margin-top: 2rem }
 section { overflow-x: auto } pre { white-space: pre-wrap; font-size: 13px }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .8rem; border-bottom: 1px solid #e4e4e4 } th { border-color: #888 }
-figure { margin: 0; break-inside: avoid } img { max-width: 100% }
+figure { margin: 1rem 0; break-inside: avoid } img { max-width: 100% }
 figcaption, footer { color: #555; font-size: 13px } footer { margin-top: 2rem }
+details { margin: .6rem 0 } summary { cursor: pointer; font-weight: 600 }
 """
 
 
@@ -41,15 +41,20 @@ def figure_html(figure: Figure, caption: str) -> str:
     """The browser sets the text, so labels show in any script that it has a font for."""
     import matplotlib
 
+    from credo.plots.canvas import quiet_glyphs
+
     image = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with matplotlib.rc_context({"svg.fonttype": "none"}), quiet_glyphs():
         figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
     caption = escape(caption)
     return (
         f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
     )
+
+
+def folded(heading: str, html: str) -> str:
+    return f"<details><summary>{escape(heading)}</summary>\n{html}</details>"
 
 
 def page(title: str, lead: str, sections: Sequence[tuple[str, str]], footer: str) -> str:

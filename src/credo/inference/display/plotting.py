@@ -7,30 +7,34 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from credo.errors import ModelError, quoted
-from credo.graph import evaluate, plain
-from credo.inference.display import references
+from credo.inference.display import effects, references, times
+from credo.inference.display.checking import predictive_check
+from credo.inference.effects.effect import Effect
+from credo.inference.effects.population import By
 from credo.inference.fitted import Fit
+from credo.inference.settings import Data
 from credo.model import Outcome
 from credo.plots import checks
-from credo.plots.canvas import Figure, Panel, grid_of, with_note
+from credo.plots.canvas import Panel, Target, grid_of, left_out, with_note
 from credo.plots.density import Beliefs, draw_density
 from credo.plots.draws import pairs_figure, trace_figure
 from credo.plots.forest import forest
 from credo.results.labels import as_list
 from credo.results.marginals.marginal import Marginal
 from credo.results.quantities import Names
-from credo.results.restore import simulate
 
-_KINDS = ("auto", "density", "forest", "trace", "rank", "pairs", "predictive", "elbo")
+_KINDS = (
+    *("auto", "density", "forest", "coefficients", "effects", "survival", "forecast"),
+    *("predictive", "trace", "rank", "pairs", "elbo"),
+)
 #: How many panels, or scalars, a figure has room for.
 _ROOM = {"trace": 8, "rank": 8, "pairs": 5}
 _MOST_PANELS = 12
-_REPLICATES, _MOST_REPLICATED_ENTRIES = 400, 10**7
 
 
 @dataclass(frozen=True)
@@ -52,17 +56,52 @@ class _Shown:
             yield _Shown(self.marginal[labels], self.name, at)
 
 
-def figure_of(posterior: Fit, name: Names | None, kind: str, prob: float) -> Figure:
+def figure_of(
+    posterior: Fit,
+    name: Names | None,
+    kind: str,
+    prob: float,
+    ax: Target = None,
+    by: By = None,
+    steps: int | None = None,
+    data: Data | None = None,
+) -> Figure:
     if not isinstance(kind, str) or kind not in _KINDS:
         raise ModelError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}.")
     if not (isinstance(prob, float) and 0 < prob < 1):
         raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+    if by is not None and kind not in ("effects", "survival"):
+        raise ModelError("by= is for kind='effects' and kind='survival'.")
+    if (steps is not None or data is not None) and kind != "forecast":
+        raise ModelError("steps= and data= are for kind='forecast'.")
+    if isinstance(name, Effect) and kind == "auto":
+        return name.plot(prob=prob, ax=ax)
     asked: list[str | Marginal] = [] if name is None else as_list(name)
     if kind == "elbo":
         q = posterior.approximation
-        return grid_of([Panel(functools.partial(checks.draw_elbo, trace=q.trace, final=q.elbo))])
+        trace = functools.partial(checks.draw_elbo, trace=q.trace, final=q.elbo)
+        return grid_of([Panel(trace)], ax=ax)
     if kind == "predictive":
-        return grid_of([_check(posterior, each, prob) for each in _outcomes(posterior, asked)])
+        outcomes = _outcomes(posterior, asked)
+        return grid_of([predictive_check(posterior, each, prob) for each in outcomes], ax=ax)
+    if kind == "survival":
+        outcome = _outcomes(posterior, asked)[-1]
+        return grid_of([times.survival_curves(posterior, outcome, by, prob)], ax=ax)
+    if kind == "forecast":
+        return grid_of(times.forecasts(posterior, [*map(str, asked)], steps, data, prob), ax=ax)
+    if kind == "coefficients":
+        marginals = [_find(posterior, each).marginal for each in asked]
+        return effects.coefficient_figure(marginals or effects.coefficients_of(posterior), prob, ax)
+    if kind == "effects":
+        names = [*map(str, asked)] or effects.predictors_of(posterior)
+        found = list(effects.pictured_effects(posterior, names[:_MOST_PANELS], by))
+        return effects.effects_figure(found, left_out(_MOST_PANELS, len(names)), prob, ax)
+    return _of_marginals(posterior, asked, kind, prob, ax)
+
+
+def _of_marginals(
+    posterior: Fit, asked: Sequence[str | Marginal], kind: str, prob: float, ax: Target
+) -> Figure:
     chosen = [_find(posterior, each) for each in asked] or _defaults(posterior)
     if not (chosen := [each for each in chosen if each.size]):
         raise ModelError("There is nothing to plot: the model has no unknowns.")
@@ -70,15 +109,15 @@ def figure_of(posterior: Fit, name: Names | None, kind: str, prob: float) -> Fig
     if kind not in ("auto", "forest"):
         count = sum(each.size for each in chosen)
         chosen = list(itertools.islice((s for each in chosen for s in each.scalars()), room))
-    note = f"The first {room} of {count:,}. Name others to see them." * (count > room)
+    note = left_out(room, count)
     if kind in _ROOM:
         if kind == "pairs" and count < 2:
             raise ModelError("A plot of pairs needs at least two scalars.")
         diverged = posterior.result.statistics.get("diverged")
         draw = pairs_figure if kind == "pairs" else trace_figure
         scalars = [each.marginal for each in chosen]
-        return with_note(draw(scalars, None if diverged is None else diverged > 0), note)
-    return grid_of([_panel(posterior, each, kind, prob) for each in chosen[:room]], note)
+        return with_note(draw(scalars, None if diverged is None else diverged > 0, ax), note)
+    return grid_of([_panel(posterior, each, kind, prob) for each in chosen[:room]], note, ax)
 
 
 def _defaults(posterior: Fit) -> list[_Shown]:
@@ -112,12 +151,17 @@ def _find(posterior: Fit, wanted: str | Marginal) -> _Shown:
 
 
 def _panel(posterior: Fit, shown: _Shown, kind: str, prob: float) -> Panel:
+    if shown.size == 1 and kind != "forest":
+        shown = next(shown.scalars())
     marginal, name = shown.marginal, shown.name
+    zero = posterior.recipe is not None and name in {
+        each.name for each in effects.coefficients_of(posterior)
+    }
     if marginal.shape and name is not None:
         unpooled = references.unpooled(posterior, name)
-        return forest(marginal, prob, unpooled, references.prior_centre(posterior, name))
+        return forest(marginal, prob, unpooled, references.prior_centre(posterior, name), zero)
     if marginal.shape or kind == "forest":
-        return forest(marginal, prob)
+        return forest(marginal, prob, zero=zero)
     if name is None:
         beliefs = Beliefs(marginal, support=references.range_of(marginal))
     else:
@@ -129,25 +173,5 @@ def _outcomes(posterior: Fit, names: Sequence[str | Marginal]) -> list[Outcome]:
     known = {each.name: each for each in posterior.joint.outcomes if each.events_used}
     if not known or any(not isinstance(name, str) or name not in known for name in names):
         own = quoted(known) or "none"
-        raise ModelError(f"A predictive check takes observed outcomes. The model has {own}.")
+        raise ModelError(f"This plot takes observed outcomes. The model has {own}.")
     return [known[str(name)] for name in names or list(known)[:_MOST_PANELS]]
-
-
-def _check(posterior: Fit, outcome: Outcome, prob: float) -> Panel:
-    """Replicates from a few hundred draws, so that many rows need little memory."""
-    outcome = outcome.used()
-    observed = evaluate(outcome.node).astype(float).ravel()
-    size = int(np.clip(_MOST_REPLICATED_ENTRIES // observed.size, 40, _REPLICATES))
-    some = np.linspace(0, posterior.draw_count - 1, size).astype(int)
-    values = {node: draws[some] for node, draws in posterior.values.items()}
-    drawn = simulate(outcome.dist, outcome.node, values, size, posterior.settings.rng("check"))
-    shared: dict[str, Any] = {"name": outcome.name, "prob": prob}
-    shared["replicates"] = np.reshape(drawn, (size, -1)).astype(float)
-    flags = np.zeros(()) if outcome.censored is None else evaluate(outcome.censored)
-    flags = np.broadcast_to(flags, plain(outcome.shape)).ravel()
-    if (flags < 0).any():
-        raise ModelError(f"{outcome.name!r} is left-censored, so replicates would not compare.")
-    if flags.any():
-        survival = functools.partial(checks.draw_survival, times=observed, censored=flags > 0)
-        return Panel(functools.partial(survival, **shared))
-    return Panel(functools.partial(checks.draw_replicates, observed=observed, **shared))

@@ -19,18 +19,20 @@ from credo.results.labels import scalar_names
 from credo.results.simulation import require_simulable, simulate_joint, with_observations
 
 if TYPE_CHECKING:
-    from credo.plots.canvas import Figure
+    from matplotlib.figure import Figure
+
+    from credo.plots.canvas import Target
 
 #: Draws from each fit, and how many of them are ranked: far enough apart to be independent.
 _DRAWS, _RANKED = 500, 100
 
 
 class Calibration(Ranks):
-    def plot(self) -> Figure:
+    def plot(self, *, ax: Target = None) -> Figure:
         """A matplotlib figure of the least uniform ranks."""
         from credo.plots.calibration import plot_ranks
 
-        return plot_ranks(self)
+        return plot_ranks(self, ax)
 
     __repr__ = Ranks.__str__
 

@@ -16,6 +16,7 @@ from credo.inference.routes import exact
 from credo.inference.routes.approximate.options import VI
 from credo.inference.routes.choice import make_plan
 from credo.inference.saving.contents import Contents
+from credo.inference.saving.table import StoredTable, revived_table
 from credo.inference.saving.without_rows import marginals_without_rows
 from credo.inference.settings import NUTS, Settings
 from credo.inference.update import CARRIED
@@ -52,6 +53,10 @@ def load(path: PathLike) -> Posterior:
         recipe = None
         if fit.recipe is not None:  # Formulas lie above this package, and load only if needed.
             recipe = importlib.import_module("credo.formulas").Recipe.from_dict(fit.recipe)
+            if "table" in document:
+                recipe = recipe.with_rows(
+                    revived_table(reader.read(document["table"], StoredTable))
+                )
         plan, result = _resume(fit, settings, laws)
         posterior = Posterior(plan, result, settings, recipe, fit.hyperparameters)
         if not fit.has_rows:

@@ -17,6 +17,7 @@ from credo.errors import ModelError
 from credo.graph import Array
 from credo.inference.fitted import Fit
 from credo.inference.saving.contents import Contents
+from credo.inference.saving.table import stored_table
 from credo.inference.saving.without_rows import without_rows
 from credo.model.joint import graphs_of
 from credo.model.redacted import needs_redacted
@@ -50,6 +51,8 @@ def save(posterior: Fit, path: PathLike, data: bool, disclose: bool) -> None:
     for name, law in laws.items():
         with contextlib.suppress(CannotSave):  # It is deduced again, or the draws answer for it.
             stored[name] = writer.encode(law)
+    if data and posterior.recipe is not None and posterior.recipe.rows:
+        document["table"] = writer.encode(stored_table(posterior.recipe.rows))
     document |= {"laws": stored, "nodes": writer.nodes}
     write_atomically(path, document, writer.arrays, VERSION)
 

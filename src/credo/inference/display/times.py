@@ -1,0 +1,128 @@
+"""Survival curves and forecasts of a fit."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from credo.distributions import Distribution, Truncated
+from credo.errors import ModelError, quoted
+from credo.graph import Array, Expr, Node, batch, constant, evaluate, plain, to_node, variable
+from credo.graph.ops.views import broadcast, move_axis
+from credo.inference.effects.population import Averaging, By
+from credo.inference.effects.questions import means
+from credo.inference.fitted import Fit
+from credo.inference.predict import predict
+from credo.inference.settings import Data
+from credo.model import Derived, Joint, Outcome
+from credo.model.joint import Declaration
+from credo.model.rows import entry_sources, processes
+from credo.plots.canvas import Panel
+from credo.plots.times import Durations, draw_forecast, draw_survival
+
+_TIMES, _MOST_CURVES = 40, 12
+
+
+def durations_of(outcome: Outcome) -> Durations:
+    """Rows that are cut off from below came under observation there."""
+    ends = evaluate(outcome.node).astype(float).ravel()
+
+    def per_row(node: Node | None, default: float) -> Array:
+        values = default if node is None else evaluate(node)
+        return np.broadcast_to(values, plain(outcome.shape)).ravel()
+
+    flags = per_row(outcome.censored, 0)
+    if not np.isin(flags, (0, 1)).all():
+        raise ModelError(
+            f"{outcome.name!r} is left-censored or interval-censored, so it has no Kaplan–Meier "
+            "curve to compare."
+        )
+    lower = outcome.dist.arguments["lower"] if isinstance(outcome.dist, Truncated) else None
+    starts = per_row(None if lower is None or lower.varies else lower, -np.inf)
+    return Durations(starts, ends, flags == 0, per_row(outcome.weight, 1) * ~np.isnan(ends))
+
+
+def survival_curves(fit: Fit, outcome: Outcome, by: By, prob: float) -> Panel:
+    """Within each subgroup, the mean of its rows' curves, beside their Kaplan–Meier curve."""
+    if len(outcome.shape) != 1 or outcome.dist.event_shape or outcome.dist.support.discrete:
+        raise ModelError(
+            f"Survival curves need one time for each row, which {outcome.name!r} lacks."
+        )
+    observed = durations_of(outcome)
+    # Closer together at the start, where a hazard can change fastest.
+    times = np.linspace(0, 1, _TIMES) ** 1.5 * np.nanmax(observed.ends)
+    time = variable("time", ())
+    share = broadcast(to_node(np.exp(_from_origin(outcome.dist).log_sf(Expr(time)))), outcome.shape)
+    rows = move_axis(batch([share], {time: constant(times)}, _TIMES)[0], 0, 1)
+    subgroups = np.zeros(len(observed.ends)) if by is None else by
+    curves = means(
+        fit, None, None, Averaging(subgroups, of=Derived("survival", rows, (None, None)))
+    )
+    cells = curves.about.population.cells
+    if len(cells) > _MOST_CURVES:
+        raise ModelError(
+            f"by= has {len(cells):,} subgroups, and a plot has room for {_MOST_CURVES}."
+        )
+    own = [observed.of((cells.codes == at) & (observed.weights > 0)) for at in range(len(cells))]
+    title = curves.about.dimensions[0].name or "subgroup" * (by is not None)
+    draw = functools.partial(draw_survival, name=outcome.name, times=times, curves=curves)
+    return Panel(functools.partial(draw, observed=own, by=title, prob=prob), 3.8)
+
+
+def _from_origin(dist: Distribution) -> Distribution:
+    """Without the truncation by which a row enters late."""
+    while isinstance(dist, Truncated) and dist.arguments["upper"].literal == np.inf:
+        dist = dist.dist
+    return dist
+
+
+def is_series(joint: Joint, outcome: Outcome) -> bool:
+    """Whether its rows are the times of a series, its own or a latent one."""
+    sources = entry_sources(joint, outcome.node) if len(outcome.shape) == 1 else []
+    return any(n in joint.random and processes.is_time(joint.random[n], at) for n, at in sources)
+
+
+def times_of(joint: Joint, series: Declaration, steps: int = 0) -> tuple[str, Array]:
+    """The name of its times, and their values with `steps` more: its labels, if they are even."""
+    labels, count = list(joint.labels(series)[0]), int(series.shape[0]) + steps
+    name = series.dims[0] or "time"
+    if len(labels) > 2 and all(isinstance(x, datetime.date) for x in labels):
+        import pandas as pd
+
+        dates = pd.DatetimeIndex(labels).tz_localize(None)
+        if not steps:
+            return name, dates.to_numpy()
+        if frequency := pd.infer_freq(dates):
+            return name, pd.date_range(dates[0], periods=count, freq=frequency).to_numpy()
+    elif len(labels) > 1 and all(type(x) in (int, float) for x in labels):
+        known = np.array(labels)
+        if not steps or np.allclose(np.diff(known), gap := known[1] - known[0], 1e-2, 0):
+            return name, np.append(
+                known, known[-1] + gap * np.arange(1, steps + 1)
+            ) if steps else known
+    return "time", np.arange(count)
+
+
+def forecasts(
+    fit: Fit, names: Sequence[str], steps: int | None, data: Data | None, prob: float
+) -> list[Panel]:
+    if steps is None:
+        raise ModelError("A plot of a forecast needs steps=, such as steps=12.")
+    prediction, joint = predict(fit, data, steps, None), fit.joint
+    series = [name for name in prediction if prediction[name].shape == (steps,)]
+    series = [name for name in series if joint[name].node.ndim == 1]
+    outcomes = [name for name in series if isinstance(joint[name], Outcome)]
+    if not series or not set(names) <= set(series):
+        raise ModelError(
+            f"A forecast can show single series: {quoted(series) or 'there are none'}."
+        )
+    panels = []
+    for name in names or outcomes or series:
+        past = evaluate(joint[name].node).astype(float) if name in outcomes else fit[name]
+        time, times = times_of(joint, joint[name], steps)
+        draw = functools.partial(draw_forecast, time=time, times=times, past=past)
+        panels.append(Panel(functools.partial(draw, future=prediction[name], prob=prob)))
+    return panels

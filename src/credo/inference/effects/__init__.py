@@ -1,0 +1,1 @@
+"""Adjusted means, comparisons and slopes: a quantity of each row, averaged over a population."""

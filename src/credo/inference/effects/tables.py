@@ -1,0 +1,244 @@
+"""A fit's rows as the user knows them, in columns, and the model's inputs that follow from them."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from credo.columns import Column, Label, Labelled, read_column
+from credo.errors import DataError, ModelError, quoted
+from credo.graph import Array, evaluate, walk
+from credo.inference.effects.tangents import tangents
+from credo.inference.fitted import Fit, FormulaRecipe
+from credo.inference.settings import Data
+from credo.model import Input, checks
+from credo.model.joint import Declaration, graphs_of
+from credo.model.rows import read_rows
+
+Table = Mapping[str, Column]
+
+
+def reader_of(fit: Fit) -> Reader:
+    return InputReader(fit) if fit.recipe is None else FormulaReader(fit, fit.recipe)
+
+
+class Reader(abc.ABC):
+    """Turns columns into inputs: through a formula, or one for one."""
+
+    #: The columns that a row needs, and those that can be changed.
+    columns: Sequence[str]
+    predictors: Sequence[str]
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.joint = fit, fit.joint
+
+    @abc.abstractmethod
+    def fitted(self) -> Table:
+        """The rows of the fit."""
+
+    @abc.abstractmethod
+    def levels(self, name: str) -> tuple[Sequence[Label], int] | None:
+        """A factor's levels, and the position of its reference. None for a number."""
+
+    @abc.abstractmethod
+    def inputs(self, table: Table, unneeded: Collection[Input] = ()) -> dict[str, object]:
+        """For `read_rows`. The `unneeded` indices put every row in the first group."""
+
+    @abc.abstractmethod
+    def changed(self, table: Table, changes: Table) -> dict[str, Array]:
+        """The values of the inputs that may differ when some columns do."""
+
+    @abc.abstractmethod
+    def tangents(self, table: Table, name: str) -> dict[str, Array]:
+        """The derivatives of the inputs with respect to a column."""
+
+    def read(self, frame: Data, others: Collection[str] = ()) -> Table:
+        """The columns of a frame or dict that the model reads, and the `others`."""
+        names = frame if isinstance(frame, Mapping) else getattr(frame, "column_names", None)
+        if (names := getattr(frame, "columns", None) if names is None else names) is None:
+            raise DataError(f"The rows must be a dict or a data frame, not {type(frame).__name__}.")
+        keys = {str(key): key for key in names}
+        chosen = [name for name in keys if name in (*self.columns, *others)] or list(keys)[:1]
+        given = {name: cast(Mapping[object, object], frame)[keys[name]] for name in chosen}
+        seen: checks.RowLabels = {}
+        for name, column in given.items() if isinstance(frame, Mapping) else ():
+            checks.check_row_order(name, column, seen)
+        table = {name: read_column(name, column) for name, column in given.items()}
+        return table | {
+            name: read_column(name, np.repeat(column.values, length_of(table)))
+            for name, column in table.items()
+            if not column.values.ndim and self._is_per_row(name)
+        }
+
+    def _is_per_row(self, name: str) -> bool:
+        return True
+
+    def known(self, name: str) -> Column | None:
+        """A fitted column, if it was kept."""
+        try:
+            return self.fitted().get(name)
+        except DataError:
+            return None
+
+    def require_predictor(self, name: object) -> None:
+        if not isinstance(name, str) or name not in self.predictors:
+            own = quoted(self.predictors, 30) or "none"
+            grouping = isinstance(name, str) and name in self.columns
+            advice = f"\n  It only names groups. For each group's own, use by={name!r}." * grouping
+            raise ModelError(f"{name!r} is not a predictor. The model has {own}.{advice}")
+
+    def _values(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        rows = read_rows(self.joint, inputs, "predict")
+        if rows.new_groups:
+            dim, labels = next(iter(rows.new_groups.items()))
+            raise DataError(f"The fit has no {dim} {labels[0]!r}.")
+        return {leaf.attrs["name"]: value for leaf, value in rows.values.items()}
+
+    def _first_group(self, index: Input, rows: int) -> Labelled:
+        return Labelled([self.joint.coords[str(index.into)][0]], np.zeros(rows, int))
+
+
+class FormulaReader(Reader):
+    def __init__(self, fit: Fit, recipe: FormulaRecipe) -> None:
+        super().__init__(fit)
+        self.recipe, self.roles = recipe, recipe.roles
+        self.columns, self.predictors = self.roles.inputs, self.roles.changeable
+
+    def fitted(self) -> Table:
+        rows = self.recipe.rows if self.columns else {}
+        if rows is None or any(len(c) != self.joint.outcomes[-1].shape[0] for c in rows.values()):
+            raise DataError(
+                "This fit does not hold its table: it was saved without it, or fitted on Dask.\n"
+                "  Give the rows to average over as over=frame."
+            )
+        return rows
+
+    def levels(self, name: str) -> tuple[Sequence[Label], int] | None:
+        return self.roles.factors.get(name)
+
+    def inputs(self, table: Table, unneeded: Collection[Input] = ()) -> dict[str, object]:
+        rows = length_of(table)
+        inputs = self.recipe.inputs(self._ungrouped(table) if unneeded else table)
+        return inputs | {index.name: self._first_group(index, rows) for index in unneeded}
+
+    def changed(self, table: Table, changes: Table) -> dict[str, Array]:
+        inputs = self.recipe.inputs({**self._ungrouped(table), **changes})
+        return self._values({k: x for k, x in inputs.items() if k not in self.roles.held_inputs})
+
+    def _ungrouped(self, table: Table) -> Table:
+        """With stand-ins for the columns that only name groups."""
+        blank = read_column("group", np.zeros(length_of(table), int))
+        return {**table, **dict.fromkeys(self.roles.only_groups, blank)}
+
+    def tangents(self, table: Table, name: str) -> dict[str, Array]:
+        def inputs_at(x: Array) -> dict[str, Array]:
+            found = self.changed(table, {name: read_column(name, x)})
+            return {key: x for key, x in found.items() if x.dtype.kind == "f"}
+
+        x, fitted = numbers_of(table[name]), self.known(name)
+        seen = x if fitted is None else np.append(x, numbers_of(fitted))
+        # Only an imputed predictor can be missing, and its input is the column itself.
+        x = np.where(np.isnan(x), np.nanmin(seen), x)
+        return tangents(name, x, inputs_at, (np.nanmin(seen), np.nanmax(seen)))
+
+
+class InputReader(Reader):
+    """The columns of a model that was written by hand are its inputs."""
+
+    def __init__(self, fit: Fit) -> None:
+        super().__init__(fit)
+        joint = self.joint
+        others = [node for each in joint.outcomes for node in each.dist.nodes]
+        used = set(walk([*others, *graphs_of((*joint.unknowns, *joint.derived))]))
+        mediators = [each for each in joint.outcomes if each.observed and each.node in used]
+        dims = {each.into for each in joint.inputs if each.into}
+        self._declared: dict[str, Declaration] = {
+            each.name: each
+            for each in (*joint.inputs, *mediators)
+            if dims.isdisjoint(each.dims[:1])
+        }
+        self.columns = list(dict.fromkeys([*(each.name for each in joint.inputs), *self._declared]))
+        #: The columns of matrices, which go by names such as X[age].
+        self._entries = {
+            f"{name}[{label}]": (name, at)
+            for name, each in self._declared.items()
+            if each.node.ndim == 2 and isinstance(each, Input) and not each.into
+            for at, label in enumerate(joint.labels(each)[1])
+        }
+        vectors = [name for name, x in self._declared.items() if x.node in used and x.node.ndim < 2]
+        self.predictors = [*vectors, *self._entries]
+
+    @functools.cached_property
+    def _fitted(self) -> Table:
+        found = {}
+        for name, each in self._declared.items():
+            if not each.node.in_memory:
+                raise DataError("The fitted rows are in Dask. Give some as over=frame.")
+            values, levels = evaluate(each.node), self.levels(name)
+            if levels is None:
+                found[name] = read_column(name, values)
+            else:
+                found[name] = Labelled(list(levels[0]), values).as_column(name)
+        return self._with_entries(found)
+
+    def fitted(self) -> Table:
+        return self._fitted
+
+    def read(self, frame: Data, others: Collection[str] = ()) -> Table:
+        return self._with_entries(super().read(frame, others))
+
+    def _with_entries(self, table: Table) -> Table:
+        entries = {
+            key: read_column(key, table[name].values[:, at])
+            for key, (name, at) in self._entries.items()
+            if name in table and table[name].values.shape[1:] == self.joint[name].shape[1:]
+        }
+        return {**table, **entries}
+
+    def _is_per_row(self, name: str) -> bool:
+        return name not in self.columns or bool(self.joint[name].shape)
+
+    def levels(self, name: str) -> tuple[Sequence[Label], int] | None:
+        into = getattr(self._declared.get(name), "into", None)
+        return None if into is None else (self.joint.coords[into], 0)
+
+    def inputs(self, table: Table, unneeded: Collection[Input] = ()) -> dict[str, object]:
+        inputs: dict[str, object] = {
+            name: column if getattr(self.joint[name], "into", None) else numbers_of(column)
+            for name, column in table.items()
+            if name in self.columns
+        }
+        return inputs | {i.name: self._first_group(i, length_of(table)) for i in unneeded}
+
+    def changed(self, table: Table, changes: Table) -> dict[str, Array]:
+        found = self._values(self.inputs(changes))
+        for key in changes.keys() & self._entries.keys():
+            name, at = self._entries[key]
+            found.setdefault(name, numbers_of(table[name]).copy())[:, at] = numbers_of(changes[key])
+        return found
+
+    def tangents(self, table: Table, name: str) -> dict[str, Array]:
+        name, at = self._entries.get(name, (name, None))
+        shape = table[name].values.shape
+        return {name: np.ones(shape) * (at is None or np.arange(shape[1]) == at)}
+
+
+def length_of(table: Table) -> int:
+    return next((len(each) for each in table.values() if each.values.ndim), 1)
+
+
+def numbers_of(column: Column) -> Array:
+    if column.numbers is None:
+        raise DataError(f"{column.name!r} must hold numbers, but it has labels.")
+    return np.asarray(column.numbers, float)
+
+
+def filled(name: str, value: Label, shape: tuple[int, ...]) -> Column:
+    """A column with one value throughout."""
+    if isinstance(value, float | int):
+        return read_column(name, np.full(shape, value))
+    return Labelled([value], np.zeros(shape, int)).as_column(name)
