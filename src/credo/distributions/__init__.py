@@ -27,6 +27,7 @@ from credo.distributions.multivariate.matrices import *
 from credo.distributions.multivariate.zero_sum import *
 from credo.distributions.natural import ExponentialFamily
 from credo.distributions.series import GaussianRandomWalk, MarkovChain, Recurrent
+from credo.distributions.spatial import BYM2, CAR, GMRF, ICAR
 from credo.distributions.supports import Count, Integer, NonNegative, Positive, Probability, Real
 
 if not typing.TYPE_CHECKING:  # Type checkers follow the imports above.

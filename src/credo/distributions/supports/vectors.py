@@ -11,9 +11,11 @@ import numpy as np
 
 from credo.distributions.supports.base import Entrywise, Rule, Support
 from credo.distributions.supports.scalars import Interval, positive, real
-from credo.graph import Expr, Node, Numeric, Shape, Tensor
+from credo.graph import Array, Expr, Node, Numeric, Shape, Tensor
 from credo.graph.ops import elementwise as ew
+from credo.graph.ops.indexing import scatter
 from credo.graph.ops.reduction import sum_over
+from credo.graph.ops.views import concatenate, zeros
 from credo.math import log_softmax
 
 
@@ -142,6 +144,53 @@ class ZeroSum(Support):
 
     def unconstrain(self, x: Expr) -> Tensor:
         return self._on_each_axis(from_zero_sum, x)
+
+
+class ZeroSumParts(Support):
+    """Vectors that sum to zero over each part. `parts` has each entry's, or -1 for a free one."""
+
+    event_ndim = 1
+
+    def __init__(self, parts: Array) -> None:
+        self.parts, self._members = parts, np.flatnonzero(parts >= 0)
+        self.sizes = np.bincount(parts[self._members])
+        #: The last entry of each part, which has no coordinate of its own.
+        self.lasts = np.zeros(len(self.sizes), int)
+        np.maximum.at(self.lasts, parts[self._members], self._members)
+        self._free = np.setdiff1d(np.arange(len(parts)), self.lasts)
+
+    def sums(self, x: Expr) -> Expr:
+        members = x[..., self._members].node
+        return Expr(scatter(members, self.parts[self._members], len(self.sizes)))
+
+    def _spread(self, by_part: Expr) -> Expr:
+        """Each entry's value of something that each part has, or 0 for a free entry."""
+        padded = concatenate([by_part.node, zeros((*by_part.shape[:-1], 1))], -1)
+        return Expr(padded)[..., self.parts]
+
+    def means(self, x: Expr) -> Expr:
+        return self._spread(self.sums(x) / self.sizes)
+
+    def rules(self, x: Expr) -> list[Rule]:
+        small = np.abs(self.sums(x)) <= Simplex.tolerance * self.sums(abs(x))
+        return [(np.all(small, axis=-1), "does not sum to 0")]
+
+    def describe(self) -> str:
+        return "values that sum to 0 on each connected part"
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], len(self._free))
+
+    def constrain(self, free: Expr) -> tuple[Tensor, Numeric]:
+        """The reflection of `onto_zero_sum`, in each part."""
+        placed = Expr(scatter(free.node, self._free, len(self.parts)))
+        roots = np.sqrt(np.append(self.sizes, 1))[self.parts]
+        shares = 1 / (roots + roots**2)
+        shares[self.lasts] = 1 / roots[self.lasts]
+        return placed - shares * self._spread(self.sums(placed)), 0.0
+
+    def unconstrain(self, x: Expr) -> Tensor:
+        return (x - self._spread(x[..., self.lasts] / (1 + np.sqrt(self.sizes))))[..., self._free]
 
 
 simplex = Simplex()

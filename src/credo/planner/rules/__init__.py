@@ -23,6 +23,7 @@ def _rules(gaussian: bool = True) -> list[Rule]:
     """The rules in order. The first that applies wins, and then all are tried again."""
     from credo.planner.rules import conjugate, discrete, drop, markov_chain, merge, random_walk
     from credo.planner.rules import gaussian as normal
+    from credo.planner.rules.split import split_into_parts
 
     # These remove unknowns at no cost for each evaluation.
     closed_forms: list[Rule] = [drop.draw_from_prior, conjugate.conjugate_prior]
@@ -30,6 +31,7 @@ def _rules(gaussian: bool = True) -> list[Rule]:
     integrals: list[Rule] = [
         normal.gaussian_process,
         random_walk.kalman_filter,
+        split_into_parts,
         normal.linear_gaussian,
     ]
     # A sum multiplies the cost of all that is inside it, so it waits for the integrals.

@@ -18,6 +18,7 @@ from credo.distributions.natural import definition, members, priors
 from credo.distributions.numerical import tabulated
 from credo.distributions.series.base import Sequences
 from credo.distributions.series.recurrent import Recurrence
+from credo.distributions.spatial.matrices import SymmetricMatrices
 from credo.distributions.supports import matrices as matrix_supports
 from credo.model import joint
 from credo.numerics import Curve
@@ -55,7 +56,7 @@ RECORDS: dict[str, type] = {
     **_named(zeros, "_WithAnAtom"),
     **_named(definition, "Definition Traced _Box"),
     **_named(traced, "Formulas Noise"),
-    **{cls.__name__: cls for cls in (Tallies, Sequences, Recurrence)},
+    **{cls.__name__: cls for cls in (Tallies, Sequences, Recurrence, SymmetricMatrices)},
     **{cls.__name__: cls for cls in (Approximation, Diagnostics, Estimate, PointEstimate)},
     **{cls.__name__: cls for cls in (Curve, Lines, Panels, Scale, Tail)},
 }
