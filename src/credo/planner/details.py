@@ -44,6 +44,10 @@ class NewPriors(Details):
         return Joint(self.unknowns)
 
 
+class Substitution(Details):
+    """Nothing was integrated out: each restore is an expression in the new unknowns."""
+
+
 @dataclass(frozen=True, eq=False)
 class StudentScale:
     """A common scale, `unknown ** power`, integrated out: it turns normal laws into Student's."""

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from credo.distributions import Distribution
-from credo.graph import Node, variables
+from credo.graph import Node, substitute, variables
 from credo.model import Joint
-from credo.planner.details import Details, GaussianDetails
+from credo.planner.details import Details, GaussianDetails, Substitution
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +96,13 @@ class Plan:
         left = {unknown.node for unknown in self.joint.unknowns}
         latest = {name: law for rewrite in self.rewrites for name, law in rewrite.laws.items()}
         return {name: law for name, law in latest.items() if left.issuperset(variables(law.nodes))}
+
+    def in_parts(self, node: Node) -> Node:
+        """The same expression, in the unknowns that took the place of any that were split."""
+        for rewrite in (each for each in self.rewrites if isinstance(each.details, Substitution)):
+            values = {s.node: s.source for s in rewrite.restores if isinstance(s.source, Node)}
+            [node] = substitute([node], values)
+        return node
 
     def then(self, rewrite: Rewrite) -> Plan:
         return replace(self, rewrites=(*self.rewrites, rewrite))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from credo.distributions.parts import parts_of
 from credo.graph.ops.elementwise import guard
 from credo.model import Factor, Unknown
+from credo.planner.details import Substitution
 from credo.planner.domains import validity
 from credo.planner.plan import Plan, Restore, Rewrite
 from credo.planner.wording import listed
@@ -32,4 +33,5 @@ def split_into_parts(plan: Plan) -> Iterator[Rewrite]:
             f"{unknown.name!r} was written in terms of {listed(parts)}.",
             replace(joint, unknowns=unknowns, factors=factors).given({unknown.node: found.value}),
             (Restore(unknown.node, found.value),),
+            details=Substitution(),
         )

@@ -28,6 +28,7 @@ class Deduction(LawFinder):
         if 0 < sum(of_scale := [_is_of_common_scale(self, node) for node in nodes]) < len(nodes):
             return _apart_from_scale(self, nodes, of_scale)
         flat = to_node(np.concatenate([Expr(node).ravel() for node in nodes]))
+        flat = self.plan.in_parts(flat) if self.plan else flat
         gaussian = self.gaussian_for(flat)
         if (
             gaussian

@@ -111,11 +111,11 @@ class LawFinder:
         """Laws of `node`, each given whichever variables its arguments use."""
         if self.plan is not None:
             names = {u.node: u.name for u in self.plan.original.unknowns}
-            gaussian = self.gaussian_for(node)
+            gaussian = self.gaussian_for(whole := self.plan.in_parts(node))
             for rewrite in reversed(self.plan.rewrites):
                 if node in names and names[node] in rewrite.laws:
                     yield rewrite.laws[names[node]]
-                elif gaussian and gaussian is rewrite.details and (law := gaussian.law_of(node)):
+                elif gaussian and gaussian is rewrite.details and (law := gaussian.law_of(whole)):
                     yield law
 
     def gaussian_for(self, node: Node) -> GaussianDetails | None:

@@ -105,6 +105,7 @@ def gaussian_predictive(plan: Plan, mean: Node, noise: Node) -> tuple[Distributi
 
     With it comes the part of its `sigma` that is due to the noise.
     """
+    mean = plan.in_parts(mean)
     for rewrite in plan.rewrites:
         if (gaussian := rewrite.gaussian_for(mean, noise)) is None:
             continue
