@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 from credo.errors import ModelError, quoted
 from credo.graph import Array, Node, evaluate_batch, variable, variables
 from credo.inference.running.memory import require_room
-from credo.inference.settings import Data, Settings
+from credo.inference.settings import SAMPLERS, Data, Settings
 from credo.model import Derived, Joint, Unknown
 from credo.planner import Plan
 from credo.results.approximation import Approximation
@@ -168,7 +168,7 @@ class Fit(Quantities):
     def all_draws(self, purpose: str) -> Mapping[Node, Array]:
         """The `values`, or an error that says why `purpose` cannot have them."""
         absent = [u.name for u in self.joint.unknowns if u.name not in self.result.draws]
-        if absent and self.settings.keep and self.method == "nuts":
+        if absent and self.settings.keep and self.method in SAMPLERS:
             raise ModelError(
                 f"{purpose} needs draws of every unknown, but keep={list(self.settings.keep)} left "
                 f"out {quoted(absent)}.\n  Fit again without keep=, or with thin= "
@@ -191,7 +191,7 @@ class Fit(Quantities):
 
     def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
         def draw() -> Array:
-            if self.method == "nuts" and declared.name in self.result.draws:
+            if self.method in SAMPLERS and declared.name in self.result.draws:
                 return self.result.draws[declared.name]
             node, values = declared.node, self.values
             [flat] = evaluate_batch([node], values, self.draw_count)

@@ -15,7 +15,9 @@ import numpy as np
 from credo.errors import ModelError
 from credo.graph import Array
 
-METHODS = ("auto", "exact", "quadrature", "nuts", "vi", "laplace")
+METHODS = ("auto", "exact", "quadrature", "nuts", "tempering", "vi", "laplace")
+#: The routes whose draws are Markov chains.
+SAMPLERS = ("nuts", "tempering")
 
 
 class RouteOptions(Protocol):

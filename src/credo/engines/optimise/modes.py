@@ -111,15 +111,19 @@ class ModeSearch(Generic[M]):
 
     @np.errstate(all="ignore")
     def explore(self, starts: Iterable[Array], floor: float = -math.inf) -> None:
-        """Assign each run to a mode, unless it ends below `floor`."""
-        ends = sorted(self._optimise(list(starts)), key=lambda end: -end.log_density)
+        """Run from each start, and `assign` the runs."""
+        self.assign(self._optimise(list(starts)), floor)
+
+    def assign(self, ends: Iterable[Endpoint], floor: float = -math.inf) -> None:
+        """Give each run to a mode, unless it ends below `floor`."""
+        ends = sorted(ends, key=lambda end: -end.log_density)
         self.endpoints += ends
         if self._early:
             floor = max(floor, self.typical_best - _depth(len(ends[0].x)))
         room = len(self.modes) + self._most
         for end in (end for end in ends if end.log_density >= floor):
             mode = next((mode for mode in self.modes if self._leads_to(end, mode)), None)
-            if mode is None and len(self.modes) < room:
+            if mode is None and len(self.modes) < room and self._could_matter(end):
                 self.modes.append(mode := self._describe(end))
             if mode is not None:
                 mode.endpoints.append(end)
@@ -129,6 +133,9 @@ class ModeSearch(Generic[M]):
         """The upper quartile of the runs, since the highest may be in a spike of no mass."""
         values = sorted(end.log_density for end in self.endpoints)
         return values[-1 - len(values) // 4]
+
+    def _could_matter(self, end: Endpoint) -> bool:
+        return True
 
     def _leads_to(self, end: Endpoint, mode: M) -> bool:
         size, drop = len(end.x), mode.log_density - end.log_density

@@ -18,7 +18,7 @@ from credo.inference.routes.choice import make_plan
 from credo.inference.saving.contents import Contents
 from credo.inference.saving.table import StoredTable, revived_table
 from credo.inference.saving.without_rows import marginals_without_rows
-from credo.inference.settings import NUTS, Settings
+from credo.inference.settings import NUTS, SAMPLERS, Settings
 from credo.inference.update import CARRIED
 from credo.planner import Plan, Rewrite, apply_rules
 from credo.planner.reparam import remove_funnels
@@ -68,7 +68,7 @@ def _check_draws(fit: Contents, settings: Settings) -> None:
     joint, lead = fit.model, (settings.chains, settings.draws)
     shapes = {each.name: plain(each.shape) for each in (*joint.unknowns, *joint.derived)}
     absent = [unknown.name for unknown in joint.unknowns if unknown.name not in fit.draws]
-    if settings.keep and fit.route == "nuts":
+    if settings.keep and fit.route in SAMPLERS:
         absent = [name for name in settings.keep if name not in fit.draws]
     if (
         (absent and (fit.draws or fit.route != "exact" or not fit.has_rows))
@@ -136,6 +136,6 @@ def _solved_again(fit: Contents, settings: Settings, result: Result) -> tuple[Pl
             return plan, replace(
                 found, notes=result.notes, diagnostics=result.diagnostics, draws=draws
             )
-    elif route in ("nuts", "vi") and not settings.as_written:
+    elif route in (*SAMPLERS, "vi") and not settings.as_written:
         plan = remove_funnels(plan)
     return plan, result

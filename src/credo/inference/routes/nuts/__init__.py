@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from credo.engines.nuts import Tuning
 from credo.engines.threads import Crew, available_cores, one_blas_thread
-from credo.inference.routes.nuts.repair import better_form, repair
+from credo.inference.routes.nuts.multimodal import sample
 from credo.inference.routes.nuts.run import Run
 from credo.inference.running.progress import Progress
 from credo.inference.settings import NUTS, Settings
@@ -27,8 +27,4 @@ def solve(plan: Plan, settings: Settings) -> Result:
     with Progress(settings.progress) as progress, Crew(threads) as crew:
         run = Run(plan, settings, tuning, crew, progress)
         with one_blas_thread():
-            run.first_attempt()
-            if options.repair:
-                run = better_form(run)
-                repair(run)
-    return run.result()
+            return sample(run, options.repair)

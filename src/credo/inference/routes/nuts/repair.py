@@ -21,6 +21,8 @@ _MOST_REPAIRS, _LONGEST_EXTENSION = 6, 8
 _OVERSHOOT = 1.4
 #: Beyond this, smaller steps only cost time: divergences that remain are the model's.
 _HIGHEST_ACCEPT = 0.995
+#: Above this R-hat, an extension that leaves this share of its excess over 1 plainly did not help.
+_HIGH_RHAT, _STALLED = 1.1, 0.8
 
 
 def better_form(run: Run) -> Run:
@@ -29,8 +31,10 @@ def better_form(run: Run) -> Run:
         return run
     if (plan := as_innovations(run.plan)) is None:
         return run
-    rival = Run(plan, run.settings, run.sampler.tuning, run.crew, run.progress)
+    rival = run.afresh(plan)
     try:
+        if run.survey:
+            rival.search()
         rival.first_attempt(f"With {plan.rewrites[-1].description}, NUTS")
     except ModelError:  # It has no start.
         return run
@@ -67,13 +71,19 @@ def repair(run: Run) -> None:
             retuned, tuning.target_accept = True, max(tuning.target_accept, 0.9)
             run.retune("A new metric, fitted to that run, and smaller steps")
         else:
-            extended = True
+            extended, rhat = True, _rhat(run)
             shortfall = math.ceil(_OVERSHOOT * LEAST_ESS / max(ess, 1))
             run.extend(int(min(max(shortfall, 2), _LONGEST_EXTENSION, reach + 1)))
+            if _rhat(run) > max(_HIGH_RHAT, 1 + _STALLED * (rhat - 1)):
+                return
 
 
 def _ess(run: Run) -> float:
     return float(np.fmax(run.verdict.diagnostics.min_ess or 0, 0))
+
+
+def _rhat(run: Run) -> float:
+    return run.verdict.diagnostics.max_rhat or 1.0
 
 
 def _is_failing(run: Run) -> bool:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from credo.engines.centring import Centring
 from credo.engines.nuts import Chains, Sampler, Segment, Tuning, start_chains
@@ -10,14 +13,19 @@ from credo.engines.optimise import kernel_objective
 from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts
 from credo.engines.threads import Crew
+from credo.graph import Array
 from credo.graph.shipping import Shipped
 from credo.inference.routes.nuts.store import KeptStore, Store
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings, Stopwatch
 from credo.planner import Coordinates, Plan
 from credo.planner.reparam import scaled_effects
+from credo.planner.ruggedness import signs_of
 from credo.results.chains.verdict import judge
 from credo.results.result import Result
+
+if TYPE_CHECKING:
+    from credo.engines.search import Survey
 
 #: In units of `Kernel.work`: planning and setting up, and redrawing and checking one number.
 _SETUP_WORK, _ENTRY_WORK = 8e8, 2000
@@ -44,6 +52,35 @@ class Run:
             free, value = coordinates.free, self.centring.log_density
             self.chains.remote = executor, Shipped((free, value), [value])
         self.store = (KeptStore if settings.keep else Store)(plan, settings, self.centring, crew)
+        self.signs = signs_of(plan.original, self.centring.log_density)
+        self.survey: Survey | None = None
+
+    def afresh(self, plan: Plan) -> Run:
+        """Another run of the same fit."""
+        return Run(plan, self.settings, self.sampler.tuning, self.crew, self.progress)
+
+    def search(self) -> None:
+        """Survey the modes. This must come before warm-up, which changes the coordinates."""
+        from credo.engines.variational.density import Density
+        from credo.inference.routes.surveying import search_note, surveyed
+
+        self._show("Searching for modes")
+        written, coordinates = self.plan.original, self.centring.coordinates
+        with self.clock("search"):
+            density = Density(coordinates.free, self.centring.log_density, self.crew)
+            init = written.point(self.settings.init)
+            self.survey = surveyed(written, coordinates, density, self.signs, self.settings, init)
+        self.chains.gradient_evaluations += density.gradient_evaluations
+        self.store.labelling = self.survey.labelling
+        self.notes.append(search_note(self.survey))
+
+    def unvisited(self) -> tuple[str, ...]:
+        """Problems, if the search knows of mass that the chains' checks would not see."""
+        if self.survey is None:
+            return ()
+        from credo.inference.routes.surveying import beyond_the_chains
+
+        return beyond_the_chains(self.survey, self.settings.chains)
 
     def first_attempt(self, name: str = "NUTS") -> None:
         self._show("Warming up")
@@ -81,11 +118,15 @@ class Run:
 
     def result(self) -> Result:
         runs = [self, *self.given_up]
+        labelling = self.store.labelling
         diagnostics = replace(
             self.verdict.diagnostics,
+            problems=self.verdict.diagnostics.problems + self.unvisited(),
+            cautions=(labelling.description,) if labelling else (),
             gradient_evaluations=sum(run.chains.gradient_evaluations for run in runs),
             seconds={
-                stage: sum(run.clock.seconds[stage] for run in runs) for stage in self.clock.seconds
+                stage: sum(run.clock.seconds.get(stage, 0.0) for run in runs)
+                for stage in self.clock.seconds
             },
         )
         notes, statistics = tuple(self.notes), self.segment.statistics
@@ -96,10 +137,14 @@ class Run:
     def _start(self) -> None:
         init, rng = self.plan.original.point(self.settings.init), self.settings.rng("starts")
         coordinates, objective = self.centring.coordinates, kernel_objective(self.chains.kernel)
-        runs, passed_over = start_chains(
-            self.chains,
-            lambda count: find_starts(coordinates, lambda x: objective(x)[0], count, rng, init),
-        )
+
+        def scatter(count: int) -> Array:
+            found = self.survey.in_peaks(count) if self.survey else []
+            rest = count - len(found)
+            fresh = find_starts(coordinates, lambda x: objective(x)[0], rest, rng, init)
+            return np.array([*found, *fresh])
+
+        runs, passed_over = start_chains(self.chains, scatter)
         if passed_over:
             self.notes.append(
                 f"{passed_over} of {runs} trial starts ended far below the best, or at modes "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from credo.graph.flat import unflatten
 from credo.inference.settings import Settings
 from credo.planner import Plan
 from credo.results.restore import by_chain, pooled, restore
+
+if TYPE_CHECKING:
+    from credo.engines.search.labels import Labelling
 
 #: If only some quantities are kept, this many numbers of the others are held at a time.
 _PIECE_ENTRIES = 2**22
@@ -33,6 +37,8 @@ class Store:
         self.labels = {each.name: plan.original.labels(each) for each in self.stored}
         #: How many numbers a draw has.
         self.width = sum(each.node.size for each in self.stored)
+        #: That in which exchangeable components are reported.
+        self.labelling: Labelling | None = None
 
     def collect(self, draw: Callable[[int], Segment], length: int) -> Segment:
         return draw(length)
@@ -46,7 +52,9 @@ class Store:
         """What is to be stored, at (chain, draw, coordinate) points."""
 
         def values(flat: Array, rng: np.random.Generator) -> list[Array]:
-            found = restore(self.plan, self.centring.constrain(flat), len(flat), rng)
+            kept = self.centring.constrain(flat)
+            kept = self.labelling.relabelled(kept) if self.labelling else kept
+            found = restore(self.plan, kept, len(flat), rng)
             return evaluate_batch([each.node for each in self.stored], found, len(flat))
 
         if points.shape[0] * points.shape[1] * self.width < _WORTH_THREADS:

@@ -1,0 +1,138 @@
+"""Starts that suit a model: across its priors, near their centre, and among its data."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from credo.distributions import Distribution
+from credo.engines.starts import prior_guess
+from credo.errors import ModelError
+from credo.graph import Array, Node, evaluate, evaluate_batch, plain, walk
+from credo.graph.node import is_known
+from credo.model import Joint, Unknown
+from credo.planner import Coordinates
+
+#: Beyond this, a logarithm or logit that a vague prior gave is no place to start.
+_WIDEST_LOGARITHM = 25.0
+_PILOT_DRAWS = 128
+#: Through these, an expression's entries are (plus something) those of its arguments.
+_VIEWS = ("take", "slice", "broadcast", "reshape", "transpose", "concatenate", "add", "guard")
+
+
+class Scatter:
+    """Points in the free `coordinates`. `anchor` is one whose density is finite."""
+
+    def __init__(
+        self, coordinates: Coordinates, written: Joint, anchor: Array, rng: np.random.Generator
+    ) -> None:
+        self.coordinates, self.anchor, self._written, self._rng = coordinates, anchor, written, rng
+        self._guess = prior_guess(coordinates, {})[1]
+        pilot = self.from_priors(_PILOT_DRAWS)
+        self.low, lower, self.centre, upper, self.high = np.sort(pilot, axis=0)[
+            (np.array([0, 0.16, 0.5, 0.84, 1]) * (_PILOT_DRAWS - 1)).astype(int)
+        ]
+        #: A robust standard deviation of each coordinate's prior.
+        self.width = np.fmax((upper - lower) / 2, (self.high - self.low) / 50)
+        self.width[self.width == 0] = 1.0
+        self._unused = pilot
+
+    def mixed(self, count: int) -> Array:
+        """Starts of every kind in turn, so that any first few are varied."""
+        rng = self._rng
+        if len(self._unused) < count:
+            self._unused = self.from_priors(count)
+        points, self._unused = self._unused[:count].copy(), self._unused[count:]
+        near = self.anchor + np.fmin(self.width, 1) * rng.uniform(-2, 2, points.shape)
+        # A vague prior's draws are absurd, so some are drawn in, by a factor for each unknown.
+        sizes = [leaf.size for leaf in self.coordinates.free]
+        shrink = np.repeat(10 ** rng.uniform(-2, 0, (count, len(sizes))), sizes, axis=1)
+        points[2::4] = (self.anchor + shrink * (points - self.anchor))[2::4]
+        points[3::4] = near[3::4]
+        if self._data:
+            points[0::4] = self._among_data(near[0::4])
+            points[2::8] = self._among_data(points[2::8])
+        return points
+
+    def from_priors(self, count: int) -> Array:
+        """Prior draws. An unknown that cannot be drawn is scattered about the anchor."""
+        noise = self._rng.standard_normal((count, len(self.anchor)))
+        rough = self.anchor + self._guess * noise * 10 ** self._rng.uniform(0, 1, (count, 1))
+
+        def draw(unknown: Unknown, given: dict[Node, Array]) -> Array | None:
+            return self.drawn(unknown.prior, unknown, given, count)
+
+        return self._replaced(rough, draw)
+
+    def drawn(
+        self, dist: Distribution, unknown: Unknown, given: dict[Node, Array], count: int
+    ) -> Array | None:
+        """Values for an unknown from `dist`, one for each row of `given`, if it has draws."""
+        events = plain(unknown.shape)[: unknown.node.ndim - len(dist.event_shape)]
+        with contextlib.suppress(ModelError, ValueError):  # NumPy refuses an overflowed argument.
+            return dist.over(given, count, unknown.shape).draw(self._rng, (count, *events))
+        return None
+
+    def _among_data(self, points: Array) -> Array:
+        def choose(unknown: Unknown, _: dict[Node, Array]) -> Array | None:
+            if unknown.node not in self._data:
+                return None
+            pool, shape = self._data[unknown.node], (len(points), *plain(unknown.shape))
+            values = pool[self._rng.integers(len(pool), size=shape[: len(shape) - pool.ndim + 1])]
+            values = values + 0.01 * np.abs(pool.std()) * self._rng.random(shape)  # Breaks ties.
+            return np.sort(values, -1) if unknown.support.event_ndim and pool.ndim == 1 else values
+
+        return self._replaced(points, choose)
+
+    @np.errstate(all="ignore")
+    def _replaced(
+        self, points: Array, new: Callable[[Unknown, dict[Node, Array]], Array | None]
+    ) -> Array:
+        """`points` with `new` values for each unknown in turn, where those are in its support."""
+        coordinates, count = self.coordinates, len(points)
+        free, values = coordinates.split(points), dict[Node, Array]()
+        for unknown, leaf in zip(coordinates.joint.unknowns, coordinates.free, strict=True):
+            if (value := new(unknown, values)) is not None:
+                inverse = coordinates.inverse(unknown)
+                [x] = evaluate_batch([inverse], values | {unknown.node: value}, count)
+                limit = 1e30 if inverse is unknown.node else _WIDEST_LOGARITHM
+                free[leaf] = np.where(np.abs(x) < limit, x, free[leaf])
+            [values[unknown.node]] = evaluate_batch([coordinates.values[unknown.node]], free, count)
+        return np.hstack([part.reshape(count, -1) for part in free.values()])
+
+    @functools.cached_property
+    def _data(self) -> dict[Node, Array]:
+        """For locations and rates, the data that they describe; for scales, shares of its spread."""
+        pools: dict[Node, Array] = {}
+        for node in walk(self._written.likelihood_terms(), is_known):
+            if node.op.name == "divide" and (pair := _data_and_parameter(node.args[0])):
+                spread = np.nanstd(evaluate(pair[0])) * np.geomspace(0.05, 1, 16)
+                pools |= dict.fromkeys(_viewed(node.args[1]), spread)
+            elif pair := _data_and_parameter(node):
+                data = np.asarray(evaluate(pair[0]), float)
+                for leaf in _viewed(pair[1]):
+                    by_row = min(leaf.ndim, data.ndim) > 1 and leaf.shape[-1] == data.shape[-1]
+                    pools[leaf] = data.reshape(-1, data.shape[-1]) if by_row else data.ravel()
+        kept = self.coordinates.joint.unknown_of
+        return {leaf: pool for leaf, pool in pools.items() if leaf in kept}
+
+
+def _data_and_parameter(node: Node) -> tuple[Node, Node] | None:
+    """The y and m of y - m, m - y or y log m, where y holds several known numbers."""
+    if node.op.name not in ("subtract", "times", "multiply"):
+        return None
+    data, other = sorted(node.args, key=lambda arg: arg.varies)
+    if data.varies or data.size < 2 or not other.varies:
+        return None
+    if node.op.name == "subtract":
+        return data, other
+    return (data, other.args[0]) if other.op.name == "log" else None
+
+
+def _viewed(root: Node) -> Iterator[Node]:
+    for node in walk([root], lambda node: node.op.name not in _VIEWS):
+        if node.varies and not node.args:
+            yield node

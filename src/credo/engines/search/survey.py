@@ -1,0 +1,253 @@
+"""Search in rounds, each twice the last, until more effort finds no more mass."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from credo.engines.optimise.compiled import kernel_lbfgs
+from credo.engines.optimise.modes import Endpoint, ModeSearch, log_volume
+from credo.engines.search.labels import Labelling, labelling_at, symmetries
+from credo.engines.search.scans import peaks_along
+from credo.engines.search.scatter import Scatter
+from credo.engines.search.shapes import DENSE_LIMIT, Peak, describe, slab_peak
+from credo.engines.variational.density import Density
+from credo.engines.variational.gaussian import times_factor
+from credo.graph import Array
+from credo.numerics.lbfgs import Stopping
+from credo.planner.ruggedness import Signs
+
+#: The starts of the first round: of a brief search, and of one on a rugged density.
+_BRIEF_STARTS, _RUGGED_STARTS, _MOST_STARTS = 24, 48, 1024
+#: Budgets as (gradients, `Kernel.work`), of which the larger holds. The first round has the first.
+#: After the second, a round that adds no mass is the last. After the third, any round is.
+_FIRST, _ENOUGH, _MOST = (1500, 3e8), (8000, 4e9), (60_000, 6e10)
+#: What L-BFGS costs beside a gradient: fixed, and for each coordinate.
+_STEP_WORK, _COORDINATE_WORK = 20_000, 800
+_STOPPING, _RESTARTS = Stopping(1e-2, 300, 1e-2), 3
+#: A mode with less than exp(-12) of the mass would never be visited.
+NEGLIGIBLE = 12.0
+#: The search is done when under this share of runs end at an optimum that no other run found (Good
+#: and Turing's estimate of the unseen), and unsettled if its last round found this share of mass.
+_UNSEEN, _NEW_MASS = 0.02, 0.02
+#: In a round: the modes that are described, those that are scanned, and the peaks of each line.
+_MOST_DESCRIBED, _MOST_SCANNED, _PEAKS_OF_A_LINE = 64, 2, 12
+_MOST_LINES = 24
+
+
+class Survey(ModeSearch[Peak]):
+    """The modes of a compiled density, in one labelling of any exchangeable components."""
+
+    def __init__(
+        self, density: Density, scatter: Scatter, signs: Signs, rng: np.random.Generator
+    ) -> None:
+        widest = 2 * scatter.width
+        super().__init__(
+            self._climb,
+            functools.partial(describe, density.on_all_rows, widest=widest, jumps=signs.jumps),
+            most=_MOST_DESCRIBED if density.size < 100 else 8,
+        )
+        self.density, self.scatter, self.signs, self._rng = density, scatter, signs, rng
+        self.labelling: Labelling | None = None
+        #: Whether it ended because it found no more mass, and not because its budget did.
+        self.settled = True
+        #: How many runs went on rising, as they do down a funnel.
+        self.runaways = 0
+        self._space, self._scanned = density.kernel.workspace(), set[Peak]()
+        self._widest_volume = log_volume(widest)
+        self._step_work = density.kernel.work + _STEP_WORK + _COORDINATE_WORK * density.size
+        self._allowance = self._gradients(_FIRST)
+
+    @np.errstate(all="ignore")
+    def run(self, most_rounds: float = math.inf) -> None:
+        count, rounds = _RUGGED_STARTS if self.signs.rugged else _BRIEF_STARTS, 0
+        while True:
+            known, rounds = set(self.modes), rounds + 1
+            self.explore([self.scatter.anchor] * (rounds == 1) + [*self._fresh(count)])
+            if rounds == 1 and self.signs.mixes:
+                self._find_labelling()
+            self.explore(self._scans())
+            if len(self._optima()) > 1:
+                self.explore(self._crossovers(count // 2))
+            elif rounds > self.signs.rugged:
+                break
+            shares, spent = self.shares(), self.density.gradient_evaluations
+            new = sum(share for mode, share in shares.items() if mode not in known)
+            saturated = (self._optima() == 1).sum() <= _UNSEEN * len(self.endpoints)
+            if rounds > 1 and new < _NEW_MASS / 10:
+                if saturated or spent > self._gradients(_ENOUGH):
+                    break
+            if rounds > 1 and (spent > self._gradients(_MOST) or rounds >= most_rounds):
+                self.settled = new < _NEW_MASS
+                break
+            count, self._allowance = min(2 * count, _MOST_STARTS), 2 * self._allowance
+        if self.signs.mixes:
+            self._find_slab()
+
+    @property
+    def peaks(self) -> list[Peak]:
+        """The modes whose mass may matter, the heaviest first."""
+        floor = max(map(self._log_mass, self.modes), default=0.0) - NEGLIGIBLE
+        found = [m for m in self.modes if self._log_mass(m) + m.doubt >= floor > -math.inf]
+        return sorted(found, key=self._log_mass, reverse=True)
+
+    def shares(self) -> dict[Peak, float]:
+        """Each of the `peaks`' rough share of the mass."""
+        peaks = self.peaks
+        masses = np.exp([self._log_mass(each) - self._log_mass(peaks[0]) for each in peaks])
+        return dict(zip(peaks, (masses / masses.sum()).tolist(), strict=True))
+
+    def in_peaks(self, count: int) -> list[Array]:
+        """Up to `count` starts in the bulk of the `peaks` in turn; none if any start would do."""
+        peaks = self.peaks
+        if not peaks or (len(self._optima()) == len(peaks) == 1 and self.labelling is None):
+            return []
+        # If most runs went down a funnel, the mass may be in its mouth.
+        count //= 1 + (self.runaways > len(self.endpoints))
+        return [self._in_bulk(peaks[at % len(peaks)]) for at in range(count)]
+
+    def _in_bulk(self, peak: Peak) -> Array:
+        assert peak.factor is not None
+        x = peak.endpoints[self._rng.integers(len(peak.endpoints))].x if peak.ridge else peak.x
+        offset = times_factor(peak.factor, self._rng.standard_normal(len(x)))
+        floor = peak.log_density - 10 - 2 * len(x)
+        points = (x + offset * 0.3**halvings for halvings in range(6))
+        return next((each for each in points if self.density.objective(each)[0] > floor), x)
+
+    @staticmethod
+    def _log_mass(mode: Peak) -> float:
+        """Where there is no estimate of a mass, the log density must do."""
+        return mode.log_mass if mode.regular else mode.log_density
+
+    def _gradients(self, budget: tuple[int, float]) -> int:
+        return max(budget[0], int(budget[1] / self._step_work))
+
+    def _optima(self) -> Array:
+        """How often each distinct value was reached."""
+        values = np.sort([end.log_density for end in self.endpoints])
+        return np.diff(np.flatnonzero(np.diff(values, prepend=-np.inf, append=np.inf) > 0.02))
+
+    def _climb(self, starts: Sequence[Array]) -> list[Endpoint]:
+        """L-BFGS from each start, and again until it gains no more."""
+        ends, done = self._run(starts, self._allowance), []
+        for _ in range(_RESTARTS):
+            floor = max((end.log_density for end in ends + done), default=0.0)
+            floor -= 100 + 10 * self.density.size
+            done += [end for end in ends if end.log_density < floor]
+            ends = [end for end in ends if end.log_density >= floor]
+            pairs = list(zip(ends, self._run([end.x for end in ends]), strict=True))
+            # Only a run that went some way has learnt the scales.
+            done += [
+                new._replace(start=old.start, scale=old.scale)
+                for old, new in pairs
+                if not new.log_density > old.log_density + 0.1
+            ]
+            ends = [
+                new._replace(start=old.start)
+                for old, new in pairs
+                if new.log_density > old.log_density + 0.1
+            ]
+        self.runaways += len(ends)
+        return self._folded(done)
+
+    def _run(self, starts: Sequence[Array], budget: int = 2**62) -> list[Endpoint]:
+        if not len(starts):
+            return []
+        crew, points = self.density.on_all_rows.crew, np.array(starts)
+        job = functools.partial(kernel_lbfgs, self._space, points, _STOPPING, budget, crew.stop)
+        # On another thread, a long job leaves this one free for Ctrl-C.
+        ends, spent = crew.run([job])[0] if self._step_work > 1e6 else job()
+        self.density.on_all_rows.calls += spent
+        return [end for end in ends if end.log_density > -math.inf]
+
+    def _folded(self, ends: list[Endpoint]) -> list[Endpoint]:
+        if self.labelling is None or not ends:
+            return ends
+        points = self.labelling.fold(np.array([end.x for end in ends]))
+        return [end._replace(x=x) for end, x in zip(ends, points, strict=True)]
+
+    def _could_matter(self, end: Endpoint) -> bool:
+        """Whether it would have enough mass if it were as wide as the priors."""
+        heaviest = max(map(self._log_mass, self.modes), default=-math.inf)
+        room = self._widest_volume if self.density.size <= DENSE_LIMIT else 0.0
+        return end.log_density + room > heaviest - NEGLIGIBLE
+
+    def _leads_to(self, end: Endpoint, mode: Peak) -> bool:
+        drop = mode.log_density - end.log_density
+        if mode.ridge or not mode.log_mass > -math.inf:
+            return abs(drop) < 0.02
+        if self.signs.jumps:  # A run stops on any step of the staircase.
+            return drop > -1 and mode.squared_distance(end.x) < 4 + 4 * drop
+        return -0.5 < drop < 1 and mode.squared_distance(end.x) < 2
+
+    def _fresh(self, count: int) -> Array:
+        """Scattered starts, drawn towards the anchor where their density is zero."""
+        points, anchor = self.scatter.mixed(count), self.scatter.anchor
+        outside = np.arange(count)
+        for _ in range(8):
+            if not len(
+                outside := outside[~np.isfinite(self.density.on_all_rows(points[outside])[0])]
+            ):
+                break
+            points[outside] = anchor + 0.3 * (points[outside] - anchor)
+        return points
+
+    def _scans(self) -> Iterable[Array]:
+        """The highest peaks on lines through the best modes, along the smallest unknowns."""
+        scatter, free = self.scatter, self.scatter.coordinates.free
+        sizes = np.repeat([leaf.size for leaf in free], [leaf.size for leaf in free])
+        lines = np.lexsort((self._rng.random(len(sizes)), sizes))[:_MOST_LINES]
+        lines = lines[: max(self._allowance // 100, 1)]
+        most = self._allowance * (4 if self.signs.periodic else 1) // min(len(lines), 4)
+        most = most if self.signs.periodic else min(most, 300)
+        for mode in [m for m in self.peaks if m not in self._scanned][:_MOST_SCANNED]:
+            self._scanned.add(mode)
+            found = []
+            for axis in lines:
+                margin = scatter.width[axis] / 2
+                ends = scatter.low[axis] - margin, scatter.high[axis] + margin
+                points, values = peaks_along(self.density.on_all_rows, mode.x, axis, ends, most)
+                order = np.argsort(-values)
+                near_best = (values > mode.log_density - NEGLIGIBLE).sum()
+                found += [*enumerate(points[order[: max(_PEAKS_OF_A_LINE, near_best)]])]
+            yield from (x for _, x in sorted(found, key=lambda pair: pair[0]))
+
+    def _crossovers(self, count: int) -> Array:
+        """The best modes with a few entries afresh, from another mode, or of the other sign."""
+        if not (peaks := self.peaks):
+            return np.zeros((0, self.density.size))
+        rng, size = self._rng, self.density.size
+        pool = np.array([mode.x for mode in sorted(self.modes, key=self._log_mass)[::-1][:16]])
+        points = np.array([peaks[at].x for at in rng.geometric(0.3, count) % len(peaks) - 1])
+        donors = self.scatter.mixed(count)
+        donors[1::4] = pool[rng.integers(len(pool), size=count)][1::4]
+        donors[2::4] = -points[2::4]
+        chance = rng.choice([1.5 / size, 0.2, 0.5, 1.0], (count, 1))
+        return np.where(rng.random((count, size)) < chance, donors, points)
+
+    def _find_labelling(self) -> None:
+        """If components are exchangeable, keep one labelling, and sort the runs again."""
+        if not (peaks := self.peaks) or (factor := peaks[0].factor) is None:
+            return
+        x = peaks[0].x
+        generic = x + 0.1 * np.fmin(self.scatter.width, 1) * self._rng.normal(size=(2, len(x)))
+        for symmetry in symmetries(self.scatter.coordinates, self.density.values, generic):
+            if labelling := labelling_at(symmetry, x, factor):
+                self.labelling, ends = labelling, self.endpoints
+                self.modes, self.endpoints = [], []
+                self.assign(self._folded(ends))
+                return
+
+    def _find_slab(self) -> None:
+        if not (peaks := self.peaks) or not (spike := peaks[0]).regular or spike.factor is None:
+            return
+        as_the_prior = np.median(self.scatter.width / np.linalg.norm(spike.factor, axis=1))
+        for times in (as_the_prior / 2, math.sqrt(as_the_prior)):
+            widths = np.full(self.density.size, max(times, 4.0))
+            slab = slab_peak(self.density.on_all_rows, spike, widths, self._rng)
+            if slab and slab.log_mass > spike.log_mass - NEGLIGIBLE and self.labelling is None:
+                self.modes.append(slab)
+                return

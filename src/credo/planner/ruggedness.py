@@ -1,0 +1,121 @@
+"""Signs, in the way that a model is written, that its posterior may have several modes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from credo.distributions import Distribution, Mixture
+from credo.distributions.arguments import components
+from credo.distributions.custom.subclassing import is_foreign
+from credo.distributions.supports import Interval, Support, ZeroSum
+from credo.distributions.traits import traits_of
+from credo.graph import Node, is_affine, walk
+from credo.graph.affine.parts import linear_group
+from credo.graph.node import is_known
+from credo.model import Joint
+from credo.planner.discontinuities import has_jumps
+
+_LINKS = ("exp", "expit", "softplus", "ndtr", "sqrt", "log")
+
+
+@dataclass(frozen=True)
+class Signs:
+    #: It is not a generalised linear (mixed) model with light-tailed priors on its coefficients.
+    nonlinear: bool = False
+    #: An unknown is inside a periodic function.
+    periodic: bool = False
+    #: The density holds a sum of densities, as mixtures and hidden states give.
+    mixes: bool = False
+    #: An unknown is compared or rounded, as a change point is.
+    jumps: bool = False
+    #: An outcome has power tails, so that each cluster of its values can hold a mode.
+    heavy_tails: bool = False
+
+    @property
+    def rugged(self) -> bool:
+        """Whether a mode could be too narrow or too rare for a brief search to meet."""
+        return self.periodic or self.mixes or self.jumps or self.heavy_tails
+
+
+def signs_of(joint: Joint, log_density: Node) -> Signs:
+    """`joint` is the model as written, and `log_density` is what its rewrites leave."""
+    steps = list(_steps(log_density))
+    periodic = any(node.op.name in ("sin", "cos", "tan") for node in steps)
+    if not periodic and _is_generalised_linear(joint):
+        return Signs()
+    return Signs(
+        nonlinear=True,
+        periodic=periodic,
+        mixes=any(map(is_log_of_a_sum, steps)),
+        jumps=has_jumps(joint),
+        heavy_tails=any(_has_power_tails(each.dist) for each in joint.outcomes),
+    )
+
+
+def is_log_of_a_sum(node: Node) -> bool:
+    name = node.op.name
+    return name == "logaddexp" or (name == "log" and node.args[0].op.name in ("add", "sum"))
+
+
+def mixes_by_row(joint: Joint) -> bool:
+    """Whether the likelihood has a sum of densities for each of many rows or times."""
+    return any(
+        "body" in node.attrs or (is_log_of_a_sum(node) and node.size > 1)
+        for term in joint.likelihood_terms()
+        for node in _steps(term)
+    )
+
+
+def _steps(root: Node) -> Iterator[Node]:
+    """The parts that depend on an unknown, inside recurrences too."""
+    for node in walk([root], is_known):
+        if node.varies:
+            yield node
+            if isinstance(body := node.attrs.get("body"), Node):
+                yield from _steps(body)
+
+
+def _is_generalised_linear(joint: Joint) -> bool:
+    """Whether each argument is a link of something affine in the coefficients, given the scales."""
+    dists = [u.prior for u in joint.unknowns] + [each.dist for each in joint.outcomes]
+    if joint.factors or any(u.support.discrete for u in joint.unknowns):
+        return False
+    if any(type(dist) is Mixture or is_foreign(type(dist)) for dist in dists):
+        return False
+    if any(components(each.dist) or _has_power_tails(each.dist) for each in joint.outcomes):
+        return False
+    coefficients = {u.node for u in joint.unknowns if is_unbounded(u.support)}
+    if any(_has_power_tails(u.prior) for u in joint.unknowns if u.node in coefficients):
+        return False
+    return all(
+        is_affine(predictor, coefficients) and all(map(_is_multilinear, _steps(predictor)))
+        for predictor in {_unlinked(node) for dist in dists for node in dist.nodes if node.varies}
+    )
+
+
+def is_unbounded(support: Support) -> bool:
+    """Whether its values are real numbers, or arrays of them with at most a linear constraint."""
+    entries = getattr(support, "entries", support)
+    if isinstance(entries, Interval):
+        return entries.lower is None and entries.upper is None
+    return isinstance(support, ZeroSum)
+
+
+def _has_power_tails(dist: Distribution) -> bool:
+    traits = traits_of(dist)
+    own = traits.tails == "power" and traits.location_scale is not None
+    return own or any(map(_has_power_tails, components(dist)))
+
+
+def _unlinked(node: Node) -> Node:
+    """What is inside any monotone links, and any known exposure or shift around them."""
+    while True:
+        inner = [arg for arg in node.args if arg.varies]
+        if len(inner) != 1 or not (node.op.name in _LINKS or linear_group(node, inner)):
+            return node
+        node = inner[0]
+
+
+def _is_multilinear(node: Node) -> bool:
+    return all(linear_group(node, [arg]) is not None for arg in node.args if arg.varies)
