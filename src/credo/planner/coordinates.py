@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
+import numpy as np
+
 from credo.errors import ModelError
 from credo.graph import (
     Array,
@@ -56,6 +58,12 @@ class Coordinates:
     def values(self) -> dict[Node, Node]:
         """Each unknown's node, mapped to its value in terms of the free variables."""
         return self._maps[0]
+
+    @property
+    def logarithmic(self) -> Array:
+        """Which free coordinates are transformed, so that they should move in short steps."""
+        pairs = zip(self.values.values(), self.free, strict=True)
+        return np.concatenate([np.full(free.size, value is not free) for value, free in pairs])
 
     @property
     def jacobian_terms(self) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from credo.distributions import Distribution, Mixture
+from credo.distributions import Distribution, Mixture, Recurrent
 from credo.distributions.arguments import components
 from credo.distributions.custom.subclassing import is_foreign
 from credo.distributions.supports import Interval, Support, ZeroSum
@@ -47,15 +47,17 @@ def signs_of(joint: Joint, log_density: Node) -> Signs:
     return Signs(
         nonlinear=True,
         periodic=periodic,
-        mixes=any(map(is_log_of_a_sum, steps)),
+        mixes=_may_mix(joint) and any(map(is_log_of_a_sum, steps)),
         jumps=has_jumps(joint),
         heavy_tails=any(_has_power_tails(each.dist) for each in joint.outcomes),
     )
 
 
 def is_log_of_a_sum(node: Node) -> bool:
-    name = node.op.name
-    return name == "logaddexp" or (name == "log" and node.args[0].op.name in ("add", "sum"))
+    if node.op.name != "log":
+        return node.op.name == "logaddexp"
+    inner = node.args[0]
+    return (inner.args[0] if inner.op.name == "reshape" else inner).op.name in ("add", "sum")
 
 
 def mixes_by_row(joint: Joint) -> bool:
@@ -76,12 +78,23 @@ def _steps(root: Node) -> Iterator[Node]:
                 yield from _steps(body)
 
 
+def _may_mix(joint: Joint) -> bool:
+    """Whether a log of a sum can be more than a built-in family's link or normaliser."""
+    dists = [each.distribution for each in (*joint.unknowns, *joint.outcomes)]
+    discrete = any(unknown.support.discrete for unknown in joint.unknowns)
+    return bool(discrete or joint.factors or any(map(_is_opaque, dists)))
+
+
+def _is_opaque(dist: Distribution) -> bool:
+    """Whether its density may have several modes in its arguments, whatever those are."""
+    own = type(dist) in (Mixture, Recurrent) or is_foreign(type(dist))
+    return own or any(map(_is_opaque, components(dist)))
+
+
 def _is_generalised_linear(joint: Joint) -> bool:
     """Whether each argument is a link of something affine in the coefficients, given the scales."""
     dists = [u.prior for u in joint.unknowns] + [each.dist for each in joint.outcomes]
-    if joint.factors or any(u.support.discrete for u in joint.unknowns):
-        return False
-    if any(type(dist) is Mixture or is_foreign(type(dist)) for dist in dists):
+    if _may_mix(joint):
         return False
     if any(components(each.dist) or _has_power_tails(each.dist) for each in joint.outcomes):
         return False

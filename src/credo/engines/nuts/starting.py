@@ -37,7 +37,11 @@ def start_chains(chains: Chains, scatter: Callable[[int], Array]) -> tuple[int, 
         most=_MOST_MODES,
     )
     for effort in (1, 2):
-        search.explore(scatter(count * math.ceil(effort * _STARTS / count)))
+        search.explore(points := scatter(count * math.ceil(effort * _STARTS / count)))
+        if _runs_down_a_funnel(chains, search.endpoints):
+            starts = points[:count]  # A neck is no mode, and a chain that began there would stay.
+            chains.begin_at(starts, 1 / np.sqrt(np.maximum(np.abs(chains.gradients_at(starts)), 1)))
+            return len(search.endpoints), 0
         groups = [in_bulk(mode) for mode in search.weighty(_NEGLIGIBLE)]
         passed_over = len(search.endpoints) - sum(map(len, groups))
         if 2 * passed_over <= len(search.endpoints):  # Otherwise the best may not be among them.
@@ -46,6 +50,19 @@ def start_chains(chains: Chains, scatter: Callable[[int], Array]) -> tuple[int, 
     chosen = [next(next(in_turn)) for _ in range(count)]
     chains.begin_at(np.array([end.x for end in chosen]), np.array([end.scale for end in chosen]))
     return len(search.endpoints), passed_over
+
+
+def _runs_down_a_funnel(chains: Chains, ends: Sequence[Endpoint]) -> bool:
+    """Whether the runs ended far apart, and the highest can go on rising as no bulk would allow."""
+    size, best = chains.kernel.size, max(ends, key=lambda end: end.log_density)
+    if best.log_density - np.median([end.log_density for end in ends]) < size:
+        return False
+    [further], spent = kernel_lbfgs(
+        chains.spaces[0], best.x[None].copy(), Stopping(0.1, 400), 0, chains.crew.stop
+    )
+    chains.gradient_evaluations += spent
+    steep = np.abs(further.gradient).max() > math.sqrt(size)
+    return bool(steep and further.log_density - best.log_density > size)
 
 
 def _optimise(chains: Chains, starts: Sequence[Array], budget: int) -> list[Endpoint]:

@@ -18,6 +18,7 @@ from credo.graph.sparse.operations import SCATTERED, SparseOp
 from credo.graph.transform import known_frontier
 from credo.numerics import Scale
 from credo.planner import Coordinates
+from credo.planner.ruggedness import is_log_of_a_sum
 
 if TYPE_CHECKING:
     from credo.compiler.kernel import Workspace
@@ -119,7 +120,7 @@ class FreeDensity:
     @functools.cached_property
     def mixes(self) -> bool:
         """Whether it holds a sum of densities, where a narrow term can hide under a broad one."""
-        return any(map(_is_log_of_a_sum, self.steps))
+        return any(map(is_log_of_a_sum, self.steps))
 
     def cost(self, evaluations: int) -> int:
         return evaluations * (self.work + _BOOKKEEPING)
@@ -160,11 +161,6 @@ class FreeDensity:
         from credo.compiler import Kernel
 
         return Kernel(self.coordinates.free, self.node, []).workspace()
-
-
-def _is_log_of_a_sum(node: Node) -> bool:
-    name = node.op.name
-    return name == "logaddexp" or (name == "log" and node.args[0].op.name in ("add", "sum"))
 
 
 def _scale_of(unknown: Unknown, entry: int) -> Scale | None:

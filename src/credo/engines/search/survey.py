@@ -24,7 +24,7 @@ from credo.planner.ruggedness import Signs
 _BRIEF_STARTS, _RUGGED_STARTS, _MOST_STARTS = 24, 48, 1024
 #: Budgets as (gradients, `Kernel.work`), of which the larger holds. The first round has the first.
 #: After the second, a round that adds no mass is the last. After the third, any round is.
-_FIRST, _ENOUGH, _MOST = (1500, 3e8), (8000, 4e9), (60_000, 6e10)
+_FIRST, _ENOUGH, _MOST = (1500, 3e8), (8000, 4e9), (40_000, 3e10)
 #: What L-BFGS costs beside a gradient: fixed, and for each coordinate.
 _STEP_WORK, _COORDINATE_WORK = 20_000, 800
 _STOPPING, _RESTARTS = Stopping(1e-2, 300, 1e-2), 3
@@ -32,10 +32,12 @@ _STOPPING, _RESTARTS = Stopping(1e-2, 300, 1e-2), 3
 NEGLIGIBLE = 12.0
 #: The search is done when under this share of runs end at an optimum that no other run found (Good
 #: and Turing's estimate of the unseen), and unsettled if its last round found this share of mass.
-_UNSEEN, _NEW_MASS = 0.02, 0.02
+_UNSEEN, _NEW_MASS = 0.02, 0.03
 #: In a round: the modes that are described, those that are scanned, and the peaks of each line.
 _MOST_DESCRIBED, _MOST_SCANNED, _PEAKS_OF_A_LINE = 64, 2, 12
 _MOST_LINES = 24
+#: The runs that must end in the heavy modes, for each of those.
+_HITS = 16
 
 
 class Survey(ModeSearch[Peak]):
@@ -57,6 +59,7 @@ class Survey(ModeSearch[Peak]):
         #: How many runs went on rising, as they do down a funnel.
         self.runaways = 0
         self._space, self._scanned = density.kernel.workspace(), set[Peak]()
+        self._logarithmic = scatter.coordinates.logarithmic
         self._widest_volume = log_volume(widest)
         self._step_work = density.kernel.work + _STEP_WORK + _COORDINATE_WORK * density.size
         self._allowance = self._gradients(_FIRST)
@@ -70,14 +73,16 @@ class Survey(ModeSearch[Peak]):
             if rounds == 1 and self.signs.mixes:
                 self._find_labelling()
             self.explore(self._scans())
-            if len(self._optima()) > 1:
+            if self.runaways > 3 * len(self.endpoints):  # A funnel, where optima say little.
+                break
+            if max(len(self._optima()), len(self.modes)) > 1:
                 self.explore(self._crossovers(count // 2))
             elif rounds > self.signs.rugged:
                 break
             shares, spent = self.shares(), self.density.gradient_evaluations
             new = sum(share for mode, share in shares.items() if mode not in known)
             saturated = (self._optima() == 1).sum() <= _UNSEEN * len(self.endpoints)
-            if rounds > 1 and new < _NEW_MASS / 10:
+            if rounds > 1 and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
                 if saturated or spent > self._gradients(_ENOUGH):
                     break
             if rounds > 1 and (spent > self._gradients(_MOST) or rounds >= most_rounds):
@@ -122,6 +127,12 @@ class Survey(ModeSearch[Peak]):
         """Where there is no estimate of a mass, the log density must do."""
         return mode.log_mass if mode.regular else mode.log_density
 
+    def _is_well_trodden(self, shares: dict[Peak, float]) -> bool:
+        """Whether so many runs ended in the heavy modes that another like them would have shown."""
+        hits = sum(len(mode.endpoints) for mode, share in shares.items() if share > 1e-3)
+        effective = 1 / sum(share**2 for share in shares.values()) if shares else 0
+        return hits >= _HITS * (effective - 0.75)
+
     def _gradients(self, budget: tuple[int, float]) -> int:
         return max(budget[0], int(budget[1] / self._step_work))
 
@@ -134,10 +145,6 @@ class Survey(ModeSearch[Peak]):
         """L-BFGS from each start, and again until it gains no more."""
         ends, done = self._run(starts, self._allowance), []
         for _ in range(_RESTARTS):
-            floor = max((end.log_density for end in ends + done), default=0.0)
-            floor -= 100 + 10 * self.density.size
-            done += [end for end in ends if end.log_density < floor]
-            ends = [end for end in ends if end.log_density >= floor]
             pairs = list(zip(ends, self._run([end.x for end in ends]), strict=True))
             # Only a run that went some way has learnt the scales.
             done += [
@@ -150,8 +157,14 @@ class Survey(ModeSearch[Peak]):
                 for old, new in pairs
                 if new.log_density > old.log_density + 0.1
             ]
-        self.runaways += len(ends)
-        return self._folded(done)
+        settled = [end for end in done if not self._is_in_a_neck(end)]
+        self.runaways += len(ends) + len(done) - len(settled)
+        return self._folded(settled)
+
+    def _is_in_a_neck(self, end: Endpoint) -> bool:
+        """Whether it stalled on a steep slope, with some scale far outside its prior."""
+        outside = np.maximum(self.scatter.low - end.x, end.x - self.scatter.high) > 4
+        return bool((outside & self._logarithmic & (np.abs(end.gradient) > 3)).any())
 
     def _run(self, starts: Sequence[Array], budget: int = 2**62) -> list[Endpoint]:
         if not len(starts):

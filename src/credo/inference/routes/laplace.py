@@ -6,7 +6,7 @@ from credo.engines.variational.density import Density
 from credo.engines.variational.modes import find_modes, gaussian_at
 from credo.errors import ModelError, NoOptimumError, quoted
 from credo.inference.routes.approximate.gaussian import gaussian_result
-from credo.inference.routes.approximate.starting import crew_for, logarithmic, starts_for
+from credo.inference.routes.approximate.starting import crew_for, starts_for
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.results.result import Result
@@ -19,7 +19,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     with crew_for(settings) as crew:
         density = Density(coordinates.free, coordinates.log_density(), crew)
         starts = starts_for(plan, coordinates, density, settings)
-        mode, rivals = find_modes(density, starts, logarithmic(coordinates), _DENSE_LIMIT)
+        mode, rivals = find_modes(density, starts, coordinates.logarithmic, _DENSE_LIMIT)
         if not mode.regular and density.size > _DENSE_LIMIT:
             raise ModelError(
                 f"A Laplace approximation needs the Hessian, and {density.size:,} coordinates are "

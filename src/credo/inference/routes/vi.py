@@ -6,7 +6,7 @@ from credo.errors import ModelError
 from credo.inference.routes.approximate.checking import UNSETTLED
 from credo.inference.routes.approximate.gaussian import gaussian_result
 from credo.inference.routes.approximate.options import VI
-from credo.inference.routes.approximate.starting import crew_for, logarithmic, starts_for
+from credo.inference.routes.approximate.starting import crew_for, starts_for
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.planner.minibatch import RowSum, split_rows
@@ -46,7 +46,7 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
         density = Subsampled(*whole, row_sum, batch_size, rows) if row_sum else Density(*whole)
         starts = starts_for(plan, coordinates, density, settings)
         dense_limit = max(_RICH_LIMIT, density.size * (family == "full_rank"))
-        mode, rivals = find_modes(density, starts, logarithmic(coordinates), dense_limit)
+        mode, rivals = find_modes(density, starts, coordinates.logarithmic, dense_limit)
         ascent = ascend(density, mode, starts[0], family == "full_rank", settings.rng("ascent"))
         notes = [
             f"Fitted a {family.replace('_', '-')} Gaussian to {density.size:,} unconstrained "

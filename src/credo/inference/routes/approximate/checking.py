@@ -9,7 +9,6 @@ import numpy as np
 
 from credo.engines.variational.gaussian import Gaussian
 from credo.graph import Array, Node
-from credo.inference.routes.approximate.starting import logarithmic
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.results.restore import restore
@@ -76,7 +75,7 @@ def unseen_faults(
 
     if any(is_remote(q, mode.x) for mode in rivals):
         return [_RIVAL]
-    logs, rng = logarithmic(coordinates), settings.rng("outskirts")
+    logs, rng = coordinates.logarithmic, settings.rng("outskirts")
     slices = read_slices(density, q, logs, rng)
     if rivals_above(density.objective, q, slices.peaks):
         return [_RIVAL]

@@ -53,9 +53,3 @@ def starts_for(plan: Plan, coordinates: Coordinates, density: Density, settings:
     if sketch and not np.isfinite(density.objective(starts[0])[0]):  # Another row rules it out.
         starts = scatter(density.objective)
     return np.vstack([starts[:_NEAR_STARTS], -starts[0], starts[_NEAR_STARTS + 3 :: 4]])
-
-
-def logarithmic(coordinates: Coordinates) -> Array:
-    """Which free coordinates are transformed, so that they should move in short steps."""
-    pairs = zip(coordinates.values.values(), coordinates.free, strict=True)
-    return np.concatenate([np.full(free.size, value is not free) for value, free in pairs])
