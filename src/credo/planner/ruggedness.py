@@ -80,7 +80,7 @@ def _steps(root: Node) -> Iterator[Node]:
 
 def _may_mix(joint: Joint) -> bool:
     """Whether a log of a sum can be more than a built-in family's link or normaliser."""
-    dists = [each.distribution for each in (*joint.unknowns, *joint.outcomes)]
+    dists = [u.prior for u in joint.unknowns] + [each.dist for each in joint.outcomes]
     discrete = any(unknown.support.discrete for unknown in joint.unknowns)
     return bool(discrete or joint.factors or any(map(_is_opaque, dists)))
 

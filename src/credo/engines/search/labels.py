@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -52,8 +53,9 @@ class Symmetry:
             elif move:
                 x = _lifted(unknown, free)
                 x = np.moveaxis(x, [1 + axis for axis in move], range(1, 1 + len(move)))
-                own = (slice(None), *[np.arange(self.components)] * len(move))
-                yield unknown, x[own].reshape(len(points), self.components, -1)
+                for _ in move[1:]:  # Of a transition matrix, the diagonal.
+                    x = np.moveaxis(np.diagonal(x, 0, 1, 2), -1, 1)
+                yield unknown, x.reshape(len(points), self.components, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,7 @@ def symmetries(
         orders = np.array([[1, 0, *range(2, count)], np.roll(np.arange(count), 1)])
         parts = zip(unknowns, coordinates.split(points).values(), options, strict=True)
         moved = [{move: _permuted(u, x, move, orders) for move in own} for u, x, own in parts]
-        tried = [np.hstack([*map(dict.get, moved, trial)]) for trial in trials]
+        tried = [np.hstack([*map(operator.getitem, moved, trial)]) for trial in trials]
         gaps = np.abs(log_density(np.vstack(tried)).reshape(-1, 2) - level)
         holding = itertools.compress(trials, (gaps < 1e-10 * (1 + np.abs(level))).all(axis=1))
         for moves in sorted(holding, key=lambda moves: sum(map(len, moves))):

@@ -105,7 +105,7 @@ class Scatter:
 
     @functools.cached_property
     def _data(self) -> dict[Node, Array]:
-        """For locations and rates, the data that they describe; for scales, shares of its spread."""
+        """For locations and rates, the data that they describe; for scales, parts of its sd."""
         pools: dict[Node, Array] = {}
         for node in walk(self._written.likelihood_terms(), is_known):
             if node.op.name == "divide" and (pair := _data_and_parameter(node.args[0])):

@@ -28,7 +28,7 @@ class Peak(Mode):
 
     #: How much more the log mass would be by curvature alone, as it may be along a curved ridge.
     doubt: float = 0.0
-    #: Whether the density is level in some direction, so that runs end at many points.
+    #: Whether the density is nearly level along some curve, so that runs may end all along it.
     ridge: bool = False
 
 
@@ -52,7 +52,7 @@ def describe(density: Estimator, end: Endpoint, widest: Array, jumps: bool) -> P
         return Peak(x, end.log_density, end.scale, -math.inf)
     volume = log_volume(factor)
     doubt = 0.0 if jumps else max(log_volume(axes) - volume, 0.0)
-    ridge = not jumps and bool(np.abs(curvatures).min() < _FLAT)
+    ridge = not jumps and bool(np.abs(curvatures).min() < _FLAT or doubt > 1)
     return Peak(x, end.log_density, factor, end.log_density + volume, doubt=doubt, ridge=ridge)
 
 

@@ -15,7 +15,7 @@ from credo.engines.search.scans import peaks_along
 from credo.engines.search.scatter import Scatter
 from credo.engines.search.shapes import DENSE_LIMIT, Peak, describe, slab_peak
 from credo.engines.variational.density import Density
-from credo.engines.variational.gaussian import times_factor
+from credo.engines.variational.gaussian import Gaussian, times_factor
 from credo.graph import Array
 from credo.numerics.lbfgs import Stopping
 from credo.planner.ruggedness import Signs
@@ -24,7 +24,7 @@ from credo.planner.ruggedness import Signs
 _BRIEF_STARTS, _RUGGED_STARTS, _MOST_STARTS = 24, 48, 1024
 #: Budgets as (gradients, `Kernel.work`), of which the larger holds. The first round has the first.
 #: After the second, a round that adds no mass is the last. After the third, any round is.
-_FIRST, _ENOUGH, _MOST = (1500, 3e8), (8000, 4e9), (40_000, 3e10)
+_FIRST, _ENOUGH, _MOST = (2500, 3e8), (8000, 4e9), (40_000, 3e10)
 #: What L-BFGS costs beside a gradient: fixed, and for each coordinate.
 _STEP_WORK, _COORDINATE_WORK = 20_000, 800
 _STOPPING, _RESTARTS = Stopping(1e-2, 300, 1e-2), 3
@@ -75,16 +75,16 @@ class Survey(ModeSearch[Peak]):
             self.explore(self._scans())
             if self.runaways > 3 * len(self.endpoints):  # A funnel, where optima say little.
                 break
-            if max(len(self._optima()), len(self.modes)) > 1:
+            if not self._is_single():
                 self.explore(self._crossovers(count // 2))
             elif rounds > self.signs.rugged:
                 break
             shares, spent = self.shares(), self.density.gradient_evaluations
             new = sum(share for mode, share in shares.items() if mode not in known)
             saturated = (self._optima() == 1).sum() <= _UNSEEN * len(self.endpoints)
-            if rounds > 1 and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
-                if saturated or spent > self._gradients(_ENOUGH):
-                    break
+            enough = saturated or spent > self._gradients(_ENOUGH)
+            if rounds > 1 and enough and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
+                break
             if rounds > 1 and (spent > self._gradients(_MOST) or rounds >= most_rounds):
                 self.settled = new < _NEW_MASS
                 break
@@ -105,22 +105,28 @@ class Survey(ModeSearch[Peak]):
         masses = np.exp([self._log_mass(each) - self._log_mass(peaks[0]) for each in peaks])
         return dict(zip(peaks, (masses / masses.sum()).tolist(), strict=True))
 
-    def in_peaks(self, count: int) -> list[Array]:
-        """Up to `count` starts in the bulk of the `peaks` in turn; none if any start would do."""
+    def chain_starts(self, count: int) -> tuple[Array, Array] | None:
+        """Points and scales in the bulk of the `peaks` in turn. None if any start would do."""
         peaks = self.peaks
-        if not peaks or (len(self._optima()) == len(peaks) == 1 and self.labelling is None):
-            return []
-        # If most runs went down a funnel, the mass may be in its mouth.
-        count //= 1 + (self.runaways > len(self.endpoints))
-        return [self._in_bulk(peaks[at % len(peaks)]) for at in range(count)]
+        if not peaks or (self._is_single() and self.labelling is None):
+            return None
+        points, scales = zip(
+            *[self._in_bulk(peaks[at % len(peaks)]) for at in range(count)], strict=True
+        )
+        starts = np.array(points)
+        if self.runaways > len(self.endpoints):  # The mass may be in the mouth of their funnel.
+            starts[-1] = self.scatter.anchor
+        return starts, np.array(scales)
 
-    def _in_bulk(self, peak: Peak) -> Array:
+    def _in_bulk(self, peak: Peak) -> tuple[Array, Array]:
         assert peak.factor is not None
-        x = peak.endpoints[self._rng.integers(len(peak.endpoints))].x if peak.ridge else peak.x
+        ends = peak.endpoints if peak.ridge else []
+        x = ends[self._rng.integers(len(ends))].x if ends else peak.x
         offset = times_factor(peak.factor, self._rng.standard_normal(len(x)))
         floor = peak.log_density - 10 - 2 * len(x)
-        points = (x + offset * 0.3**halvings for halvings in range(6))
-        return next((each for each in points if self.density.objective(each)[0] > floor), x)
+        points = (x + offset * 0.3**steps for steps in range(6))
+        x = next((each for each in points if self.density.objective(each)[0] > floor), x)
+        return x, Gaussian.of(x, peak.factor).with_family(full_rank=False).factor
 
     @staticmethod
     def _log_mass(mode: Peak) -> float:
@@ -135,6 +141,10 @@ class Survey(ModeSearch[Peak]):
 
     def _gradients(self, budget: tuple[int, float]) -> int:
         return max(budget[0], int(budget[1] / self._step_work))
+
+    def _is_single(self) -> bool:
+        """Whether every run has ended at one mode."""
+        return all(len(mode.endpoints) == len(self.endpoints) for mode in self.modes)
 
     def _optima(self) -> Array:
         """How often each distinct value was reached."""
@@ -190,11 +200,24 @@ class Survey(ModeSearch[Peak]):
 
     def _leads_to(self, end: Endpoint, mode: Peak) -> bool:
         drop = mode.log_density - end.log_density
-        if mode.ridge or not mode.log_mass > -math.inf:
+        if not mode.log_mass > -math.inf:
             return abs(drop) < 0.02
         if self.signs.jumps:  # A run stops on any step of the staircase.
             return drop > -1 and mode.squared_distance(end.x) < 4 + 4 * drop
-        return -0.5 < drop < 1 and mode.squared_distance(end.x) < 2
+        if not -1 < drop < 1:
+            return False
+        return mode.squared_distance(end.x) < 2 or (mode.ridge and self._is_on_ridge(end, mode))
+
+    def _is_on_ridge(self, end: Endpoint, mode: Peak) -> bool:
+        """Whether a run from halfway to the mode stays halfway, as it would not in a valley."""
+        points = np.array([each.x for each in mode.endpoints])
+        distances = np.linalg.norm((points - end.x) / self.scatter.width, axis=1)
+        halfway = (end.x + points[distances.argmin()]) / 2
+        return any(
+            found.log_density > min(end.log_density, mode.log_density) - 1
+            and np.linalg.norm((found.x - halfway) / self.scatter.width) < 0.4 * distances.min()
+            for found in self._run([halfway])
+        )
 
     def _fresh(self, count: int) -> Array:
         """Scattered starts, drawn towards the anchor where their density is zero."""

@@ -59,7 +59,7 @@ class Ladders:
             before = self.barrier
             segment = self._run(length, 1, gain=1 / (1 + done))
             points = segment.points[:, length // 4 :].reshape(-1, self._kernel.size)
-            rates = sum(each.rejections for each in self._each) / length / len(self._each)
+            rates = np.mean([each.rejections for each in self._each], axis=0) / length
             self.barrier = float(rates.sum())
             self.trip_rate = float(segment.statistics["round_trips"].mean())
             steady = done >= _FEWEST_ROUNDS and abs(self.barrier - before) < 0.1 + 0.1 * before
@@ -82,7 +82,7 @@ class Ladders:
     def log_integral(self) -> tuple[float, float]:
         """With its standard error, by an optimal bridge between each pair of neighbours."""
         ratios = np.concatenate(self._log_ratios, axis=1)
-        estimate, influence = 0.0, np.zeros(ratios.shape[:2])
+        estimate, influence = 0.0, np.zeros_like(ratios[..., 0])
         for low, gap in enumerate(np.diff(self.betas)):
             lower, upper = gap * ratios[..., low], gap * ratios[..., low + 1]
             step = float(np.median(upper))

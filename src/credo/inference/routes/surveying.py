@@ -57,10 +57,7 @@ def beyond_the_chains(survey: Survey, chains: int) -> tuple[str, ...]:
 
 
 def search_note(survey: Survey) -> str:
-    runs, found, heavy = (
-        len(survey.endpoints) + survey.runaways,
-        len(survey.modes),
-        len(survey.peaks),
-    )
-    others = ", and any others have negligible mass" if found > heavy or survey.runaways else ""
+    runs, heavy = len(survey.endpoints) + survey.runaways, len(survey.peaks)
+    elsewhere = runs - sum(len(mode.endpoints) for mode in survey.peaks)
+    others = f"; {elsewhere:,} ended in a funnel or at modes of negligible mass" * bool(elsewhere)
     return f"A search from {runs:,} starts found {heavy} mode{'s' * (heavy != 1)}{others}."

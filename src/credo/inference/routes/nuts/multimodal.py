@@ -10,6 +10,8 @@ from credo.results.result import Result
 
 #: Chains that disagree this much are likelier to be in different modes than to be slow.
 _FAR_APART = 1.1
+#: A mode is far from Gaussian if its curvature overstates its log volume by this much.
+_CURVED = 4.0
 
 
 def sample(run: Run, mend: bool) -> Result:
@@ -17,7 +19,7 @@ def sample(run: Run, mend: bool) -> Result:
     route, tempered = run.settings.route, None
     if run.chains.kernel.size and (run.signs.nonlinear or route == "tempering"):
         run.search()
-        tempered = _tempered(run)
+        tempered = None if _may_share_a_ridge(run) else _tempered(run)
         # Modes may be joined by a ridge that NUTS follows better, if each can have a chain.
         if tempered and (tempered.diagnostics.ok or route == "tempering" or run.unvisited()):
             return tempered
@@ -25,7 +27,7 @@ def sample(run: Run, mend: bool) -> Result:
     far_apart = run.verdict.disagree and (run.verdict.diagnostics.max_rhat or 1) > _FAR_APART
     if far_apart and tempered:
         return tempered
-    if far_apart and run.survey is None and route == "auto":
+    if far_apart and route == "auto":
         again = run.afresh(run.plan)
         again.search()
         if (tempered := _tempered(again)) and tempered.diagnostics.ok:
@@ -35,6 +37,12 @@ def sample(run: Run, mend: bool) -> Result:
         repair(run)
     result = run.result()
     return replace(result, notes=(*tempered.notes, *result.notes)) if tempered else result
+
+
+def _may_share_a_ridge(run: Run) -> bool:
+    """Whether a mixture would fit the modes so badly that chains should try them first."""
+    peaks = run.survey.peaks if run.survey and run.settings.route == "auto" else []
+    return bool(peaks) and peaks[0].doubt > _CURVED and not run.unvisited()
 
 
 def _tempered(run: Run) -> Result | None:

@@ -5,15 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from credo.engines.centring import Centring
 from credo.engines.nuts import Chains, Sampler, Segment, Tuning, start_chains
 from credo.engines.optimise import kernel_objective
 from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts
 from credo.engines.threads import Crew
-from credo.graph import Array
 from credo.graph.shipping import Shipped
 from credo.inference.routes.nuts.store import KeptStore, Store
 from credo.inference.running.progress import Progress
@@ -137,14 +134,13 @@ class Run:
     def _start(self) -> None:
         init, rng = self.plan.original.point(self.settings.init), self.settings.rng("starts")
         coordinates, objective = self.centring.coordinates, kernel_objective(self.chains.kernel)
-
-        def scatter(count: int) -> Array:
-            found = self.survey.in_peaks(count) if self.survey else []
-            rest = count - len(found)
-            fresh = find_starts(coordinates, lambda x: objective(x)[0], rest, rng, init)
-            return np.array([*found, *fresh])
-
-        runs, passed_over = start_chains(self.chains, scatter)
+        if self.survey and (found := self.survey.chain_starts(len(self.chains))):
+            self.chains.begin_at(*found)
+            return
+        runs, passed_over = start_chains(
+            self.chains,
+            lambda count: find_starts(coordinates, lambda x: objective(x)[0], count, rng, init),
+        )
         if passed_over:
             self.notes.append(
                 f"{passed_over} of {runs} trial starts ended far below the best, or at modes "

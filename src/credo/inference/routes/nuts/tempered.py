@@ -23,6 +23,7 @@ from credo.inference.routes.surveying import UNSETTLED, search_note
 from credo.results.chains.modes import MODE, describe_modes, membership
 from credo.results.chains.verdict import LEAST_ESS, judge
 from credo.results.diagnostics import Diagnostics
+from credo.results.restore import pooled
 from credo.results.result import Estimate, Result
 
 #: A fit may take this many gradients, or this much `Kernel.work` if that is more.
@@ -106,7 +107,9 @@ class _Tempering:
             left = (budget - ladders.gradient_evaluations) / (count * ladders.scan_gradients)
             thin = max(min(math.ceil(thin), int(left)), settings.thin)
             result = self._attempt(ladders, thin)
-            longer = float(np.clip(1.5 * LEAST_ESS / np.fmax(result.diagnostics.min_ess, 1), 2, 16))
+            longer = float(
+                np.clip(1.5 * LEAST_ESS / np.fmax(result.diagnostics.min_ess or 0, 1), 2, 16)
+            )
             hopeless = left - thin < thin * longer / 1.5 or count <= LEAST_ESS
             if result.diagnostics.ok or hopeless:
                 break
@@ -138,7 +141,7 @@ class _Tempering:
             points, statistics = np.hstack(seen), dict(segment.statistics)
             modes = np.zeros(points.shape[:2], int)
             if len(ladders.reference.blocks) == 1:
-                modes = mode_numbers(block, np.vstack(points)).reshape(modes.shape)
+                modes = mode_numbers(block, pooled(points)).reshape(modes.shape)
             found = self._judged(draws, modes, statistics)
         trips = int(statistics["round_trips"].sum())
         problems = found.problems + (_few_trips(trips),) * (trips < _LEAST_TRIPS)
@@ -168,7 +171,8 @@ class _Tempering:
     ) -> Diagnostics:
         """The usual checks, and the same of being in each mode."""
         inside = membership(modes)
-        labels = {**self.run.store.labels, MODE: [range(1, 1 + inside.shape[-1])]}
+        labels = dict(self.run.store.labels)
+        labels[MODE] = [range(1, 1 + inside.shape[-1])]
         frozen = np.zeros(len(modes), bool)
         return judge({**draws, MODE: inside}, labels, statistics, frozen, self.run.crew).diagnostics
 
