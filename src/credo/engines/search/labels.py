@@ -16,6 +16,7 @@ import numpy as np
 
 from credo.distributions.supports import Interval, Simplex
 from credo.distributions.supports.vectors import from_zero_sum, onto_zero_sum
+from credo.engines.variational.density import Density, Estimator
 from credo.graph import Array, Node, evaluate_batch
 from credo.model import Unknown
 from credo.planner import Coordinates
@@ -75,8 +76,10 @@ class Labelling:
     def log_copies(self) -> float:
         return math.lgamma(self.symmetry.components + 1)
 
-    def fold(self, points: Array) -> Array:
-        return self.symmetry.permuted(points, np.argsort(points @ self.key.T, axis=1))
+    def fold(self, points: Array, vectors: Array | None = None) -> Array:
+        """Each of `points` in this labelling, or else each of the `vectors` at those points."""
+        orders = np.argsort(points @ self.key.T, axis=1)
+        return self.symmetry.permuted(points if vectors is None else vectors, orders)
 
     def relabelled(self, values: dict[Node, Array]) -> dict[Node, Array]:
         """The same for rows of the unknowns' values."""
@@ -139,7 +142,25 @@ def labelling_at(symmetry: Symmetry, x: Array, factor: Array) -> Labelling | Non
     return Labelling(symmetry, np.ascontiguousarray(key), description)
 
 
-def labelling_of(symmetry: Symmetry, points: Array) -> Labelling | None:
+def of_one_labelling(coordinates: Coordinates, density: Density, draws: Array) -> Estimator:
+    """The density that `draws` follow, with the integral of `density`.
+
+    Draws that all have one labelling follow K! times the density there, and zero elsewhere.
+    """
+    found = symmetries(coordinates, density.values, draws[[0, -1]])
+    labelling = next(filter(None, (_labelling_of(each, draws) for each in found)), None)
+    if labelling is None:
+        return density.on_all_rows
+
+    def restricted(points: Array) -> tuple[Array, Array]:
+        values, gradients = density.on_all_rows(points)
+        inside = (points @ labelling.walls.T >= 0).all(axis=1)
+        return np.where(inside, values + labelling.log_copies, -np.inf), gradients
+
+    return restricted
+
+
+def _labelling_of(symmetry: Symmetry, points: Array) -> Labelling | None:
     """The labelling that all these draws have, if they have one."""
     for (_, found), (_, basis) in zip(
         symmetry.keys(points), symmetry.keys(np.eye(points.shape[1])), strict=True

@@ -15,7 +15,7 @@ from credo.engines.search.scans import peaks_along
 from credo.engines.search.scatter import Scatter
 from credo.engines.search.shapes import DENSE_LIMIT, Peak, describe, slab_peak
 from credo.engines.variational.density import Density
-from credo.engines.variational.gaussian import Gaussian, times_factor
+from credo.engines.variational.gaussian import Gaussian, times_factor, times_transpose
 from credo.graph import Array
 from credo.numerics.lbfgs import Stopping
 from credo.planner.ruggedness import Signs
@@ -189,8 +189,11 @@ class Survey(ModeSearch[Peak]):
     def _folded(self, ends: list[Endpoint]) -> list[Endpoint]:
         if self.labelling is None or not ends:
             return ends
-        points = self.labelling.fold(np.array([end.x for end in ends]))
-        return [end._replace(x=x) for end, x in zip(ends, points, strict=True)]
+        points, gradients = np.array([(end.x, end.gradient) for end in ends]).transpose(1, 0, 2)
+        folded = zip(
+            self.labelling.fold(points), self.labelling.fold(points, gradients), strict=True
+        )
+        return [end._replace(x=x, gradient=g) for end, (x, g) in zip(ends, folded, strict=True)]
 
     def _could_matter(self, end: Endpoint) -> bool:
         """Whether it would have enough mass if it were as wide as the priors."""
@@ -204,9 +207,14 @@ class Survey(ModeSearch[Peak]):
             return abs(drop) < 0.02
         if self.signs.jumps:  # A run stops on any step of the staircase.
             return drop > -1 and mode.squared_distance(end.x) < 4 + 4 * drop
-        if not -1 < drop < 1:
+        if not abs(drop) < 1 + len(end.x) / 10 or mode.factor is None:
             return False
-        return mode.squared_distance(end.x) < 2 or (mode.ridge and self._is_on_ridge(end, mode))
+        # Two runs that stopped short of one mode agree after a step of Newton's method.
+        step = times_transpose(mode.factor, end.gradient - mode.endpoints[0].gradient)
+        if mode.squared_distance(end.x + times_factor(mode.factor, step)) < 2:
+            return True
+        near = abs(drop) < 1 and mode.squared_distance(end.x) < 2
+        return near or (abs(drop) < 1 and mode.ridge and self._is_on_ridge(end, mode))
 
     def _is_on_ridge(self, end: Endpoint, mode: Peak) -> bool:
         """Whether a run from halfway to the mode stays halfway, as it would not in a valley."""

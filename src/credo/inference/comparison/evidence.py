@@ -110,6 +110,7 @@ def _estimate(posterior: Fit, seed: Seed) -> Estimate:
 
 
 def _bridged(posterior: Fit, settings: Settings) -> Estimate:
+    from credo.engines.search.labels import of_one_labelling
     from credo.engines.variational.density import Density
     from credo.inference.routes.approximate.starting import crew_for
     from credo.results.comparison.bridge import bridge
@@ -122,7 +123,8 @@ def _bridged(posterior: Fit, settings: Settings) -> Estimate:
             points = np.hstack([part.reshape(count, -1) for part in parts])
             density = Density(coordinates.free, coordinates.log_density(), crew)
             chains = points.reshape(settings.chains, settings.draws, -1)
-            attempt = bridge(density.estimator(points[0], 0), chains, settings.rng("bridge"))
+            rng = settings.rng("bridge")
+            attempt = bridge(of_one_labelling(coordinates, density, points), chains, rng)
             found += [attempt] * attempt.overlaps
             if attempt.overlaps and attempt.error < _GOOD_ERROR:
                 break
