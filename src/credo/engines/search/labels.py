@@ -11,6 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,9 +19,11 @@ from credo.distributions.supports import Interval, Simplex
 from credo.distributions.supports.vectors import from_zero_sum, onto_zero_sum
 from credo.engines.variational.density import Density, Estimator
 from credo.graph import Array, Node, evaluate_batch
-from credo.model import Unknown
 from credo.planner import Coordinates
 from credo.planner.ruggedness import is_unbounded, mixes_by_row
+
+if TYPE_CHECKING:
+    from credo.planner.coordinates import Unknown
 
 #: The axes of one unknown that run over the components. `_FLIP` takes p to 1 - p, for two of them.
 Move = tuple[int, ...]

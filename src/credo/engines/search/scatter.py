@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from credo.engines.starts import prior_guess
 from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate, evaluate_batch, plain, walk
 from credo.graph.node import is_known
-from credo.model import Joint, Unknown
 from credo.planner import Coordinates
+
+if TYPE_CHECKING:
+    from credo.planner.coordinates import Joint, Unknown
 
 #: Beyond this, a logarithm or logit that a vague prior gave is no place to start.
 _WIDEST_LOGARITHM = 25.0
