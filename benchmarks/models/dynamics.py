@@ -93,22 +93,22 @@ def state_space(d):
 @posterior("ecdc0401-covid19imperial_v3")
 def covid19imperial(d):
     m = cr.Model()
-    M, N0, days = d["M"], d["N0"], d["N2"]
+    M, N0, days = d["M"], d["N0"], d["N"].max()
     tau, kappa = m.param("tau", cr.Exponential(0.03)), m.param("kappa", cr.HalfNormal(0.5))
     seed = m.param("y", cr.Exponential(1 / tau), shape=M)
     mu = m.param("mu", cr.Truncated(cr.Normal(3.28, kappa), lower=0), shape=M)
     m.factor("unnormalised", M * cr.math.log_ndtr(3.28 / kappa), role="prior")  # As Stan's bound.
     alpha = m.param("alpha_hier", cr.Gamma(0.1667, 1), shape=d["P"]) - np.log(1.05) / 6
     noise = m.param("ifr_noise", cr.Truncated(cr.Normal(1, 0.1), lower=0), shape=M)
-    Rt = mu[:, None] * np.exp(-(d["X"] @ alpha))
+    Rt = mu[:, None] * np.exp(-(d["X"][:, :days] @ alpha))
 
     def day(total, R, infectious):
         new = (1 - total / d["pop"]) * R * infectious
         return total + new, new
 
     seeded = seed * np.ones((N0, 1))
-    _, new = cr.scan(day, N0 * seed, Rt.T[N0:], past=seeded, weights=d["SI"])
-    deaths = np.convolve(np.concatenate([seeded, new]).T, d["f"].T).T
+    _, new = cr.scan(day, N0 * seed, Rt.T[N0:], past=seeded, weights=d["SI"][:days])
+    deaths = np.convolve(np.concatenate([seeded, new]).T, d["f"][:days].T).T
     t = np.arange(1, days + 1)[:, None]
     when, where = np.nonzero((t >= d["EpidemicStart"]) & (t <= d["N"]))
     mean, phi = noise[where] * deaths[when - 1, where], m.param("phi", cr.HalfNormal(5))

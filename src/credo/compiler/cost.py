@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from credo.compiler.loops.indexing import VIEWS
@@ -16,7 +17,7 @@ _VECTORISED, _CALLED = 15, 200
 #: How much dearer an operation is when each step waits for the one before.
 _SEQUENTIAL = 20
 #: The slopes that a typical solve of a differential equation takes, and the solver's work for each.
-_SLOPES, _STAGE = 100, 400
+_SLOPES, _STAGE = 250, 800
 
 
 def work(roots: Sequence[Node]) -> int:
@@ -33,11 +34,15 @@ def _work(node: Node) -> int:
     if isinstance(op, SparseOp):
         return op.work(node)
     if op.name == "ode":
-        return node.args[1].size * _SLOPES * (_STAGE + 4 * work([node.attrs["slope"]]))
+        # Rows that have a time each mostly share their solves.
+        solves = node.args[1].size / (8 if node.args[2].shape[-1] == 1 else 1)
+        return math.ceil(solves) * _SLOPES * (_STAGE + 4 * work([node.attrs["slope"]]))
+    if op.name in ("eigh", "expm"):
+        return 150 * first.size * (first.shape[-1] + 10)
     if op.name == "echo":
-        return node.args[1].size
+        return node.args[1].size // 2
     if op.name == "convolve":
-        return 4 * node.size * min(arg.shape[-1] for arg in node.args)
+        return 2 * node.size * min(arg.shape[-1] for arg in node.args)
     if op.name == "matmul":
         return 2 * node.size * first.shape[-1]
     if op.name in _BY_NAME:

@@ -21,6 +21,7 @@ from credo.graph.ops.indexing import take
 from credo.graph.ops.loop import stand_in, states_of
 from credo.graph.ops.reduction import cumsum
 from credo.graph.transform import substitute
+from credo.graph.unstacking import unstacked
 
 #: Arrays, or nested tuples of them.
 Tree: TypeAlias = Operand | tuple["Tree", ...] | None
@@ -183,7 +184,8 @@ def run(
     outs: Sequence[Node],
 ) -> tuple[list[Node], list[Node]]:
     """The last carries, and `outs` at every step. Only what feeds back on itself is sequential."""
-    rows = dict(rows)
+    rows, both = dict(rows), unstacked([*following, *outs], carries)
+    following, outs = both[: len(carries)], both[len(carries) :]
     left = dict(zip(carries, zip(following, inits, strict=True), strict=True))
     while left:
         group = min((_needed_by(carry, left) for carry in left), key=len)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from credo.compiler.jit import helper, shifted
+from credo.compiler.jit import helper, mask_loops, shifted
 from credo.compiler.routines import Floats, routine
 
 
@@ -51,18 +51,33 @@ def linear_recurrence(
         _decay(out, offsets, slope[0], init[0], length, 1)
 
 
+@functools.partial(helper, fastmath={"contract"}, forceinline=True)
+def _add_multiple(out: Floats, weight: float, x: Floats, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        out[i] += weight * x[i]
+
+
 @routine
 def convolve(out: Floats, a: Floats, b: Floats, count: int, n: int, m: int, length: int) -> None:
-    """The middle `length` entries of each convolution."""
+    """The middle `length` entries. Four weights at a time share the stores that they all reach."""
     skipped = (n + m - 1 - length) // 2
+    for i in range(count * length):
+        out[i] = 0.0
     for row in range(count):
-        result, short, long = shifted(out, row * length), shifted(b, row * m), shifted(a, row * n)
-        for i in range(length):
-            first, total = max(0, i + skipped - n + 1), 0.0
-            x, y = shifted(short, first), shifted(long, i + skipped - first)
-            for k in range(min(m, i + skipped + 1) - first):
-                total += x[k] * y[-k]
-            result[i] = total
+        result = shifted(out, row * length)
+        for k in range(0, m, 4):
+            w, x, lag = shifted(b, row * m + k), shifted(a, row * n + skipped - k), k - skipped
+            start = max(0, lag + 3)
+            stop = max(start, min(length, n + lag)) if k + 4 <= m else start
+            if start < stop:
+                w0, w1, w2, w3 = w[0], w[1], w[2], w[3]
+                for i in range(start, stop):
+                    result[i] += w0 * x[i] + w1 * x[i - 1] + w2 * x[i - 2] + w3 * x[i - 3]
+            for j in range(min(4, m - k)):
+                first, end = max(0, lag + j), min(length, n + lag + j)
+                _add_multiple(result, w[j], shifted(x, -j), first, min(start, end))
+                _add_multiple(result, w[j], shifted(x, -j), stop, end)
+    mask_loops(0.0)
 
 
 @routine
@@ -70,7 +85,7 @@ def echo(
     out: Floats, states: Floats, weights: Floats, width: int, lags: int, size: int, length: int,
     count: int, t: int, backward: int,
 ) -> None:  # fmt: skip
-    """At step t of a recurrence. Two sums at a time halve the wait for each addition."""
+    """At step t of a recurrence. Four sums at a time do not wait for each other's additions."""
     step, terms = (
         (1 if backward else -1) * count * size,
         min(lags, length - t if backward else t + 1),
@@ -78,12 +93,14 @@ def echo(
     for member in range(count):
         for i in range(width):
             x = shifted(states, (t * count + member) * size + i)
-            w, even, odd = shifted(weights, (member * width + i) * lags), 0.0, 0.0
-            for k in range(0, terms - 1, 2):
-                even += w[k] * x[k * step]
-                odd += w[k + 1] * x[(k + 1) * step]
-            last = w[terms - 1] * x[(terms - 1) * step] if terms & 1 else 0.0
-            out[member * width + i] = even + odd + last
+            w, s0, s1, s2, s3 = shifted(weights, (member * width + i) * lags), 0.0, 0.0, 0.0, 0.0
+            for _ in range(terms >> 2):
+                s0, s1 = s0 + w[0] * x[0], s1 + w[1] * x[step]
+                s2, s3 = s2 + w[2] * x[2 * step], s3 + w[3] * x[3 * step]
+                w, x = shifted(w, 4), shifted(x, 4 * step)
+            for k in range(terms & 3):
+                s0 += w[k] * x[k * step]
+            out[member * width + i] = (s0 + s1) + (s2 + s3)
 
 
 @routine
