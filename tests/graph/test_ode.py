@@ -97,7 +97,7 @@ def test_times_in_any_order_and_unknown_times():
         [0.3, 0.9, 0.5],
     )
     assert_allclose(cr.ode(lambda t, y: -y, 2, times), 2 * np.exp(-times), 1e-5)
-    assert cr.ode(lambda t, y: -y, [2.0], 0).tolist() == [2]
+    assert cr.ode(lambda t, y: -y, [2.0], 0, jumps=([], [])).tolist() == [2]
 
 
 def absorbed(ka, ke, since):

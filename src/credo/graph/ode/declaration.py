@@ -145,7 +145,8 @@ def _subjects(
     wanted = broadcast_shapes(*map(tuple, own))
     axes = [at for at, n in enumerate(shape) if (needed or n > 1) and wanted in ((), (n,))]
     found = {at: one for at in axes if (one := system.for_one(at))}
-    named = [at for at in found if isinstance(shape[at], Axis)] or list(found)
+    longer = [at for at in found if shape[at] > 1] or list(found)
+    named = [at for at in found if isinstance(shape[at], Axis)] or longer
     if needed and len(named) != 1:
         why = "more than one could" if named else "there is none whose entries do not interact"
         raise ModelError(

@@ -85,6 +85,8 @@ class Schedule:
         Stops beyond the schedule's own change nothing.
         """
         new, amounts = state, {}
+        if not self.times.size:
+            return state, False
         for at, change in enumerate(self.changes):
             if callable(change):
                 after = as_state(change(Expr(time), Expr(state)))
