@@ -392,3 +392,49 @@ def test_an_effect_is_a_marginal_of_its_fit():
 def test_bad_questions(ask, message):
     with pytest.raises(cr.CredoError, match=message):
         ask(logistic())
+
+
+# Other terms
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "positive ~ s(x) + mo(n) + f",
+        "positive ~ x + f; alpha ~ x + (1 | g)",
+        "positive ~ te(x, w) + ns(n, df=2) + f + offset(log(x))",
+    ],
+)
+def test_smooths_and_other_terms_agree_with_predictions(formula):
+    post = regression(formula, "gamma")
+    for of in post.recipe.predicted[1:]:
+
+        def mean(of=of, **changes):
+            return draws(post.predict(FRAME.assign(**changes))[of]).mean(axis=1)
+
+        slope = (mean(x=FRAME.x + 1e-5) - mean(x=FRAME.x - 1e-5)) / 2e-5
+        assert_allclose(draws(post.slopes("x", of=of)), slope, rtol=1e-5, atol=1e-7)
+        assert_allclose(draws(post.means("f", of=of)["c"]), mean(f="c"), atol=1e-12)
+        if "mo(n)" in formula:
+            found = post.comparisons("n", of=of)["8 - 3"]
+            assert_allclose(draws(found), mean(n=8) - mean(n=3), atol=1e-12)
+
+
+def test_a_rows_place_in_a_latent_series_stays_when_time_changes():
+    frame = FRAME.assign(t=np.arange(N) // 9)
+    post = fitted(cr.regression("real ~ t + (1 | g) + rw(t, g)", frame))
+    for found in (post.slopes("t"), post.comparisons("t")["+1"], post.slopes("t", groups="zero")):
+        assert_allclose(draws(found), draws(post["t"]), atol=1e-9)
+    shift = draws(post.means()) - draws(post.means(groups="zero"))
+    assert_allclose(shift, draws(post["1|g"]).mean(axis=1), atol=1e-12)
+
+
+def test_imputed_values_change_with_the_observed_ones():
+    frame = FRAME.assign(x=FRAME.x.where(FRAME.index % 5 > 0))
+    post = fitted(cr.regression("count ~ mi(x) + z; x ~ z", frame, "poisson"))
+    b, mu = draws(post["mi(x)"]), draws(post["mu"]).mean(axis=1)
+    assert_allclose(draws(post.slopes("x")), b * mu, rtol=1e-8)
+    for over in (None, frame):
+        assert_allclose(draws(post.comparisons("x", scale="ratio", over=over)["+1"]), np.exp(b))
+        ratio = post.comparisons("z", scale="ratio", over=over)["1 / 0"]
+        assert_allclose(draws(ratio), np.exp(draws(post["z"])))

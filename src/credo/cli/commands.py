@@ -57,20 +57,39 @@ def predict(options: Namespace) -> bool:
     recipe = posterior.recipe
     if not isinstance(recipe, Recipe):
         raise cr.ModelError(f"{options.fit} has no formula. Predict from it in Python.")
-    names = recipe.parsed.input_columns
+    unneeded = () if options.groups == "fitted" else recipe.roles.only_groups
+    names = [name for name in recipe.roles.inputs if name not in unneeded]
     frame = read_table(options, names, recipe.label_columns, every=not names)
-    prediction = posterior.predict(frame, seed=options.seed)
+    prediction = posterior.predict(frame, groups=options.groups, seed=options.seed)
     columns = [(name, _echoed(name, frame[name], recipe.label_columns)) for name in names]
     for name in ("mu", recipe.predicted[0]):
-        marginal = prediction[name]
-        figures = marginal.mean(), marginal.std(), *marginal.interval(0.95)
-        titles = (f"{name}_{title}" for title in ("mean", "sd", "lower", "upper"))
-        columns += zip(titles, (figure.tolist() for figure in figures), strict=True)
+        whole = prediction[name]
+        levels = whole.labels[1] if whole.shape[1:] else [None]
+        for title, figures in output.figures_of(whole).items():
+            for at, level in enumerate(levels):
+                own = name if level is None else f"{name}[{level}]"
+                columns.append((f"{own}_{title}", figures[at :: len(levels)]))
+        if whole.shape[1:]:
+            break  # These are the probabilities of levels that have no mean.
     if len(dict(columns)) < len(columns):
         columns = columns[len(names) :]  # The predictors' names clash with the results'.
     (output.print_records if options.json else output.print_csv)(dict(columns))
     for note in (*recipe.notes, *prediction.notes[not posterior.diagnostics.ok :]):
         output.say(note)
+    if not posterior.diagnostics.ok:
+        output.say(str(posterior.diagnostics))
+    return bool(posterior.diagnostics.ok)
+
+
+def effects(options: Namespace) -> bool:
+    """Adjusted means, comparisons and slopes of one predictor, from a saved fit."""
+    from credo.cli.effects import answers, present
+
+    _require_writable([options.plot], options.fit)
+    if options.plot and options.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise cr.DataError(f"--plot takes a .png, .pdf or .svg file, not {options.plot}.")
+    posterior = cr.load(options.fit)
+    present(answers(posterior, options), options)
     if not posterior.diagnostics.ok:
         output.say(str(posterior.diagnostics))
     return bool(posterior.diagnostics.ok)

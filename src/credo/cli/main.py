@@ -20,6 +20,8 @@ from credo.cli import commands
 from credo.cli.output import say
 
 SUCCESS, BAD_INPUT, UNRELIABLE, INTERRUPTED, CLOSED_PIPE = 0, 2, 3, 130, 141
+#: Names on the command line take the form that those in a file will have.
+_composed = functools.partial(unicodedata.normalize, "NFC")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except credo.CredoError as error:
         message = str(error).replace("missing='drop'", "--missing drop")
+        if options.run is commands.effects:
+            message = re.sub(r"\b(at|by|of|over|weights)=(frame|(?=[ .,]))", r"--\1", message)
         names_row = re.search(r"\brow \d", message)
         counting = "\n  Rows count from 0, below the header." if names_row else ""
         say(f"credo: {message}{counting}")
@@ -74,7 +78,8 @@ def _parser() -> argparse.ArgumentParser:
 
     fit, predict = command(commands.fit), command(commands.predict)
     summary, compare = command(commands.summary), command(commands.compare)
-    for each in (predict, summary):
+    effects = command(commands.effects)
+    for each in (predict, summary, effects):
         each.add_argument("fit", type=Path, help="a file from credo fit --save")
     compare.add_argument("fits", type=Path, nargs="+", help="files from credo fit --save")
     for each in (fit, predict):
@@ -84,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
             help="a CSV, TSV, xlsx or Parquet file; fit also takes a folder of Parquet files",
         )
         each.add_argument("--seed", type=int, help="makes the result repeatable")
+    for each in (fit, predict, effects):
         files = each.add_argument_group("reading the data")
         files.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
         files.add_argument(
@@ -94,8 +100,15 @@ def _parser() -> argparse.ArgumentParser:
         files.add_argument(
             "--na", action="append", help="a missing value, in place of NA, N/A and the like"
         )
-    composed = functools.partial(unicodedata.normalize, "NFC")  # As the file's names will be.
-    fit.add_argument("formula", type=composed, help="such as 'y ~ x + (1 | g)'")
+    for each in (predict, effects):
+        each.add_argument(
+            "--groups",
+            choices=["fitted", "zero", "average"],
+            default="fitted",
+            help="group effects as fitted (default), at zero, or averaged over their population",
+        )
+    _add_effects_options(effects)
+    fit.add_argument("formula", type=_composed, help="such as 'y ~ x + (1 | g)'")
     fit.add_argument(
         "--family",
         default="gaussian",
@@ -127,3 +140,22 @@ def _parser() -> argparse.ArgumentParser:
     for each in (fit, summary):
         each.add_argument("--report", type=Path, metavar="FILE", help="write an HTML report")
     return parser
+
+
+def _add_effects_options(effects: argparse.ArgumentParser) -> None:
+    add = effects.add_argument
+    add("variable", type=_composed, help="a predictor")
+    add(
+        "--type",
+        choices=["means", "comparisons", "slopes"],
+        help="default: the means, then a factor's comparisons or a number's slope",
+    )
+    add("--by", type=_composed, action="append", default=[], help="a column; repeatable")
+    add("--at", type=_composed, nargs="+", metavar="VALUE", help="values to set the predictor to")
+    add("--over", type=Path, dest="data", metavar="FILE", help="rows in place of the fitted ones")
+    add("--weights", type=_composed, metavar="COLUMN", help="of the rows")
+    add("--of", type=_composed, metavar="NAME", help="the quantity to average (default: mu)")
+    add("--pairwise", action="store_true", help="compare every pair of levels")
+    add("--scale", choices=["difference", "ratio"], default="difference", help="of comparisons")
+    add("--csv", action="store_true", help="print the result as CSV")
+    add("--plot", type=Path, metavar="FILE", help="draw the first table, as PNG, PDF or SVG")

@@ -8,13 +8,26 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 import credo as cr
 from credo.results.labels import printable
 
+if TYPE_CHECKING:
+    from credo.results.marginals.marginal import Marginal
+
 
 def say(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+def figures_of(marginal: Marginal) -> dict[str, list[float]]:
+    """The mean, sd and 95% interval of each entry."""
+    figures = marginal.mean(), marginal.std(), *marginal.interval(0.95)
+    titles = "mean", "sd", "lower", "upper"
+    return {title: np.ravel(x).tolist() for title, x in zip(titles, figures, strict=True)}
 
 
 def print_csv(columns: Mapping[str, Sequence[object]]) -> None:

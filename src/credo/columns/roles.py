@@ -18,6 +18,5 @@ class Roles:
     factors: Mapping[str, tuple[Sequence[Label], int]]
     #: The columns that name groups and do nothing else.
     only_groups: Sequence[str]
-    #: The model's indices of groups, and all its indices that a changed column leaves alone.
+    #: The model's indices whose effects `groups=` replaces.
     group_inputs: Collection[str]
-    held_inputs: Collection[str]

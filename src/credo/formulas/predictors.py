@@ -25,21 +25,23 @@ from credo.formulas.terms.groups import GroupEffects
 from credo.graph import Array, Expr
 
 
-def read_inputs(formula: Formula, evaluator: Evaluator) -> Inputs:
-    """The inputs of the right sides."""
+def read_inputs(formula: Formula, evaluator: Evaluator, groups: bool = True) -> Inputs:
+    """The inputs of the right sides. Without `groups`, none that say whose effects a row has."""
     inputs = Inputs()
     for each in formula.predictors.values():
         if each.terms:
             inputs.designs[each.prefix + FIXED] = design(each.terms, evaluator)
         for group in each.groups:
-            inputs.groups[group_input(group.grouping)] = group_labels(group.by, evaluator)
+            if groups:
+                inputs.groups[group_input(group.grouping)] = group_labels(group.by, evaluator)
             if any(group.terms):
                 inputs.designs[slopes_input(group.name)] = design(group.terms, evaluator)
         if each.offsets:
             offsets = [evaluator.numbers(offset) for offset in each.offsets]
             inputs.numbers[each.prefix + OFFSET] = np.sum(offsets, axis=0)
         for term in each.specials:
-            term.read(evaluator, inputs)
+            if groups or not term.is_latent:
+                term.read(evaluator, inputs)
     for variable in formula.curve_inputs:
         inputs.numbers[curves.curve_input(variable)] = evaluator.numbers(variable)
     return inputs

@@ -68,17 +68,21 @@ class Recipe:
     def parsed(self) -> Formula:
         return parse(self.formula, self.columns, self.nonlinear)
 
-    def inputs(self, frame: Frame) -> dict[str, Array]:
-        """The inputs for every row of a frame, to predict from."""
-        table = Table(frame, self.parsed.input_columns)
+    def inputs(self, frame: Frame, groups: bool = True) -> dict[str, Array]:
+        """The inputs for every row of a frame, to predict from, with or without their `groups`."""
+        table = Table(frame, self.parsed.input_columns if groups else self.roles.changeable)
         advice = "Every row gets a prediction, so fill it in or leave the row out."
-        table.require_complete(self.parsed.complete_columns, advice)
+        table.require_complete(
+            [x for x in self.parsed.complete_columns if x in table.columns], advice
+        )
         evaluator = Evaluator(table, json.loads(self.memory))
-        return self._arrays(evaluator, predictive_facts(self.parsed.response, evaluator))
+        return self._arrays(evaluator, predictive_facts(self.parsed.response, evaluator), groups)
 
-    def _arrays(self, evaluator: Evaluator, facts: Mapping[str, Array]) -> dict[str, Array]:
+    def _arrays(
+        self, evaluator: Evaluator, facts: Mapping[str, Array], groups: bool = True
+    ) -> dict[str, Array]:
         named = {INPUTS[name]: values for name, values in facts.items()}
-        return read_inputs(self.parsed, evaluator).arrays() | named
+        return read_inputs(self.parsed, evaluator, groups).arrays() | named
 
     def observations(self, frame: Frame) -> tuple[dict[str, Array], Recipe]:
         """The inputs and the outcome of further rows, and the recipe once they are fitted."""

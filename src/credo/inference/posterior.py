@@ -20,6 +20,7 @@ from credo.results.conflict import prior_conflicts
 from credo.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray
     from matplotlib.figure import Figure
     from numpy.typing import ArrayLike
@@ -250,6 +251,17 @@ class Posterior(Fit):
         from credo.inference.display.plotting import figure_of
 
         return figure_of(self, name, kind, prob, ax, by, steps, data)
+
+    def calibration_curve(self, name: str | None = None, *, prob: float = 0.95) -> pd.DataFrame:
+        """For a binary or binomial outcome: the observed share in bins of predicted probability.
+
+        `lower` and `upper` bound the share in data that are simulated from the fit.
+        """
+        import pandas as pd
+
+        from credo.inference.display.checking import calibration_table
+
+        return pd.DataFrame(calibration_table(self, name, prob))
 
     def report(self, path: PathLike, title: str | None = None) -> None:
         """Write one self-contained HTML page: the verdict, model, effects, checks and details."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,7 +27,6 @@ from credo.results.result import Estimate
 _MOST_BINS = 30
 #: A rootogram has a bar for each count up to this one, if that covers such a share of the data.
 _LARGEST_COUNT, _COVERED = 40, 0.85
-_CALIBRATION_BINS, _ROWS_PER_BIN = 10, 15
 
 
 def draw_replicates(axes: Axes, name: str, observed: Array, replicates: Array, prob: float) -> None:
@@ -96,37 +95,19 @@ def _draw_counts(
     return float(counts.sum())
 
 
-def draw_calibration(
-    axes: Axes,
-    name: str,
-    observed: Array,
-    replicates: Array,
-    prob: float,
-    predicted: Array,
-    trials: Array,
-) -> None:
-    """The share of successes against the `predicted` probability, in bins of equally many rows."""
-    bins = equal_bins(predicted, int(np.clip(trials.sum() // _ROWS_PER_BIN, 2, _CALIBRATION_BINS)))
-
-    def shares(successes: Array) -> Array:
-        return np.bincount(bins, successes) / np.maximum(np.bincount(bins, trials), 1)
-
-    x = shares(predicted * trials)
-    low, _, high = np.quantile([*map(shares, replicates)], central(prob), axis=0)
-    end = min(1, 1.1 * max(high.max(), x.max(), shares(observed).max()))
-    axes.plot([0, end], [0, end], color=GREY, linestyle="--", lw=1)
-    axes.vlines(x, low, high, BLUE, alpha=0.35, lw=6, label=f"replicated: {percent(prob)} interval")
-    axes.plot(x, shares(observed), "o-", color=INK, ms=4, lw=1, label="observed")
+def draw_calibration(axes: Axes, name: str, curve: Mapping[str, Array], prob: float) -> None:
+    """The share of successes against their predicted probability."""
+    x, shown = (
+        curve["predicted"],
+        [curve[key] for key in ("predicted", "observed", "lower", "upper")],
+    )
+    ends = [np.min(shown), np.max(shown)]
+    axes.plot(ends, ends, color=GREY, linestyle="--", lw=1)
+    label = f"replicated: {percent(prob)} interval"
+    axes.vlines(x, curve["lower"], curve["upper"], BLUE, alpha=0.35, lw=6, label=label)
+    axes.plot(x, curve["observed"], "o-", color=INK, ms=4, lw=1, label="observed")
     tidy(axes, x=f"predicted probability of {name}", y="observed share")
     legend_below(axes)
-
-
-def equal_bins(x: Array, count: int) -> Array:
-    """Each value's bin, among up to `count` with about equally many. Ties stay together."""
-    if len(distinct := np.unique(x)) <= count:
-        return np.searchsorted(distinct, x)
-    edges = np.quantile(x, np.arange(1, count) / count)
-    return np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
 
 
 def _edges(observed: Array, replicates: Array) -> tuple[Array, bool]:

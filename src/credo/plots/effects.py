@@ -12,9 +12,9 @@ from matplotlib.ticker import NullFormatter
 
 from credo.graph import Array
 from credo.plots.canvas import CYCLE, GREY, INK, LITERAL, Panel, RoomyLocator, legend_below, tidy
-from credo.plots.checks import equal_bins
 from credo.results.labels import shortened
 from credo.results.marginals.tables import number
+from credo.results.predictive.calibration import equal_bins
 
 _MOST_POINTS, _MOST_NUMBERED, _MOST_LABELLED = 3000, 30, 60
 _MARKERS, _LINES = "osD^vP", ("-", "--", ":", "-.")
@@ -169,7 +169,7 @@ def _ratio_scale(axes: Axes) -> None:
 def _write_numbers(axes: Axes, estimates: Estimates) -> None:
     columns = estimates.means[:, 0], estimates.lows[:, 0], estimates.highs[:, 0]
     for row, (mean, low, high) in enumerate(zip(*columns, strict=True)):
-        spread = 3 * (high - low) if 0 < high - low < np.inf else 1
+        spread = high - low if 0 < high - low < np.inf else 1
         text = "{} [{}, {}]".format(*(number(x, spread) for x in (mean, low, high)))
         axes.annotate(
             text.replace("-", "−"), (1, row), (8, 0), xycoords=("axes fraction", "data"),

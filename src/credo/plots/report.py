@@ -24,7 +24,7 @@ section { overflow-x: auto } pre { white-space: pre-wrap; font-size: 13px }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .8rem; border-bottom: 1px solid #e4e4e4 } th { border-color: #888 }
 figure { margin: 1rem 0; break-inside: avoid } img { max-width: 100% }
-figcaption, footer { color: #555; font-size: 13px } footer { margin-top: 2rem }
+figcaption, footer, .caption { color: #555; font-size: 13px } footer { margin-top: 2rem }
 details { margin: .6rem 0 } summary { cursor: pointer; font-weight: 600 }
 """
 
@@ -51,6 +51,10 @@ def figure_html(figure: Figure, caption: str) -> str:
     return (
         f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
     )
+
+
+def caption_html(text: str) -> str:
+    return f'<p class="caption">{escape(printable(text))}</p>'
 
 
 def folded(heading: str, html: str) -> str:

@@ -18,6 +18,8 @@ from credo.graph import Expr
 class Areas(SpecialTerm):
     """Every area of the map has an effect, so those without rows can be predicted too."""
 
+    is_latent = True
+
     def __init__(self, call: ast.Call, prefix: str) -> None:
         super().__init__(call, prefix)
         match call.args:

@@ -77,6 +77,8 @@ class SpecialTerm(abc.ABC):
     groupings: Sequence[Variable] = ()
     #: Those that may have missing values.
     incomplete: Sequence[Variable] = ()
+    #: Whether it looks up an effect of the row's own, which stays when a predictor changes.
+    is_latent = False
     #: Whether `cautions` can give any.
     checks_fit = False
 

@@ -21,6 +21,7 @@ _MOST_VALUES, _MOST_FOR_A_ROW = 20_000, 30
 
 class _Series(SpecialTerm):
     own_options: tuple[str, ...] = ()
+    is_latent = True
 
     def __init__(self, call: ast.Call, prefix: str) -> None:
         super().__init__(call, prefix)

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 
 from credo.distributions.supports import real
 from credo.errors import ModelError
+from credo.graph import evaluate, is_affine, variables
 from credo.inference.effects.effect import Effect
 from credo.inference.effects.picture import effect_panel
-from credo.inference.effects.population import Averaging, By
-from credo.inference.effects.questions import means
+from credo.inference.effects.population import Averaging, By, quantity_of
+from credo.inference.effects.questions import means, probability_or_mean
 from credo.inference.effects.tables import length_of, reader_of
 from credo.inference.fitted import Fit
 from credo.model import Unknown
@@ -25,7 +26,7 @@ from credo.results.marginals.marginal import Marginal
 
 _MOST_COEFFICIENTS = 60
 #: A picture of every predictor averages over at most so many rows.
-_MOST_ROWS = 2000
+_MOST_ROWS = 1000
 
 
 def coefficients_of(fit: Fit) -> list[Marginal]:
@@ -66,17 +67,18 @@ def pictured_effects(fit: Fit, names: Sequence[str], by: By = None) -> Iterator[
 
 
 def pictured_rows(fit: Fit) -> Averaging:
-    of = "p" if fit.recipe and "p" in fit.recipe.predicted else None
-    table = reader_of(fit).fitted()
-    rows = length_of(table)
-    if (
-        rows <= _MOST_ROWS
-        or not fit.recipe
-        or any(o.weight is not None for o in fit.joint.outcomes)
-    ):
-        return Averaging(of=of)
-    some = np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
-    return Averaging(over={name: column.take(some) for name, column in table.items()}, of=of)
+    """Of many rows, some at even ranks of their fitted values, which stand well for them all."""
+    asked, table = Averaging(of=probability_or_mean(fit)), reader_of(fit).fitted()
+    rows, weighted = length_of(table), any(o.weight is not None for o in fit.joint.outcomes)
+    if rows <= _MOST_ROWS or weighted or not fit.recipe:
+        return asked
+    node = quantity_of(fit, asked.of).node
+    if is_affine(node, set(variables([node]))):
+        return asked
+    fitted = evaluate(node, {leaf: draws[0] for leaf, draws in fit.values.items()})
+    ranks = ((np.arange(_MOST_ROWS) + 0.5) * rows / _MOST_ROWS).astype(int)
+    some = np.argsort(fitted.reshape(rows, -1)[:, 0], kind="stable")[ranks]
+    return replace(asked, over={name: column.take(some) for name, column in table.items()})
 
 
 def effects_figure(effects: Sequence[Effect], note: str, prob: float, ax: Target) -> Figure:
@@ -85,5 +87,5 @@ def effects_figure(effects: Sequence[Effect], note: str, prob: float, ax: Target
             "The model has no predictors. One written by hand declares them by m.data."
         )
     if effects[0].about.population.asked.over is not None:
-        note = f"Averaged over a random {_MOST_ROWS:,} of the rows. {note}".strip()
+        note = f"Averaged over {_MOST_ROWS:,} representative rows. {note}".strip()
     return grid_of([effect_panel(each, each.about, prob, True)[0] for each in effects], note, ax)

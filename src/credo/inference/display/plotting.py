@@ -11,21 +11,20 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
-from credo.errors import ModelError, quoted
+from credo.errors import ModelError
 from credo.inference.display import effects, references, times
-from credo.inference.display.checking import predictive_check
+from credo.inference.display.checking import observed_outcomes, predictive_check
 from credo.inference.effects.effect import Effect
 from credo.inference.effects.population import By
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
-from credo.model import Outcome
 from credo.plots import checks
 from credo.plots.canvas import Panel, Target, grid_of, left_out, with_note
 from credo.plots.density import Beliefs, draw_density
 from credo.plots.draws import pairs_figure, trace_figure
 from credo.plots.forest import forest
 from credo.results.labels import as_list
-from credo.results.marginals.marginal import Marginal
+from credo.results.marginals.marginal import Marginal, require_probability
 from credo.results.quantities import Names
 
 _KINDS = (
@@ -68,8 +67,7 @@ def figure_of(
 ) -> Figure:
     if not isinstance(kind, str) or kind not in _KINDS:
         raise ModelError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}.")
-    if not (isinstance(prob, float) and 0 < prob < 1):
-        raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+    require_probability(prob)
     if by is not None and kind not in ("effects", "survival"):
         raise ModelError("by= is for kind='effects' and kind='survival'.")
     if (steps is not None or data is not None) and kind != "forecast":
@@ -82,10 +80,10 @@ def figure_of(
         trace = functools.partial(checks.draw_elbo, trace=q.trace, final=q.elbo)
         return grid_of([Panel(trace)], ax=ax)
     if kind == "predictive":
-        outcomes = _outcomes(posterior, asked)
+        outcomes = observed_outcomes(posterior, asked)[:_MOST_PANELS]
         return grid_of([predictive_check(posterior, each, prob) for each in outcomes], ax=ax)
     if kind == "survival":
-        outcome = _outcomes(posterior, asked)[-1]
+        outcome = observed_outcomes(posterior, asked)[-1]
         return grid_of([times.survival_curves(posterior, outcome, by, prob)], ax=ax)
     if kind == "forecast":
         return grid_of(times.forecasts(posterior, [*map(str, asked)], steps, data, prob), ax=ax)
@@ -167,11 +165,3 @@ def _panel(posterior: Fit, shown: _Shown, kind: str, prob: float) -> Panel:
     else:
         beliefs = references.beliefs(posterior, name, shown.at, marginal)
     return Panel(functools.partial(draw_density, beliefs=beliefs, prob=prob))
-
-
-def _outcomes(posterior: Fit, names: Sequence[str | Marginal]) -> list[Outcome]:
-    known = {each.name: each for each in posterior.joint.outcomes if each.events_used}
-    if not known or any(not isinstance(name, str) or name not in known for name in names):
-        own = quoted(known) or "none"
-        raise ModelError(f"This plot takes observed outcomes. The model has {own}.")
-    return [known[str(name)] for name in names or list(known)[:_MOST_PANELS]]

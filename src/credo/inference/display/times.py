@@ -95,8 +95,11 @@ def times_of(joint: Joint, series: Declaration, steps: int = 0) -> tuple[str, Ar
         dates = pd.DatetimeIndex(labels).tz_localize(None)
         if not steps:
             return name, dates.to_numpy()
-        if frequency := pd.infer_freq(dates):
-            return name, pd.date_range(dates[0], periods=count, freq=frequency).to_numpy()
+        months, offsets = max(round((dates[1] - dates[0]).days / 30.4), 1), pd.offsets
+        calendar = offsets.DateOffset(months=months), offsets.MonthEnd(months), offsets.BDay()
+        for step in (dates[1] - dates[0], *calendar):
+            if (longer := pd.date_range(dates[0], periods=count, freq=step))[:-steps].equals(dates):
+                return name, longer.to_numpy()
     elif len(labels) > 1 and all(type(x) in (int, float) for x in labels):
         known = np.array(labels)
         if not steps or np.allclose(np.diff(known), gap := known[1] - known[0], 1e-2, 0):

@@ -21,7 +21,8 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Description:
-    #: Such as "difference in mean yield".
+    #: Such as "mean yield", and "difference in mean yield".
+    subject: str
     title: str
     dimensions: Sequence[Dimension]
     #: The value that means no effect. None for a mean.

@@ -91,6 +91,19 @@ def slopes(fit: Fit, variable: str, at: At, asked: Averaging) -> Effect:
     return question.effect(variable, node, axes, f"slope of {question.subject} in {variable}", 0)
 
 
+def main_effect(fit: Fit, variable: str, asked: Averaging) -> Effect:
+    """What one reports of a predictor: a number's slope, and otherwise its comparisons."""
+    axis = _values(Population(fit, asked), variable, None)
+    if axis.is_number and set(axis.labels) != {0, 1}:
+        return slopes(fit, variable, None, asked)
+    return comparisons(fit, variable, None, False, "difference", asked)
+
+
+def probability_or_mean(fit: Fit) -> str | None:
+    """The `of=` that says most: unlike a mean, a probability is free of trials and of scores."""
+    return "p" if fit.recipe and "p" in fit.recipe.predicted else None
+
+
 class _Question:
     def __init__(self, population: Population, settings: int) -> None:
         self.population, self.fit = population, population.fit
@@ -115,7 +128,9 @@ class _Question:
         if recipe is None or name not in ("mu", "p"):
             return name
         outcome = self.fit.joint[recipe.predicted[0]]
-        if name == "p" or self.population.quantity.node.ndim > 1 or type(outcome.dist) is Bernoulli:
+        if self.population.quantity.node.ndim > 1:
+            return "probability"
+        if name == "p" or type(outcome.dist) is Bernoulli:
             return f"probability of {outcome.name}"
         return "hazard ratio" if recipe.family == "cox" else f"mean {outcome.name}"
 
@@ -152,7 +167,7 @@ class _Question:
         within = f", by {axes[-quantity.node.ndim].name or 'subgroup'}" if cells.labels else ""
         problems = [f"UNRELIABLE fit: {problem}" for problem in fit.diagnostics.problems[:1]]
         effect.notes = (f"The {title}, averaged over {rows}{within}.", *population.notes, *problems)
-        effect.about = Description(title, axes, null, population)
+        effect.about = Description(self.subject, title, axes, null, population)
         return effect
 
 

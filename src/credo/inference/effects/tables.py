@@ -88,7 +88,10 @@ class Reader(abc.ABC):
         if not isinstance(name, str) or name not in self.predictors:
             own = quoted(self.predictors, 30) or "none"
             grouping = isinstance(name, str) and name in self.columns
-            advice = f"\n  It only names groups. For each group's own, use by={name!r}." * grouping
+            advice = (
+                f"\n  It only names groups or times. For each one's own, use by={name!r}."
+                * grouping
+            )
             raise ModelError(f"{name!r} is not a predictor. The model has {own}.{advice}")
 
     def _values(self, inputs: Mapping[str, object]) -> dict[str, Array]:
@@ -122,17 +125,12 @@ class FormulaReader(Reader):
 
     def inputs(self, table: Table, unneeded: Collection[Input] = ()) -> dict[str, object]:
         rows = length_of(table)
-        inputs = self.recipe.inputs(self._ungrouped(table) if unneeded else table)
+        blank = self.roles.only_groups if unneeded else ()
+        inputs = self.recipe.inputs({**table, **{x: filled(x, 0, (rows,)) for x in blank}})
         return inputs | {index.name: self._first_group(index, rows) for index in unneeded}
 
     def changed(self, table: Table, changes: Table) -> dict[str, Array]:
-        inputs = self.recipe.inputs({**self._ungrouped(table), **changes})
-        return self._values({k: x for k, x in inputs.items() if k not in self.roles.held_inputs})
-
-    def _ungrouped(self, table: Table) -> Table:
-        """With stand-ins for the columns that only name groups."""
-        blank = read_column("group", np.zeros(length_of(table), int))
-        return {**table, **dict.fromkeys(self.roles.only_groups, blank)}
+        return self._values(self.recipe.inputs({**table, **changes}, groups=False))
 
     def tangents(self, table: Table, name: str) -> dict[str, Array]:
         def inputs_at(x: Array) -> dict[str, Array]:

@@ -189,8 +189,7 @@ class Marginal(Arithmetic):
 
         A region of several pieces is a tuple of such pairs. `.pieces` always lists the pairs.
         """
-        if not (isinstance(prob, numbers.Real) and 0 < prob < 1):
-            raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+        require_probability(prob)
         if kind == "equal":
             return Region.of([self.quantile([(1 - prob) / 2, (1 + prob) / 2])])
         if kind != "hdi":
@@ -344,6 +343,11 @@ class Marginal(Arithmetic):
 
     def _repr_html_(self) -> str:
         return self._printed().html()
+
+
+def require_probability(prob: object) -> None:
+    if not (isinstance(prob, numbers.Real) and 0 < float(prob) < 1):
+        raise ModelError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
 
 
 def _constant(value: T) -> Callable[[], T]:
