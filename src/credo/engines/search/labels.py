@@ -105,6 +105,8 @@ def symmetries(
     for count in sorted(lengths):
         options = [_moves(unknown, count) for unknown in unknowns]
         trials = list(itertools.islice(itertools.product(*options), 1, _MOST_TRIALS))
+        if not trials:  # No unknown with such an axis can be permuted along it.
+            continue
         # A swap and a cycle generate every permutation.
         orders = np.array([[1, 0, *range(2, count)], np.roll(np.arange(count), 1)])
         parts = zip(unknowns, coordinates.split(points).values(), options, strict=True)
