@@ -26,7 +26,7 @@ from credo.distributions.multivariate.elliptical import *
 from credo.distributions.multivariate.matrices import *
 from credo.distributions.multivariate.zero_sum import *
 from credo.distributions.natural import ExponentialFamily
-from credo.distributions.series import GaussianRandomWalk, MarkovChain, Recurrent
+from credo.distributions.series import *
 from credo.distributions.spatial import BYM2, CAR, GMRF, ICAR
 from credo.distributions.supports import Count, Integer, NonNegative, Positive, Probability, Real
 

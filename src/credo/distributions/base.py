@@ -123,6 +123,7 @@ class Distribution(WithArguments, metaclass=_Family):
                     f"{self.family} describes arrays of shape {plain(sized.event_shape)}, "
                     f"not values of shape {plain(x.shape)}."
                 )
+            return sized.log_density_inside(x)
         value = self._where_valid(self._bare("log_density", x))
         shape = broadcast_shapes(self.batch_shape, x.shape[: x.ndim - len(event)])
         if broadcast_shapes(value.shape, shape) != shape:

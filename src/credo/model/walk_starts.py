@@ -1,4 +1,4 @@
-"""Widen the default prior of a random walk's first value until it covers the observations."""
+"""Widen the default prior of a series' first values until it covers the observations."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from credo.distributions import GaussianRandomWalk, Normal
+from credo.distributions import Normal
 from credo.distributions.arguments import with_arguments
+from credo.distributions.series.linear import LinearSeries
 from credo.distributions.traits import traits_of
 from credo.graph import (
     Array,
@@ -41,8 +42,8 @@ def widened_starts(declared: Iterable[Declaration], outcome: Outcome) -> Iterato
     needed = _MARGIN * np.max(abs(values), where=np.isfinite(values), initial=0)
     for each in walks:
         walk = each.distribution
-        assert isinstance(walk, GaussianRandomWalk) and isinstance(walk.init_dist, Normal)
-        width = first = float(walk.init_dist.sigma)
+        assert isinstance(walk, LinearSeries)
+        width = first = float(walk.arguments["init_dist"].sigma)
         reach = width if each is outcome else _reach(unknowns, each, outcome, width)
         while 0 < reach < needed:
             wider = 10 * width if each is outcome else _reach(unknowns, each, outcome, 10 * width)
@@ -55,7 +56,7 @@ def widened_starts(declared: Iterable[Declaration], outcome: Outcome) -> Iterato
 
 def _has_default_start(declared: Declaration) -> bool:
     dist = declared.distribution
-    return isinstance(dist, GaussianRandomWalk) and dist.has_default_start
+    return isinstance(dist, LinearSeries) and dist.has_default_start
 
 
 def _reach(unknowns: list[Unknown], walk: Declaration, outcome: Outcome, level: float) -> float:
@@ -81,6 +82,8 @@ def _point(
             value = np.asarray(level if unknown is walk else 0)
         elif names and (location := unknown.prior.arguments[names[0]]).varies:
             value = evaluate(location, point)
+        elif isinstance(unknown.prior, LinearSeries) and "mu" in unknown.prior.timed:
+            value = evaluate(unknown.prior.arguments["mu"], point)[..., -1:] + 1  # Such as a slope.
         else:
             ones = to_expression(np.ones(plain(unknown.support.free_shape(unknown.shape))))
             value = evaluate(to_node(unknown.support.constrain(ones)[0]), point)

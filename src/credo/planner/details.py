@@ -16,6 +16,8 @@ class Details:
 
     #: Whether the rewrite's density holds a sparse factorisation.
     is_sparse = False
+    #: Whether it leaves only a few scales, correlations and coefficients.
+    is_mixed_model = False
 
     def is_accurate_at(self, point: Mapping[Node, Array]) -> bool:
         """Whether rounding leaves that density enough digits, at these values of what was kept."""

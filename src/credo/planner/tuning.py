@@ -41,7 +41,7 @@ GRAM_TABLE_ENTRIES = 2**21
 #: A shorter Gaussian process is cheap to invert, and may go together with the other coefficients.
 FEWEST_PROCESS_VALUES = 12
 #: A sampler copes with fewer effects than this.
-FEWEST_EFFECTS, MOST_ROWS_PER_EFFECT = 5, 8
+FEWEST_EFFECTS = 5
 #: The most scalars that importance sampling takes. Its proposals lose a share for each.
 MOST_HYPERPARAMETERS = 16
 #: How many gradients in all the unknowns a factorisation may cost: if a sampler takes what is
@@ -49,6 +49,8 @@ MOST_HYPERPARAMETERS = 16
 GRADIENTS_PER_FACTORISATION = (10, 150)
 #: The most entries of the right-hand sides that an exact variance or covariance may solve for.
 LARGEST_SOLVE = 2**22
+#: The multiply-adds of a Kalman filter for each value, past which a sparse factor is the quicker.
+MOST_FILTERED_WORK = 1000
 #: A joint law holds a dense covariance, so a longer vector gets the laws of its entries only.
 LONGEST_JOINT_LAW = 200
 

@@ -48,11 +48,19 @@ def timeline_of(length: int | None) -> Node:
     return zeros((0 if length is None else length if isinstance(length, int) else int(length),))
 
 
+def whole_number(what: str, given: object, least: int) -> int:
+    if not isinstance(given, int | np.integer) or given < least:
+        raise ModelError(f"{what} must be a whole number, {least} or more, not {given!r}.")
+    return int(given)
+
+
 class Series(Distribution):
     """A family of series. Time is the first axis of an event; axes before it are other series."""
 
     #: Empty until the length is known.
     timeline: RealVector
+    #: Whether some values of an observed series may be missing.
+    takes_gaps = False
 
     def __init__(self, timeline: Node, *others: object) -> None:
         super().__init__(timeline, *others)
@@ -66,6 +74,11 @@ class Series(Distribution):
     def event_shape(self) -> Shape:
         return (self.arguments["timeline"].shape[-1], *self.step_shape)
 
+    @property
+    def varying_in_time(self) -> dict[str, Node]:
+        """The arguments that have a value for each time, along their last axis."""
+        return {}
+
     def sized(self, shape: Shape) -> Self:
         """The series with the length of a variable of `shape`, unless it has another."""
         length, *step = self.event_shape
@@ -78,7 +91,7 @@ class Series(Distribution):
             )
         return with_arguments(self, timeline=timeline_of(wanted)) if length in (0, wanted) else self
 
-    def continued(self, past: Operand, steps: int) -> Self:
+    def continued(self, past: Operand, steps: int) -> Series:
         """The distribution of the next `steps` values, given the series `past`."""
         raise NotImplementedError
 

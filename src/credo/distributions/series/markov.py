@@ -9,17 +9,14 @@ from typing import Annotated, Any, Self, cast
 import numpy as np
 
 from credo.distributions.arguments import with_arguments
-from credo.distributions.base import Distribution, Generator
-from credo.distributions.families.real import Normal
-from credo.distributions.scaled import Scaled
+from credo.distributions.base import Generator
 from credo.distributions.series.base import Sequences, Series, timeline_of
-from credo.distributions.supports import Interval, Positive, Probabilities, Real, real, simplex
+from credo.distributions.supports import Interval, Probabilities, simplex
 from credo.errors import ModelError
 from credo.graph import (
     Array,
     Expr,
     Node,
-    Numeric,
     Operand,
     Shape,
     Tensor,
@@ -38,63 +35,6 @@ Moves = Annotated[Any, Sequences(simplex, 3)]
 def _timeline(steps: int | None) -> Node:
     """A first value and `steps` more."""
     return timeline_of(steps + 1 if isinstance(steps, int | np.integer) else steps)
-
-
-class GaussianRandomWalk(Series, Scaled):
-    """A value from `init_dist`, then Normal(`mu`, `sigma`) steps.
-
-    By default the start is Normal(0, 100), which a model widens to cover its observations.
-    """
-
-    mu: Real
-    sigma: Positive
-    init_dist: Distribution
-    support = Sequences(real)
-    has_default_start = False
-
-    def __init__(
-        self,
-        mu: Operand = 0.0,
-        sigma: Operand = 1.0,
-        *,
-        init_dist: Distribution | None = None,
-        steps: int | None = None,
-    ) -> None:
-        self.has_default_start = init_dist is None
-        init_dist = Normal(0, 100) if init_dist is None else init_dist
-        if not isinstance(init_dist, Distribution) or init_dist.event_shape:
-            raise ModelError(f"init_dist must be a distribution of one number, not {init_dist!r}.")
-        if init_dist.support.discrete:
-            raise ModelError(f"init_dist must be continuous, and {init_dist.family} is not.")
-        super().__init__(_timeline(steps), mu, sigma, init_dist)
-
-    proper = property(lambda self: self.init_dist.proper)
-
-    def log_density(self, x: Operand) -> Tensor:
-        x = to_expression(x)
-        moves = Normal(self.mu[..., None], self.sigma[..., None]).log_density(np.diff(x))
-        return self.init_dist.log_density(x[..., 0]) + moves.sum(axis=-1)
-
-    def _growth(self, first: Numeric, rate: Numeric) -> Tensor:
-        return np.expand_dims(first, -1) + np.expand_dims(rate, -1) * np.arange(self.shape[-1])
-
-    def mean(self) -> Tensor:
-        return self._growth(self.init_dist.mean(), self.mu)
-
-    def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
-        first = self.init_dist.std()
-        unit = np.where(np.isfinite(first), np.maximum(first, self.sigma), 1.0)
-        return np.expand_dims(unit, -1), self._growth((first / unit) ** 2, (self.sigma / unit) ** 2)
-
-    def draw(self, rng: Generator, size: Shape) -> Array:
-        moves = self.mu + self.sigma * rng.standard_normal((self.shape[-1], *size))
-        moves[0] = self.init_dist.draw(rng, size)
-        return np.moveaxis(moves.cumsum(axis=0), 0, -1)
-
-    def continued(self, past: Operand, steps: int) -> Self:
-        this = self.symbolic
-        first = Normal(to_expression(past)[..., -1] + this.mu, this.sigma)
-        return with_arguments(self, timeline=timeline_of(steps), init_dist=first)
 
 
 class MarkovChain(Series):

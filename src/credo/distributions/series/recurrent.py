@@ -11,6 +11,8 @@ import numpy as np
 
 from credo.distributions.arguments import ArgumentMap, with_arguments
 from credo.distributions.base import Distribution, Generator
+from credo.distributions.families.real import Normal
+from credo.distributions.gaussian_form import GaussianForm, normal_form
 from credo.distributions.series.base import Sequences, Series, timeline_of
 from credo.distributions.supports import Interval
 from credo.errors import ModelError
@@ -22,17 +24,22 @@ from credo.graph import (
     Shape,
     Tensor,
     batch,
+    constant,
     evaluate,
     evaluate_all,
+    is_affine,
     plain,
     substitute,
     to_node,
+    variable,
     variables,
 )
 from credo.graph.batching import for_each_event
+from credo.graph.flat import flatten_nodes, unflatten_node
+from credo.graph.kalman import Recursion
 from credo.graph.ops.loop import in_place_of, outer_parts, stand_in
 from credo.graph.ops.reduction import sum_over
-from credo.graph.ops.views import broadcast, reshape
+from credo.graph.ops.views import broadcast, concatenate, expand, reshape, sliced, zeros
 from credo.graph.scan import run, trace
 
 
@@ -141,6 +148,41 @@ class Recurrent(Series):
     def log_density(self, x: Operand) -> Tensor:
         term = self.recurrence.emit.log_density(Expr(self.recurrence.value)).node
         return Expr(self._along(to_node(x), [term], lambda _, terms: [sum_over(terms[0])])[0])
+
+    def recursions(self, x: Node) -> list[Recursion] | None:
+        """If each value is Normal about a linear function of the earlier ones, with a known sd."""
+        if type(self.recurrence.emit) is not Normal:
+            return None
+        mean, sd = self.given_past(x).nodes
+        if x in variables([sd]):
+            return None
+        return [Recursion(x, mean, sd)] if is_affine(mean, {x}) else self._with_carries(x, sd)
+
+    def _with_carries(self, x: Node, sd: Node) -> list[Recursion] | None:
+        """Carries that feed on themselves are hidden states with no noise, before each value."""
+        step, time = self.recurrence, x.ndim - 1 - self.recurrence.value.ndim
+        leaves, mu = [*step.carries, step.value], broadcast(step.emit.nodes[0], step.value.shape)
+        if not all(is_affine(node, set(leaves)) for node in (mu, *step.following)):
+            return None
+        row = stand_in((sum(leaf.size for leaf in leaves),))
+        rows, parts = stand_in((x.shape[time], row.size)), unflatten_node(row, leaves)
+        carried, mean = (
+            substitute([flatten_nodes(each)], parts)[0] for each in (step.following, [mu])
+        )
+        carried, mean, value = batch([carried, mean, parts[step.value]], {row: rows}, rows.shape[0])
+        first = expand(flatten_nodes(step.slots[: len(step.carries)]), 0)
+        means = concatenate([concatenate([first, sliced(carried, 0, slice(-1))]), mean], 1)
+        states = variable("states", (*x.shape[:time], *rows.shape))
+        arrays = {rows: states, **dict(zip(step.slots, self.given, strict=True))}
+        means, value = for_each_event([means, value], arrays)
+        noisy = reshape(broadcast(sd, x.shape), (*states.shape[:-1], step.value.size))
+        sds = concatenate([zeros((*states.shape[:-1], row.size - step.value.size)), noisy], -1)
+        return [Recursion(states, means, sds), Recursion(x, value, constant(0.0))]
+
+    def gaussian_form(self, x: Node) -> GaussianForm | None:
+        if not x.varies or len(found := self.recursions(x) or []) != 1:
+            return None
+        return GaussianForm(normal_form(x, found[0].mean, found[0].sd).quadratics)
 
     def continued(self, past: Operand, steps: int) -> Self:
         last = self._along(to_node(past), [], lambda carries, _: carries)

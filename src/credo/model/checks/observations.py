@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.distributions.series.base import Series
 from credo.distributions.supports import Interval, Simplex
 from credo.errors import DataError, first_offender
 from credo.graph import Array, Expr, Node, Shape, constant, evaluate, plain, to_node
@@ -36,7 +37,8 @@ def _not_missing(name: str, values: Array, dist: Distribution) -> Array | None:
     refuse_infinite(name, values)
     missing, event_axes = np.isnan(values), tuple(range(-len(dist.event_shape), 0))
     absent = missing.all(axis=event_axes)
-    if (partial := missing.any(axis=event_axes) & ~absent).any():
+    partial = missing.any(axis=event_axes) & ~absent
+    if partial.any() and not (isinstance(dist, Series) and dist.takes_gaps):
         raise DataError(
             f"{name!r} is {dist.family}, whose observations cannot be partly missing: "
             f"{first_offender(name, values, partial)} is."

@@ -72,7 +72,9 @@ class Carrier:
             return dist.map_arguments(lambda node, _: new.get(node, node))
         later = self.forecasting if entries.dim is None else entries.dim in self.rows.new_times
         if processes.is_time(declared, axis) and later:
-            return processes.continued(declared, int(entries.length))
+            return processes.continued(
+                declared, int(entries.length), lambda x, at: self.carried(x, at, entries, name)
+            )
         if processes.is_gaussian_process(declared):
             return processes.conditioned(
                 declared,

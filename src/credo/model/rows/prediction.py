@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from credo.columns.calendar import later_dates
 from credo.errors import CredoError, DataError, ModelError
 from credo.graph import (
     Axis,
@@ -185,7 +186,7 @@ class _Request:
                     self.moving.setdefault(declared.node, (axis, entries))
         if not self.moving:
             raise ModelError(
-                "steps= forecasts a series (cr.Recurrent, cr.GaussianRandomWalk or cr.MarkovChain)"
+                "steps= forecasts a series, such as cr.GaussianRandomWalk, cr.ARIMA or cr.Recurrent"
                 ", and this model has none.\n  For new rows, pass their inputs as data."
             )
         for outcome in (o for o in self.joint.outcomes if o.node not in self.moving):
@@ -236,12 +237,31 @@ class _Request:
         target = Joint(tuple(drawn), derived=tuple(reported.values()), coords=joint.coords)
         target = with_imputed(self._with_settings(target), self.rows.imputed, declare=from_prior)
         self._check(target)
+        target = self._dated(target) if carrier.forecasting else target
         effects = {
             node: (axis, dim)
             for dim, entries in carrier.groups.items()
             for (_, axis), node in entries.fresh.items()
         }
         return Predictive(target, self.left_out, carrier.rows, effects)
+
+    def _dated(self, target: Joint) -> Joint:
+        """Label a forecast's times, if the series share a dimension of regular dates."""
+        moved = [(self.joint.random[node], *to) for node, to in self.moving.items()]
+        times = [(x.dims[axis], to.length) for x, axis, to in moved if x.dims[axis]]
+        if len(set(times)) != 1:
+            return target
+        dim, steps = times[0]
+        if not (dates := later_dates(self.joint.coords.get(str(dim), ()), int(steps))):
+            return target
+
+        def dated(each: Derived) -> Derived:
+            is_new = [repr(length) == repr(steps) for length in each.shape]  # Axes have names.
+            pairs = zip(each.dims, is_new, strict=True)
+            return replace(each, dims=tuple(f"future {dim}" if new else own for own, new in pairs))
+
+        coords = {**target.coords, f"future {dim}": tuple(dates)}
+        return replace(target, derived=tuple(map(dated, target.derived)), coords=coords)
 
     def _replaced(self, nodes: list[Node], new: Mapping[Node, Node]) -> list[Node]:
         return substitute(nodes, {**{n: n for n in self.frozen}, **new}) if new else nodes

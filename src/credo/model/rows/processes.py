@@ -60,20 +60,21 @@ def with_later_times(name: str, column: object, times: range) -> tuple[Array, ra
     return locate(name, column, longer)[0], longer
 
 
-def continued(declared: Random, steps: int) -> Distribution:
-    """The next values of a series."""
+def continued(declared: Random, steps: int, carry: Callable[[Node, int], Node]) -> Distribution:
+    """The next values of a series. `carry(root, axis)` moves an argument on to those times."""
     dist = declared.distribution
     assert isinstance(dist, Series)
     _require_complete(declared)
     if isinstance(dist, Recurrent):
         later = dist.given[len(dist.recurrence.carries) :]
-        timed = [n for n in later if any(a >= dist.event_shape[0] > 1 for a in n.shape)]
-        if timed := [n for n in timed if not all(a.varies for a in walk([n]) if a.shape)]:
+        by_time = [n for n in later if any(a >= dist.event_shape[0] > 1 for a in n.shape)]
+        if not all(a.varies for a in walk(by_time) if a.shape):
             raise ModelError(
                 f"{declared.name!r} reads data with one value for each time, which a forecast "
                 "does not have.\n  Put the predictors in a regression, beside a latent series."
             )
-    return dist.continued(Expr(declared.node), steps)
+    timed = {name: carry(node, node.ndim - 1) for name, node in dist.varying_in_time.items()}
+    return dist.continued(Expr(declared.node), steps, **timed)
 
 
 def is_gaussian_process(declared: Random) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from credo.distributions.arguments import array_arguments
+from credo.distributions.series.base import Series
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Node, map_rows, row_sources
 from credo.graph.dependence import AxisOf
@@ -39,6 +40,12 @@ def entry_sources(joint: Joint, root: Node, axis: int = 0) -> list[AxisOf]:
             found[node, at] = None
             if (declared := joint.random.get(node)) and processes.is_gaussian_process(declared):
                 waiting += [(moment, 0) for moment in processes.mean_and_covariance(declared)]
+            elif (
+                declared
+                and isinstance(dist := declared.distribution, Series)
+                and processes.is_time(declared, at)
+            ):
+                waiting += [(each, each.ndim - 1) for each in dist.varying_in_time.values()]
             elif declared:
                 waiting += arguments_along(declared, at)
     return list(found)

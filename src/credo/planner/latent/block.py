@@ -17,6 +17,8 @@ from credo.planner.reparam import with_loadings
 from credo.planner.tuning import DEEPEST_HIERARCHY
 from credo.planner.usage import uses
 
+Reader = Callable[[Unknown | Outcome], GaussianForm | None]
+
 
 @dataclass(frozen=True, eq=False)
 class LatentBlock:
@@ -62,7 +64,7 @@ class LatentBlock:
 
 def find_block(plan: Plan, any_outcome: bool = False) -> LatentBlock | None:
     """The largest block. Unless `any_outcome`, it enters only Gaussian outcomes."""
-    free = _Search(plan.joint, plan.keep, any_outcome).free
+    free = _Search(plan.joint, plan.keep, any_outcome, form_as_declared).free
     if not free:
         return None
     joint, values = with_loadings(plan.joint, _shallow(free))
@@ -70,7 +72,7 @@ def find_block(plan: Plan, any_outcome: bool = False) -> LatentBlock | None:
     leaves = {unknown.node for unknown in latents}
     outcomes = tuple(o for o in joint.outcomes if o.events_used and not leaves.isdisjoint(uses(o)))
     sources: list[Unknown | Outcome] = [*latents, *outcomes]
-    forms = {source: _form(source) for source in sources}
+    forms = {source: form_as_declared(source) for source in sources}
     return LatentBlock(
         joint,
         latents,
@@ -83,7 +85,12 @@ def find_block(plan: Plan, any_outcome: bool = False) -> LatentBlock | None:
     )
 
 
-def _form(source: Unknown | Outcome) -> GaussianForm | None:
+def gaussian_unknowns(joint: Joint, keep: frozenset[str], read: Reader) -> dict[Node, Unknown]:
+    """Those of the largest block, if only what `read` gives a form counts as Gaussian."""
+    return _Search(joint, keep, False, read).free
+
+
+def form_as_declared(source: Unknown | Outcome) -> GaussianForm | None:
     if isinstance(source, Unknown):
         if type(source.prior) is Flat:
             return GaussianForm(())
@@ -128,8 +135,8 @@ def predictors_of(roots: Sequence[Node], leaves: Iterable[Node]) -> list[Node]:
 class _Search:
     """Starts from every Gaussian or flat unknown, and gives up those that cannot belong."""
 
-    def __init__(self, joint: Joint, keep: frozenset[str], any_outcome: bool) -> None:
-        form = functools.cache(_form)
+    def __init__(self, joint: Joint, keep: frozenset[str], any_outcome: bool, read: Reader) -> None:
+        form = functools.cache(read)
         self.free = {
             u.node: u
             for u in joint.unknowns

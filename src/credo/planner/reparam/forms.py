@@ -8,7 +8,6 @@ import numpy as np
 
 from credo.distributions import (
     Distribution,
-    GaussianRandomWalk,
     LogNormal,
     MvNormal,
     Normal,
@@ -17,9 +16,26 @@ from credo.distributions import (
     ZeroSumNormal,
 )
 from credo.distributions.arguments import with_arguments
+from credo.distributions.custom.subclassing import is_foreign
+from credo.distributions.series.conditioning import Drawn, from_noise, recursions_of
+from credo.distributions.series.continuation import Continuation
+from credo.distributions.series.linear import LinearSeries
 from credo.distributions.traits import traits_of
-from credo.graph import Array, Expr, Node, constant, evaluate, substitute, to_node
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Shape,
+    constant,
+    evaluate,
+    plain,
+    substitute,
+    to_node,
+    variable,
+)
 from credo.graph.batching import for_each_event
+from credo.graph.kalman import Recursion
+from credo.graph.ops import elementwise as ew
 from credo.graph.ops.loop import stand_in
 from credo.graph.ops.reduction import sum_over
 from credo.graph.scan import run
@@ -66,29 +82,40 @@ def noncentred(dist: Distribution, z: Expr, rescale: bool = True) -> Noncentred:
     return Noncentred(given[location] + spread, with_arguments(dist, **standard))
 
 
-def from_standard_normal(dist: Distribution, z: Expr) -> Expr | Array | None:
-    """A draw of a Gaussian distribution, as an affine function of independent standard normals."""
+def from_standard_normal(dist: Distribution, shape: Shape) -> Drawn | None:
+    """A Gaussian variable of this shape, as an affine function of independent standard normals."""
+    z = variable("noise", shape)
     if type(dist) in (Normal, MvNormal):
-        return noncentred(dist, z).value
-    if type(dist) is GaussianRandomWalk and type(dist.init_dist) is Normal:
-        start = noncentred(dist.init_dist, z[..., 0]).value
-        return _walk(dist.symbolic, start[..., None], z).value
-    return None
+        return Drawn(to_node(noncentred(dist, Expr(z)).value), z)
+    if type(dist) is Continuation:
+        return dist.drawn(shape)
+    recursions = recursions_of(dist, z) if dist.proper else None
+    return from_noise(recursions) if recursions else None
 
 
 def innovations(dist: Distribution, z: Expr) -> Noncentred | None:
     """A series or a truncated effect in terms of its noise, if that could remove a funnel."""
-    if type(dist) is GaussianRandomWalk and dist.symbolic.sigma.node.varies:
-        return _walk(dist.symbolic, z[..., :1], z)
+    if isinstance(dist, LinearSeries) and not is_foreign(type(dist)):
+        return _linear_series(dist, z)
     if type(dist) is Recurrent:
         return _recurrence(dist.symbolic, z)
     return _truncated(dist.symbolic, z) if type(dist) is Truncated else None
 
 
-def _walk(dist: GaussianRandomWalk, start: Expr | Array, z: Expr) -> Noncentred:
-    mu, sigma, z = dist.mu[..., None], dist.sigma[..., None], z[..., 1:]
-    value = np.cumsum(np.concatenate([start, mu + sigma * z], axis=-1), axis=-1)
-    return Noncentred(value, log_jacobian=np.broadcast_to(np.log(sigma), z.shape))
+def _linear_series(dist: LinearSeries, z: Expr) -> Noncentred | None:
+    """The starts stay as they are. A state without noise leaves its z to a standard normal."""
+    if dist.memory is None or not (own := dist.as_recursions(variable("x", z.shape))[-1]).sd.varies:
+        return None
+    kept = np.broadcast_to(own.starts, plain(z.shape))
+    if not dist.takes_gaps and own.flat:
+        return None
+    scale = ew.where(kept, 1.0, own.sd)
+    steps = Recursion(own.node, constant(1.0 - kept) * own.mean, scale) if dist.takes_gaps else own
+    value, noise = from_noise([steps])
+    value = Expr(substitute([value], {noise: z.ravel().node})[0])
+    if not dist.takes_gaps:
+        return Noncentred(value, Normal(0, 1))
+    return Noncentred(value, log_jacobian=Expr(ew.log(scale)))
 
 
 def _recurrence(dist: Recurrent, z: Expr) -> Noncentred | None:

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from credo.graph import (
-    Expr,
     Node,
     is_affine,
     substitute,
-    to_node,
-    variable,
     variables,
 )
 from credo.graph.affine import dense_design, offset_of
@@ -38,10 +35,9 @@ class Noise:
         self._values: dict[Node, Node] = {}
         self._standard: set[Node] = set()
         for unknown in drawn:
-            z = variable("noise", unknown.shape)
-            if (value := from_standard_normal(unknown.prior, Expr(z))) is not None:
-                self._values[unknown.node] = substitute([to_node(value)], self._values)[0]
-                self._standard.add(z)
+            if found := from_standard_normal(unknown.prior, unknown.shape):
+                self._values[unknown.node] = substitute([found.value], self._values)[0]
+                self._standard.add(found.noise)
 
     def split(self, node: Node) -> Split | None:
         """None if the node is not affine in them, or the loadings are too many."""

@@ -16,6 +16,7 @@ from credo.distributions import Distribution
 from credo.distributions.custom.traced import Formulas, traced_family
 from credo.graph import Array, Axis, Expr, Node, constant, data, variable, variables
 from credo.graph.node import DATA, VARIABLE, Kind
+from credo.graph.ops.views import expand
 from credo.model import Joint, checks
 from credo.model.joint import graphs_of
 from credo.model.redacted import redacted
@@ -139,6 +140,9 @@ def _distribution(name: str, arguments: Mapping[str, object]) -> Distribution:
         cls: type[Distribution] = traced_family(expect(arguments["formulas"], Formulas))
     else:
         cls = _known(FAMILIES, name)
+    if name == "GaussianRandomWalk" and "order" not in arguments:  # It had no axis for time.
+        timed = {key: expand(expect(arguments[key], Node), -1) for key in ("mu", "sigma")}
+        arguments = {**arguments, **timed, "order": 1}
     if arguments.keys() != cls.domains.keys():
         raise ValueError(f"{name} takes other arguments")
     for key, domain in cls.domains.items():

@@ -1,0 +1,141 @@
+"""Recursions given observations: the likelihood, and paths as affine functions of noise."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from credo.graph.batching import batch
+from credo.graph.dependence import variables
+from credo.graph.differentiate import pull_back
+from credo.graph.evaluate import evaluate
+from credo.graph.flat import unflatten_node
+from credo.graph.kalman.network import Network, Recursion
+from credo.graph.kalman.operations import FORWARD, LOG_LIKELIHOOD, SMOOTH
+from credo.graph.kalman.schedule import scheduled
+from credo.graph.node import Array, Node, constant, plain, variable
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops.indexing import scatter, take
+from credo.graph.ops.linalg import swap
+from credo.graph.ops.linalg_solve import solve_lower
+from credo.graph.ops.views import broadcast, item, reshape, sliced, zeros
+from credo.graph.sparse.pattern import TooDense, as_indices
+from credo.graph.transform import substitute
+
+#: The longest tape, which is 1 GB.
+_MOST_ENTRIES = 2**27
+#: A singular value under this share of the largest is what rounding leaves of zero.
+_SINGULAR = 1e-11
+
+
+class Observations(NamedTuple):
+    """Each entry of `residual`, which is affine in the recursions, is Normal(0, `sd`)."""
+
+    residual: Node
+    sd: Node
+
+
+class Filter:
+    """Starts are diffuse: they are regressors of the filter, and their priors are observations.
+
+    It raises `TooDense` if the filter would not fit in memory.
+    """
+
+    def __init__(self, recursions: Sequence[Recursion], observed: Sequence[Observations]) -> None:
+        priors = [_prior_of_starts(e) for e in recursions if np.any(e.starts) and not e.flat]
+        rows = [
+            Recursion(variable("residual", each.residual.shape), *each)
+            for each in (*observed, *priors)
+        ]
+        self._network = network = Network([*map(_without_starts, recursions), *rows])
+        self._latent = [each.node for each in recursions]
+        self._diffuse = np.flatnonzero(network.starts)
+        self._observed = np.arange(sum(node.size for node in self._latent), network.size)
+        links = network.firsts, network.parents, network.varies
+        self.sizes, structure = scheduled(*links, self._diffuse, self._observed)
+        if max(self.sizes.tape, self.sizes.adjoint) > _MOST_ENTRIES:
+            raise TooDense
+        self._structure = constant(as_indices(structure))
+        self._inputs = network.coef, network.offsets, ew.square(network.sd)
+        self._tape = FORWARD(*self._inputs, self._structure, sizes=self.sizes)
+
+    @property
+    def log_likelihood(self) -> Node:
+        """Of the observations, with every recursion integrated out."""
+        return LOG_LIKELIHOOD(*self._inputs, self._tape, self._structure, sizes=self.sizes)
+
+    @functools.cached_property
+    def noise(self) -> Node:
+        """The standard normals that `paths` takes."""
+        return variable("noise", (self._network.size,))
+
+    @functools.cached_property
+    def paths(self) -> dict[Node, Node]:
+        """A draw of each recursion, by Durbin and Koopman's (2002) simulation smoother."""
+        network, k = self._network, len(self._diffuse)
+        shocks = network.offsets + network.sd * self.noise
+        if k:
+            r = reshape(sliced(self._tape, 0, slice(1, self.sizes.q)), (k + 1, k + 1))
+            r = sliced(r, 0, slice(k))
+            right = take(self.noise, self._diffuse) - item(r, 1, k)
+            starts = solve_lower(swap(sliced(r, 1, slice(k))), right, transposed=True)
+            shocks += scatter(starts, self._diffuse, network.size)
+        pulls = SMOOTH(network.coef, self._tape, shocks, self._structure, sizes=self.sizes)
+        values = network.propagate(shocks - self._inputs[2] * sliced(pulls, 0, slice(network.size)))
+        return unflatten_node(values, self._latent)
+
+    def unidentified(self) -> list[Node]:
+        """The recursions whose flat starts can move together and change no observation."""
+        network = self._network
+        if not (flat := np.flatnonzero(network.flat)).size:
+            return []
+        coef = network.coef
+        if coef.varies:  # Almost any values give the greatest rank, and small ones cannot overflow.
+            generic = np.random.default_rng(0).uniform(0.5, 1, coef.size)
+            counts = np.diff(network.firsts)[network.children]
+            coef = constant(np.where(network.varies, generic / counts, _known_entries(coef)))
+        units = constant(1.0 * (flat[:, None] == np.arange(network.size)))
+        design = evaluate(network.propagate(units, coef))[:, self._observed]
+        norms = np.linalg.norm(design, axis=1, keepdims=True)
+        square = np.linalg.qr(
+            np.vstack([(design / np.where(norms, norms, 1)).T, 0 * np.eye(len(flat))]), "r"
+        )
+        _, values, directions = np.linalg.svd(square)
+        loose = flat[(abs(directions[values <= _SINGULAR * values[0]]) > 1e-6).any(axis=0)]
+        ends = np.cumsum([leaf.size for leaf in self._latent])
+        return [self._latent[at] for at in np.unique(np.searchsorted(ends, loose, "right"))]
+
+
+def _known_entries(coef: Node) -> Array:
+    return evaluate(coef, {x: np.ones(plain(x.shape), x.kind) for x in variables([coef])})
+
+
+def _prior_of_starts(recursion: Recursion) -> Observations:
+    shape = recursion.node.shape
+    at = np.flatnonzero(np.broadcast_to(recursion.starts, plain(shape)))
+    return Observations(
+        *(entries(x, shape, at) for x in (recursion.mean - recursion.node, recursion.sd))
+    )
+
+
+def _without_starts(recursion: Recursion) -> Recursion:
+    """The filter supplies them, so they have no mean or noise of their own."""
+    if not np.any(recursion.starts):
+        return recursion
+    mean, sd = (constant(1.0 - recursion.starts) * x for x in (recursion.mean, recursion.sd))
+    return Recursion(recursion.node, mean, sd, recursion.starts, recursion.flat)
+
+
+def entries(x: Node, shape: Sequence[int], at: Array) -> Node:
+    """Some entries of x broadcast to `shape`, by flat position."""
+    return take(reshape(full := broadcast(x, shape), (full.size,)), at)
+
+
+def loadings(value: Node, noise: Node) -> Node:
+    """The matrix of a function that is affine in `noise`, in one pass for each of its entries."""
+    flat, seed = reshape(value, (value.size,)), variable("seed", (value.size,))
+    [row] = substitute(pull_back({flat: seed}, [noise]), {noise: zeros(noise.shape)})
+    return batch([row], {seed: constant(np.eye(value.size))}, value.size)[0]

@@ -1,0 +1,80 @@
+"""The law of series that a Kalman filter integrated out, given the hyperparameters."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credo.distributions import Distribution, Normal
+from credo.graph import Expr, Node, evaluate, is_affine, substitute, variables
+from credo.graph.kalman import loadings
+from credo.graph.ops import elementwise as ew
+from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.reduction import sum_over
+from credo.graph.ops.views import reshape, zeros
+from credo.graph.sparse.quadratic import folded
+from credo.planner.details import GaussianDetails
+from credo.planner.latent.block import find_block
+from credo.planner.latent.integral import SparseIntegral
+from credo.planner.plan import Plan, Rewrite
+from credo.planner.tuning import LARGEST_SOLVE
+from credo.planner.usage import discrete_unknowns
+
+
+def by_sparse_factor(plan: Plan) -> Rewrite | None:
+    block = plan.sparse and not discrete_unknowns(plan.joint) and find_block(plan)
+    found = SparseIntegral(plan, block).rewrite() if block and block.likelihoods else None
+    return found if isinstance(found, Rewrite) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed(GaussianDetails):
+    """The details of a Kalman filter: each path, as an affine function of standard `noise`."""
+
+    #: As it was before the rewrite.
+    plan: Plan
+    paths: dict[Node, Node]
+    noise: Node
+    is_mixed_model: bool
+    scale, is_sparse = None, True
+
+    @functools.cached_property
+    def _factorised(self) -> GaussianDetails | None:
+        """The same law from a sparse factor, whose selected inverse has every variance at once."""
+        rewrite = by_sparse_factor(replace(self.plan, method="exact"))
+        removed = {step.node for step in rewrite.restores} if rewrite else set()
+        same = removed & self.plan.joint.unknown_of.keys() == self.paths.keys()
+        return rewrite.gaussian if rewrite and same else None
+
+    def _affine(self, node: Node) -> Node | None:
+        flat = reshape(substitute([node], self.paths)[0], (node.size,))
+        return flat if is_affine(flat, {self.noise}) else None
+
+    def _loadings(self, node: Node) -> Node | None:
+        """They take a pass of the smoother for each entry, and a grid has hundreds of points."""
+        if (flat := self._affine(node)) is None:
+            return None
+        passes = 1 if variables([flat]) == [self.noise] else 64
+        small = passes * flat.size * self.noise.size <= LARGEST_SOLVE
+        return loadings(flat, self.noise) if small else None
+
+    def mean_of(self, node: Node) -> Node | None:
+        flat = self._affine(node)
+        return flat and folded(substitute([flat], {self.noise: zeros(self.noise.shape)})[0])
+
+    def law_of(self, node: Node, noise: Node | None = None) -> Distribution | None:
+        if noise is not None and not self.paths.keys().isdisjoint(variables([noise])):
+            return None
+        if (rows := self._loadings(node)) is None or (mean := self.mean_of(node)) is None:
+            return self._factorised and self._factorised.law_of(node, noise)
+        variances = reshape(sum_over(ew.square(rows), -1), node.shape)
+        spread = folded(ew.sqrt(variances if noise is None else variances + ew.square(noise)))
+        if not spread.varies and not np.all(evaluate(spread) > 0):
+            return None
+        return Normal(Expr(reshape(mean, node.shape)), Expr(spread))
+
+    def covariance_of(self, node: Node) -> Node | None:
+        rows = self._loadings(node)
+        return rows and folded(matmul(rows, swap(rows)))
