@@ -17,9 +17,24 @@ from credo.formulas.reading.table import Frame, column_names
 from credo.formulas.reading.values import Evaluator
 from credo.formulas.recipe import Recipe, fitting_table, kept_columns, require_missing_option
 from credo.graph.partitioned import is_dask
+from credo.inference.habits import instead_of
 from credo.model import Model
 
 
+@instead_of(
+    {
+        "data": "The table is the second argument, frame.",
+        "prior": "Write priors={'x': cr.Normal(0, 1)}.",
+        "dropna na_action": "Write missing='drop'.",
+        "nl": "Write nonlinear=True.",
+        "weights": "Write them in the formula: 'y | weights(w) ~ x'.",
+        "offset exposure": "Write it in the formula: 'y ~ x + offset(log(t))'.",
+        "categorical": "Write C(column) in the formula.",
+        "ziformula dispformula": "Add a part to the formula: 'y ~ x; psi ~ z; sigma ~ x'.",
+        "noncentered center_predictors auto_scale REML": "Leave it out: nothing needs tuning.",
+        "draws chains seed random_seed iter tune cores": "Fit the model with cr.fit(model, ...).",
+    }
+)
 def regression(
     formula: str,
     frame: Frame,
@@ -36,6 +51,29 @@ def regression(
     `priors` maps names (`Intercept`, `x`, `sigma`, `1|g_sigma`, `g_corr`) to distributions, or to
     numbers that fix them. A missing outcome is integrated out. A missing predictor is an error,
     unless `missing="drop"`.
+
+    Families, with their other parameters. `link` is identity, log, logit, probit or cloglog.
+      gaussian (sigma), student_t (sigma, nu), skew_normal (sigma, alpha), gamma (alpha),
+      beta (kappa), bernoulli, binomial, beta_binomial (kappa), poisson, negative_binomial (alpha),
+      ordinal, categorical, cox, lognormal (sigma), weibull (alpha), exponential; and with psi:
+      zero_inflated_poisson, zero_inflated_negative_binomial, zero_inflated_binomial,
+      hurdle_poisson, hurdle_negative_binomial, hurdle_gamma, hurdle_lognormal
+
+    Outcomes
+      y | trials(n), y | se(s), y | weights(w), y | cens(c, upper), y | trunc(lb=0, ub=u), joined
+      by +; Surv(time, event), Surv(start, stop, event)
+
+    Terms
+      a + b, a:b, a * b, C(f), I(x**2), offset(x), poly(x, 2), ns(x, df=4), scale(x)
+      (1 + x | g), (x || g)           group effects and frailties
+      s(x), te(x, z), gp(x, z)        smooths
+      mo(f), mi(x)                    a monotonic effect; a predictor with missing values
+      ar(time, g), rw(time)           latent series
+      car(area, 'map')                areas, with graphs={'map': W}
+
+    Further parts
+      "y ~ x; sigma ~ x"              a formula for any parameter of the family
+      "y ~ a * exp(-b * t); a + b ~ 1"  with `nonlinear=True`, and priors for a_Intercept, ...
     """
     require_missing_option(missing)
     if not isinstance(graphs := {} if graphs is None else graphs, Mapping):
@@ -98,13 +136,14 @@ def _declare(family: Family, link: str, rows: Observations, sides: Predictors) -
     )
     if "lb" in facts or "ub" in facts:
         dist = Truncated(dist, facts.get("lb"), facts.get("ub"))
+        parameters.notes.append(f"mu is the mean that {response.name} would have untruncated.")
     if "start" in facts:
         dist = Truncated(dist, facts["start"])
-    if "weights" in facts or "upper" in facts:
-        raise DataError("A formula does not take weights or intervals.")
+    censored, upper, weights = map(facts.get, ("censored", "upper", "weights"))
     try:
         y = family.in_own_values(rows.y, evaluator.memory)
-        model.observe(parameters.reserve(response.name), dist, y, censored=facts.get("censored"))
+        name = parameters.reserve(response.name)
+        model.observe(name, dist, y, censored=censored, upper=upper, weights=weights)
     except DataError as error:
         if evaluator.table.kept.all():
             raise

@@ -140,6 +140,11 @@ def parse(formula: str, columns: Sequence[str] = (), nonlinear: bool = False) ->
     linear = [variable for each in predictors.values() for variable in each.covariates]
     if response.variable in [*linear, *parsed.curve_inputs, *parsed.groupings]:
         raise ModelError(f"{response.name!r} is the outcome, so it cannot be a predictor too.")
+    for name in (variable.name for variable in linear if variable.name in predictors):
+        raise ModelError(
+            f"{name!r} has a formula, so it cannot be an ordinary predictor.\n  For a non-linear "
+            f"mean, pass nonlinear=True. For a column with missing values, write mi({name})."
+        )
     return parsed
 
 

@@ -70,10 +70,10 @@ def joint_of(model: object) -> Joint:
     return model.joint
 
 
-def warn_if_unreliable(posterior: F) -> F:
+def warn_if_unreliable(posterior: F, decorators: int = 0) -> F:
     """Call this from a public verb, so that the warning points at the user's line."""
     if not posterior.result.diagnostics.ok:
-        warnings.warn(str(posterior.diagnostics), InferenceWarning, stacklevel=3)
+        warnings.warn(str(posterior.diagnostics), InferenceWarning, stacklevel=3 + decorators)
     return posterior
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from credo.inference.fit import fit_joint, joint_of, settings_for, warn_if_unreliable
 from credo.inference.fitted import Fit
+from credo.inference.habits import instead_of
 from credo.inference.running.executing import Workers, executor_of
 from credo.inference.settings import Data, Method, Seed
 from credo.model import Model
@@ -38,6 +39,19 @@ if TYPE_CHECKING:
     from credo.results.result import Estimate
 
 
+@instead_of(
+    {
+        "tune warmup num_warmup": "Leave it out: warm-up sets its own length.",
+        "random_seed random_state rng": "Write seed=.",
+        "iter samples num_samples": "Write draws=, which counts each chain's draws after warm-up.",
+        "cores": "Write threads=.",
+        "target_accept adapt_delta control": "Write method=cr.NUTS(target_accept=0.9).",
+        "inference_method nuts_sampler algorithm backend": "Write method=, or leave it out.",
+        "progressbar refresh": "Write progress=.",
+        "initvals inits": "Write init=.",
+        "idata_kwargs": "Call post.to_arviz(log_likelihood=True) on the result.",
+    }
+)
 def fit(
     model: Model,
     method: Method = "auto",
@@ -70,7 +84,7 @@ def fit(
         rewrite=rewrite, progress=progress, keep=keep, thin=thin, device=device,
     )  # fmt: skip
     fitted = fit_joint(joint, settings, model.recipe, executor_of(executor))
-    return warn_if_unreliable(Posterior.of(fitted))
+    return warn_if_unreliable(Posterior.of(fitted), decorators=1)
 
 
 class Posterior(Fit):
@@ -84,6 +98,14 @@ class Posterior(Fit):
         terms = () if self.recipe is None else self.recipe.cautions(self)
         return replace(found, cautions=(*found.cautions, *conflicts, *terms))
 
+    @instead_of(
+        {
+            "newdata": "The new rows are the first argument, data.",
+            "re_formula re_form include_group_specific": "Write groups='zero'.",
+            "allow_new_levels sample_new_groups": "Leave it out: a new group gets a fresh effect.",
+            "kind type": "The result has both: ['mu'] is the mean, and the outcome has its name.",
+        }
+    )
     def predict(
         self,
         data: Data | None = None,
@@ -103,6 +125,24 @@ class Posterior(Fit):
         from credo.inference.predict import predict
 
         return predict(self, data, steps, seed, groups)
+
+    def survival(
+        self,
+        data: Data | None = None,
+        times: ArrayLike | None = None,
+        *,
+        horizon: float | None = None,
+        groups: Groups = "fitted",
+        seed: Seed = None,
+    ) -> Prediction:
+        """For each row, from time 0: "survival" at `times`, "median", and "restricted_mean".
+
+        The last is the mean time up to `horizon`. Both default to the span of the fitted times.
+        `data` and `groups` are as in `predict`.
+        """
+        from credo.inference.survival import survival
+
+        return survival(self, data, times, horizon, groups, seed)
 
     def means(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import replace
 
 import numpy as np
@@ -24,8 +24,14 @@ from credo.results.simulation import require_proper, require_simulable
 
 
 def predict(
-    posterior: Fit, data: Data | None, steps: int | None, seed: Seed, groups: Groups = "fitted"
+    posterior: Fit,
+    data: Data | None,
+    steps: int | None,
+    seed: Seed,
+    groups: Groups = "fitted",
+    instead: Callable[[Predictive], tuple[Predictive, list[str]]] | None = None,
 ) -> Prediction:
+    """`instead` turns what would be predicted into something else, with notes about it."""
     if steps is not None:
         require_count("steps", steps)
     joint, settings = posterior.joint, posterior.settings
@@ -35,6 +41,9 @@ def predict(
     notes = [f"UNRELIABLE fit: {problem}" for problem in posterior.diagnostics.problems[:1]]
     notes += effects.notes
     notes += _factor_notes(joint, target)
+    if instead is not None:
+        target, more = instead(target)
+        notes += more
     if not target.joint.derived:
         raise next(iter(target.left_out.values()), None) or ModelError(
             " ".join(["The model has no outcome or derived quantity to predict.", *notes])

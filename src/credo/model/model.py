@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,6 +54,12 @@ _MOST_UNKNOWNS = 2000
 _MOST_ENTRIES = 2**31
 #: Some of NumPy's functions take 32, and chains, draws and grids need their own.
 _MOST_AXES = 24
+#: What other libraries' models have as methods.
+_ELSEWHERE = {
+    **dict.fromkeys(("fit", "sample", "build"), "Write post = cr.fit(model)."),
+    **{name: f"Write cr.fit(model).{name}(...)." for name in ("predict", "summary", "plot")},
+    "prior_predictive": "Write cr.prior_predictive(model).",
+}
 
 
 class Model:
@@ -101,6 +107,14 @@ class Model:
         if name not in self:
             raise ModelError(f"There is no {name!r}. The names are {list(self._declared)}.")
         return Expr(self._declared[name].node)
+
+    if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            advice = _ELSEWHERE.get(name, "")
+            raise AttributeError(
+                f"A Model has no attribute {name!r}. {advice}".strip(), name=name, obj=self
+            )
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._declared
@@ -181,7 +195,7 @@ class Model:
         events = node.shape[: node.ndim - len(dist.event_shape)]
         weight = None if weights is None else self._per_event(name, "weights", weights, events)
         present = checks.present_events(
-            name, node.attrs["value"], dist, weight and weight.attrs["value"]
+            name, node.attrs["value"], dist, None if weight is None else weight.attrs["value"]
         )
         if upper is not None and censored is None:
             raise ModelError(f"`upper` of {name!r} needs `censored`, with 2 for each interval.")

@@ -59,7 +59,7 @@ class ScoredLogistic(Distribution):
         k = np.asarray(self._position.draw(rng, size), int)[..., None]
         scores = np.broadcast_to(self.scores, (*size, self.scores.shape[-1]))
         drawn = np.take_along_axis(scores, k, -1)[..., 0]
-        return drawn.astype(int if self._whole else float)
+        return drawn.astype(int if self.support.discrete else float)
 
 
 class FractionalScoredLogistic(ScoredLogistic):

@@ -8,7 +8,9 @@ from credo.distributions import Hurdle, ZeroInflated
 from credo.errors import ModelError
 from credo.formulas.families.base import Family
 from credo.formulas.families.bernoulli import BERNOULLI
+from credo.formulas.families.categorical import CATEGORICAL
 from credo.formulas.families.counts import BETA_BINOMIAL, BINOMIAL, NEGATIVE_BINOMIAL, POISSON
+from credo.formulas.families.cox import COX
 from credo.formulas.families.durations import EXPONENTIAL, LOGNORMAL, WEIBULL
 from credo.formulas.families.measurements import BETA, GAMMA, GAUSSIAN, SKEW_NORMAL, STUDENT_T
 from credo.formulas.families.ordinal import ORDINAL
@@ -29,6 +31,8 @@ FAMILIES: dict[str, Family] = {
     "poisson": POISSON,
     "negative_binomial": NEGATIVE_BINOMIAL,
     "ordinal": ORDINAL,
+    "categorical": CATEGORICAL,
+    "cox": COX,
     "lognormal": LOGNORMAL,
     "weibull": WEIBULL,
     "exponential": EXPONENTIAL,
@@ -46,6 +50,7 @@ _OTHER_NAMES = {name.replace("_", ""): name for name in FAMILIES} | {
     "t": "student_t",
     "student": "student_t",
     "cumulative": "ordinal",
+    "coxph": "cox",
     "nbinom2": "negative_binomial",
 }
 _WRITTEN = {

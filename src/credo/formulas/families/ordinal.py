@@ -12,10 +12,11 @@ import numpy as np
 from credo import distributions as d
 from credo.columns import Label, listed
 from credo.columns.labels import denoted
+from credo.distributions.composite.cumulative import Cumulative
 from credo.distributions.composite.scored import FractionalScoredLogistic, ScoredLogistic
 from credo.errors import DataError, ModelError
 from credo.formulas.families.base import Family, Quantities
-from credo.formulas.families.links import INVERSE_LINKS, SIGMOID
+from credo.formulas.families.links import SIGMOID, Linked
 from credo.formulas.formula import MEAN
 from credo.formulas.notation.response import Response
 from credo.formulas.predictors import Predictors
@@ -88,7 +89,7 @@ class _Ordinal(Levels):
         )
         eta = functools.reduce(operator.add, sides.other_terms(MEAN, scale, parameters), eta)
         cuts = _thresholds(levels, d.Normal(0 - scale.centre, widths[0]), parameters)
-        above = INVERSE_LINKS[link](eta[:, None] - cuts)
+        above = Linked(cuts - eta[:, None], link).complement
         ones: Array = np.ones_like(above[:, :1])
         p = np.concatenate([ones, above], 1) - np.concatenate([above, 0 * ones], 1)
         scores = sides.evaluator.memory.get("scores")
@@ -107,6 +108,9 @@ def _thresholds(levels: list[Label], default: d.Normal, parameters: Parameters) 
 
 
 def _likelihood(link: str, eta: Expr, cuts: Expr, scores: Array | None) -> d.Distribution:
+    if link != "logit":
+        scores = np.arange(cuts.shape[-1] + 1.0) if scores is None else scores
+        return Cumulative(eta, cuts, scores, link == "probit", not (scores % 1).any())
     if scores is None:
         return d.OrderedLogistic(eta, cuts)
     family = FractionalScoredLogistic if (scores % 1).any() else ScoredLogistic
@@ -114,5 +118,5 @@ def _likelihood(link: str, eta: Expr, cuts: Expr, scores: Array | None) -> d.Dis
 
 
 ORDINAL = _Ordinal(
-    SIGMOID[:1], _likelihood, lambda rows: Pilot.of_trials(rows.y, rows.y.max(initial=0)), facts=()
+    SIGMOID, _likelihood, lambda rows: Pilot.of_trials(rows.y, rows.y.max(initial=0)), facts=()
 )

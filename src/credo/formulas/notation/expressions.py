@@ -11,17 +11,20 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from credo.errors import ModelError
+from credo.math import expit, logit
 
 DEEPEST = 64
-ELEMENTWISE = {
+ELEMENTWISE: dict[str, np.ufunc] = {
     name: getattr(np, name)
     for name in ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt", "tanh")
-} | {"I": np.positive}
+} | cast(
+    "dict[str, np.ufunc]", {"I": np.positive, "logit": logit, "expit": expit, "inv_logit": expit}
+)
 #: The functions of formulaic that remember what they learn from the fitted rows.
 STATEFUL = ("bs", "cc", "center", "cr", "ns", "poly", "scale")
 #: Formulaic's names, and patsy's.
@@ -36,6 +39,18 @@ OPERATORS = {
     ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal,
     ast.Eq: np.equal, ast.NotEq: np.not_equal,
 }  # fmt: skip
+
+_SYNONYMS = {"factor": "C", "as.factor": "C", "plogis": "expit", "qlogis": "logit"}
+#: What R's packages write as functions, and the way to say it here.
+_ELSEWHERE = {
+    **dict.fromkeys(("frailty", "cluster", "gr"), "Give the groups effects: (1 | g)."),
+    "strata": "Fit each stratum apart, or let the weibull family's shape vary: '...; alpha ~ g'.",
+    "tt": "Split each row's time with Surv(start, stop, event), and add an interaction.",
+    "relevel": "Write C(f, contr.treatment('reference')).",
+    "ordered": "Write C(f, levels=['low', 'high']).",
+    "ifelse": "A comparison is 0 or 1: write I(x > 0), or I(a * (x > 0)).",
+    "pspline": "Write s(x).",
+}
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
@@ -152,7 +167,7 @@ def called(tree: ast.expr) -> str:
     if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
         return ""
     bare = tree.func.id.removeprefix("np.")
-    return bare if bare in ELEMENTWISE else {"factor": "C"}.get(tree.func.id, tree.func.id)
+    return bare if bare in ELEMENTWISE else _SYNONYMS.get(tree.func.id, tree.func.id)
 
 
 def literal(tree: ast.expr) -> object:
@@ -164,7 +179,11 @@ def literal(tree: ast.expr) -> object:
             return number
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as operand):
             return -literal(operand)  # type: ignore[operator]
-        case ast.List(elts=parts) | ast.Tuple(elts=parts):
+        case (
+            ast.List(elts=parts)
+            | ast.Tuple(elts=parts)
+            | ast.Call(func=ast.Name(id="c"), args=parts, keywords=[])
+        ):
             return [literal(part) for part in parts]
     raise ModelError(f"{spelling(tree)} must be a number, a quoted text or a list of them.")
 
@@ -202,6 +221,8 @@ def _columns(tree: ast.expr) -> list[str]:
                 raise ModelError(f"{spelling(tree)} must be C(column, contrast, levels=[...]).")
             contrast_of(tree)
             return _columns(operand)
+    if function in _ELSEWHERE:
+        raise ModelError(f"{spelling(tree)} is not allowed in a formula. {_ELSEWHERE[function]}")
     raise ModelError(
         f"{spelling(tree)} is not allowed in a formula. It admits columns, numbers, arithmetic, "
         f"comparisons and these functions: {', '.join(['C', *ELEMENTWISE, *STATEFUL])}."

@@ -21,9 +21,9 @@ _MOST_SPLITS = 4
 _HIDDEN_BY_TRUNCATION = 3
 
 
-def rounded(x: Array | float) -> Array:
-    """Two significant digits, so that a printed scale is the one that is used."""
-    return np.vectorize(lambda each: float(f"{each:.2g}"))(x)[()]
+def rounded(x: Array | float, digits: int = 2) -> Array:
+    """To significant digits, so that a printed scale is the one that is used."""
+    return np.vectorize(lambda each: float(f"{each:.{digits}g}"))(x)[()]
 
 
 @dataclass(frozen=True, eq=False)

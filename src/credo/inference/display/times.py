@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credo.distributions import Distribution, Truncated
+from credo.distributions import Truncated
 from credo.errors import ModelError, quoted
 from credo.graph import Array, Expr, Node, batch, constant, evaluate, plain, to_node, variable
 from credo.graph.ops.views import broadcast, move_axis
@@ -17,6 +17,7 @@ from credo.inference.effects.questions import means
 from credo.inference.fitted import Fit
 from credo.inference.predict import predict
 from credo.inference.settings import Data
+from credo.inference.survival import from_origin
 from credo.model import Derived, Joint, Outcome
 from credo.model.joint import Declaration
 from credo.model.rows import entry_sources, processes
@@ -55,7 +56,7 @@ def survival_curves(fit: Fit, outcome: Outcome, by: By, prob: float) -> Panel:
     # Closer together at the start, where a hazard can change fastest.
     times = np.linspace(0, 1, _TIMES) ** 1.5 * np.nanmax(observed.ends)
     time = variable("time", ())
-    share = broadcast(to_node(np.exp(_from_origin(outcome.dist).log_sf(Expr(time)))), outcome.shape)
+    share = broadcast(to_node(np.exp(from_origin(outcome.dist).log_sf(Expr(time)))), outcome.shape)
     rows = move_axis(batch([share], {time: constant(times)}, _TIMES)[0], 0, 1)
     subgroups = np.zeros(len(observed.ends)) if by is None else by
     curves = means(
@@ -70,13 +71,6 @@ def survival_curves(fit: Fit, outcome: Outcome, by: By, prob: float) -> Panel:
     title = curves.about.dimensions[0].name or "subgroup" * (by is not None)
     draw = functools.partial(draw_survival, name=outcome.name, times=times, curves=curves)
     return Panel(functools.partial(draw, observed=own, by=title, prob=prob), 3.8)
-
-
-def _from_origin(dist: Distribution) -> Distribution:
-    """Without the truncation by which a row enters late."""
-    while isinstance(dist, Truncated) and dist.arguments["upper"].literal == np.inf:
-        dist = dist.dist
-    return dist
 
 
 def is_series(joint: Joint, outcome: Outcome) -> bool:

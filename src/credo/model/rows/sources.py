@@ -81,11 +81,22 @@ def on_rows(outcome: Outcome, leaves: Mapping[Node, Node]) -> Outcome:
     new = {root: map_rows(root, leaf, node.shape[0]) for root in per_row_arguments(outcome)}
     dist = outcome.dist.map_arguments(lambda argument, _: new.get(argument, argument))
     present = present_among(outcome, leaves)
-    return replace(outcome, node=node, dist=dist, present=present, **facts)
+    return replace(
+        outcome,
+        node=node,
+        dist=dist,
+        present=present,
+        censored=facts.get("censored"),
+        weight=facts.get("weight"),
+        upper=facts.get("upper"),
+    )
 
 
 def present_among(outcome: Outcome, leaves: Mapping[Node, Node]) -> Array | None:
     """Which of its other rows are used, from the `leaves` that hold them."""
     weight = outcome.weight and leaves.get(outcome.weight)
-    values, weights = leaves[outcome.node].attrs["value"], weight and weight.attrs["value"]
+    values, weights = (
+        leaves[outcome.node].attrs["value"],
+        None if weight is None else weight.attrs["value"],
+    )
     return checks.present_events(outcome.name, values, outcome.dist, weights)

@@ -10,13 +10,15 @@ from types import ModuleType
 
 from credo import distributions
 from credo.distributions import supports
-from credo.distributions.composite import ordered, scored, zeros
+from credo.distributions.composite import cumulative, ordered, scored, zeros
 from credo.distributions.custom import traced
 from credo.distributions.families.categories import Tallies
 from credo.distributions.families.finite import ShiftedCategorical
+from credo.distributions.families.hazards import ProportionalHazards
 from credo.distributions.natural import definition, members, priors
 from credo.distributions.numerical import tabulated
 from credo.distributions.series.base import Sequences
+from credo.distributions.series.markov import VaryingMarkovChain
 from credo.distributions.series.recurrent import Recurrence
 from credo.distributions.spatial.matrices import SymmetricMatrices
 from credo.distributions.supports import matrices as matrix_supports
@@ -41,12 +43,15 @@ def _named(module: ModuleType, names: str) -> dict[str, type]:
 FAMILIES: dict[str, type[distributions.Distribution]] = {
     **distributions.public_families(),
     **_named(ordered, "_Repeated"),
+    **_named(cumulative, "Cumulative"),
     **_named(scored, "ScoredLogistic FractionalScoredLogistic"),
     **_named(members, "Natural VectorNatural"),
     **_named(priors, "ConjugatePrior VectorConjugatePrior"),
     **_named(tabulated, "Blend Finite Stacked Tabulated"),
     "PowerGamma": PowerGamma,
+    "ProportionalHazards": ProportionalHazards,
     "ShiftedCategorical": ShiftedCategorical,
+    "VaryingMarkovChain": VaryingMarkovChain,
 }
 
 RECORDS: dict[str, type] = {

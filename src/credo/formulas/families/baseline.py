@@ -1,0 +1,123 @@
+"""The clock on which a baseline hazard runs, and where it needs its knots."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.errors import DataError
+from credo.formulas.priors.scales import rounded
+from credo.formulas.reading.observations import Observations
+from credo.graph import Array
+from credo.math import xlogy
+from credo.model.joint import CENSORING
+
+#: The Weibull shapes that a clock can have.
+_POWERS = rounded(np.geomspace(0.2, 20, 25))
+#: How many knots there are to begin with, and at most in the end.
+_FEWEST_KNOTS, _MOST_FIRST_KNOTS, _MOST_KNOTS = 4, 8, 30
+_BINS, _EM_STEPS = 120, 100
+#: A deviance that chance alone gives in about one place in a few hundred.
+_MISFIT = 8.0
+
+
+def ended(rows: Observations) -> Array:
+    """Which rows had their event."""
+    flags, upper = rows.fact("censored", 0), rows.fact("upper", 0)
+    return np.asarray((flags != CENSORING["right"]) & np.isfinite(upper))
+
+
+def events(rows: Observations) -> Array:
+    return np.asarray(rows.fact("weights", 1) * ended(rows), float)
+
+
+def _times(rows: Observations) -> Array:
+    """Invalid ones are reported later, when they are declared."""
+    upper = rows.fact("upper", 0)
+    closed = (rows.fact("censored", 0) == CENSORING["interval"]) & np.isfinite(upper)
+    return np.maximum(np.where(closed, (rows.y + upper) / 2, rows.y), 0)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A power of time on which events come at a fairly even rate, so that few knots will do."""
+
+    power: float
+    unit: float
+    shift: float
+
+    @classmethod
+    def of(cls, rows: Observations) -> Clock:
+        """That of the best Weibull distribution."""
+        counts, times = events(rows), _times(rows)
+        if not (timed := (times > 0) & (counts > 0)).any():
+            raise DataError("A cox model needs an event after time 0, and the rows have none.")
+        unit = float(rounded(np.exp(np.average(np.log(times[timed]), weights=counts[timed]))))
+        shift = float(rounded(times[timed].min() / 10, 1))
+        log_times = counts @ np.log((times + shift) / unit)
+
+        @np.errstate(all="ignore")
+        def profile(clock: Clock) -> float:
+            exposure = rows.fact("weights", 1) @ clock.exposure(rows)
+            height = counts.sum() * np.log(clock.power / exposure) + clock.power * log_times
+            return float(np.nan_to_num(height, nan=-np.inf))
+
+        return max((cls(float(power), unit, shift) for power in _POWERS), key=profile)
+
+    def at(self, times: Array | float) -> Array:
+        since = ((np.asarray(times) + self.shift) / self.unit) ** self.power
+        return np.asarray(since - (self.shift / self.unit) ** self.power)
+
+    def exposure(self, rows: Observations) -> Array:
+        return self.at(_times(rows)) - self.at(rows.facts.get("start", 0.0))
+
+    def knots(self, rows: Observations, risks: Array) -> Array:
+        """At quantiles of the events, and then wherever a line between two knots misses them.
+
+        `risks` are rough hazard ratios, times the rows' weights.
+        """
+        counts, stops = events(rows), self.at(_times(rows))
+
+        def quantiles(count: int) -> Array:
+            # They crowd towards both ends, where hazards change most.
+            levels = np.sin(np.arange(1, count) / count * np.pi / 2) ** 2
+            found = np.quantile(stops, levels, weights=counts, method="inverted_cdf")
+            return np.unique(np.r_[0.0, found if found.any() else stops.max()])
+
+        first = int(np.clip(2 + counts.sum() ** (1 / 3), _FEWEST_KNOTS, _MOST_FIRST_KNOTS))
+        knots = quantiles(first)
+        # Each bin ends at an event, so tied times, which are rounded ones, show no false peak.
+        edges = np.union1d(quantiles(_BINS), knots)
+        starts = self.at(rows.fact("start", 0))
+        exposure = np.diff(_area_up_to(edges, stops, risks) - _area_up_to(edges, starts, risks))
+        found = np.bincount(np.searchsorted(edges[1:], stops), counts, len(edges))[:-1]
+        while len(knots) < _MOST_KNOTS and (worst := _misfit(knots, edges, found, exposure)):
+            knots = np.union1d(knots, worst)
+        return np.unique(rounded(knots, 3))
+
+
+def _area_up_to(edges: Array, times: Array, risks: Array) -> Array:
+    """The sum of risk * min(time, edge), for each edge."""
+    bins = np.searchsorted(edges, times)
+    passed, area = (
+        np.bincount(bins, x, len(edges) + 1)[:-1].cumsum() for x in (risks, risks * times)
+    )
+    return np.asarray(area + edges * (risks.sum() - passed))
+
+
+@np.errstate(all="ignore")
+def _misfit(knots: Array, edges: Array, found: Array, exposure: Array) -> list[float]:
+    """The edge on whose two sides the events most clearly differ from those expected, if any."""
+    middles = (edges[1:] + edges[:-1]) / 2
+    hats = np.array([np.interp(middles, knots, each) for each in np.eye(len(knots))])
+    parts, heights = hats * np.maximum(exposure, 1e-300), np.ones(len(knots))
+    for _ in range(_EM_STEPS):
+        heights = np.maximum(heights * (parts @ (found / (heights @ parts))) / parts.sum(1), 1e-9)
+    sums = np.pad(np.cumsum([found, heights @ parts], axis=1), ((0, 0), (1, 0)))
+    bounds = np.append(np.searchsorted(edges, knots), len(edges) - 1)
+    gap = np.searchsorted(knots, edges, "right")
+    sides = sums - sums[:, bounds[gap - 1]], sums[:, bounds[gap]] - sums
+    deviance = np.nan_to_num(2 * sum(xlogy(o, o / e) - o + e for o, e in sides))
+    deviance[bounds] = 0
+    return [float(edges[deviance.argmax()])] if deviance.max() > _MISFIT else []
