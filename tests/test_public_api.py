@@ -51,7 +51,7 @@ def test_type_checkers_see_each_lazy_name_where_it_lives():
 def test_no_verb_loads_until_it_is_used():
     script = """
 import sys, credo
-verbs = "predict update comparison.loo comparison.elbo saving.save display.views exports.arviz"
+verbs = "predict update comparison.folds comparison.elbo saving.save display.views exports.arviz"
 names = [f"credo.inference.{verb}" for verb in verbs.split()] + ["pandas", "matplotlib", "scipy"]
 print([name for name in names if name in sys.modules])
 """

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from credo.formulas import regression
     from credo.graph.ode.declaration import ode
     from credo.graph.scan import scan
+    from credo.inference.comparison.cross_validation import compare
     from credo.inference.comparison.evidence import bayes_factor
-    from credo.inference.comparison.loo import compare
     from credo.inference.estimates.empirical_bayes import empirical_bayes
     from credo.inference.estimates.point import map_estimate, mle
     from credo.inference.exports.jax import to_jax
@@ -47,7 +47,7 @@ _LAZY = {
     "VI": "inference.routes.approximate.options",
     "bayes_factor": "inference.comparison.evidence",
     "calibrate": "inference.frequentist.calibrate",
-    "compare": "inference.comparison.loo",
+    "compare": "inference.comparison.cross_validation",
     "empirical_bayes": "inference.estimates.empirical_bayes",
     "fit_many": "inference.many",
     "kernel_source": "inference.exports.source",

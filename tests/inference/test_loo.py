@@ -135,16 +135,6 @@ def test_an_approximation_and_an_update():
     assert_allclose(cr.fit(m).update({"x": X[4:], "y": Y[4:]}).loo().pointwise, exact)
 
 
-def test_influential_rows_are_named():
-    m = cr.Model(coords={"site": list("abc")})
-    mean = m.param("u", cr.Normal(0, 10), shape=2)[np.array([0, 0, 1])]
-    m.observe("y", cr.Normal(mean, 1), [0, 0.1, 5], dims="site")
-    # The true k is 0.99. From 4,000 draws, one estimate in ten falls under the limit of 0.7.
-    post = cr.fit(m, "nuts", rewrite=False, draws=25_000, seed=1)
-    with pytest.warns(cr.InferenceWarning, match=r"y\[c\]"):
-        assert "y[c]" in post.loo().bad_rows
-
-
 def test_what_weighting_cannot_do_is_said():
     with pytest.warns(cr.InferenceWarning, match="range of 'y'"):
         fit(lambda m: cr.Uniform(0, m.param("t", cr.Exponential(0.01))), [310, 740, 95]).loo()

@@ -26,14 +26,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import ArrayLike
 
+    from credo.graph import Array
     from credo.inference.comparison.elbo import Elbo
-    from credo.inference.comparison.loo import Loo
     from credo.inference.effects.effect import Effect
     from credo.inference.effects.groups import Groups
     from credo.inference.effects.population import By
     from credo.inference.effects.questions import At, Scale
     from credo.plots.canvas import Target
+    from credo.results.comparison.validation import CrossValidation
     from credo.results.files import PathLike
+    from credo.results.marginals.marginal import Marginal
     from credo.results.predictive import Prediction
     from credo.results.quantities import Names
     from credo.results.result import Estimate
@@ -233,11 +235,77 @@ class Posterior(Fit):
 
         return Elbo(self)
 
-    def loo(self) -> Loo:
-        """Leave-one-out predictive densities: exact where they can be, else Pareto-smoothed."""
-        from credo.inference.comparison.loo import loo
+    def loo(self, by: By | None = None, *, refits: int | None = None) -> CrossValidation:
+        """How well each row is predicted from all the others, or from the other groups of `by`.
 
-        return loo(self)
+        `by` is a column's name or a label for each row. Where importance weights fail, the model
+        is fitted again, at most `refits` times: by default, about a minute's worth.
+        """
+        from credo.inference.comparison.cross_validation import loo
+        from credo.inference.comparison.scoring import warn_of_problems
+
+        return warn_of_problems(loo(self, by, refits))
+
+    def kfold(self, k: int = 10, by: By | None = None, *, seed: Seed = None) -> CrossValidation:
+        """How well each row is predicted from the other folds. Groups of `by` are kept whole.
+
+        Without a `seed`, all fits of the same rows get the same folds, as `cr.compare` needs.
+        """
+        from credo.inference.comparison.cross_validation import kfold
+        from credo.inference.comparison.scoring import warn_of_problems
+
+        return warn_of_problems(kfold(self, k, by, seed))
+
+    def leave_future_out(
+        self, start: int | None = None, *, time: By | None = None
+    ) -> CrossValidation:
+        """How well each time after the first `start` is predicted from those before it.
+
+        By default that is the later half, or the last 100. The rows are taken to be in order of
+        time, unless `time` is a column's name or a time for each row.
+        """
+        from credo.inference.comparison.leave_future_out import leave_future_out
+        from credo.inference.comparison.scoring import warn_of_problems
+
+        return warn_of_problems(leave_future_out(self, start, time))
+
+    def log_predictive(
+        self,
+        data: Data,
+        *,
+        censored: Mapping[str, ArrayLike] | None = None,
+        of: str | None = None,
+        steps: int | None = None,
+    ) -> Array:
+        """The log predictive density of each new row, whose outcome `data` must hold.
+
+        `censored` is as in `update`, `steps` as in `predict`, and `of` names one of several
+        outcomes.
+        """
+        from credo.inference.comparison.new_rows import log_predictive
+
+        return log_predictive(self, data, censored or {}, of, steps)
+
+    def sensitivity(self, *names: Names) -> pd.DataFrame:
+        """How far each quantity moves when the priors or the likelihood are raised to a power.
+
+        Only top-level priors are scaled. Over 0.05, the `prior` column gets a `diagnosis`.
+        """
+        from credo.inference.criticism.sensitivity import sensitivity
+
+        return sensitivity(self, self._chosen(names) if names else self.arranged()[0])
+
+    def r2(self, of: str | None = None) -> Marginal:
+        """Bayesian R²: the variance of the rows' means, over that plus their expected variance."""
+        from credo.inference.criticism.residuals import r2
+
+        return r2(self, of)
+
+    def residuals(self, of: str | None = None, *, seed: Seed = None) -> Array:
+        """Randomised quantile residuals: standard normal if the model is right, in any family."""
+        from credo.inference.criticism.residuals import residuals
+
+        return residuals(self, of, seed)
 
     def save(self, path: PathLike, data: bool = True, *, disclose: bool = False) -> None:
         """Write the model, its data and the result to one file, which `cr.load` reads.

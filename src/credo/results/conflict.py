@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from credo.distributions import Distribution, GaussianRandomWalk, MvNormal, Normal, Ordered
+from credo.distributions.gaussian_form import form_of
 from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
 from credo.errors import CredoError
@@ -52,7 +53,7 @@ def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator
                 found = _overruled_entries(prior, marginal, count)
         except CredoError:  # The family has no CDF, or the draws would not fit in memory.
             continue
-        if found.size and not _is_non_centred(joint, unknown):
+        if found.size and not is_non_centred(joint, unknown):
             is_walk = isinstance(unknown.prior, GaussianRandomWalk)
             name = unknown.name if is_walk else joint.entry_name(unknown, found[0])
             yield (
@@ -143,9 +144,10 @@ def _piles_at_a_bound(prior: Distribution, points: Array) -> Array:
     return piled
 
 
-def _is_non_centred(joint: Joint, unknown: Unknown) -> bool:
+def is_non_centred(joint: Joint, unknown: Unknown) -> bool:
     """Whether it is standard noise that an unknown scale multiplies, so the data set its width."""
-    if unknown.node.size == 1 or unknown.prior != Normal(0, 1):
+    is_field = unknown.prior.event_shape and form_of(unknown.prior, unknown.node)
+    if unknown.node.size == 1 or not (is_field or unknown.prior == Normal(0, 1)):
         return False
     roots = graphs_of(joint.in_density)
     reached = set(dependents(roots, [unknown.node]))

@@ -10,7 +10,7 @@
 
 from credo.model.rows.prediction import Predictive, predictive
 from credo.model.rows.reading import Rows, read_rows
-from credo.model.rows.refitting import Appended, append_rows, replace_rows
+from credo.model.rows.refitting import Appended, append_rows, replace_rows, with_flags
 from credo.model.rows.sources import arguments_along, entry_sources, on_rows, per_row_arguments
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "predictive",
     "read_rows",
     "replace_rows",
+    "with_flags",
 ]

@@ -41,7 +41,7 @@ def replace_rows(rows: Rows) -> Joint:
     if omitted := [outcome.name for outcome in observed if outcome.node not in rows.values]:
         raise DataError(f"The data set gives no values for {quoted(omitted)}.")
     new = {}
-    for old, array in _with_flags(rows, {}).values.items():
+    for old, array in with_flags(rows, {}).values.items():
         name = old.attrs["name"]
         if array.ndim != old.ndim or array.shape[1:] != old.shape[1:]:
             raise DataError(
@@ -59,7 +59,7 @@ def append_rows(rows: Rows, censored: Mapping[str, ArrayLike]) -> Appended:
     """Put the rows after the joint's own, which are not read until something asks for them."""
     joint, coords = rows.joint, dict(rows.coords)
     outcomes = [outcome for outcome in joint.outcomes if outcome.node in rows.values]
-    new = _added_leaves(_with_flags(rows, censored), outcomes)
+    new = _added_leaves(with_flags(rows, censored), outcomes)
     grown = _grown_variables(rows, new, coords)
     longer = {old: _joined(old, leaf) for old, leaf in new.items()} | grown
     present = {outcome.name: _all_present(outcome, new) for outcome in outcomes}
@@ -118,7 +118,7 @@ def _with_length(shape: Shape, length: int) -> Shape:
     return Axis(length, shape[0].name) if isinstance(shape[0], Axis) else length, *shape[1:]
 
 
-def _with_flags(rows: Rows, censored: Mapping[str, ArrayLike]) -> Rows:
+def with_flags(rows: Rows, censored: Mapping[str, ArrayLike]) -> Rows:
     """With the censoring of each new outcome, from `censored` or else from a declared input."""
     values = dict(rows.values)
     leaves = {o.name: (o.node, o.censored) for o in rows.joint.outcomes if o.censored}

@@ -3,14 +3,40 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from credo.graph import Array, Node, evaluate_batch, plain
 from credo.model import Outcome
 
-_BLOCK_ENTRIES = 2**20
+BLOCK_ENTRIES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """`size` joint draws, by node."""
+
+    values: Mapping[Node, Array]
+    size: int
+
+    def of(self, nodes: Sequence[Node]) -> list[Array]:
+        return evaluate_batch(nodes, self.values, self.size)
+
+    def thinned(self, most: int) -> Draws:
+        step = -(-self.size // most)
+        return Draws({node: x[::step] for node, x in self.values.items()}, -(-self.size // step))
+
+    def log_likelihoods(self, outcome: Outcome, events: Array) -> Iterator[tuple[Array, Array]]:
+        """A block at a time: positions among `events`, and the terms of one copy of each."""
+        for at, node in in_blocks(replace(outcome.select(events), weight=None), self.size):
+            yield at, self.of([node])[0]
+
+    def total(self, outcome: Outcome, events: Array, powers: Array) -> Array:
+        """For each draw, the sum of those events' log likelihoods times their `powers`."""
+        parts = (terms @ powers[at] for at, terms in self.log_likelihoods(outcome, events))
+        return sum(parts, np.zeros(self.size))
 
 
 def used_events(outcome: Outcome) -> Array:
@@ -22,7 +48,7 @@ def used_events(outcome: Outcome) -> Array:
 
 def in_blocks(outcome: Outcome, size: int) -> Iterator[tuple[Array, Node]]:
     """Flat positions of events and their terms, few enough at a time to hold `size` draws of."""
-    events, step = used_events(outcome), max(1, _BLOCK_ENTRIES // size)
+    events, step = used_events(outcome), max(1, BLOCK_ENTRIES // size)
     for start in range(0, len(events), step):
         block = events[start : start + step]
         for own, terms in outcome.select(block).pieces():

@@ -1,0 +1,168 @@
+"""The rows of a fit along one axis, and the ways to divide them into folds."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from credo.columns import Column, read_column
+from credo.errors import DataError, ModelError, first_offender, quoted
+from credo.graph import Array, data, plain
+from credo.inference.effects.tables import reader_of
+from credo.inference.fitted import Fit
+from credo.model import Joint, Outcome
+from credo.model.imputation import read_by
+from credo.results.comparison.pointwise import used_events
+from credo.results.comparison.same_data import observed
+from credo.results.labels import scalar_name
+
+#: The name of a column, or a label for each row.
+By = str | ArrayLike
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Positions among the `Events`, and how many copies of each are left out."""
+
+    at: Array
+    copies: Array
+
+
+def scored_outcomes(fit: Fit) -> list[Outcome]:
+    """Those that predictions are judged on. A formula's models of its predictors are not."""
+    for factor in (each for each in fit.joint.factors if each.role == "likelihood"):
+        raise ModelError(
+            f"The likelihood factor {factor.name!r} is not divided into rows that can be left "
+            "out.\n  Write it as a subclass of cr.Distribution, and use m.observe."
+        )
+    outcomes = observed(fit.joint)
+    if not any(outcome.events_used for outcome in outcomes):
+        raise ModelError("The model has no observations to leave out.")
+    read = read_by(outcomes) if fit.recipe is not None else set()
+    return [each for each in outcomes if each.node not in read] or outcomes
+
+
+class Events:
+    """Every event of the outcomes that are scored, one outcome after another."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.outcomes = fit, scored_outcomes(fit)
+        for each in (o for o in self.outcomes if o.shape and not o.batch_shape):
+            raise ModelError(
+                f"All of {each.name!r} is one event of a {each.dist.family}, so it has no rows "
+                "that can be left out one at a time.\n  Use post.leave_future_out() for a series, "
+                "or post.log_evidence()."
+            )
+        self._starts = np.cumsum([0, *(math.prod(each.batch_shape) for each in self.outcomes)])
+        self.size = int(self._starts[-1])
+        #: How many times each counts: 0 if it is missing.
+        self.counts = np.zeros(self.size)
+        for outcome, start in zip(self.outcomes, self._starts, strict=False):
+            used = used_events(outcome)
+            self.counts[start + used] = outcome.counts.ravel()[used]
+        self.used = np.flatnonzero(self.counts)
+
+    def by_outcome(self, at: Array) -> Iterator[tuple[Outcome, Array, Array]]:
+        """For each outcome among some positions: which of them are its, and its own events."""
+        which = np.searchsorted(self._starts, at, "right") - 1
+        for index, outcome in enumerate(self.outcomes):
+            if len(own := np.flatnonzero(which == index)):
+                yield outcome, own, at[own] - self._starts[index]
+
+    def shaped(self, flat: Array) -> Array:
+        if len(self.outcomes) > 1:
+            return flat
+        return flat.reshape(plain(self.outcomes[0].batch_shape) or (1,))
+
+    def names(self, at: Array) -> Iterator[str]:
+        for outcome, _, events in self.by_outcome(at):
+            shape = plain(outcome.batch_shape)
+            labels = self.fit.joint.labels(outcome)[: len(shape)]
+            for event in events:
+                yield scalar_name(outcome.name, labels, [*map(int, np.unravel_index(event, shape))])
+
+    def without(self, fold: Fold) -> Joint:
+        """The model as if those copies had not been observed."""
+        changed = {}
+        for outcome, own, events in self.by_outcome(fold.at):
+            left = np.zeros(math.prod(outcome.batch_shape))
+            left[used_events(outcome)] = outcome.counts.ravel()[used_events(outcome)]
+            left[events] -= fold.copies[own]
+            left = left.reshape(plain(outcome.batch_shape))
+            weight = outcome.weight and data("copies", left, outcome.batch_shape)
+            changed[outcome.name] = replace(outcome, present=left > 0, weight=weight)
+        joint = self.fit.joint
+        return replace(joint, outcomes=tuple(changed.get(o.name, o) for o in joint.outcomes))
+
+    def column(self, given: By, option: str) -> Column:
+        """A value for each row, which every outcome must have equally many of."""
+        column = (
+            self._fitted(given, option) if isinstance(given, str) else read_column(option, given)
+        )
+        for outcome in self.outcomes:
+            if column.values.shape != plain(outcome.batch_shape[:1]):
+                raise DataError(
+                    f"{option} needs one value for each row of {outcome.name!r}, whose events have "
+                    f"shape {plain(outcome.batch_shape)}, but {column.name!r} has shape "
+                    f"{column.values.shape}."
+                )
+        if column.missing.any():
+            where = first_offender(column.name, column.values, column.missing)
+            raise DataError(f"{option} has a missing value: {where}.")
+        return column
+
+    def _fitted(self, name: str, option: str) -> Column:
+        indices = {each.into: each.name for each in self.fit.joint.inputs if each.into}
+        table = reader_of(self.fit).fitted()
+        if (key := name if name in table else indices.get(name)) not in table:
+            raise DataError(
+                f"{option} names {name!r}, but the fit keeps only {quoted(table) or 'no columns'}."
+                "\n  Pass the values themselves, one for each row."
+            )
+        return table[str(key)]
+
+    def spread(self, by_row: Array) -> Array:
+        """For each event, the value of its row."""
+        widths = (math.prod(each.batch_shape[1:]) for each in self.outcomes)
+        return np.concatenate([np.repeat(by_row, width) for width in widths])
+
+    def groups(self, by: By) -> Array:
+        """For each event, its group, numbered in order of appearance."""
+        codes = self.spread(self.column(by, "by=").labels.codes)
+        _, first, own = np.unique(codes, return_index=True, return_inverse=True)
+        groups = first.argsort().argsort()[own]
+        if len(np.unique(groups[self.used])) < 2:
+            raise DataError("by= must divide the observed rows into at least two groups.")
+        return groups
+
+    def whole_folds(self, folds: Array) -> list[Fold]:
+        """From the fold of each event."""
+        at = self.used[np.argsort(folds[self.used], kind="stable")]
+        parts = np.split(at, np.flatnonzero(np.diff(folds[at])) + 1)
+        return [Fold(part, self.counts[part]) for part in parts]
+
+    def dealt_folds(self, first: Array, k: int) -> list[Fold]:
+        """The copies of each event are dealt in turn, from its `first` fold on."""
+        whole, folds = np.floor(self.counts), []
+        for fold in range(k):
+            turn = (fold - first) % k
+            copies = whole // k + np.clip(self.counts - whole + whole % k - turn, 0, 1)
+            folds.append(Fold(at := np.flatnonzero(copies), copies[at]))
+        return [each for each in folds if len(each.at)]
+
+    @functools.cached_property
+    def has_moving_support(self) -> bool:
+        return any(each.has_moving_support for each in self.outcomes)
+
+
+def random_folds(units: Array, used: Array, k: int, rng: np.random.Generator) -> Array:
+    """For each event, the fold of its unit. Folds have equally many of the units that are used."""
+    present = np.unique(units[used])
+    folds = np.zeros(units.max() + 1, int)
+    folds[present] = rng.permutation(len(present)) % k
+    return folds[units]

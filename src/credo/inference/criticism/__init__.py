@@ -1,0 +1,1 @@
+"""How well a model suits its data, and how much its answers owe to its priors."""

@@ -1,0 +1,99 @@
+"""The log predictive density of rows that a posterior has not seen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from credo.distributions import Normal
+from credo.graph import Array, evaluate, variable
+from credo.graph.ops.views import broadcast
+from credo.model import Joint, Outcome, Unknown
+from credo.results.comparison.own_effects import own_effects
+from credo.results.comparison.pointwise import Draws, used_events
+from credo.results.deduction import Deduction
+from credo.results.marginals.analytic import entrywise
+from credo.results.predictive.laws import PredictiveDeduction
+from credo.results.predictive.pairs import gaussian_predictive
+
+#: With fewer effective terms, an average over draws has a Monte Carlo error of more than a tenth.
+_ENOUGH_TERMS = 100
+#: With fewer, a few draws make up all of it, and it is most likely too low.
+FEWEST_TERMS = 4
+#: So many draws serve wherever each costs an integral or a whole fold's likelihood.
+FEW_DRAWS = 1000
+
+
+def log_average(terms: Array, log_weights: Array | None = None) -> Array:
+    """Along axis 0: the log of the weighted mean of exp(terms), and how many terms make it up."""
+    terms = terms + (-math.log(len(terms)) if log_weights is None else log_weights[:, None])
+    top = np.nan_to_num(terms.max(axis=0), neginf=0.0)
+    shares = np.exp(terms - top)
+    total = shares.sum(axis=0)
+    with np.errstate(all="ignore"):
+        return np.array([np.log(total) + top, total**2 / np.einsum("ij,ij->j", shares, shares)])
+
+
+def averaged(
+    outcome: Outcome, events: Array, draws: Draws, log_weights: Array | None = None
+) -> Array:
+    """The `log_average` of each event's likelihood."""
+    found = np.empty((2, len(events)))
+    for at, terms in draws.log_likelihoods(outcome, events):
+        found[:, at] = log_average(terms, log_weights)
+    return found
+
+
+def in_closed_form(
+    outcome: Outcome, events: Array, deduction: Deduction | None, fresh: Sequence[Unknown] = ()
+) -> Array | None:
+    """From the law of the prediction, if that is known. `fresh` unknowns were not fitted."""
+    if deduction is None or outcome.censored is not None:
+        return None
+    part = outcome.select(events)
+    node = variable(part.name, part.shape, "int" if part.dist.support.discrete else "float")
+    drawn = [*fresh, Unknown(part.name, node, part.dims, part.dist)]
+    law = PredictiveDeduction(deduction, drawn, {}).law(node)
+    law = law if law is None or part.dist.event_shape else entrywise(law)
+    if law is None:
+        return None
+    found = np.asarray(law.at().log_density(evaluate(part.node)))
+    return found if found.shape == events.shape and np.isfinite(found).all() else None
+
+
+def from_draws(
+    joint: Joint, outcome: Outcome, events: Array, draws: Draws, deduction: Deduction | None = None
+) -> Array:
+    """As `averaged`, for events that the joint's outcome lacks.
+
+    Where few draws of a new group's effect come near a row, that effect is integrated out.
+    """
+    found = averaged(outcome, events, draws)
+
+    def improve(at: Array, better: Array) -> None:
+        found[:, at] = np.where(better[1] > np.nan_to_num(found[1, at]), better, found[:, at])
+
+    def rough() -> Array:
+        return np.flatnonzero(~(found[1] >= min(_ENOUGH_TERMS, draws.size / 10)))
+
+    few = draws.thinned(FEW_DRAWS)
+    if len(at := rough()) and (part := _without_gaussians(outcome.select(events[at]), deduction)):
+        improve(at, averaged(part, np.arange(len(at)), few))
+    for effects in own_effects(joint, outcome) if len(rough()) else ():
+        seen = np.append(effects.owners[used_events(joint[outcome.name])], -1)
+        at = rough()[~np.isin(effects.owners[events[rough()]], seen)]
+        sets = [(events[[each]], np.ones(1)) for each in at]
+        improve(at, log_average(effects.log_integrals(sets, few)))
+    return found
+
+
+def _without_gaussians(part: Outcome, deduction: Deduction | None) -> Outcome | None:
+    """A Normal outcome given only the unknowns that the plan did not integrate out."""
+    if deduction is None or deduction.plan is None or type(part.dist) is not Normal:
+        return None
+    mean, noise = part.dist.nodes
+    found = gaussian_predictive(deduction.plan, broadcast(mean, part.shape), noise)
+    return found and replace(part, dist=found[0])
