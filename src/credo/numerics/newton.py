@@ -54,7 +54,7 @@ def maximise(function: Batched, starts: Array, reach: Array, frugal: bool) -> Ma
         gains = 0.5 * (slopes**2 / sizes).sum(axis=1)
         needed = np.abs(slopes) / radius[moved, None]
         trial[moved] += reach * np.einsum("sij,sj->si", axes, slopes / np.maximum(sizes, needed))
-        radius[moved] *= 1 + (needed > sizes).any(axis=1) * (radius[moved] < 2)
+        radius[moved] *= 1 + (needed > sizes).any(axis=1) * (radius[moved] < 2 + iteration)
         curvature[moved] = (axes * sizes[:, None]) @ axes.mT / np.outer(reach, reach)
         steps[moved] = _STEP * np.minimum(np.einsum("sii->si", curvature[moved]) ** -0.5, reach)
 

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.graph import Array, BatchEvaluator, Node, plain
+from credo.graph import Array, BatchEvaluator, Node, plain, substitute
 from credo.planner import Plan, Restore
 
 #: The entries that are drawn at a time, and the fewest that repay the overhead of a piece.
 _PIECE_ENTRIES, _WORTH_A_PIECE = 2**21, 10_000
+#: A variable and the distribution to draw it from, or some variables and their expressions.
+Stage = tuple[Node, Distribution] | dict[Node, Node]
 
 
 def simulate(
@@ -32,10 +34,10 @@ def restore(
         sum(s.node.size for s in plan.restores),
     )
     if not any(rewrite.details.is_sparse for rewrite in plan.rewrites):
-        values = _restored(plan.restores, dict(kept), {}, size, rng)
+        values = _restored(_stages(plan.restores), dict(kept), {}, size, rng)
         return {node: values[node] for node in wanted}
     # Piece by piece, helpers take little memory, and a run of equal draws takes one factorisation.
-    changes = np.zeros(size, bool)
+    stages, changes = _stages(plan.restores), np.zeros(size, bool)
     for rows in kept.values():
         changes[1:] |= (rows[1:] != rows[:-1]).reshape(size - 1, -1).any(axis=1)
     by_runs = width * (size - changes.sum()) > _WORTH_A_PIECE * (1 + changes.sum())
@@ -45,26 +47,40 @@ def restore(
     for start, stop in itertools.pairwise([*np.flatnonzero(changes), size]):
         piece = {node: rows[start:stop] for node, rows in kept.items()}
         same = {node: rows[0] for node, rows in piece.items() if by_runs}
-        values = _restored(plan.restores, piece, same, stop - start, rng)
+        values = _restored(stages, piece, same, stop - start, rng)
         for node in found.keys() - kept.keys():
             found[node][start:stop] = values[node]
     return found
 
 
+def _stages(steps: Sequence[Restore]) -> list[Stage]:
+    """Neighbouring steps that only compute are evaluated as one."""
+    stages: list[Stage] = []
+    for step in steps:
+        if not isinstance(step.source, Node):
+            stages.append((step.node, step.source))
+        elif stages and isinstance(last := stages[-1], dict):
+            last[step.node] = substitute([step.source], last)[0]
+        else:
+            stages.append({step.node: step.source})
+    return stages
+
+
 def _restored(
-    steps: Sequence[Restore],
+    stages: Sequence[Stage],
     values: dict[Node, Array],
     same: Mapping[Node, Array],
     size: int,
     rng: np.random.Generator,
 ) -> dict[Node, Array]:
-    """`values` with each step's draws. `same` has the one value of those whose draws are equal."""
-    for step in steps:
-        if isinstance(step.source, Node):
+    """`values` with each stage's draws. `same` has the one value of those whose draws are equal."""
+    for stage in stages:
+        if isinstance(stage, dict):
             varying = {node: rows for node, rows in values.items() if node not in same}
-            values[step.node] = BatchEvaluator([step.source], varying, same)(varying, size)[0]
+            evaluator = BatchEvaluator([*stage.values()], varying, same)
+            values |= zip(stage, evaluator(varying, size), strict=True)
         else:
-            values[step.node] = simulate(step.source, step.node, values, size, rng)
+            values[stage[0]] = simulate(stage[1], stage[0], values, size, rng)
     return values
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from credo.graph import Array
+from credo.graph.evaluate import NUMPY
 from credo.numerics.newton import Batched
 
 #: Where a profile is evaluated on each side of the mode, in conditional standard deviations.
@@ -16,7 +16,6 @@ _PROBES = np.array([1.2, 2.6, 5.0, 10.0, 25.0])
 _GRID = np.sinh(np.linspace(-1, 1, 401) * np.arcsinh(_PROBES[-1]))
 #: The normal scores at which each map has a knot. It goes on straight beyond them.
 _SCORES = np.linspace(-4.0, 4.0, 65)
-_LEVELS = np.array([NormalDist().cdf(score) for score in _SCORES])
 #: The share of draws from a wide Student-t, which bounds the weights, and its shape and width.
 _DEFENSIVE, _NU, _WIDER = 0.08, 4.0, 1.4
 #: A mixture's number of components, and the share of the covariance that each has.
@@ -42,7 +41,7 @@ class Margins:
             stretch = np.interp(_GRID, probes, np.sqrt(drop.clip(0)) / np.abs(probes))
             heights = np.exp(-np.square(stretch * _GRID))
             mass = np.append(0, np.cumsum((heights[1:] + heights[:-1]) * np.diff(_GRID)))
-            knots.append(np.interp(_LEVELS, mass / mass[-1], _GRID))
+            knots.append(np.interp(NUMPY.special.ndtr(_SCORES), mass / mass[-1], _GRID))
         return cls(mode[:, None] + spreads[:, None] * np.array(knots))
 
     def points(self, scores: Array) -> tuple[Array, Array]:
@@ -72,11 +71,13 @@ class Proposal:
         return cls(mean + math.sqrt(1.1 - _BANDWIDTH) * (chosen - mean), factor, _BANDWIDTH**0.5)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((count, len(self.factor))) @ self.factor.T
+        """A Latin hypercube: each is a true draw, but averages over them vary less."""
+        strata = rng.permuted(np.tile(np.arange(count), (len(self.factor) + 1, 1)), axis=1).T
+        uniform = (strata + rng.uniform(1e-12, 1 - 1e-12, strata.shape)) / count
+        noise, choice = NUMPY.special.ndtri(uniform[:, 1:]) @ self.factor.T, uniform[:, :1]
         near = self.centres[rng.integers(len(self.centres), size=count)] + self.narrowing * noise
         spread = _WIDER * np.sqrt(_NU / rng.chisquare(_NU, (count, 1)))
-        far = self.centres.mean(axis=0) + spread * noise
-        return np.where(rng.random((count, 1)) < _DEFENSIVE, far, near)
+        return np.where(choice < _DEFENSIVE, self.centres.mean(axis=0) + spread * noise, near)
 
     def density(self, scores: Array) -> Array:
         size, inverse = len(self.factor), np.linalg.inv(self.factor).T

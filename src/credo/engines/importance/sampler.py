@@ -9,14 +9,15 @@ import math
 
 import numpy as np
 
+from credo.engines.importance.emulator import Emulator
 from credo.engines.importance.proposal import Margins, Proposal
 from credo.graph import Array
 from credo.numerics.newton import Batched, Maxima
 
 #: Another maximum matters if it is so many standard deviations away, and its log mass this close.
 _APART, _NEGLIGIBLE = 3.0, 8.0
-#: A proposal that keeps this share of its draws is not worth refitting.
-_EFFICIENT = 0.6
+#: A proposal that keeps this share of its draws is not worth refitting, nor is any on few draws.
+_EFFICIENT, _FEWEST_TO_REFIT = 0.6, 200
 
 
 class NoProposal(Exception):
@@ -35,8 +36,9 @@ class ImportanceSampler:
         covariance = np.linalg.inv(curvature / np.outer(spreads, spreads))
         self._proposals = [Proposal(np.zeros((1, len(mode))), np.linalg.cholesky(covariance))]
         self._counts, self._scores = [0], np.zeros((0, len(mode)))
-        #: The log density of each draw's scores, and its log ratio to that of the proposals.
-        self._targets = self.log_ratios = np.zeros(0)
+        #: The log density at each draw, and its log ratio to that of the proposals.
+        self._heights = self.log_ratios = np.zeros(0)
+        self.emulator: Emulator | None = None
 
     @property
     def points(self) -> Array:
@@ -54,7 +56,8 @@ class ImportanceSampler:
     @np.errstate(all="ignore")
     def extend(self, count: int) -> None:
         """Draw more, from a new proposal if those so far have been wasteful."""
-        if len(self._scores) and self.effective_size < _EFFICIENT * len(self._scores):
+        drawn = len(self._scores)
+        if drawn >= _FEWEST_TO_REFIT and self.effective_size < _EFFICIENT * drawn:
             # Truncation keeps one heavy draw from taking every component.
             weights = np.minimum(self.weights, 0.05)
             self._proposals.append(
@@ -62,17 +65,30 @@ class ImportanceSampler:
             )
             self._counts.append(0)
         scores = self._proposals[-1].draw(count, self._rng)
-        points, slopes = self._margins.points(scores)
         self._counts[-1] += count
+        self._heights = np.append(self._heights, self._heights_at(scores))
         self._scores = np.concatenate([self._scores, scores])
-        self._targets = np.append(self._targets, self._density(points) + np.log(slopes).sum(axis=1))
         densities = [each.density(self._scores) for each in self._proposals]
-        self.log_ratios = self._targets - np.log(np.average(densities, 0, self._counts))
+        jacobians = np.log(self._margins.points(self._scores)[1]).sum(axis=1)
+        self.log_ratios = self._heights + jacobians - np.log(np.average(densities, 0, self._counts))
+
+    def try_emulating(self) -> None:
+        """Let a polynomial give the density from now on, if it predicts the values so far."""
+        self.emulator = self.emulator or Emulator.fitted(self._scores, self._heights, self.weights)
+
+    def _heights_at(self, scores: Array) -> Array:
+        points = self._margins.points(scores)[0]
+        if self.emulator is None:
+            return self._density(points)
+        heights, beyond = self.emulator(scores), ~self.emulator.covers(scores)
+        heights[beyond] = self._density(points[beyond]) if beyond.any() else 0.0
+        return heights
 
     def log_integral(self) -> tuple[float, float]:
         """With its standard error."""
         top, count = self.log_ratios.max(), len(self.log_ratios)
         error = math.sqrt(max(1 / self.effective_size - 1 / count, 0.0))
+        error += self.emulator.error / 2 if self.emulator else 0.0
         return float(top + np.log(np.exp(self.log_ratios - top).mean())), error
 
 

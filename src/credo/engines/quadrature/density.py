@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _WORTH_COMPILING = 10**9
 #: Few enough that the intermediate arrays stay in the cache.
 _ENTRIES_AT_ONCE, _POINTS_AT_ONCE = 2**16, 4096
+#: What a step of the graph should compute on average, to repay calling it.
+_ENTRIES_PER_STEP = 30_000
 #: What the quadrature itself spends on a point, in entries.
 _BOOKKEEPING = 100
 #: A graph with more operations was built in a loop, and their number sets its cost.
@@ -150,7 +152,10 @@ class FreeDensity:
     @functools.cached_property
     def _points_at_once(self) -> int:
         widest = max([1, *(node.size for node in self.steps)])
-        return min(max(_ENTRIES_AT_ONCE // widest, 1), _POINTS_AT_ONCE)
+        # Each step has an overhead, which only the few widest may be long enough to hide.
+        total = sum(node.size for node in self.steps)
+        repaying = min(_ENTRIES_PER_STEP * len(self.steps) // max(total, 1), 2**21 // widest)
+        return min(max(_ENTRIES_AT_ONCE // widest, repaying, 1), _POINTS_AT_ONCE)
 
     @functools.cached_property
     def _batched(self) -> BatchEvaluator:

@@ -11,6 +11,7 @@ from credo.graph.affine.parts import (
     is_affine,
     is_linear,
     linear_parts,
+    linearity,
     offset_of,
 )
 
@@ -25,6 +26,7 @@ __all__ = [
     "is_linear",
     "linear_form",
     "linear_parts",
+    "linearity",
     "offset_of",
     "sparse_design",
 ]

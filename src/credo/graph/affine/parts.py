@@ -13,7 +13,7 @@ from credo.graph.batching import batch
 from credo.graph.dependence import dependents
 from credo.graph.evaluate import evaluate
 from credo.graph.flat import unflatten
-from credo.graph.node import Node, constant
+from credo.graph.node import Node, constant, is_known, walk
 from credo.graph.ops.linalg import swap
 from credo.graph.ops.views import reshape, zeros
 
@@ -34,13 +34,20 @@ def is_affine(root: Node, leaves: Collection[Node]) -> bool:
 
 
 def is_linear(root: Node, leaf: Node) -> bool:
-    """Whether `root` is B u, with nothing added."""
-    order = dependents([root], [leaf])
-    active = set(order)
-    return all(
-        (group := linear_group(node, active)) and all(node.args[at] in active for at in group)
-        for node in order[1:]
-    )
+    """Whether `root` is B u for the variable u, with nothing added."""
+    return linearity([root]).get(root, {}).get(leaf, True)
+
+
+def linearity(roots: Sequence[Node]) -> dict[Node, dict[Node, bool]]:
+    """For each node that varies under `roots`, whether it `is_linear` in each of its variables."""
+    found: dict[Node, dict[Node, bool]] = {}
+    for node in (node for node in walk(roots, is_known) if node.varies):
+        found[node] = {} if node.args else {node: True}
+        for leaf in dict.fromkeys(leaf for arg in node.args for leaf in found.get(arg, ())):
+            group = linear_group(node, {arg for arg in node.args if leaf in found.get(arg, ())})
+            linear = (found.get(node.args[at], {}).get(leaf) for at in group or ())
+            found[node][leaf] = bool(group) and all(linear)
+    return found
 
 
 def offset_of(root: Node, leaves: Collection[Node]) -> Node:

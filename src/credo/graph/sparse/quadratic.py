@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +20,7 @@ from credo.graph.affine import (
 from credo.graph.dependence import variables
 from credo.graph.evaluate import evaluate
 from credo.graph.node import Array, Node, constant
+from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast, concatenate, reshape
 from credo.graph.sparse.matrix import SparsePositive
 from credo.graph.sparse.operations import product
@@ -27,11 +28,12 @@ from credo.graph.sparse.ordering import TooDense
 from credo.graph.sparse.pattern import Pattern
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import coo_array, csr_array
 
 _UNIT = constant(np.ones(1))
 #: The most products that assembling a matrix may take. Listing them takes about 1 GB.
 _MOST_TERMS = 2**24
+_WORTH_BLAS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,24 @@ def normal_equations(quadratics: Sequence[Quadratic], leaves: Sequence[Node]) ->
     cells, into = distinct(terms.rows[inner] * n + terms.columns[inner], n * n)
     precision = SparsePositive(Pattern(n, *np.divmod(cells, n)), summed(inner, into, len(cells)))
     return NormalEquations(precision, -summed(border, terms.columns[border], n))
+
+
+def sum_of_squares(residual: Node, near: Mapping[Node, Array]) -> Node:
+    """|residual|² by its expansion around these values of the variables, with no pass over rows.
+
+    It loses digits to the extent that the residual is larger there than where it is evaluated.
+    """
+    form = linear_form(residual)
+    atoms = list(dict.fromkeys(piece.atom for piece in form))
+    *firsts, width = accumulate((atom.size for atom in atoms), initial=0)
+    design = known_design(form, residual.size, dict(zip(atoms, firsts, strict=True)), width)
+    flat = concatenate([reshape(atom, (atom.size,)) for atom in atoms])
+    centre = evaluate(flat, near)
+    rows, step = design @ centre, flat - constant(centre)
+    gram = _gram(design, None, np.ones(1), np.zeros(1, int))
+    coef = gram.coef * (1 + (gram.rows != gram.columns))
+    curved = product(step, _UNIT, coef, gram.columns, gram.rows, gram.which, width)
+    return float(rows @ rows) + sum_over(step * (curved + constant(2 * (design.T @ rows))))
 
 
 def folded(node: Node) -> Node:
@@ -165,10 +185,27 @@ def _gram(design: csr_array, matrix: csr_array | None, known: Array, which: Arra
         bound = (int(which.max()) + 1) * width
         keys, columns = distinct(np.repeat(which, lengths) * width + columns, bound)
     weighted = csr_array((values, columns, design.indptr), (rows, len(keys)))
-    found = (design.T.tocsr() @ (weighted if matrix is None else matrix @ weighted)).tocoo()
+    found = _cross_product(design, weighted if matrix is None else matrix @ weighted)
     classes, columns = np.divmod(keys[found.col], width)
     lower = found.row >= columns
     return _Terms(found.row[lower], columns[lower], found.data[lower], classes[lower])
+
+
+def _cross_product(a: csr_array, b: csr_array) -> coo_array:
+    """A'B. Columns that most rows use, such as a basis's, go to BLAS if they are many."""
+    from scipy.sparse import block_array, coo_array
+
+    dense = [np.bincount(x.indices, minlength=x.shape[1]) > x.shape[0] / 4 for x in (a, b)]
+    if min(each.sum() for each in dense) < _WORTH_BLAS:
+        return (a.T.tocsr() @ b).tocoo()
+    (a, full_a), (b, full_b) = (
+        (x[:, ~own], (x if own.all() else x[:, own]).toarray())
+        for x, own in zip((a, b), dense, strict=True)
+    )
+    blocks = [[a.T @ b, a.T @ full_b], [(b.T @ full_a).T, full_a.T @ full_b]]
+    found = block_array([[coo_array(each) for each in row] for row in blocks], format="coo")
+    rows, columns = (np.argsort(own, kind="stable") for own in dense)
+    return coo_array((found.data, (rows[found.row], columns[found.col])), found.shape)
 
 
 def loadings_of(atoms: Sequence[Node], leaves: Sequence[Node]) -> SparseDesign:

@@ -6,6 +6,8 @@ import importlib
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from credo.engines.resources import current_resources
 from credo.errors import ImproperPosteriorError, ModelError, quoted
 from credo.graph.ops.remote import remote_functions
@@ -16,6 +18,7 @@ from credo.planner import Declined, Plan, apply_rules
 from credo.planner.propriety import check_propriety, has_proper_priors
 from credo.planner.propriety.noise import check_noise
 from credo.planner.reparam import remove_funnels
+from credo.results.restore import pooled
 from credo.results.result import Result
 
 
@@ -90,8 +93,14 @@ def solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
 
 
 def _is_accurate(plan: Plan, result: Result) -> bool:
-    unknowns = plan.original.unknowns
-    point = {u.node: result.draws[u.name][0, 0] for u in unknowns if u.name in result.draws}
+    """At the draw whose positive unknowns lie farthest apart."""
+    names = {unknown.name for unknown in plan.joint.unknowns} & result.draws.keys()
+    draws = {
+        u.node: pooled(result.draws[u.name]) for u in plan.original.unknowns if u.name in names
+    }
+    logs = [np.log(x).reshape(len(x), -1) for x in draws.values() if x.size and (x > 0).all()]
+    at = np.ptp(np.hstack(logs), axis=1).argmax() if logs else 0
+    point = {node: rows[at] for node, rows in draws.items()}
     return all(rewrite.details.is_accurate_at(point) for rewrite in plan.rewrites)
 
 
@@ -111,7 +120,7 @@ def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
     _require_reachable_rows(plan, settings)
     if route == "auto" and _is_sparse(plan) and _route("importance").applies(plan, settings):
         result = _route("importance").solve(plan, settings)
-        if result.diagnostics.ok:
+        if result.diagnostics.ok or not _is_accurate(plan, result):  # No other route would do.
             return plan, result
         declined = Declined("importance sampling", result.diagnostics.problems[0])
         plan = replace(plan, declined=(*plan.declined, declined))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from credo.engines.importance import ImportanceSampler, NoProposal
+from credo.engines.importance.emulator import points_needed
 from credo.engines.importance.proposal import resample
 from credo.engines.quadrature import FreeDensity
 from credo.engines.starts import prior_guess
@@ -13,7 +14,7 @@ from credo.graph import Array
 from credo.inference.settings import Settings
 from credo.numerics.newton import maximise
 from credo.planner import Coordinates, Plan
-from credo.planner.latent.conditional import SparseConditional
+from credo.planner.ruggedness import signs_of
 from credo.planner.wording import listed
 from credo.results.chains.convergence import convergence
 from credo.results.chains.verdict import LEAST_ESS
@@ -22,36 +23,45 @@ from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
 from credo.results.weighting.pareto import k_limit, pareto_smooth
 
-#: The work of planning a fit, in entries. Up to as much again goes on more searches and draws.
-_OVERHEAD = 3e7
+#: About the work of planning a fit, in entries. More draws are worth that, and more searches
+#: several times that, since a missed mode is worse than a noisy mean.
+_OVERHEAD, _SEARCHES = 3e6, 10
+#: The work of an evaluation above which a polynomial may stand in for most of them.
+_WORTH_EMULATING = 10**6
 #: The least and the greatest share of the draws that are to be effective.
 _LEAST_SHARE, _GREATEST_SHARE = 0.14, 0.5
 #: Past this many evaluations for each effective draw, NUTS is quicker.
 _PATIENCE, _MOST_ROUNDS = 12, 12
 #: Weights up to this many times their mean have no tail to speak of, whatever its fitted shape.
 _EVEN = 5.0
-#: How far the searches start from the priors' centres, in their widths.
-_STARTS = (-1.0, 0.5, -3.0)
+#: How far searches start from the priors' centres, in their widths.
+_USUAL, _LOW, _HIGH = -1.5, -3.5, 0.5
 
 
 def applies(plan: Plan, settings: Settings) -> bool:
-    details = [rewrite.details for rewrite in plan.rewrites]
-    mixed = any(isinstance(each, SparseConditional) and each.is_mixed_model for each in details)
+    mixed = any(rewrite.details.is_mixed_model for rewrite in plan.rewrites)
     few_draws = settings.chains * settings.draws < LEAST_ESS
     return mixed and Coordinates(plan.joint).size > 1 and not (settings.keep or few_draws)
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
-    """The result has a problem, and no draws, if the weights cannot be trusted."""
+    """If the weights cannot be trusted, the result has a problem and only the best point seen."""
     density, rng = FreeDensity(Coordinates(plan.joint)), settings.rng("importance")
     size, spare = settings.chains * settings.draws, _OVERHEAD / density.cost(1)
     wanted = max(np.clip(spare, _LEAST_SHARE * size, _GREATEST_SHARE * size), 1.4 * LEAST_ESS)
+    heights = _Heights(density)
     try:
+        if signs_of(plan.original, density.node).rugged:
+            raise NoProposal("the way that the model is written allows narrow modes")
         with one_blas_thread():
-            sampler = _start(plan, settings, density, spare, rng)
+            sampler = _start(plan, settings, heights, max(_SEARCHES * spare, wanted / 3), rng)
+            if density.work > _WORTH_EMULATING:
+                _emulate(sampler, wanted)
             k = _fill(sampler, wanted)
     except NoProposal as failure:
-        return Result("importance", diagnostics=Diagnostics(problems=(str(failure),)))
+        values = density.values(heights.best[None]) if heights.top > -np.inf else {}
+        best = {node.attrs["name"]: rows[None] for node, rows in values.items()}
+        return Result("importance", (), Diagnostics(problems=(str(failure),)), best)
 
     # Repeats stay together, so that they show in any estimate of the effective sample size.
     order = rng.permutation(len(sampler.log_ratios))
@@ -70,6 +80,11 @@ def solve(plan: Plan, settings: Settings) -> Result:
         f"Drew {listed(plan.joint.unknowns)} by adaptive importance sampling, in "
         f"{density.evaluations:,} evaluations, and resampled {len(chosen):,} distinct draws."
     )
+    if sampler.emulator:
+        note += (
+            " A polynomial gave most of their log densities; in cross-validation its error was "
+            f"{sampler.emulator.error:.1g}."
+        )
     return Result(
         "importance",
         (note,),
@@ -80,25 +95,53 @@ def solve(plan: Plan, settings: Settings) -> Result:
     )
 
 
-def _start(
-    plan: Plan, settings: Settings, density: FreeDensity, spare: float, rng: np.random.Generator
-) -> ImportanceSampler:
-    def at(points: Array) -> Array:
-        return density(*points.T)
+class _Heights:
+    """The log density at rows of points. It remembers the highest."""
 
+    def __init__(self, density: FreeDensity) -> None:
+        self.density, self.best, self.top = density, np.zeros(0), -np.inf
+
+    def __call__(self, points: Array) -> Array:
+        heights = self.density(*points.T)
+        if heights.max() > self.top:
+            self.best, self.top = points[heights.argmax()], heights.max()
+        return heights
+
+
+def _start(
+    plan: Plan, settings: Settings, at: _Heights, spare: float, rng: np.random.Generator
+) -> ImportanceSampler:
+    """Search for the mode from as many starts as `spare` evaluations allow."""
+    density = at.density
     init = plan.original.point(settings.init)
     centre, width = prior_guess(density.coordinates, init)
-    frugal = spare < 10 * len(centre) ** 2
-    starts = centre + np.outer(_STARTS[: 1 if frugal else None], np.minimum(width, 1.0))
-    if not frugal:  # Variance that one scale takes from another makes modes off that diagonal.
-        starts = np.vstack([starts, centre + width * rng.uniform(-3, 0.5, (2, len(centre)))])
+    # Other modes come of variance that one scale may take from another, so each starts low once.
+    is_scale = np.array([direction.scale.logarithmic for direction in density.directions])
+    each_low = (_HIGH * is_scale + (_LOW - _HIGH) * np.eye(len(centre)))[is_scale]
+    shifts = np.vstack([_USUAL * is_scale, each_low, rng.uniform(_LOW, _HIGH, len(centre))])
+    affordable = int(spare / (4 * (len(centre) + 1) * (len(centre) + 2)))
+    starts, frugal = centre + width * shifts[: max(affordable, 1)], affordable < 2
     reach = np.where(width > 0, width, 1.0)
-    return ImportanceSampler(at, maximise(at, density.oriented(starts), reach, frugal), rng)
+    maxima = maximise(at, density.oriented(starts), reach, frugal)
+    if not (maxima.value > -np.inf).any():  # The mean of a vague prior can be absurdly large.
+        maxima = maximise(
+            at, np.where(is_scale, 0.0, density.oriented(centre))[None], reach, frugal
+        )
+    return ImportanceSampler(at, maxima, rng)
+
+
+def _emulate(sampler: ImportanceSampler, wanted: float) -> None:
+    """Draw in small rounds, which are needed anyway, until a polynomial predicts their density."""
+    count = points_needed(sampler.points.shape[1])
+    while sampler.emulator is None and len(sampler.log_ratios) + count < 0.8 * wanted:
+        sampler.extend(count)
+        sampler.try_emulating()
+        count = len(sampler.log_ratios) // 4
 
 
 def _fill(sampler: ImportanceSampler, wanted: float) -> float | None:
     """Draw until the weights pass. Returns their Pareto k, or None if they are too even for one."""
-    count = wanted / 2
+    count = wanted - len(sampler.log_ratios) if len(sampler.log_ratios) else wanted / 2
     for _ in range(_MOST_ROUNDS):
         sampler.extend(int(count))
         drawn, effective = len(sampler.log_ratios), sampler.effective_size

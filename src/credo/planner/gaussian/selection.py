@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from credo.distributions import Flat
 from credo.graph import Node, variables
-from credo.graph.affine import Forms, is_linear, linear_form
+from credo.graph.affine import Forms, linear_form, linearity
 from credo.model import Outcome, Unknown
 from credo.planner.discrete.states import few_states
 from credo.planner.discrete.ties import is_tied
@@ -131,15 +131,18 @@ class Selection:
         atoms = {
             atom: written_name(term.source) for term in terms for atom in term.atoms if atom.args
         }
+        found = linearity(list(atoms))
         for atom, name in atoms.items():
-            bent = [node for node in self._held(atom) if not is_linear(atom, node)]
+            bent = [node for node, linear in found[atom].items() if not linear]
             self._keep(bent, f"enters the mean of {name!r} non-linearly")
         for atom, name in atoms.items():
-            if len(self._variables(atom)) > 1:
-                flat = [node for node in self._held(atom) if not is_gaussian(self.free[node])]
+            if len(found[atom]) > 1:
+                held = [node for node in found[atom] if node in self.free]
+                flat = [node for node in held if not is_gaussian(self.free[node])]
                 why = f"is multiplied by another unknown in the mean of {name!r}"
                 self._keep(flat, why)
-                self._keep(sorted(self._held(atom), key=lambda node: node.size)[:-1], why)
+                held = [node for node in held if node in self.free]
+                self._keep(sorted(held, key=lambda node: node.size)[:-1], why)
 
     def _components(self, terms: Sequence[Term]) -> Iterator[tuple[list[Unknown], list[Term]]]:
         links = {term: self._links(term.source) for term in terms}

@@ -15,14 +15,11 @@ from credo.graph.ops.indexing import scatter, take
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast, reshape
-from credo.graph.sparse import SparsePositive, TooDense
+from credo.graph.sparse import TooDense
 from credo.graph.sparse.quadratic import folded, pairs_of
 from credo.planner.details import GaussianDetails
 from credo.planner.latent.field import GaussianField
 from credo.planner.tuning import LARGEST_SOLVE
-
-#: A change to the diagonal, a thousand times as large as rounding makes.
-_NUDGE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +29,19 @@ class SparseConditional(GaussianDetails):
     field: GaussianField
     #: Each of those unknowns, in terms of the field's leaves.
     values: dict[Node, Node]
+    #: What the density loses to rounding by not passing over the rows.
+    shortfall: Node
     #: Whether the hyperparameters are only scales, correlations and coefficients.
     is_mixed_model: bool
     scale, is_sparse = None, True
 
     def is_accurate_at(self, point: Mapping[Node, Array]) -> bool:
-        """Whether rounding moves the log determinant by under 1e-6, at these hyperparameters."""
-        precision = self.field.precision
-        if not point.keys() >= set(variables([precision.values])):
+        """Whether rounding leaves the log density four decimals, at these hyperparameters."""
+        if not point.keys() >= set(variables([self.field.mean, self.shortfall])):
             return True
-        pattern, values = precision.pattern, evaluate(precision.values, point)
-        both = values * (1 + np.array([[0.0], [_NUDGE]]) * (pattern.rows == pattern.columns))
-        before, after = evaluate(SparsePositive(pattern, constant(both)).log_det())
-        return bool(abs(after - before) < 1e-3)
+        return bool(
+            self.field.is_accurate_at(point) and abs(evaluate(self.shortfall, point)) < 1e-4
+        )
 
     def mean_of(self, node: Node) -> Node | None:
         flat = self._affine(node)

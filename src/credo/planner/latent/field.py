@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -69,6 +69,13 @@ class GaussianField:
         if count:
             log_det += la.log_det_positive(self._kriging[1])
         return 0.5 * ((size - count) * math.log(math.tau) - log_det)
+
+    def is_accurate_at(self, point: Mapping[Node, Array]) -> bool:
+        """Whether rounding moves log det H by under 1e-5, going by a change 1000 times its size."""
+        pattern, values = self.precision.pattern, evaluate(self.precision.values, point)
+        both = values * (1 + np.array([[0.0], [1e-13]]) * (pattern.rows == pattern.columns))
+        before, after = evaluate(SparsePositive(pattern, constant(both)).log_det())
+        return bool(abs(after - before) < 1e-2)
 
     def split(self, x: Node) -> dict[Node, Node]:
         """A flat vector as the value of each leaf."""

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from credo.distributions import Normal
 from credo.errors import quoted_with_and
-from credo.graph import Expr, Node, substitute, total, variable, variables, walk
-from credo.graph.affine import Piece, linear_form
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    evaluate_all,
+    substitute,
+    total,
+    variable,
+    variables,
+    walk,
+)
+from credo.graph.affine import Forms, Piece, linear_form
 from credo.graph.node import is_known
 from credo.graph.ops import elementwise as ew
 from credo.graph.sparse import TooDense
 from credo.graph.sparse.operations import SCATTERED, SparseOp
-from credo.graph.sparse.quadratic import folded
+from credo.graph.sparse.quadratic import folded, sum_of_squares
+from credo.model import Joint, Outcome
 from credo.planner.coordinates import Coordinates
 from credo.planner.domains import ranges_of, validity
 from credo.planner.latent.block import LatentBlock
@@ -26,6 +37,7 @@ from credo.planner.plan import Declined, Plan, Restore, Rewrite
 from credo.planner.reduced import ReducedFactor
 from credo.planner.tuning import (
     FEWEST_EFFECTS,
+    FEWEST_ROWS_TO_REDUCE,
     GRADIENTS_PER_FACTORISATION,
     MOST_HYPERPARAMETERS,
 )
@@ -43,8 +55,8 @@ class SparseIntegral:
     @functools.cached_property
     def _pieces(self) -> list[tuple[Piece, int]]:
         """Those of the outcomes' means, each with its number of rows."""
-        residuals = [each.residual for each in self.block.likelihoods]
-        return [(p, node.size) for node in residuals for p in linear_form(node) if p.atom.varies]
+        residuals, forms = [each.residual for each in self.block.likelihoods], Forms()
+        return [(p, x.size) for x in residuals for p in linear_form(x, forms) if p.atom.varies]
 
     @functools.cached_property
     def effects(self) -> set[str]:
@@ -96,7 +108,7 @@ class SparseIntegral:
         return any(unknown.name in self.effects for unknown in left)
 
     def rewrite(self) -> Rewrite | Declined:
-        plan, block = self.plan, self.block
+        block = self.block
         names = quoted_with_and([unknown.name for unknown in block.latents])
         try:
             field = gaussian_field(block.quadratics, block.leaves, block.constraints)
@@ -104,23 +116,22 @@ class SparseIntegral:
             return Declined(RULE, f"the precision of {names} together is too large to factorise")
         if not self._pays(field.precision.factor):
             return Declined(RULE, f"factorising the precision of {names} costs more than it saves")
-        details = SparseConditional(field, block.values, self.is_mixed_model)
         others = tuple(o for o in block.joint.outcomes if o.events_used and o not in block.outcomes)
         left = replace(block.joint, unknowns=block.hyperparameters, outcomes=others)
-        trial = Coordinates(left)
-        point = trial.constrain(np.full((1, trial.size), 0.1)) if left.unknowns else {}
-        if not details.is_accurate_at({node: rows[0] for node, rows in point.items()}):
+        trial = _some_point(left)
+        if not field.is_accurate_at(trial):
             return Declined(RULE, f"the precision of {names} together is close to singular")
 
         # The joint density at the conditional mean keeps every constant and condition, and its
         # residuals lose none of the digits that a difference of two quadratic forms would.
-        terms = [u.prior.log_density_inside(Expr(u.node)) for u in block.latents]
-        height = total([*terms, *(term for o in block.outcomes for _, term in o.pieces())])
-        for node, value in block.values.items():
-            if value is not node:
-                valid = validity(plan.joint.unknown_of[node].prior, plan.joint)
-                height = ew.guard(height, substitute([valid], block.values)[0])
-        log_integral = substitute([height], field.split(field.mean))[0] + field.log_volume()
+        at_mean = field.split(field.mean)
+        near = trial | dict(zip(at_mean, evaluate_all([*at_mean.values()], trial), strict=True))
+        by_rows = {o: total([term for _, term in o.pieces()]) for o in block.outcomes}
+        likelihood = total([_without_rows(o, near) or term for o, term in by_rows.items()])
+        shortfall = likelihood - total([*by_rows.values()])
+        height, shortfall = substitute([self._log_prior() + likelihood, shortfall], at_mean)
+        log_integral = height + field.log_volume()
+        details = SparseConditional(field, block.values, shortfall, self.is_mixed_model)
         factor = ReducedFactor(f"integral over {names} (reduced)", folded(log_integral), ())
 
         noise, drawn = (variable(name, field.shift.shape) for name in ("noise", "latents"))
@@ -140,6 +151,18 @@ class SparseIntegral:
             details=details,
         )
 
+    def _log_prior(self) -> Node:
+        block, joint = self.block, self.plan.joint
+        log_prior = total([u.prior.log_density_inside(Expr(u.node)) for u in block.latents])
+        moved = (
+            joint.unknown_of[node] for node, value in block.values.items() if value is not node
+        )
+        for valid in substitute(
+            [validity(unknown.prior, joint) for unknown in moved], block.values
+        ):
+            log_prior = ew.guard(log_prior, valid)
+        return log_prior
+
     def _pays(self, factor: Node) -> bool:
         """Compare with a gradient in all the unknowns. Only a sampler has the choice."""
         if self.plan.method in ("exact", "quadrature") or self.plan.keep or not factor.varies:
@@ -149,3 +172,26 @@ class SparseIntegral:
         gradient = sum(len(p.index) * rows for p, rows in self._pieces) / 2 + 10 * self.block.size
         few = self.scalars_left <= 1 or self.is_weighted
         return cost <= GRADIENTS_PER_FACTORISATION[few] * gradient
+
+
+def _some_point(joint: Joint) -> dict[Node, Array]:
+    """Values in the supports, with no correlation at zero."""
+    coordinates = Coordinates(joint)
+    free = {node: np.full(node.shape, 0.1) for node in coordinates.free}
+    values = coordinates.values
+    return dict(zip(values, evaluate_all([*values.values()], free), strict=True))
+
+
+def _without_rows(outcome: Outcome, near: Mapping[Node, Array]) -> Node | None:
+    """The log likelihood of Normal rows with one scale is that of as many at their mean square."""
+    used = outcome.used()
+    if type(used.dist) is not Normal or used.weight is not None:
+        return None
+    (mu, sigma), rows = used.dist.nodes, used.node.size
+    if sigma.size > 1 or not sigma.varies or rows < FEWEST_ROWS_TO_REDUCE:
+        return None
+    residual = used.node - mu
+    if sum(atom.size for atom in {piece.atom for piece in linear_form(residual)}) > rows:
+        return None
+    typical = ew.sqrt(sum_of_squares(residual, near) / rows)
+    return rows * total([Normal(0.0, Expr(sigma)).log_density_inside(Expr(typical))])
