@@ -20,7 +20,8 @@ def later_dates(labels: Sequence[Label], count: int) -> list[Label] | None:
         return list(periods[-count:]) if list(periods[:-count]) == list(labels) else None
     zone = getattr(labels[-1], "tzinfo", None)
     dates = pd.to_datetime(list(labels), utc=zone is not None)
-    if not dates.is_monotonic_increasing or (frequency := pd.infer_freq(dates)) is None:
+    frequency = pd.DatetimeIndex(dates, freq="infer").freq
+    if frequency is None or not dates.is_monotonic_increasing:
         return None
     later = pd.date_range(dates[-1], periods=count + 1, freq=frequency)[1:]
     later = later.tz_convert(zone) if zone else later
