@@ -105,7 +105,7 @@ WITHOUT_PEERS = {
     ),
     "bym2": Entry(
         "traffic_accident_nyc-bym2_offset_only",
-        ("sigma", "rho", "theta", "phi", "beta0"),
+        ("sigma", "rho", "effect", "beta0"),
         wide=True,
     ),
     "losscurve_sislob": Entry(
@@ -119,6 +119,7 @@ WITHOUT_PEERS = {
 SOME_PEERS = {
     **dict.fromkeys(["sir", "one_comp_mm_elim_abs", "soil_incubation"], ("stanli", "numpyro")),
     **dict.fromkeys(["covid19imperial", "iohmm_reg", "kronecker_gp"], ("stanli",)),
+    **dict.fromkeys(["state_space", "bym2"], ("stanli",)),
 }
 CATALOGUE = WITH_PEERS | WITHOUT_PEERS
 

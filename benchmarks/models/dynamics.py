@@ -75,16 +75,11 @@ def lotka_volterra(d):
 
 @posterior("uk_drivers-state_space_stochastic_level_stochastic_seasonal")
 def state_space(d):
-    """Both series are factors: the level's bounds bind, and the first 11 seasons are flat."""
-    m = cr.Model()
-    n, y = d["n"], d["y"]
-    reach = 3 * y.std(ddof=1)
+    """The level is free. posteriordb's program keeps it within three sds of the data's mean."""
+    m, n, y = cr.Model(), d["n"], d["y"]
     sigma = m.param("sigma", cr.Ordered(cr.HalfStudentT(4, 1)), shape=3)
-    mu = m.param("mu", cr.Uniform(y.mean() - reach, y.mean() + reach), shape=n)
-    seasonal = m.param("seasonal", cr.Flat(), shape=n)
-    years = seasonal[np.arange(n - 11)[:, None] + np.arange(12)].sum(axis=1)
-    m.factor("seasons", cr.Normal(0, sigma[0]).log_density(years), role="prior")
-    m.factor("walk", cr.Normal(0, sigma[1]).log_density(np.diff(mu)), role="prior")
+    mu = m.param("mu", cr.GaussianRandomWalk(0, sigma[1], init_dist=cr.Flat()), shape=n)
+    seasonal = m.param("seasonal", cr.Seasonal(12, sigma[0], init_dist=cr.Flat()), shape=n)
     effects = m.param("beta", cr.Flat()) * d["x"] + m.param("lambda", cr.Flat()) * d["w"]
     m.observe("y", cr.Normal(mu + seasonal + effects, sigma[2]), y)
     return m

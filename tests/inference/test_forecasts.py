@@ -36,7 +36,9 @@ def structural(y, noise, level, slope, season, start=None):
 
 def assert_forecast(found, reference):
     assert found.exact
-    assert_allclose([found.mean(), found.std()], [reference.predicted_mean, reference.se_mean], 1e-7)
+    assert_allclose(
+        [found.mean(), found.std()], [reference.predicted_mean, reference.se_mean], 1e-7
+    )
 
 
 @with_gaps
@@ -66,7 +68,9 @@ def test_the_airline_model_equals_statsmodels(gaps):
     reference = peer.filter([-0.4, -0.55, 0.037**2])
     airline = cr.ARIMA(ma=-0.4, d=1, seasonal_ma=-0.55, seasonal_d=1, period=12, sigma=0.037)
     m.observe("y", airline, y)
-    assert_allclose(m.log_density({}) - 13 * HALF_LOG_TAU, reference.llf_obs.sum(), atol=1e-7, rtol=0)
+    assert_allclose(
+        m.log_density({}) - 13 * HALF_LOG_TAU, reference.llf_obs.sum(), atol=1e-7, rtol=0
+    )
     assert_forecast(cr.fit(m, seed=1).predict(steps=15)["y"], reference.get_forecast(15))
 
 
@@ -78,7 +82,11 @@ def every_kind(m):
     a = m.param("a", cr.Uniform(0.1, 0.9), shape=6)
     cycle = m.param("cycle", cr.ARIMA([a[0], -a[1]], a[2], sigma=a[3]), shape=20)
     smoothed = cr.Recurrent(lambda c: cr.Normal(c, a[4]), lambda c, x: a[5] * c + 0.2 * x, a[0])
-    mean = a[1] * m.param("x", smoothed, shape=20) + cycle + a[2] * m.param("b", cr.Normal(a[3], 2)) * X
+    mean = (
+        a[1] * m.param("x", smoothed, shape=20)
+        + cycle
+        + a[2] * m.param("b", cr.Normal(a[3], 2)) * X
+    )
     m.observe("y", cr.LogNormal(mean, a[5]), np.exp(Y), weights=1 + np.arange(20) % 2)
     return m
 
@@ -100,7 +108,9 @@ def test_the_filter_is_the_integral_of_the_joint_and_has_its_gradient():
     integral = peak + 41 * HALF_LOG_TAU - 0.5 * np.linalg.slogdet(precision)[1]
     assert_allclose(evaluate(density, {node: a}), integral, rtol=1e-10)
 
-    above, below = (cr.graph.evaluate_batch([density], {node: a + h * np.eye(6)}, 6)[0] for h in (1e-6, -1e-6))
+    above, below = (
+        cr.graph.evaluate_batch([density], {node: a + h * np.eye(6)}, 6)[0] for h in (1e-6, -1e-6)
+    )
     kernel = cr.compiler.compile_density([node], density)
     assert_allclose(kernel(a)[1], (above - below) / 2e-6, rtol=1e-6)
 
