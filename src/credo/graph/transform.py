@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from credo.errors import ModelError
-from credo.graph.evaluate import evaluate_all
+from credo.graph.evaluate import evaluate, evaluate_all
 from credo.graph.node import Axis, Node, constant, is_known, walk
 
 
@@ -73,6 +73,11 @@ def _derives_a_length(node: Node) -> bool:
 def known_frontier(roots: Sequence[Node]) -> list[Node]:
     """The largest parts of the graph that depend on no variable."""
     return [node for node in walk(roots, is_known) if not node.varies]
+
+
+def folded(node: Node) -> Node:
+    """The node, computed now if it can be."""
+    return node if node.varies or not node.args else constant(evaluate(node))
 
 
 def fold_known(roots: Sequence[Node]) -> list[Node]:

@@ -19,6 +19,7 @@ from credo.graph.affine import (
 )
 from credo.graph.dependence import variables
 from credo.graph.evaluate import evaluate
+from credo.graph.flat import flatten_nodes
 from credo.graph.node import Array, Node, constant
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast, concatenate, reshape
@@ -26,6 +27,7 @@ from credo.graph.sparse.matrix import SparsePositive
 from credo.graph.sparse.operations import product
 from credo.graph.sparse.ordering import TooDense
 from credo.graph.sparse.pattern import Pattern
+from credo.graph.transform import folded
 
 if TYPE_CHECKING:
     from scipy.sparse import coo_array, csr_array
@@ -107,18 +109,13 @@ def sum_of_squares(residual: Node, near: Mapping[Node, Array]) -> Node:
     atoms = list(dict.fromkeys(piece.atom for piece in form))
     *firsts, width = accumulate((atom.size for atom in atoms), initial=0)
     design = known_design(form, residual.size, dict(zip(atoms, firsts, strict=True)), width)
-    flat = concatenate([reshape(atom, (atom.size,)) for atom in atoms])
+    flat = flatten_nodes(atoms)
     centre = evaluate(flat, near)
     rows, step = design @ centre, flat - constant(centre)
     gram = _gram(design, None, np.ones(1), np.zeros(1, int))
     coef = gram.coef * (1 + (gram.rows != gram.columns))
     curved = product(step, _UNIT, coef, gram.columns, gram.rows, gram.which, width)
     return float(rows @ rows) + sum_over(step * (curved + constant(2 * (design.T @ rows))))
-
-
-def folded(node: Node) -> Node:
-    """The node, computed now if it can be."""
-    return node if node.varies or not node.args else constant(evaluate(node))
 
 
 def distinct(keys: Array, bound: int) -> tuple[Array, Array]:

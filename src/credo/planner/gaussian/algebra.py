@@ -7,18 +7,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from credo.graph import Node, Shape, constant, evaluate
+from credo.graph import Node, Shape, constant
 from credo.graph.node import CONSTANT, broadcast_shapes
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import linalg, linalg_solve
 from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import RESHAPE, broadcast, concatenate, expand, reshape, zeros
-
-
-def folded(node: Node) -> Node:
-    """The node, computed now if it can be."""
-    return node if node.varies or not node.args else constant(evaluate(node))
+from credo.graph.transform import folded as folded
 
 
 def added(nodes: Iterable[Node]) -> Node:

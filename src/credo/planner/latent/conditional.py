@@ -16,7 +16,8 @@ from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast, reshape
 from credo.graph.sparse import TooDense
-from credo.graph.sparse.quadratic import folded, pairs_of
+from credo.graph.sparse.quadratic import pairs_of
+from credo.graph.transform import folded
 from credo.planner.details import GaussianDetails
 from credo.planner.latent.field import GaussianField
 from credo.planner.tuning import LARGEST_SOLVE

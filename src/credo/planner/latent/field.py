@@ -6,15 +6,14 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 
 from credo.graph import Array, Node, constant, evaluate
 from credo.graph.affine import sparse_design
+from credo.graph.flat import unflatten_node
 from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
-from credo.graph.ops.views import reshape, sliced
 from credo.graph.sparse import Quadratic, SparsePositive, TooDense, normal_equations
 from credo.planner.tuning import LARGEST_DESIGN
 
@@ -79,11 +78,7 @@ class GaussianField:
 
     def split(self, x: Node) -> dict[Node, Node]:
         """A flat vector as the value of each leaf."""
-        starts = accumulate((leaf.size for leaf in self.leaves), initial=0)
-        return {
-            leaf: reshape(sliced(x, 0, slice(start, start + leaf.size)), leaf.shape)
-            for leaf, start in zip(self.leaves, starts, strict=False)
-        }
+        return unflatten_node(x, self.leaves)
 
 
 def gaussian_field(

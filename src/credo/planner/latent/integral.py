@@ -26,7 +26,8 @@ from credo.graph.node import is_known
 from credo.graph.ops import elementwise as ew
 from credo.graph.sparse import TooDense
 from credo.graph.sparse.operations import SCATTERED, SparseOp
-from credo.graph.sparse.quadratic import folded, sum_of_squares
+from credo.graph.sparse.quadratic import sum_of_squares
+from credo.graph.transform import folded
 from credo.model import Joint, Outcome
 from credo.planner.coordinates import Coordinates
 from credo.planner.domains import ranges_of, validity

@@ -32,7 +32,7 @@ from credo.graph.ops import elementwise as ew
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.graph.ops.views import broadcast, zeros
 from credo.graph.sparse import Quadratic, TooDense
-from credo.graph.sparse.quadratic import folded
+from credo.graph.transform import folded
 from credo.model import Joint, Outcome, Unknown
 from credo.planner.coordinates import Coordinates
 from credo.planner.domains import ranges_of, validity

@@ -14,7 +14,7 @@ from credo.graph.ops import elementwise as ew
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import reshape, zeros
-from credo.graph.sparse.quadratic import folded
+from credo.graph.transform import folded
 from credo.planner.details import GaussianDetails
 from credo.planner.latent.block import find_block
 from credo.planner.latent.integral import SparseIntegral
