@@ -134,7 +134,8 @@ def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
             reason = result.diagnostics.problems[0].split(". ")[0]
         plan = replace(plan, declined=(*plan.declined, Declined("quadrature", reason)))
     route = "nuts" if route == "tempering" else route  # They share their search and their checks.
-    require_room(plan, settings, route)
+    if route != "nuts":  # That depends on the sampler.
+        require_room(plan, settings, route)
     if route in ("nuts", "vi") and not as_written:
         plan = remove_funnels(plan)
     return plan, _route(route).solve(plan, settings)

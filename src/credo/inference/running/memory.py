@@ -32,14 +32,14 @@ def has_room(size: float) -> bool:
     return size <= _SURELY_FITS or size <= total_memory()
 
 
-def require_room(plan: Plan, settings: Settings, route: str) -> None:
+def require_room(plan: Plan, settings: Settings, route: str, copies: float = _COPIES) -> None:
     stored = plan.joint.unknowns if route == "quadrature" else plan.original.unknowns
     sizes = {each.name: each.node.size for each in stored}
     if route == "nuts" and settings.keep is not None:
         sizes = {name: plan.original[name].node.size for name in settings.keep}
     draws = settings.chains * settings.draws
     size = 8.0 * draws * (sum(sizes.values()) + _STATISTICS * (route == "nuts"))
-    copies = 1 if route == "exact" else _COPIES
+    copies = 1 if route == "exact" else copies
     if has_room(copies * size):
         return
     largest = max(sizes, key=sizes.__getitem__)

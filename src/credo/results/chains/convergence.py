@@ -15,11 +15,12 @@ import numpy as np
 
 from credo.compiler.jit import entry, helper, pointer_to
 from credo.graph import Array
+from credo.results.chains.sorting import sorted_columns
 
 if TYPE_CHECKING:
     from credo.engines.threads import Crew
 
-_BLOCK = 12  # Quantities sorted at once: few enough to stay in the cache and to share out.
+_BLOCK = 16  # Quantities sorted at once: few enough to stay in the cache and to share out.
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ def convergence(draws: Array, crew: Crew | None = None) -> Convergence:
     out = np.full((columns.shape[1], 4), np.nan)
 
     def measure(start: int) -> None:
-        block = np.array(columns[:, start : start + _BLOCK].T, float, order="C")
+        block, orders = sorted_columns(columns, start, _BLOCK)
         size, scores = chains * length, _normal_scores(chains * (length - length % 2))
         scratch = np.empty((4, size)), np.empty((2, size), np.int64)
         found = out[start : start + _BLOCK]
-        _measure(block, np.argsort(block), _places(chains, length), chains, scores, *scratch, found)
+        _measure(block, orders, _places(chains, length), chains, scores, *scratch, found)
 
     jobs = [functools.partial(measure, start) for start in range(0, len(out), _BLOCK)]
     if length >= 4 and crew is not None and len(jobs) > 1:

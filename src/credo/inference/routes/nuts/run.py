@@ -1,4 +1,4 @@
-"""The chains of one fit, and their attempts: each is a set of draws with its verdict."""
+"""The chains of one fit by NUTS."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from credo.engines.optimise import kernel_objective
 from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts
 from credo.engines.threads import Crew
+from credo.graph import Array
 from credo.graph.shipping import Shipped
+from credo.inference.routes.nuts.attempts import Attempts
 from credo.inference.routes.nuts.store import KeptStore, Store
 from credo.inference.running.progress import Progress
-from credo.inference.settings import Settings, Stopwatch
+from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.planner.reparam import scaled_effects
 from credo.planner.ruggedness import signs_of
-from credo.results.chains.verdict import judge
 from credo.results.result import Result
 
 if TYPE_CHECKING:
@@ -30,15 +31,11 @@ _MOST_THINNING = 5
 _RETUNING_DRAWS = 400
 
 
-class Run:
+class Run(Attempts):
     def __init__(
         self, plan: Plan, settings: Settings, tuning: Tuning, crew: Crew, progress: Progress
     ) -> None:
-        self.plan, self.settings, self.crew, self.progress = plan, settings, crew, progress
-        self.clock, self.thin = Stopwatch(), 1
-        self.notes: list[str] = []
-        #: Runs of the same fit in other forms, whose cost counts too.
-        self.given_up: list[Run] = []
+        super().__init__(plan, settings, crew, progress)
         with self.clock("compile"):
             coordinates = Coordinates(plan.joint)
             self.centring = Centring(coordinates, scaled_effects(plan) if settings.rewrite else [])
@@ -88,8 +85,7 @@ class Run:
         self.notes += self.centring.describe()
         self.thin = max(self._best_thinning(), self.settings.thin)
         size, metric = self.chains.kernel.size, self.sampler.metric.describe()
-        thinned = f", keeping one draw in {self.thin}" if self.thin > 1 else ""
-        what = f"{name} on {size} coordinates, {metric} metric{thinned}"
+        what = f"{name} on {size} coordinates, {metric} metric{self._thinning}"
         self._check(self._draw(self.settings.draws), what)
 
     def retune(self, what: str, share: float = 1.0) -> None:
@@ -105,31 +101,14 @@ class Run:
             self.sampler.adapt_steps()
         self._check(self._draw(self.settings.draws), what)
 
-    def extend(self, factor: int) -> None:
-        """Go on until the run is `factor` times as long, and keep as many draws as before."""
-        earlier = self.segment.thinned(factor)
-        self.thin *= factor
-        more = self._draw(self.settings.draws - earlier.points.shape[1])
-        what = f"Extended to {factor} times the length, keeping one draw in {self.thin}"
-        self._check(earlier.then(more), what)
-
     def result(self) -> Result:
-        runs = [self, *self.given_up]
-        labelling = self.store.labelling
+        result, labelling = super().result(), self.store.labelling
         diagnostics = replace(
-            self.verdict.diagnostics,
-            problems=self.verdict.diagnostics.problems + self.unvisited(),
+            result.diagnostics,
+            problems=result.diagnostics.problems + self.unvisited(),
             cautions=(labelling.description,) if labelling else (),
-            gradient_evaluations=sum(run.chains.gradient_evaluations for run in runs),
-            seconds={
-                stage: sum(run.clock.seconds.get(stage, 0.0) for run in runs)
-                for stage in self.clock.seconds
-            },
         )
-        notes, statistics = tuple(self.notes), self.segment.statistics
-        return Result(
-            "nuts", notes, diagnostics, self.draws, independent=False, statistics=statistics
-        )
+        return replace(result, diagnostics=diagnostics)
 
     def _start(self) -> None:
         init, rng = self.plan.original.point(self.settings.init), self.settings.rng("starts")
@@ -159,29 +138,20 @@ class Run:
 
         return max(range(1, _MOST_THINNING + 1), key=effective_draws_per_work)
 
-    def _draw(self, length: int) -> Segment:
-        self._show("Sampling", length * self.thin * self.settings.chains)
-        self._began_at = self.chains.positions
-        with self.clock("sample"):
-            return self.store.collect(lambda count: self.sampler.draw(count, self.thin), length)
+    @property
+    def gradient_evaluations(self) -> int:
+        return self.chains.gradient_evaluations
 
-    def _check(self, segment: Segment, what: str) -> None:
-        self.segment, self.crew.on_tick = segment, lambda: None
-        with self.clock("restore"):
-            self.draws = self.store.draws(segment)
-        with self.clock("check"):
-            frozen = self.chains.frozen_since(self._began_at)
-            self.verdict = judge(
-                self.draws, self.store.labels, segment.statistics, frozen, self.crew
-            )
-        found = self.verdict.diagnostics
-        self.notes.append(
-            f"{what}: {found.divergences} divergences, R-hat <= {found.max_rhat:.3f}, "
-            f"ESS >= {found.min_ess:.0f}."
-        )
+    @property
+    def _transitions(self) -> int:
+        return self.chains.transitions
 
-    def _show(self, stage: str, total: int | None = None) -> None:
-        start = self.chains.transitions
-        self.crew.on_tick = lambda: self.progress.show(
-            stage, self.chains.transitions - start, total
-        )
+    @property
+    def _positions(self) -> Array:
+        return self.chains.positions
+
+    def _advance(self, length: int) -> Segment:
+        return self.sampler.draw(length, self.thin)
+
+    def _frozen_since(self, earlier: Array) -> Array:
+        return self.chains.frozen_since(earlier)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from credo.engines.centring import Centring
 from credo.engines.nuts import Segment
 from credo.engines.threads import Crew
-from credo.graph import Array, evaluate_batch
+from credo.graph import Array, Node, evaluate_batch
 from credo.graph.flat import unflatten
 from credo.inference.settings import Settings
 from credo.planner import Plan
@@ -21,16 +20,23 @@ from credo.results.restore import by_chain, pooled, restore
 if TYPE_CHECKING:
     from credo.engines.search.labels import Labelling
 
-#: If only some quantities are kept, this many numbers of the others are held at a time.
-_PIECE_ENTRIES = 2**22
+#: Where points are mapped piece by piece, this many numbers are held at a time.
+_PIECE_ENTRIES = 2**21
 _WORTH_THREADS = 300_000  # Numbers to redraw.
+
+
+class Sampled(Protocol):
+    """The coordinates that a sampler moves."""
+
+    def constrain(self, points: Array) -> dict[Node, Array]:
+        """The plan's unknowns at each row of `points`."""
 
 
 class Store:
     """Keeps the sampler's points, and maps them when they are checked."""
 
-    def __init__(self, plan: Plan, settings: Settings, centring: Centring, crew: Crew) -> None:
-        self.settings, self.centring, self.crew = settings, centring, crew
+    def __init__(self, plan: Plan, settings: Settings, coordinates: Sampled, crew: Crew) -> None:
+        self.settings, self.coordinates, self.crew = settings, coordinates, crew
         self.plan = plan if settings.keep else _restored_at_once(plan)
         original = self.plan.original
         self.stored = [original[name] for name in settings.keep or ()] or list(original.unknowns)
@@ -52,7 +58,7 @@ class Store:
         """What is to be stored, at (chain, draw, coordinate) points."""
 
         def values(flat: Array, rng: np.random.Generator) -> list[Array]:
-            kept = self.centring.constrain(flat)
+            kept = self.coordinates.constrain(flat)
             kept = self.labelling.relabelled(kept) if self.labelling else kept
             found = restore(self.plan, kept, len(flat), rng)
             return evaluate_batch([each.node for each in self.stored], found, len(flat))
@@ -71,28 +77,30 @@ class Store:
 
 
 class KeptStore(Store):
-    """For `keep=`: maps the points piece by piece, and holds the kept quantities in their place."""
+    """Maps the points piece by piece, and holds the stored quantities in their place."""
 
-    def __init__(self, plan: Plan, settings: Settings, centring: Centring, crew: Crew) -> None:
-        super().__init__(plan, settings, centring, crew)
+    def __init__(self, plan: Plan, settings: Settings, coordinates: Sampled, crew: Crew) -> None:
+        super().__init__(plan, settings, coordinates, crew)
         self._rng = settings.rng("restore")
 
     def collect(self, draw: Callable[[int], Segment], length: int) -> Segment:
         entries = self.settings.chains * sum(u.node.size for u in self.plan.original.unknowns)
         step = max(_PIECE_ENTRIES // entries, 1)
-        pieces = (draw(min(step, length - at)) for at in range(0, max(length, 1), step))
-        return functools.reduce(Segment.then, map(self._kept, pieces))
+        points, statistics = np.empty((self.settings.chains, length, self.width)), []
+        for at in range(0, max(length, 1), step):
+            piece, start = draw(min(step, length - at)), 0
+            statistics.append(Segment(points[:, :0], points[:, :0], piece.statistics))
+            for x, each in zip(self._values(piece.points, self._rng), self.stored, strict=True):
+                columns = slice(start, start := start + each.node.size)
+                points[:, at : at + step, columns] = x.reshape(*x.shape[:2], each.node.size)
+        return Segment(points, points[:, :0], functools.reduce(Segment.then, statistics).statistics)
 
     def draws(self, segment: Segment) -> dict[str, Array]:
-        chains = len(segment.points)
         found = unflatten(pooled(segment.points), (each.node for each in self.stored))
-        return {e.name: by_chain(found[e.node].astype(e.node.kind), chains) for e in self.stored}
-
-    def _kept(self, segment: Segment) -> Segment:
-        parts = zip(self._values(segment.points, self._rng), self.stored, strict=True)
-        columns = [x.reshape(*x.shape[:2], each.node.size) for x, each in parts]
-        points = np.concatenate(columns, axis=2, dtype=float)
-        return Segment(points, points[:, :0], segment.statistics)
+        return {
+            e.name: by_chain(found[e.node].astype(e.node.kind, copy=False), len(segment.points))
+            for e in self.stored
+        }
 
 
 def _restored_at_once(plan: Plan) -> Plan:

@@ -1,0 +1,178 @@
+"""The warm-up that whitened chains share, and their draws after it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.engines.nuts import Segment, Tuning
+from credo.engines.nuts.constants import QUARTER_PERIOD, THREAD_WORK
+from credo.engines.threads import Crew
+from credo.engines.whitening import chain
+from credo.engines.whitening.density import Memory, Z
+from credo.engines.whitening.field import Field
+from credo.engines.whitening.proposal import fitted_proposal, gaussian_proposal, whitened
+from credo.engines.whitening.starting import first_point, laplace_start
+from credo.engines.whitening.transport import Transport, improve
+from credo.graph import Array
+
+# Lengths are in draws of all chains together, but each chain makes at least the last.
+#: Short windows are repeated while θ drifts, and long ones while it is seldom drawn afresh.
+_SHORT, _LONG, _TERMINAL, _LEAST = 64, 240, 64, 12
+_MOST_SHORT, _MOST_LONG = 20, 3
+#: θ drifts if its mean moves by so many standard deviations from one window to the next.
+_DRIFT = 0.7
+#: The stand-in is averaged over so many draws after a short window, and after a long one.
+_EXPANSIONS = 16, 48
+#: A little short of a quarter period: θ limits the effective draws, so z need not be quite fresh.
+_TIME = 1.3
+#: One long step is cheap and is rejected at little loss, so it may fail this much more than NUTS.
+_LENIENCE = 1.5
+#: θ is proposed once in a transition for each so many of its coordinates.
+_COORDINATES_PER_MOVE = 3
+
+
+@dataclass
+class _Chain:
+    rng: np.random.Generator
+    memory: Memory
+    state: chain.State
+    transport: Transport
+
+
+class WhitenedSampler:
+    """Each chain has its own generator, so threads change nothing."""
+
+    def __init__(
+        self, field: Field, rngs: Sequence[np.random.Generator], crew: Crew, tuning: Tuning
+    ) -> None:
+        self.field, self.crew, self.tuning, self.gradient_evaluations = field, crew, tuning, 0
+        d = field.hyper_size
+        self._moves = -(-d // _COORDINATES_PER_MOVE)
+        self._chains = [
+            _Chain(
+                rng,
+                field.memory(),
+                chain.State(
+                    np.zeros((2, d)),
+                    np.zeros((2, d)),
+                    np.array([0.5, 1.5 if d else np.pi]),
+                    np.zeros(16, np.int64),
+                ),
+                Transport.none(d, field.size),
+            )
+            for rng in rngs
+        ]
+
+    @property
+    def transitions(self) -> int:
+        """How many the chains have made in all. It can be read while they run."""
+        return sum(int(one.state.done[0]) for one in self._chains)
+
+    @property
+    def transition_work(self) -> float:
+        steps = max(_TIME / self._chains[0].state.step_params[chain.STEP_SIZE], 1)
+        return self._moves * self.field.factor_work + (self._moves + steps) * self.field.step_work
+
+    @property
+    def angle(self) -> float:
+        """How far θ turns in a move. At a quarter turn or more it is drawn afresh."""
+        return float(self._chains[0].state.step_params[chain.ANGLE])
+
+    @property
+    def positions(self) -> Array:
+        return np.array(
+            [np.append(one.state.y[0], one.memory.vectors[Z, :-1]) for one in self._chains]
+        )
+
+    def warm_up(self, init: Mapping[str, Array]) -> None:
+        """Start from Laplace's approximation. `init` starts the search for that."""
+        mean, covariance = laplace_start(self.field, first_point(self.field, init))
+        self._proposal = gaussian_proposal(mean, covariance)
+        for one in self._chains:
+            one.state.y[0] = one.rng.uniform(-1, 1, self.field.hyper_size)
+            one.memory.vectors[Z, :-1] = one.rng.standard_normal(self.field.size)
+        self._improve_transport()
+        for at in range(_MOST_SHORT):
+            points = self._window(_SHORT)
+            hyper = points[..., : len(mean)]
+            self._fit_stand_in(points[:, points.shape[1] // 2 :], _EXPANSIONS[0])
+            # Laplace's covariance is better than that of so few draws, unless it is too small.
+            spread = np.maximum(hyper.std(axis=(0, 1)), np.sqrt(np.diag(covariance)))
+            drift, mean = np.abs(hyper.mean(axis=(0, 1)) - mean) / spread, hyper.mean(axis=(0, 1))
+            ratio = spread / np.sqrt(np.diag(covariance))
+            self._adopt(gaussian_proposal(mean, covariance * ratio * ratio[:, None]), hyper)
+            if at and drift.max(initial=0) < _DRIFT:
+                break
+        self.adapt(hyper)
+
+    def adapt(self, earlier: Array | None = None) -> None:
+        """Fit everything to long windows, and tune the steps. Nothing adapts after this."""
+        for at in range(_MOST_LONG):
+            points = self._window(_LONG * (1 + at))
+            hyper = points[..., : self.field.hyper_size]
+            pooled, earlier = hyper if earlier is None else np.hstack([earlier, hyper]), hyper
+            self._fit_stand_in(points, _EXPANSIONS[1])
+            moved = (np.diff(pooled[..., :1], axis=1) != 0).sum()
+            if moved > 10 + 3 * hyper.shape[-1]:
+                self._adopt(fitted_proposal(np.concatenate(pooled), moved / 2), hyper)
+            self._window(_TERMINAL)
+            if self.angle > 1.5 * QUARTER_PERIOD:
+                break
+        self._improve_transport()
+
+    def draw(self, length: int, thin: int = 1) -> Segment:
+        """`length` more draws of each chain, keeping one transition in `thin`."""
+        return self._run(length, thin, adapt=False)
+
+    def _window(self, total: int) -> Array:
+        points = self._run(max(total // len(self._chains), _LEAST), 1, adapt=True).points
+        # The chains estimate the same numbers.
+        typical = np.exp(np.log([one.state.step_params for one in self._chains]).mean(axis=0))
+        for one in self._chains:
+            one.state.step_params[:] = typical
+        return points
+
+    def _fit_stand_in(self, points: Array, count: int) -> None:
+        """The chains keep their z, and so move to like places under the new stand-in."""
+        rows = np.concatenate(points)
+        chosen = np.ascontiguousarray(rows[:: -(-len(rows) // count)])
+        self.field.fit(chosen)
+        self.gradient_evaluations += len(chosen) * (2 + self.field.curvature.probes)
+
+    def _adopt(self, proposal: chain.Proposal, hyper: Array) -> None:
+        self._proposal = proposal
+        for one, y in zip(self._chains, whitened(proposal, hyper[:, -1]), strict=True):
+            one.state.y[0] = y
+        self._improve_transport()
+
+    def _improve_transport(self) -> None:
+        spread = np.linalg.norm(self._proposal.root, axis=1)
+        improve([one.transport for one in self._chains], spread)
+
+    def _run(self, length: int, thin: int, adapt: bool) -> Segment:
+        field, count = self.field, len(self._chains)
+        points = np.empty((count, length, field.hyper_size + field.size))
+        statistics = np.zeros((count, length, len(chain.STATISTICS)))
+        target = 1 - _LENIENCE * (1 - self.tuning.target_accept)
+        stage = chain.Stage(target, _TIME, self._moves, thin, adapt)
+
+        def advance(at: int, length: int = length) -> int:
+            one = self._chains[at]
+            return chain.run(
+                field.system, one.memory, one.state, self._proposal, one.transport, stage,
+                points[at, :length], statistics[at], self.crew.stop, one.rng,
+            )  # fmt: skip
+
+        if not self.transitions:  # If it must be compiled, let that be where Ctrl-C can reach.
+            advance(0, 0)
+        jobs = [functools.partial(advance, at) for at in range(count)]
+        threads = length * thin * self.transition_work > THREAD_WORK
+        self.gradient_evaluations += sum(
+            self.crew.run(jobs) if threads else [job() for job in jobs]
+        )
+        columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
+        return Segment(points, points[:, :0], columns)
