@@ -86,14 +86,17 @@ def _as_numbers(time: Variable, evaluator: Evaluator, unit: object) -> tuple[Arr
     if unit == "":
         return evaluator.numbers(time), ""
     dates = [_instant(time.name, label) for label in found.levels]
+    # Days keep their time when the clocks change. Hours do not.
+    daily = unit in ("months", "days") or (unit is None and len({x.time() for x in dates}) == 1)
+    dates = [(x if daily or not x.tzinfo else x.astimezone(dt.UTC)) for x in dates]
     month_ends = all((date + dt.timedelta(1)).day == 1 for date in dates)
     monthly = month_ends or len({date.day for date in dates}) == 1
-    if unit == "months" or (unit is None and monthly and len({x.time() for x in dates}) == 1):
+    if unit == "months" or (unit is None and daily and monthly):
         return np.array([12.0 * date.year + date.month for date in dates])[found.codes], "months"
-    seconds = np.array([(date - _EPOCH).total_seconds() for date in dates])
-    if unit == "days" or (unit is None and not (np.diff(seconds) % 86400).any()):
-        return (seconds / 86400)[found.codes], "days"
-    return seconds[found.codes], "seconds"
+    seconds = np.array([(x.replace(tzinfo=None) - _EPOCH).total_seconds() for x in dates])[
+        found.codes
+    ]
+    return (seconds / 86400, "days") if daily else (seconds, "seconds")
 
 
 def _instant(name: str, label: Label) -> dt.datetime:
@@ -103,6 +106,4 @@ def _instant(name: str, label: Label) -> dt.datetime:
             f"The time {label!r} of {name!r} cannot be placed. Write dates as 2024-03-31, or "
             "number the times."
         )
-    # Midnights stay a day apart when the clocks change, and hours an hour.
-    local = date.tzinfo is None or date.time() == dt.time()
-    return (date if local else date.astimezone(dt.UTC)).replace(tzinfo=None)
+    return date

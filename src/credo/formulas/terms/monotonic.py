@@ -24,15 +24,16 @@ class Monotonic(SpecialTerm):
     def __init__(self, call: ast.Call, prefix: str) -> None:
         super().__init__(call, prefix)
         self.require_form(len(call.args) == 1, "mo(f)")
-        [given] = self.covariates = [Variable.of(call.args[0])]
+        given = self.given = Variable.of(call.args[0])
         as_factor = ast.Call(ast.Name("C"), [given.tree], [])
         self.factor = given if called(given.tree) == "C" else Variable.of(as_factor)
+        self.covariates = [self.factor]
         self.name_after(given.columns[0] if self.factor is given else given.name)
         self.input = f"steps of {self.factor.name}"
 
     def read(self, evaluator: Evaluator, inputs: Inputs) -> None:
         if evaluator.learning:
-            evaluator.is_labelled(self.covariates[0])  # Raises for a stray word among numbers.
+            evaluator.is_labelled(self.given)  # Raises for a stray word among numbers.
             evaluator.require_order(self.factor)
         found = evaluator.labels(self.factor)
         if not 2 <= len(found.levels) <= _MOST_LEVELS:
