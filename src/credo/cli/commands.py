@@ -22,7 +22,7 @@ def fit(options: Namespace) -> bool:
     _require_writable([options.save, options.report], options.data)
     priors = parse_priors(options.prior)
     unread = ("", " ")  # Stand-ins for the file's columns, which only a dot would use.
-    parsed = parse(options.formula, unread)
+    parsed = parse(options.formula, unread, options.nonlinear)
     wanted = [name for name in parsed.columns if name not in unread]
     labels = parsed.label_columns()
     with cluster.partitions_of(options.data, options.scheduler) as lazy:
@@ -31,7 +31,7 @@ def fit(options: Namespace) -> bool:
         )
         graphs = read_maps(options, parsed, frame if lazy is None else None)
         model = cr.regression(
-            options.formula, frame, options.family, priors, options.missing, graphs=graphs
+            options.formula, frame, options.family, priors, options.missing, link=options.link, nonlinear=options.nonlinear, graphs=graphs
         )
         posterior = cr.fit(
             model, options.method, draws=options.draws, chains=options.chains, seed=options.seed
@@ -60,17 +60,22 @@ def predict(options: Namespace) -> bool:
     unneeded = () if options.groups == "fitted" else recipe.roles.only_groups
     names = [name for name in recipe.roles.inputs if name not in unneeded]
     frame = read_table(options, names, recipe.label_columns, every=not names)
-    prediction = posterior.predict(frame, groups=options.groups, seed=options.seed)
+    how = {"groups": options.groups, "seed": options.seed}
+    if options.times or options.horizon is not None:
+        prediction = posterior.survival(frame, options.times, horizon=options.horizon, **how)
+        shown = [name for name in prediction if name != "survival" or options.times]
+    else:
+        prediction = posterior.predict(frame, **how)
+        # Levels that have no mean are predicted by their probabilities alone.
+        shown = ["mu"] if prediction["mu"].shape[1:] else ["mu", recipe.predicted[0]]
     columns = [(name, _echoed(name, frame[name], recipe.label_columns)) for name in names]
-    for name in ("mu", recipe.predicted[0]):
+    for name in shown:
         whole = prediction[name]
         levels = whole.labels[1] if whole.shape[1:] else [None]
         for title, figures in output.figures_of(whole).items():
             for at, level in enumerate(levels):
                 own = name if level is None else f"{name}[{level}]"
                 columns.append((f"{own}_{title}", figures[at :: len(levels)]))
-        if whole.shape[1:]:
-            break  # These are the probabilities of levels that have no mean.
     if len(dict(columns)) < len(columns):
         columns = columns[len(names) :]  # The predictors' names clash with the results'.
     (output.print_records if options.json else output.print_csv)(dict(columns))

@@ -113,8 +113,16 @@ def _parser() -> argparse.ArgumentParser:
         "--family",
         default="gaussian",
         help="gaussian (default), student_t, bernoulli, binomial, poisson, negative_binomial, "
-        "gamma, beta or ordinal",
+        "gamma, beta, ordinal, categorical, cox, weibull, zero_inflated_poisson and others",
     )
+    fit.add_argument("--link", help="identity, log, logit, probit or cloglog")
+    fit.add_argument(
+        "--nonlinear", action="store_true", help="for 'y ~ a * exp(-b * t); a + b ~ 1'"
+    )
+    predict.add_argument(
+        "--times", type=float, nargs="+", metavar="TIME", help="predict survival to these times"
+    )
+    predict.add_argument("--horizon", type=float, help="the end of a restricted mean survival")
     fit.add_argument(
         "--prior", action="append", default=[], help="'x=Normal(0, 1)' or 'sigma=2'; repeatable"
     )

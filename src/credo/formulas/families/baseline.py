@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +18,7 @@ from credo.model.joint import CENSORING
 #: The Weibull shapes that a clock can have.
 _POWERS = rounded(np.geomspace(0.2, 20, 25))
 #: How many knots there are to begin with, and at most in the end.
-_FEWEST_KNOTS, _MOST_FIRST_KNOTS, _MOST_KNOTS = 4, 8, 30
+_FEWEST_KNOTS, _MOST_FIRST_KNOTS, _MOST_KNOTS = 4, 9, 30
 _BINS, _EM_STEPS = 120, 100
 #: A deviance that chance alone gives in about one place in a few hundred.
 _MISFIT = 8.0
@@ -48,8 +50,8 @@ class Clock:
     shift: float
 
     @classmethod
-    def of(cls, rows: Observations) -> Clock:
-        """That of the best Weibull distribution."""
+    def of(cls, rows: Observations, log_risks: Callable[[Clock], Array]) -> Clock:
+        """That of the best Weibull regression. `log_risks` fits each row's log hazard ratio."""
         counts, times = events(rows), _times(rows)
         if not (timed := (times > 0) & (counts > 0)).any():
             raise DataError("A cox model needs an event after time 0, and the rows have none.")
@@ -57,13 +59,22 @@ class Clock:
         shift = float(rounded(times[timed].min() / 10, 1))
         log_times = counts @ np.log((times + shift) / unit)
 
-        @np.errstate(all="ignore")
-        def profile(clock: Clock) -> float:
-            exposure = rows.fact("weights", 1) @ clock.exposure(rows)
-            height = counts.sum() * np.log(clock.power / exposure) + clock.power * log_times
-            return float(np.nan_to_num(height, nan=-np.inf))
+        clocks = [cls(float(power), unit, shift) for power in _POWERS]
 
-        return max((cls(float(power), unit, shift) for power in _POWERS), key=profile)
+        @functools.cache
+        @np.errstate(all="ignore")
+        def profile(at: int, adjusted: bool = True) -> float:
+            clock = clocks[at]
+            eta = log_risks(clock) if adjusted else np.zeros(len(times))
+            exposure = rows.fact("weights", 1) @ (np.exp(eta) * clock.exposure(rows))
+            height = counts.sum() * np.log(clock.power / exposure) + clock.power * log_times
+            return float(np.nan_to_num(height + counts @ eta, nan=-np.inf))
+
+        # Predictors explain some of the spread of the times, which can only raise the power.
+        best = max(range(len(clocks)), key=lambda at: profile(at, adjusted=False))
+        while best + 1 < len(clocks) and profile(best + 1) > profile(best):
+            best += 1
+        return clocks[best]
 
     def at(self, times: Array | float) -> Array:
         since = ((np.asarray(times) + self.shift) / self.unit) ** self.power
@@ -81,7 +92,7 @@ class Clock:
 
         def quantiles(count: int) -> Array:
             # They crowd towards both ends, where hazards change most.
-            levels = np.sin(np.arange(1, count) / count * np.pi / 2) ** 2
+            levels = np.sin(np.arange(1, count + 1) / count * np.pi / 2) ** 2
             found = np.quantile(stops, levels, weights=counts, method="inverted_cdf")
             return np.unique(np.r_[0.0, found if found.any() else stops.max()])
 

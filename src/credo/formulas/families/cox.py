@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,10 +18,29 @@ from credo.formulas.formula import MEAN
 from credo.formulas.notation.response import Response
 from credo.formulas.predictors import Predictors
 from credo.formulas.priors.pilot import Pilot
-from credo.formulas.priors.scales import PriorScale
+from credo.formulas.priors.scales import WIDTH, PriorScale
+from credo.formulas.reading.inputs import group_input
 from credo.formulas.reading.observations import Observations
 from credo.formulas.reading.values import Memory
-from credo.graph import Expr
+from credo.graph import Array, Expr
+
+
+#: With fewer events, a group's rough effect would be mostly noise.
+_EVENTS_PER_GROUP = 10
+
+
+def _rough_effects(scale: PriorScale, rows: Observations, sides: Predictors) -> Array:
+    """Each observed row's log hazard ratio, from the fixed effects and any large groups."""
+    pilot, ones = scale.pilot, np.ones(len(rows.seen.y))
+    fixed, total = sides.fixed(MEAN) if MEAN in sides else None, 0 * ones
+    if fixed is None or pilot is None:
+        return total
+    for grouping in dict.fromkeys(each.grouping for each in sides.formula.predictors[MEAN].groups):
+        codes = sides.inputs.groups[group_input(grouping)].codes[rows.observed]
+        if events(rows.seen).sum() >= _EVENTS_PER_GROUP * (codes.max() + 1):
+            total = total + pilot.shifted(total).group_effects(codes, ones, WIDTH)[codes]
+    x = fixed.on_rows(rows.observed).matrix
+    return np.asarray(total + x @ pilot.shifted(total).widened(x, *scale.usual_priors(fixed))[1])
 
 
 class _Cox(Family):
@@ -32,18 +52,22 @@ class _Cox(Family):
         self, rows: Observations, link: str, sides: Predictors
     ) -> tuple[d.Distribution, Quantities]:
         seen, parameters = rows.seen, sides.parameters
-        clock, weights = Clock.of(seen), seen.fact("weights", 1)
+        weights = seen.fact("weights", 1)
         offset = np.broadcast_to(sides.offset(MEAN), rows.y.shape)[rows.observed]
-        exposure = offset + np.log(np.maximum(clock.exposure(seen), 1e-300))
-        level = np.log(events(seen).sum()) - np.logaddexp.reduce(exposure + np.log(weights))
-        level = round(float(level), 1)
-        pilot = self.pilot(seen).weighted(weights).shifted(exposure + level)
-        scale = PriorScale(0.0, 1.0, rows.observed, pilot, unitless=True)
-        eta, rough = sides.mean(scale), offset + level
-        if MEAN in sides and (fixed := sides.fixed(MEAN)) is not None:
-            x = fixed.on_rows(rows.observed).matrix
-            rough = rough + x @ pilot.widened(x, *scale.usual_priors(fixed))[1]
-        knots = clock.knots(seen, weights * np.exp(rough))
+
+        @functools.cache
+        def rough_fit(clock: Clock) -> tuple[float, PriorScale, Array]:
+            """The overall log hazard, the scale of what adds to it, and each row's log hazard."""
+            exposure = offset + np.log(np.maximum(clock.exposure(seen), 1e-300))
+            level = np.log(events(seen).sum()) - np.logaddexp.reduce(exposure + np.log(weights))
+            level = round(float(level), 1)
+            pilot = self.pilot(seen).weighted(weights).shifted(exposure + level)
+            scale = PriorScale(0.0, 1.0, rows.observed, pilot, unitless=True)
+            return level, scale, offset + level + _rough_effects(scale, rows, sides)
+
+        clock = Clock.of(seen, lambda each: rough_fit(each)[2])
+        level, scale, log_hazards = rough_fit(clock)
+        eta, knots = sides.mean(scale), clock.knots(seen, weights * np.exp(log_hazards))
         steps = parameters.declare(
             "baseline",
             d.StudentT(4, mu=0, sigma=1),
