@@ -83,6 +83,8 @@ class FreeDensity:
 
     def __init__(self, coordinates: Coordinates) -> None:
         self.coordinates, self.budget, self.evaluations = coordinates, math.inf, 0
+        #: The entries to compute with NumPy first. A caller that will need more can lower it.
+        self.compile_after = _WORTH_COMPILING
         pairs = zip(coordinates.joint.unknowns, coordinates.free, strict=True)
         self.directions = [
             Direction(unknown, entry, _scale_of(unknown, entry))
@@ -140,7 +142,7 @@ class FreeDensity:
         self.evaluations += len(points)
         if self.cost(self.evaluations) > self.budget:
             raise TooCostly
-        if self.work > 2000 and self.evaluations * self.work > _WORTH_COMPILING:
+        if self.work > 2000 and self.evaluations * self.work > self.compile_after:
             logs = np.array([self._compiled(point, point) for point in points])
         else:
             step = self._points_at_once

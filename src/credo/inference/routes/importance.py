@@ -1,4 +1,7 @@
-"""Weight independent draws of the few hyperparameters that a mixed model leaves."""
+"""Weight independent draws of the few hyperparameters that a mixed model leaves.
+
+A Cox model with many rows is nearly Gaussian too, and its gradients are dear.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from credo.graph import Array
 from credo.inference.settings import Settings
 from credo.numerics.newton import maximise
 from credo.planner import Coordinates, Plan
+from credo.planner.hazards import is_long_cox_model
 from credo.planner.ruggedness import signs_of
 from credo.planner.wording import listed
 from credo.results.chains.convergence import convergence
@@ -41,7 +45,8 @@ _USUAL, _LOW, _HIGH = -1.5, -3.5, 0.5
 def applies(plan: Plan, settings: Settings) -> bool:
     mixed = any(rewrite.details.is_mixed_model for rewrite in plan.rewrites)
     few_draws = settings.chains * settings.draws < LEAST_ESS
-    return mixed and Coordinates(plan.joint).size > 1 and not (settings.keep or few_draws)
+    suited = mixed or is_long_cox_model(plan)
+    return suited and Coordinates(plan.joint).size > 1 and not (settings.keep or few_draws)
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
@@ -50,6 +55,9 @@ def solve(plan: Plan, settings: Settings) -> Result:
     size, spare = settings.chains * settings.draws, _OVERHEAD / density.cost(1)
     wanted = max(np.clip(spare, _LEAST_SHARE * size, _GREATEST_SHARE * size), 1.4 * LEAST_ESS)
     heights = _Heights(density)
+    if is_long_cox_model(plan):
+        density.compile_after = 0
+        wanted = max(wanted, _GREATEST_SHARE * size)
     try:
         if signs_of(plan.original, density.node).rugged:
             raise NoProposal("the way that the model is written allows narrow modes")
@@ -120,7 +128,7 @@ def _start(
     each_low = (_HIGH * is_scale + (_LOW - _HIGH) * np.eye(len(centre)))[is_scale]
     shifts = np.vstack([_USUAL * is_scale, each_low, rng.uniform(_LOW, _HIGH, len(centre))])
     affordable = int(spare / (4 * (len(centre) + 1) * (len(centre) + 2)))
-    starts, frugal = centre + width * shifts[: max(affordable, 1)], affordable < 2
+    starts, frugal = centre + width * shifts[: max(affordable, 1)], affordable < 2 and density.compile_after > 0
     reach = np.where(width > 0, width, 1.0)
     maxima = maximise(at, density.oriented(starts), reach, frugal)
     if not (maxima.value > -np.inf).any():  # The mean of a vague prior can be absurdly large.
