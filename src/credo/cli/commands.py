@@ -31,7 +31,14 @@ def fit(options: Namespace) -> bool:
         )
         graphs = read_maps(options, parsed, frame if lazy is None else None)
         model = cr.regression(
-            options.formula, frame, options.family, priors, options.missing, link=options.link, nonlinear=options.nonlinear, graphs=graphs
+            options.formula,
+            frame,
+            options.family,
+            priors,
+            options.missing,
+            link=options.link,
+            nonlinear=options.nonlinear,
+            graphs=graphs,
         )
         posterior = cr.fit(
             model, options.method, draws=options.draws, chains=options.chains, seed=options.seed

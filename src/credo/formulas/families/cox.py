@@ -24,7 +24,6 @@ from credo.formulas.reading.observations import Observations
 from credo.formulas.reading.values import Memory
 from credo.graph import Array, Expr
 
-
 #: With fewer events, a group's rough effect would be mostly noise.
 _EVENTS_PER_GROUP = 10
 

@@ -15,6 +15,7 @@ from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.planner import Declined, Plan, apply_rules
+from credo.planner.hazards import is_long_cox_model
 from credo.planner.propriety import check_propriety, has_proper_priors
 from credo.planner.propriety.noise import check_noise
 from credo.planner.reparam import remove_funnels
@@ -118,7 +119,8 @@ def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
             + ("the model is to run as written." if as_written else f"that failed.{plan.reasons}")
         )
     _require_reachable_rows(plan, settings)
-    if route == "auto" and _is_sparse(plan) and _route("importance").applies(plan, settings):
+    weighable = route == "auto" and (_is_sparse(plan) or is_long_cox_model(plan))
+    if weighable and _route("importance").applies(plan, settings):
         result = _route("importance").solve(plan, settings)
         if result.diagnostics.ok or not _is_accurate(plan, result):  # No other route would do.
             return plan, result

@@ -128,7 +128,10 @@ def _start(
     each_low = (_HIGH * is_scale + (_LOW - _HIGH) * np.eye(len(centre)))[is_scale]
     shifts = np.vstack([_USUAL * is_scale, each_low, rng.uniform(_LOW, _HIGH, len(centre))])
     affordable = int(spare / (4 * (len(centre) + 1) * (len(centre) + 2)))
-    starts, frugal = centre + width * shifts[: max(affordable, 1)], affordable < 2 and density.compile_after > 0
+    starts, frugal = (
+        centre + width * shifts[: max(affordable, 1)],
+        affordable < 2 and density.compile_after > 0,
+    )
     reach = np.where(width > 0, width, 1.0)
     maxima = maximise(at, density.oriented(starts), reach, frugal)
     if not (maxima.value > -np.inf).any():  # The mean of a vague prior can be absurdly large.
