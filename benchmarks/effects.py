@@ -58,7 +58,7 @@ def bambi_questions(frame, family, folder, _):
             "posterior": dict(np.load(folder / "draws.npz")),
             "observed_data": {"y": frame.y.to_numpy()},
         },
-        dims={"f": ["f_dim"], "1|g": ["g__factor_dim"]},
+        dims={"y": ["__obs__"], "f": ["f_dim"], "1|g": ["g__factor_dim"]},
         coords={"f_dim": ["b"], "g__factor_dim": sorted(set(frame.g))},
     )
 

@@ -438,3 +438,9 @@ def test_imputed_values_change_with_the_observed_ones():
         assert_allclose(draws(post.comparisons("x", scale="ratio", over=over)["+1"]), np.exp(b))
         ratio = post.comparisons("z", scale="ratio", over=over)["1 / 0"]
         assert_allclose(draws(ratio), np.exp(draws(post["z"])))
+
+
+def test_frequency_weights_count_as_repeated_rows():
+    post = regression("real | weights(n) ~ x * z")
+    repeated = FRAME.loc[FRAME.index.repeat(FRAME.n)]
+    assert_allclose(post.slopes("x").draws, post.slopes("x", over=repeated).draws)

@@ -74,18 +74,22 @@ def curves(
     def draw(axes: Axes) -> None:
         order, entries = np.argsort(x), dict[str, Artist]()
         for at, label in enumerate(estimates.series):
-            colour, style = _colour(at), _LINES[at // len(CYCLE) % len(_LINES)]
+            colour, style = _colour(at), _LINES[at % len(_LINES)]
             low, high = estimates.lows[order, at], estimates.highs[order, at]
             alpha = 0.2 if len(estimates.series) < 5 else 0.1
             axes.fill_between(x[order], low, high, color=colour, alpha=alpha, lw=0, zorder=2)
             [entries[label]] = axes.plot(
-                x[order], estimates.means[order, at], style, color=colour, lw=2
+                x[order], estimates.means[order, at], style, color=colour, lw=2, zorder=3
             )
         if estimates.null is not None:
             axes.axhline(estimates.null, color=GREY, lw=1, zorder=0)
         if points is not None:
             shown = points.shown(along_a_curve=True)
-            _scatter(axes, shown.x, shown.y, shown, len(estimates.series))
+            count = len(estimates.series)
+            # Where the rows share a few values, each series gets a column of its own.
+            gap = 0.04 * np.ptp(x) / count * (len(np.unique(points.x)) <= len(x))
+            beside = gap * (shown.series - (count - 1) / 2) * (shown.series >= 0)
+            _scatter(axes, shown.x + beside, shown.y, shown, count)
         axes.xaxis.set_major_locator(RoomyLocator(integer=bool((x == np.round(x)).all())))
         tidy(axes, x=x_name, y=y_name)
         if len(entries) > 1:
@@ -147,7 +151,7 @@ def _scatter(axes: Axes, x: Array, y: Array, points: Points, series: int) -> Non
         axes.scatter(x, y, size, colours, alpha=alpha, lw=0, zorder=1, rasterized=len(x) > 1000)
     else:
         sizes = 15 + 45 * points.sizes / points.sizes.max()
-        axes.scatter(x, y, sizes, "none", edgecolors=colours, lw=0.9, zorder=3)
+        axes.scatter(x, y, sizes, "none", edgecolors=colours, lw=0.9, zorder=4)
 
 
 def _ratio_scale(axes: Axes) -> None:
