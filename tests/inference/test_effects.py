@@ -111,7 +111,8 @@ def test_post_stratification_by_subgroup():
     assert_allclose(draws(found["c", "q, 1"]), expected)
     grid = post.means(["x", "f"], over={"z": 0, "g": 3})
     assert grid.shape == (25, 3)
-    assert (grid.labels[0][0], grid.labels[0][-1]) == (FRAME.x.min(), FRAME.x.max())
+    assert 0 <= grid.labels[0][0] - FRAME.x.min() < 1e-4
+    assert 0 <= FRAME.x.max() - grid.labels[0][-1] < 1e-4
     row = pd.DataFrame({"x": [grid.labels[0][7]], "f": "b", "z": 0, "g": 3})
     assert_allclose(draws(grid)[:, 7, 1], probability(post, row)[:, 0])
 
@@ -382,6 +383,7 @@ def test_an_effect_is_a_marginal_of_its_fit():
         (lambda post: post.means("f", weights=-FRAME.w), "not negative, but row 0"),
         (lambda post: post.means(by="z", weights=FRAME.z), "weights of 0 are all zero"),
         (lambda post: post.means("f", of="1|g"), "one value for each row"),
+        (lambda post: post.means(over=FRAME, weights=FRAME.w.sort_values()), "different orders"),
         (lambda post: post.means("f", of="nu"), "of= must name"),
         (lambda post: post.means("f", groups="none"), "groups must be"),
         (lambda post: post.means("f", over=FRAME[:0]), "no rows"),

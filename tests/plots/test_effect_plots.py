@@ -141,6 +141,18 @@ def test_a_forecast_goes_on_from_the_last_date():
         post.plot(kind="forecast")
 
 
+def test_a_regressions_series_runs_along_its_column_of_times():
+    frame = pd.DataFrame({"year": RNG.permutation(30) + 1990, "y": RNG.normal(size=30)})
+    priors = {"sigma": 1, "rw(year)_sigma": 0.3}
+    post = cr.fit(cr.regression("y ~ rw(year)", frame, priors=priors), seed=1)
+    observed = post.plot(kind="predictive").axes[0].lines[-1].get_xydata()
+    assert_allclose(observed, frame.sort_values("year"))
+    later = {"year": [2021, 2020]}
+    years, median = post.plot(kind="forecast", data=later).axes[0].lines[-1].get_data()
+    assert list(years) == [2020, 2021]
+    assert_allclose(median, post.predict(later)["y"].median()[::-1])
+
+
 def test_the_report_reads_as_an_analysis(tmp_path):
     post = regression("yes ~ x + f", "bernoulli")
     post.report(tmp_path / "report.html")

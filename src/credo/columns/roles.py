@@ -20,3 +20,5 @@ class Roles:
     only_groups: Sequence[str]
     #: The model's indices whose effects `groups=` replaces.
     group_inputs: Collection[str]
+    #: The column that gives the times of a latent series.
+    time: str | None

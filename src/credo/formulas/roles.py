@@ -36,6 +36,7 @@ def roles_of(formula: Formula, levels: Mapping[str, list[Label]]) -> Roles:
         dict(factor for variable in effective for factor in _factors(variable, levels)),
         [name for name in formula.input_columns if name not in (*changeable, *placed)],
         {group_input(group.grouping) for group in formula.groups},
+        next(iter(columns_of(v for term in latent for v in term.covariates)), None),
     )
 
 

@@ -104,6 +104,8 @@ def draw_survival(
 def draw_series(
     axes: Axes, name: str, time: str, times: Array, observed: Array, replicates: Array, prob: float
 ) -> None:
+    order = np.argsort(times)
+    times, observed, replicates = times[order], observed[order], replicates[:, order]
     low, _, high = np.quantile(replicates, central(prob), axis=0)
     label = f"replicated: {percent(prob)} interval"
     axes.fill_between(times, low, high, color=BLUE, alpha=0.2, lw=0, label=label)
@@ -117,15 +119,16 @@ def draw_forecast(
 ) -> None:
     """The `past` is observed, or else it is estimated too. `times` cover both."""
     count = past.shape[0]
+    before, after = np.argsort(times[:count]), np.argsort(times[count:])
+    known, ahead, lone = times[before], times[count + after], len(after) == 1
     if isinstance(past, Marginal):
-        low, median, high = past.quantile(central(prob))
-        axes.fill_between(times[:count], low, high, color=GREY, alpha=0.3, lw=0)
-        axes.plot(times[:count], median, color=INK, lw=1, label="estimated")
+        low, median, high = past.quantile(central(prob))[:, before]
+        axes.fill_between(known, low, high, color=GREY, alpha=0.3, lw=0)
+        axes.plot(known, median, color=INK, lw=1, label="estimated")
     else:
-        _draw_history(axes, times[:count], past)
-    ahead, lone = times[count:], future.shape[0] == 1
+        _draw_history(axes, known, past[before])
     for level, alpha in ((prob, 0.2), (0.5, 0.35)):
-        low, median, high = future.quantile(central(level)).astype(float)
+        low, median, high = future.quantile(central(level)).astype(float)[:, after]
         label = f"{percent(level)} interval"
         axes.fill_between(ahead, low, high, color=BLUE, alpha=alpha, lw=5 * lone, label=label)
     axes.plot(ahead, median, color=BLUE, lw=1.5, marker="o" * lone, label="forecast")

@@ -10,7 +10,7 @@ import numpy as np
 from credo.distributions import Categorical, OrderedLogistic
 from credo.errors import ModelError, quoted
 from credo.graph import Array, evaluate, evaluate_batch, plain
-from credo.inference.display.times import durations_of, is_series, times_of
+from credo.inference.display.times import durations_of, row_times
 from credo.inference.effects.picture import trials_of
 from credo.inference.fitted import Fit
 from credo.model import Outcome
@@ -63,7 +63,7 @@ def calibration_table(fit: Fit, name: str | None, prob: float) -> dict[str, Arra
 
 
 def predictive_check(fit: Fit, outcome: Outcome, prob: float) -> Panel:
-    in_time = is_series(fit.joint, outcome) and outcome.censored is None
+    in_time = row_times(fit, outcome) if outcome.censored is None else None
     rows = Replicates(fit, outcome if in_time else outcome.repeated(_MOST_REPEATED))
     outcome, observed, replicates = rows.outcome, rows.observed, rows.simulated
 
@@ -72,8 +72,7 @@ def predictive_check(fit: Fit, outcome: Outcome, prob: float) -> Panel:
         return Panel(functools.partial(draw, **own, **more))
 
     if in_time:
-        time, at = times_of(fit.joint, outcome)
-        return panel(times.draw_series, time=time, times=at)
+        return panel(times.draw_series, time=in_time[0], times=in_time[1])
     if outcome.censored is not None and evaluate(outcome.censored).any():
         return panel(times.draw_kaplan_meier, durations_of(outcome))
     if (curve := rows.calibration(prob)) and len(curve["predicted"]) > 1:

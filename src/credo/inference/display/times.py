@@ -8,12 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from credo.columns import Column, Label
+from credo.columns.calendar import later_dates
+from credo.columns.labels import denoted
 from credo.distributions import Truncated
 from credo.errors import ModelError, quoted
 from credo.graph import Array, Expr, Node, batch, constant, evaluate, plain, to_node, variable
 from credo.graph.ops.views import broadcast, move_axis
 from credo.inference.effects.population import Averaging, By
 from credo.inference.effects.questions import means
+from credo.inference.effects.tables import reader_of
 from credo.inference.fitted import Fit
 from credo.inference.predict import predict
 from credo.inference.settings import Data
@@ -73,53 +77,81 @@ def survival_curves(fit: Fit, outcome: Outcome, by: By, prob: float) -> Panel:
     return Panel(functools.partial(draw, observed=own, by=title, prob=prob), 3.8)
 
 
-def is_series(joint: Joint, outcome: Outcome) -> bool:
-    """Whether its rows are the times of a series, its own or a latent one."""
+def row_times(fit: Fit, outcome: Outcome) -> tuple[str, Array] | None:
+    """The name and values of its rows' times, if they are those of one series, own or latent."""
+    joint = fit.joint
+    if fit.recipe is not None:
+        name = fit.recipe.roles.time if outcome.name == fit.recipe.predicted[0] else None
+        column = None if name is None else reader_of(fit).known(name)
+        if column is None or len(column.distinct.levels) < len(column):
+            return None
+        return column.name, _times_in(column)
     sources = entry_sources(joint, outcome.node) if len(outcome.shape) == 1 else []
-    return any(n in joint.random and processes.is_time(joint.random[n], at) for n, at in sources)
+    if any(n in joint.random and processes.is_time(joint.random[n], at) for n, at in sources):
+        return _labelled_times(joint, outcome, 0)
+    return None
 
 
-def times_of(joint: Joint, series: Declaration, steps: int = 0) -> tuple[str, Array]:
+def _times_in(column: Column) -> Array:
+    if column.numbers is not None:
+        return column.numbers
+    found = column.distinct
+    return _dates([denoted(level) for level in found.levels])[found.codes]
+
+
+def _dates(labels: Sequence[Label]) -> Array:
+    import pandas as pd
+
+    try:
+        return np.asarray(pd.DatetimeIndex(labels).tz_localize(None))
+    except (TypeError, ValueError):
+        raise ModelError(f"Times such as {labels[0]!r} are neither numbers nor dates.") from None
+
+
+def _labelled_times(joint: Joint, series: Declaration, steps: int) -> tuple[str, Array]:
     """The name of its times, and their values with `steps` more: its labels, if they are even."""
     labels, count = list(joint.labels(series)[0]), int(series.shape[0]) + steps
     name = series.dims[0] or "time"
-    if len(labels) > 2 and all(isinstance(x, datetime.date) for x in labels):
-        import pandas as pd
-
-        dates = pd.DatetimeIndex(labels).tz_localize(None)
-        if not steps:
-            return name, dates.to_numpy()
-        months, offsets = max(round((dates[1] - dates[0]).days / 30.4), 1), pd.offsets
-        calendar = offsets.DateOffset(months=months), offsets.MonthEnd(months), offsets.BDay()
-        for step in (dates[1] - dates[0], *calendar):
-            if (longer := pd.date_range(dates[0], periods=count, freq=step))[:-steps].equals(dates):
-                return name, longer.to_numpy()
+    if all(isinstance(x, datetime.date) for x in labels):
+        if (later := later_dates(labels, steps) if steps else []) is not None:
+            return name, _dates([*labels, *later])
     elif len(labels) > 1 and all(type(x) in (int, float) for x in labels):
         known = np.array(labels)
-        if not steps or np.allclose(np.diff(known), gap := known[1] - known[0], 1e-2, 0):
-            return name, np.append(
-                known, known[-1] + gap * np.arange(1, steps + 1)
-            ) if steps else known
+        gap = known[1] - known[0]
+        if not steps or np.allclose(np.diff(known), gap, 1e-2, 0):
+            return name, np.append(known, known[-1] + gap * np.arange(1, steps + 1))
     return "time", np.arange(count)
 
 
 def forecasts(
     fit: Fit, names: Sequence[str], steps: int | None, data: Data | None, prob: float
 ) -> list[Panel]:
-    if steps is None:
+    """A regression's later rows come as `data`. Any other series goes on by `steps`."""
+    joint, recipe = fit.joint, fit.recipe
+    if recipe is not None:
+        fitted = row_times(fit, joint[recipe.predicted[0]])
+        if fitted is None or data is None:
+            raise ModelError(
+                "A regression's forecast needs one row at each time of an ar() or rw() term, and "
+                "the later rows as data=."
+            )
+    elif steps is None:
         raise ModelError("A plot of a forecast needs steps=, such as steps=12.")
-    prediction, joint = predict(fit, data, steps, None), fit.joint
-    series = [name for name in prediction if prediction[name].shape == (steps,)]
-    series = [name for name in series if joint[name].node.ndim == 1]
+    prediction = predict(fit, data, steps, None)
+    series = [name for name in prediction if len(prediction[name].shape) == 1]
+    series = [name for name in series if steps in (None, prediction[name].shape[0])]
     outcomes = [name for name in series if isinstance(joint[name], Outcome)]
     if not series or not set(names) <= set(series):
-        raise ModelError(
-            f"A forecast can show single series: {quoted(series) or 'there are none'}."
-        )
+        own = quoted(series) or "there are none"
+        raise ModelError(f"A forecast can show single series: {own}.")
     panels = []
     for name in names or outcomes or series:
         past = evaluate(joint[name].node).astype(float) if name in outcomes else fit[name]
-        time, times = times_of(joint, joint[name], steps)
+        if recipe is not None and fitted is not None and data is not None:
+            time, later = fitted[0], _times_in(reader_of(fit).read(data)[fitted[0]])
+            times = np.append(fitted[1], later)
+        else:
+            time, times = _labelled_times(joint, joint[name], steps or 0)
         draw = functools.partial(draw_forecast, time=time, times=times, past=past)
         panels.append(Panel(functools.partial(draw, future=prediction[name], prob=prob)))
     return panels

@@ -78,7 +78,7 @@ def _points(about: Description, along: Dimension, others: Sequence[Dimension]) -
         series = _places(by, others[0])
     kept = np.isfinite(x) & np.isfinite(y) & ~(series >= _MOST_SERIES)
     if along.is_number and len(grid := np.array(along.labels, float)) > 2:
-        kept &= (x >= grid.min()) & (x <= grid.max())
+        kept &= abs(x - np.clip(x, grid.min(), grid.max())) <= 0.02 * np.ptp(grid)
     if not kept.any():
         return None
     pooled = trials is not None and bool((trials <= 1).all())

@@ -31,10 +31,11 @@ from credo.inference.effects.groups import GroupEffects, Groups
 from credo.inference.effects.tables import Table, length_of, numbers_of, reader_of
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
-from credo.model import Derived, Unknown
+from credo.model import Derived, Unknown, checks
 from credo.model.imputation import filled, is_filled
 from credo.model.rows import Predictive, per_row_arguments, predictive, read_rows
 from credo.model.rows.prediction import is_frozen
+from credo.results.labels import as_list
 from credo.results.predictive.draws import Simulator
 
 #: A column's name, several names, or a label for each row.
@@ -58,6 +59,9 @@ class Population:
         self.effects = GroupEffects(fit, asked.groups)
         self.quantity = asked.of if isinstance(asked.of, Derived) else quantity_of(fit, asked.of)
         self.by = _names_in(asked.by)
+        seen: checks.RowLabels = {}
+        for option in ("over", "by", "weights"):
+            checks.check_row_order(f"{option}=", getattr(asked, option), seen)
         self.table: Table
         if asked.over is None:
             self.table = self.reader.fitted()
@@ -290,8 +294,7 @@ def quantity_of(fit: Fit, of: str | None) -> Derived:
 
 
 def _names_in(given: object) -> list[str]:
-    """A list of text names columns. Labels for each row come in an array or a series."""
-    if isinstance(given, str):
-        return [given]
-    listed = isinstance(given, list | tuple) and all(isinstance(x, str) for x in given)
-    return list(given) if isinstance(given, list | tuple) and listed else []
+    """A list of text names columns, unless it repeats, as the labels of rows do."""
+    names = as_list(given)
+    texts = [name for name in names if isinstance(name, str)]
+    return texts if len(set(texts)) == len(names) else []

@@ -132,7 +132,7 @@ class _Question:
             return "probability"
         if name == "p" or type(outcome.dist) is Bernoulli:
             return f"probability of {outcome.name}"
-        return "hazard ratio" if recipe.family == "cox" else f"mean {outcome.name}"
+        return "relative hazard" if recipe.family == "cox" else f"mean {outcome.name}"
 
     def mean(self, changes: Table, shift: float = 0) -> Node:
         return self.averager.average(self.population.values(changes, shift))
@@ -222,4 +222,8 @@ def _grid(column: Column) -> list[Label]:
     if (x == np.round(x)).all() and abs(x).max() < 2**53:
         return list(np.unique(np.round(even).astype(int)).tolist())
     digits = 1 - math.floor(math.log10(even[1] - even[0]))
-    return [float(x[0]), *(round(float(value), digits) for value in even[1:-1]), float(x[-1])]
+    # The ends round inwards, since a spline may not exist beyond them.
+    low, high = (round(float(end), digits + 3) for end in (x[0], x[-1]))
+    low = low if low >= x[0] else round(low + 10.0 ** -(digits + 3), digits + 3)
+    high = high if high <= x[-1] else round(high - 10.0 ** -(digits + 3), digits + 3)
+    return [low, *(round(float(value), digits) for value in even[1:-1]), high]
