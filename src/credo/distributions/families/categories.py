@@ -28,6 +28,7 @@ from credo.distributions.supports import (
 from credo.distributions.supports.base import Rule
 from credo.distributions.traits import Traits
 from credo.graph import Array, Expr, Numeric, Operand, Shape, Tensor, to_expression
+from credo.graph.ops.indexing import TAKE
 from credo.math import lgamma, logsumexp, softmax, xlogy
 
 __all__ = ["Categorical", "Dirichlet", "Multinomial"]
@@ -119,6 +120,9 @@ class Categorical(Distribution):
     def log_density(self, k: Numeric) -> Tensor:
         if self.p.ndim == 1:
             return self.logit_p[self._index(k)]
+        if (p := self.arguments["p"]).op is TAKE and p.args[0].ndim == -p.attrs["axis"] == 2:
+            table, rows = map(Expr, p.args)  # One entry for each row, and not the whole row.
+            return np.log(table)[rows, self._index(k)]
         return np.where(np.expand_dims(k, -1) == self._categories, self.logit_p, 0.0).sum(axis=-1)
 
     def log_cdf(self, k: Numeric) -> Tensor:

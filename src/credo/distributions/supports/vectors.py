@@ -14,6 +14,7 @@ from credo.distributions.supports.scalars import Interval, positive, real
 from credo.graph import Array, Expr, Node, Numeric, Shape, Tensor
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter
+from credo.graph.ops.indexing import TAKE
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import concatenate, zeros
 from credo.math import log_softmax
@@ -46,6 +47,12 @@ class Simplex(Support):
     def rules(self, x: Expr) -> list[Rule]:
         if _is_softmax(x.node):
             return []
+        if x.node.op is TAKE and (axis := x.node.attrs["axis"]) < -1:  # Check each row once.
+            table, rows = x.node.args
+            return [
+                (Expr(TAKE(ok.node, rows, axis=axis + 1)), why)
+                for ok, why in self.rules(Expr(table))
+            ]
         return [
             (np.all(x >= 0, axis=-1), "has a negative entry"),
             (np.abs(x.sum(axis=-1) - 1) <= self.tolerance, "does not sum to 1"),
