@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 Score = Callable[[Array], float]
 _RADII = (1.0, 0.3, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
 _TRIES, _BOLDER = 200, 1000
+_guesses = WeakKeyDictionary[Coordinates, tuple[Array, Array]]()
 
 
 def find_starts(
@@ -62,6 +64,14 @@ def find_starts(
 
 def prior_guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array, Array]:
     """Free coordinates near each prior's mean, and the priors' widths in them (0 where given)."""
+    if init:
+        return _guess(coordinates, init)
+    if coordinates not in _guesses:  # A moment may take quadrature, and a fit asks several times.
+        _guesses[coordinates] = _guess(coordinates, {})
+    return _guesses[coordinates]
+
+
+def _guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array, Array]:
     values: dict[Node, Array] = {}
     free: dict[Node, Array] = {}
     widths = []

@@ -70,12 +70,13 @@ def mixes_by_row(joint: Joint) -> bool:
 
 
 def _steps(root: Node) -> Iterator[Node]:
-    """The parts that depend on an unknown, inside recurrences too."""
+    """The parts that depend on an unknown, inside recurrences and differential equations too."""
     for node in walk([root], is_known):
         if node.varies:
             yield node
-            if isinstance(body := node.attrs.get("body"), Node):
-                yield from _steps(body)
+            for inner in node.attrs.values():
+                if isinstance(inner, Node):
+                    yield from _steps(inner)
 
 
 def _may_mix(joint: Joint) -> bool:

@@ -13,8 +13,7 @@ from credo.distributions.supports.base import Entrywise, Rule, Support
 from credo.distributions.supports.scalars import Interval, positive, real
 from credo.graph import Array, Expr, Node, Numeric, Shape, Tensor
 from credo.graph.ops import elementwise as ew
-from credo.graph.ops.indexing import scatter
-from credo.graph.ops.indexing import TAKE
+from credo.graph.ops.indexing import TAKE, scatter
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import concatenate, zeros
 from credo.math import log_softmax

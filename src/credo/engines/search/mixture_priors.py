@@ -16,8 +16,13 @@ _SCALE_RATIO, _DISTANCE = 4.0, 3.0
 
 
 @np.errstate(all="ignore")
-def separated_components(scatter: Scatter, x: Array) -> dict[int, list[Gaussian]]:
-    """By coordinate, its prior's components given the other unknowns at `x`, if they lie apart."""
+def separated_components(
+    scatter: Scatter, x: Array, times: float = 1.0
+) -> dict[int, list[Gaussian]]:
+    """By coordinate, its prior's components given the other unknowns at `x`, if they lie apart.
+
+    They must be so many `times` as far apart as would slow a sampler.
+    """
     coordinates, found = scatter.coordinates, {}
     positions = coordinates.split(np.arange(len(x))).values()
     for unknown, at in zip(coordinates.joint.unknowns, positions, strict=True):
@@ -35,7 +40,8 @@ def separated_components(scatter: Scatter, x: Array) -> dict[int, list[Gaussian]
         for coordinate, centre, scale in zip(at.ravel(), centres, (upper - lower) / 2, strict=True):
             least = scale.min()
             if least > 0 and (
-                scale.max() > _SCALE_RATIO * least or np.ptp(centre) > _DISTANCE * least
+                scale.max() > _SCALE_RATIO**times * least
+                or np.ptp(centre) > _DISTANCE * times * least
             ):
                 pairs = zip(centre[:, None], scale[:, None, None], strict=True)
                 found[int(coordinate)] = [Gaussian(*pair) for pair in pairs]

@@ -14,7 +14,7 @@ from credo.graph import Array
 from credo.numerics.hessian import negative_hessian, resolution
 
 #: The most coordinates for which a mode's Hessian is taken.
-DENSE_LIMIT = 600
+DENSE_LIMIT = 250
 #: Widths are measured where the log density has fallen by about this much: 2 standard deviations.
 _FALL, _MOST_PROBES = 2.0, 12
 #: A direction with less curvature than this, in conditional standard deviations, is a ridge.
@@ -36,7 +36,7 @@ def describe(density: Estimator, end: Endpoint, widest: Array, jumps: bool) -> P
     """No direction is taken to be wider than `widest`. In a funnel's neck there is no mass."""
     x, size = end.x, len(end.x)
     if size > DENSE_LIMIT:
-        return Peak(x, end.log_density, end.scale)
+        return Peak(x, end.log_density, end.scale, doubt=math.sqrt(size), ridge=True)
     guess = np.minimum(np.nan_to_num(end.scale, nan=1.0), widest)
     widths = guess * _lengths(density, end, np.diag(guess), widest / guess)
     axes = np.diag(widths)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -69,9 +70,10 @@ class Survey(ModeSearch[Peak]):
         count, rounds = _RUGGED_STARTS if self.signs.rugged else _BRIEF_STARTS, 0
         while True:
             known, rounds = set(self.modes), rounds + 1
-            self.explore([self.scatter.anchor] * (rounds == 1) + [*self._fresh(count)])
-            if rounds == 1 and self.signs.mixes:
-                self._find_labelling()
+            ends = self._climb([self.scatter.anchor] * (rounds == 1) + [*self._fresh(count)])
+            if ends and rounds < 3 and self.signs.mixes and self.labelling is None:
+                ends = self._in_one_labelling(ends)
+            self.assign(ends)
             self.explore(self._scans())
             if self.runaways > 3 * len(self.endpoints):  # A funnel, where optima say little.
                 break
@@ -110,18 +112,20 @@ class Survey(ModeSearch[Peak]):
         peaks = self.peaks
         if not peaks or (self._is_single() and self.labelling is None):
             return None
-        points, scales = zip(
-            *[self._in_bulk(peaks[at % len(peaks)]) for at in range(count)], strict=True
-        )
-        starts = np.array(points)
+        starts, scales = np.empty((2, count, self.density.size))
+        for at, peak in zip(range(count), itertools.cycle(peaks)):
+            x = peak.x
+            if peak.ridge and at:  # Its runs may not all be joined, so the chains begin far apart.
+                ends = np.array([end.x for end in peak.endpoints])
+                gaps = np.linalg.norm((ends[:, None] - starts[:at]) / self.scatter.width, axis=2)
+                x = ends[gaps.min(axis=1).argmax()]
+            starts[at], scales[at] = self._in_bulk(peak, x)
         if self.runaways > len(self.endpoints):  # The mass may be in the mouth of their funnel.
             starts[-1] = self.scatter.anchor
-        return starts, np.array(scales)
+        return starts, scales
 
-    def _in_bulk(self, peak: Peak) -> tuple[Array, Array]:
+    def _in_bulk(self, peak: Peak, x: Array) -> tuple[Array, Array]:
         assert peak.factor is not None
-        ends = peak.endpoints if peak.ridge else []
-        x = ends[self._rng.integers(len(ends))].x if ends else peak.x
         offset = times_factor(peak.factor, self._rng.standard_normal(len(x)))
         floor = peak.log_density - 10 - 2 * len(x)
         points = (x + offset * 0.3**steps for steps in range(6))
@@ -198,13 +202,14 @@ class Survey(ModeSearch[Peak]):
     def _could_matter(self, end: Endpoint) -> bool:
         """Whether it would have enough mass if it were as wide as the priors."""
         heaviest = max(map(self._log_mass, self.modes), default=-math.inf)
-        room = self._widest_volume if self.density.size <= DENSE_LIMIT else 0.0
+        size = self.density.size
+        room = self._widest_volume if size <= DENSE_LIMIT else math.sqrt(size)
         return end.log_density + room > heaviest - NEGLIGIBLE
 
     def _leads_to(self, end: Endpoint, mode: Peak) -> bool:
         drop = mode.log_density - end.log_density
         if not mode.log_mass > -math.inf:
-            return abs(drop) < 0.02
+            return abs(drop) < 0.3
         if self.signs.jumps:  # A run stops on any step of the staircase.
             return drop > -1 and mode.squared_distance(end.x) < 4 + 4 * drop
         if not abs(drop) < 1 + len(end.x) / 10 or mode.factor is None:
@@ -272,18 +277,19 @@ class Survey(ModeSearch[Peak]):
         chance = rng.choice([1.5 / size, 0.2, 0.5, 1.0], (count, 1))
         return np.where(rng.random((count, size)) < chance, donors, points)
 
-    def _find_labelling(self) -> None:
-        """If components are exchangeable, keep one labelling, and sort the runs again."""
-        if not (peaks := self.peaks) or (factor := peaks[0].factor) is None:
-            return
-        x = peaks[0].x
-        generic = x + 0.1 * np.fmin(self.scatter.width, 1) * self._rng.normal(size=(2, len(x)))
+    def _in_one_labelling(self, ends: list[Endpoint]) -> list[Endpoint]:
+        """New runs. If components are exchangeable, all runs so far, to be assigned afresh."""
+        every = sorted(self.endpoints + ends, key=lambda end: -end.log_density)
+        x, spread = every[0].x, 0.1 * np.fmin(self.scatter.width, 1)
+        generic = x + spread * self._rng.normal(size=(2, len(x)))
         for symmetry in symmetries(self.scatter.coordinates, self.density.values, generic):
-            if labelling := labelling_at(symmetry, x, factor):
-                self.labelling, ends = labelling, self.endpoints
-                self.modes, self.endpoints = [], []
-                self.assign(self._folded(ends))
-                return
+            # The highest may be a component that collapsed onto one row.
+            peak = max(map(self._describe, every[: 1 + len(every) // 4 : 4]), key=self._log_mass)
+            assert peak.factor is not None
+            if labelling := labelling_at(symmetry, peak.x, peak.factor):
+                self.labelling, self.modes, self.endpoints = labelling, [], []
+                return self._folded(every)
+        return ends
 
     def _find_slab(self) -> None:
         if not (peaks := self.peaks) or not (spike := peaks[0]).regular or spike.factor is None:

@@ -51,26 +51,44 @@ class Ladders:
     def step_work(self) -> float:
         """The rough cost of a gradient with all that goes with it, in units of `Kernel.work`."""
         entries = sum(len(b.at) ** 2 * (2 + len(b.weights) / 2) for b in self.reference.blocks)
-        return self._kernel.work + STEP_WORK + 20 * entries
+        return self._kernel.work + 3 * STEP_WORK + 40 * entries
 
     def warm_up(self, most_gradients: float) -> Array:
         """Fit the reference, the schedule and the step sizes. Returns the last round's draws."""
         for done, length in enumerate(_ROUNDS, 1):
             before = self.barrier
-            segment = self._run(length, 1, gain=1 / (1 + done))
-            points = segment.points[:, length // 4 :].reshape(-1, self._kernel.size)
-            rates = np.mean([each.rejections for each in self._each], axis=0) / length
-            self.barrier = float(rates.sum())
-            self.trip_rate = float(segment.statistics["round_trips"].mean())
+            points, rates = self._round(length, gain=1 / (1 + done))
             steady = done >= _FEWEST_ROUNDS and abs(self.barrier - before) < 0.1 + 0.1 * before
             if steady and rates.max() < 0.75 and self.trip_rate * len(points) > 20:
                 break
             if self.gradient_evaluations > most_gradients:
                 break
-            self.reference.refit(points)
-            self._q = self.reference.packed()
-            self._respace(rates)
+            self._refit(points, rates, extra=0)
         return points
+
+    def mend(self, points: Array) -> None:
+        """Refit to draws that mixed badly, with more components and one more rung."""
+        self.reference.refine(points)
+        count = len(self.reference.blocks[0].weights)
+        for at, each in enumerate(self._each):
+            steps = np.median(each.step_sizes, axis=1, keepdims=True)
+            self._each[at] = each._replace(step_sizes=np.repeat(steps, count, axis=1))
+        self._refit(points, np.ones(len(self.betas) - 1), extra=0)
+        self._respace(self._round(_ROUNDS[2], gain=0.2)[1], extra=1)
+        self._round(_ROUNDS[1], gain=0.2)
+
+    def _round(self, length: int, gain: float) -> tuple[Array, Array]:
+        """The later draws of some scans that adapt, and each pair's rejection rate."""
+        segment = self._run(length, 1, gain)
+        rates = np.mean([each.rejections for each in self._each], axis=0) / length
+        self.barrier = float(rates.sum())
+        self.trip_rate = float(segment.statistics["round_trips"].mean())
+        return segment.points[:, length // 4 :].reshape(-1, self._kernel.size), rates
+
+    def _refit(self, points: Array, rates: Array, extra: int) -> None:
+        self.reference.refit(points)
+        self._q = self.reference.packed()
+        self._respace(rates, extra)
 
     def draw(self, length: int, thin: int) -> Segment:
         return self._run(length, thin, gain=0.0)
@@ -97,9 +115,9 @@ class Ladders:
         means = np.concatenate([batch.mean(axis=1) for batch in batches])
         return estimate, float(means.std() / math.sqrt(max(len(means) - 1, 1)))
 
-    def _respace(self, rates: Array) -> None:
+    def _respace(self, rates: Array, extra: int) -> None:
         """About twice as many rungs as the barrier, with equal rejection rates between them."""
-        count = min(max(round(2 * self.barrier + 0.2), 1) + 1, _MOST_RUNGS)
+        count = min(max(round(2 * self.barrier + 0.2), 1) + 1 + extra, _MOST_RUNGS)
         climbed = np.cumsum([0, *(rates + 1e-6)])
         # A power, since from a broad reference nearly all of the barrier lies at tiny β.
         roots = np.interp(np.linspace(0, climbed[-1], count), climbed, self.betas ** (1 / 3))

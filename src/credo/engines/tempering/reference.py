@@ -17,6 +17,8 @@ from credo.graph import Array
 _DEFENSIVE = 0.1
 #: Components whose draws are this often taken for each other's are parts of one mode.
 _OVERLAP = 0.05
+#: So many modes get a component that spans them.
+_MANY = 5
 
 
 class Packed(NamedTuple):
@@ -43,6 +45,8 @@ class Block:
     at: Array
     components: list[Gaussian]
     weights: Array
+    #: How many of the components, from the first, stand for modes.
+    modes: int
 
     @property
     def degrees(self) -> int:
@@ -78,6 +82,26 @@ class Block:
             self.components[k] = Gaussian(old.place(mean), old.factor @ root)
         self.weights = (1 - defensive) * counts / len(x) + defensive / len(counts)
 
+    def split(self, points: Array) -> None:
+        """Cut each heavy mode's component in two, across the direction in which it fits worst."""
+        owners, size = self.responsibilities(points).argmax(axis=1), len(self.at)
+        weights = self.weights.tolist()
+        for k in reversed(range(self.modes)):
+            old = self.components[k]
+            z = old.whiten(points[owners == k][:, self.at])
+            if len(z) < max(20 * size, len(points) / 20):
+                continue
+            # Along a curved ridge or a funnel, the radius grows faster than a Gaussian's.
+            along = z @ np.linalg.eigh((z.T * (z**2).sum(axis=1)) @ z)[1][:, -1]
+            halves = np.array_split(z[np.argsort(along)], 2)
+            roots = [np.linalg.cholesky(np.cov(x.T, ddof=0) + 0.1 * np.eye(size)) for x in halves]
+            self.components[k : k + 1] = [
+                Gaussian(old.place(x.mean(axis=0)), old.factor @ root)
+                for x, root in zip(halves, roots, strict=True)
+            ]
+            weights[k : k + 1], self.modes = [weights[k] / 2] * 2, self.modes + 1
+        self.weights = np.array(weights)
+
 
 class Reference:
     """Its blocks are independent. One block of all coordinates proposes whole modes."""
@@ -88,6 +112,13 @@ class Reference:
     def refit(self, points: Array) -> None:
         for block in self.blocks:
             block.refit(points, _DEFENSIVE / len(self.blocks))
+
+    def refine(self, points: Array) -> None:
+        """Fit the first block with more components."""
+        for _ in range(2):
+            self.blocks[0].split(points)
+            for _ in range(3):
+                self.refit(points)
 
     def packed(self) -> Packed:
         blocks = self.blocks
@@ -128,9 +159,18 @@ def block_for(
             weights.append(share)
         else:
             weights[twin] += share
-    components += [*extra, Gaussian(broad.mean[at], np.diag(broad.scale[at]))]
-    shares = np.array(weights + [0.0] * (1 + len(extra))) + 2 * _DEFENSIVE / len(components)
-    return Block(at, components, shares / shares.sum())
+    others = [*extra, Gaussian(broad.mean[at], np.diag(broad.scale[at]))]
+    if len(components) >= _MANY:
+        others.insert(0, _spanning(components))
+    shares = np.array(weights + [0.0] * len(others)) + 2 * _DEFENSIVE / len(components + others)
+    return Block(at, components + others, shares / shares.sum(), len(components))
+
+
+def _spanning(components: Sequence[Gaussian]) -> Gaussian:
+    """One with the moments of them all, for the plateau that many modes often stand on."""
+    means = np.array([each.mean for each in components])
+    roots = np.hstack([(means - means.mean(axis=0)).T, *(each.factor for each in components)])
+    return Gaussian.of(means.mean(axis=0), roots / math.sqrt(len(components)))
 
 
 def _alike(a: Gaussian, b: Gaussian) -> bool:
@@ -142,7 +182,7 @@ def _alike(a: Gaussian, b: Gaussian) -> bool:
 def mode_numbers(block: Block, points: Array) -> Array:
     """For each draw, its mode's number: 0 for the heaviest, and -1 where it is in none."""
     shares = block.responsibilities(points)
-    own = shares[:, :-1]
+    own = shares[:, : block.modes]
     if not own.size:
         return np.full(len(points), -1)
     counts = own.sum(axis=0)
@@ -155,4 +195,4 @@ def mode_numbers(block: Block, points: Array) -> Array:
             break
         groups = lowest
     ranks = np.argsort(np.argsort(-np.bincount(groups, counts)))
-    return np.append(ranks[groups], -1)[shares.argmax(axis=1)]
+    return np.append(ranks[groups], -1)[shares.argmax(axis=1).clip(max=block.modes)]

@@ -6,7 +6,7 @@ from credo.engines.variational.density import Density
 from credo.engines.variational.modes import find_modes, gaussian_at
 from credo.errors import ModelError, NoOptimumError, quoted
 from credo.inference.routes.approximate.gaussian import gaussian_result
-from credo.inference.routes.approximate.starting import crew_for, starts_for
+from credo.inference.routes.approximate.starting import crew_for, starts_for, survey_for
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.results.result import Result
@@ -18,7 +18,8 @@ def solve(plan: Plan, settings: Settings) -> Result:
     coordinates = Coordinates(plan.joint)
     with crew_for(settings) as crew:
         density = Density(coordinates.free, coordinates.log_density(), crew)
-        starts = starts_for(plan, coordinates, density, settings)
+        survey = survey_for(plan, coordinates, density, settings)
+        starts = starts_for(plan, coordinates, density, settings, survey)
         mode, rivals = find_modes(density, starts, coordinates.logarithmic, _DENSE_LIMIT)
         if not mode.regular and density.size > _DENSE_LIMIT:
             raise ModelError(
@@ -38,5 +39,5 @@ def solve(plan: Plan, settings: Settings) -> Result:
         )
         return gaussian_result(
             plan, coordinates, density, settings,
-            q=gaussian_at(mode), family="laplace", notes=[note], rivals=rivals,
+            q=gaussian_at(mode), family="laplace", notes=[note], rivals=rivals, survey=survey,
         )  # fmt: skip

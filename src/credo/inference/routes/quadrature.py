@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,10 +28,15 @@ from credo.numerics import (
 )
 from credo.planner import Coordinates, Plan
 from credo.planner.propriety.noise import check_drawn_noise
+from credo.planner.ruggedness import Signs, signs_of
 from credo.planner.wording import listed
+from credo.results.chains.modes import between_valleys, describe_modes
 from credo.results.diagnostics import Diagnostics
 from credo.results.restore import by_chain
 from credo.results.result import Estimate, Result
+
+if TYPE_CHECKING:
+    from credo.engines.optimise.modes import Mode
 
 TOLERANCE = 1e-6
 #: A surface takes some 100,000 evaluations. With this many entries in each, it takes as long as
@@ -42,6 +49,10 @@ _MOST_EVALUATIONS = 5 * 10**7
 #: The work at which a polynomial is cheaper than the density, and the most that fitting one takes.
 _WORTH_A_PATCH, _EVALUATIONS_OF_A_PATCH = 100, 5000
 _MOST_ROUNDING = 1e-3
+#: A surface with more modes than this is quicker to sample. The search's best serve as hints.
+_MOST_MODES, _MOST_HINTS = 8, 32
+#: How far a mode's log mass may be overestimated.
+_LAPLACE_ERROR = 2.0
 _ADVICE = "Use method='nuts', or smooth or rescale the model."
 
 
@@ -91,8 +102,10 @@ def solve(plan: Plan, settings: Settings) -> Result:
         density.budget = max(_LEAST_BUDGET, 300_000 * density.work)
         if len(density.directions) == 2 and density.work > _MOST_WORK:  # It is concave.
             density.budget = density.cost(_EVALUATIONS_OF_A_PATCH)
+    signs = Signs() if density.concave else signs_of(plan.original, density.node)
     try:
-        table = _tabulate(plan, density, settings)
+        peaks = _narrow_peaks(plan, density, signs, settings)
+        table = _tabulate(plan, density, settings, peaks)
         points = _draw(table, density, settings)
     except TooCostly:
         problem = f"The density of {names} is too rough for quadrature. {_ADVICE}"
@@ -112,7 +125,11 @@ def solve(plan: Plan, settings: Settings) -> Result:
             f"The log density is near {table.log_integral:.0e}, so rounding blurs the posterior of "
             f"{names}. Check that the priors and the data are on the same scale."
         )
+    if peaks and table.log_integral < peaks[0].log_mass - _LAPLACE_ERROR:
+        problems.append(f"Quadrature over {names} missed a narrow peak. {_ADVICE}")
     values = density.values(points)
+    draws = {u.name: by_chain(values[u.node], settings.chains) for u in plan.joint.unknowns}
+    cautions = _several_modes(plan, table, density, points, draws) if signs.nonlinear else ()
     check_drawn_noise(plan.original, values)
     note = (
         f"Integrated over {names} by adaptive quadrature, in {density.evaluations:,} "
@@ -121,15 +138,53 @@ def solve(plan: Plan, settings: Settings) -> Result:
     return Result(
         "quadrature",
         (note,),
-        Diagnostics(problems=tuple(problems)),
-        draws={u.name: by_chain(values[u.node], settings.chains) for u in plan.joint.unknowns},
+        Diagnostics(tuple(problems), cautions),
+        draws=draws,
         laws=_laws(table, density),
         log_integral=Estimate(table.log_integral, error, "quadrature"),
         details=table,
     )
 
 
-def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | Surface:
+def _narrow_peaks(
+    plan: Plan, density: FreeDensity, signs: Signs, settings: Settings
+) -> Sequence[Mode]:
+    """The modes of a density that can have peaks narrower than any grid, the heaviest first."""
+    pair = len(density.directions) == 2
+    if not (signs.periodic or (signs.mixes and pair)):
+        return []
+    from credo.inference.routes.surveying import survey_of
+
+    survey = survey_of(plan.original, density.coordinates, density.node, signs, settings)
+    if pair and settings.route == "auto" and len(survey.modes) > _MOST_MODES:
+        raise TooCostly
+    return survey.peaks[:_MOST_HINTS]
+
+
+def _several_modes(
+    plan: Plan,
+    table: Curve | Surface,
+    density: FreeDensity,
+    points: Array,
+    draws: Mapping[str, Array],
+) -> tuple[str, ...]:
+    """What to say, if valleys divide the marginal of either scalar."""
+    curves = table.marginals if isinstance(table, Surface) else (table,)
+    labels = {u.name: plan.joint.labels(u) for u in plan.joint.unknowns}
+    for direction, curve, u in zip(density.directions, curves, points.T, strict=True):
+        modes = between_valleys(Tabulated(curve).log_density, direction.scale.value(u))
+        if modes.any():
+            return tuple(
+                describe_modes(
+                    draws, labels, modes.reshape(draws[direction.unknown.name].shape[:2])
+                )
+            )
+    return ()
+
+
+def _tabulate(
+    plan: Plan, density: FreeDensity, settings: Settings, peaks: Sequence[Mode]
+) -> Curve | Surface:
     scales, hints = [each.scale for each in density.directions], hints_for(density)
     names = listed(plan.joint.unknowns)
 
@@ -153,7 +208,8 @@ def _tabulate(plan: Plan, density: FreeDensity, settings: Settings) -> Curve | S
         return density.oriented(starts)
 
     try:
-        table = integrate(find(1) if settings.init else np.zeros((0, len(scales))))
+        starts = density.oriented(np.reshape([peak.x for peak in peaks], (-1, len(scales))))
+        table = integrate(np.vstack([starts, find(1)]) if settings.init else starts)
         if table.log_integral == -math.inf:
             table = integrate(find(8))
     except Diverges as error:

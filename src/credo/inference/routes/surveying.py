@@ -11,6 +11,7 @@ from credo.engines.search.mixture_priors import separated_components
 from credo.engines.search.scatter import Scatter
 from credo.engines.search.shapes import DENSE_LIMIT
 from credo.engines.starts import find_starts
+from credo.engines.threads import Crew, one_blas_thread
 from credo.engines.variational.density import Density
 from credo.graph import Array, Node
 from credo.inference.settings import Settings
@@ -47,12 +48,21 @@ def surveyed(
     return survey
 
 
+def survey_of(
+    written: Joint, coordinates: Coordinates, log_density: Node, signs: Signs, settings: Settings
+) -> Survey:
+    """The same for a caller that has no kernel, and so no threads, of its own."""
+    with Crew(1) as crew, one_blas_thread():
+        density = Density(coordinates.free, log_density, crew)
+        return surveyed(written, coordinates, density, signs, settings, {})
+
+
 def beyond_the_chains(survey: Survey, chains: int) -> tuple[str, ...]:
     """Problems with chains that began one in each of the heaviest modes."""
     if not survey.settled:
         return (UNSETTLED,)
     left_out = sum(list(survey.shares().values())[chains:]) > _WORTH_A_CHAIN
-    labelled = survey.peaks and separated_components(survey.scatter, survey.peaks[0].x)
+    labelled = survey.peaks and separated_components(survey.scatter, survey.peaks[0].x, 2.5)
     return (_UNWEIGHED,) if labelled or (left_out and not survey.signs.jumps) else ()
 
 

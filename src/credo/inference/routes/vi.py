@@ -6,7 +6,7 @@ from credo.errors import ModelError
 from credo.inference.routes.approximate.checking import UNSETTLED
 from credo.inference.routes.approximate.gaussian import gaussian_result
 from credo.inference.routes.approximate.options import VI
-from credo.inference.routes.approximate.starting import crew_for, starts_for
+from credo.inference.routes.approximate.starting import crew_for, starts_for, survey_for
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.planner.minibatch import RowSum, split_rows
@@ -44,7 +44,8 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
         whole = coordinates.free, coordinates.log_density(), crew
         rows = settings.rng("rows")
         density = Subsampled(*whole, row_sum, batch_size, rows) if row_sum else Density(*whole)
-        starts = starts_for(plan, coordinates, density, settings)
+        survey = survey_for(plan, coordinates, density, settings)
+        starts = starts_for(plan, coordinates, density, settings, survey)
         dense_limit = max(_RICH_LIMIT, density.size * (family == "full_rank"))
         mode, rivals = find_modes(density, starts, coordinates.logarithmic, dense_limit)
         ascent = ascend(density, mode, starts[0], family == "full_rank", settings.rng("ascent"))
@@ -61,7 +62,7 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
             notes.append("All rows fit in one batch, so none were left out.")
         return gaussian_result(
             plan, coordinates, density, settings,
-            q=ascent.q, family=family, notes=notes, rivals=rivals, trace=ascent.trace,
+            q=ascent.q, family=family, notes=notes, rivals=rivals, survey=survey, trace=ascent.trace,
             faults=[] if ascent.converged else [UNSETTLED],
         )  # fmt: skip
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from credo.results.marginals.tables import number
 #: The name under which the checks see `membership`. No variable can have it.
 MODE = "the weight of mode"
 _LEAST_WEIGHT, _MOST_LISTED, _MOST_SCALARS = 0.005, 5, 2
+#: How far the log density must dip between two modes.
+_VALLEY = 1.5
 
 
 def _listed(modes: Array) -> list[int]:
@@ -24,6 +26,22 @@ def membership(modes: Array) -> Array:
     """For each (chain, draw), whether it is in each of the heavier modes."""
     listed = _listed(modes)
     return (modes[..., None] == (listed if len(listed) > 1 else [])).astype(float)
+
+
+def between_valleys(log_density: Callable[[Array], Array], draws: Array) -> Array:
+    """For each draw of a scalar, how many deep valleys of its density lie below it."""
+    ordered = np.sort(draws)[:: max(len(draws) // 100, 1)]
+    x = np.sort(np.append(ordered, (ordered[1:] + ordered[:-1]) / 2))
+    cuts, top, bottom, at = [], -np.inf, np.inf, 0.0
+    for place, value in zip(x, np.maximum(log_density(x), -1e300), strict=True):
+        if bottom < min(top, value) - _VALLEY:
+            cuts.append(at)
+            top = -np.inf
+        if value > top:
+            top, bottom = value, value
+        elif value < bottom:
+            bottom, at = value, place
+    return np.searchsorted(cuts, draws)
 
 
 def describe_modes(

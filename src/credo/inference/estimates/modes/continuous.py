@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from credo.engines.optimise import Objective
-from credo.engines.optimise.modes import Mode, ModeSearch, run_from
+from credo.engines.optimise.modes import Endpoint, Mode, ModeSearch, run_from
 from credo.engines.starts import find_starts
 from credo.errors import ModelError, NoOptimumError
-from credo.graph import Array, Node, evaluate
+from credo.graph import Array, Node, evaluate, total
 from credo.inference.estimates.modes import nonexistence
 from credo.inference.estimates.modes.boundaries import BoundedOptimum, rises_for_ever, settle
 from credo.inference.estimates.modes.corners import CornerOptimum, Corners
 from credo.inference.estimates.modes.problem import Problem
-from credo.inference.estimates.modes.scanning import higher_along_axes
+from credo.inference.settings import Settings
 from credo.numerics.lbfgs import lbfgs
+from credo.planner.ruggedness import signs_of
 
 _HOPS = (5, 30, 300)  # In standard deviations, from the first maximum.
 _CHEAP = 20_000  # The most outcomes and unknowns for which extra starts cost little.
@@ -57,9 +58,11 @@ def highest_maximum(problem: Problem, init: Mapping[Node, Array]) -> Maximum:
     )
     search.modes.append(maximum_above(problem, problem.objective, first, first))
     search.explore(others)
-    for source in (_hops, _scans) if thorough else ():
-        if maxima := _highest_first(search.modes):
-            search.explore(source(problem, maxima), floor=maxima[0].log_density)
+    if thorough and (maxima := _highest_first(search.modes)):
+        search.explore(_hops(problem, maxima), floor=maxima[0].log_density)
+    if not init:
+        floor = max((m.log_density for m in search.modes if not m.error), default=-np.inf)
+        search.explore(_surveyed(problem, thorough, floor))
     return _conclude(problem, search.modes)
 
 
@@ -78,8 +81,18 @@ def _hops(problem: Problem, maxima: list[Maximum]) -> Iterator[Array]:
             yield from (found.x + move, found.x - move)
 
 
-def _scans(problem: Problem, maxima: list[Maximum]) -> Iterator[Array]:
-    return higher_along_axes(problem, [mode.x for mode in maxima])
+def _surveyed(problem: Problem, cheap: bool, floor: float) -> list[Array]:
+    """The highest and the heaviest modes above `floor` that the sampler's search finds."""
+    log_density = total(problem.terms)
+    signs = signs_of(problem.joint, log_density)
+    if not (signs.periodic or (signs.nonlinear and cheap)) or not len(problem.owner):
+        return []
+    from credo.inference.routes.surveying import survey_of
+
+    survey = survey_of(problem.joint, problem.coordinates, log_density, signs, Settings())
+    highest = sorted(survey.endpoints, key=lambda end: -end.log_density)[:1]
+    found: list[Endpoint | Mode] = [*highest, *survey.peaks[:3]]
+    return [each.x for each in found if each.log_density > floor + 1e-3]
 
 
 @np.errstate(all="ignore")

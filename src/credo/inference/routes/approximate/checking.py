@@ -16,11 +16,14 @@ from credo.results.weighting.importance import WeightCheck, judge
 
 if TYPE_CHECKING:
     from credo.engines.optimise.modes import Mode
+    from credo.engines.search import Survey
     from credo.engines.variational.density import Density
 
 
 #: How much wider than q the density may be along a line.
 _WIDEST = 1.1
+#: The share of the mass that q may leave out.
+_LEFT_OUT = 0.002
 UNSETTLED = "the search for it did not converge"
 _RIVAL = "the posterior has another mode, which it leaves out"
 
@@ -60,11 +63,27 @@ def check_note(verdict: WeightCheck) -> str:
     )
 
 
+def _leaves_out(q: Gaussian, survey: Survey) -> bool:
+    """Whether the search knows of mass that is far from q, or far wider or narrower than it."""
+    from credo.engines.variational.modes import gaussian_at, is_remote
+
+    shares = survey.shares()
+    missed = sum(
+        share
+        for peak, share in shares.items()
+        if len(shares) > 1 or not peak.endpoints
+        if is_remote(q, peak.x)
+        or abs(gaussian_at(peak).log_volume - q.log_volume) > 3 + len(peak.x) / 4
+    )
+    return missed > _LEFT_OUT or not survey.settled
+
+
 def unseen_faults(
     coordinates: Coordinates,
     density: Density,
     q: Gaussian,
     rivals: Sequence[Mode],
+    survey: Survey | None,
     verdict: WeightCheck,
     settings: Settings,
 ) -> list[str]:
@@ -73,7 +92,7 @@ def unseen_faults(
     from credo.engines.variational.slabs import slab_widths
     from credo.engines.variational.slices import read_slices
 
-    if any(is_remote(q, mode.x) for mode in rivals):
+    if any(is_remote(q, mode.x) for mode in rivals) or (survey and _leaves_out(q, survey)):
         return [_RIVAL]
     logs, rng = coordinates.logarithmic, settings.rng("outskirts")
     slices = read_slices(density, q, logs, rng)

@@ -20,6 +20,7 @@ from credo.results.result import Result
 
 if TYPE_CHECKING:
     from credo.engines.optimise.modes import Mode
+    from credo.engines.search import Survey
     from credo.engines.variational.density import Density
 
 
@@ -33,6 +34,7 @@ def gaussian_result(
     family: str,
     notes: Sequence[str],
     rivals: Sequence[Mode],
+    survey: Survey | None,
     faults: Sequence[str] = (),
     trace: Array | None = None,
 ) -> Result:
@@ -43,7 +45,7 @@ def gaussian_result(
 
     verdict = check(plan, draw, density.kernel.work, settings)
     faults = [*faults, *verdict.faults] or unseen_faults(
-        coordinates, density, q, rivals, verdict, settings
+        coordinates, density, q, rivals, survey, verdict, settings
     )
     z = settings.rng("draws").standard_normal((settings.chains * settings.draws, density.size))
     values = coordinates.constrain(q.place(z))

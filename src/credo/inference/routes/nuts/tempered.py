@@ -27,12 +27,12 @@ from credo.results.restore import pooled
 from credo.results.result import Estimate, Result
 
 #: A fit may take this many gradients, or this much `Kernel.work` if that is more.
-_BUDGET_GRADIENTS, _BUDGET_WORK = 600_000, 4e11
+_BUDGET_GRADIENTS, _BUDGET_WORK = 600_000, 3e11
 #: Each round trip brings an independent draw of the mode, so weights need this many.
 _LEAST_TRIPS = 200
 #: The round trips that each kept draw should stand for, where that is cheap, and at least.
 _AMPLE_TRIPS, _FEW_TRIPS, _CHEAP_WORK = 0.8, 0.15, 1e10
-_MOST_COMPONENTS, _MOST_ATTEMPTS = 256, 3
+_MOST_COMPONENTS, _MOST_ATTEMPTS = 256, 5
 
 
 def is_needed(survey: Survey) -> bool:
@@ -69,6 +69,8 @@ def solve(run: Run, survey: Survey) -> Result:
 class _Tempering:
     def __init__(self, run: Run, survey: Survey) -> None:
         self.run, self.survey, self.settings = run, survey, run.settings
+        #: The last attempt's draws, in free coordinates.
+        self._points = np.zeros((0, survey.density.size))
         self.notes, self.spent = list[str](), 0
         self._rng, scatter = run.settings.rng("tempering"), survey.scatter
         self._broad = Gaussian(scatter.centre, scatter.width)
@@ -103,17 +105,17 @@ class _Tempering:
         cheap = _CHEAP_WORK / ladders.step_work / (count * ladders.scan_gradients)
         rate = max(ladders.trip_rate, 1e-3)
         thin = max(min(_AMPLE_TRIPS / rate, cheap), _FEW_TRIPS / rate)
-        for _ in range(_MOST_ATTEMPTS):
+        for attempt in range(1, _MOST_ATTEMPTS + 1):
             left = (budget - ladders.gradient_evaluations) / (count * ladders.scan_gradients)
             thin = max(min(math.ceil(thin), int(left)), settings.thin)
             result = self._attempt(ladders, thin)
-            longer = float(
-                np.clip(1.5 * LEAST_ESS / np.fmax(result.diagnostics.min_ess or 0, 1), 2, 16)
-            )
-            hopeless = left - thin < thin * longer / 1.5 or count <= LEAST_ESS
-            if result.diagnostics.ok or hopeless:
+            if result.diagnostics.ok or left < 2 * thin or count <= LEAST_ESS:
                 break
-            thin *= longer
+            # A better reference is the cheaper cure, so the first repairs are little longer.
+            shortfall = 1.5 * LEAST_ESS / np.fmax(result.diagnostics.min_ess or 0, 1)
+            thin *= float(np.clip(shortfall, 1, attempt**2))
+            with self.run.clock("warm-up"):
+                ladders.mend(self._points)
         self.spent += ladders.gradient_evaluations
         spent = self.spent + self.survey.density.gradient_evaluations
         seconds = dict(self.run.clock.seconds)
@@ -139,9 +141,9 @@ class _Tempering:
             draws = run.store.draws(segment)
         with run.clock("check"):
             points, statistics = np.hstack(seen), dict(segment.statistics)
-            modes = np.zeros(points.shape[:2], int)
+            self._points, modes = pooled(points), np.zeros(points.shape[:2], int)
             if len(ladders.reference.blocks) == 1:
-                modes = mode_numbers(block, pooled(points)).reshape(modes.shape)
+                modes = mode_numbers(block, self._points).reshape(modes.shape)
             found = self._judged(draws, modes, statistics)
         trips = int(statistics["round_trips"].sum())
         problems = found.problems + (_few_trips(trips),) * (trips < _LEAST_TRIPS)
