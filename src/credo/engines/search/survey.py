@@ -88,9 +88,11 @@ class Survey(ModeSearch[Peak]):
             if rounds > 1 and enough and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
                 break
             if rounds > 1 and (spent > self._gradients(_MOST) or rounds >= most_rounds):
-                self.settled = new < _NEW_MASS
+                self.settled = new < _NEW_MASS or self._is_one_plateau(known)
                 break
-            count, self._allowance = min(2 * count, _MOST_STARTS), 2 * self._allowance
+            # A round has three kinds of start, and restarts may double what each takes.
+            left = max(self._gradients(_MOST) - spent, self._gradients(_FIRST))
+            count, self._allowance = min(2 * count, _MOST_STARTS), min(2 * self._allowance, left // 4)
         if self.signs.mixes:
             self._find_slab()
 
@@ -142,6 +144,11 @@ class Survey(ModeSearch[Peak]):
         hits = sum(len(mode.endpoints) for mode, share in shares.items() if share > 1e-3)
         effective = 1 / sum(share**2 for share in shares.values()) if shares else 0
         return hits >= _HITS * (effective - 0.75)
+
+    def _is_one_plateau(self, known: set[Peak]) -> bool:
+        """Whether the new modes are only further points on ridges as high as those `known`."""
+        best = max((mode.log_density for mode in known), default=-math.inf)
+        return all(m.ridge and m.log_density < best + 1 for m in self.peaks if m not in known)
 
     def _gradients(self, budget: tuple[int, float]) -> int:
         return max(budget[0], int(budget[1] / self._step_work))
@@ -219,7 +226,8 @@ class Survey(ModeSearch[Peak]):
         if mode.squared_distance(end.x + times_factor(mode.factor, step)) < 2:
             return True
         near = abs(drop) < 1 and mode.squared_distance(end.x) < 2
-        return near or (abs(drop) < 1 and mode.ridge and self._is_on_ridge(end, mode))
+        spent = self.density.gradient_evaluations > self._gradients(_MOST)
+        return near or (abs(drop) < 1 and mode.ridge and (spent or self._is_on_ridge(end, mode)))
 
     def _is_on_ridge(self, end: Endpoint, mode: Peak) -> bool:
         """Whether a run from halfway to the mode stays halfway, as it would not in a valley."""

@@ -1,0 +1,173 @@
+"""Posteriors with several modes, against grids, enumeration and closed forms."""
+
+import numpy as np
+import pytest
+from benchmarks.modes import development
+from benchmarks.modes.battery import errors, fitted
+from checks import assert_mean
+from scipy import special, stats
+
+import credo as cr
+from credo.engines.search import survey
+from credo.graph import walk
+from credo.planner import Coordinates, Plan, apply_rules
+from credo.planner.ruggedness import Signs, signs_of
+
+
+def declared(problem):
+    m = cr.Model()
+    problem.declare(m, cr)
+    return m
+
+
+@pytest.mark.parametrize(
+    ("build", "method"),
+    [
+        (development.unequal_bumps, "auto"),
+        (development.unequal_bumps, "tempering"),
+        (development.spike_over_slab, "auto"),
+        (development.pulse, "auto"),
+        (development.three_clusters, "auto"),
+    ],
+)
+def test_modes_get_their_weights_and_the_evidence_counts_them_all(build, method):
+    post = fitted(problem := build(), 0, method)
+    assert post.method == "tempering" and post.diagnostics.ok
+    assert "several modes" in str(post)
+    assert max(errors(post, problem, problem.answer())) < 1
+
+
+def test_the_stronger_of_two_cycles_is_found_by_every_verb():
+    """A grid of 12,000 frequencies by 60 scales gives a period of 7.003, and log Z = -405.76."""
+    m = declared(development.two_cycles())
+    post = cr.fit(m, seed=0)
+    assert post.method == "nuts" and post.log_evidence().value == pytest.approx(-405.76, abs=0.05)
+    periods = post["period"].mean(), cr.map_estimate(m)["period"], cr.mle(m)["period"]
+    assert periods == pytest.approx([7.003] * 3, abs=0.003)
+    assert cr.fit(m, "laplace", seed=0)["period"].mean() == pytest.approx(7.003, abs=0.003)
+
+
+def test_a_spike_of_any_width_has_its_probability():
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(50, 3))
+    problem = development.spikes(X, X @ [1, 0, 0.35] + rng.normal(size=50), 1e-9, 2, 0.5)
+    post, answer = fitted(problem, 0), problem.answer()
+    assert "a product of 3 mixtures" in post.explain()
+    for at, mean in enumerate(answer.means):
+        assert_mean(post["b"].draws[..., at], mean)
+    with pytest.warns(cr.InferenceWarning, match="NUTS cannot weigh"):
+        cr.fit(declared(problem), cr.NUTS(repair=False), seed=0)
+
+
+def test_vi_does_not_pass_on_a_spike_over_a_slab():
+    with pytest.warns(cr.InferenceWarning, match="leaves out"):
+        cr.fit(declared(development.spike_over_slab()), "vi", seed=0)
+
+
+def test_quadrature_finds_a_peak_narrower_than_its_grid():
+    t = np.sort(np.random.default_rng(0).uniform(0, 3000, 40))
+    y = np.sin(2.7 * t) + 0.3 * np.random.default_rng(1).normal(size=40)
+    m = cr.Model()
+    m.observe("y", cr.Normal(np.sin(m.param("w", cr.Uniform(0.1, 5)) * t), 0.3), y)
+    post, w = cr.fit(m, seed=0), np.linspace(2.699, 2.701, 2001)
+    logs = stats.norm.logpdf(y, np.sin(w[:, None] * t), 0.3).sum(axis=1)
+    expected = special.logsumexp(logs) + np.log(1e-6 / 4.9)
+    assert post.log_evidence().value == pytest.approx(expected, abs=0.02)
+
+
+def test_quadrature_says_where_its_modes_are():
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("root", cr.Normal(0, 5)) ** 2, 0.05), [4.0, 4.0])
+    post = cr.fit(m, seed=0)
+    assert post.method == "quadrature"
+    assert "near root = -2.00" in str(post) and "near root = 2.00" in str(post)
+
+
+def mixture(prior):
+    y = np.repeat([-5.0, 0, 6], [20, 30, 40]) + np.random.default_rng(0).normal(size=90)
+    m = cr.Model()
+    weights, mu = m.param("w", cr.Dirichlet(np.ones(3))), m.param("mu", prior, shape=3)
+    m.observe("y", cr.Normal(mu[m.param("z", cr.Categorical(weights), shape=90)], 1), y)
+    return m
+
+
+def test_exchangeable_components_give_the_ordered_model_and_its_evidence(tmp_path):
+    free, ordered = (
+        cr.fit(mixture(prior), seed=0)
+        for prior in (cr.Normal(0, 100), cr.Ordered(cr.Normal(0, 100)))
+    )
+    assert free.method == "nuts" and "ordered by 'mu'" in str(free)
+    assert "exchangeable" not in str(ordered)
+    for name in ("mu", "w"):
+        gap = free[name].mean() - ordered[name].mean()
+        assert (np.abs(gap) < 4 * np.hypot(free[name].mcse(), ordered[name].mcse())).all()
+    assert free["z"].draws[..., 0].max() <= 1 <= free["z"].draws[..., -1].min()
+    free.save(tmp_path / "fit")
+    for each in (free, cr.load(tmp_path / "fit")):
+        assert each.log_evidence().value == pytest.approx(ordered.log_evidence().value, abs=0.05)
+
+
+def test_a_tempered_fit_repeats_on_any_threads_and_is_saved_whole(tmp_path):
+    m = declared(development.flip_flop())
+    post, again = (cr.fit(m, seed=3, threads=threads) for threads in (1, 2))
+    np.testing.assert_array_equal(post["ka"].draws, again["ka"].draws)
+    post.save(tmp_path / "fit")
+    loaded = cr.load(tmp_path / "fit")
+    assert str(loaded) == str(post) and loaded.log_evidence() == post.log_evidence()
+    assert list(cr.fit(m, seed=3, keep=["ka"])) == ["ka"]
+
+
+def test_a_search_that_is_cut_short_while_it_finds_mass_is_unreliable(monkeypatch):
+    monkeypatch.setattr(survey, "_MOST", (0, 0))
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("x", cr.Normal(0, 2), shape=12) ** 2, 0.3), np.full(12, 4.0))
+    with pytest.warns(cr.InferenceWarning, match="still finding more mass"):
+        cr.fit(m, cr.NUTS(repair=False), seed=0, draws=100)
+
+
+def test_few_round_trips_are_unreliable():
+    with pytest.warns(cr.InferenceWarning, match="round trips"):
+        cr.fit(declared(development.flip_flop()), seed=0, draws=10)
+
+
+def test_a_funnels_neck_is_no_place_to_start():
+    rng, x = np.random.default_rng(1), np.zeros(300)
+    for t in range(1, 300):
+        x[t] = 0.9 * x[t - 1] + 0.3 * rng.normal()
+    m = cr.Model()
+    noise, step = (m.param(name, cr.HalfNormal(1)) for name in ("noise", "step"))
+    pull = m.param("pull", cr.Uniform(-1, 1))
+    series = cr.Recurrent(lambda last: cr.Normal(pull * last, step), lambda _, value: value, 0.0)
+    m.observe("y", cr.Normal(m.param("z", series, shape=300), noise), x + 0.5 * rng.normal(size=300))
+    with pytest.warns(cr.InferenceWarning, match="more draws"):
+        post = cr.fit(m, cr.NUTS(repair=False), seed=1, draws=50, rewrite=False)
+    assert post["noise"].draws.min() > 0.3
+
+
+def test_only_a_model_that_is_not_generalised_linear_is_searched():
+    def signs(mean):
+        m, x = cr.Model(), np.arange(6.0)
+        a, s = m.param("a", cr.Normal(0, 1)), m.param("s", cr.HalfNormal(1))
+        u = m.param("u", cr.Normal(0, s), shape=6)
+        m.observe("y", cr.Poisson(2 * np.exp(mean(a, s, u, x))), x)
+        return signs_of(m.joint, Coordinates(m.joint).log_density())
+
+    assert signs(lambda a, s, u, x: a * x + s * u) == Signs()
+    assert signs(lambda a, s, u, x: a * u) == Signs(nonlinear=True)
+    assert signs(lambda a, s, u, x: a * np.exp(-s * x)) == Signs(nonlinear=True)
+    assert signs(lambda a, s, u, x: np.sin(a * x)).periodic
+    assert signs(lambda a, s, u, x: np.where(x > a, u, 0)).jumps
+
+
+def test_a_topic_costs_a_gather_and_not_a_row_of_its_table():
+    rng, m = np.random.default_rng(0), cr.Model()
+    words, table = rng.integers(50, size=200), rng.dirichlet(np.ones(50), 2)
+    topic = m.param("z", cr.Categorical([0.3, 0.7]), shape=200)
+    m.observe("w", cr.Categorical(m.param("phi", cr.Dirichlet(np.ones((2, 50))))[topic]), words)
+    topics = rng.integers(2, size=200)
+    expected = np.log(table[topics, words] * np.array([0.3, 0.7])[topics]).sum()
+    assert m.log_density({"phi": table, "z": topics}) == pytest.approx(
+        expected + 2 * special.gammaln(50)
+    )
+    density = Coordinates(apply_rules(Plan(m.joint)).joint).log_density()
+    assert max(node.size for node in walk([density])) <= 2 * 200
