@@ -172,7 +172,7 @@ def _several_modes(
     curves = table.marginals if isinstance(table, Surface) else (table,)
     labels = {u.name: plan.joint.labels(u) for u in plan.joint.unknowns}
     for direction, curve, u in zip(density.directions, curves, points.T, strict=True):
-        modes = between_valleys(Tabulated(curve).log_density, direction.scale.value(u))
+        modes = between_valleys(curve.log_density, direction.scale.value(u))
         if modes.any():
             return tuple(
                 describe_modes(
