@@ -138,7 +138,9 @@ def test_a_funnels_neck_is_no_place_to_start():
     noise, step = (m.param(name, cr.HalfNormal(1)) for name in ("noise", "step"))
     pull = m.param("pull", cr.Uniform(-1, 1))
     series = cr.Recurrent(lambda last: cr.Normal(pull * last, step), lambda _, value: value, 0.0)
-    m.observe("y", cr.Normal(m.param("z", series, shape=300), noise), x + 0.5 * rng.normal(size=300))
+    m.observe(
+        "y", cr.Normal(m.param("z", series, shape=300), noise), x + 0.5 * rng.normal(size=300)
+    )
     with pytest.warns(cr.InferenceWarning, match="more draws"):
         post = cr.fit(m, cr.NUTS(repair=False), seed=1, draws=50, rewrite=False)
     assert post["noise"].draws.min() > 0.3

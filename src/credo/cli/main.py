@@ -134,7 +134,9 @@ def _parser() -> argparse.ArgumentParser:
         help="for car(area, 'NAME'): a file with a pair of neighbours in each row",
     )
     fit.add_argument(
-        "--method", default="auto", help="auto (default), exact, quadrature, nuts, vi or laplace"
+        "--method",
+        default="auto",
+        help="auto (default), exact, quadrature, nuts, tempering, vi or laplace",
     )
     fit.add_argument(
         "--missing", choices=["error", "drop"], default="error", help="for a missing predictor"

@@ -72,7 +72,7 @@ def fit(
 ) -> Posterior:
     """The posterior of `model`, by the cheapest route that is right.
 
-    `method` is "auto", "exact", "quadrature", "nuts", "vi", "laplace", or an options object such
+    `method` is "auto", "exact", "quadrature", "nuts", "tempering", "vi", "laplace", or options such
     as `NUTS(target_accept=0.9)`. "auto" never approximates. `init` gives starting values by name,
     and `rewrite=False` runs the model exactly as written. A seed gives the same draws for any
     number of `threads`, and on any `executor` that the chains are sent to.

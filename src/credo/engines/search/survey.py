@@ -37,6 +37,8 @@ _UNSEEN, _NEW_MASS = 0.02, 0.03
 #: In a round: the modes that are described, those that are scanned, and the peaks of each line.
 _MOST_DESCRIBED, _MOST_SCANNED, _PEAKS_OF_A_LINE = 64, 2, 12
 _MOST_LINES = 24
+#: Modes are not listed beyond this many.
+_MOST_MODES = 200
 #: The runs that must end in the heavy modes, for each of those.
 _HITS = 16
 
@@ -87,12 +89,16 @@ class Survey(ModeSearch[Peak]):
             enough = saturated or spent > self._gradients(_ENOUGH)
             if rounds > 1 and enough and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
                 break
-            if rounds > 1 and (spent > self._gradients(_MOST) or rounds >= most_rounds):
+            full = spent > self._gradients(_MOST) or len(shares) > _MOST_MODES
+            if rounds > 1 and (full or rounds >= most_rounds):
                 self.settled = new < _NEW_MASS or self._is_one_plateau(known)
                 break
             # A round has three kinds of start, and restarts may double what each takes.
             left = max(self._gradients(_MOST) - spent, self._gradients(_FIRST))
-            count, self._allowance = min(2 * count, _MOST_STARTS), min(2 * self._allowance, left // 4)
+            count, self._allowance = (
+                min(2 * count, _MOST_STARTS),
+                min(2 * self._allowance, left // 4),
+            )
         if self.signs.mixes:
             self._find_slab()
 
@@ -268,7 +274,7 @@ class Survey(ModeSearch[Peak]):
                 ends = scatter.low[axis] - margin, scatter.high[axis] + margin
                 points, values = peaks_along(self.density.on_all_rows, mode.x, axis, ends, most)
                 order = np.argsort(-values)
-                near_best = (values > mode.log_density - NEGLIGIBLE).sum()
+                near_best = min((values > mode.log_density - NEGLIGIBLE).sum(), _MOST_DESCRIBED)
                 found += [*enumerate(points[order[: max(_PEAKS_OF_A_LINE, near_best)]])]
             yield from (x for _, x in sorted(found, key=lambda pair: pair[0]))
 

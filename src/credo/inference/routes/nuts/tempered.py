@@ -52,9 +52,9 @@ def solve(run: Run, survey: Survey) -> Result:
     job = _Tempering(run, survey)
     if run.settings.route == "tempering" or not (survey.settled or job.labelled):
         job.explore_from_the_prior()
-    whole = job.sample(job.reference())
     if survey.settled or job.labelled:
-        return whole
+        return job.sample(job.reference())
+    whole = job.sample(job.reference(), attempts=1)
     # There are too many modes to list. Ladders that treat each coordinate apart need no list, and
     # are believed if they find at least the mass that the list holds.
     apart = job.sample(job.reference(factorised=True))
@@ -97,7 +97,7 @@ class _Tempering:
             self.survey.explore(self._rng.permutation(points)[:64])
         self.spent += ladders.gradient_evaluations
 
-    def sample(self, reference: Reference) -> Result:
+    def sample(self, reference: Reference, attempts: int = _MOST_ATTEMPTS) -> Result:
         ladders, settings = self._ladders(reference), self.settings
         budget, count = self._budget(ladders), settings.chains * settings.draws
         with self.run.clock("warm-up"):
@@ -105,11 +105,12 @@ class _Tempering:
         cheap = _CHEAP_WORK / ladders.step_work / (count * ladders.scan_gradients)
         rate = max(ladders.trip_rate, 1e-3)
         thin = max(min(_AMPLE_TRIPS / rate, cheap), _FEW_TRIPS / rate)
-        for attempt in range(1, _MOST_ATTEMPTS + 1):
+        for attempt in range(1, attempts + 1):
             left = (budget - ladders.gradient_evaluations) / (count * ladders.scan_gradients)
             thin = max(min(math.ceil(thin), int(left)), settings.thin)
             result = self._attempt(ladders, thin)
-            if result.diagnostics.ok or left < 2 * thin or count <= LEAST_ESS:
+            hopeless = left < 2 * thin or count <= LEAST_ESS
+            if result.diagnostics.ok or hopeless or attempt == attempts:
                 break
             # A better reference is the cheaper cure, so the first repairs are little longer.
             shortfall = 1.5 * LEAST_ESS / np.fmax(result.diagnostics.min_ess or 0, 1)
