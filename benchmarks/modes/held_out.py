@@ -162,7 +162,7 @@ def two_changes():
 
 
 def factor_signs():
-    """Two factors with 40 scores between them. Each can change sign, against its loading's prior."""
+    """Two factors with 40 scores between them. Each can change sign, against its prior."""
     rng = np.random.default_rng(18)
     y = rng.normal(size=(2, 20)) * [[2.0], [1.5]] + 0.5 * rng.normal(size=(2, 20))
 

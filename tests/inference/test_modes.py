@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from benchmarks.modes import development
-from benchmarks.modes.battery import errors, fitted
 from checks import assert_mean
 from scipy import special, stats
 
 import credo as cr
+from benchmarks.modes import development
+from benchmarks.modes.battery import errors, fitted
 from credo.engines.search import survey
 from credo.graph import walk
 from credo.planner import Coordinates, Plan, apply_rules

@@ -62,8 +62,8 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
             notes.append("All rows fit in one batch, so none were left out.")
         return gaussian_result(
             plan, coordinates, density, settings,
-            q=ascent.q, family=family, notes=notes, rivals=rivals, survey=survey, trace=ascent.trace,
-            faults=[] if ascent.converged else [UNSETTLED],
+            q=ascent.q, family=family, notes=notes, rivals=rivals, survey=survey,
+            trace=ascent.trace, faults=[] if ascent.converged else [UNSETTLED],
         )  # fmt: skip
 
 
