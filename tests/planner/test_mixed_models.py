@@ -115,7 +115,8 @@ def sampled():
 def test_importance_sampling_agrees_with_nuts(sampled, emulating, monkeypatch):
     if emulating:
         monkeypatch.setattr(importance, "_WORTH_EMULATING", 0)
-    post = cr.fit(mixed(crossed)[0], seed=2, draws=4000)
+        monkeypatch.setattr(importance, "_OVERHEAD", 0)
+    post = cr.fit(mixed(crossed)[0], seed=2)
     assert post.method == "importance" and post.diagnostics.ok
     assert ("polynomial" in post.explain()) == emulating
     for name in ("s", "u", "v", "b"):

@@ -17,12 +17,14 @@ Batched = Callable[[Array], Array]
 #: Differences span this many conditional standard deviations.
 _STEP = 0.1
 #: What is left to gain when a search ends, and when the cross terms begin to matter.
-_CLOSE, _NEAR = 0.02, 5.0
+_CLOSE, _NEAR = 0.05, 5.0
+#: Points within so many standard deviations are on the same hill.
+_TOGETHER = 2.0
 _MOST_ITERATIONS = 40
 
 
 class Maxima(NamedTuple):
-    """Where each search ended. The value is -inf if it found no maximum."""
+    """Where each search ended. The value is -inf if it found no maximum of its own."""
 
     x: Array
     value: Array
@@ -61,6 +63,11 @@ def maximise(function: Batched, starts: Array, reach: Array, frugal: bool) -> Ma
         going = np.sort(
             np.append(back[value[back] > -np.inf], moved[(gains > _CLOSE) | (not crossed)])
         )
+        # A search that heads for where a higher one is has nothing to add.
+        gaps = trial[going, None] - x
+        near = np.einsum("sti,tij,stj->st", gaps, curvature, gaps) < _TOGETHER**2
+        merged = (near & (value > value[going, None])).any(axis=1)
+        value[going[merged]], going = -np.inf, going[~merged]
         crossed = crossed or (gains < _NEAR).any() or iteration > _MOST_ITERATIONS // 4
         if not len(going):
             break

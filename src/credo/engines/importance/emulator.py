@@ -10,9 +10,8 @@ import numpy as np
 
 from credo.graph import Array
 
-#: An error of e in the log density moves no mean by more than e standard deviations. These bound
-#: its root mean square under the posterior, and its largest value, at points left out of the fit.
-TOLERANCE, _LARGEST_ERROR = 0.04, 0.25
+#: The tolerance is for the root mean square of the errors. One of them may be so many times that.
+_LARGEST_ERROR = 6
 #: Points for each coefficient before a fit is tried.
 _POINTS_PER_TERM = 2
 
@@ -39,7 +38,7 @@ class Emulator:
     error: float
 
     @classmethod
-    def fitted(cls, z: Array, values: Array, weights: Array) -> Emulator | None:
+    def fitted(cls, z: Array, values: Array, weights: Array, tolerance: float) -> Emulator | None:
         """From log densities at draws `z` with these importance weights. None if it is too poor."""
         centre = weights @ z
         precision = np.linalg.pinv((z - centre).T * weights @ (z - centre))
@@ -51,7 +50,7 @@ class Emulator:
         projected = q.T @ (values[used] - top)
         errors = (values[used] - top - q @ projected) / (1 - np.square(q).sum(axis=1))
         error = math.sqrt(np.average(errors**2, weights=weights[used]))
-        if not (error <= TOLERANCE and np.abs(errors).max() <= _LARGEST_ERROR):
+        if not (error <= tolerance and np.abs(errors).max() <= _LARGEST_ERROR * tolerance):
             return None
         coefficients = np.linalg.solve(r, projected)
         coefficients[0] += top

@@ -72,9 +72,9 @@ class ImportanceSampler:
         jacobians = np.log(self._margins.points(self._scores)[1]).sum(axis=1)
         self.log_ratios = self._heights + jacobians - np.log(np.average(densities, 0, self._counts))
 
-    def try_emulating(self) -> None:
+    def try_emulating(self, tolerance: float) -> None:
         """Let a polynomial give the density from now on, if it predicts the values so far."""
-        self.emulator = self.emulator or Emulator.fitted(self._scores, self._heights, self.weights)
+        self.emulator = Emulator.fitted(self._scores, self._heights, self.weights, tolerance)
 
     def _heights_at(self, scores: Array) -> Array:
         points = self._margins.points(scores)[0]

@@ -31,7 +31,7 @@ from credo.results.weighting.pareto import k_limit, pareto_smooth
 #: several times that, since a missed mode is worse than a noisy mean.
 _OVERHEAD, _SEARCHES = 3e6, 10
 #: The work of an evaluation above which a polynomial may stand in for most of them.
-_WORTH_EMULATING = 10**6
+_WORTH_EMULATING = 10**5
 #: The least and the greatest share of the draws that are to be effective.
 _LEAST_SHARE, _GREATEST_SHARE = 0.14, 0.5
 #: Past this many evaluations for each effective draw, NUTS is quicker.
@@ -146,7 +146,9 @@ def _emulate(sampler: ImportanceSampler, wanted: float) -> None:
     count = points_needed(sampler.points.shape[1])
     while sampler.emulator is None and len(sampler.log_ratios) + count < 0.8 * wanted:
         sampler.extend(count)
-        sampler.try_emulating()
+        # An error of e in the log density moves no mean by more than e standard deviations, so
+        # this keeps it within the Monte Carlo error.
+        sampler.try_emulating(wanted**-0.5)
         count = len(sampler.log_ratios) // 4
 
 
