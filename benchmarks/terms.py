@@ -37,6 +37,7 @@ CASES = {
     ),
 }
 #: On mcycle: the same kind of model for Credo and for Bambi, each with its default priors.
+#: Bambi's hsgp fails with PyMC 6.5, whose HSGP has no `drop_first`.
 BESIDE_BAMBI = {
     "splines": ("accel ~ bs(times, df=12)", "accel ~ bs(times, df=12)"),
     "hsgp": ("accel ~ gp(times, k=31, c=1.5)", "accel ~ hsgp(times, m=30, c=1.5)"),
@@ -115,8 +116,10 @@ def _work(system, formula):
     import arviz_stats
     import bambi
 
-    options = {"inference_method": "nutpie", "random_seed": 1, "progressbar": False}
-    return print(arviz_stats.summary(bambi.Model(formula, frame).fit(chains=4, **options)))
+    model = bambi.Model(formula, frame)
+    model.set_alias({formula.partition(" ~ ")[2]: "curve"})  # With nutpie, a comma in a name fails.
+    fitted = model.fit(chains=4, inference_method="nutpie", random_seed=1, progressbar=False)
+    return print(arviz_stats.summary(fitted))
 
 
 def _beside_bambi(name):
