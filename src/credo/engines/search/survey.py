@@ -87,6 +87,8 @@ class Survey(ModeSearch[Peak]):
             new = sum(share for mode, share in shares.items() if mode not in known)
             saturated = (self._optima() == 1).sum() <= _UNSEEN * len(self.endpoints)
             enough = saturated or spent > self._gradients(_ENOUGH)
+            if rounds > self.signs.rugged and not self.signs.periodic and self._is_dominated():
+                break
             if rounds > 1 and enough and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
                 break
             full = spent > self._gradients(_MOST) or len(shares) > _MOST_MODES
@@ -158,6 +160,11 @@ class Survey(ModeSearch[Peak]):
 
     def _gradients(self, budget: tuple[int, float]) -> int:
         return max(budget[0], int(budget[1] / self._step_work))
+
+    def _is_dominated(self) -> bool:
+        """Whether one mode has all the mass, and its basin takes in half of the runs."""
+        peaks = self.peaks
+        return len(peaks) == 1 and 2 * len(peaks[0].endpoints) >= len(self.endpoints) >= _HITS
 
     def _is_single(self) -> bool:
         """Whether every run has ended at one mode."""
