@@ -33,7 +33,6 @@ def declared(problem):
 def test_modes_get_their_weights_and_the_evidence_counts_them_all(build, method):
     post = fitted(problem := build(), 0, method)
     assert post.method == "tempering" and post.diagnostics.ok
-    assert "several modes" in str(post)
     assert max(errors(post, problem, problem.answer())) < 1
 
 
@@ -44,7 +43,8 @@ def test_the_stronger_of_two_cycles_is_found_by_every_verb():
     assert post.method == "nuts" and post.log_evidence().value == pytest.approx(-405.76, abs=0.05)
     periods = post["period"].mean(), cr.map_estimate(m)["period"], cr.mle(m)["period"]
     assert periods == pytest.approx([7.003] * 3, abs=0.003)
-    assert cr.fit(m, "laplace", seed=0)["period"].mean() == pytest.approx(7.003, abs=0.003)
+    with pytest.warns(cr.InferenceWarning, match="a mean of 's'"):  # A scale's posterior is skewed.
+        assert cr.fit(m, "laplace", seed=0)["period"].mean() == pytest.approx(7.003, abs=0.003)
 
 
 def test_a_spike_of_any_width_has_its_probability():
@@ -111,6 +111,7 @@ def test_a_tempered_fit_repeats_on_any_threads_and_is_saved_whole(tmp_path):
     m = declared(development.flip_flop())
     post, again = (cr.fit(m, seed=3, threads=threads) for threads in (1, 2))
     np.testing.assert_array_equal(post["ka"].draws, again["ka"].draws)
+    assert "several modes" in str(post) and "% near k" in str(post)
     post.save(tmp_path / "fit")
     loaded = cr.load(tmp_path / "fit")
     assert str(loaded) == str(post) and loaded.log_evidence() == post.log_evidence()

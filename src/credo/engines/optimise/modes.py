@@ -122,7 +122,7 @@ class ModeSearch(Generic[M]):
             floor = max(floor, self.typical_best - _depth(len(ends[0].x)))
         room = len(self.modes) + self._most
         for end in (end for end in ends if end.log_density >= floor):
-            mode = next((mode for mode in self.modes if self._leads_to(end, mode)), None)
+            mode = next((mode for mode in self._nearest(end) if self._leads_to(end, mode)), None)
             if mode is None and len(self.modes) < room and self._could_matter(end):
                 self.modes.append(mode := self._describe(end))
             if mode is not None:
@@ -133,6 +133,10 @@ class ModeSearch(Generic[M]):
         """The upper quartile of the runs, since the highest may be in a spike of no mass."""
         values = sorted(end.log_density for end in self.endpoints)
         return values[-1 - len(values) // 4]
+
+    def _nearest(self, end: Endpoint) -> Iterable[M]:
+        """The modes that a run may have ended in."""
+        return self.modes
 
     def _could_matter(self, end: Endpoint) -> bool:
         return True

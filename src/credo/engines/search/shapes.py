@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -30,6 +31,12 @@ class Peak(Mode):
     doubt: float = 0.0
     #: Whether the density is nearly level along some curve, so that runs may end all along it.
     ridge: bool = False
+
+    @functools.cached_property
+    def scale(self) -> Array:
+        """The marginal standard deviations."""
+        assert self.factor is not None
+        return Gaussian(self.x, self.factor).scale
 
 
 def describe(density: Estimator, end: Endpoint, widest: Array, jumps: bool) -> Peak:

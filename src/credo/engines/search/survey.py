@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -16,7 +15,7 @@ from credo.engines.search.scans import peaks_along
 from credo.engines.search.scatter import Scatter
 from credo.engines.search.shapes import DENSE_LIMIT, Peak, describe, slab_peak
 from credo.engines.variational.density import Density
-from credo.engines.variational.gaussian import Gaussian, times_factor, times_transpose
+from credo.engines.variational.gaussian import times_factor, times_transpose
 from credo.graph import Array
 from credo.numerics.lbfgs import Stopping
 from credo.planner.ruggedness import Signs
@@ -37,8 +36,10 @@ _UNSEEN, _NEW_MASS = 0.02, 0.03
 #: In a round: the modes that are described, those that are scanned, and the peaks of each line.
 _MOST_DESCRIBED, _MOST_SCANNED, _PEAKS_OF_A_LINE = 64, 2, 12
 _MOST_LINES = 24
+#: A run is compared with so many modes.
+_NEAREST = 4
 #: Modes are not listed beyond this many.
-_MOST_MODES = 200
+_MOST_MODES = 128
 #: The runs that must end in the heavy modes, for each of those.
 _HITS = 16
 
@@ -79,7 +80,7 @@ class Survey(ModeSearch[Peak]):
             self.explore(self._scans())
             if self.runaways > 3 * len(self.endpoints):  # A funnel, where optima say little.
                 break
-            if not self._is_single():
+            if not self.is_single():
                 self.explore(self._crossovers(count // 2))
             elif rounds > self.signs.rugged:
                 break
@@ -117,31 +118,6 @@ class Survey(ModeSearch[Peak]):
         masses = np.exp([self._log_mass(each) - self._log_mass(peaks[0]) for each in peaks])
         return dict(zip(peaks, (masses / masses.sum()).tolist(), strict=True))
 
-    def chain_starts(self, count: int) -> tuple[Array, Array] | None:
-        """Points and scales in the bulk of the `peaks` in turn. None if any start would do."""
-        peaks = self.peaks
-        if not peaks or (self._is_single() and self.labelling is None):
-            return None
-        starts, scales = np.empty((2, count, self.density.size))
-        for at, peak in zip(range(count), itertools.cycle(peaks)):
-            x = peak.x
-            if peak.ridge and at:  # Its runs may not all be joined, so the chains begin far apart.
-                ends = np.array([end.x for end in peak.endpoints])
-                gaps = np.linalg.norm((ends[:, None] - starts[:at]) / self.scatter.width, axis=2)
-                x = ends[gaps.min(axis=1).argmax()]
-            starts[at], scales[at] = self._in_bulk(peak, x)
-        if self.runaways > len(self.endpoints):  # The mass may be in the mouth of their funnel.
-            starts[-1] = self.scatter.anchor
-        return starts, scales
-
-    def _in_bulk(self, peak: Peak, x: Array) -> tuple[Array, Array]:
-        assert peak.factor is not None
-        offset = times_factor(peak.factor, self._rng.standard_normal(len(x)))
-        floor = peak.log_density - 10 - 2 * len(x)
-        points = (x + offset * 0.3**steps for steps in range(6))
-        x = next((each for each in points if self.density.objective(each)[0] > floor), x)
-        return x, Gaussian.of(x, peak.factor).with_family(full_rank=False).factor
-
     @staticmethod
     def _log_mass(mode: Peak) -> float:
         """Where there is no estimate of a mass, the log density must do."""
@@ -166,7 +142,7 @@ class Survey(ModeSearch[Peak]):
         peaks = self.peaks
         return len(peaks) == 1 and 2 * len(peaks[0].endpoints) >= len(self.endpoints) >= _HITS
 
-    def _is_single(self) -> bool:
+    def is_single(self) -> bool:
         """Whether every run has ended at one mode."""
         return all(len(mode.endpoints) == len(self.endpoints) for mode in self.modes)
 
@@ -225,6 +201,13 @@ class Survey(ModeSearch[Peak]):
         size = self.density.size
         room = self._widest_volume if size <= DENSE_LIMIT else math.sqrt(size)
         return end.log_density + room > heaviest - NEGLIGIBLE
+
+    def _nearest(self, end: Endpoint) -> list[Peak]:
+        if len(self.modes) <= _NEAREST:
+            return self.modes
+        centres, scales = np.array([(m.x, m.scale) for m in self.modes]).transpose(1, 0, 2)
+        distances = np.abs((centres - end.x) / scales).max(axis=1)
+        return [self.modes[at] for at in np.argsort(distances)[:_NEAREST]]
 
     def _leads_to(self, end: Endpoint, mode: Peak) -> bool:
         drop = mode.log_density - end.log_density

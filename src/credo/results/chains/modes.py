@@ -13,6 +13,8 @@ from credo.results.marginals.tables import number
 #: The name under which the checks see `membership`. No variable can have it.
 MODE = "the weight of mode"
 _LEAST_WEIGHT, _MOST_LISTED, _MOST_SCALARS = 0.005, 5, 2
+#: A lighter mode has too few draws for an R-hat. The heavier ones' checks cover it.
+_LEAST_CHECKED = 0.05
 #: How far the log density must dip between two modes.
 _VALLEY = 1.5
 
@@ -24,8 +26,8 @@ def _listed(modes: Array) -> list[int]:
 
 def membership(modes: Array) -> Array:
     """For each (chain, draw), whether it is in each of the heavier modes."""
-    listed = _listed(modes)
-    return (modes[..., None] == (listed if len(listed) > 1 else [])).astype(float)
+    checked = [k for k in _listed(modes) if _LEAST_CHECKED < (modes == k).mean() < 0.995]
+    return (modes[..., None] == checked).astype(float)
 
 
 def between_valleys(log_density: Callable[[Array], Array], draws: Array) -> Array:

@@ -113,9 +113,12 @@ class Run(Attempts):
     def _start(self) -> None:
         init, rng = self.plan.original.point(self.settings.init), self.settings.rng("starts")
         coordinates, objective = self.centring.coordinates, kernel_objective(self.chains.kernel)
-        if self.survey and (found := self.survey.chain_starts(len(self.chains))):
-            self.chains.begin_at(*found)
-            return
+        if self.survey:
+            from credo.engines.search.chain_starts import chain_starts
+
+            if found := chain_starts(self.survey, len(self.chains), rng):
+                self.chains.begin_at(*found)
+                return
         runs, passed_over = start_chains(
             self.chains,
             lambda count: find_starts(coordinates, lambda x: objective(x)[0], count, rng, init),

@@ -28,11 +28,14 @@ from credo.results.result import Estimate, Result
 
 #: A fit may take this many gradients, or this much `Kernel.work` if that is more.
 _BUDGET_GRADIENTS, _BUDGET_WORK = 600_000, 3e11
+#: One that has a quarter of the effective draws that it needs may take this many times more.
+_REACH = 5
 #: Each round trip brings an independent draw of the mode, so weights need this many.
 _LEAST_TRIPS = 200
 #: The round trips that each kept draw should stand for, where that is cheap, and at least.
 _AMPLE_TRIPS, _FEW_TRIPS, _CHEAP_WORK = 0.8, 0.15, 1e10
 _MOST_COMPONENTS, _MOST_ATTEMPTS = 256, 5
+_ENTRYWISE = "Entries may each have several modes, so a mean may lie between them. Plot the draws."
 
 
 def is_needed(survey: Survey) -> bool:
@@ -105,16 +108,21 @@ class _Tempering:
         cheap = _CHEAP_WORK / ladders.step_work / (count * ladders.scan_gradients)
         rate = max(ladders.trip_rate, 1e-3)
         thin = max(min(_AMPLE_TRIPS / rate, cheap), _FEW_TRIPS / rate)
+        reach = 1
+
+        def scans_left() -> float:
+            return (reach * budget - ladders.gradient_evaluations) / count / ladders.scan_gradients
+
         for attempt in range(1, attempts + 1):
-            left = (budget - ladders.gradient_evaluations) / (count * ladders.scan_gradients)
-            thin = max(min(math.ceil(thin), int(left)), settings.thin)
+            thin = max(min(math.ceil(thin), int(scans_left())), settings.thin)
             result = self._attempt(ladders, thin)
-            hopeless = left < 2 * thin or count <= LEAST_ESS
+            ess = float(np.fmax(result.diagnostics.min_ess or 0, 1))
+            reach = _REACH if ess > LEAST_ESS / 4 else 1
+            hopeless = scans_left() < thin or count <= LEAST_ESS
             if result.diagnostics.ok or hopeless or attempt == attempts:
                 break
             # A better reference is the cheaper cure, so the first repairs are little longer.
-            shortfall = 1.5 * LEAST_ESS / np.fmax(result.diagnostics.min_ess or 0, 1)
-            thin *= float(np.clip(shortfall, 1, attempt**2))
+            thin *= float(np.clip(1.5 * LEAST_ESS / ess, 1, attempt**2))
             with self.run.clock("warm-up"):
                 ladders.mend(self._points)
         self.spent += ladders.gradient_evaluations
@@ -149,6 +157,7 @@ class _Tempering:
         trips = int(statistics["round_trips"].sum())
         problems = found.problems + (_few_trips(trips),) * (trips < _LEAST_TRIPS)
         cautions = [*describe_modes(draws, run.store.labels, modes)]
+        cautions += [_ENTRYWISE] * (len(ladders.reference.blocks) > 1)
         cautions += [labelling.description] if labelling else []
         rungs = len(ladders.betas)
         self.notes.append(
