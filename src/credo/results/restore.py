@@ -36,6 +36,8 @@ def restore(
     if not any(rewrite.details.is_sparse for rewrite in plan.rewrites):
         values = _restored(_stages(plan.restores), dict(kept), {}, size, rng)
         return {node: values[node] for node in wanted}
+    from credo.engines.threads import one_blas_thread
+
     # Piece by piece, helpers take little memory, and a run of equal draws takes one factorisation.
     stages, changes = _stages(plan.restores), np.zeros(size, bool)
     for rows in kept.values():
@@ -44,12 +46,13 @@ def restore(
     changes &= by_runs
     changes[:: max(_PIECE_ENTRIES // width, 1)] = True
     found = {n: kept[n] if n in kept else np.empty((size, *n.shape), n.kind) for n in wanted}
-    for start, stop in itertools.pairwise([*np.flatnonzero(changes), size]):
-        piece = {node: rows[start:stop] for node, rows in kept.items()}
-        same = {node: rows[0] for node, rows in piece.items() if by_runs}
-        values = _restored(stages, piece, same, stop - start, rng)
-        for node in found.keys() - kept.keys():
-            found[node][start:stop] = values[node]
+    with one_blas_thread():  # More threads would only spin between the panels.
+        for start, stop in itertools.pairwise([*np.flatnonzero(changes), size]):
+            piece = {node: rows[start:stop] for node, rows in kept.items()}
+            same = {node: rows[0] for node, rows in piece.items() if by_runs}
+            values = _restored(stages, piece, same, stop - start, rng)
+            for node in found.keys() - kept.keys():
+                found[node][start:stop] = values[node]
     return found
 
 
