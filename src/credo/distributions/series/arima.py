@@ -13,6 +13,7 @@ from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.parts import Parts
 from credo.distributions.series.base import timeline_of, whole_number
 from credo.distributions.series.linear import LinearSeries, Steps, checked_start, lagged
+from credo.distributions.series.timed import end_to_end
 from credo.distributions.supports import Positive, RealVector
 from credo.errors import ModelError
 from credo.graph import (
@@ -28,6 +29,7 @@ from credo.graph import (
 )
 from credo.graph.kalman import Recursion
 from credo.graph.ops.indexing import scatter
+from credo.graph.ops.linalg import swap
 from credo.graph.ops.linalg_solve import cholesky, diagonal
 from credo.graph.ops.views import zeros
 
@@ -54,8 +56,7 @@ class _Polynomial(NamedTuple):
             return self if self.degree else other
         outer = self.coef[..., None] * other.coef[..., None, :]
         batch, sums = outer.shape[:-2], (self.lags[:, None] + other.lags).ravel()
-        terms = [np.broadcast_to(each.coef, (*batch, len(each.lags))) for each in (self, other)]
-        coef = np.concatenate([*terms, outer.reshape(*batch, len(sums))], -1)
+        coef = _joined([self.coef, other.coef, outer.reshape(*batch, len(sums))])
         lags, which = np.unique(np.concatenate([self.lags, other.lags, sums]), return_inverse=True)
         return _Polynomial(lags, Expr(scatter(coef.node, which, len(lags))))
 
@@ -76,7 +77,7 @@ class _Polynomial(NamedTuple):
         gaps = np.subtract.outer(np.arange(p), np.arange(p))
         a, b = (coef[..., np.where(gaps >= 0, at, p + 1)] for at in (gaps, p - gaps))
         lower = Expr(cholesky(to_node(a @ np.swapaxes(a, -1, -2) - b @ np.swapaxes(b, -1, -2))))
-        return np.swapaxes(lower[..., ::-1, ::-1], -1, -2)
+        return Expr(swap(lower[..., ::-1, ::-1].node))
 
     def is_stationary(self) -> Expr:
         return np.all(np.isfinite(self.start_factor()), axis=(-2, -1))
@@ -95,8 +96,7 @@ class _Polynomial(NamedTuple):
 
 
 def _joined(parts: list[Expr]) -> Expr:
-    batch = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
-    return np.concatenate([np.broadcast_to(part, (*batch, part.shape[-1])) for part in parts], -1)
+    return Expr(end_to_end([part.node for part in parts]))
 
 
 def _coefficients(given: Operand | None, name: str) -> Node:

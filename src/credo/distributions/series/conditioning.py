@@ -52,8 +52,8 @@ class Conditioned:
         filled = self._filled(gaps)
         [mean] = substitute([own.mean], {whole: filled})
         starts = np.broadcast_to(own.starts, plain(shape)).ravel()
-        moments = (entries(each, shape, self._unseen) for each in (mean, own.sd))
-        self._recursions = [*hidden, Recursion(gaps, *moments, starts[self._unseen], own.flat)]
+        centre, sd = (entries(each, shape, self._unseen) for each in (mean, own.sd))
+        self._recursions = [*hidden, Recursion(gaps, centre, sd, starts[self._unseen], own.flat)]
         scored = self._known[~(starts & own.flat)[self._known]]
         self._observed = Observations(*(entries(x, shape, scored) for x in (mean - filled, own.sd)))
 

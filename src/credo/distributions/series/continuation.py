@@ -115,7 +115,7 @@ class Continuation(Series):
             rows = Expr(loadings(*one._drawn(seen)))
             unit = np.maximum(abs(rows).max(axis=1), math.ulp(0.0))
             norms = unit * np.sqrt(((rows / unit[:, None]) ** 2).sum(axis=1))
-            return reshape(norms.node, self.event_shape)
+            return reshape(to_node(norms), self.event_shape)
 
         return self._for_each(of_one)
 

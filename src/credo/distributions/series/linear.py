@@ -19,7 +19,7 @@ from credo.distributions.supports import Support, real
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Expr, Node, Operand, Shape, Tensor, constant, to_expression, to_node
 from credo.graph.kalman import Recursion
-from credo.graph.ops.elementwise import guard
+from credo.graph.ops.elementwise import guard, isfinite
 from credo.graph.ops.loop import stand_in
 from credo.graph.ops.special import LOG_ROOT_TAU
 from credo.graph.ops.views import broadcast, concatenate, expand, item, sliced, zeros
@@ -46,6 +46,9 @@ class LinearSeries(TimedSeries):
     #: Whether a model may widen `init_dist` to cover its observations.
     has_default_start = False
     takes_gaps = True
+
+    def __init__(self, timeline: Node, *others: object) -> None:
+        super().__init__(timeline, *others)
 
     @property
     def support(self) -> Support:
@@ -103,7 +106,7 @@ class LinearSeries(TimedSeries):
         this, axis = self.symbolic, -len(self.event_shape)
         (first, rest), steps = self._split(Expr(x)), this._steps(Expr(x))
         normal = this._normal_starts(first)
-        pairs = zip(normal or (constant(0.0), constant(1.0)), steps, strict=False)
+        pairs = zip(normal or (constant(0.0), constant(1.0)), (steps.mean, steps.sd), strict=True)
         mean, sd = (
             concatenate([broadcast(a, first.shape), broadcast(to_node(b), rest.shape)], axis)
             for a, b in pairs
@@ -150,7 +153,7 @@ class LinearSeries(TimedSeries):
 
         total = Expr(for_each_series(of_one, arrays, seen, len(event)))
         if self._has_gaussian_start:
-            return Expr(self._init._where_valid(guard(total.node, np.isfinite(total).node)))
+            return Expr(self._init._where_valid(guard(total.node, isfinite(total.node))))
         return total + self._log_density_of_starts(first)
 
     def continued(self, past: Operand, steps: int, **later: Operand) -> Continuation:

@@ -11,8 +11,10 @@ from credo.distributions.families.real import Normal
 from credo.distributions.multivariate.elliptical import MvNormal
 from credo.errors import ModelError, first_offender
 from credo.graph import Array, Expr, Node, Operand, evaluate, plain, to_expression, variables
+from credo.graph.ops.elementwise import sqrt
 from credo.graph.ops.indexing import scatter
 from credo.graph.ops.linalg_solve import diagonal
+from credo.graph.ops.views import broadcast
 from credo.math import cholesky, solve_triangular
 
 #: A variance that regression cuts to this share of itself is what rounding leaves of zero.
@@ -48,12 +50,12 @@ def read_noise(noise: Operand | Distribution, states: int) -> Noise:
             f"StateSpace has {states} states, so its noise must be a {states} by {states} "
             f"covariance matrix or {states} sds, not of shape {plain(scale.shape)}."
         )
-    mu = np.broadcast_to(mu, (*mu.shape[:-1], states))
+    mu = Expr(broadcast(mu.node, (*mu.shape[:-1], states)))
     if type(noise) is MvNormal:
         return Noise(mu, tuple(range(states)), *in_sequence(scale))
     if is_matrix:
         return Noise(mu, *_from_covariance(scale))
-    sds = np.broadcast_to(scale, (*scale.shape[:-1], states))
+    sds = Expr(broadcast(scale.node, (*scale.shape[:-1], states)))
     noisy = np.flatnonzero((_probes(sds.node).reshape(-1, states) != 0).any(axis=0))
     return Noise(mu, tuple(noisy.tolist()), sds[..., noisy], to_expression(np.zeros((states,) * 2)))
 
@@ -77,7 +79,7 @@ def _from_covariance(cov: Expr) -> tuple[tuple[int, ...], Expr, Expr]:
     noisy = np.flatnonzero(np.any([*map(_pivots, probes)], axis=0) if len(probes) else [1] * states)
     own, zero = cov[..., noisy[:, None], noisy], to_expression(np.zeros((states, states)))
     if len(probes) and not (probes * (1 - np.eye(states))).any():
-        return tuple(noisy.tolist()), np.sqrt(Expr(diagonal(own.node))), zero
+        return tuple(noisy.tolist()), Expr(sqrt(diagonal(own.node))), zero
     chol = cholesky(own)
     inverse = solve_triangular(chol, np.eye(len(noisy)), lower=True)
     loadings = cov[..., noisy] @ np.swapaxes(inverse, -1, -2)

@@ -23,7 +23,7 @@ class TimedSeries(Series):
     #: For how many of the first times an argument may leave its value out.
     skipped = 0
 
-    def _accept(self, name: str, value: object) -> object:
+    def _accept(self, name: str, value: Operand) -> object:
         timed = name in self.timed and value is not None and not hasattr(value, "log_density")
         return super()._accept(name, expand(to_node(value, name), -1) if timed else value)
 
@@ -104,10 +104,14 @@ class TimedSeries(Series):
                     f"{name} of this {self.family} changes with time. Give {name}= for later times."
                 )
             own, more = self._latest(name, kept).node, to_node(later[name], name)
-            batch = broadcast_shapes(own.shape[:-1], more.shape[:-1])
-            parts = [broadcast(own, (*batch, own.shape[-1])), broadcast(more, (*batch, steps))]
-            longer[name] = concatenate(parts, -1)
+            longer[name] = end_to_end([own, broadcast(more, (*more.shape[:-1], steps))])
         return with_arguments(self, timeline=timeline_of(int(kept + steps)), **longer)
 
     def __repr__(self) -> str:
         return Series.__repr__(with_arguments(self, **{n: self._as_written(n) for n in self.timed}))
+
+
+def end_to_end(parts: list[Node]) -> Node:
+    """Joined along their last axis, with the others broadcast together."""
+    batch = broadcast_shapes(*(part.shape[:-1] for part in parts))
+    return concatenate([broadcast(part, (*batch, part.shape[-1])) for part in parts], -1)

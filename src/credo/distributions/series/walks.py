@@ -14,8 +14,8 @@ from credo.distributions.series.base import timeline_of, whole_number
 from credo.distributions.series.linear import LinearSeries, Steps, lagged
 from credo.distributions.supports import PositiveVector, Real, RealVector
 from credo.errors import ModelError
-from credo.graph import Expr, Node, Operand, Tensor, constant, to_expression, variable
-from credo.graph.ops.views import expand
+from credo.graph import Expr, Node, Operand, Tensor, constant, to_expression, to_node, variable
+from credo.graph.ops.views import broadcast, concatenate, expand
 
 
 class GaussianRandomWalk(LinearSeries):
@@ -58,8 +58,8 @@ class GaussianRandomWalk(LinearSeries):
 
     def _accumulated(self, first: Operand, rest: Expr) -> Expr:
         count, batch = self.event_shape[0] - 1, self.batch_shape
-        first = np.broadcast_to(to_expression(first)[..., None], (*batch, 1))
-        return np.concatenate([first, np.broadcast_to(rest, (*batch, count))], -1).cumsum(axis=-1)
+        start = broadcast(expand(to_node(first), -1), (*batch, 1))
+        return Expr(concatenate([start, broadcast(rest.node, (*batch, count))], -1)).cumsum(axis=-1)
 
     def mean(self) -> Tensor:
         if self.order > 1:

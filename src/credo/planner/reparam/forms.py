@@ -111,8 +111,8 @@ def _linear_series(dist: LinearSeries, z: Expr) -> Noncentred | None:
         return None
     scale = ew.where(kept, 1.0, own.sd)
     steps = Recursion(own.node, constant(1.0 - kept) * own.mean, scale) if dist.takes_gaps else own
-    value, noise = from_noise([steps])
-    value = Expr(substitute([value], {noise: z.ravel().node})[0])
+    path, noise = from_noise([steps])
+    value = Expr(substitute([path], {noise: z.ravel().node})[0])
     if not dist.takes_gaps:
         return Noncentred(value, Normal(0, 1))
     return Noncentred(value, log_jacobian=Expr(ew.log(scale)))
