@@ -158,13 +158,15 @@ def _fill(sampler: ImportanceSampler, wanted: float) -> float | None:
     for _ in range(_MOST_ROUNDS):
         sampler.extend(int(count))
         drawn, effective = len(sampler.log_ratios), sampler.effective_size
-        if not effective >= 1 or drawn > _PATIENCE * wanted:
+        if not effective >= 1:
             break
         if effective >= wanted:
             if drawn * sampler.weights.max() < _EVEN:
                 return None
             if (k := float(pareto_smooth(sampler.log_ratios)[1])) < k_limit(drawn):
                 return k
+        if drawn > _PATIENCE * wanted:
+            break
         missing = 1.05 * drawn * (wanted / effective - 1)
         count = np.clip(missing, wanted / (20 if missing > 0 else 2), drawn * 2)
     raise NoProposal("its weights stayed too uneven")
