@@ -40,9 +40,10 @@ def credo_questions(frame, family, folder, draws):
     post = cr.fit(cr.regression(FORMULA, frame[:FITTED], family), draws=draws // 4, seed=1)
     names = (*NAMES, "sigma") if family == "gaussian" else NAMES
     np.savez(folder / "draws", **{name: post[name].draws for name in names})
+    middle = frame.x.mean()  # Where Bambi takes a slope.
     return {
         "comparisons": lambda: post.comparisons("f", over=frame).summary()["mean"].item(),
-        "slopes": lambda: post.slopes("x", over=frame).summary()["mean"].item(),
+        "slopes": lambda: post.slopes("x", at=middle, over=frame).summary()["mean"].item(),
     }
 
 

@@ -72,7 +72,7 @@ def pictured_rows(fit: Fit) -> Averaging:
     rows, weighted = length_of(table), any(o.weight is not None for o in fit.joint.outcomes)
     if rows <= _MOST_ROWS or weighted or not fit.recipe:
         return asked
-    node = quantity_of(fit, asked.of).node
+    node = quantity_of(fit, probability_or_mean(fit)).node
     if is_affine(node, set(variables([node]))):
         return asked
     fitted = evaluate(node, {leaf: draws[0] for leaf, draws in fit.values.items()})
