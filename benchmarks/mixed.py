@@ -40,6 +40,31 @@ TABLES = {
     "ScotsSec": Table("mlmRev", "attain ~ verbal*sex + (1|primary) + (1|second)"),
     "Exam": Table("mlmRev", "normexam ~ standLRT + sex + (standLRT|school)"),
     "Hsb82": Table("mlmRev", "mAch ~ meanses*cses + sector*cses + (cses|school)"),
+    "VerbAgg": Table("lme4", "r2 ~ Anger + Gender + btype + situ + (1|id) + (1|item)", "bernoulli"),
+    "Contraception": Table(
+        "mlmRev", "use ~ age + I(age**2) + urban + livch + (1 + urban|district)", "bernoulli"
+    ),
+    "guImmun": Table(
+        "mlmRev",
+        "immun ~ kid2p + ord + ethn + momEd + rural + pcInd81 + (1|mom) + (1|comm)",
+        "bernoulli",
+    ),
+    "grouseticks": Table(
+        "lme4", "TICKS ~ cHEIGHT + (1|BROOD) + (1|INDEX) + (1|LOCATION)", "poisson"
+    ),
+    "ChickWeight": Table(
+        "datasets",
+        "weight ~ Time * C(Diet) + (Time|Chick)",
+        "gamma",
+        "weight ~ Time * factor(Diet) + (Time|Chick)",
+    ),
+    "epil": Table("MASS", "y ~ lbase * trt + lage + V4 + (1|subject)", "poisson"),
+    "bacteria": Table("MASS", "y ~ trt + week + (1|ID)", "bernoulli"),
+    "Mmmec": Table(
+        "mlmRev", "deaths ~ uvb + offset(log(expected)) + (1|region) + (1|nation)", "poisson"
+    ),
+    "ohio": Table("geepack", "resp ~ age + smoke + (1|id)", "bernoulli"),
+    "respiratory": Table("geepack", "outcome ~ treat + baseline + age + (1|id)", "bernoulli"),
 }
 WARM_UP = "Pastes", Table("lme4", "strength ~ 1 + (1|batch) + (1|sample)")
 R_FAMILIES = {"bernoulli": "binomial()", "gamma": "Gamma(link = 'log')"}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calibration import assert_calibrated
+from calibration import SIMULATIONS, assert_calibrated
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
@@ -51,6 +51,12 @@ def slopes(m):
     chol = m.param("sd", cr.HalfNormal(0.7), shape=2)[:, None] * m.param("L", cr.LKJCholesky(2, 2))
     u = m.param("u", cr.MvNormal(np.zeros(2), chol=chol), shape=(30, 2))
     return fixed(m) + u[PERSON, 0] + u[PERSON, 1] * X
+
+
+def spatial(m):
+    ring = np.roll(np.eye(30), 1, axis=0) + np.roll(np.eye(30), -1, axis=0)
+    sd, rho = m.param("sd", cr.HalfNormal(0.7)), m.param("rho", cr.Beta(2, 2))
+    return fixed(m) + m.param("u", cr.BYM2(ring, sd, rho))[PERSON]
 
 
 def poisson(m, eta):
@@ -214,6 +220,10 @@ def test_a_loading_of_either_sign_is_left_to_the_search_for_modes():
     assert scales_of(find_block(Plan(m.joint), any_outcome=True)) is None
 
 
-@pytest.mark.parametrize(("predictor", "outcome"), [(nested, poisson), (crossed, bernoulli)])
+@pytest.mark.parametrize(
+    ("predictor", "outcome"),
+    [(nested, poisson), (crossed, bernoulli), (spatial, poisson)]
+    + [(nested, bernoulli), (crossed, poisson), (spatial, bernoulli)] * (SIMULATIONS > 100),
+)
 def test_mixed_models_are_calibrated(predictor, outcome):
     assert_calibrated(model(predictor, outcome), "nuts")

@@ -236,7 +236,8 @@ def test_many_labels():
     assert "local maximum" in str(found)
 
 
-def test_mle_says_what_it_cannot_integrate_out():
+def test_mle_says_what_it_cannot_integrate_out(monkeypatch):
+    monkeypatch.setattr("credo.inference.estimates.marginal._ROUNDS", 0)
     m = cr.Model()
     u = m.param("u", cr.Normal(0, m.param("s", cr.HalfNormal(1))), shape=12)
     m.observe("y", cr.Poisson(np.exp(np.cumsum(u))), [0, 5, 1, 9] * 3)

@@ -35,8 +35,8 @@ STATISTICS = ("log_density", "energy", "acceptance", "steps", "diverged", "step_
 #: θ is drawn afresh while that is accepted this often. Otherwise it moves less far.
 _HYPER_ACCEPT = 0.3
 _MOST_STEPS = 64
-#: One trajectory in so many takes far shorter steps, which get a chain out of a steep tail.
-_SHORT_CYCLE, _SHORT_STEP = 16, 0.35
+#: These shares of the trajectories take steps half and an eighth as long, to leave a steep tail.
+_HALVED, _CAREFUL = 0.25, 0.02
 
 
 class Stage(NamedTuple):
@@ -157,9 +157,10 @@ def run(
 
         step = params[STEP_SIZE] * (1 + STEP_JITTER * (2 * uniform(rng) - 1))
         time = stage.time * (1 + TIME_JITTER * (2 * uniform(rng) - 1))
+        kind = uniform(rng)
+        short = kind < _HALVED
+        step *= 0.125 if kind < _CAREFUL else 0.5 if short else 1.0
         length = int(min(max(time / step + 0.5, 1), _MOST_STEPS))
-        short = uniform(rng) * _SHORT_CYCLE < 1
-        step *= _SHORT_STEP if short else 1.0
         new_value, before, after = _trajectory(system, memory, side, step, length, rng)
         error = 0.5 * (after - before) - new_value + value
         chance = math.exp(-max(error, 0.0)) if abs(new_value + after) < math.inf else 0.0

@@ -60,7 +60,7 @@ class Field:
         self._parameters: list[Node] = []
         #: The chains' memories point into these.
         self._spaces: list[Workspace] = []
-        values = {u.node: u.node for u in model.block.hyperparameters} | model.block.values
+        values = model.block.plan_values
         in_free = substitute(list(values.values()), model.coordinates.values)
         self._values = dict(zip(values, in_free, strict=True))
         slots = list(model.predictors)

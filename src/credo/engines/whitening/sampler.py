@@ -23,6 +23,8 @@ from credo.graph import Array
 #: Short windows are repeated while θ drifts, and long ones while it is seldom drawn afresh.
 _SHORT, _LONG, _TERMINAL, _LEAST = 64, 240, 64, 12
 _MOST_SHORT, _MOST_LONG = 20, 3
+#: The share of transitions in which θ should move.
+_OFTEN = 0.55
 #: θ drifts if its mean moves by so many standard deviations from one window to the next.
 _DRIFT = 0.7
 #: The stand-in is averaged over so many draws after a short window, and after a long one.
@@ -115,12 +117,16 @@ class WhitenedSampler:
             points = self._window(_LONG * (1 + at))
             hyper = points[..., : self.field.hyper_size]
             pooled, earlier = hyper if earlier is None else np.hstack([earlier, hyper]), hyper
-            self._fit_stand_in(points, _EXPANSIONS[1])
-            moved = (np.diff(pooled[..., :1], axis=1) != 0).sum()
-            if moved > 10 + 3 * hyper.shape[-1]:
+            if at < _MOST_LONG - 1:  # The transport needs a window under the final stand-in.
+                self._fit_stand_in(points, _EXPANSIONS[1])
+            moved = _moved(pooled, hyper.shape[-1]).sum()
+            if hyper.size and moved > 10 + 3 * hyper.shape[-1]:
                 self._adopt(fitted_proposal(np.concatenate(pooled), moved / 2), hyper)
-            self._window(_TERMINAL)
-            if self.angle > 1.5 * QUARTER_PERIOD:
+            terminal = self._window(_TERMINAL)
+            if (
+                _moved(terminal, self.field.hyper_size).mean() > _OFTEN
+                and self.angle > QUARTER_PERIOD
+            ):
                 break
         self._improve_transport()
 
@@ -176,3 +182,8 @@ class WhitenedSampler:
         )
         columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
         return Segment(points, points[:, :0], columns)
+
+
+def _moved(points: Array, hyper_size: int) -> Array:
+    """Whether θ moved in each transition of each chain."""
+    return np.all(np.diff(points[..., :hyper_size], axis=1) != 0, axis=2)

@@ -1,12 +1,14 @@
 """Maximise a marginal likelihood that has no closed form, to a small share of a standard error.
 
 Small independent blocks of effects are integrated by quadrature, with more nodes until the estimate
-stops moving. Otherwise Laplace's approximation gives a first estimate, which posterior draws of the
-effects check and correct. By Fisher's identity, their mean gradient is the marginal likelihood's.
+stops moving. Otherwise Laplace's approximation, which is sparse for Gaussian effects, gives a first
+estimate. Posterior draws of the effects check and correct it: by Fisher's identity, their mean
+gradient is the marginal likelihood's.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +16,7 @@ import numpy as np
 
 from credo.engines.optimise import DENSE_LIMIT
 from credo.engines.optimise.blocks import LatentBlocks
+from credo.engines.optimise.laplace import SparseLaplace
 from credo.engines.optimise.marginalised import Marginalised
 from credo.errors import ModelError, quoted
 from credo.graph import Array, Node, constant, evaluate_batch
@@ -23,6 +26,8 @@ from credo.inference.estimates.modes.problem import Problem
 from credo.inference.fit import fit_joint
 from credo.inference.settings import Settings
 from credo.model import Derived, Joint
+from credo.planner.latent import find_block
+from credo.planner.latent.expansion import Expansion, expand
 from credo.planner.magnitudes import blaming_extreme_numbers
 from credo.planner.plan import Plan
 from credo.planner.reparam import remove_funnels, standardise
@@ -52,18 +57,39 @@ class MarginalSearch:
         with blaming_extreme_numbers(self.joint), np.errstate(all="ignore"):
             [start] = starts_of(problem, 1, init)
             blocks = LatentBlocks(problem.free, problem.terms, problem.latent, start)
-        if blocks.width > DENSE_LIMIT:
-            raise ModelError(
-                f"{list(latent)} have no closed form, and are too many for Laplace's "
-                "approximation, since they depend on each other.\n"
-                "  Name the effects that all groups share as hyperparameters too, or use cr.fit."
-            )
         most_nodes = max(_NODES, _ENTRIES / blocks.entries)
-        orders = [order for order in _ORDERS if order**blocks.width <= most_nodes]
+        orders = [
+            order for order in _ORDERS if blocks.width * math.log(order) <= math.log(most_nodes)
+        ]
         #: Quadrature needs a rule finer than its own, to check it by.
         self._orders = orders[1:] if len(orders) > 2 else orders[:1]
-        self._objective, self._start = Marginalised(problem.objective, blocks, start), start
         self.by_quadrature, self.error = len(self._orders) > 1, np.inf
+        self._objective: Marginalised | SparseLaplace
+        if not self.by_quadrature and (expansion := self._expansion()):
+            problem = self.problem = Problem(expansion.joint, latent)
+            self._objective = SparseLaplace(problem.objective, problem.coordinates, expansion)
+            [start] = starts_of(
+                problem, 1, {x: init[x] for x in init if x not in expansion.field.leaves}
+            )
+        elif blocks.width <= DENSE_LIMIT:
+            self._objective = Marginalised(problem.objective, blocks, start)
+        else:
+            raise ModelError(
+                f"{list(latent)} have no closed form, and are too many for Laplace's "
+                "approximation, since they depend on each other and are not sparse and Gaussian.\n"
+                "  Name the effects that all groups share as hyperparameters too, or use cr.fit."
+            )
+        self._start = start
+
+    def _expansion(self) -> Expansion | None:
+        """That of the latents, if together they are a Gaussian block."""
+        keep = frozenset(u.name for u in self.joint.unknowns if u.name not in self.latent)
+        block = find_block(Plan(self.joint, keep=keep), any_outcome=True)
+        if block is None or len(block.latents) < len(self.latent):
+            return None
+        if expansion := expand(block):
+            self.joint = block.joint
+        return expansion
 
     def maximise(self) -> None:
         objective, orders, x = self._objective, self._orders, self._start

@@ -14,6 +14,7 @@ from credo.inference.estimates.marginal import MarginalSearch
 from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.modes.nonexistence import check_coefficients, check_funnels
 from credo.inference.fit import in_memory, joint_of
+from credo.inference.settings import Settings
 from credo.model import Joint, Model
 from credo.model.joint import graphs_of
 from credo.planner import Plan, apply_rules
@@ -51,12 +52,13 @@ def likelihood_mode(joint: Joint, init: Mapping[str, ArrayLike] | None = None) -
     if not (left := [u.name for u in plan.joint.unknowns if u.name not in top]):
         return find_mode(plan.joint, "Maximum likelihood", start, joint.derived)
     search = MarginalSearch(plan.joint, left, start)
-    if search.by_quadrature:
-        search.maximise()
+    search.maximise()
+    if not search.accurate:
+        search.correct(Settings())
     if not search.accurate:
         raise ModelError(
-            f"mle cannot integrate out {quoted(left)}, exactly or by quadrature.{plan.reasons}\n"
-            f"  cr.empirical_bayes(model, {top}) does it by sampling."
+            f"mle cannot integrate out {quoted(left)} accurately, even by sampling.{plan.reasons}\n"
+            "  Use cr.fit."
         )
     return search.estimate("Maximum likelihood", joint.derived)
 

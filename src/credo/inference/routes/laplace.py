@@ -5,6 +5,7 @@ from __future__ import annotations
 from credo.engines.variational.density import Density
 from credo.engines.variational.modes import find_modes, gaussian_at
 from credo.errors import ModelError, NoOptimumError, quoted
+from credo.inference.routes.approximate import latent
 from credo.inference.routes.approximate.gaussian import gaussian_result
 from credo.inference.routes.approximate.starting import crew_for, starts_for, survey_for
 from credo.inference.settings import Settings
@@ -15,6 +16,8 @@ _DENSE_LIMIT = 2000
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
+    if not settings.as_written and (result := latent.solve(plan, settings)):
+        return result
     coordinates = Coordinates(plan.joint)
     with crew_for(settings) as crew:
         density = Density(coordinates.free, coordinates.log_density(), crew)

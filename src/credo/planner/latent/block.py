@@ -52,6 +52,11 @@ class LatentBlock:
         return [unknown.node for unknown in self.latents]
 
     @property
+    def plan_values(self) -> dict[Node, Node]:
+        """Every unknown of the plan, in terms of that joint's."""
+        return {unknown.node: unknown.node for unknown in self.hyperparameters} | self.values
+
+    @property
     def size(self) -> int:
         return sum(node.size for node in self.leaves)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 #: How much wider than q the density may be along a line.
-_WIDEST = 1.1
+WIDEST = 1.1
 #: The share of the mass that q may leave out.
 _LEFT_OUT = 0.002
 UNSETTLED = "the search for it did not converge"
@@ -102,5 +102,5 @@ def unseen_faults(
     return [
         f"the posterior of {free.attrs['name']!r} has a long tail, which it leaves out"
         for free, widths in coordinates.split(widest).items()
-        if (widths > _WIDEST).any()
+        if (widths > WIDEST).any()
     ]

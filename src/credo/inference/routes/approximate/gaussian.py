@@ -66,7 +66,7 @@ def gaussian_result(
             pareto_k=verdict.k,
             gradient_evaluations=density.gradient_evaluations,
         ),
-        draws=_draws(plan, values, settings),
+        draws=restored_draws(plan, values, settings),
         laws={name: law for name, law in factors.items() if name in unchanged},
         log_integral=None if faults else verdict.log_integral,
         details=Approximation(
@@ -75,7 +75,9 @@ def gaussian_result(
     )
 
 
-def _draws(plan: Plan, values: Mapping[Node, Array], settings: Settings) -> dict[str, Array]:
+def restored_draws(
+    plan: Plan, values: Mapping[Node, Array], settings: Settings
+) -> dict[str, Array]:
     count = settings.chains * settings.draws
     restored = restore(plan, values, count, settings.rng("restore"))
     return {u.name: by_chain(restored[u.node], settings.chains) for u in plan.original.unknowns}

@@ -25,7 +25,7 @@ from credo.results.result import Result
 #: In units of `Kernel.work`: compiling the whole density, which NUTS would have to do.
 _COMPILE_WORK = 1e10
 #: Transitions are thinned while they take less than this in all, which setting up dwarfs.
-_NEGLIGIBLE_WORK, _MOST_THINNING = 1.5e9, 3
+_NEGLIGIBLE_WORK, _MOST_THINNING = 8e8, 3
 #: If θ can turn no further than this in a move, it needs hundreds of them for an effective draw.
 _LEAST_ANGLE = 0.4
 _MOST_REPAIRS = 4
