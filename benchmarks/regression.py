@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.analyses import ANALYSES, run_r
+
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "benchmarks" / "reference" / "bambi.json"
 #: Package, formula, family, and priors as (location, scale) of a Normal or a HalfNormal's scale.
@@ -63,6 +65,8 @@ PRIMERS = {
     ),
 }
 MODELS = CASES | PRIMERS
+#: Each system fits these with its own default priors. `benchmarks.analyses` checks them against R.
+PUBLISHED = [name for name, each in ANALYSES.items() if each.bambi]
 
 
 def fit_credo(name, draws=1000):
@@ -111,6 +115,30 @@ def _bambi(name, draws):
     return {key: fitted.posterior[key].to_numpy() for key in numbers}, ok
 
 
+def _credo_published(name, draws):
+    import credo as cr
+
+    analysis = ANALYSES[name]
+    posterior = cr.fit(analysis.model(analysis.frame(os.environ["TABLES"])), draws=draws, seed=1)
+    print(posterior, flush=True)
+    return {}, posterior.diagnostics.ok
+
+
+def _bambi_published(name, draws):
+    import arviz_stats
+    import bambi
+
+    *formulas, family = ANALYSES[name].bambi
+    frame = ANALYSES[name].frame(os.environ["TABLES"])
+    model = bambi.Model(bambi.Formula(*formulas), frame, family=family, dropna=True)
+    fitted = model.fit(
+        draws=draws, chains=4, inference_method="nutpie", random_seed=1, progressbar=False
+    )
+    table = arviz_stats.summary(fitted)
+    print(table, flush=True)
+    return {}, table["r_hat"].astype(float).max() <= 1.01
+
+
 def moments(draws):
     """By name, the means and standard deviations, each with its Monte Carlo error."""
     from arviz_stats.base import array_stats
@@ -135,7 +163,8 @@ def largest_z(ours, theirs):
 
 
 def _work(system, name, draws):
-    samples, ok = {"credo": _credo, "bambi": _bambi}[system](name, int(draws))
+    ours, theirs = (_credo, _bambi) if name in MODELS else (_credo_published, _bambi_published)
+    samples, ok = (ours if system == "credo" else theirs)(name, int(draws))
     found = {"printed_at": time.time(), "ok": bool(ok)}
     unit = 2**30 if sys.platform == "darwin" else 2**20
     found["gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
@@ -148,7 +177,7 @@ def _run(system, name, cache, cap=None, draws=1000):
 
     python = sys.executable if system == "credo" else processes.peers_python()
     command = [python, "-m", "benchmarks.regression", "--work", system, name, str(draws)]
-    variables = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+    variables = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "TABLES": cache}
     variables |= {"OPENBLAS_NUM_THREADS": "1"} if system == "bambi" else {}
     begun = time.time()
     with subprocess.Popen(
@@ -177,14 +206,15 @@ def _row(name, cache, cap):
     ours, theirs = _run("credo", name, cache), _run("bambi", name, cache, cap)
     if theirs is None:
         return name, cost(ours), f"over {cap:g} s", f"over {figure(cap / ours['seconds'])}x", ""
-    z = largest_z(ours["moments"], theirs["moments"])
+    z = f"{largest_z(ours['moments'], theirs['moments']):.1f}" if name in MODELS else ""
     ratio = figure(theirs["seconds"] / ours["seconds"])
-    return name, cost(ours), cost(theirs), f"{ratio}x", f"{z:.1f}"
+    return name, cost(ours), cost(theirs), f"{ratio}x", z
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    every = [*CASES, *PUBLISHED]
+    parser.add_argument("cases", nargs="*", default=every, help=", ".join(every))
     parser.add_argument("--cap", type=float, default=120, help="seconds allowed to Bambi")
     parser.add_argument("--store", action="store_true", help="keep Bambi's moments for the tests")
     parser.add_argument("--work", nargs=3, help=argparse.SUPPRESS)
@@ -201,11 +231,14 @@ def main():
                 raise SystemExit("Bambi did not converge.")
             stored = {name: run["moments"] for name, run in runs.items()}
             return STORED.write_text(json.dumps(stored) + "\n")
+        if any("glmmTMB" in ANALYSES[name].table for name in options.cases if name in ANALYSES):
+            run_r(cache)
         for system, name in itertools.product(("credo", "bambi"), PRIMERS):
             _run(system, name, cache)
         rows = [_row(name, cache, options.cap) for name in options.cases]
     print(markdown(("Data", "Credo", "Bambi with nutpie", "Ratio", "Largest z"), rows))
-    return print(f"\nThe same priors, and four chains of 1000 draws. {processes.setting()}")
+    print("\nFour chains of 1000 draws. The priors are the same where there is a z.")
+    return print(processes.setting())
 
 
 if __name__ == "__main__":

@@ -140,7 +140,11 @@ def test_categorical_compares_each_level_with_the_first():
     assert list(chances.labels[1]) == ["a", "b", "c"] and chances.mean().sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+#: One for each way of declaring a model, since each fit compiles its own kernel.
+KINDS = ["skew_normal", "ordinal", "categorical", "cox", "zero_inflated_binomial", "hurdle_gamma"]
+
+
+@pytest.mark.parametrize("family", FAMILIES if SIMULATIONS > 100 else KINDS)
 def test_a_fit_is_saved_updated_and_checked(family, tmp_path):
     formula, frame, *_ = example(family)
     frame["w"] = 1 + np.arange(N) % 2
@@ -169,7 +173,6 @@ def test_weights_equal_repeated_rows_even_in_the_default_priors(family):
 
 
 def calibration_model(family, **fixed):
-    """Few unknowns in the quick run, so that quadrature serves. All of them at length."""
     formula, frame, *_ = example(family)
     priors = {
         "Intercept": cr.Normal(0, 0.5),
@@ -183,12 +186,19 @@ def calibration_model(family, **fixed):
     return cr.regression(formula, frame, family, {x: (priors | fixed)[x] for x in names})
 
 
-@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"categorical"}))
+AT_LENGTH = SIMULATIONS > 100
+
+
+@pytest.mark.parametrize(
+    "family", sorted(FAMILIES.keys() - {"categorical"}) if AT_LENGTH else ["cox", "lognormal"]
+)
 def test_a_slope_is_calibrated(family):
     fixed = OTHERS | {"Intercept": 0.2, "threshold": [-0.5, 0.5], "baseline": 0.3}
-    assert_calibrated(calibration_model(family, **fixed), "quadrature")
+    route = "exact" if family in ("gaussian", "lognormal") else "quadrature"
+    assert_calibrated(calibration_model(family, **fixed), route)
 
 
-@pytest.mark.parametrize("family", FAMILIES if SIMULATIONS > 100 else ["categorical"])
+@pytest.mark.skipif(not AT_LENGTH, reason="make calibrate runs it")
+@pytest.mark.parametrize("family", FAMILIES)
 def test_every_parameter_is_calibrated(family):
     assert_calibrated(calibration_model(family), "nuts", method="nuts")
