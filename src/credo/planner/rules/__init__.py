@@ -23,7 +23,7 @@ def _rules(gaussian: bool = True) -> list[Rule]:
     """The rules in order. The first that applies wins, and then all are tried again."""
     from credo.planner.rules import conjugate, discrete, drop, kalman, markov_chain, merge
     from credo.planner.rules import gaussian as normal
-    from credo.planner.rules.split import split_into_parts
+    from credo.planner.rules.components import split_into_parts
 
     # These remove unknowns at no cost for each evaluation.
     closed_forms: list[Rule] = [drop.draw_from_prior, conjugate.conjugate_prior]
