@@ -59,6 +59,19 @@ def test_a_spike_of_any_width_has_its_probability():
         cr.fit(declared(problem), cr.NUTS(repair=False), seed=0)
 
 
+def test_a_spike_that_a_label_chooses_has_it_too():
+    rng, m = np.random.default_rng(2), cr.Model()
+    X = rng.normal(size=(50, 3))
+    y = X @ [1, 0, 0.35] + rng.normal(size=50)
+    scale = np.where(m.param("z", cr.Bernoulli(0.5), shape=3), 2, 1e-6)
+    mean = X @ m.param("b", cr.Normal(0, scale), shape=3)
+    m.observe("y", cr.StudentT(1e6, mu=mean, sigma=1), y)  # Normal, but with no closed form.
+    post = cr.fit(m, seed=0)
+    assert post.method == "tempering"
+    for at, mean in enumerate(development.spikes(X, y, 1e-6, 2, 0.5).answer().means):
+        assert_mean(post["b"].draws[..., at], mean)
+
+
 def test_vi_does_not_pass_on_a_spike_over_a_slab():
     with pytest.warns(cr.InferenceWarning, match="leaves out"):
         cr.fit(declared(development.spike_over_slab()), "vi", seed=0)

@@ -26,22 +26,23 @@ def separated_components(
     coordinates, found = scatter.coordinates, {}
     positions = coordinates.split(np.arange(len(x))).values()
     for unknown, at in zip(coordinates.joint.unknowns, positions, strict=True):
-        if not isinstance(unknown.prior, Mixture) or unknown.prior.event_shape:
+        if unknown not in scatter.components:
             continue
         given, quantiles = coordinates.constrain(np.tile(x, (_DRAWS, 1))), []
-        for part in unknown.prior.separate():
+        for part in scatter.components[unknown]:
             if (values := scatter.drawn(part, unknown, given, _DRAWS)) is not None:
                 inverse = coordinates.inverse(unknown)
                 [free] = evaluate_batch([inverse], given | {unknown.node: values}, _DRAWS)
                 quantiles.append(np.quantile(free.reshape(_DRAWS, -1), [0.16, 0.5, 0.84], axis=0))
         if len(quantiles) < 2:
             continue
+        # Summed labels mostly place latent values, each of which its own data hold.
+        distance = _DISTANCE * times if isinstance(unknown.prior, Mixture) else np.inf
         lower, centres, upper = np.transpose(quantiles, (1, 2, 0))
         for coordinate, centre, scale in zip(at.ravel(), centres, (upper - lower) / 2, strict=True):
             least = scale.min()
             if least > 0 and (
-                scale.max() > _SCALE_RATIO**times * least
-                or np.ptp(centre) > _DISTANCE * times * least
+                scale.max() > _SCALE_RATIO**times * least or np.ptp(centre) > distance * least
             ):
                 pairs = zip(centre[:, None], scale[:, None, None], strict=True)
                 found[int(coordinate)] = [Gaussian(*pair) for pair in pairs]

@@ -15,6 +15,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate, evaluate_batch, plain, walk
 from credo.graph.node import is_known
 from credo.planner import Coordinates
+from credo.planner.mixture_priors import prior_components
 
 if TYPE_CHECKING:
     from credo.planner.coordinates import Joint, Unknown
@@ -33,6 +34,11 @@ class Scatter:
         self, coordinates: Coordinates, written: Joint, anchor: Array, rng: np.random.Generator
     ) -> None:
         self.coordinates, self.anchor, self._written, self._rng = coordinates, anchor, written, rng
+        joint = coordinates.joint
+        #: By unknown, the components of its prior, if that is a mixture.
+        self.components = {
+            u: parts for u in joint.unknowns if (parts := prior_components(u, joint, written))
+        }
         self._guess = prior_guess(coordinates, {})[1]
         pilot = self.from_priors(_PILOT_DRAWS)
         self.low, lower, self.centre, upper, self.high = np.sort(pilot, axis=0)[
@@ -66,7 +72,12 @@ class Scatter:
         rough = self.anchor + self._guess * noise * 10 ** self._rng.uniform(0, 1, (count, 1))
 
         def draw(unknown: Unknown, given: dict[Node, Array]) -> Array | None:
-            return self.drawn(unknown.prior, unknown, given, count)
+            # Each component comes up equally often, however small its weight.
+            dists = self.components.get(unknown, [unknown.prior])
+            parts = [x for d in dists if (x := self.drawn(d, unknown, given, count)) is not None]
+            if len(parts) < 2:
+                return parts[0] if parts else None
+            return np.choose(self._rng.integers(len(parts), size=parts[0].shape), parts)
 
         return self._replaced(rough, draw)
 

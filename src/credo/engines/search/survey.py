@@ -265,6 +265,8 @@ class Survey(ModeSearch[Peak]):
                 points, values = peaks_along(self.density.on_all_rows, mode.x, axis, ends, most)
                 order = np.argsort(-values)
                 near_best = min((values > mode.log_density - NEGLIGIBLE).sum(), _MOST_DESCRIBED)
+                if self.signs.mixes:  # A spike that was written by hand is mostly at zero.
+                    found.append((0, np.where(np.arange(len(sizes)) == axis, 0.0, mode.x)))
                 found += [*enumerate(points[order[: max(_PEAKS_OF_A_LINE, near_best)]])]
             yield from (x for _, x in sorted(found, key=lambda pair: pair[0]))
 

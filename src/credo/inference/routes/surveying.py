@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from credo.distributions import Mixture
 from credo.engines.search import Survey
 from credo.engines.search.mixture_priors import separated_components
 from credo.engines.search.scatter import Scatter
@@ -43,8 +42,7 @@ def surveyed(
     [anchor] = find_starts(coordinates, lambda x: density.objective(x)[0], 1, rng, init)
     survey = Survey(density, Scatter(coordinates, written, anchor, rng), signs, rng)
     # Mixture priors have a mode for each choice of labels, and those need not be listed.
-    labelled = any(isinstance(u.prior, Mixture) for u in coordinates.joint.unknowns)
-    survey.run(most_rounds=3 if labelled else math.inf)
+    survey.run(most_rounds=3 if survey.scatter.components else math.inf)
     return survey
 
 
