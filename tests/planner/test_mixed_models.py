@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from calibration import assert_calibrated
+from calibration import SIMULATIONS, calibration
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
@@ -180,4 +180,6 @@ def test_mixed_models_are_calibrated(effects):
     m = cr.Model()
     s = m.param("s", cr.Gamma(3, 4), shape=3)
     m.observe("y", cr.Normal(effects(m, s)[0], s[2]), shape=ROWS)
-    assert_calibrated(m, "importance", "linear_gaussian")
+    found = calibration(m)
+    assert found.ok, str(found)
+    assert found.routes["importance"] > 0.9 * SIMULATIONS  # It may hand a few to NUTS.
