@@ -68,7 +68,7 @@ class Smoothed(GaussianDetails):
         if noise is not None and not self.paths.keys().isdisjoint(variables([noise])):
             return None
         if (rows := self._loadings(node)) is None or (mean := self.mean_of(node)) is None:
-            return self._factorised and self._factorised.law_of(node, noise)
+            return self._factorised.law_of(node, noise) if self._factorised else None
         variances = reshape(sum_over(ew.square(rows), -1), node.shape)
         spread = folded(ew.sqrt(variances if noise is None else variances + ew.square(noise)))
         if not spread.varies and not np.all(evaluate(spread) > 0):
