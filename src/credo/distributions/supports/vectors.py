@@ -11,7 +11,7 @@ import numpy as np
 
 from credo.distributions.supports.base import Entrywise, Rule, Support
 from credo.distributions.supports.scalars import Interval, positive, real
-from credo.graph import Array, Expr, Node, Numeric, Shape, Tensor
+from credo.graph import Array, Expr, Node, Numeric, Shape, Tensor, to_node
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import TAKE, scatter
 from credo.graph.ops.reduction import sum_over
@@ -49,7 +49,7 @@ class Simplex(Support):
         if x.node.op is TAKE and (axis := x.node.attrs["axis"]) < -1:  # Check each row once.
             table, rows = x.node.args
             return [
-                (Expr(TAKE(ok.node, rows, axis=axis + 1)), why)
+                (Expr(TAKE(to_node(ok), rows, axis=axis + 1)), why)
                 for ok, why in self.rules(Expr(table))
             ]
         return [

@@ -258,7 +258,8 @@ class Survey(ModeSearch[Peak]):
         most = most if self.signs.periodic else min(most, 300)
         for mode in [m for m in self.peaks if m not in self._scanned][:_MOST_SCANNED]:
             self._scanned.add(mode)
-            found = []
+            # Modes often differ by a sign, and in many dimensions no other start may be near.
+            found = [(0, np.where(self._logarithmic, mode.x, -mode.x))]
             for axis in lines:
                 margin = scatter.width[axis] / 2
                 ends = scatter.low[axis] - margin, scatter.high[axis] + margin
