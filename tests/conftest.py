@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Thousands of random graphs would push the kernels of real models out of the cache.
+os.environ.setdefault("CREDO_KEEP_KERNELS", "0")
+
 
 @pytest.fixture
 def posteriordb():

@@ -1,4 +1,4 @@
-"""Hand-written loops: how Python calls them, and how their machine code is kept."""
+"""How Python calls hand-written loops, and how their machine code and that of kernels is kept."""
 
 import os
 import re
@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from credo.compiler.build import build
 from credo.compiler.jit import entry, normal, uniform
+from credo.compiler.kernel import PROTOTYPE
 from credo.errors import CredoError
 
 
@@ -169,3 +171,75 @@ def test_another_calling_convention_is_refused_and_nothing_is_kept(change, tmp_p
 
 def with_another_argument(instructions):
     return re.sub(r"(define [^(]*(range\([^)]*\) )?[^(]*@_ZN\w+\()", r"\1ptr %env, ", instructions)
+
+
+def test_a_script_that_is_run_again_compiles_nothing(tmp_path):
+    script = """
+import numpy as np, credo as cr
+from credo.compiler.jit import store
+folders = store._folders
+store._folders = lambda f: [store.Path(".")] if f is store.load_kernel else folders(f)
+write, built = store._write, []
+store._write = lambda path, code: built.append(path.parent.name) or write(path, code)
+m = cr.Model()
+b = m.param("secret", cr.Normal(0, 1), shape=3)
+m.observe("y", cr.Gamma(3.0, np.exp(np.sort(b))), [1.5, 4.0, 2.71828], censored=[1, 0, 1])
+print(cr.fit(m, "nuts", draws=200, seed=1, progress=False)["secret"].mean(), "kernels" in built)
+"""
+    first, second = (run(script, tmp_path, CREDO_KEEP_KERNELS="1")[0] for _ in range(2))
+    assert first.endswith("True")
+    assert second == first.replace("True", "False")
+    for file in (tmp_path / "kernels").iterdir():
+        assert b"secret" not in file.read_bytes()
+        assert np.float64(2.71828).tobytes() not in file.read_bytes()
+
+
+@pytest.fixture
+def kernels(tmp_path, monkeypatch):
+    """The folder of kept kernels."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CREDO_KEEP_KERNELS", "1")
+    return tmp_path / "credo" / "kernels"
+
+
+def times(factor):
+    """3 × `factor`, by a kernel that this process does not remember."""
+    code = build.__wrapped__(f"def kernel(x, out, table):\n    return x[0] * {factor:.1f}")
+    x = np.array([3.0])
+    return PROTOTYPE(code.address)(x.ctypes.data, None, None)
+
+
+def test_a_damaged_or_misplaced_kernel_is_built_again(kernels):
+    assert times(5) == 15
+    [five] = kernels.iterdir()
+    assert times(7) == 21
+    [seven] = set(kernels.iterdir()) - {five}
+    whole = five.read_bytes()
+    for contents in (b"", whole[:-50], whole[:-1] + b"\xff", seven.read_bytes()):
+        five.write_bytes(contents)
+        assert times(5) == 15
+        assert five.read_bytes() == whole
+
+
+def test_the_kernels_that_were_used_longest_ago_are_forgotten(kernels, monkeypatch):
+    monkeypatch.setattr("credo.compiler.jit.store._MOST_KERNELS", 2)
+    files = []
+    for factor in (5, 7):
+        times(factor)
+        files += set(kernels.iterdir()) - set(files)
+        os.utime(files[-1], (factor, factor))
+    times(5), times(9)
+    assert [file.exists() for file in files] == [True, False]
+    monkeypatch.setattr("credo.compiler.jit.store._MOST_BYTES", 10)
+    assert times(11) == 33
+    assert not list(kernels.iterdir())
+
+
+def test_kernels_need_not_be_kept(kernels, monkeypatch, capsys):
+    monkeypatch.setenv("CREDO_KEEP_KERNELS", "0")
+    assert times(5) == 15
+    assert not kernels.exists()
+    monkeypatch.setenv("CREDO_KEEP_KERNELS", "1")
+    kernels.parent.write_text("not a folder")
+    assert times(5) == 15
+    assert not capsys.readouterr().err

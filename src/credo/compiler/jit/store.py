@@ -1,10 +1,11 @@
-"""Keep the machine code of hand-written functions on disk."""
+"""Keep the machine code of hand-written functions, and of recent kernels, on disk."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING
 import llvmlite
 
 from credo.compiler.jit.deferred import fingerprint
-from credo.compiler.machine import llvm
+from credo.compiler.machine import llvm, symbols
 
 if TYPE_CHECKING:
     from numba.core.typing import Signature
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _loaded: dict[tuple[Callable[..., object], str], llvm.LoadedCode] = {}
 #: Numba's settings that change nothing in our code. Process pools set the second for each worker.
 _HARMLESS = ("CACHE_DIR", "NUM_THREADS", "THREADING_LAYER", "CUDA", "DISABLE_JIT", "BOUNDSCHECK")
+#: The kernels that stay on disk. Most take under 30 kB.
+_MOST_KERNELS, _MOST_BYTES = 500, 50 * 10**6
 
 
 def address_of(
@@ -36,9 +39,7 @@ def address_of(
     """
     with llvm.building:
         if (function, layout) not in _loaded:
-            platform = llvm.processor(), sys.platform, llvmlite.__version__, _numba_settings()
-            key = repr((fingerprint(function), layout, platform)).encode()
-            name = f"{function.__name__}_{hashlib.sha256(key).hexdigest()[:24]}"
+            name = _name(function.__name__, fingerprint(function), layout, _numba_settings())
             paths = [folder / f"{name}.code" for folder in _folders(function)]
             if not (loaded := next(filter(None, map(_load, paths)), None)):
                 _say("Credo is compiling parts of itself, to keep for later runs.")
@@ -46,10 +47,43 @@ def address_of(
 
                 code = compile_function(adapted, name)
                 loaded = llvm.load(code)
-                if not any(_write(path, code.contents) for path in paths):
+                if not any(_write(path, code) for path in paths):
                     _say("It could not keep the result: set NUMBA_CACHE_DIR to a writable folder.")
             _loaded[function, layout] = loaded
         return _loaded[function, layout].address
+
+
+def load_kernel(instructions: str, find: Callable[[str], int]) -> llvm.LoadedCode:
+    """The function `kernel` of a module of LLVM's. `find` gives the addresses of those it calls."""
+    name = _name("kernel", fingerprint(llvm.assemble), instructions)
+    path = _folders(load_kernel)[-1] / "kernels" / f"{name}.code"
+    keep = os.environ.get("CREDO_KEEP_KERNELS") != "0"
+    if keep and (loaded := _load(path, find)):
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return loaded
+    code = llvm.assemble(llvm.parse(instructions), "kernel", name)
+    if keep:
+        _write(path, code)
+        _forget_old_kernels(path.parent)
+    return llvm.load(code, find)
+
+
+def _forget_old_kernels(folder: Path) -> None:
+    """Those that were used longest ago. If another process is doing the same, it will finish."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        files = [entry for entry in entries if entry.name.endswith(".code")]
+        files.sort(key=lambda file: -file.stat().st_mtime_ns)
+        totals = itertools.accumulate(file.stat().st_size for file in files)
+        for at, (file, total) in enumerate(zip(files, totals, strict=True)):
+            if at >= _MOST_KERNELS or total > _MOST_BYTES:
+                os.remove(file)
+
+
+def _name(prefix: str, *inputs: object) -> str:
+    """For a symbol and its file. `inputs` must hold all else that the machine code depends on."""
+    platform = llvm.processor(), sys.platform, llvmlite.__version__, llvm.binding.llvm_version_info
+    return f"{prefix}_{hashlib.sha256(repr((inputs, platform)).encode()).hexdigest()[:24]}"
 
 
 def _numba_settings() -> list[tuple[str, str]]:
@@ -79,19 +113,23 @@ def _folders(function: Callable[..., object]) -> list[Path]:
     return [beside, cache / "credo"] if cache.is_absolute() else [beside]
 
 
-def _load(path: Path) -> llvm.LoadedCode | None:
+def _load(path: Path, find: Callable[[str], int] = symbols.find) -> llvm.LoadedCode | None:
     """None unless the file is whole, since LLVM would crash on a part of one, and can be linked."""
     with contextlib.suppress(OSError, llvm.MissingSymbolError):
         checksum, _, contents = path.read_bytes().partition(b"\n")
-        if checksum == hashlib.sha256(contents).hexdigest().encode():
-            return llvm.load(llvm.MachineCode(contents, path.stem))
+        if checksum == _checksum(code := llvm.MachineCode(contents, path.stem)):
+            return llvm.load(code, find)
     return None
 
 
-def _write(path: Path, contents: bytes) -> bool:
+def _checksum(code: llvm.MachineCode) -> bytes:
+    return hashlib.sha256(code.name.encode() + code.contents).hexdigest().encode()
+
+
+def _write(path: Path, code: llvm.MachineCode) -> bool:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(hashlib.sha256(contents).hexdigest().encode() + b"\n" + contents)
+        path.write_bytes(_checksum(code) + b"\n" + code.contents)
     except OSError:
         return False
     return True

@@ -7,6 +7,7 @@ import functools
 import logging  # noqa: F401  (A fork must take its lock after ours, since Numba logs as it works.)
 import os
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from llvmlite import binding, ir
@@ -91,7 +92,7 @@ class MissingSymbolError(CredoError):
     """Machine code calls a function that this process does not have."""
 
 
-def load(code: MachineCode) -> LoadedCode:
+def load(code: MachineCode, find: Callable[[str], int] = symbols.find) -> LoadedCode:
     """Link the code in an engine of its own, so that it can be freed.
 
     Every outside function is bound here. LLVM would crash on one that it could not find.
@@ -102,7 +103,7 @@ def load(code: MachineCode) -> LoadedCode:
     module = parse(str(declarations))
     engine = binding.create_mcjit_compiler(module, _target())  # Only now can LLVM find symbols.
     for name in needs:
-        if not (address := symbols.find(name)):
+        if not (address := find(name)):
             raise MissingSymbolError(
                 f"Compiled code calls {name}, which this platform's C library does not have."
             )

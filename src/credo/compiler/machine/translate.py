@@ -27,6 +27,8 @@ from credo.compiler.machine.instructions import (
 )
 from credo.compiler.machine.vector_math import BRIEF, FUNCTIONS
 
+#: What the symbol of a routine starts with.
+ROUTINE = "credo_routine_"
 _FLOATS, _INDEX = DOUBLE.as_pointer(), ir.IntType(32)
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
@@ -51,21 +53,18 @@ class _Running:
     pointer: ir.Value
 
 
-def translate(source: str, find_routine: Callable[[str], int]) -> str:
-    """The module that defines `kernel`.
-
-    `find_routine` gives the address of a function that the source calls.
-    """
+def translate(source: str) -> str:
+    """The module that defines `kernel`. It holds no address, so it serves any process."""
     [definition] = ast.parse(source).body
     assert isinstance(definition, ast.FunctionDef)
-    translator = _Translator(definition, find_routine)
+    translator = _Translator(definition)
     translator.block(definition.body)
     return str(translator.module)
 
 
 class _Translator:
-    def __init__(self, definition: ast.FunctionDef, find_routine: Callable[[str], int]) -> None:
-        self.module, self.find_routine = ir.Module(), find_routine
+    def __init__(self, definition: ast.FunctionDef) -> None:
+        self.module = ir.Module()
         kind = ir.FunctionType(DOUBLE, [_FLOATS, _FLOATS, WORD.as_pointer()])
         function = ir.Function(self.module, kind, definition.name)
         function.attributes.add("nounwind")
@@ -212,15 +211,13 @@ class _Translator:
             return Value(
                 builder, builder.call(self.define(name, len(arguments)), [a.ir for a in arguments])
             )
-        return self.call_routine(self.find_routine(name), arguments)
+        return self.call_routine(name, arguments)
 
-    def call_routine(self, address: int, arguments: list[Value | _Array | int]) -> Value:
+    def call_routine(self, name: str, arguments: list[Value | _Array | int]) -> Value:
         """Numba's functions take places for a result and an exception first. These never raise."""
         builder, (result, exception) = self.builder, self.returned
         passed = [a.pointer if isinstance(a, _Array) else self.lift(a).ir for a in arguments]
-        passed = [result, exception, *passed]
-        kind = ir.FunctionType(_INDEX, [argument.type for argument in passed])
-        builder.call(builder.inttoptr(WORD(address), kind.as_pointer()), passed)
+        call_outside(builder, ROUTINE + name, [result, exception, *passed], _INDEX)
         return self.load(result)
 
     def define(self, name: str, count: int) -> ir.Function:
