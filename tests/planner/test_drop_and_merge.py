@@ -79,6 +79,26 @@ def test_merging_rows_keeps_the_density(family):
         assert_allclose(merged, m.log_density(values), rtol=1e-11)
 
 
+@pytest.mark.parametrize("family", [*FAMILIES, "categories"])
+def test_entries_merge_whatever_their_shape(family):
+    rng, m, shape = np.random.default_rng(0), cr.Model(), (3, 4, N // 12)
+    a, b = m.param("a", cr.HalfCauchy(1), shape=3), m.param("b", cr.HalfCauchy(1))
+    x, t = rng.integers(2, size=shape[1:]), rng.gamma(2, size=shape)
+    if family == "categories":
+        y = rng.integers(2, size=shape)
+        dist, rows = cr.Categorical(logit_p=a[:, None, None, None] * b * np.arange(2)), 6
+    else:
+        draw, build, rows = FAMILIES[family]
+        y, dist = draw(rng)[: t.size].reshape(shape), build(a[:, None, None] + x * b, b, t)
+    m.observe("y", dist, np.where(rng.random(shape) < 0.05, np.nan, y))
+    plan = apply_rules(Plan(m.joint))
+    assert [rewrite.rule for rewrite in plan.rewrites] == ["merge_rows"]
+    assert plan.joint.outcomes[0].shape == (rows,)
+    values = {"a": rng.gamma(2, size=3), "b": rng.gamma(2)}
+    merged = evaluate(plan.joint.log_density(), m.joint.point(values))
+    assert_allclose(merged, m.log_density(values), rtol=1e-11)
+
+
 def test_censored_rows_merge_only_with_their_like():
     rng, m = np.random.default_rng(0), cr.Model()
     dist = cr.Weibull(m.param("k", cr.HalfCauchy(1)), 2)

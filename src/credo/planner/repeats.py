@@ -8,8 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from credo.graph import Array, Node, evaluate_all, row_sources
+from credo.graph import Array, Node, constant, evaluate_all, plain, row_sources, walk
 from credo.graph.node import is_known
+from credo.graph.ops.elementwise import Elementwise
+from credo.graph.ops.indexing import take
+from credo.graph.ops.views import reshape
 from credo.planner.tuning import LARGEST_MERGED_SHARE
 
 
@@ -57,6 +60,28 @@ def repeated_rows(length: int, parts: Sequence[tuple[Node, int]]) -> Repeats | N
     if not all(np.array_equal(table.take(stand_in, axis=0), table) for table in tables):
         return None  # Two different rows share a key.
     return Repeats(first, group, np.bincount(group).astype(float))
+
+
+def entries_where(mask: Array, root: Node, event_ndim: int) -> Node:
+    """`root[mask]`, after broadcasting. Entrywise steps come last, so their inputs can be read."""
+
+    def is_input(node: Node) -> bool:
+        return bool(event_ndim) or not (node.varies and isinstance(node.op, Elementwise))
+
+    def gathered(node: Node) -> Node:
+        batch, event = (
+            plain(node.shape[: node.ndim - event_ndim]),
+            node.shape[node.ndim - event_ndim :],
+        )
+        if (count := math.prod(batch)) == 1:
+            return reshape(node, event)
+        positions = np.broadcast_to(np.arange(count).reshape(batch), mask.shape)[mask]
+        return take(reshape(node, (count, *event)), constant(positions))
+
+    new: dict[Node, Node] = {}
+    for node in walk([root], is_input):
+        new[node] = gathered(node) if is_input(node) else node.op(*(new[a] for a in node.args))
+    return new[root]
 
 
 def _keys(tables: Sequence[Array]) -> Array:

@@ -19,7 +19,7 @@ from credo.graph.ops.special import lgamma
 from credo.graph.ops.views import broadcast
 from credo.model import Factor, Outcome
 from credo.planner.plan import Plan, Rewrite
-from credo.planner.repeats import Repeats, repeated_rows
+from credo.planner.repeats import Repeats, entries_where, repeated_rows
 from credo.planner.tuning import FEWEST_ROWS_TO_MERGE
 from credo.planner.usage import discrete_unknowns, flat_rows, uses
 
@@ -38,10 +38,9 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
             or outcome.weight is not None
             or type(outcome.dist) is Normal  # One QR does more for it.
             or not uses(outcome)
-            or (len(outcome.batch_shape) > 1 and outcome.dist.batch_shape)
         ):
             continue
-        rows = flat_rows(outcome)
+        rows = _entry_by_entry(outcome)
         sufficient = _SUFFICIENT.get(type(rows.dist)) if rows.censored is None else None
         merged = sufficient(rows) if sufficient else None
         how = "by their sufficient statistics" if merged else "by counting identical rows"
@@ -57,6 +56,16 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
                     factors=(*joint.factors, *factors),
                 ),
             )
+
+
+def _entry_by_entry(outcome: Outcome) -> Outcome:
+    """Its events along one axis, with arguments that show which of them repeat."""
+    rows, shape = flat_rows(outcome), outcome.batch_shape
+    if len(shape) == 1:
+        return rows
+    present = np.ones(shape, bool) if outcome.present is None else outcome.present
+    dist = outcome.dist.map_arguments(lambda node, event: entries_where(present, node, event))
+    return replace(rows, dist=dist)
 
 
 def _first_of(node: Node, rows: Outcome, repeats: Repeats) -> Node:
