@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import credo as cr
+from credo.compiler.build import build
 
 Y = np.array([0.5, 1.2, 2.2, 0.3])
 
@@ -105,6 +106,19 @@ def test_a_perfect_fit_is_refused_under_proper_priors_too(noise):
     else:
         with pytest.raises(cr.ImproperPosteriorError, match=r"'s' goes to 0.*exactly"):
             cr.fit(m, seed=1)
+
+
+def test_a_surface_against_a_bound_is_compiled_and_agrees_with_a_grid():
+    rng, m = np.random.default_rng(0), cr.Model()
+    y = rng.poisson(np.exp(-0.02 * (x := rng.normal(size=300))))
+    a, b = m.param("a", cr.Normal(0, 1)), m.param("b", cr.Uniform(0, 3))
+    m.observe("y", cr.Poisson(np.exp(a + b * x)), y)
+    a, b = np.linspace(-0.6, 0.6, 200)[:, None], (np.arange(4000) + 0.5) / 5000
+    logs = a * y.sum() + b * (x @ y) - np.exp(a) * np.exp(np.outer(b, x)).sum(axis=1) - a**2 / 2
+    before = build.cache_info()
+    post = cr.fit(m, seed=1)
+    assert (post.method, build.cache_info() != before) == ("quadrature", True)
+    assert post["b"].mean() == pytest.approx(special.softmax(logs).sum(axis=0) @ b, rel=1e-4)
 
 
 def test_a_surface_that_is_compiled_agrees_with_a_grid(monkeypatch):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
+from credo.errors import ModelError
 from credo.graph import Array, BatchEvaluator, Node, evaluate, evaluate_all, to_node, walk
 from credo.graph.concavity import is_concave
 from credo.graph.node import is_known
@@ -21,11 +22,14 @@ from credo.planner import Coordinates
 from credo.planner.ruggedness import is_log_of_a_sum
 
 if TYPE_CHECKING:
-    from credo.compiler.kernel import Workspace
+    from credo.engines.variational.density import Runner
     from credo.planner.coordinates import Unknown
 
-#: Entries that NumPy computes in the time that it takes to load Numba and compile.
+#: Entries that NumPy computes before a density of unknown need is compiled.
 _WORTH_COMPILING = 10**9
+#: The most evaluations that fitting a polynomial to a pair takes. Without one, a surface takes
+#: some 100,000, which cost NumPy as much as compiling does if each has this many entries.
+EVALUATIONS_OF_A_PATCH, _WORK_OF_A_COMPILED_SURFACE = 5000, 500
 #: Few enough that the intermediate arrays stay in the cache.
 _ENTRIES_AT_ONCE, _POINTS_AT_ONCE = 2**16, 4096
 #: What a step of the graph should compute on average, to repay calling it.
@@ -142,14 +146,22 @@ class FreeDensity:
         self.evaluations += len(points)
         if self.cost(self.evaluations) > self.budget:
             raise TooCostly
-        if self.work > 2000 and self.evaluations * self.work > self.compile_after:
-            logs = np.array([self._compiled(point, point) for point in points])
+        if self._repays_compiling() and self._compiled:
+            logs = self._compiled(points)[0]
         else:
             step = self._points_at_once
             parts = (points[start : start + step] for start in range(0, len(points) or 1, step))
             split = self.coordinates.split
             logs = np.concatenate([self._batched(split(part), len(part))[0] for part in parts])
         return np.fmax(logs, -np.inf)  # As for the sampler, NaN is a place without mass.
+
+    def _repays_compiling(self) -> bool:
+        surface = len(self.directions) == 2 and self.evaluations > EVALUATIONS_OF_A_PATCH
+        if surface and self.work > _WORK_OF_A_COMPILED_SURFACE * (
+            1 + len(self.steps) / _LONG_GRAPH
+        ):
+            return True
+        return self.work > 2000 and self.evaluations * self.work > self.compile_after
 
     @functools.cached_property
     def _points_at_once(self) -> int:
@@ -164,10 +176,15 @@ class FreeDensity:
         return BatchEvaluator([self.node], self.coordinates.free, self.known)
 
     @functools.cached_property
-    def _compiled(self) -> Workspace:
+    def _compiled(self) -> Runner | None:
         from credo.compiler import Kernel
+        from credo.engines.threads import Crew
+        from credo.engines.variational.density import Runner
 
-        return Kernel(self.coordinates.free, self.node, []).workspace()
+        try:
+            return Runner(Kernel(self.coordinates.free, self.node, []), Crew(1))
+        except ModelError:  # NumPy evaluates some graphs that the compiler refuses.
+            return None
 
 
 def _scale_of(unknown: Unknown, entry: int) -> Scale | None:

@@ -25,7 +25,7 @@ _WORTH_ANOTHER_KERNEL = 10**6
 _TILE_DRAWS, _TILE_ROWS = 32, 1024
 
 
-class _Runner:
+class Runner:
     """Runs a kernel over draws. Each draw's answer is its own, whichever thread computes it."""
 
     def __init__(self, kernel: AnyKernel, crew: Crew, orders: Sequence[Array] = ()) -> None:
@@ -68,7 +68,7 @@ class Density:
         self.size = self.kernel.size
         #: The cost of one draw to an `estimator`, and the fewest pairs that it needs.
         self.work, self.least_pairs = self.kernel.work, 1
-        self.on_all_rows = _Runner(self.kernel, crew)
+        self.on_all_rows = Runner(self.kernel, crew)
         self._objective = kernel_objective(self.kernel)
 
     def _compile(self) -> AnyKernel:
@@ -87,10 +87,10 @@ class Density:
         return self._for_values(points)[0]
 
     @functools.cached_property
-    def _for_values(self) -> _Runner:
+    def _for_values(self) -> Runner:
         if self.kernel.work < _WORTH_ANOTHER_KERNEL:
             return self.on_all_rows
-        return _Runner(density_kernel(self._free, self._log_density, False), self.on_all_rows.crew)
+        return Runner(density_kernel(self._free, self._log_density, False), self.on_all_rows.crew)
 
     def sketch(self) -> Objective | None:
         """A cheaper density of much the same shape, if there is one."""
@@ -116,7 +116,7 @@ class Subsampled(Density):
         super().__init__(free, log_density, crew)
         indices, estimate = row_sum.minibatch(batch_size)
         kernel = Kernel([*free, *indices], estimate, gradient(estimate, free))
-        self._some_rows = _Runner(kernel, crew, [rng.permutation(n) for n in row_sum.rows])
+        self._some_rows = Runner(kernel, crew, [rng.permutation(n) for n in row_sum.rows])
         self._row_sum, self._rows, self.batch_size = row_sum, max(row_sum.rows), batch_size
         self.work, self.least_pairs = kernel.work, -(-self._rows // batch_size)
 
@@ -144,11 +144,11 @@ class Subsampled(Density):
         return values
 
     @functools.cached_property
-    def _tiles(self) -> _Runner:
+    def _tiles(self) -> Runner:
         start, tile = self._row_sum.tile(_TILE_ROWS)
         many = {node: variable("draws", (_TILE_DRAWS, *node.shape)) for node in self._free}
         sums = batch([tile], many, _TILE_DRAWS)
-        return _Runner(Kernel([*many.values(), start], constant(0.0), sums), self.on_all_rows.crew)
+        return Runner(Kernel([*many.values(), start], constant(0.0), sums), self.on_all_rows.crew)
 
     def sketch(self) -> Objective | None:
         batches = np.arange(-(-200 * (self.size + 10) // self.batch_size))

@@ -11,6 +11,7 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
 from credo.engines.quadrature import FreeDensity, TooCostly, hints_for, work_of
+from credo.engines.quadrature.density import EVALUATIONS_OF_A_PATCH
 from credo.engines.starts import find_starts
 from credo.errors import ImproperPosteriorError, ModelError
 from credo.graph import Array, plain
@@ -46,8 +47,8 @@ _WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
 _LEAST_BUDGET = 3 * 10**9
 #: When it is forced. A density that is all rounding noise would take any time and memory.
 _MOST_EVALUATIONS = 5 * 10**7
-#: The work at which a polynomial is cheaper than the density, and the most that fitting one takes.
-_WORTH_A_PATCH, _EVALUATIONS_OF_A_PATCH = 100, 5000
+#: The work at which a polynomial is cheaper than the density.
+_WORTH_A_PATCH = 100
 _MOST_ROUNDING = 1e-3
 #: A surface with more modes than this is quicker to sample. The search's best serve as hints.
 _MOST_MODES, _MOST_HINTS = 8, 32
@@ -101,7 +102,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     if settings.route == "auto":
         density.budget = max(_LEAST_BUDGET, 300_000 * density.work)
         if len(density.directions) == 2 and density.work > _MOST_WORK:  # It is concave.
-            density.budget = density.cost(_EVALUATIONS_OF_A_PATCH)
+            density.budget = density.cost(EVALUATIONS_OF_A_PATCH)
     signs = Signs() if density.concave else signs_of(plan.original, density.node)
     try:
         peaks = _narrow_peaks(plan, density, signs, settings)
