@@ -365,3 +365,12 @@ class Bare(cr.Distribution):
 def test_misuse_is_named(make, message):
     with pytest.raises(cr.ModelError, match=message):
         make()
+
+
+def test_truncated_draws_follow_their_law_however_little_is_left():
+    lower, upper = np.array([-0.5, 1.5, 4.5]), np.array([1.0, 2.5, np.inf])
+    dist = cr.Truncated(cr.SkewNormal(3.0, 0.0, 1.0), lower, upper)
+    draws = dist.sample(2000, seed=0)
+    beyond = stats.skewnorm(3.0).sf
+    shares = (beyond(lower) - beyond(draws)) / (beyond(lower) - beyond(upper))
+    assert (stats.kstest(shares, "uniform").pvalue > 1e-3).all()

@@ -34,6 +34,7 @@ __all__ = ["Truncated"]
 
 #: Below this, a probability has lost too many digits to be handed to the family's own quantile.
 _WELL_RESOLVED = 1e-6
+_LEAST_ACCEPTANCE = 0.02
 
 
 class Truncated(Composite):
@@ -116,8 +117,27 @@ class Truncated(Composite):
         return x[()]
 
     def draw(self, rng: Generator, size: Shape) -> Array:
-        draws = np.asarray(self.quantile(rng.random(size)))
+        if self.dist.provides("quantile") or not self.dist.provides("draw") or not size:
+            draws = np.asarray(self.quantile(rng.random(size)))
+        else:
+            draws = self._by_rejection(rng, size)
         return draws.astype(np.int64) if self.support.discrete else draws
+
+    def _by_rejection(self, rng: Generator, size: Shape) -> Array:
+        """Inverting a CDF costs as much as hundreds of draws, so it gets only those that fail."""
+        self._require_numbers("draws")
+        draws, waiting = np.empty(size), np.ones(size, bool)
+        while waiting.any():
+            rest = only(self, waiting)
+            found = rest.dist.draw(rng, (int(waiting.sum()),))
+            lower, upper = ends(rest)
+            draws[waiting], inside = found, (found >= lower) & (found <= upper)
+            waiting[waiting] = ~inside
+            if inside.mean() < _LEAST_ACCEPTANCE:
+                break
+        if waiting.any():
+            draws[waiting] = only(self, waiting).quantile(rng.random(waiting.sum()))
+        return draws
 
     def start(self) -> Tensor:
         return self.median()

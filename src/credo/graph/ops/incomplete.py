@@ -76,7 +76,12 @@ def _log_betainc(xp: Backend, a: Array, b: Array, logit: Array) -> Array:
 
     flip = logit > 0  # Only the smaller of x and y has all its digits.
     arguments = xp.where(flip, b, a), xp.where(flip, a, b), xp.minimum(x, y)
-    near, far = xp.special.betainc(*arguments), xp.special.betaincc(*arguments)
+    near = xp.special.betainc(*arguments)
+    if isinstance(near, np.ndarray):  # SciPy's complement is slow, so it serves only small ones.
+        far, small = 1 - near, near > 0.99
+        far[small] = xp.special.betaincc(*(each[small] for each in np.broadcast_arrays(*arguments)))
+    else:
+        far = xp.special.betaincc(*arguments)
     return _log_share(xp, xp.where(flip, far, near), xp.where(flip, near, far), False, tail)
 
 
