@@ -61,8 +61,8 @@ WITH_PEERS = {
         wide=True,
     ),
 }
-#: Some peer has no version of these, so they are run only when named.
-WITHOUT_PEERS = {
+#: Of the peers, only stanli has a version of all these.
+WITH_STANLI = {
     "sir": Entry("sir-sir", ("beta", "gamma", "xi", "delta")),
     "one_comp_mm_elim_abs": Entry(
         "one_comp_mm_elim_abs-one_comp_mm_elim_abs", ("k_a", "K_m", "V_m", "sigma")
@@ -115,13 +115,15 @@ WITHOUT_PEERS = {
         "prostate-logistic_regression_rhs", ("z", "tau", "lambda", "caux", "beta0"), wide=True
     ),
 }
-#: The peers that do have a version of some of those.
-SOME_PEERS = {
-    **dict.fromkeys(["sir", "one_comp_mm_elim_abs", "soil_incubation"], ("stanli", "numpyro")),
-    **dict.fromkeys(["covid19imperial", "iohmm_reg", "kronecker_gp"], ("stanli",)),
-    **dict.fromkeys(["state_space", "bym2"], ("stanli",)),
-}
-CATALOGUE = WITH_PEERS | WITHOUT_PEERS
+#: Those of them that NumPyro has too.
+_ODES = "sir", "one_comp_mm_elim_abs", "soil_incubation"
+CATALOGUE = WITH_PEERS | WITH_STANLI
+
+
+def available(model, configurations):
+    """Those of the peers' configurations whose system has a version of the model."""
+    systems = ("stanli", "numpyro") if model in _ODES else "stanli"
+    return tuple(each for each in configurations if model in WITH_PEERS or each.startswith(systems))
 
 
 def model_name(text):

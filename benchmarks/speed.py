@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import accuracy, processes, scores
-from benchmarks.catalogue import CATALOGUE, SOME_PEERS, WITH_PEERS, model_name
+from benchmarks.catalogue import CATALOGUE, available, model_name
 from benchmarks.processes import CREDO, PEERS
 from benchmarks.worker import SLOW_SECONDS
 
@@ -48,11 +48,11 @@ def _judged(model, path):
 
 
 def _configurations(model, options):
-    peers = PEERS if options.configs != "none" else ()
+    peers = available(model, PEERS) if options.configs != "none" else ()
     if options.configs == "best":
-        peers = (_read(SHORTLIST).get(model) or PEERS)[: options.top]
-    if model not in WITH_PEERS:
-        peers = tuple(each for each in peers if each.startswith(SOME_PEERS.get(model, ())))
+        peers = (_read(SHORTLIST).get(model) or peers)[: options.top]
+    if options.peers:
+        peers = available(model, options.peers)
     return peers if options.screen else (CREDO, *peers)
 
 
@@ -73,7 +73,7 @@ def run(options):
     if results["clock"] != options.clock:
         raise SystemExit(f"{options.out} was timed by another clock. Choose a new --out.")
     results["setting"] = processes.setting()
-    for model in options.models or WITH_PEERS:
+    for model in options.models or CATALOGUE:
         found = results["models"].setdefault(model, {})
         for configuration in _configurations(model, options):
             found.pop(configuration, None)
@@ -101,9 +101,10 @@ def _write(path, content):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", type=model_name, help="default: all that the peers have")
+    add("models", nargs="*", type=model_name, help="default: all")
     add("--seeds", type=int, default=3)
     add("--configs", choices=("all", "best", "none"), default="all", help="which peers to run")
+    add("--peers", nargs="+", choices=PEERS, help="only these configurations")
     add("--top", type=int, help="with --configs best, run at most this many for a model")
     add("--screen", action="store_true", help="run each peer once, and write the shortlist")
     add("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks import processes
-from benchmarks.catalogue import WITH_PEERS, model_name
+from benchmarks.catalogue import CATALOGUE, available, model_name
 from benchmarks.processes import CREDO
 from benchmarks.scores import figure, markdown
 
@@ -24,7 +24,7 @@ class Launcher:
 
     def __init__(self, folder, cap):
         self.folder, self.cap = Path(folder), cap
-        # Of these systems only PyTensor keeps a model's code on disk. Its cache cannot be moved.
+        # Of the peers only PyTensor keeps a model's code on disk. Its cache cannot be moved.
         self.cache = self.folder / "pytensor"
 
     def seconds(self, model, configuration):
@@ -38,44 +38,64 @@ class Launcher:
             self.cache.mkdir()
             self._run(primer, configuration)
             shutil.copytree(self.cache, primed)
-        begun = time.time()
-        times = self._run(model, configuration)
+        return self._run(model, configuration)
+
+    def again(self, model):
+        """Credo's seconds when it has kept the model's kernels from an earlier run."""
+        return [self._run(model, CREDO, CREDO_KEEP_KERNELS="1") for _ in range(2)][-1]
+
+    def _run(self, model, configuration, **environment):
+        """Nothing, if the process is stopped at the cap."""
+        environment["PYTENSOR_FLAGS"], begun = f"base_compiledir={self.cache}", time.time()
+        try:
+            process = processes.run_worker(
+                model, configuration, environment=environment, cap=self.cap
+            )
+        except subprocess.TimeoutExpired:
+            return {}
+        if process.returncode:
+            raise SystemExit(f"{configuration} failed on {model}:\n{process.stderr}")
+        times = json.loads(process.stdout.splitlines()[-1])
         return {
             event: times[event] - begun for event in ("ready_at", "printed_at") if event in times
         }
 
-    def _run(self, model, configuration):
-        environment = {"PYTENSOR_FLAGS": f"base_compiledir={self.cache}"}
-        process = processes.run_worker(model, configuration, environment=environment, cap=self.cap)
-        if process.returncode:
-            raise SystemExit(f"{configuration} failed on {model}:\n{process.stderr}")
-        return json.loads(process.stdout.splitlines()[-1])
 
+def _row(launcher, model, peers, again):
+    def cell(times):
+        return figure(times["printed_at"]) if times else f"over {figure(launcher.cap)}"
 
-def _row(launcher, model, peers):
     ours = launcher.seconds(model, CREDO)
-    row = [model, figure(ours["ready_at"]), figure(ours["printed_at"])]
+    row = [model, figure(ours["ready_at"]) if ours else "", cell(ours)]
+    if again:
+        row.append(cell(launcher.again(model)) if ours else "")
     for peer in peers:
-        try:
-            theirs, over = launcher.seconds(model, peer)["printed_at"], ""
-        except subprocess.TimeoutExpired:
-            theirs, over = launcher.cap, "over "
-        row.append(f"{over}{figure(theirs)} ({over}{figure(theirs / ours['printed_at'])}x)")
+        if not available(model, [peer]):
+            row.append("")
+            continue
+        row.append(cell(theirs := launcher.seconds(model, peer)))
+        if ours:
+            ratio = figure(theirs.get("printed_at", launcher.cap) / ours["printed_at"])
+            row[-1] += f" ({'' if theirs else 'over '}{ratio}x)"
     print(*row, sep=", ", file=sys.stderr, flush=True)
     return row
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=model_name, default=list(WITH_PEERS))
-    parser.add_argument("--alone", action="store_true", help="time only Credo")
+    parser.add_argument("models", nargs="*", type=model_name, default=list(CATALOGUE))
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=PEERS, help="none: Credo alone"
+    )
+    parser.add_argument("--again", action="store_true", help="also time a second run of Credo")
     parser.add_argument("--cap", type=float, default=150, help="seconds allowed to a process")
     options = parser.parse_args()
-    peers = () if options.alone else PEERS
+    peers, again = options.peers, options.again
     with tempfile.TemporaryDirectory() as folder:
-        rows = [_row(Launcher(folder, options.cap), model, peers) for model in options.models]
-    header = "Posterior", "Credo, to sampling", "Credo", *(peer.split()[0] for peer in peers)
-    print(markdown(header, rows))
+        launcher = Launcher(folder, options.cap)
+        rows = [_row(launcher, model, peers, again) for model in options.models]
+    header = ["Posterior", "Credo, to sampling", "Credo", *["Credo, run again"] * again]
+    print(markdown(header + [peer.split()[0] for peer in peers], rows))
     print(f"\nSeconds, and in brackets their ratio to Credo's. {processes.setting()}")
 
 

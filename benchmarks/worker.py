@@ -24,6 +24,7 @@ def time_fits(options):
     begun = time.perf_counter()
     sample = _build(options)
     if options.system == "credo":  # It compiles within its first fit.
+        signal.setitimer(TIMERS[options.clock], options.cap)
         list(map(sample(0).draws, entry.parameters))
     preparation = time.perf_counter() - begun
     for seed in range(1, options.seeds + 1):

@@ -4,7 +4,6 @@ The posteriors are those of posteriordb's Stan programs, quirks included.
 """
 
 import numpy as np
-from scipy.sparse import coo_array
 
 import credo as cr
 from benchmarks.models.registry import posterior
@@ -89,6 +88,8 @@ def kronecker_gp(d):
 @posterior("traffic_accident_nyc-bym2_offset_only")
 def bym2(d):
     """The spatial part sums to zero exactly, where posteriordb's program has a tight penalty."""
+    from scipy.sparse import coo_array  # Here, or every timed process would import it.
+
     m = cr.Model()
     links = coo_array((np.ones(d["N_edges"]), (d["node1"] - 1, d["node2"] - 1)), (d["N"],) * 2)
     sigma, rho = m.param("sigma", cr.HalfNormal(1)), m.param("rho", cr.Beta(0.5, 0.5))

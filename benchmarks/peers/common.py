@@ -39,6 +39,11 @@ def data(name):
             return _design(d["n"], d["x1"], d["x2"], d["x1"] * d["x2"]) | {"trials": d["N"]}
         case "lotka_volterra":
             return d | {"y": np.vstack([d["y_init"], d["y"]]), "steps": STEPS_PER_YEAR}
+        case "dogs_log" | "dogs_nonhierarchical":
+            shocks = np.cumsum(d["y"], axis=1) - d["y"]
+            avoided, dog = np.arange(d["n_trials"]) - shocks, np.indices(shocks.shape)[0] + 1
+            design = _design(d["y"].ravel(), avoided.ravel(), shocks.ravel())
+            return design | {"n_dogs": d["n_dogs"], "dog": dog.ravel()}
         case "kronecker_gp":
             return d | {"distances": (d["x1"][:, None] - d["x1"]) ** 2}
     return d

@@ -8,10 +8,11 @@ from benchmarks.peers import common
 from benchmarks.systems import CHAINS, Fit
 
 METRICS = {"diagonal": "diag_e", "dense": "dense_e"}
+SAME_PROGRAM = {"prostate": "ovarian"}
 
 
 def build(name, metric, draws):
-    source = Path(common.__file__).parent / "stan" / f"{name}.stan"
+    source = Path(common.__file__).parent / "stan" / f"{SAME_PROGRAM.get(name, name)}.stan"
     model = stanli.Model(stan_file=source, data=common.data(name), fast_math=True)
 
     def sample(seed):
