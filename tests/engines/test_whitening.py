@@ -1,5 +1,7 @@
 """Latent Gaussian models with outcomes that are not Gaussian, sampled whitened."""
 
+import itertools
+
 import numpy as np
 import pytest
 from calibration import SIMULATIONS, assert_calibrated
@@ -222,8 +224,9 @@ def test_a_loading_of_either_sign_is_left_to_the_search_for_modes():
 
 @pytest.mark.parametrize(
     ("predictor", "outcome"),
-    [(nested, poisson), (crossed, bernoulli), (spatial, poisson)]
-    + [(nested, bernoulli), (crossed, poisson), (spatial, bernoulli)] * (SIMULATIONS > 100),
+    list(itertools.product((spatial, nested, crossed), (poisson, bernoulli)))
+    if SIMULATIONS > 100
+    else [(spatial, poisson)],
 )
 def test_mixed_models_are_calibrated(predictor, outcome):
     assert_calibrated(model(predictor, outcome), "nuts")

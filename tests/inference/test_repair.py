@@ -87,7 +87,7 @@ def test_neals_funnel_has_its_tail():
 
 def test_recentring_agrees_with_the_model_as_written():
     m = multilevel(np.random.default_rng(4), groups=(6, 30))
-    tuned, plain = cr.fit(m, seed=1), cr.fit(m, seed=1, rewrite=False, draws=4000)
+    tuned, plain = cr.fit(m, "nuts", seed=1), cr.fit(m, seed=1, rewrite=False, draws=4000)
     assert "centred" in tuned.explain() and "centred" not in plain.explain()
     for name in ("a", "b", "s0", "s1"):
         gap = tuned[name].mean() - plain[name].mean()

@@ -47,14 +47,11 @@ class Curvature:
         self._width = max((group.shape[1] for group in self._groups), default=0)
         self._own = np.setdiff1d(np.arange(self.size), self._shared, assume_unique=True)
         self._scale = np.ones(self.size)
-        cells = [np.broadcast_arrays(g[:, :, None], g[:, None, :]) for g in self._groups]
-        cells += [
-            np.broadcast_arrays(self._shared[:, None], each) for each in (self._shared, self._own)
-        ]
-        cells.append(cells[-1][::-1])
-        rows, columns = (
-            np.concatenate([x.ravel() for x in each]) for each in zip(*cells, strict=True)
-        )
+        pairs = [(g[:, :, None], g[:, None, :]) for g in self._groups]
+        column = self._shared[:, None]
+        pairs += [(column, self._shared), (column, self._own), (self._own, column)]
+        cells = [np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in pairs]
+        rows, columns = np.concatenate(cells, axis=1)
         #: Where the curvature has entries. It holds the position of each among those above.
         self.pattern = csr_array((np.arange(1, len(rows) + 1), (rows, columns)), (self.size,) * 2)
 
