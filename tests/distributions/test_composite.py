@@ -374,3 +374,11 @@ def test_truncated_draws_follow_their_law_however_little_is_left():
     beyond = stats.skewnorm(3.0).sf
     shares = (beyond(lower) - beyond(draws)) / (beyond(lower) - beyond(upper))
     assert (stats.kstest(shares, "uniform").pvalue > 1e-3).all()
+
+
+def test_the_tails_of_a_continuous_hurdle_count_its_zeros():
+    hurdle = cr.HurdleLogNormal(0.7, 0, 1)
+    np.testing.assert_allclose(np.exp(hurdle.log_cdf([-1, 0, 1])), [0, 0.3, 0.65])
+    np.testing.assert_allclose(np.exp(hurdle.log_sf([-1, 0, 1])), [1, 0.7, 0.35])
+    np.testing.assert_allclose(cr.Truncated(hurdle, 0, 1).cdf([0, 1]), [0.3 / 0.65, 1])
+    np.testing.assert_allclose(cr.Truncated(hurdle, 1).pdf(2), 2 * stats.lognorm.pdf(2, 1))

@@ -99,7 +99,8 @@ def _tail(below: float, above: float) -> Finish:
         support = dist.symbolic.support
         at = np.floor(x) if support.discrete else x
         lower, upper = support.ends()
-        too_low = (at < lower) | (at == -np.inf) if support.discrete else at <= lower
+        has_atoms = dist.has_mass_at(np.zeros(()))  # A hurdle has one, at its lower end.
+        too_low = (at < lower) | (at == -np.inf) if has_atoms else at <= lower
         value = np.where(too_low, below, np.where(at >= upper, above, method(dist.symbolic, at)))
         if x.node.level is Level.CONSTANT and np.isnan(evaluate(x.node)).any():
             value = np.where(np.isnan(x), np.nan, value)

@@ -77,8 +77,11 @@ class Truncated(Composite):
         )
 
     def _interval(self) -> tuple[Expr | None, Expr | None]:
+        """What it must exceed, and what it may reach. Any mass at `lower` itself is kept."""
         lower, upper = self._cuts()
-        return lower - 1 if lower is not None and self.dist.support.discrete else lower, upper
+        if lower is None or not self.dist.has_mass_at(np.zeros(())):
+            return lower, upper
+        return lower - (1 if self.dist.support.discrete else lower == 0), upper
 
     def _log_mass(self) -> Tensor:
         return log_between(self.dist, *self._interval()) if self.dist.proper else to_expression(0.0)
