@@ -65,6 +65,28 @@ def test_r2_of_weighted_binary_rows():
     assert_allclose(post.r2().draws, p.var(-1) / (p.var(-1) + (p * (1 - p)).mean(-1)))
 
 
+@pytest.mark.parametrize("discrete", [False, True])
+def test_r2_where_the_moments_have_no_formula(discrete):
+    x, m = np.array([-1.0, 0, 0.5, 1, 2]), cr.Model()
+    mu = np.exp(m.param("b", cr.Normal(0.5, 0.2)) * x)
+    law = cr.Poisson(mu) if discrete else cr.Normal(mu, 1)
+    m.observe("y", cr.Truncated(law, lower=1), [1, 2, 1, 3, 4])
+    post = cr.fit(m, seed=1, draws=100)
+    mu = np.exp(post["b"].draws[..., None] * x)
+    mean, variance = stats.truncnorm.stats(1 - mu, np.inf, loc=mu)
+    if discrete:
+        mean = mu / -np.expm1(-mu)
+        variance = mean * (1 + mu - mean)
+    assert_allclose(post.r2().draws, mean.var(-1) / (mean.var(-1) + variance.mean(-1)), rtol=1e-3)
+
+
+def test_unordered_levels_have_no_r2():
+    m = cr.Model()
+    m.observe("y", cr.Categorical(m.param("p", cr.Dirichlet([1, 1, 1]))), [0, 2, 1, 2])
+    with pytest.raises(cr.ModelError, match="no R²"):
+        cr.fit(m, seed=1).r2()
+
+
 def test_residuals_of_known_distributions():
     m = cr.Model()
     m.observe("a", cr.Normal(1, 2), [3.0, np.nan, 81.0, -79.0])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from credo.distributions import Distribution
+from credo.distributions import Categorical, Distribution
 from credo.errors import ModelError, quoted
 from credo.graph import Array, evaluate, plain, variables
 from credo.graph.evaluate import NUMPY
@@ -25,17 +25,22 @@ from credo.results.restore import by_chain
 
 #: A smaller upper tail would lose its digits if it were taken from the CDF.
 _LEAST_TAIL = 1e-8
+#: The nodes of a Gauss–Hermite rule, and the tail that a sum of masses leaves out.
+_NODES, _NEGLIGIBLE = 10, 1e-6
 
 
 def r2(fit: Fit, of: str | None) -> Marginal:
     outcome = _chosen(fit, of, "R²")
+    if type(outcome.dist) is Categorical and outcome.dist.arguments["p"].shape[-1] > 2:
+        raise ModelError(
+            f"The levels of {outcome.name!r} are not numbers, so it has no variance and no R².\n"
+            "  To see how well they are predicted, compare the fit with one of no predictors."
+        )
     draws = Draws(fit.all_draws("R²"), fit.draw_count)
     shares = outcome.counts.ravel() / outcome.counts.ravel()[used_events(outcome)].sum()
     sums, origin = np.zeros((3, draws.size)), None
     for events, _, dist in _in_blocks(outcome, draws):
-        mean, variance = (
-            np.broadcast_to(x, (draws.size, len(events))) for x in (dist.mean(), dist.var())
-        )
+        mean, variance = (np.broadcast_to(x, (draws.size, len(events))) for x in _moments(dist))
         # About a nearby value, so that a large offset cancels before it is squared.
         origin = mean[:, :1] if origin is None else origin
         sums += [x @ shares[events] for x in (mean - origin, (mean - origin) ** 2, variance)]
@@ -43,6 +48,24 @@ def r2(fit: Fit, of: str | None) -> Marginal:
     if np.isnan(found := explained / (explained + sums[2])).any():
         raise ModelError(f"{outcome.name!r} may have no mean or no variance, so it has no R².")
     return Marginal("r2", [], lambda: by_chain(found, fit.settings.chains), fit.result.independent)
+
+
+def _moments(dist: Distribution) -> tuple[Array, Array]:
+    """Means and variances. With no formula, `dist.mean` would tabulate each draw of each row."""
+    if dist.provides("mean") and dist.provides("var"):
+        return dist.mean(), dist.var()
+    centre = dist.quantile(0.5)
+    points: Iterator[tuple[Array, Array]]
+    if dist.support.discrete:
+        low, high = dist.quantile(_NEGLIGIBLE), dist.quantile(1 - _NEGLIGIBLE)
+        points = ((low + k, dist.pdf(low + k)) for k in range(int(np.max(high - low)) + 1))
+    else:
+        scores, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+        points = zip(map(dist.quantile, NUMPY.special.ndtr(scores)), weights, strict=True)
+    mass, first, second = sum(
+        (np.array([weight * (x - centre) ** n for n in range(3)]) for x, weight in points), 0.0
+    )
+    return centre + first / mass, second / mass - (first / mass) ** 2
 
 
 def residuals(fit: Fit, of: str | None, seed: Seed) -> Array:
