@@ -200,3 +200,37 @@ def test_leaving_the_future_out_of_an_observed_series():
     )
     assert found.refits < 10
     assert_allclose(found.pointwise[20:], expected, atol=4 * 0.6 / np.sqrt(300))
+
+
+@pytest.mark.parametrize("chained", [False, True])
+def test_a_missing_discrete_predictor_is_not_read_from_its_own_row(chained):
+    a, b = np.array([[1, np.nan, 0, np.nan, 1], [0, 1, np.nan, np.nan, 1]])
+    y, m = np.array([10.1, 29.8, 0.3, 20.2, 29.9]), cr.Model()
+    first = m.observe("a", cr.Bernoulli(0.3), a)
+    second = m.observe("b", cr.Bernoulli(0.2 + 0.5 * first if chained else 0.2), b)
+    m.observe("y", cr.Normal(m.param("c", cr.Normal(0, 0.01)) + 10 * first + 20 * second, 1), y)
+    found = cr.fit(m, seed=1).loo()
+    # Each y shows its row's values, and these are their chances given the rest of the row.
+    chances = [1, 0.6 if chained else 0.3, 0.8, 0.7 * 0.2, 1]
+    expected = np.log(chances) + stats.norm.logpdf(y, y.round(-1))
+    assert_allclose(found.pointwise[-5:], expected, atol=0.2 if chained else 0.002)
+    assert (found.refits > 0, found.problems) == (chained, ())
+
+
+def test_a_fit_by_quadrature_scores_rows_that_it_has_not_seen():
+    table = {"y": [1.0, -3, 2, 0.5], "se": [1.0, 2, 1.5, 1], "study": list("abcd")}
+    priors = {"Intercept": cr.Normal(0, 3), "1|study_sigma": cr.HalfNormal(2)}
+    post = cr.fit(cr.regression("y | se(se) ~ (1 | study)", table, priors=priors), seed=1)
+
+    def evidence(kept):
+        def density(tau):
+            covariance = 9 + np.diag(tau**2 + np.square(table["se"])[kept])
+            likelihood = stats.multivariate_normal.pdf(np.array(table["y"])[kept], cov=covariance)
+            return stats.norm.pdf(tau, 0, 2) * likelihood
+
+        return np.log(integrate.quad(density, 0, 20, epsabs=0)[0])
+
+    assert post.method == "quadrature"
+    expected = [evidence(np.arange(4)) - evidence(np.arange(4) != at) for at in range(4)]
+    assert_allclose(post.kfold(4).pointwise, expected, atol=0.02)
+    assert np.isfinite(post.log_predictive(table)).all()

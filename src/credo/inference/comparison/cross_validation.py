@@ -29,7 +29,12 @@ from credo.inference.settings import Seed, entropy_of, require_count
 from credo.model import Outcome
 from credo.planner.usage import discrete_unknowns
 from credo.results.comparison.held_out import FEW_DRAWS, averaged, log_average
-from credo.results.comparison.left_out import by_importance, exactly, without_own_states
+from credo.results.comparison.left_out import (
+    by_importance,
+    exactly,
+    with_own_states,
+    without_own_states,
+)
 from credo.results.comparison.own_effects import OwnEffects, own_effects
 from credo.results.comparison.pointwise import used_events
 from credo.results.comparison.validation import CrossValidation, comparison_table
@@ -137,7 +142,8 @@ def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array
         terms, k = weighted(None if whole else shares)
         if not whole:  # Without the share s of a row, its density is E[p^(1 - s)] / E[p^-s].
             terms = terms - weighted(shares - 1)[0]
-    return terms, np.where(k == -np.inf, 0.0, k)
+    blind = with_own_states(outcome, fit.joint)[used_events(outcome)]
+    return terms, np.select([blind, k == -np.inf], [np.inf, 0.0], k)
 
 
 def _efficiency(fit: Fit) -> float:

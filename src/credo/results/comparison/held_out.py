@@ -60,7 +60,10 @@ def in_closed_form(
     law = law if law is None or part.dist.event_shape else entrywise(law)
     if law is None:
         return None
-    found = np.asarray(law.at().log_density(evaluate(part.node)))
+    law, values = law.at(), evaluate(part.node)
+    with np.errstate(divide="ignore"):  # A law from quadrature has only a density.
+        logs = law.log_density(values) if law.provides("log_density") else np.log(law.pdf(values))
+    found = np.asarray(logs)
     return found if found.shape == events.shape and np.isfinite(found).all() else None
 
 

@@ -23,6 +23,7 @@ from credo.graph import (
     evaluate,
     evaluate_batch,
     map_rows,
+    plain,
     take_rows,
     to_node,
     variable,
@@ -30,6 +31,7 @@ from credo.graph import (
 )
 from credo.graph.ops.views import broadcast, reshape
 from credo.model import Joint, Outcome, Unknown
+from credo.model.imputation import as_written, imputed_entries
 from credo.model.rows import per_row_arguments
 from credo.planner import Plan
 from credo.planner.conjugacy.updates import NotConjugate, conjugate_update
@@ -55,25 +57,47 @@ def without_own_states(outcome: Outcome, joint: Joint) -> Outcome:
 
     No draw of such an unknown says what it would be without its row.
     """
+    declared, columns = outcome, _imputed_columns(joint)
     for z in discrete_unknowns(joint):
-        if z.shape != outcome.shape or z.node.ndim != 1 or z.prior.event_shape:
+        # The missing values of a column reach the rows through that column.
+        column = columns.get(z.node)
+        own = imputed_entries(column.node, z.node) if column else z.node
+        if own.shape != outcome.shape or own.ndim != 1 or z.prior.event_shape:
             continue
         low, high = support_range(z, joint)
         if not 0 < high - low < _MOST_STATES:
             continue
-        states = range(int(low), int(high) + 1)
-        parts = [_in_state(outcome, z.node, state) for state in states]
-        if users(joint, z) == [outcome] and z.node not in variables(parts[0].nodes):
-            chances = [z.prior.symbolic.pdf(Expr(constant(state))) for state in states]
-            return replace(outcome, dist=Mixture(np.stack(chances, axis=-1), parts))
+        states, prior = range(int(low), int(high) + 1), (column or z).distribution
+        parts = [_in_state(outcome, own, state) for state in states]
+        if users(joint, z) == [declared] and z.node not in variables(parts[0].nodes):
+            chances = [prior.symbolic.pdf(Expr(constant(state))) for state in states]
+            outcome = replace(outcome, dist=Mixture(np.stack(chances, axis=-1), parts))
     return outcome
+
+
+def with_own_states(outcome: Outcome, joint: Joint) -> Array:
+    """Whether each event still reads a missing discrete value, which weights cannot allow for."""
+    found, read = np.zeros(plain(outcome.batch_shape), bool), variables(outcome.nodes)
+    for z, column in _imputed_columns(joint).items():
+        if z.kind != "float" and z in read and column.batch_shape == outcome.batch_shape:
+            found |= np.logical_not(column.present)
+    return found.ravel()
+
+
+def _imputed_columns(joint: Joint) -> dict[Node, Outcome]:
+    """By the variable that holds their missing values."""
+    imputed = as_written(joint)[1]
+    return {imputed[each.node].node: each for each in joint.outcomes if each.node in imputed}
 
 
 def _in_state(outcome: Outcome, z: Node, state: int) -> Distribution:
     def source(node: Node, _: int) -> Node:
         return broadcast(constant(state), z.shape) if node is z else node
 
-    new = {root: map_rows(root, source, z.shape[0]) for root in per_row_arguments(outcome)}
+    new = {
+        root: map_rows(root, source, z.shape[0], stop=lambda node: node is z)
+        for root in per_row_arguments(outcome)
+    }
     return outcome.dist.map_arguments(lambda node, _: new.get(node, node))
 
 
