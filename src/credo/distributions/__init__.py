@@ -1,6 +1,6 @@
 """Families of distributions. Every name in `__all__` is also an attribute of `credo`.
 
-A module of families lists its public ones in its own `__all__`, and that is all that they need.
+A module of families lists its public ones in its own `__all__`, and is imported below.
 """
 
 # ruff: noqa: F401, F403
