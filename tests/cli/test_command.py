@@ -54,7 +54,7 @@ VARIANTS = {
     "semicolons.csv": EUROPEAN,
     "mark.csv": CLEAN.encode("utf-8-sig"),
     "utf16.csv": CLEAN.encode("utf-16"),
-    "windows.csv": EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows.csv": EUROPEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "title.csv": "Plants, spring\n\n" + CLEAN,
     "long title.csv": "Plants, by tray, spring, shed 2, final, checked\n" + CLEAN,
     "short empty rows.csv": EUROPEAN.replace("\nDill", "\n;\n\t\nDill"),
@@ -205,6 +205,12 @@ def test_labels_in_any_script_are_read_as_written(credo, saved, encoding):
     options = ("--encoding", encoding) if encoding else ()
     out = credo("fit", data, FORMULA, *FIXED, *options, "--json")[1]
     assert "1|tray[凉鹤敦潦]" in json.loads(out)["summary"]
+
+
+def test_a_windows_1252_file_gives_the_clean_result_once_it_is_named(credo, saved, posterior):
+    words = "fit", saved(EUROPEAN.encode("cp1252")), FORMULA, *FIXED
+    assert "--encoding cp1252" in credo(*words)[2]
+    assert credo(*words, "--encoding", "cp1252") == (0, f"{posterior}\n", "")
 
 
 @pytest.mark.parametrize("label", ["栈", "М", "ñ–"])

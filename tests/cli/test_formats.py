@@ -116,6 +116,12 @@ def test_a_parquet_dictionary_that_nobody_ordered_is_sorted(fit, tmp_path):
         (["Москва", "Пермь"], "cp1251"),
         (["Αθήνα", "Πάτρα"], "cp1253"),
         (["Wrocław", "Kraków"], "cp1250"),
+        (["Plzeň", "Brno"], "cp1250"),
+        (["Śląsk", "Opole"], "iso8859_2"),
+        (["Muğla", "Bursa"], "cp1254"),
+        (["Klaipėda", "Vilnius"], "cp1257"),
+        (["España", "Malta"], "mac_roman"),
+        (["Niccolò", "São João"], "cp1252"),
         (["東京", "大阪"], "shift_jis"),
         (["男", "女"], "gbk"),
         (["서울", "부산"], "euc_kr"),
@@ -127,8 +133,8 @@ def test_other_encodings_are_refused_until_they_are_named(fit, labelled, labels,
     assert set(fit(path, "y ~ 0 + g", "--encoding", encoding)) == {f"g[{x}]" for x in labels}
 
 
-def test_western_labels_need_no_option(fit, labelled):
-    labels = ["São João", "Größe", "Jyväskylä", "l’été", "µg/m³", "20 °C", "Conceição", "¿Qué?"]
+def test_letters_on_which_latin_encodings_agree_need_no_option(fit, labelled):
+    labels = ["Größe", "Jyväskylä", "été", "20 °C", "Kraków"]
     assert set(fit(labelled(labels, "cp1252"), "y ~ 0 + g")) == {f"g[{x}]" for x in labels}
 
 

@@ -34,7 +34,7 @@ def fit(tmp_path, capsys):
     [
         "from,to\nÅre,b\nb,c\nc,e\nd,\n".encode(),
         "Åre,b\nb,Åre\nc,b\nc,e\nd,NA\n".encode(),
-        "Neighbours;\r\n;\r\narea;neighbour\r\ne; c\r\nb;c\r\nb;Åre\r\nd;\r\n".encode("cp1252"),
+        "Neighbours;\r\n;\r\narea;neighbour\r\ne; c\r\nb;c\r\nb;Åre\r\nd;\r\n".encode("utf-16"),
     ],
 )
 def test_a_file_gives_the_map_that_it_lists(fit, pairs):

@@ -17,11 +17,8 @@ from credo.graph import Array
 
 PARQUET = (".parquet", ".pq")
 _LINE_END, _BLANK_LINE = re.compile(r"\r+\n?"), re.compile(r"(?m)^(?:[^\S\n]|[,;])+$")
-#: What other scripts look like as Windows-1252: no Western word has three accents in a row, only
-#: accents, or a sign among its letters.
-_GARBLED = re.compile(
-    r"[^\0-\x7f\xa0]{3}|\b[À-ÖØ-öø-ÿ]{2}\b|[^\W\d][¡-©«¬®-³¶¸¹»-¿ƒ†‡ˆ‰˜¤][^\W\d]|[ƒ†‡ˆ‰˜¤¦¨¬¯¸][^\0-\x7f]"
-)
+#: Bytes do not say which of these they are in, so a file must read alike in all of them.
+_LATIN = ("cp1252", "cp1250", "cp1254", "cp1257", "iso8859_2")
 _CSV_OPTIONS = (
     "header = false, all_varchar = true, comment = '', quote = '\"', escape = '\"', "
     "sample_size = -1, hive_partitioning = false"
@@ -58,10 +55,10 @@ def read_text(path: Path, encoding: str | None) -> str:
     import charset_normalizer
 
     try:
-        encodings = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", "cp1252"]
+        encodings = [codecs.lookup(encoding).name] if encoding else ["utf_8", "utf_16", *_LATIN]
     except LookupError:
         raise DataError(f"There is no encoding called {encoding!r}.") from None
-    text = charset_normalizer.from_bytes(
+    readings = charset_normalizer.from_bytes(
         path.read_bytes(),
         cp_isolation=[name.removesuffix("-sig") for name in encodings],  # It skips a mark anyway.
         preemptive_behaviour=False,
@@ -69,13 +66,15 @@ def read_text(path: Path, encoding: str | None) -> str:
         steps=1,
         chunk_size=1,
         threshold=100,
-    ).best()
+    )
+    text = readings.best()
     if text is None or "\0" in str(text):
-        raise DataError(f"{path} is not text in {' or '.join(encodings)}. Give its --encoding.")
-    if not encoding and text.encoding == "cp1252" and (odd := _GARBLED.search(str(text))):
+        raise DataError(f"{path} is not text in {encoding or 'UTF-8'}. Give its --encoding.")
+    if not encoding and text.encoding in _LATIN and set(_LATIN) - set(text.could_be_from_charset):
         raise DataError(
-            f"{path} is not UTF-8, and as Windows-1252 it holds {odd[0]!r}.\n"
-            "  Give its --encoding, such as cp1250, cp1251, cp1252, gbk or shift_jis."
+            f"{path} is not UTF-8, and its letters depend on its encoding.\n"
+            "  Give --encoding cp1252 for Western European Windows, or another such as cp1250, "
+            "cp1251, mac_roman, gbk or shift_jis."
         )
     return _BLANK_LINE.sub("", _LINE_END.sub("\n", str(text)))
 

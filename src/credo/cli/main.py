@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         files.add_argument(
             "--delimiter", choices=[",", ";", "\t", "|"], metavar="SIGN", help="if several fit"
         )
-        files.add_argument("--encoding", help="if not UTF-8, UTF-16 or Windows-1252")
+        files.add_argument("--encoding", help="such as cp1252, if not UTF-8 or UTF-16")
         files.add_argument("--sheet", help="a workbook's sheet (default: the first visible)")
         files.add_argument(
             "--na", action="append", help="a missing value, in place of NA, N/A and the like"
