@@ -42,6 +42,7 @@ def test_dates_are_a_factor_only_on_request(form):
     [
         ANSWERS,
         pd.Categorical(ANSWERS),
+        pd.Categorical(ANSWERS, pd.unique(np.asarray(ANSWERS))[::-1]),
         pl.Series(ANSWERS, dtype=pl.Categorical),
         pa.array(ANSWERS).dictionary_encode(),
         pa.array(ANSWERS).dictionary_encode().to_pandas(),
@@ -56,7 +57,7 @@ def test_an_order_is_never_invented(column):
 @pytest.mark.parametrize(
     "column",
     [
-        pd.Categorical(ANSWERS, WORDS),
+        pd.Categorical(ANSWERS, WORDS, ordered=True),
         pl.Series(ANSWERS, dtype=pl.Enum(WORDS)),
         pa.array(pd.Categorical(ANSWERS, WORDS, ordered=True)),
     ],

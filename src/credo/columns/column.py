@@ -54,9 +54,9 @@ class Column:
     missing: Array
     #: With NaN where it is missing. None unless every other value is a number.
     numbers: Array | None = None
-    #: The declared levels, and whether they rise. None if the container does not say.
+    #: The declared levels, and whether the container says that they rise.
     categories: list[Label] | None = None
-    ordered: bool | None = None
+    ordered: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -106,9 +106,8 @@ class Column:
             return found
         own, present = self._sorted(), set(self.distinct.levels)
         used = [level for level in levels if level in present]
-        # Libraries list categories by the alphabet or as they appear, which is nobody's order.
-        chosen = self.ordered is None and used != self.distinct.levels
-        return replace(found, ordered=own.ordered if used == own.levels else chosen)
+        # Any other order may be an accident of the alphabet, a join or a set.
+        return replace(found, ordered=own.ordered and used == own.levels)
 
     def _sorted(self) -> Labelled:
         found = self.distinct

@@ -30,11 +30,8 @@ def read_column(name: str, source: object) -> Column:
         raise DataError(
             f"Each value of {name!r} must be one value, a number or a label, but found {error}."
         ) from None
-    kind = _element_type(source)
-    ordered = getattr(kind, "ordered", True)  # A polars enum always is.
-    # An Arrow dictionary may be a mere compression, so its order counts only if it says so.
-    stated = ordered or hasattr(kind, "index_type")
-    return Column(name, values, missing, None, categories, ordered if stated else None)
+    ordered = getattr(_element_type(source), "ordered", True)  # A polars enum always is.
+    return Column(name, values, missing, None, categories, bool(ordered))
 
 
 def _element_type(source: object) -> object:
