@@ -124,3 +124,17 @@ def test_what_prediction_needs_is_kept_even_at_the_length_of_the_rows(tmp_path):
     assert_allclose(*(each.predict(new)["y"].draws for each in (loaded, post)))
     assert_allclose(loaded["rescaled"].mean(), post["rescaled"].mean())
     assert 5.5 not in numbers_in(tmp_path / "fit")  # The draws of u stand in for it.
+
+
+@pytest.mark.parametrize("fold", [np.sum, np.std])
+def test_an_input_that_survives_only_as_a_sum_cannot_be_given(fold, tmp_path):
+    m = cr.Model()
+    x, z = m.data("x", np.linspace(0, 1, 24)), m.data("z", np.linspace(-1, 2, 24))
+    m.observe("y", cr.Normal(m.param("b", cr.Normal(0, 1)) * (x + fold(z)), 1), Y)
+    post = cr.fit(m, seed=1, draws=10)
+    post.save(tmp_path / "fit", data=False)
+    cr.load(tmp_path / "fit").save(tmp_path / "again", data=False)
+    loaded, new = cr.load(tmp_path / "again"), {"x": np.ones(24)}
+    assert_allclose(*(each.predict(new)["y"].mean() for each in (loaded, post)))
+    with pytest.raises(cr.DataError, match="only sums of 'z'"):
+        loaded.predict(new | {"z": np.zeros(24)})

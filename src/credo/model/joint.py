@@ -271,6 +271,8 @@ class Joint:
     coords: Mapping[str, Labels] = field(default_factory=dict)
     #: The declarations whose length is in the model as a plain number, so that it cannot change.
     fixed_lengths: tuple[str, ...] = ()
+    #: The inputs of which a file without rows kept only sums, so that their values cannot change.
+    folded_inputs: tuple[str, ...] = ()
 
     @property
     def declarations(self) -> tuple[Declaration, ...]:

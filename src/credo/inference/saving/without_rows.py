@@ -89,7 +89,14 @@ def _redacted_joint(provenance: Provenance) -> Joint:
 
     joint = provenance.joint.map_graph(strip)
     outcomes = tuple(replace(outcome, present=None) for outcome in joint.outcomes)
-    return replace(joint, outcomes=outcomes, coords=_needed_labels(provenance))
+    folded = (*joint.folded_inputs, *sorted(_inputs_read(provenance.joint) - _inputs_read(joint)))
+    coords = _needed_labels(provenance)
+    return replace(joint, outcomes=outcomes, coords=coords, folded_inputs=folded)
+
+
+def _inputs_read(joint: Joint) -> set[str]:
+    used = set(walk(graphs_of((*joint.in_density, *joint.derived))))
+    return {each.name for each in joint.inputs if each.node in used}
 
 
 def _needed_labels(provenance: Provenance) -> dict[str, Labels]:

@@ -62,6 +62,11 @@ def read_rows(joint: Joint, table: object, to: Literal["replace", "append", "pre
     joint, imputed = as_written(joint)
     outcomes = [o for o in joint.outcomes if o.observed or to == "predict"]
     named = _by_name(table, [each.name for each in (*joint.inputs, *outcomes)])
+    if folded := [name for name in joint.folded_inputs if name in named]:
+        raise DataError(
+            f"This fit was saved with data=False, and holds only sums of {quoted(folded)}, so a "
+            "new value would change nothing.\n  Leave it out, or save the fit with its data."
+        )
     if to != "replace":
         joint = _with_row_axes(joint, named)
     values = {o.node: owned_array(named[o.name], o.name) for o in joint.outcomes if o.name in named}

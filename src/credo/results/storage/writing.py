@@ -64,8 +64,9 @@ class Writer:
             return self._distribution(value)
         if type(value) in _NAMES:
             names = [f.name for f in fields(value)] if is_dataclass(value) else []
-            if isinstance(value, Joint) and not value.fixed_lengths:
-                names.remove("fixed_lengths")  # So that releases without the field can read it.
+            if isinstance(value, Joint):  # So that releases without these fields can read it.
+                optional = ("fixed_lengths", "folded_inputs")
+                names = [name for name in names if name not in optional or getattr(value, name)]
             return ["record", _NAMES[type(value)], self._named(value, names)]
         if isinstance(value, list | tuple):
             return ["list" if isinstance(value, list) else "tuple", *map(self.encode, value)]
