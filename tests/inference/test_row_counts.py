@@ -40,6 +40,7 @@ FOLLOWING = {
     "mean": lambda x, m: x - x.mean(),
     "shape": lambda x, m: x - x.sum() / x.shape[0],
     "shape alone": lambda x, m: x / x.shape[0],
+    "shape first": lambda x, m: x.shape[0] * x,
     "wrapped": lambda x, m: x / np.sqrt(cr.constant(x.shape[0]) - 1),
     "sum of ones": lambda x, m: x / np.ones_like(x).sum(),
     "reshaped": lambda x, m: x.reshape(x.shape[0], 1)[:, 0],
@@ -56,6 +57,9 @@ FROZEN = {
     "slice": lambda x, m: x / x[1:].shape[0],
     "loop": lambda x, m: x - sum(x),
     "unpacked": unpacked,
+    "unpacked, less two": lambda x, m: sum(x / (n - 2) for n in x.shape),
+    "unpacked, halved": lambda x, m: sum(x * (n / 2) for n in x.shape),
+    "whole, and less two": lambda x, m: x / x.shape[0] + x / (x.shape[0] - 2),
     "shape and number": shape_and_number,
 }
 LATER = {"x": X[20:], "y": Y[20:]}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import SupportsIndex, overload
 from weakref import WeakKeyDictionary
@@ -28,6 +28,8 @@ class Read:
     length: int
     #: False if it came along with other lengths, as in `n, k = x.shape`.
     deliberate: bool
+    #: Whether Python has since done arithmetic with it, which gives a plain number.
+    computed: bool = False
 
 
 Reads = Mapping[Node, frozenset[Read]]
@@ -56,6 +58,24 @@ def _record(node: Node, lengths: Shape, deliberate: bool) -> None:
         own = [axis for axis in axes if axis.name in names or (names and _is_derived(axis))]
         if own:
             _READS[leaf] = _READS.get(leaf, frozenset()) | {Read(int(n), deliberate) for n in own}
+
+
+def _watched(method: Callable[..., object]) -> Callable[..., object]:
+    """An arithmetic method of `int` that records its use, unless an expression takes over."""
+
+    def watched(length: Length, *others: object) -> object:
+        if not any(hasattr(other, "node") for other in others) and _user_is_calling():
+            for leaf, found in reads_of(_READS).items():
+                if repr(Axis(length, length.name)) in map(repr, leaf.shape):
+                    _READS[leaf] = found | {Read(int(length), True, computed=True)}
+        return method(length, *others)
+
+    return watched
+
+
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "pow")
+for _name in (*_BINARY, *(f"r{name}" for name in _BINARY), "neg", "float"):
+    setattr(Length, f"__{_name}__", _watched(getattr(int, f"__{_name}__")))
 
 
 class _WatchedShape(tuple[int, ...]):
@@ -104,8 +124,8 @@ def reads_of(leaves: Container[Node]) -> Reads:
 def frozen_lengths(nodes: Sequence[Node], reads: Reads) -> list[Node]:
     """The leaves whose length may be among `nodes` as a plain number.
 
-    A deliberate read is taken to be there, unless a shape or a count accounts for it. Any other is
-    there if some number looks like a function of it.
+    One that was computed with is there. So is a deliberate read, unless a shape or a count accounts
+    for it. Any other is there if some number looks like a function of it.
     """
     numbers = {abs(node.literal) for node in nodes if node.literal}
     variables = [node for node in nodes if node.op is VARIABLE]
@@ -115,7 +135,8 @@ def frozen_lengths(nodes: Sequence[Node], reads: Reads) -> list[Node]:
         leaf
         for leaf, found in reads.items()
         if any(
-            (read.deliberate and read.length not in accounted)
+            read.computed
+            or (read.deliberate and read.length not in accounted)
             or any(_is_function_of(x, n) for x in numbers for n in {read.length, leaf.size})
             for read in found
         )
