@@ -261,3 +261,18 @@ def test_a_funnel_is_seen_beside_a_discrete_unknown():
     m.observe("y", cr.Normal(u, 1), [0.5, 2, -1])
     with pytest.raises(cr.NoOptimumError, match="collapses onto its mean"):
         cr.map_estimate(m)
+
+
+@pytest.mark.parametrize("precision", [1e6, 1e8])
+@pytest.mark.parametrize("family", ["gamma", "beta"])
+def test_a_huge_precision_is_estimated(family, precision):
+    rng = np.random.default_rng(0)
+    if family == "gamma":
+        y = rng.gamma(precision, 3 / precision, 100)
+        name, variance = "alpha", y.mean() ** 2
+    else:
+        y = rng.beta(0.3 * precision, 0.7 * precision, 100)
+        name, variance = "kappa", y.mean() * (1 - y.mean())
+    found = cr.mle(cr.regression("y ~ 1", {"y": y}, family))
+    # So close to a Normal, the estimate is that of the moments.
+    assert found[name] == pytest.approx(variance / y.var(), rel=1e-3)

@@ -14,6 +14,7 @@ from credo.numerics.lbfgs import Objective, Point, escaped, lbfgs, line_search, 
 #: The most coordinates for which a dense Hessian is formed.
 DENSE_LIMIT = 1000
 _TOLERANCE = 1e-10  # In standard deviations.
+_MOST_NOISE = 1e-3  # Likewise: the most rounding in a gradient that still locates a maximum.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,30 @@ def maximise(
     if size > dense_limit:
         return _without_hessian(objective, at, logarithmic)
     axes = np.diag(np.maximum(1e-6 * np.abs(at.x), 1.0))
-    return _polish(objective, at, axes, logarithmic, noise)
+    found = _polish(objective, at, axes, logarithmic, noise)
+    return found if found.converged else _through_rounding(objective, found, noise)
+
+
+def _through_rounding(objective: Objective, found: Optimum, expected: float) -> Optimum:
+    """Finish on the gradient alone, where huge terms cancel, as at a gamma's shape of 1e8.
+
+    Line searches stall there. Over tiny steps, the gradient's second differences are its rounding.
+    """
+    x, axes = found.x, found.factor
+    assert axes is not None
+    tiny = 1e-6 * axes.sum(axis=1)
+    slopes = np.array([objective(x + step * tiny)[1] for step in range(1, 9)]) @ axes
+    noise = float(np.median(np.linalg.norm(np.diff(slopes, 2, axis=0), axis=1)))
+    if not max(expected, _TOLERANCE) < noise < _MOST_NOISE:
+        return found
+    for _ in range(4):
+        matrix = negative_hessian(gradients_of(objective), x, axes, _difference_step(noise))
+        axes = whiten(axes, matrix)
+        if not np.linalg.norm(whitened := objective(x)[1] @ axes) < 1:
+            return found
+        x = x + axes @ whitened
+    again = _examine(objective, Point(x, *objective(x)), axes, noise)
+    return again if again.converged else found
 
 
 def _difference_step(error: float) -> float:
