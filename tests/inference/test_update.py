@@ -200,3 +200,12 @@ def test_a_latent_gaussian_process_takes_more_points():
 
     post = cr.fit(model([0, 1], [1, 2])).update({"x": [1.5, 3], "y": [2, 0]})
     assert_allclose(post["f"].mean(), cr.fit(model([0, 1, 1.5, 3], [1, 2, 2, 0]))["f"].mean())
+
+
+@pytest.mark.parametrize("priors", [{}, {"sigma": 1}])
+def test_rows_that_outgrow_the_default_priors_are_unreliable(priors):
+    x, noise = np.random.default_rng(0).normal(size=(2, 60))
+    post = cr.fit(cr.regression("y ~ x", {"x": x[:20], "y": noise[:20]}, priors=priors), seed=1)
+    assert post.update({"x": x[20:], "y": x[20:] + noise[20:]}).diagnostics.ok
+    with pytest.warns(cr.InferenceWarning, match="too narrow for the new ones"):
+        post.update({"x": x[20:], "y": 500 * x[20:] + noise[20:]})

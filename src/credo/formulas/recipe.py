@@ -16,6 +16,7 @@ from credo.errors import DataError, ModelError
 from credo.formulas.families import FAMILIES, family_name, link_name
 from credo.formulas.formula import Formula, parse
 from credo.formulas.predictors import read_inputs
+from credo.formulas.priors.parameters import DEFAULT_MARK
 from credo.formulas.reading.observations import INPUTS, Observations, predictive_facts
 from credo.formulas.reading.table import Frame, Table, column_names
 from credo.formulas.reading.values import Evaluator
@@ -114,6 +115,10 @@ class Recipe:
     def label_columns(self) -> list[str]:
         """The columns that the fit read as labels only."""
         return self.parsed.label_columns(json.loads(self.memory)["levels"])
+
+    def is_default(self, name: str) -> bool:
+        """Whether an unknown has a default prior, whose scale came from the first rows."""
+        return any(x.startswith(f"{name} ~ ") and x.endswith(DEFAULT_MARK) for x in self.priors)
 
     def cautions(self, fit: Fit) -> tuple[str, ...]:
         """What a fit shows to be wrong with its terms, if it has the rows and draws to tell."""

@@ -18,12 +18,13 @@ from credo.model import Factor, Joint
 from credo.model.redacted import needs_redacted
 from credo.model.rows import append_rows, read_rows
 from credo.planner.plan import Plan, Rewrite
+from credo.results.conflict import lies_in_tail
 
 CARRIED = "earlier_posterior"
 
 
 def update(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:
-    updated = _with_rows(posterior, data, censored)
+    updated = _with_defaults_checked(_with_rows(posterior, data, censored))
     if (fixed := posterior.hyperparameters) is not None:
         caution = (
             f"Empirical Bayes fixed {quoted(fixed)} from the earlier rows alone, and "
@@ -32,6 +33,21 @@ def update(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit
         )
         updated = updated.given_hyperparameters(fixed, [caution])
     return updated
+
+
+def _with_defaults_checked(fit: Fit) -> Fit:
+    """A regression's defaults were scaled to its first rows, and later ones may outgrow them."""
+    if (recipe := fit.recipe) is None:
+        return fit
+    defaults = [unknown for unknown in fit.joint.unknowns if recipe.is_default(unknown.name)]
+    if not (outgrown := [u.name for u in defaults if lies_in_tail(u, fit.marginals)]):
+        return fit
+    problem = (
+        "The default priors were scaled to the first rows, and are too narrow for the new ones, "
+        f"as {quoted(outgrown)} shows. Call cr.regression on all the rows, or give your own priors."
+    )
+    diagnostics = replace(fit.diagnostics, problems=(*fit.diagnostics.problems, problem))
+    return Fit(fit.plan, replace(fit.result, diagnostics=diagnostics), fit.settings, recipe)
 
 
 def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:

@@ -11,7 +11,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from credo.distributions import Distribution, GaussianRandomWalk, MvNormal, Normal, Ordered
+from credo.distributions import (
+    Distribution,
+    GaussianRandomWalk,
+    HalfNormal,
+    HalfStudentT,
+    MvNormal,
+    Normal,
+    Ordered,
+)
 from credo.distributions.gaussian_form import form_of
 from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
@@ -40,6 +48,8 @@ _SLACK, _NORMAL_SLACK = 0.25, 0.005
 _NATURAL_BOUNDS = (-1, 0, 1)
 #: Of a long array, so many entries with the lowest means are checked, and as many with the highest.
 _EXTREMES = 500
+#: In scales of its prior, how far out is the tail. A weak prior holds its estimate within one.
+_FAR_SCALES = 3
 
 
 def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator[str]:
@@ -62,6 +72,20 @@ def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator
                 + f" overrules the data, which lie far outside {prior!r}. The posterior is right "
                 "for that prior: check its units and what it refers to, or widen it."
             )
+
+
+def lies_in_tail(unknown: Unknown, marginals: Mapping[str, Marginal]) -> bool:
+    """Whether a posterior mean is further from the centre of its prior than that allows for.
+
+    A prior that is far too narrow need not conflict with the data: the noise can absorb the effect.
+    """
+    if unknown.name not in marginals or not _has_known_prior(unknown):
+        return False
+    prior, marginal = _entry_by_entry(unknown.prior.at(), marginals[unknown.name])
+    if not isinstance(prior, Normal | HalfNormal | HalfStudentT):
+        return False
+    centre = prior.mu if isinstance(prior, Normal) else 0
+    return bool(np.any(abs(marginal.mean() - centre) > _FAR_SCALES * prior.sigma))
 
 
 def _has_known_prior(unknown: Unknown) -> bool:

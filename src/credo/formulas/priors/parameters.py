@@ -21,6 +21,8 @@ from credo.model.dimensions import DimNames
 
 #: A distribution, or the numbers that fix a parameter.
 Prior: TypeAlias = "Distribution | ArrayLike"
+#: How the line of a default prior ends.
+DEFAULT_MARK = "  (default)"
 _POSITIVE = "positive", "HalfNormal(1), or Truncated(prior, lower=0)"
 
 
@@ -64,7 +66,7 @@ class Parameters:
 
     def declare_as(self, name: str, prior: Prior, dims: tuple[str, ...]) -> Expr:
         """An unknown, or a constant if the prior is a number."""
-        source = "" if self.is_given(name) else "  (default)"
+        source = "" if self.is_given(name) else DEFAULT_MARK
         name = self.reserve(name)
         shape = tuple(len(self.model.coords[dim]) for dim in dims)
         if not isinstance(prior, Distribution):
