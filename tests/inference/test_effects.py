@@ -446,3 +446,22 @@ def test_frequency_weights_count_as_repeated_rows():
     post = regression("real | weights(n) ~ x * z")
     repeated = FRAME.loc[FRAME.index.repeat(FRAME.n)]
     assert_allclose(post.slopes("x").draws, post.slopes("x", over=repeated).draws)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_series_must_be_in_the_order_of_the_fitted_rows(by_hand, tmp_path):
+    frame = FRAME.sample(frac=1, random_state=1)
+    m = cr.regression("real ~ x", frame, priors={"sigma": 1})
+    if by_hand:
+        m = cr.Model()
+        mu = m.derive("mu", m.param("b", cr.Normal(0, 1)) * m.data("x", frame.x))
+        m.observe("real", cr.Normal(mu, 1), frame.real)
+    post = cr.fit(m, seed=1)
+    expected = np.average(post["mu"].mean(), weights=frame.w)
+    assert_allclose(post.means(weights=frame.w).mean(), expected, atol=0.01)
+    for option in ({"weights": FRAME.w}, {"by": FRAME.f}):
+        with pytest.raises(cr.DataError, match="different orders"):
+            post.means(**option)
+    post.save(tmp_path / "fit")
+    with pytest.raises(cr.DataError, match="unsorted pandas index"):
+        cr.load(tmp_path / "fit").means(weights=frame.w)

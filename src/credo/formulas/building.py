@@ -16,6 +16,7 @@ from credo.formulas.reading.observations import INPUTS, Observations
 from credo.formulas.reading.table import Frame, column_names
 from credo.formulas.reading.values import Evaluator
 from credo.formulas.recipe import Recipe, fitting_table, kept_columns, require_missing_option
+from credo.graph.expression import ROW_LABELS
 from credo.graph.partitioned import is_dask
 from credo.inference.habits import instead_of
 from credo.model import Model
@@ -108,6 +109,8 @@ def regression(
     sides = Predictors(parsed, evaluator, parameters, graphs)
     predicted = _declare(spec, link, rows, sides)
     parameters.require_all_used()
+    if (index := evaluator.table.index) is not None:
+        ROW_LABELS[parameters.model[response.name].node] = index[evaluator.table.kept]
     notes = *spec.notes(response, evaluator.memory), *notes_on_rows(sides, rows.observed)
     parameters.model.recipe = Recipe(
         formula,

@@ -22,7 +22,7 @@ from credo.graph.ops.reduction import count
 from credo.graph.ops.views import stack
 from credo.graph.subscripts import Part, subscript
 
-#: The pandas index that each constant came with, so that a model can notice rows out of order.
+#: The pandas index that each leaf came with, so that a model can notice rows out of order.
 ROW_LABELS: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()
 
 

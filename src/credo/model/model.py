@@ -28,7 +28,7 @@ from credo.graph import (
     walk,
 )
 from credo.graph.arrays import owned_array
-from credo.graph.expression import holds_expression
+from credo.graph.expression import ROW_LABELS, holds_expression
 from credo.graph.lengths import Reads, frozen_lengths, reads_of
 from credo.graph.node import DATA, Kind, as_shape
 from credo.model import checks, labelling
@@ -335,6 +335,8 @@ class Model:
         checks.check_plain_arrays(name, unseen)
         checks.check_declaration(self._as_fitted(declaration), self._declared, self._cleared)
         self._declared[name], self._row_labels = declaration, row_labels
+        if declaration.node.op is DATA and declaration.shape and declaration.shape[0] in row_labels:
+            ROW_LABELS[declaration.node] = row_labels[declaration.shape[0]][1]
         if isinstance(declaration, Outcome) and declaration.present is not None:
             self._incomplete.add(declaration.node)
         self._reads = reads_of(self._nodes)

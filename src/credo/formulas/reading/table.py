@@ -11,6 +11,7 @@ import numpy as np
 from credo.columns import listed, read_column
 from credo.errors import DataError, first_offender
 from credo.graph import Array
+from credo.graph.expression import pandas_index
 from credo.model import checks
 
 
@@ -65,6 +66,8 @@ class Table:
         for name, column in given.items() if isinstance(frame, Mapping) else ():
             checks.check_row_order(name, column, seen)
         self.columns = {name: read_column(name, column) for name, column in given.items()}
+        #: The pandas index of all the rows, dropped or not, if they have one.
+        self.index = next((x for x in map(pandas_index, given.values()) if x is not None), None)
         for name, each in self.columns.items():
             if len(shape := each.values.shape) != 1:
                 raise DataError(f"The column {name!r} needs one value a row, not shape {shape}.")

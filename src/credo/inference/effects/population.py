@@ -62,6 +62,8 @@ class Population:
         seen: checks.RowLabels = {}
         for option in ("over", "by", "weights"):
             checks.check_row_order(f"{option}=", getattr(asked, option), seen)
+            if asked.over is None:
+                checks.check_fitted_order(f"{option}=", getattr(asked, option), fit.joint)
         self.table: Table
         if asked.over is None:
             self.table = self.reader.fitted()

@@ -1,6 +1,11 @@
 """What a declaration must satisfy, checked from its data alone."""
 
-from credo.model.checks.alignment import RowLabels, check_label_order, check_row_order
+from credo.model.checks.alignment import (
+    RowLabels,
+    check_fitted_order,
+    check_label_order,
+    check_row_order,
+)
 from credo.model.checks.declarations import (
     Cleared,
     check_declaration,
@@ -16,6 +21,7 @@ __all__ = [
     "censoring",
     "check_declaration",
     "check_finite",
+    "check_fitted_order",
     "check_label_order",
     "check_plain_arrays",
     "check_row_order",

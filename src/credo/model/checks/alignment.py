@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from credo.errors import DataError
 from credo.graph import Node
 from credo.graph.expression import ROW_LABELS, pandas_index
-from credo.model.joint import Dims, Labels
+from credo.model.joint import Dims, Joint, Labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +29,21 @@ def check_row_order(name: str, values: object, seen: RowLabels) -> None:
         raise DataError(
             f"The same pandas index is in different orders in {what} and in {first}, and rows "
             "are matched by position.\n  Align them, or pass .to_numpy() if that is intended."
+        )
+
+
+def check_fitted_order(name: str, values: object, joint: Joint) -> None:
+    """A series that goes with the fitted rows must be in their order, or sorted if that is lost."""
+    if (index := pandas_index(values)) is None:
+        return
+    known = (ROW_LABELS.get(each.node) for each in (*joint.outcomes, *joint.inputs))
+    fitted = next((each for each in known if each is not None and len(each) == len(index)), None)
+    if fitted is not None:
+        check_row_order(name, values, {len(index): ("the fitted rows", fitted)})
+    elif not index.is_monotonic_increasing:
+        raise DataError(
+            f"{name!r} has an unsorted pandas index, which this fit cannot compare with its own "
+            "rows.\n  Pass .to_numpy() if they are in the same order."
         )
 
 
