@@ -465,3 +465,22 @@ def test_a_series_must_be_in_the_order_of_the_fitted_rows(by_hand, tmp_path):
     post.save(tmp_path / "fit")
     with pytest.raises(cr.DataError, match="unsorted pandas index"):
         cr.load(tmp_path / "fit").means(weights=frame.w)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later"),
+    [
+        (["007", "012"], [7, 12]),
+        ([7, 12], ["7", "12"]),
+        ([True, False], ["true", "false"]),
+        (pd.to_datetime(["2024-03-01", "2024-03-02"]).as_unit("ns"), ["2024-03-01", "2024-03-02"]),
+    ],
+)
+def test_an_update_in_another_type_keeps_the_subgroups(fitted, later, tmp_path):
+    priors = {"sigma": 1, "1|g_sigma": 5}
+    post = cr.fit(cr.regression("y ~ (1 | g)", {"g": fitted, "y": [0, 5]}, priors=priors), seed=1)
+    post = post.update({"g": later, "y": [1, 6]})
+    post.save(tmp_path / "fit")
+    for each in (post, cr.load(tmp_path / "fit")):
+        found = np.sort(each.means(by="g").mean())
+        assert_allclose(found, post["mu"].mean()[:2], atol=0.05)

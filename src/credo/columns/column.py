@@ -77,6 +77,17 @@ class Column:
         values = np.concatenate(parts if alike else [part.astype(object) for part in parts])
         return Column(self.name, values, np.append(self.missing, other.missing), numbers)
 
+    def followed_by_labels(self, other: Column) -> Column:
+        """A later label that matches an earlier one takes its type and spelling."""
+        if self.values.dtype == other.values.dtype and self.numbers is self.values:
+            return self.followed_by(other)
+        known, later = self.distinct, other.distinct
+        positions = match(self.name, later.levels, known.levels)
+        pairs = zip(later.levels, positions, strict=True)
+        later = replace(later, levels=[x if at < 0 else known.levels[at] for x, at in pairs])
+        values = np.concatenate([known.values, later.values])
+        return replace(self.followed_by(other), values=values)
+
     @cached_property
     def distinct(self) -> Labelled:
         """The labels that occur, as they were given, to be matched with known levels."""

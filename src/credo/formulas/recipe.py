@@ -96,8 +96,12 @@ class Recipe:
         notes = self.notes
         if self.missing == "drop":
             notes += (f"An update used {len(table)} of {table.kept.size} further rows.",)
-        earlier = self.rows and {k: x.followed_by(table.columns[k]) for k, x in self.rows.items()}
-        return arrays, replace(self, notes=notes, rows=earlier)
+        labels = self.label_columns
+        joined = self.rows and {
+            name: (x.followed_by_labels if name in labels else x.followed_by)(table.columns[name])
+            for name, x in self.rows.items()
+        }
+        return arrays, replace(self, notes=notes, rows=joined)
 
     def with_rows(self, frame: Frame) -> Recipe:
         """The recipe of a fit to these rows alone."""
