@@ -66,9 +66,8 @@ def main():
         start = clock()
         return function(), clock() - start
 
-    cr.fit(cr.regression("y ~ 1", pd.DataFrame({"y": [1, 4, 2]}), family="poisson"), "nuts").kfold(
-        2
-    )
+    warm_up = cr.regression("y ~ 1", pd.DataFrame({"y": [1, 4, 2]}), family="poisson")
+    cr.fit(warm_up, "nuts").kfold(2)
     for name in options.cases:
         build, row_of = map_model() if name == "map" else table_model(name)
         post, fitting = timed(lambda build=build: cr.fit(build(), seed=1))

@@ -90,6 +90,8 @@ class Settings:
     #: How many transitions of a chain each of the `draws` stands for.
     thin: int = 1
     device: str = "cpu"
+    #: Whether the draws serve only for averages, so that fewer effective ones will do.
+    rough: bool = False
 
     def __post_init__(self) -> None:
         if self.route not in METHODS:

@@ -64,9 +64,8 @@ class Refitter:
         settings = self.fit.settings
         seed = entropy_of(settings.rng(f"refit {self.refits}"))
         draws = min(settings.draws, _REFIT_DRAWS)
-        again = fit_joint(
-            joint, replace(settings, draws=draws, seed=seed, keep=None, progress=False)
-        )
+        settings = replace(settings, draws=draws, rough=True, keep=None, progress=False)
+        again = fit_joint(joint, replace(settings, seed=seed))
         self.refits += 1
         self.problems += [f"A refit failed its checks. {x}" for x in again.diagnostics.problems[:1]]
         return again

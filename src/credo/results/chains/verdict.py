@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from credo.engines.threads import Crew
 
 LEAST_ESS = 400
+#: Enough for an average, though not for an interval.
+ROUGH_ESS = 100
 #: A shorter chain cannot show whether it is stuck or slow.
 LEAST_DRAWS = 20
 _RHAT_LIMITS, _FALSE_ALARMS = (1.01, 1.05), 0.01
@@ -34,7 +36,7 @@ class Verdict:
     late: bool
 
 
-def rhat_limit(ess: Array, chains: int, count: int) -> Array:
+def rhat_limit(ess: Array, chains: int, count: int, least_ess: int = LEAST_ESS) -> Array:
     """The R-hat that `count` healthy quantities stay under in 99 fits of 100, within limits.
 
     With m half chains, R-hat squared is about 1 + (m / ESS) chi-squared(m - 1) / (m - 1).
@@ -45,7 +47,7 @@ def rhat_limit(ess: Array, chains: int, count: int) -> Array:
     ratio = (1 - 2 / (9 * freedom) + z * math.sqrt(2 / (9 * freedom))) ** 3
     # Spreads mix about half as fast as the bulk and tails. Chains that disagree have a small ESS,
     # which must not excuse them.
-    return np.clip(np.sqrt(1 + 2 * chains * ratio / np.fmax(ess / 2, LEAST_ESS)), *_RHAT_LIMITS)
+    return np.clip(np.sqrt(1 + 2 * chains * ratio / np.fmax(ess / 2, least_ess)), *_RHAT_LIMITS)
 
 
 def judge(
@@ -54,6 +56,7 @@ def judge(
     statistics: Mapping[str, Array],
     frozen: Array,
     crew: Crew | None = None,
+    least_ess: int = LEAST_ESS,
 ) -> Verdict:
     """`frozen` tells of each chain whether some coordinate ended exactly where it began."""
     chains, length = statistics["diverged"].shape
@@ -63,9 +66,9 @@ def judge(
 
     max_rhat = _extreme(np.fmax, [each.rhat for each in found.values()])
     min_ess = _extreme(np.fmin, list(ess.values()))
-    limits = {name: rhat_limit(each, chains, count) for name, each in ess.items()}
+    limits = {name: rhat_limit(each, chains, count, least_ess) for name, each in ess.items()}
     high = _worst({name: each.rhat - limits[name] for name, each in found.items()}, labels)
-    low = _worst({name: LEAST_ESS - each for name, each in ess.items()}, labels)
+    low = _worst({name: least_ess - each for name, each in ess.items()}, labels)
     diverged = statistics["diverged"] > 0
     moves = (np.diff(statistics["log_density"], axis=1) != 0).sum(axis=1)
     refused = (moves < (length - 1) / 20) & (statistics["acceptance"].mean(axis=1) < 0.1)
@@ -101,7 +104,7 @@ def judge(
     if low or length < 4:
         problems.append(
             f"Too few effective draws of {low or 'everything'} (down to {min_ess:.0f}; "
-            f"{LEAST_ESS} are needed). Ask for more draws."
+            f"{least_ess} are needed). Ask for more draws."
         )
     diagnostics = Diagnostics(
         tuple(problems), (), int(statistics["diverged"].sum()), max_rhat, min_ess

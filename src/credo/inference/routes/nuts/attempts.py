@@ -14,7 +14,7 @@ from credo.inference.routes.nuts.store import Store
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings, Stopwatch
 from credo.planner import Plan
-from credo.results.chains.verdict import LEAST_DRAWS, LEAST_ESS, judge
+from credo.results.chains.verdict import LEAST_DRAWS, LEAST_ESS, ROUGH_ESS, judge
 from credo.results.result import Result
 
 
@@ -24,6 +24,7 @@ class Attempts(abc.ABC):
     def __init__(self, plan: Plan, settings: Settings, crew: Crew, progress: Progress) -> None:
         self.plan, self.settings, self.crew, self.progress = plan, settings, crew, progress
         self.clock, self.thin = Stopwatch(), 1
+        self.least_ess = ROUGH_ESS if settings.rough else LEAST_ESS
         self.notes: list[str] = []
         #: Runs of the same fit in other forms, whose cost counts too.
         self.given_up: list[Attempts] = []
@@ -61,7 +62,7 @@ class Attempts(abc.ABC):
     def is_slow(self) -> bool:
         # A short run cannot hold many effective draws, however far it is thinned.
         draws, chains = self.settings.draws, self.settings.chains
-        too_few = self.ess < min(LEAST_ESS, chains * draws / 2)
+        too_few = self.ess < min(self.least_ess, chains * draws / 2)
         return draws >= LEAST_DRAWS and (self.verdict.disagree or too_few)
 
     def extend(self, factor: int) -> None:
@@ -104,7 +105,7 @@ class Attempts(abc.ABC):
         with self.clock("check"):
             frozen = self._frozen_since(self._began_at)
             self.verdict = judge(
-                self.draws, self.store.labels, segment.statistics, frozen, self.crew
+                self.draws, self.store.labels, segment.statistics, frozen, self.crew, self.least_ess
             )
         found = self.verdict.diagnostics
         self.notes.append(

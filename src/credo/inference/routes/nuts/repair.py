@@ -9,7 +9,6 @@ from credo.errors import ModelError
 from credo.inference.routes.nuts.attempts import Attempts
 from credo.inference.routes.nuts.run import Run
 from credo.planner.reparam import as_innovations
-from credo.results.chains.verdict import LEAST_ESS
 
 #: Repairs may take this many times the first attempt's gradients, or this much work if it is more.
 _BUDGET_FACTOR, _BUDGET_WORK = 6, 1e11
@@ -50,11 +49,11 @@ def repair(run: Run) -> None:
     budget = first + max(_BUDGET_FACTOR * first, _BUDGET_WORK / run.sampler.step_work)
     extended = retuned = rewarmed = False
     # So few draws fail the checks by chance, however far apart they lie.
-    short = run.settings.chains * run.settings.draws <= LEAST_ESS
+    short = run.settings.chains * run.settings.draws <= run.least_ess
     for _ in range(_MOST_REPAIRS):
         ess, steps = run.ess, run.segment.statistics["steps"]
         runs_left = (budget - run.chains.gradient_evaluations) / steps.sum()
-        near = ess >= LEAST_ESS / 2
+        near = ess >= run.least_ess / 2
         reach = runs_left + near * _REACH_FACTOR * first / steps.sum()
         if run.verdict.late and not rewarmed:
             rewarmed = True
@@ -77,7 +76,7 @@ def repair(run: Run) -> None:
 
 def extension(run: Attempts) -> int:
     """How many times as long a slow run should be."""
-    shortfall = math.ceil(_OVERSHOOT * LEAST_ESS / max(run.ess, 1))
+    shortfall = math.ceil(_OVERSHOOT * run.least_ess / max(run.ess, 1))
     return min(max(shortfall, 2), _LONGEST_EXTENSION)
 
 
