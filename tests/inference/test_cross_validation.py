@@ -234,3 +234,9 @@ def test_a_fit_by_quadrature_scores_rows_that_it_has_not_seen():
     expected = [evidence(np.arange(4)) - evidence(np.arange(4) != at) for at in range(4)]
     assert_allclose(post.kfold(4).pointwise, expected, atol=0.02)
     assert np.isfinite(post.log_predictive(table)).all()
+
+
+def test_a_time_with_no_outcome_counts_towards_the_start():
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("mu", cr.Normal(0, 1)), 1), [0.1, np.nan, 0.3, 0.2, 0.5])
+    assert cr.fit(m).leave_future_out(3).used.tolist() == [False] * 3 + [True] * 2

@@ -484,3 +484,8 @@ def test_an_update_in_another_type_keeps_the_subgroups(fitted, later, tmp_path):
     for each in (post, cr.load(tmp_path / "fit")):
         found = np.sort(each.means(by="g").mean())
         assert_allclose(found, post["mu"].mean()[:2], atol=0.05)
+
+
+def test_the_slope_of_a_step_points_to_comparisons():
+    assert "jumps" in str(regression("real ~ I(x > 1)").slopes("x"))
+    assert "jumps" not in str(regression("real ~ x").slopes("x"))

@@ -61,7 +61,8 @@ def _weights(ratios: Array) -> tuple[Array, float] | None:
 def _by_rows(events: Events, start: int | None, time: By | None) -> CrossValidation:
     times = events.spread(_ranks(events, time))
     steps, scores = events.whole_folds(times), Scores(events)
-    first = _first_scored(start, len(steps))
+    ranks = times[[step.at[0] for step in steps]]  # A time with no outcome counts too.
+    first = int(np.searchsorted(ranks, _first_scored(start, int(ranks[-1]) + 1)))
     draws, ratios = None, np.zeros(0)
     with Progress(events.fit.settings.progress) as progress:
         for at, step in enumerate(steps[first:], first):

@@ -13,7 +13,7 @@ import numpy as np
 from credo.columns import Column, Label, match, read_column
 from credo.distributions import Bernoulli
 from credo.errors import DataError, ModelError, quoted
-from credo.graph import Array, Node, evaluate_batch, variables
+from credo.graph import Array, Node, evaluate, evaluate_batch, variables
 from credo.graph.ops.views import item, reshape, stack
 from credo.inference.effects.averaging import Averager
 from credo.inference.effects.description import Description, Dimension
@@ -88,7 +88,10 @@ def slopes(fit: Fit, variable: str, at: At, asked: Averaging) -> Effect:
     question = _Question(population, len(settings))
     found = [question.averager.average(population.slopes(variable, each)) for each in settings]
     node, axes = (found[0], []) if at is None else (stack(found), [axis])
-    return question.effect(variable, node, axes, f"slope of {question.subject} in {variable}", 0)
+    effect = question.effect(variable, node, axes, f"slope of {question.subject} in {variable}", 0)
+    if not node.varies and not evaluate(node).any():
+        effect.notes += ("It is flat apart from any jumps, which only comparisons can show.",)
+    return effect
 
 
 def main_effect(fit: Fit, variable: str, asked: Averaging) -> Effect:
