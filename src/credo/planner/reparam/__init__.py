@@ -2,6 +2,7 @@
 
 from credo.planner.reparam.effects import Effect, scaled_effects
 from credo.planner.reparam.forms import from_standard_normal
+from credo.planner.reparam.polar import in_polar_form
 from credo.planner.reparam.rewrites import (
     RECENTRE,
     as_innovations,
@@ -15,6 +16,7 @@ __all__ = [
     "Effect",
     "as_innovations",
     "from_standard_normal",
+    "in_polar_form",
     "remove_funnels",
     "scaled_effects",
     "standardise",

@@ -14,6 +14,7 @@ from credo.planner import Plan
 from credo.planner.discontinuities import has_boundaries, has_jumps
 from credo.planner.latent import find_block
 from credo.planner.latent.separation import Separation, scales_of, separate
+from credo.planner.reparam import in_polar_form
 from credo.planner.ruggedness import signs_of
 from credo.results.result import Result
 
@@ -36,7 +37,9 @@ def solve(plan: Plan, settings: Settings) -> Result:
 
         def nuts() -> Result:
             require_room(plan, settings, "nuts")
-            run = Run(plan, settings, tuning, crew, progress)
+            form = plan if settings.as_written or settings.init else in_polar_form(plan)
+            run = Run(form, settings, tuning, crew, progress)
+            run.notes += [each.description for each in form.rewrites[len(plan.rewrites) :]]
             with one_blas_thread():
                 return sample(run, options.repair)
 
