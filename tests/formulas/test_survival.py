@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 
 import credo as cr
 from credo.distributions.families.hazards import ProportionalHazards
+from credo.inference.display.times import durations_of
 
 RNG = np.random.default_rng(2)
 X = RNG.normal(size=120)
@@ -113,6 +114,30 @@ def test_cox_does_not_depend_on_units_and_keeps_its_coding_of_events(tmp_path):
     assert loaded.survival({"x": [0], "g": [99]})["median"].std() > 0
     more = loaded.update(frame[frame.status == 1][:5])
     assert more.joint["t"].pieces()[1][0][-5:].tolist() == [120, 121, 122, 123, 124]
+
+
+@pytest.mark.parametrize("recorded", [[1, 2, 5], [0, 1, 2]])
+def test_cox_with_three_times_is_the_grouped_time_model(recorded):
+    rng, visits = np.random.default_rng(3), np.array([1, 2, 5])
+    x = rng.normal(size=2000)
+    t = 2 * rng.weibull(1.3, 2000) * np.exp(-0.7 * x / 1.3)
+    period, dead = np.minimum(np.searchsorted(visits, t), 2), t <= 5
+
+    def deviance(point):
+        totals = np.append(0, np.exp(point[1:]).cumsum()) * np.exp(point[0] * x)[:, None]
+        before, after = (np.exp(-totals[np.arange(2000), period + at]) for at in (0, 1))
+        return -np.log(np.where(dead, before - after, after)).sum()
+
+    best = optimize.minimize(deviance, [0.5, -1, -1, 0], method="Nelder-Mead").x
+    frame = {"x": x, "t": np.take(recorded, period), "dead": dead}
+    post = cr.fit(cr.regression("Surv(t, dead) ~ x", frame, "cox"), seed=1)
+    assert post.method == "importance" and "tied" in str(post)
+    assert abs(post["x"].mean() - best[0]) < 0.15 * post["x"].std()
+    curve = post.survival({"x": [0]}, [1, 2])["survival"].mean()[0]
+    assert_allclose(curve, np.exp(-np.exp(best[1:3]).cumsum()), atol=0.003)
+    times, shares = durations_of(post.joint["t"]).kaplan_meier()
+    assert_allclose(shares[:2], [(t > 1).mean(), (t > 2).mean()])
+    assert times[:2].tolist() == [1, 2]
 
 
 def test_survival_in_dask():

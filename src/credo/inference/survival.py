@@ -99,10 +99,12 @@ def from_origin(dist: Distribution) -> Distribution:
 
 
 def _longest(joint: Joint, name: str) -> float | None:
-    node = joint[name].node
-    if node.varies or needs_redacted(node) or not node.in_memory:
+    [outcome] = (each for each in joint.outcomes if each.name == name)
+    nodes = [node for node in (outcome.node, outcome.upper) if node is not None]
+    if needs_redacted(*nodes) or any(node.varies or not node.in_memory for node in nodes):
         return None
-    return float(np.nanmax(evaluate(node)))
+    times = np.concatenate([np.ravel(evaluate(node)) for node in nodes])
+    return float(times[np.isfinite(times)].max(initial=0))
 
 
 def _times(name: str, given: ArrayLike | None, most: float = np.inf) -> Array:

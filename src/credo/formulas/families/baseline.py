@@ -18,7 +18,7 @@ from credo.model.joint import CENSORING
 #: The Weibull shapes that a clock can have.
 _POWERS = rounded(np.geomspace(0.2, 20, 25))
 #: How many knots there are to begin with, and at most in the end.
-_FEWEST_KNOTS, _MOST_FIRST_KNOTS, _MOST_KNOTS = 4, 9, 30
+_FEWEST_KNOTS, _MOST_FIRST_KNOTS, MOST_KNOTS = 4, 9, 30
 _BINS, _EM_STEPS = 120, 100
 #: A deviance that chance alone gives in about one place in a few hundred.
 _MISFIT = 8.0
@@ -103,9 +103,11 @@ class Clock:
         starts = self.at(rows.fact("start", 0))
         exposure = np.diff(_area_up_to(edges, stops, risks) - _area_up_to(edges, starts, risks))
         found = np.bincount(np.searchsorted(edges[1:], stops), counts, len(edges))[:-1]
-        while len(knots) < _MOST_KNOTS and (worst := _misfit(knots, edges, found, exposure)):
+        while len(knots) < MOST_KNOTS and (worst := _misfit(knots, edges, found, exposure)):
             knots = np.union1d(knots, worst)
-        return np.unique(rounded(knots, 3))
+        # An interval from 0 has the knot at 0. The events could not tell a second one from it.
+        spare = np.isin(knots, stops[(rows.y == 0) & (stops > 0)])
+        return np.unique(rounded(knots[~spare] if (~spare).sum() > 1 else knots, 3))
 
 
 def _area_up_to(edges: Array, times: Array, risks: Array) -> Array:

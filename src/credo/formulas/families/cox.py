@@ -10,7 +10,7 @@ import numpy as np
 from credo import distributions as d
 from credo.distributions.families.hazards import ProportionalHazards
 from credo.formulas.families.base import Family, Quantities
-from credo.formulas.families.baseline import Clock, ended, events
+from credo.formulas.families.baseline import MOST_KNOTS, Clock, ended, events
 from credo.formulas.families.counts import NEARLY_POISSON
 from credo.formulas.families.durations import SURVIVAL_FACTS
 from credo.formulas.families.links import Linked
@@ -21,7 +21,8 @@ from credo.formulas.priors.pilot import Pilot
 from credo.formulas.priors.scales import WIDTH, PriorScale
 from credo.formulas.reading.inputs import group_input
 from credo.formulas.reading.observations import Observations
-from credo.formulas.reading.values import Memory
+from credo.formulas.reading.ties import TIES, heavy_ties
+from credo.formulas.reading.values import Evaluator, Memory
 from credo.graph import Array, Expr
 
 #: With fewer events, a group's rough effect would be mostly noise.
@@ -43,9 +44,21 @@ def _rough_effects(scale: PriorScale, rows: Observations, sides: Predictors) -> 
 
 
 class _Cox(Family):
+    def read(self, response: Response, evaluator: Evaluator) -> Array:
+        y = super().read(response, evaluator)
+        if evaluator.learning:
+            seen = Observations.read(y, response, evaluator).seen
+            entries = np.maximum(seen.fact("start", 0), seen.fact("lb", 0))
+            flags, weights = seen.fact("censored", 0), seen.fact("weights", 1)
+            if ties := heavy_ties(seen.y, flags, entries, weights):
+                evaluator.memory["state"][TIES] = dict(ties)
+        return y
+
     def notes(self, response: Response, memory: Memory) -> Iterator[str]:
         yield from super().notes(response, memory)
         yield "Coefficients are log hazard ratios, and mu is the hazard relative to the baseline."
+        if TIES in memory["state"]:
+            yield "Many events are tied, so each tied time counts as the interval next to it."
 
     def declare(
         self, rows: Observations, link: str, sides: Predictors
@@ -67,6 +80,11 @@ class _Cox(Family):
         clock = Clock.of(seen, lambda each: rough_fit(each)[2])
         level, scale, log_hazards = rough_fit(clock)
         eta, knots = sides.mean(scale), clock.knots(seen, weights * np.exp(log_hazards))
+        if len(knots) >= MOST_KNOTS:
+            parameters.notes.append(
+                f"Note: the baseline hazard has all its {MOST_KNOTS} knots, and may change faster "
+                "than they allow. Check it with post.plot(kind='survival')."
+            )
         steps = parameters.declare(
             "baseline",
             d.StudentT(4, mu=0, sigma=1),

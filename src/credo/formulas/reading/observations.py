@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from credo.errors import DataError
 from credo.formulas.notation.expressions import Variable
 from credo.formulas.notation.response import Response
+from credo.formulas.reading.ties import TIES, Ties, as_intervals
 from credo.formulas.reading.values import Evaluator
 from credo.graph import Array
 from credo.model.joint import CENSORING
@@ -59,6 +61,8 @@ class Observations:
             else:
                 rule = "other than interval, or else write cens(c, upper)"
                 _require(~interval, given["censored"], flags, rule, evaluator)
+        if ties := evaluator.memory["state"].get(TIES):
+            y = as_intervals(cast(Ties, ties), y, facts)
         return cls(y, facts)
 
     @cached_property

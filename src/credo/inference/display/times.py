@@ -32,22 +32,30 @@ _TIMES, _MOST_CURVES = 40, 12
 
 
 def durations_of(outcome: Outcome) -> Durations:
-    """Rows that are cut off from below came under observation there."""
+    """Rows that are cut off from below came under observation there.
+
+    An interval within which no other event ends counts as an event at its upper end.
+    """
     ends = evaluate(outcome.node).astype(float).ravel()
 
     def per_row(node: Node | None, default: float) -> Array:
         values = default if node is None else evaluate(node)
         return np.broadcast_to(values, plain(outcome.shape)).ravel()
 
-    flags = per_row(outcome.censored, 0)
-    if not np.isin(flags, (0, 1)).all():
+    flags, weights = per_row(outcome.censored, 0), per_row(outcome.weight, 1) * ~np.isnan(ends)
+    events, begins = np.isin(flags, (0, 2)), ends
+    ends = np.where((flags == 2) & (weights > 0), per_row(outcome.upper, np.inf), ends)
+    events, ends = events & np.isfinite(ends), np.where(np.isinf(ends), begins, ends)
+    times = np.unique(ends[events & (weights > 0)])
+    within = np.searchsorted(times, ends) > np.searchsorted(times, begins, "right")
+    if (flags == -1).any() or within.any():
         raise ModelError(
             f"{outcome.name!r} is left-censored or interval-censored, so it has no Kaplan–Meier "
             "curve to compare."
         )
     lower = outcome.dist.arguments["lower"] if isinstance(outcome.dist, Truncated) else None
     starts = per_row(None if lower is None or lower.varies else lower, -np.inf)
-    return Durations(starts, ends, flags == 0, per_row(outcome.weight, 1) * ~np.isnan(ends))
+    return Durations(starts, ends, events, weights)
 
 
 def survival_curves(fit: Fit, outcome: Outcome, by: By, prob: float) -> Panel:
