@@ -70,6 +70,14 @@ def test_a_basis_grows_by_itself_and_one_that_is_too_small_is_reported(tmp_path)
     assert "The basis of s(x) is too small" in caution and "k=40" in caution
 
 
+def test_the_basis_of_a_scale_grows_by_itself():
+    def size(frequency):
+        frame = wave(frequency=frequency, rows=1500).eval("y = 3 * x + (y - f) * exp(f)")
+        return cr.regression("y ~ x; sigma ~ s(x)", frame)["sigma_s(x)_weights"].size
+
+    assert size(3) < 20 < size(70)
+
+
 def test_a_basis_that_is_too_small_for_a_scale_is_reported():
     frame = wave(frequency=25, rows=400).eval("y = (y - f) * exp(1.5 * f)")
     post = cr.fit(cr.regression("y ~ 1; sigma ~ s(x, k=5)", frame), seed=1)
@@ -124,6 +132,7 @@ def test_the_period_of_a_calendar_is_recognised(values, period):
 def test_a_file_without_rows_holds_none_of_their_values(term, tmp_path):
     frame, new = wave(), {"x": [-0.1, 0.5], "z": [0.2, 0.3]}
     priors = {f"{term.partition(', bs')[0].rstrip(')')})_sigma": 1, "sigma": 0.3}
+    priors |= {"gp(x)_length": 0.3} if term == "gp(x)" else {}
     post = cr.fit(cr.regression(f"y ~ {term}", frame, priors=priors), seed=1)
     post.save(tmp_path / "fit", data=False)
     loaded = cr.load(tmp_path / "fit")

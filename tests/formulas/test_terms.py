@@ -11,6 +11,9 @@ from numpy.testing import assert_allclose
 import credo as cr
 from benchmarks import terms
 from benchmarks.analyses import agreement
+from credo.graph import evaluate
+from credo.planner import Plan, apply_rules
+from credo.planner.reparam import in_polar_form
 
 RING = np.roll(np.eye(6), 1, axis=0) + np.roll(np.eye(6), -1, axis=0)
 
@@ -27,7 +30,11 @@ def regression(formula, frame, *arguments, **options):
     return cr.regression(formula, frame, *arguments, **{"graphs": {"map": RING}} | options)
 
 
-@pytest.mark.parametrize("name", [name for name in terms.CASES if name != "lip_cancer"])
+#: The benchmark alone has the first table, and the others take seconds.
+SKIPPED = ("lip_cancer", *(() if SIMULATIONS > 100 else ("whiteside", "topo")))
+
+
+@pytest.mark.parametrize("name", [name for name in terms.CASES if name not in SKIPPED])
 def test_agreement_with_r(name):
     """R takes its smoothness as nearly known, and we average over it, so our errors are larger."""
     source, *model = terms.CASES[name]
@@ -53,6 +60,7 @@ KINDS = {
 }
 
 
+@pytest.mark.skipif(SIMULATIONS <= 100, reason="each takes seconds")
 @pytest.mark.parametrize("together", [[*KINDS][:6], *([term] for term in [*KINDS][6:])])
 def test_terms_with_known_scales_are_calibrated(together):
     priors = {name: value for term in together for name, value in KINDS[term].items()}
@@ -165,6 +173,24 @@ def test_times_that_a_series_does_not_have(time, message):
         post.predict({"t": [time]})
 
 
+def test_an_ar_without_autocorrelation_is_sampled_in_polar_form():
+    frame = table(120).assign(y=np.random.default_rng(2).normal(size=120))
+    model = regression("y ~ ar(t, g)", frame)
+    post = cr.fit(model, "nuts", seed=1)
+    assert post.diagnostics.ok and "a radius and a ratio" in post.explain()
+    assert post.diagnostics.gradient_evaluations < 200_000
+
+    plan = apply_rules(Plan(model.joint))
+    polar, (r, q) = in_polar_form(plan), (1.3, 0.6)
+
+    def density(joint, *values):
+        point = dict(zip(("sigma", "ar(t, g)_sigma", "ar(t, g)_rho"), values, strict=True))
+        return evaluate(joint.log_density(), {u.node: point[u.name] for u in joint.unknowns})
+
+    written = density(plan.joint, r * np.cos(np.arctan(q)), r * np.sin(np.arctan(q)), 0.2)
+    assert_allclose(density(polar.joint, r, q, 0.2), written + np.log(r / (1 + q**2)))
+
+
 def test_every_form_of_a_map_gives_the_same_effects():
     frame, names = table(), np.array(list("dbfaec"))
     path = RING.copy()
@@ -183,6 +209,7 @@ def test_every_form_of_a_map_gives_the_same_effects():
         )
         found.append(post.predict({"area": list(areas)})["mu"].mean())  # The last has no rows.
     assert_allclose(found[1:], [found[0]] * 3, atol=0.05)
+    assert "its rows are taken to be 'd', 'b'" in str(post)
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,8 @@ class Predictors:
     ) -> None:
         self.formula, self.evaluator, self.parameters = formula, evaluator, parameters
         self.inputs = read_inputs(formula, evaluator)
-        #: The scale of each predictor that has been declared.
-        self.scales: dict[str, PriorScale] = {}
+        #: Of each predictor that has been declared.
+        self.scopes: dict[str, Scope] = {}
         #: The value in each row of each parameter of a non-linear mean.
         self.curve_parameters: dict[str, Expr] = {}
         #: Likewise of each smooth.
@@ -129,10 +129,9 @@ class Predictors:
 
     def other_terms(self, name: str, scale: PriorScale, parameters: Parameters) -> Iterator[Expr]:
         """What each term adds, apart from the fixed effects."""
-        self.scales[name] = scale
         predictor, designs = self.formula.predictors[name], self._group_designs(name)
         codes = [self.inputs.groups[group_input(group.grouping)].codes for group in designs]
-        scope = Scope(
+        scope = self.scopes[name] = Scope(
             parameters, scale, self.evaluator, self.inputs, self._asked_by_term, predictor.terms,
             self.fixed(name), codes, predictor.specials, self.graphs, self.shown,
         )  # fmt: skip
@@ -142,7 +141,7 @@ class Predictors:
             yield scope.data(predictor.prefix + OFFSET)
 
     def require_all_used(self, allowed: list[str]) -> None:
-        for name in (name for name in self.formula.predictors if name not in self.scales):
+        for name in (name for name in self.formula.predictors if name not in self.scopes):
             known = f"Those that can are {listed(allowed)}." if allowed else "It has no others."
             raise ModelError(
                 f"{name!r} has a formula, but is not a parameter of this family. {known}\n"

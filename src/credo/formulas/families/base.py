@@ -17,6 +17,7 @@ from credo.formulas.priors.pilot import Pilot
 from credo.formulas.priors.scales import PriorScale
 from credo.formulas.reading.observations import INPUTS, Observations
 from credo.formulas.reading.values import Evaluator, Memory
+from credo.formulas.terms.smooths.choosing import log_residuals
 from credo.graph import Array, Expr
 from credo.math import logit
 
@@ -35,6 +36,8 @@ class Parameter:
     spread: float = 1.0
     #: For a parameter about which a row can say so little that a usual prior could overrule many.
     pilot: Callable[[Observations], Pilot] | None = None
+    #: Whether it shows in the size of the mean's residuals, which then guide its smooths.
+    is_dispersion: bool = False
 
     def declare(self, name: str, rows: Observations, spread: float, sides: Predictors) -> Expr:
         default = self.prior(rows.seen, spread)
@@ -46,9 +49,9 @@ class Parameter:
         offset = np.broadcast_to(sides.offset(name), rows.y.shape)[rows.observed]
         pilot = self.pilot and self.pilot(rows.seen).weighted(rows.seen.fact("weights", 1))
         centre = round(float(centre - rows.seen.mean(offset)), 1) + 0.0
-        scale = PriorScale(
-            centre, self.spread, rows.observed, pilot and pilot.shifted(offset), True
-        )
+        pilot = pilot and pilot.shifted(offset)
+        sizes = log_residuals(sides.scopes[MEAN]) if self.is_dispersion and MEAN in sides else None
+        scale = PriorScale(centre, self.spread, rows.observed, pilot, True, sizes)
         return INVERSE_LINKS[self.link](sides.declare(name, scale))
 
 
@@ -100,7 +103,7 @@ class Family:
         """Declare every parameter, and return the outcome's distribution."""
         scale = self.scale(rows, link, sides.offset(MEAN))
         mean = Linked(sides.mean(scale), link)
-        spread = self.noise_spread(rows, link, sides.scales.get(MEAN, scale))
+        spread = self.noise_spread(rows, link, sides.scopes[MEAN].scale if MEAN in sides else scale)
         model = sides.parameters.model
         others = {"sigma": model[INPUTS["se"]]} if "se" in rows.facts else {}
         others |= {"trials": model[INPUTS["trials"]]} if "trials" in rows.facts else {}

@@ -21,7 +21,12 @@ _ANY_PRECISION = 5
 #: With this spread, each coefficient of a log scale or precision is allowed as much.
 PRECISION_SPREAD = 2.0
 
-NOISE = Parameter("log", lambda _, spread: d.HalfStudentT(4, spread), PRECISION_SPREAD)
+
+def _dispersion(prior: Callable[[Observations, float], d.Distribution]) -> Parameter:
+    return Parameter("log", prior, PRECISION_SPREAD, is_dispersion=True)
+
+
+NOISE = _dispersion(lambda _, spread: d.HalfStudentT(4, spread))
 
 
 def measured(link: Callable[[Array], Array]) -> Callable[[Observations], Pilot]:
@@ -72,11 +77,11 @@ GAMMA = Family(
     ("log", "identity"),
     lambda mean, alpha: d.Gamma(alpha, alpha * mean.reciprocal),
     measured(np.log),
-    {"alpha": Parameter("log", lambda *_: d.LogNormal(1.5, _ANY_PRECISION), PRECISION_SPREAD)},
+    {"alpha": _dispersion(lambda *_: d.LogNormal(1.5, _ANY_PRECISION))},
 )
 BETA = Family(
     SIGMOID,
     lambda mean, kappa: d.Beta(kappa * mean.value, kappa * mean.complement),
     measured(logit),
-    {"kappa": Parameter("log", _precision, PRECISION_SPREAD)},
+    {"kappa": _dispersion(_precision)},
 )

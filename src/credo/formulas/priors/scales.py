@@ -38,7 +38,7 @@ class PriorScale:
     pilot: Pilot | None = None
     #: Whether the predictor is on a scale such as the log odds, and so has no units.
     unitless: bool = False
-    #: Under the identity link: the observed outcomes less their offsets, and their weights.
+    #: Without a pilot: a rough value of the predictor in each observed row, and their weights.
     measured: tuple[Array, Array] | None = None
     #: Columns that stand for terms whose priors are set elsewhere, beside the fixed effects.
     others: Design | None = None

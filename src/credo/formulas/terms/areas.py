@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Mapping
 
 from credo import distributions as d
 from credo.columns import listed
@@ -40,7 +41,13 @@ class Areas(SpecialTerm):
             raise ModelError(f"{self.written} needs graphs={{{self.map!r}: W}}.{known}")
         rows = scope.inputs.groups[index]
         declared = scope.evaluator.table.columns[self.area.name].categories is not None
-        matrix, areas = read_map(self.map, scope.graphs[self.map], self.area.name, rows, declared)
+        given = scope.graphs[self.map]
+        matrix, areas = read_map(self.map, given, self.area.name, rows, declared)
+        if not isinstance(given, Mapping) and not hasattr(given, "columns"):
+            parameters.notes.append(
+                f"The map {self.map!r} has no labels, so its rows are taken to be "
+                f"{listed(areas[:3])}, ... of {self.area.name}, in that order."
+            )
         sigma = parameters.bounded(f"{self.name}_sigma", d.HalfStudentT(4, scope.scale.spread))
         rho = parameters.bounded(f"{self.name}_rho", d.Beta(1, 1))
         try:

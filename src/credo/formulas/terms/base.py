@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from credo.errors import ModelError
 from credo.formulas.notation.expressions import Variable, called, literal, spelling
@@ -40,6 +40,8 @@ class Scope:
     graphs: Mapping[str, object]
     #: For the whole formula, by name: the values in each row that a fit and a prediction give.
     shown: dict[str, Expr]
+    #: What the rough fit of its smooths left of each row, once there has been one.
+    residuals: list[Array] = field(default_factory=list)
 
     def data(self, name: str) -> Expr:
         return self.inputs.data(name, self.parameters.model)

@@ -251,7 +251,8 @@ def _choose_bases(terms: list[Smooth], scope: Scope) -> None:
     started = [term.start(evaluator, weights) for term in terms]
     pairs = zip(terms, started, strict=True)
     choices = [(own[1], functools.partial(term.choose, *own)) for term, own in pairs]
-    fits = backfit(choices, values, weights, scope)
+    fits, residuals = backfit(choices, values, weights, scope)
+    scope.residuals.append(residuals)
     for term, fit, (_, _, state) in zip(terms, fits, started, strict=True):
         if fit.basis.size * (len(term.levels(evaluator.memory)) or 1) > MOST_COLUMNS:
             raise ModelError(

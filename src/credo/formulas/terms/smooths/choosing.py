@@ -16,8 +16,8 @@ def backfit(
     values: Array,
     weights: Array,
     scope: Scope,
-) -> list[Smoothed]:
-    """Each smooth's choice for what the other terms leave of `values`, which its cells observe."""
+) -> tuple[list[Smoothed], Array]:
+    """Each smooth's choice for what the other terms leave of `values`, and what all leave."""
     fixed = np.ones((len(values), 1)) if scope.fixed is None else scope.fixed.matrix
     sizes = np.sqrt(weights @ fixed**2)
     fixed = fixed / np.where(sizes > 0, sizes, 1)
@@ -35,4 +35,14 @@ def backfit(
             sums, totals = np.bincount(codes, weights * residuals), np.bincount(codes, weights)
             # One more row's weight keeps small groups from taking up all the noise.
             residuals = residuals - (sums / (totals + (weights.mean() or 1)))[codes]
-    return fits
+    return fits, residuals
+
+
+def log_residuals(scope: Scope) -> tuple[Array, Array] | None:
+    """A rough value of the log dispersion in each observed row of a mean, and its weight."""
+    values, weights = scope.scale.working()
+    residuals = scope.residuals[0] if scope.residuals else backfit([], values, weights, scope)[1]
+    sizes, weights = abs(residuals[scope.scale.observed]), weights[scope.scale.observed]
+    # The floor keeps rows that happen to lie on the fit from dominating.
+    floor = np.quantile(sizes, 0.1)
+    return (np.log(sizes + floor), weights) if floor > 0 else None
