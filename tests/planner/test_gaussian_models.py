@@ -149,7 +149,7 @@ def test_crossed_factors_lose_the_largest_in_linear_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert left == {"a", "small", "small sd", "large sd", "sigma"}
-    assert peak < 100 * 8 * rows  # Most of it goes to pricing the factor of the whole precision.
+    assert peak < 40 * 8 * rows
     assert widest(plan) <= 2 * rows
 
 

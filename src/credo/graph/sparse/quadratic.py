@@ -26,7 +26,7 @@ from credo.graph.ops.views import broadcast, concatenate, reshape
 from credo.graph.sparse.matrix import SparsePositive
 from credo.graph.sparse.operations import product
 from credo.graph.sparse.ordering import TooDense
-from credo.graph.sparse.pattern import Pattern
+from credo.graph.sparse.pattern import Pattern, as_indices
 from credo.graph.transform import folded
 
 if TYPE_CHECKING:
@@ -71,6 +71,31 @@ def normal_equations(quadratics: Sequence[Quadratic], leaves: Sequence[Node]) ->
     Each residual is A a, for a known A and atoms a = Λ (x, 1). The rows meet only in A'WA, which is
     formed now for each distinct weight, so an evaluation costs nothing for each row.
     """
+    rows, columns, values, shift = _assembled(quadratics, leaves)
+    return NormalEquations(SparsePositive(Pattern(shift.size, rows, columns), values), shift)
+
+
+def _assembled(
+    quadratics: Sequence[Quadratic], leaves: Sequence[Node]
+) -> tuple[Array, Array, Node, Node]:
+    """The rows, columns and values of H's lower triangle, and b."""
+    gram, atoms, weights = _gram_of_atoms(quadratics)
+    terms, pairs, paired = _congruence(gram, loadings_of(atoms, leaves))
+    n = sum(leaf.size for leaf in leaves)
+    del gram
+
+    def summed(chosen: Array, into: Array, size: int) -> Node:
+        coef, which = terms.coef[chosen], terms.which[chosen]
+        return folded(product(pairs, weights, coef, into, paired[chosen], which, size))
+
+    inner, border = terms.rows < n, (terms.rows == n) & (terms.columns < n)
+    cells, into = distinct(terms.rows[inner] * np.int64(n) + terms.columns[inner], n * n)
+    values, shift = summed(inner, into, len(cells)), -summed(border, terms.columns[border], n)
+    return as_indices(cells // n), as_indices(cells % n), values, shift
+
+
+def _gram_of_atoms(quadratics: Sequence[Quadratic]) -> tuple[_Terms, list[Node], Node]:
+    """The sum of each A'WA, the atoms that make its columns, and the vector of weights."""
     shared = Forms()
     forms = [linear_form(each.residual, shared) for each in quadratics]
     atoms = list(dict.fromkeys(piece.atom for form in forms for piece in form))
@@ -84,20 +109,8 @@ def normal_equations(quadratics: Sequence[Quadratic], leaves: Sequence[Node]) ->
         gram = _gram(
             known_design(form, each.residual.size, starts, width), each.matrix, known, which
         )
-        grams.append(gram._replace(which=gram.which + first))
-    gram = _Terms(*map(np.concatenate, zip(*grams, strict=True)))
-    loadings, n = loadings_of(atoms, leaves), sum(leaf.size for leaf in leaves)
-    terms, pairs, paired = _congruence(gram, loadings)
-    vector = concatenate(list(weights))
-
-    def summed(chosen: Array, into: Array, size: int) -> Node:
-        coef, which = terms.coef[chosen], terms.which[chosen]
-        return folded(product(pairs, vector, coef, into, paired[chosen], which, size))
-
-    inner, border = terms.rows < n, (terms.rows == n) & (terms.columns < n)
-    cells, into = distinct(terms.rows[inner] * n + terms.columns[inner], n * n)
-    precision = SparsePositive(Pattern(n, *np.divmod(cells, n)), summed(inner, into, len(cells)))
-    return NormalEquations(precision, -summed(border, terms.columns[border], n))
+        grams.append(gram._replace(which=gram.which + int(first)))
+    return _Terms(*map(np.concatenate, zip(*grams, strict=True))), atoms, concatenate(list(weights))
 
 
 def sum_of_squares(residual: Node, near: Mapping[Node, Array]) -> Node:
@@ -159,12 +172,14 @@ def known_design(form: LinearForm, rows: int, starts: dict[Node, int], width: in
     from scipy.sparse import csr_array
 
     shape = rows, sum(len(piece.index) for piece in form)
-    columns, values, at = np.empty(shape, np.int64), np.empty(shape), 0
+    index = np.int32 if max(rows * shape[1], width) < 2**31 else np.int64
+    columns, values, at = np.empty(shape, index), np.empty(shape), 0
     for piece in form:
         span = slice(at, at := at + len(piece.index))
         columns[:, span] = starts[piece.atom] + piece.index.T
         values[:, span] = piece.factor * piece.coef.T
-    design = csr_array((values.ravel(), columns.ravel(), np.arange(rows + 1) * at), (rows, width))
+    firsts = np.arange(rows + 1, dtype=index) * at
+    design = csr_array((values.ravel(), columns.ravel(), firsts), (rows, width))
     design.eliminate_zeros()
     return design
 
@@ -183,9 +198,10 @@ def _gram(design: csr_array, matrix: csr_array | None, known: Array, which: Arra
         keys, columns = distinct(np.repeat(which, lengths) * width + columns, bound)
     weighted = csr_array((values, columns, design.indptr), (rows, len(keys)))
     found = _cross_product(design, weighted if matrix is None else matrix @ weighted)
-    classes, columns = np.divmod(keys[found.col], width)
-    lower = found.row >= columns
-    return _Terms(found.row[lower], columns[lower], found.data[lower], classes[lower])
+    classes, columns = map(as_indices, np.divmod(keys, width))
+    lower = found.row >= columns[found.col]
+    at = found.col[lower]
+    return _Terms(as_indices(found.row[lower]), columns[at], found.data[lower], classes[at])
 
 
 def _cross_product(a: csr_array, b: csr_array) -> coo_array:
@@ -237,14 +253,14 @@ def loadings_of(atoms: Sequence[Node], leaves: Sequence[Node]) -> SparseDesign:
 def _congruence(gram: _Terms, loadings: SparseDesign) -> tuple[_Terms, Node, Array]:
     """The lower triangle of Λ'GΛ. Each term is also multiplied by one of a vector of pairs."""
     starts = np.searchsorted(loadings.rows, np.arange(loadings.shape[0] + 1))
-    k, i, j = pairs_of(gram.rows, gram.columns, starts)
-    rows, columns = loadings.columns[i], loadings.columns[j]
+    k, i, j = map(as_indices, pairs_of(gram.rows, gram.columns, starts))
+    rows, columns = (as_indices(loadings.columns[each]) for each in (i, j))
     # An entry of G off its diagonal stands for its mirror too, and one on it meets each pair twice.
-    share = (1.0 + (rows == columns)) / (1.0 + (gram.rows == gram.columns)[k])
-    coef = share * gram.coef[k] * loadings.coef[i] * loadings.coef[j]
+    coef = (1.0 + (rows == columns)) / (1.0 + (gram.rows == gram.columns)[k])
+    coef *= gram.coef[k] * loadings.coef[i] * loadings.coef[j]
     vector = loadings.parameters
     keys, paired = distinct(loadings.which[i] * vector.size + loadings.which[j], vector.size**2)
     at = np.arange(len(keys))
     pairs = product(vector, vector, np.ones(len(at)), at, *np.divmod(keys, vector.size), len(at))
     terms = _Terms(np.maximum(rows, columns), np.minimum(rows, columns), coef, gram.which[k])
-    return terms, folded(pairs), paired
+    return terms, folded(pairs), as_indices(paired)

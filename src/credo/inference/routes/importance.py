@@ -34,6 +34,8 @@ _OVERHEAD, _SEARCHES = 3e6, 10
 _WORTH_EMULATING = 10**5
 #: The least and the greatest share of the draws that are to be effective.
 _LEAST_SHARE, _GREATEST_SHARE = 0.14, 0.5
+#: Resampling loses some, and what is left must still pass.
+_FEWEST_EFFECTIVE = 1.4 * LEAST_ESS
 #: Past this many evaluations for each effective draw, NUTS is quicker.
 _PATIENCE, _MOST_ROUNDS = 12, 12
 #: Weights up to this many times their mean have no tail to speak of, whatever its fitted shape.
@@ -44,7 +46,7 @@ _USUAL, _LOW, _HIGH = -1.5, -3.5, 0.5
 
 def applies(plan: Plan, settings: Settings) -> bool:
     mixed = any(rewrite.details.is_mixed_model for rewrite in plan.rewrites)
-    few_draws = settings.chains * settings.draws < LEAST_ESS
+    few_draws = settings.chains * settings.draws < _FEWEST_EFFECTIVE
     suited = mixed or is_long_cox_model(plan)
     return suited and Coordinates(plan.joint).size > 1 and not (settings.keep or few_draws)
 
@@ -53,7 +55,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     """If the weights cannot be trusted, the result has a problem and only the best point seen."""
     density, rng = FreeDensity(Coordinates(plan.joint)), settings.rng("importance")
     size, spare = settings.chains * settings.draws, _OVERHEAD / density.cost(1)
-    wanted = max(np.clip(spare, _LEAST_SHARE * size, _GREATEST_SHARE * size), 1.4 * LEAST_ESS)
+    wanted = max(np.clip(spare, _LEAST_SHARE * size, _GREATEST_SHARE * size), _FEWEST_EFFECTIVE)
     heights = _Heights(density)
     if is_long_cox_model(plan):
         density.compile_after = 0
@@ -74,16 +76,17 @@ def solve(plan: Plan, settings: Settings) -> Result:
     # Repeats stay together, so that they show in any estimate of the effective sample size.
     order = rng.permutation(len(sampler.log_ratios))
     chosen, repeats = np.unique(resample(sampler.weights[order], size, rng), return_counts=True)
-    points = sampler.points[order[chosen]]
-    values = density.values(points)
+    values = density.values(sampler.points[order[chosen]])
     draws = {
         u.name: by_chain(np.repeat(values[u.node], repeats, axis=0), settings.chains)
         for u in plan.joint.unknowns
     }
-    rhat = convergence(by_chain(np.repeat(points, repeats, axis=0), settings.chains)).rhat
-    ess = 1 / (
-        1 / sampler.effective_size + np.sum((repeats / size - sampler.weights[order[chosen]]) ** 2)
-    )
+    ess = float(size**2 / np.square(repeats).sum())
+    if ess < LEAST_ESS:
+        problem = f"{size:,} draws with repeats are worth fewer than {LEAST_ESS}"
+        return Result("importance", (), Diagnostics(problems=(problem,)), draws)
+    columns = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws.values()], axis=2)
+    rhat = float(np.fmax.reduce(convergence(columns).rhat))
     note = (
         f"Drew {listed(plan.joint.unknowns)} by adaptive importance sampling, in "
         f"{density.evaluations:,} evaluations, and resampled {len(chosen):,} distinct draws."
@@ -96,7 +99,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     return Result(
         "importance",
         (note,),
-        Diagnostics(max_rhat=float(rhat.max()), min_ess=float(ess), pareto_k=k),
+        Diagnostics(max_rhat=None if np.isnan(rhat) else rhat, min_ess=ess, pareto_k=k),
         draws,
         independent=False,
         log_integral=Estimate(*sampler.log_integral(), "importance sampling"),

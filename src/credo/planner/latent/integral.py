@@ -24,7 +24,7 @@ from credo.graph import (
 from credo.graph.affine import Forms, Piece, linear_form
 from credo.graph.node import is_known
 from credo.graph.ops import elementwise as ew
-from credo.graph.sparse import TooDense
+from credo.graph.sparse import SparsePositive, TooDense
 from credo.graph.sparse.operations import SCATTERED, SparseOp
 from credo.graph.sparse.quadratic import sum_of_squares
 from credo.graph.transform import folded
@@ -115,7 +115,7 @@ class SparseIntegral:
             field = gaussian_field(block.quadratics, block.leaves, block.constraints)
         except TooDense:
             return Declined(RULE, f"the precision of {names} together is too large to factorise")
-        if not self._pays(field.precision.factor):
+        if not self._pays(field.precision):
             return Declined(RULE, f"factorising the precision of {names} costs more than it saves")
         others = tuple(o for o in block.joint.outcomes if o.events_used and o not in block.outcomes)
         left = replace(block.joint, unknowns=block.hyperparameters, outcomes=others)
@@ -164,12 +164,14 @@ class SparseIntegral:
             log_prior = ew.guard(log_prior, valid)
         return log_prior
 
-    def _pays(self, factor: Node) -> bool:
+    def _pays(self, precision: SparsePositive) -> bool:
         """Compare with a gradient in all the unknowns. Only a sampler has the choice."""
-        if self.plan.method in ("exact", "quadrature") or self.plan.keep or not factor.varies:
+        values, pattern = precision.values, precision.pattern
+        if self.plan.method in ("exact", "quadrature") or self.plan.keep or not values.varies:
             return True
-        steps = (node for node in walk([factor], is_known) if node.varies)
+        steps = (node for node in walk([values], is_known) if node.varies)
         cost = sum(n.op.work(n) for n in steps if isinstance(n.op, SparseOp)) / SCATTERED
+        cost += pattern.cost + pattern.size
         gradient = sum(len(p.index) * rows for p, rows in self._pieces) / 2 + 10 * self.block.size
         few = self.scalars_left <= 1 or self.is_weighted
         return cost <= GRADIENTS_PER_FACTORISATION[few] * gradient
