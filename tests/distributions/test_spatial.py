@@ -163,3 +163,18 @@ def test_a_precision_must_be_positive_definite():
         cr.GMRF(0, D - 2 * W)
     with pytest.raises(cr.ModelError, match="sum of known matrices"):
         cr.GMRF(0, np.exp(tau * D))
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_the_evidence_of_a_field_that_was_sampled_in_parts(method):
+    path, counts, m = np.eye(4, k=1) + np.eye(4, k=-1), np.array([0, 1, 3, 2]), cr.Model()
+    field = m.param("field", cr.BYM2(path, m.param("sd", cr.Gamma(8, 8)), 0.6))
+    m.observe("y", cr.Poisson(np.exp(field)), counts)
+    post, rng = cr.fit(m, method, seed=1), np.random.default_rng(1)
+    assert post.method == "nuts" and "split_into_parts" in post.rewrites
+    spatial = np.linalg.pinv(np.diag(path.sum(axis=1)) - path)
+    cov = 0.6 * spatial / stats.gmean(np.diag(spatial)) + 0.4 * np.eye(4)
+    prior = rng.gamma(8, 1 / 8, (100_000, 1)) * rng.multivariate_normal(np.zeros(4), cov, 100_000)
+    likelihoods, found = stats.poisson.pmf(counts, np.exp(prior)).prod(axis=1), post.log_evidence()
+    error = np.hypot(found.error, stats.sem(likelihoods) / likelihoods.mean())
+    assert abs(found.value - np.log(likelihoods.mean())) < 4 * error

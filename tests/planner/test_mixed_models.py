@@ -162,6 +162,30 @@ def test_the_verbs_work_on_a_weighted_fit(tmp_path):
     assert post.update(frame)["sigma"].std() < 0.8 * post["sigma"].std()
 
 
+@pytest.mark.parametrize("draws", [101, 150, 250])
+def test_weighted_draws_are_worth_no_more_than_their_distinct_values(draws):
+    post = cr.fit(mixed(crossed)[0], draws=draws, seed=1)
+    assert post.method == "importance" or draws < 250
+    if post.method == "importance":
+        assert 400 <= post.diagnostics.min_ess <= len(np.unique(post["s"].draws[..., 0]))
+        assert post.diagnostics.max_rhat == post["s"].convergence.rhat.max()
+        assert not post.to_arviz()["sample_stats"]["diverging"].any()
+
+
+def test_threads_draw_the_same_effects(monkeypatch):
+    plan = apply_rules(Plan(mixed(crossed)[0].joint))
+    kept = {plan.original["s"].node: np.repeat([S, 0 * S + [1e-6, 1, 1]], 2000, axis=0)}
+    plain = restore(plan, kept, 4000, np.random.default_rng(1))[plan.original["u"].node]
+    monkeypatch.setattr("credo.results.restore._WORTH_THREADS", 0)
+    one, many = (
+        restore(plan, kept, 4000, np.random.default_rng(1), threads)[plan.original["u"].node]
+        for threads in (1, 3)
+    )
+    assert np.array_equal(one, many) and not np.array_equal(one, plain)
+    assert abs(many[2000:]).max() < 1e-5
+    assert stats.ks_2samp(many[:2000, 0], plain[:2000, 0]).pvalue > 1e-3
+
+
 def test_drawing_the_effects_takes_little_more_memory_than_holding_them():
     m, rng, size = cr.Model(), np.random.default_rng(1), 3000
     tau, sigma = (m.param(name, cr.HalfNormal(1)) for name in ("tau", "sigma"))

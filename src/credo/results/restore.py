@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.graph import Array, BatchEvaluator, Node, plain, substitute
+from credo.graph import Array, BatchEvaluator, Node, plain, substitute, walk
+from credo.graph.node import is_known
 from credo.planner import Plan, Restore
 
 #: The entries that are drawn at a time, and the fewest that repay the overhead of a piece.
 _PIECE_ENTRIES, _WORTH_A_PIECE = 2**21, 10_000
+#: The entries of a factor that takes far longer than the Python around it, and of all threads'.
+_WORTH_THREADS, _HELD_AT_ONCE = 10**5, 2**26
 #: A variable and the distribution to draw it from, or some variables and their expressions.
 Stage = tuple[Node, Distribution] | dict[Node, Node]
 
@@ -26,9 +30,16 @@ def simulate(
 
 
 def restore(
-    plan: Plan, kept: Mapping[Node, Array], size: int, rng: np.random.Generator
+    plan: Plan,
+    kept: Mapping[Node, Array],
+    size: int,
+    rng: np.random.Generator,
+    threads: int | None = 1,
 ) -> dict[Node, Array]:
-    """`size` draws of every declared unknown, from as many of those that the plan left."""
+    """`size` draws of every declared unknown, from as many of those that the plan left.
+
+    They are the same for any number of `threads`. None means one for each core.
+    """
     wanted, width = (
         [u.node for u in plan.original.unknowns],
         sum(s.node.size for s in plan.restores),
@@ -36,7 +47,7 @@ def restore(
     if not any(rewrite.details.is_sparse for rewrite in plan.rewrites):
         values = _restored(_stages(plan.restores), dict(kept), {}, size, rng)
         return {node: values[node] for node in wanted}
-    from credo.engines.threads import one_blas_thread
+    from credo.engines.threads import Crew, available_cores, one_blas_thread
 
     # Piece by piece, helpers take little memory, and a run of equal draws takes one factorisation.
     stages, changes = _stages(plan.restores), np.zeros(size, bool)
@@ -46,13 +57,26 @@ def restore(
     changes &= by_runs
     changes[:: max(_PIECE_ENTRIES // width, 1)] = True
     found = {n: kept[n] if n in kept else np.empty((size, *n.shape), n.kind) for n in wanted}
+    pieces = list(itertools.pairwise([*np.flatnonzero(changes), size]))
+
+    def fill(span: tuple[int, int], rng: np.random.Generator) -> None:
+        start, stop = span
+        piece = {node: rows[start:stop] for node, rows in kept.items()}
+        same = {node: rows[0] for node, rows in piece.items() if by_runs}
+        values = _restored(stages, piece, same, stop - start, rng)
+        for node in found.keys() - kept.keys():
+            found[node][start:stop] = values[node]
+
+    steps = walk([step.source for step in plan.restores if isinstance(step.source, Node)], is_known)
+    widest = max((node.size for node in steps if node.varies), default=0)
     with one_blas_thread():  # More threads would only spin between the panels.
-        for start, stop in itertools.pairwise([*np.flatnonzero(changes), size]):
-            piece = {node: rows[start:stop] for node, rows in kept.items()}
-            same = {node: rows[0] for node, rows in piece.items() if by_runs}
-            values = _restored(stages, piece, same, stop - start, rng)
-            for node in found.keys() - kept.keys():
-                found[node][start:stop] = values[node]
+        if not by_runs or widest < _WORTH_THREADS:
+            for span in pieces:
+                fill(span, rng)
+        else:
+            with Crew(min(threads or available_cores(), -(-_HELD_AT_ONCE // widest))) as crew:
+                own = zip(pieces, rng.spawn(len(pieces)), strict=True)
+                crew.run([functools.partial(fill, *each) for each in own])
     return found
 
 

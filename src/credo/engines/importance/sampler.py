@@ -39,6 +39,8 @@ class ImportanceSampler:
         #: The log density at each draw, and its log ratio to that of the proposals.
         self._heights = self.log_ratios = np.zeros(0)
         self.emulator: Emulator | None = None
+        #: How many draws have their density from it.
+        self.emulated = 0
 
     @property
     def points(self) -> Array:
@@ -82,6 +84,7 @@ class ImportanceSampler:
             return self._density(points)
         heights, beyond = self.emulator(scores), ~self.emulator.covers(scores)
         heights[beyond] = self._density(points[beyond]) if beyond.any() else 0.0
+        self.emulated += int((~beyond).sum())
         return heights
 
     def log_integral(self) -> tuple[float, float]:

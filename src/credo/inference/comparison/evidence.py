@@ -139,9 +139,15 @@ def _bridged(posterior: Fit, settings: Settings) -> Estimate:
 
 
 def _forms(posterior: Fit) -> Iterator[tuple[Joint, Mapping[Node, Array]]]:
-    """The joint that was sampled, with its draws; if that was non-centred, the centred too."""
+    """The joint that was sampled, with its draws; if that was non-centred, the centred too.
+
+    The parts that a field or a series was split into are not stored, so it is taken whole.
+    """
     plan, values = posterior.plan, dict(posterior.all_draws("Bridge sampling"))
-    if posterior.rewrites[-1:] == [RECENTRE]:
+    drawn = {node.attrs["name"] for node in values}
+    while not drawn.issuperset(unknown.name for unknown in plan.joint.unknowns):
+        plan = replace(plan, rewrites=plan.rewrites[:-1])
+    if plan.rewrites and plan.rewrites[-1].rule == RECENTRE:
         standard = {unknown.name: unknown.node for unknown in plan.joint.unknowns}
         for step in plan.rewrites[-1].restores:
             assert isinstance(step.source, Node)

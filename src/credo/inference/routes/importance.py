@@ -93,8 +93,8 @@ def solve(plan: Plan, settings: Settings) -> Result:
     )
     if sampler.emulator:
         note += (
-            " A polynomial gave most of their log densities; in cross-validation its error was "
-            f"{sampler.emulator.error:.1g}."
+            f" For {sampler.emulated:,} of the {len(order):,} proposals, a polynomial stood in for "
+            f"the log density; in cross-validation its error was {sampler.emulator.error:.1g}."
         )
     return Result(
         "importance",
@@ -102,6 +102,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
         Diagnostics(max_rhat=None if np.isnan(rhat) else rhat, min_ess=ess, pareto_k=k),
         draws,
         independent=False,
+        statistics={"diverged": np.zeros((settings.chains, settings.draws))},  # As ArviZ expects.
         log_integral=Estimate(*sampler.log_integral(), "importance sampling"),
     )
 
