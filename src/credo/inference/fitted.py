@@ -184,7 +184,8 @@ class Fit(Quantities):
             return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
         require_room(self.plan, self.settings, "exact")
         kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
-        return restore(self.plan, kept, self.draw_count, self.settings.rng("restore"))
+        rng, threads = self.settings.rng("restore"), self.settings.threads
+        return restore(self.plan, kept, self.draw_count, rng, threads)
 
     @property
     def draw_count(self) -> int:
