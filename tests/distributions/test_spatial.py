@@ -178,3 +178,16 @@ def test_the_evidence_of_a_field_that_was_sampled_in_parts(method):
     likelihoods, found = stats.poisson.pmf(counts, np.exp(prior)).prod(axis=1), post.log_evidence()
     error = np.hypot(found.error, stats.sem(likelihoods) / likelihoods.mean())
     assert abs(found.value - np.log(likelihoods.mean())) < 4 * error
+
+
+@pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
+def test_laplace_over_a_field_saves_and_loads(tmp_path):
+    m = cr.Model()
+    field = m.param("field", cr.ICAR(W, m.param("sd", cr.Gamma(8, 8))))
+    m.observe("y", cr.Poisson(10 * np.exp(field)), [8, 12, 9, 15, 7, 11, 6, 13])
+    post = cr.fit(m, "laplace", seed=1)
+    assert "sparse Cholesky" in post.explain()
+    post.save(tmp_path / "fit.credo")
+    again = cr.load(tmp_path / "fit.credo")
+    assert again.summary().equals(post.summary())
+    assert again.approximation.means["sd"] == post.approximation.means["sd"]

@@ -162,14 +162,31 @@ def test_the_verbs_work_on_a_weighted_fit(tmp_path):
     assert post.update(frame)["sigma"].std() < 0.8 * post["sigma"].std()
 
 
-@pytest.mark.parametrize("draws", [101, 150, 250])
+@pytest.mark.filterwarnings("ignore::credo.InferenceWarning")
+@pytest.mark.parametrize("draws", [50, 101, 250])
 def test_weighted_draws_are_worth_no_more_than_their_distinct_values(draws):
     post = cr.fit(mixed(crossed)[0], draws=draws, seed=1)
-    assert post.method == "importance" or draws < 250
-    if post.method == "importance":
-        assert 400 <= post.diagnostics.min_ess <= len(np.unique(post["s"].draws[..., 0]))
-        assert post.diagnostics.max_rhat == post["s"].convergence.rhat.max()
-        assert not post.to_arviz()["sample_stats"]["diverging"].any()
+    checks = post.diagnostics
+    assert post.method == "importance" and checks.ok == (draws == 250)
+    assert checks.min_ess <= len(np.unique(post["s"].draws[..., 0]))
+    assert checks.max_rhat == post["s"].convergence.rhat.max()
+    assert not post.to_arviz()["sample_stats"]["diverging"].any()
+
+
+def test_a_weighted_fit_keeps_only_what_is_named(sampled, tmp_path, monkeypatch):
+    monkeypatch.setattr(importance, "_PIECE_ENTRIES", 30_000)
+    m, mean, _ = mixed(crossed)
+    m.derived("first", mean[0])
+    post = cr.fit(m, seed=1, keep=["b", "first"])
+    assert post.method == "importance" and list(post) == ["b", "first"]
+    assert "u" not in post.result.draws
+    first = sampled["u"][G[0]] + sampled["s"][1] * sampled["v"][H[0]] + sampled["b"] * X[0]
+    error = np.hypot(first.mcse(), post["first"].mcse())
+    assert abs(post["first"].mean() - first.mean()) < 4 * error
+    post.save(tmp_path / "fit.credo")
+    assert cr.load(tmp_path / "fit.credo").summary().equals(post.summary())
+    with pytest.raises(cr.ModelError, match="keep="):
+        post.loo()
 
 
 def test_threads_draw_the_same_effects(monkeypatch):

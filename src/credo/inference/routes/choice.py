@@ -120,9 +120,9 @@ def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
         )
     _require_reachable_rows(plan, settings)
     weighable = route == "auto" and (_is_sparse(plan) or is_long_cox_model(plan))
-    if weighable and _route("importance").applies(plan, settings):
+    if weighable and _route("importance").applies(plan):
         result = _route("importance").solve(plan, settings)
-        if result.diagnostics.ok or not _is_accurate(plan, result):  # No other route would do.
+        if result.log_integral or not _is_accurate(plan, result):  # No other route would do.
             return plan, result
         declined = Declined("importance sampling", result.diagnostics.problems[0])
         plan = replace(plan, declined=(*plan.declined, declined))

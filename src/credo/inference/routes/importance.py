@@ -5,6 +5,8 @@ A Cox model with many rows is nearly Gaussian too, and its gradients are dear.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from credo.engines.importance import ImportanceSampler, NoProposal
@@ -13,7 +15,8 @@ from credo.engines.importance.proposal import resample
 from credo.engines.quadrature import FreeDensity
 from credo.engines.starts import prior_guess
 from credo.engines.threads import one_blas_thread
-from credo.graph import Array
+from credo.graph import Array, evaluate_batch
+from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
 from credo.numerics.newton import maximise
 from credo.planner import Coordinates, Plan
@@ -23,7 +26,7 @@ from credo.planner.wording import listed
 from credo.results.chains.convergence import convergence
 from credo.results.chains.verdict import LEAST_ESS
 from credo.results.diagnostics import Diagnostics
-from credo.results.restore import by_chain
+from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Estimate, Result
 from credo.results.weighting.pareto import k_limit, pareto_smooth
 
@@ -40,19 +43,21 @@ _FEWEST_EFFECTIVE = 1.4 * LEAST_ESS
 _PATIENCE, _MOST_ROUNDS = 12, 12
 #: Weights up to this many times their mean have no tail to speak of, whatever its fitted shape.
 _EVEN = 5.0
+#: With `keep`, so many numbers are drawn at a time.
+_PIECE_ENTRIES = 2**22
 #: How far searches start from the priors' centres, in their widths.
 _USUAL, _LOW, _HIGH = -1.5, -3.5, 0.5
 
 
-def applies(plan: Plan, settings: Settings) -> bool:
+def applies(plan: Plan) -> bool:
     mixed = any(rewrite.details.is_mixed_model for rewrite in plan.rewrites)
-    few_draws = settings.chains * settings.draws < _FEWEST_EFFECTIVE
-    suited = mixed or is_long_cox_model(plan)
-    return suited and Coordinates(plan.joint).size > 1 and not (settings.keep or few_draws)
+    return (mixed or is_long_cox_model(plan)) and Coordinates(plan.joint).size > 1
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
-    """If the weights cannot be trusted, the result has a problem and only the best point seen."""
+    """If the weights cannot be trusted, the result has no integral, and only the best point."""
+    if settings.keep:
+        require_room(plan, settings, "nuts", copies=1)
     density, rng = FreeDensity(Coordinates(plan.joint)), settings.rng("importance")
     size, spare = settings.chains * settings.draws, _OVERHEAD / density.cost(1)
     wanted = max(np.clip(spare, _LEAST_SHARE * size, _GREATEST_SHARE * size), _FEWEST_EFFECTIVE)
@@ -81,12 +86,9 @@ def solve(plan: Plan, settings: Settings) -> Result:
         u.name: by_chain(np.repeat(values[u.node], repeats, axis=0), settings.chains)
         for u in plan.joint.unknowns
     }
-    ess = float(size**2 / np.square(repeats).sum())
-    if ess < LEAST_ESS:
-        problem = f"{size:,} draws with repeats are worth fewer than {LEAST_ESS}"
-        return Result("importance", (), Diagnostics(problems=(problem,)), draws)
-    columns = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws.values()], axis=2)
-    rhat = float(np.fmax.reduce(convergence(columns).rhat))
+    diagnostics = _diagnostics(draws, repeats, k)
+    if settings.keep:
+        draws |= _kept_draws(plan, settings, draws)
     note = (
         f"Drew {listed(plan.joint.unknowns)} by adaptive importance sampling, in "
         f"{density.evaluations:,} evaluations, and resampled {len(chosen):,} distinct draws."
@@ -99,12 +101,37 @@ def solve(plan: Plan, settings: Settings) -> Result:
     return Result(
         "importance",
         (note,),
-        Diagnostics(max_rhat=None if np.isnan(rhat) else rhat, min_ess=ess, pareto_k=k),
+        diagnostics,
         draws,
         independent=False,
         statistics={"diverged": np.zeros((settings.chains, settings.draws))},  # As ArviZ expects.
         log_integral=Estimate(*sampler.log_integral(), "importance sampling"),
     )
+
+
+def _diagnostics(draws: Mapping[str, Array], repeats: Array, k: float | None) -> Diagnostics:
+    ess = float(repeats.sum() ** 2 / np.square(repeats).sum())
+    columns = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws.values()], axis=2)
+    rhat = float(np.fmax.reduce(convergence(columns).rhat))
+    few = f"Too few effective draws ({ess:.0f}; {LEAST_ESS} are needed). Ask for more draws."
+    problems = (few,) if ess < LEAST_ESS else ()
+    return Diagnostics(problems, max_rhat=None if np.isnan(rhat) else rhat, min_ess=ess, pareto_k=k)
+
+
+def _kept_draws(plan: Plan, settings: Settings, draws: Mapping[str, Array]) -> dict[str, Array]:
+    """What `keep` names, drawn now and piece by piece, so that the rest is never held."""
+    stored, rng = [plan.original[name] for name in settings.keep or ()], settings.rng("restore")
+    size = settings.chains * settings.draws
+    step = max(_PIECE_ENTRIES // sum(unknown.node.size for unknown in plan.original.unknowns), 1)
+    found = {each.name: np.empty((size, *each.shape), each.node.kind) for each in stored}
+    for start in range(0, size, step):
+        count = min(step, size - start)
+        piece = {u.node: pooled(draws[u.name])[start : start + count] for u in plan.joint.unknowns}
+        values = restore(plan, piece, count, rng, settings.threads)
+        parts = evaluate_batch([each.node for each in stored], values, count)
+        for array, part in zip(found.values(), parts, strict=True):
+            array[start : start + count] = part
+    return {name: by_chain(array, settings.chains) for name, array in found.items()}
 
 
 class _Heights:

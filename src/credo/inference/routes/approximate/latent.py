@@ -82,8 +82,8 @@ def solve(plan: Plan, settings: Settings) -> Result | None:
         log_integral=None if faults else verdict.log_integral,
         details=Approximation(
             "laplace",
-            {name: each.mean(axis=0) for name, each in free.items()},
-            {name: each.std(axis=0) for name, each in free.items()},
+            {name: np.asarray(each.mean(axis=0)) for name, each in free.items()},
+            {name: np.asarray(each.std(axis=0)) for name, each in free.items()},
             {},
             float(np.mean(ratios[: len(log_p)] - log_p)),
             verdict.elbo,
