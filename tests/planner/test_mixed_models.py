@@ -176,7 +176,7 @@ def test_weighted_draws_are_worth_no_more_than_their_distinct_values(draws):
 def test_a_weighted_fit_keeps_only_what_is_named(sampled, tmp_path, monkeypatch):
     monkeypatch.setattr(importance, "_PIECE_ENTRIES", 30_000)
     m, mean, _ = mixed(crossed)
-    m.derived("first", mean[0])
+    m.derive("first", mean[0])
     post = cr.fit(m, seed=1, keep=["b", "first"])
     assert post.method == "importance" and list(post) == ["b", "first"]
     assert "u" not in post.result.draws
