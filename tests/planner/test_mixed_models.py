@@ -167,7 +167,7 @@ def test_the_verbs_work_on_a_weighted_fit(tmp_path):
 def test_weighted_draws_are_worth_no_more_than_their_distinct_values(draws):
     post = cr.fit(mixed(crossed)[0], draws=draws, seed=1)
     checks = post.diagnostics
-    assert post.method == "importance" and checks.ok == (draws == 250)
+    assert post.method == "importance" and checks.ok == (draws > 50)
     assert checks.min_ess <= len(np.unique(post["s"].draws[..., 0]))
     assert checks.max_rhat == post["s"].convergence.rhat.max()
     assert not post.to_arviz()["sample_stats"]["diverging"].any()
@@ -203,17 +203,19 @@ def test_threads_draw_the_same_effects(monkeypatch):
     assert stats.ks_2samp(many[:2000, 0], plain[:2000, 0]).pvalue > 1e-3
 
 
-def test_drawing_the_effects_takes_little_more_memory_than_holding_them():
+def test_summarising_the_effects_takes_little_more_memory_than_holding_them():
     m, rng, size = cr.Model(), np.random.default_rng(1), 3000
     tau, sigma = (m.param(name, cr.HalfNormal(1)) for name in ("tau", "sigma"))
     u = m.param("u", cr.Normal(m.param("mu", cr.Normal(0, 1)), tau), shape=size)
     m.observe("y", cr.Normal(u, sigma), rng.normal(size=size) + rng.normal(size=(3, size)))
     post = cr.fit(m, seed=1)
     tracemalloc.start()
-    held = post["u"].draws.nbytes
+    held, table = post["u"].draws.nbytes, post.summary("u")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert post.method == "importance" and peak < 1.3 * held
+    assert_allclose(table["sd"], post["u"].draws.std(axis=(0, 1), ddof=1))
+    assert_allclose(table["2.5%"], np.quantile(post["u"].draws, 0.025, axis=(0, 1)))
 
 
 @pytest.mark.parametrize("effects", [crossed, nested])

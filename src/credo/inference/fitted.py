@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from credo.columns.roles import Roles
     from credo.results.point_estimate import PointEstimate
 
+#: The routes that store no draws of what `keep` leaves out.
+HEED_KEEP = (*SAMPLERS, "importance")
+
 
 class FormulaRecipe(Protocol):
     """What the verbs need of a regression's recipe, which comes from the package above."""
@@ -169,7 +172,7 @@ class Fit(Quantities):
     def all_draws(self, purpose: str) -> Mapping[Node, Array]:
         """The `values`, or an error that says why `purpose` cannot have them."""
         absent = [u.name for u in self.joint.unknowns if u.name not in self.result.draws]
-        if absent and self.settings.keep and self.method in SAMPLERS:
+        if absent and self.settings.keep and self.method in HEED_KEEP:
             raise ModelError(
                 f"{purpose} needs draws of every unknown, but keep={list(self.settings.keep)} left "
                 f"out {quoted(absent)}.\n  Fit again without keep=, or with thin= "
@@ -193,7 +196,7 @@ class Fit(Quantities):
 
     def _marginal(self, declared: Unknown | Derived, deduction: Deduction) -> Marginal:
         def draw() -> Array:
-            if self.method in SAMPLERS and declared.name in self.result.draws:
+            if self.method in HEED_KEEP and declared.name in self.result.draws:
                 return self.result.draws[declared.name]
             node, values = declared.node, self.values
             [flat] = evaluate_batch([node], values, self.draw_count)

@@ -11,6 +11,7 @@ from credo.distributions import Distribution
 from credo.errors import CredoError
 from credo.graph import plain
 from credo.inference.fit import fit_joint, warn_if_unreliable
+from credo.inference.fitted import HEED_KEEP
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
 from credo.inference.routes.approximate.options import VI
@@ -68,7 +69,7 @@ def _check_draws(fit: Contents, settings: Settings) -> None:
     joint, lead = fit.model, (settings.chains, settings.draws)
     shapes = {each.name: plain(each.shape) for each in (*joint.unknowns, *joint.derived)}
     absent = [unknown.name for unknown in joint.unknowns if unknown.name not in fit.draws]
-    if settings.keep and fit.route in SAMPLERS:
+    if settings.keep and fit.route in HEED_KEEP:
         absent = [name for name in settings.keep if name not in fit.draws]
     if (
         (absent and (fit.draws or fit.route != "exact" or not fit.has_rows))

@@ -15,11 +15,10 @@ import numpy as np
 from credo.distributions import Distribution
 from credo.errors import ModelError
 from credo.graph import Array
-from credo.inference.fitted import Fit
+from credo.inference.fitted import HEED_KEEP, Fit
 from credo.inference.saving.contents import Contents
 from credo.inference.saving.table import stored_table
 from credo.inference.saving.without_rows import without_rows
-from credo.inference.settings import SAMPLERS
 from credo.model.joint import graphs_of
 from credo.model.redacted import needs_redacted
 from credo.results.approximation import Approximation
@@ -83,7 +82,7 @@ def _contents(posterior: Fit, data: bool) -> Contents:
 
 
 def _draws(posterior: Fit) -> dict[str, Array]:
-    if posterior.settings.keep and posterior.method in SAMPLERS:
+    if posterior.settings.keep and posterior.method in HEED_KEEP:
         return dict(posterior.result.draws)
     values, chains = posterior.values, posterior.settings.chains
     return {u.name: by_chain(values[u.node], chains) for u in posterior.joint.unknowns}

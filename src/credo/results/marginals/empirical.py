@@ -16,6 +16,7 @@ from credo.results.marginals.regions import Pieces, likeliest_values
 
 #: A variance needs a tail index under a half. The margin is for noise in its estimate.
 _HEAVY_INDEX, _FEWEST_FOR_A_TAIL = 0.6, 1000
+_BLOCK_ENTRIES = 2**20
 
 
 class Empirical:
@@ -35,6 +36,13 @@ class Empirical:
     def entry(self, at: tuple[int, ...]) -> Empirical:
         return Empirical(np.moveaxis(self.rows, 0, -1)[at])
 
+    def _blocks(self) -> list[Empirical]:
+        """Runs of entries along their first axis, so that working copies stay small."""
+        count = min(self.rows.size // _BLOCK_ENTRIES, self.shape[0]) if self.shape else 1
+        if count < 2:
+            return [self]
+        return [Empirical(part) for part in np.array_split(self.rows, count, axis=1)]
+
     def mean(self) -> Array:
         mean = self.rows.mean(axis=0)
         return mean if np.isfinite(mean).all() else (self.rows / len(self.rows)).sum(axis=0)
@@ -45,6 +53,10 @@ class Empirical:
     def std(self) -> Array:
         if len(self.rows) == 1:
             return np.full(self.shape, np.nan)
+        found = [block._std() for block in self._blocks()]
+        return np.concatenate(found) if self.shape else found[0]
+
+    def _std(self) -> Array:
         # The unit keeps squares in range, and the shift leaves a constant no spread at all.
         unit = power_of_two(np.maximum(self.rows.max(axis=0), -self.rows.min(axis=0)))
         scaled = self.rows / unit
@@ -64,8 +76,12 @@ class Empirical:
 
     def quantile(self, q: Array) -> Array:
         """The least value that reaches q if the draws are whole, and otherwise interpolated."""
+        found = [block._quantile(q, self.discrete) for block in self._blocks()]
+        return np.concatenate(found, q.ndim) if self.shape else found[0]
+
+    def _quantile(self, q: Array, discrete: bool) -> Array:
         columns, count = self._sorted_columns(), len(self.rows)
-        if self.discrete:
+        if discrete:
             found = columns[:, np.maximum(np.ceil(q * count - 1e-9) - 1, 0).astype(int)]
         else:
             place = q * (count - 1)
