@@ -65,10 +65,9 @@ def declines(plan: Plan) -> str | None:
         return "it would solve the ODE far out in the tails, where each solve can take very long"
     if _scalars(plan.joint) == 1:
         return None
-    if _scalars(plan.original) > 2:
-        # What integrating out leaves is mostly scales, in which concavity is not worth looking for.
-        costly = _work_of_parts(plan.joint) > _WORK_OF_A_SAMPLER
-    else:
+    costly = _work_of_parts(plan.joint) > _WORK_OF_A_SAMPLER
+    # What integrating out leaves is mostly scales, in which concavity is not worth looking for.
+    if costly and _scalars(plan.original) <= 2:
         density = FreeDensity(Coordinates(plan.joint))
         costly = density.work > _MOST_WORK and not density.concave
     reason = "two scalars are left, but the density costs so much that sampling is quicker"

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from credo.distributions import Flat, MvNormal, Normal
 from credo.distributions.gaussian_form import has_form
+from credo.graph import Node
 from credo.planner.discrete.ties import is_tied
 from credo.planner.plan import Declined, Plan, Rewrite
-from credo.planner.usage import discrete_unknowns
+from credo.planner.usage import discrete_unknowns, uses
 
 if TYPE_CHECKING:
     from credo.planner.latent.integral import SparseIntegral
@@ -38,8 +39,7 @@ def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
     sparse factorisation takes any structure.
     """
     expected = _has_gaussian_outcome(plan)
-    priors = (unknown.prior for unknown in plan.joint.unknowns)
-    if not expected and not any(has_form(each) or type(each) is Flat for each in priors):
+    if not expected and not _has_candidate(plan):
         return
     from credo.planner.gaussian.eliminate import RULE, eliminate
     from credo.planner.gaussian.selection import Selection
@@ -60,6 +60,17 @@ def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
         yield eliminate(plan, system, reasons)
     if expected or plan.method == "exact":
         yield from (Declined(RULE, reason) for reason in reasons)
+
+
+def _has_candidate(plan: Plan) -> bool:
+    """Whether some unknown might go, or need a reason. This spares a GLM the imports and search."""
+    joint, staying = plan.joint, set[Node]()
+    if plan.method != "exact":
+        staying = staying.union(
+            *(uses(o) for o in joint.outcomes if o.events_used and not has_form(o.dist))
+        )
+    priors = (unknown.prior for unknown in joint.unknowns if unknown.node not in staying)
+    return any(has_form(each) or type(each) is Flat for each in priors)
 
 
 def _sparse_integral(plan: Plan) -> SparseIntegral | None:
