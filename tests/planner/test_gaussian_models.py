@@ -39,7 +39,7 @@ def widest(plan):
         ("earnings", set()),
         ("arK", {"sigma"}),
         ("diamonds", {"Intercept", "sigma"}),
-        ("radon_all", {"sigma_alpha", "sigma_y"}),
+        ("radon_all", {"mu_alpha", "beta", "sigma_alpha", "sigma_y"}),
     ],
 )
 def test_what_is_left_of_reference_models(posteriordb, name, left):

@@ -137,7 +137,8 @@ def test_importance_sampling_declines_a_second_mode(seed):
 
 
 @pytest.mark.parametrize("noise", [1e-3, 1e-7])
-def test_scales_that_lie_far_apart_keep_their_digits(noise):
+def test_scales_that_lie_far_apart_keep_their_digits(noise, monkeypatch):
+    monkeypatch.setattr("credo.planner.rules.gaussian.MOST_DENSE_EFFECTS", 0)
     m, rng = cr.Model(), np.random.default_rng(1)
     tau, sigma = (m.param(name, cr.LogNormal(0, 10)) for name in ("tau", "sigma"))
     mean = m.param("a", cr.Normal(0, 1e4)) + m.param("u", cr.Normal(0, tau), shape=12)[G]

@@ -88,3 +88,6 @@ MOST_SCALES = 6
 MOST_TAIL_PROBES = 24
 #: Rows beyond one for each coefficient that may refute an exact fit: at first, and if those fail.
 SPARE_ROWS = (24, 300)
+#: Beyond this many effects of one grouping, a sampler's many gradients take longer than the few
+#: hundred sparse factorisations of importance sampling.
+MOST_DENSE_EFFECTS = 1000

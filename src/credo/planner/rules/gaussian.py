@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from credo.distributions.gaussian_form import has_form
 from credo.graph import Node
 from credo.planner.discrete.ties import is_tied
 from credo.planner.plan import Declined, Plan, Rewrite
+from credo.planner.tuning import MOST_DENSE_EFFECTS
 from credo.planner.usage import discrete_unknowns, uses
 
 if TYPE_CHECKING:
@@ -46,12 +48,16 @@ def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
     from credo.planner.gaussian.variance import may_be_conjugate
 
     sparse = _sparse_integral(plan)
+    select = functools.cache(lambda: Selection(plan))
+    if sparse and _is_one_small_grouping(sparse):
+        dense = {node.attrs["name"] for system in select().systems for node in system.removed}
+        sparse = None if sparse.effects <= dense else sparse
     scales = sparse.block.hyperparameters if sparse else ()
     conjugate = len(scales) == 1 and may_be_conjugate(scales[0])
     if sparse and not conjugate and sparse.is_weighted and sparse.effects:
         yield sparse.rewrite()  # Dense algebra would leave the coefficients to a sampler.
         sparse = None
-    selection = Selection(plan)
+    selection = select()
     removed = [node for system in selection.systems for node in system.removed]
     if sparse and sparse.improves_on(removed):
         yield sparse.rewrite()
@@ -71,6 +77,12 @@ def _has_candidate(plan: Plan) -> bool:
         )
     priors = (unknown.prior for unknown in joint.unknowns if unknown.node not in staying)
     return any(has_form(each) or type(each) is Flat for each in priors)
+
+
+def _is_one_small_grouping(sparse: SparseIntegral) -> bool:
+    """Then dense algebra leaves a density so cheap that it gives more effective draws a second."""
+    simple = len(sparse.effects) == 1 and sparse.scalars_left == 2
+    return simple and sparse.is_weighted and sparse.block.size <= MOST_DENSE_EFFECTS
 
 
 def _sparse_integral(plan: Plan) -> SparseIntegral | None:
