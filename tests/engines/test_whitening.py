@@ -215,6 +215,18 @@ def test_nuts_takes_over_where_whitening_would_be_dearer(monkeypatch):
     assert "NUTS on 50 coordinates" in post.explain()
 
 
+def test_a_loading_for_each_of_many_items_is_left_to_nuts():
+    m, rng = cr.Model(), np.random.default_rng(0)
+    ability, loading = (
+        m.param("u", cr.Normal(0, 1), shape=30),
+        m.param("a", cr.Gamma(9, 9), shape=20),
+    )
+    y = rng.random((30, 20)) < special.expit(rng.normal(size=(30, 1)))
+    m.observe("y", cr.Bernoulli(logit_p=ability[:, None] * loading), y)
+    post = cr.fit(m, seed=1)
+    assert post.diagnostics.ok and "so many hyperparameters" in post.explain()
+
+
 def test_a_loading_of_either_sign_is_left_to_the_search_for_modes():
     m = cr.Model()
     u = m.param("u", cr.Normal(0, 1), shape=30)

@@ -37,6 +37,11 @@ _LENIENCE = 1.5
 _COORDINATES_PER_MOVE = 3
 
 
+def moves_for(hyper_size: int) -> int:
+    """How often θ is proposed in a transition."""
+    return -(-hyper_size // _COORDINATES_PER_MOVE)
+
+
 @dataclass
 class _Chain:
     rng: np.random.Generator
@@ -53,7 +58,7 @@ class WhitenedSampler:
     ) -> None:
         self.field, self.crew, self.tuning, self.gradient_evaluations = field, crew, tuning, 0
         d = field.hyper_size
-        self._moves = -(-d // _COORDINATES_PER_MOVE)
+        self._moves = moves_for(d)
         self._chains = [
             _Chain(
                 rng,

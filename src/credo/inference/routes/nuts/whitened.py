@@ -10,6 +10,7 @@ import numpy as np
 from credo.engines.nuts import Segment, Tuning
 from credo.engines.threads import Crew
 from credo.engines.whitening import Field, Unsuitable, WhitenedSampler
+from credo.engines.whitening.sampler import moves_for
 from credo.errors import quoted
 from credo.graph import Array
 from credo.inference.routes.nuts.attempts import Attempts
@@ -56,8 +57,8 @@ class WhitenedRun(Attempts):
 
     @property
     def rival_work(self) -> float:
-        """What NUTS is expected to take. Its steps grow with the fourth root of the dimension."""
-        steps = self.settings.chains * (self.settings.draws + 250) * (2 + 3 * self.field.size**0.25)
+        """What NUTS is expected to take."""
+        steps = self.settings.chains * (self.settings.draws + 250) * _nuts_steps(self.field.size)
         return _COMPILE_WORK + steps * self.field.step_work
 
     def first_attempt(self) -> None:
@@ -119,6 +120,11 @@ class WhitenedRun(Attempts):
         return self.sampler.draw(length, self.thin)
 
 
+def _nuts_steps(size: int) -> float:
+    """In a transition. They grow with the fourth root of the dimension."""
+    return 2 + 3 * size**0.25
+
+
 def race(
     plan: Plan,
     model: Separation,
@@ -130,6 +136,9 @@ def race(
 ) -> Result:
     """Whitening goes on until mending it would cost more than `nuts`, which then has its turn."""
     try:
+        # Each move of θ costs at least two steps: one for the factor, and one for the density.
+        if 2 * moves_for(sum(leaf.size for leaf in model.hyper)) > _nuts_steps(model.block.size):
+            raise Unsuitable("moving so many hyperparameters would cost more than NUTS")
         require_room(plan, settings, "nuts", _COPIES)
         run = WhitenedRun(plan, model, settings, tuning, crew, progress)
         run.first_attempt()
