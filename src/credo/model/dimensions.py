@@ -56,9 +56,26 @@ class Dimensions:
         """Some families, such as `Ordered`, take the length of an event from their variable."""
         if not hasattr(dist, "sized"):
             return dist
+        if labels := getattr(dist, "event_labels", ()):
+            self._require_order(name, labels, as_dims(dims)[-1:])
         if shape is None:
             return dist.sized(self._shape_of_dims(name, as_dims(dims), dist.shape))
         return dist.sized(as_shape(shape, f"shape= of {name!r}"))
+
+    def _require_order(self, name: str, labels: Sequence[object], dims: Dims) -> None:
+        """An event's labels must be those of its dimension, or of any that has the same set."""
+        own = list(map(str, labels))
+        for dim, known in self.coords.items():
+            theirs = list(map(str, known)) if len(known) == len(own) else []
+            is_own = dim in dims and known != range(len(own)) and not set(own).isdisjoint(theirs)
+            same = set(own) == set(theirs)
+            if own != theirs and (is_own or (same and (dim in dims or not any(dims)))):
+                at = next(at for at, label in enumerate(own) if label != theirs[at])
+                raise DataError(
+                    f"Row {at} of the matrix of {name!r} is {own[at]!r}, where {dim!r} has "
+                    f"{theirs[at]!r}, and they are matched by position.\n  Use W.loc[areas, areas] "
+                    f"with areas = list(m.coords[{dim!r}]), or pass .to_numpy()."
+                )
 
     def data_leaf(self, name: str, array: Array, dims: DimNames) -> tuple[Node, Dims]:
         shape, names = self.named(name, array.shape, dims)

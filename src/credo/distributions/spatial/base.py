@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Field(Distribution):
     matrix_name: ClassVar[str] = "W"
     #: How many standard normals a draw takes for each entry.
     normals_each: ClassVar[int] = 1
+    #: Those of the matrix's rows, if it was a labelled frame. A model holds them to its own.
+    event_labels = cast("tuple[object, ...]", ())
 
     @property
     def event_shape(self) -> Shape:

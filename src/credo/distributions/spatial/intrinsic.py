@@ -10,7 +10,7 @@ from credo.distributions.families.real import Normal
 from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.parts import Parts
 from credo.distributions.spatial.base import Field
-from credo.distributions.spatial.matrices import SymmetricMatrices, read_adjacency
+from credo.distributions.spatial.matrices import SymmetricMatrices, labels_of, read_adjacency
 from credo.distributions.spatial.neighbours import Neighbours, neighbours_of, scaled
 from credo.distributions.supports import Interval, Positive, Vectors, real
 from credo.distributions.supports.vectors import ZeroSumParts
@@ -27,6 +27,7 @@ class _OnMap(Field):
     sigma: Positive
 
     def __init__(self, W: object, *others: Operand, scale: bool = False) -> None:
+        self.event_labels = labels_of(W)
         if not isinstance(W, SymmetricMatrices):
             W = SymmetricMatrices.of([read_adjacency(W, self.family)])
         super().__init__(scaled(W) if scale else W, *others)

@@ -12,6 +12,7 @@ from credo.distributions.spatial.base import Field
 from credo.distributions.spatial.matrices import (
     SymmetricMatrices,
     inverse_diagonal,
+    labels_of,
     read_adjacency,
     read_terms,
 )
@@ -92,7 +93,7 @@ class CAR(_MarkovField):
     def __init__(self, mu: Operand, W: object, alpha: Operand, tau: Operand) -> None:
         from scipy.sparse import diags_array
 
-        weights = read_adjacency(W, "CAR")
+        weights, self.event_labels = read_adjacency(W, "CAR"), labels_of(W)
         degrees = weights.sum(axis=1)
         matrices = SymmetricMatrices.of([diags_array(np.where(degrees, degrees, 1.0)), weights])
         super().__init__(mu, matrices, alpha, tau)

@@ -120,6 +120,13 @@ def read_adjacency(given: object, family: str) -> csr_array:
     return matrix
 
 
+def labels_of(given: object) -> tuple[object, ...]:
+    """The areas that a frame names. Its default row numbers name none."""
+    index = pandas_index(given)
+    named = [] if index is None else [tuple(index), tuple(getattr(given, "columns", ()))]
+    return next((each for each in named if each != tuple(range(len(each)))), ())
+
+
 def read_terms(precision: Node, what: str) -> dict[Node, csr_array]:
     """A sum of known matrices times single numbers, as the matrix that goes with each number."""
     terms: dict[Node, csr_array] = {}
