@@ -189,3 +189,35 @@ def test_a_count_series_is_calibrated():
     cycle = cr.AR(m.param("rho", cr.Uniform(0, 0.9)), m.param("s", cr.Gamma(4, 10)), mu=2)
     m.observe("y", cr.Poisson(np.exp(m.param("x", cycle, shape=15))), shape=15)
     assert_calibrated(m, "nuts")
+
+
+def test_a_recurrent_forecast_reads_the_later_values_of_its_covariate():
+    x, y, later = np.arange(8.0) % 3, np.sin(np.arange(8)), np.array([4.0, -2, 7])
+    m = cr.Model()
+    b, known = m.param("b", cr.Normal(2, 1e-6)), m.data("x", x)
+    series = cr.Recurrent(
+        lambda c: cr.Normal(b * known[c[0]] + c[1] / 2, 0.1), lambda c, y: (c[0] + 1, y), (0, 0.0)
+    )
+    m.observe("y", series, y)
+    post = cr.fit(m, seed=1)
+    expected = [y[-1]]
+    for each in later:
+        expected.append(2 * each + expected[-1] / 2)
+    draws = post.predict({"x": later}, steps=3)["y"].draws
+    assert_allclose(draws.mean(axis=(0, 1)), expected[1:], atol=4 * 0.12 / np.sqrt(4000))
+    with pytest.raises(cr.DataError, match="'x'"):
+        post.predict(steps=3)
+
+
+def test_a_chain_is_forecast_with_the_transitions_of_the_later_times():
+    m, later = cr.Model(), np.array([2.0, -3, 0.5])
+    x, slope = m.data("x", np.sin(np.arange(6))), m.param("slope", cr.Normal(1, 1e-6))
+    moves = cr.math.softmax(np.eye(2) + slope * x[:, None, None] * [0, 1])
+    m.observe("z", cr.MarkovChain([0.5, 0.5], moves), [0, 0, 1, 1, 0, 1])
+    state, expected = np.array([0.0, 1.0]), []
+    for each in later:
+        weights = np.exp(np.eye(2) + np.array([0, each]))
+        state = state @ (weights / weights.sum(axis=1, keepdims=True))
+        expected.append(state[1])
+    found = cr.fit(m, seed=1).predict({"x": later}, steps=3)["z"].mean()
+    assert_allclose(found, expected, atol=4 * 0.5 / np.sqrt(4000))

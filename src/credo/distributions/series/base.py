@@ -61,6 +61,8 @@ class Series(Distribution):
     timeline: RealVector
     #: Whether some values of an observed series may be missing.
     takes_gaps = False
+    #: Where time lies in each argument that is `varying_in_time`.
+    time_axis = -1
 
     def __init__(self, timeline: Node, *others: object) -> None:
         super().__init__(timeline, *others)
@@ -76,7 +78,7 @@ class Series(Distribution):
 
     @property
     def varying_in_time(self) -> dict[str, Node]:
-        """The arguments that have a value for each time, along their last axis."""
+        """The arguments that have a value for each time."""
         return {}
 
     def sized(self, shape: Shape) -> Self:

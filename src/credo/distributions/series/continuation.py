@@ -17,6 +17,7 @@ from credo.distributions.series.conditioning import Conditioned, Drawn, by_patte
 from credo.distributions.supports import real
 from credo.graph import (
     Array,
+    BatchEvaluator,
     Expr,
     Node,
     Operand,
@@ -24,7 +25,6 @@ from credo.graph import (
     Tensor,
     constant,
     evaluate,
-    evaluate_batch,
     plain,
     substitute,
     to_node,
@@ -32,6 +32,9 @@ from credo.graph import (
 from credo.graph.kalman import loadings
 from credo.graph.ops.loop import stand_in
 from credo.graph.ops.views import concatenate, reshape, sliced, zeros
+
+#: How many are held at a time. A long past with hidden states takes very many for each draw.
+_MOST_NORMALS = 2**21
 
 
 def seen_in(values: Node) -> Array:
@@ -140,8 +143,11 @@ class Continuation(Series):
         which, values = np.broadcast_to(which, size).ravel(), values_by_event(arrays, size)
         draws = np.empty((len(which), *event))
         for at, pattern in enumerate(patterns):
-            members, (value, noise) = which == at, one._drawn(pattern)
-            own, count = {slot: rows[members] for slot, rows in values.items()}, members.sum()
-            own[noise] = rng.standard_normal((count, noise.size))
-            draws[members] = evaluate_batch([value], own, int(count))[0]
+            members, (value, noise) = np.flatnonzero(which == at), one._drawn(pattern)
+            evaluator = BatchEvaluator([value], [*values, noise])
+            step = max(_MOST_NORMALS // noise.size, 1)
+            for piece in np.split(members, range(step, len(members), step)):
+                own = {slot: rows[piece] for slot, rows in values.items()}
+                own[noise] = rng.standard_normal((len(piece), noise.size))
+                draws[piece] = evaluator(own, len(piece))[0]
         return draws.reshape(*size, *event)

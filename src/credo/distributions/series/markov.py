@@ -23,6 +23,7 @@ from credo.graph import (
     evaluate,
     plain,
     to_expression,
+    to_node,
 )
 from credo.graph.ops.views import concatenate, expand, sliced
 
@@ -105,7 +106,7 @@ class MarkovChain(Series):
 
     def continued(self, past: Operand, steps: int) -> Self:
         at = self._is_in(to_expression(past)[..., -1])
-        first = np.where(at[..., None], self.symbolic.transition, 0.0).sum(axis=-2)
+        first = np.where(at[..., None], Expr(self.moves)[..., 0, :, :], 0.0).sum(axis=-2)
         return with_arguments(self, timeline=timeline_of(steps), initial=first.node)
 
 
@@ -114,6 +115,7 @@ class VaryingMarkovChain(MarkovChain):
 
     transition: Moves
     family = "MarkovChain"
+    time_axis = -3
 
     def __init__(self, initial: Operand, transition: Operand) -> None:
         super().__init__(initial, transition)
@@ -129,11 +131,18 @@ class VaryingMarkovChain(MarkovChain):
         moves = np.where(taken, np.log(self.transition[..., 1:, :, :]), 0.0)
         return first.sum(axis=-1) + moves.sum(axis=(-3, -2, -1))
 
-    def continued(self, past: Operand, steps: int) -> Self:
-        raise ModelError(
-            "This MarkovChain has a transition matrix for each time, and so none for later times."
-            "\n  To forecast, fit it over those times too, with the outcome missing there."
-        )
+    @property
+    def varying_in_time(self) -> dict[str, Node]:
+        return {"transition": self.moves}
+
+    def continued(self, past: Operand, steps: int, transition: Operand | None = None) -> Self:
+        later = None if transition is None else to_node(transition, "transition")
+        if later is None or later.shape[-3:] != (steps, self.states, self.states):
+            raise ModelError(
+                "transition of this MarkovChain changes with time. Give transition= with a matrix "
+                "for each later time."
+            )
+        return MarkovChain.continued(with_arguments(self, transition=later), past, steps)
 
 
 def choose(rng: Generator, weights: Array) -> Array:

@@ -33,10 +33,12 @@ from credo.graph import (
     to_node,
     variable,
     variables,
+    walk,
 )
 from credo.graph.batching import for_each_event
 from credo.graph.flat import flatten_nodes, unflatten_node
 from credo.graph.kalman import Recursion
+from credo.graph.ops.indexing import TAKE, take
 from credo.graph.ops.loop import in_place_of, outer_parts, stand_in
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import broadcast, concatenate, expand, reshape, sliced, zeros
@@ -54,6 +56,31 @@ class Recurrence:
     #: They stand for the first carries, and then for whatever else of the model a step uses.
     slots: tuple[Node, ...]
 
+    def _readers(self, slot: Node) -> list[Node]:
+        return [node for node in walk([*self.emit.nodes, *self.following]) if slot in node.args]
+
+    def reads_in_turn(self, slot: Node) -> bool:
+        """Whether it is only read a row at a time, by a carry that counts the steps."""
+        counters = {c for c, new in zip(self.carries, self.following, strict=True) if new is c + 1}
+        readers = self._readers(slot)
+        if slot in (*self.emit.nodes, *self.following) or not readers:
+            return False
+        if any(each.op is not TAKE or each.attrs["axis"] != -slot.ndim for each in readers):
+            return False
+        indices = [each.args[1].args[0] for each in readers]
+        return all({*variables([i])} <= counters and is_affine(i, counters) for i in indices)
+
+    def lengthened(self, slot: Node, shape: Shape) -> Recurrence:
+        """With more rows in a slot that it `reads_in_turn`."""
+        longer = stand_in(shape, slot.kind)
+        new = {each: take(longer, each.args[1].args[0]) for each in self._readers(slot)}
+        return replace(
+            self,
+            emit=self.emit.map_graph(lambda nodes: substitute(nodes, new)),
+            following=(*substitute(self.following, new),),
+            slots=tuple(longer if each is slot else each for each in self.slots),
+        )
+
 
 class Recurrent(Series):
     """A series whose next value has the distribution `emit(carry)`.
@@ -65,6 +92,7 @@ class Recurrent(Series):
     recurrence: Recurrence
     #: The expression for each of the recurrence's slots.
     given: tuple[Node, ...]
+    time_axis = 0
 
     def __init__(
         self,
@@ -184,11 +212,24 @@ class Recurrent(Series):
             return None
         return GaussianForm(normal_form(x, found[0].mean, found[0].sd).quadratics)
 
-    def continued(self, past: Operand, steps: int) -> Self:
+    @property
+    def varying_in_time(self) -> dict[str, Node]:
+        """Each is named by its place among the slots."""
+        step, length = self.recurrence, self.event_shape[0]
+        return {
+            str(at): node
+            for at, (slot, node) in enumerate(zip(step.slots, self.given, strict=True))
+            if node.ndim == slot.ndim and slot.shape[:1] == (length,) and step.reads_in_turn(slot)
+        }
+
+    def continued(self, past: Operand, steps: int, **later: Operand) -> Self:
+        """`later` has the next rows of whatever is `varying_in_time`."""
         last = self._along(to_node(past), [], lambda carries, _: carries)
-        return with_arguments(
-            self, timeline=timeline_of(steps), given=(*last, *self.given[len(last) :])
-        )
+        step, given = self.recurrence, [*last, *self.given[len(last) :]]
+        for name, rows in later.items():
+            given[int(name)] = longer = concatenate([given[int(name)], to_node(rows)])
+            step = step.lengthened(step.slots[int(name)], plain(longer.shape))
+        return with_arguments(self, timeline=timeline_of(steps), recurrence=step, given=(*given,))
 
     def draw(self, rng: Generator, size: Shape) -> Array:
         step, count, shape = self.recurrence, math.prod(size), plain(self.step_shape)

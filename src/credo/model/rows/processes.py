@@ -67,13 +67,14 @@ def continued(declared: Random, steps: int, carry: Callable[[Node, int], Node]) 
     _require_complete(declared)
     if isinstance(dist, Recurrent):
         later = dist.given[len(dist.recurrence.carries) :]
-        by_time = [n for n in later if any(a >= dist.event_shape[0] > 1 for a in n.shape)]
+        others = [n for n in later if n not in {*dist.varying_in_time.values()}]
+        by_time = [n for n in others if any(a >= dist.event_shape[0] > 1 for a in n.shape)]
         if not all(a.varies for a in walk(by_time) if a.shape):
             raise ModelError(
-                f"{declared.name!r} reads data with one value for each time, which a forecast "
-                "does not have.\n  Put the predictors in a regression, beside a latent series."
+                f"{declared.name!r} reads data with one value for each time, in a way that a "
+                "forecast cannot follow.\n  Read it as x[t], where t is a carry that goes up by 1."
             )
-    timed = {name: carry(node, node.ndim - 1) for name, node in dist.varying_in_time.items()}
+    timed = {name: carry(x, dist.time_axis % x.ndim) for name, x in dist.varying_in_time.items()}
     return dist.continued(Expr(declared.node), steps, **timed)
 
 

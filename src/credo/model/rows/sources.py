@@ -45,7 +45,7 @@ def entry_sources(joint: Joint, root: Node, axis: int = 0) -> list[AxisOf]:
                 and isinstance(dist := declared.distribution, Series)
                 and processes.is_time(declared, at)
             ):
-                waiting += [(each, each.ndim - 1) for each in dist.varying_in_time.values()]
+                waiting += [(x, dist.time_axis % x.ndim) for x in dist.varying_in_time.values()]
             elif declared:
                 waiting += arguments_along(declared, at)
     return list(found)
