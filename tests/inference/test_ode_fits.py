@@ -118,3 +118,9 @@ def test_an_epidemic_is_calibrated():
         "cases", cr.Poisson(200 * cr.ode(f, [1 - first, first], np.arange(1, 8))[:, 1]), shape=7
     )
     assert_calibrated(m, "nuts")
+
+
+def test_the_solver_is_checked_when_keep_leaves_unknowns_out():
+    post = cr.fit(oscillator(rtol=0.01, atol=0.01), seed=1, draws=300, keep=["rate"])
+    assert "fitted again" in post.explain()
+    assert list(post) == list(post.result.draws) == ["rate"]

@@ -17,6 +17,7 @@ from credo.graph.ode.tightening import solves_in
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.routes.choice import checked_plan, solve
 from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_of, require_count
+from credo.inference.solver_check import with_checked_solver
 from credo.inference.weights import weight_cautions
 from credo.model import Joint, Model, Outcome
 from credo.model.joint import graphs_of
@@ -85,9 +86,7 @@ def fit_joint(
 ) -> Fit:
     if not solves_in(graphs_of(joint.declarations)):
         return _fit_once(joint, settings, recipe, executor)
-    from credo.inference.solver_check import with_checked_solver
-
-    return with_checked_solver(joint, lambda each: _fit_once(each, settings, recipe, executor))
+    return with_checked_solver(joint, settings, lambda *each: _fit_once(*each, recipe, executor))
 
 
 def _fit_once(

@@ -16,6 +16,7 @@ from credo.inference.effects.tables import length_of, reader_of
 from credo.inference.fit import joint_of
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.settings import Data, Seed, Settings, entropy_of, require_count
+from credo.inference.solver_check import with_tighter_solver
 from credo.model import Joint, Model
 from credo.model.rows import Predictive, Rows, predictive, read_rows
 from credo.results.predictive import Prediction
@@ -48,6 +49,8 @@ def predict(
         raise next(iter(target.left_out.values()), None) or ModelError(
             " ".join(["The model has no outcome or derived quantity to predict.", *notes])
         )
+    if data is not None:  # The fit checked an ODE's solver only at its own inputs.
+        target = replace(target, joint=with_tighter_solver(target.joint))
     simulator = Simulator(
         target,
         functools.partial(posterior.all_draws, "Prediction"),

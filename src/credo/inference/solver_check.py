@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.compiler.failures import counting_failures
 from credo.graph import Array, Node, evaluate_batch
 from credo.graph.ode.tightening import TIGHTER, solves_in, tightened
 from credo.inference.fitted import Fit
+from credo.inference.settings import SAMPLERS, Settings
 from credo.model import Joint
 from credo.model.joint import graphs_of
 
@@ -23,16 +23,33 @@ _LEAST_SPREAD = 3e-3
 _MOST_ROUNDS = 3
 
 
-def with_checked_solver(joint: Joint, fit_of: Callable[[Joint], Fit]) -> Fit:
+def with_tighter_solver(joint: Joint) -> Joint:
+    """For work that takes few solves, and whose error nothing checks afterwards."""
+    return joint.map_graph(tightened) if solves_in(graphs_of(joint.declarations)) else joint
+
+
+def with_checked_solver(
+    joint: Joint, settings: Settings, fit_of: Callable[[Joint, Settings], Fit]
+) -> Fit:
+    """The check needs every unknown, so those that `keep` leaves out are dropped only after it."""
+    if not (keep := settings.keep):
+        return _checked(joint, lambda each: fit_of(each, settings))
+    extra = [unknown.name for unknown in joint.unknowns if unknown.name not in keep]
+    fit = _checked(joint, lambda each: fit_of(each, replace(settings, keep=(*keep, *extra))))
+    dropped = extra if fit.method in SAMPLERS else ()
+    draws = {name: x for name, x in fit.result.draws.items() if name not in dropped}
+    return Fit(fit.plan, replace(fit.result, draws=draws), settings, fit.recipe)
+
+
+def _checked(joint: Joint, fit_of: Callable[[Joint], Fit]) -> Fit:
     """Fit, and fit again with a tighter solver for as long as that would move the posterior."""
+    from credo.compiler.failures import counting_failures
+
     notes: list[str] = []
     for remaining in range(_MOST_ROUNDS, -1, -1):
         with counting_failures() as counters:
             fit = fit_of(joint)
         cautions = _failures(sum(counters, np.zeros(2)))
-        if fit.settings.keep and any(u.name not in fit.result.draws for u in joint.unknowns):
-            unchecked = "The ODE solver's error was not checked, since keep= left out unknowns."
-            return _noted(fit, notes, [*cautions, unchecked])
         every = np.linspace(0, fit.draw_count - 1, min(_DRAWS, fit.draw_count)).astype(int)
         draws = {u.node: fit.values[u.node][every] for u in joint.unknowns}
         move, tighter = _solver_error(joint, draws, len(every))

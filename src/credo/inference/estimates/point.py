@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 
 from credo.errors import ModelError, quoted
 from credo.graph import variables
-from credo.graph.ode.tightening import solves_in, tightened
 from credo.inference.estimates.marginal import MarginalSearch
 from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.modes.nonexistence import check_coefficients, check_funnels
 from credo.inference.fit import in_memory, joint_of
 from credo.inference.settings import Settings
+from credo.inference.solver_check import with_tighter_solver
 from credo.model import Joint, Model
-from credo.model.joint import graphs_of
 from credo.planner import Plan, apply_rules
 from credo.planner.unweighted import without_priors
 from credo.results.point_estimate import PointEstimate
@@ -74,8 +73,7 @@ def _local(model: Model) -> Joint:
     plan = in_memory(joint_of(model))
     derived = tuple(d for d in plan.original.derived if d.node.in_memory)
     joint = replace(plan.joint, derived=derived) if plan.rewrites else plan.original
-    # A search needs few solves, and nothing checks their error afterwards.
-    return joint.map_graph(tightened) if solves_in(graphs_of(joint.declarations)) else joint
+    return with_tighter_solver(joint)
 
 
 def _with_unknowns(joint: Joint) -> Joint:
