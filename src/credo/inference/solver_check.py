@@ -9,8 +9,8 @@ import numpy as np
 
 from credo.graph import Array, Node, evaluate_batch
 from credo.graph.ode.tightening import TIGHTER, solves_in, tightened
-from credo.inference.fitted import Fit
-from credo.inference.settings import SAMPLERS, Settings
+from credo.inference.fitted import HEED_KEEP, Fit
+from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.model.joint import graphs_of
 
@@ -36,7 +36,7 @@ def with_checked_solver(
         return _checked(joint, lambda each: fit_of(each, settings))
     extra = [unknown.name for unknown in joint.unknowns if unknown.name not in keep]
     fit = _checked(joint, lambda each: fit_of(each, replace(settings, keep=(*keep, *extra))))
-    dropped = extra if fit.method in SAMPLERS else ()
+    dropped = extra if fit.method in HEED_KEEP else ()
     draws = {name: x for name, x in fit.result.draws.items() if name not in dropped}
     return Fit(fit.plan, replace(fit.result, draws=draws), settings, fit.recipe)
 
