@@ -24,7 +24,7 @@ from credo.planner.hazards import is_long_cox_model
 from credo.planner.ruggedness import signs_of
 from credo.planner.wording import listed
 from credo.results.chains.convergence import convergence
-from credo.results.chains.verdict import LEAST_ESS
+from credo.results.chains.verdict import LEAST_ESS, ROUGH_ESS
 from credo.results.diagnostics import Diagnostics
 from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Estimate, Result
@@ -86,7 +86,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
         u.name: by_chain(np.repeat(values[u.node], repeats, axis=0), settings.chains)
         for u in plan.joint.unknowns
     }
-    diagnostics = _diagnostics(draws, repeats, k)
+    diagnostics = _diagnostics(draws, repeats, k, ROUGH_ESS if settings.rough else LEAST_ESS)
     if settings.keep:
         draws |= _kept_draws(plan, settings, draws)
     note = (
@@ -109,12 +109,14 @@ def solve(plan: Plan, settings: Settings) -> Result:
     )
 
 
-def _diagnostics(draws: Mapping[str, Array], repeats: Array, k: float | None) -> Diagnostics:
+def _diagnostics(
+    draws: Mapping[str, Array], repeats: Array, k: float | None, least_ess: int
+) -> Diagnostics:
     ess = float(repeats.sum() ** 2 / np.square(repeats).sum())
     columns = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws.values()], axis=2)
     rhat = float(np.fmax.reduce(convergence(columns).rhat))
-    few = f"Too few effective draws ({ess:.0f}; {LEAST_ESS} are needed). Ask for more draws."
-    problems = (few,) if ess < LEAST_ESS else ()
+    few = f"Too few effective draws ({ess:.0f}; {least_ess} are needed). Ask for more draws."
+    problems = (few,) if ess < least_ess else ()
     return Diagnostics(problems, max_rhat=None if np.isnan(rhat) else rhat, min_ess=ess, pareto_k=k)
 
 
