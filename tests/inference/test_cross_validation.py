@@ -240,3 +240,19 @@ def test_a_time_with_no_outcome_counts_towards_the_start():
     m = cr.Model()
     m.observe("y", cr.Normal(m.param("mu", cr.Normal(0, 1)), 1), [0.1, np.nan, 0.3, 0.2, 0.5])
     assert cr.fit(m).leave_future_out(3).used.tolist() == [False] * 3 + [True] * 2
+
+
+@pytest.mark.parametrize("moves", [[[0.9, 0.1], [0.3, 0.7]], RNG.dirichlet([2, 2], (5, 2))])
+def test_a_hidden_state_is_not_read_from_its_own_row(moves):
+    y = np.array([0.2, -0.5, 9.6, 0.1, 10.3, 9.9])
+
+    def fitted(values):
+        m = cr.Model()
+        z = m.param("z", cr.MarkovChain([0.6, 0.4], moves), shape=6)
+        m.observe("y", cr.Normal(10 * z, 1), values)
+        return cr.fit(m, seed=1)
+
+    found, whole = fitted(y).loo(), fitted(y).log_evidence().value
+    others = [fitted(np.where(np.arange(6) == at, np.nan, y)).log_evidence() for at in range(6)]
+    assert_allclose(found.pointwise, [whole - each.value for each in others], atol=1e-6)
+    assert (found.refits, found.problems) == (0, ())

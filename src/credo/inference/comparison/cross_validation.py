@@ -29,13 +29,9 @@ from credo.inference.settings import Seed, entropy_of, require_count
 from credo.model import Outcome
 from credo.planner.usage import discrete_unknowns
 from credo.results.comparison.held_out import FEW_DRAWS, averaged, log_average
-from credo.results.comparison.left_out import (
-    by_importance,
-    exactly,
-    with_own_states,
-    without_own_states,
-)
+from credo.results.comparison.left_out import by_importance, exactly
 from credo.results.comparison.own_effects import OwnEffects, own_effects
+from credo.results.comparison.own_states import without_own_states
 from credo.results.comparison.pointwise import used_events
 from credo.results.comparison.validation import CrossValidation, comparison_table
 from credo.results.weighting.pareto import k_limit, pareto_smooth
@@ -124,7 +120,8 @@ def compare(posteriors: Mapping[str, Fit | CrossValidation]) -> pd.DataFrame:
 
 def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array]:
     """For each used event: its density without one copy of it, and Pareto k."""
-    outcome = replace(without_own_states(declared, fit.joint), weight=None)
+    outcome, blind = without_own_states(declared, fit.joint)
+    outcome = replace(outcome, weight=None)
     shares = np.minimum(declared.counts, 1)
     whole = (shares.ravel()[used_events(outcome)] == 1).all()
     may_be_exact = whole and not declared.has_moving_support
@@ -142,8 +139,7 @@ def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array
         terms, k = weighted(None if whole else shares)
         if not whole:  # Without the share s of a row, its density is E[p^(1 - s)] / E[p^-s].
             terms = terms - weighted(shares - 1)[0]
-    blind = with_own_states(outcome, fit.joint)[used_events(outcome)]
-    return terms, np.select([blind, k == -np.inf], [np.inf, 0.0], k)
+    return terms, np.select([blind[used_events(outcome)], k == -np.inf], [np.inf, 0.0], k)
 
 
 def _efficiency(fit: Fit) -> float:
@@ -226,7 +222,7 @@ def _without_own_effects(
     found: list[Weighted | None] = [None] * len(folds)
     joint = events.fit.joint
     for outcome, own, _ in events.by_outcome(np.arange(events.size)) if folds else ():
-        for effects in own_effects(joint, without_own_states(outcome, joint)):
+        for effects in own_effects(joint, without_own_states(outcome, joint)[0]):
             waiting = [at for at, each in enumerate(found) if each is None]
             local = {at: replace(folds[at], at=folds[at].at - own[0]) for at in waiting}
             for at, each in _integrated(effects, local, events.counts[own], events.fit).items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -62,9 +63,8 @@ def _moments(dist: Distribution) -> tuple[Array, Array]:
     else:
         scores, weights = np.polynomial.hermite_e.hermegauss(_NODES)
         points = zip(map(dist.quantile, NUMPY.special.ndtr(scores)), weights, strict=True)
-    mass, first, second = sum(
-        (np.array([weight * (x - centre) ** n for n in range(3)]) for x, weight in points), 0.0
-    )
+    terms = (np.array([weight * (x - centre) ** n for n in range(3)]) for x, weight in points)
+    mass, first, second = functools.reduce(np.add, terms)
     return centre + first / mass, second / mass - (first / mass) ** 2
 
 

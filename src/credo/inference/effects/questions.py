@@ -90,7 +90,10 @@ def slopes(fit: Fit, variable: str, at: At, asked: Averaging) -> Effect:
     node, axes = (found[0], []) if at is None else (stack(found), [axis])
     effect = question.effect(variable, node, axes, f"slope of {question.subject} in {variable}", 0)
     if not node.varies and not evaluate(node).any():
-        effect.notes += ("It is flat apart from any jumps, which only comparisons can show.",)
+        effect.notes = (
+            *effect.notes,
+            "It is flat but for any jumps, which comparisons show.",
+        )
     return effect
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions import Distribution, Mixture, Normal, StudentT
+from credo.distributions import Normal, StudentT
 from credo.distributions.arguments import with_arguments
 from credo.engines.threads import Crew
 from credo.graph import (
@@ -22,21 +22,15 @@ from credo.graph import (
     constant,
     evaluate,
     evaluate_batch,
-    map_rows,
-    plain,
     take_rows,
     to_node,
     variable,
     variables,
 )
 from credo.graph.ops.views import broadcast, reshape
-from credo.model import Joint, Outcome, Unknown
-from credo.model.imputation import as_written, imputed_entries
-from credo.model.rows import per_row_arguments
+from credo.model import Outcome, Unknown
 from credo.planner import Plan
 from credo.planner.conjugacy.updates import NotConjugate, conjugate_update
-from credo.planner.domains import support_range
-from credo.planner.usage import discrete_unknowns, users
 from credo.results.comparison.few_points import interpolating_rule
 from credo.results.comparison.pointwise import in_blocks, used_events
 from credo.results.deduction import Deduction
@@ -44,61 +38,12 @@ from credo.results.deduction.mixing import Lattice
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive
 from credo.results.weighting.pareto import harmonic_mean, log_sum_exp
 
-_MOST_ENTRIES, _MOST_STATES = 2**22, 50
+_MOST_ENTRIES = 2**22
 _DEGREES, _FEWEST_TO_THIN = (7, 10), 100
 #: A row whose own noise explains less of its prediction than this has lost its digits.
 _LEAST_SLACK = 1e-9
 #: The grid was laid for the posterior, and without a row little mass may move to its edges.
 _FAINT, _MOST_ON_FAINT = 1e-11, 1e-4
-
-
-def without_own_states(outcome: Outcome, joint: Joint) -> Outcome:
-    """As a mixture, if each row has a discrete unknown of its own.
-
-    No draw of such an unknown says what it would be without its row.
-    """
-    declared, columns = outcome, _imputed_columns(joint)
-    for z in discrete_unknowns(joint):
-        # The missing values of a column reach the rows through that column.
-        column = columns.get(z.node)
-        own = imputed_entries(column.node, z.node) if column else z.node
-        if own.shape != outcome.shape or own.ndim != 1 or z.prior.event_shape:
-            continue
-        low, high = support_range(z, joint)
-        if not 0 < high - low < _MOST_STATES:
-            continue
-        states, prior = range(int(low), int(high) + 1), (column or z).distribution
-        parts = [_in_state(outcome, own, state) for state in states]
-        if users(joint, z) == [declared] and z.node not in variables(parts[0].nodes):
-            chances = [prior.symbolic.pdf(Expr(constant(state))) for state in states]
-            outcome = replace(outcome, dist=Mixture(np.stack(chances, axis=-1), parts))
-    return outcome
-
-
-def with_own_states(outcome: Outcome, joint: Joint) -> Array:
-    """Whether each event still reads a missing discrete value, which weights cannot allow for."""
-    found, read = np.zeros(plain(outcome.batch_shape), bool), variables(outcome.nodes)
-    for z, column in _imputed_columns(joint).items():
-        if z.kind != "float" and z in read and column.batch_shape == outcome.batch_shape:
-            found |= np.logical_not(column.present)
-    return found.ravel()
-
-
-def _imputed_columns(joint: Joint) -> dict[Node, Outcome]:
-    """By the variable that holds their missing values."""
-    imputed = as_written(joint)[1]
-    return {imputed[each.node].node: each for each in joint.outcomes if each.node in imputed}
-
-
-def _in_state(outcome: Outcome, z: Node, state: int) -> Distribution:
-    def source(node: Node, _: int) -> Node:
-        return broadcast(constant(state), z.shape) if node is z else node
-
-    new = {
-        root: map_rows(root, source, z.shape[0], stop=lambda node: node is z)
-        for root in per_row_arguments(outcome)
-    }
-    return outcome.dist.map_arguments(lambda node, _: new.get(node, node))
 
 
 def by_importance(
