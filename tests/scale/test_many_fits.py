@@ -80,7 +80,7 @@ def test_chains_on_an_executor_give_the_same_draws(processes):
     m = cr.Model()
     tau = m.param("tau", cr.HalfNormal(1))  # Its effects are re-centred during warm-up.
     m.observe("y", cr.Poisson(np.exp(m.param("u", cr.Normal(1, tau), shape=5))), [1, 9, 4, 0, 3])
-    here = cr.fit(m, seed=1)
+    here = cr.fit(m, "nuts", seed=1)
 
     class Counting(ThreadPoolExecutor):
         jobs = 0
@@ -91,8 +91,11 @@ def test_chains_on_an_executor_give_the_same_draws(processes):
 
     with Counting(2) as threads:
         for executor in (threads, processes):
-            assert np.array_equal(cr.fit(m, seed=1, executor=executor)["u"].draws, here["u"].draws)
+            there = cr.fit(m, "nuts", seed=1, executor=executor)
+            assert np.array_equal(there["u"].draws, here["u"].draws)
     assert threads.jobs >= 4
+    whitened = cr.fit(m, seed=1, executor=processes)
+    assert np.array_equal(whitened["u"].draws, cr.fit(m, seed=1)["u"].draws)
 
 
 def test_draws_that_would_not_fit_are_refused():
