@@ -221,3 +221,14 @@ def test_a_chain_is_forecast_with_the_transitions_of_the_later_times():
         expected.append(state[1])
     found = cr.fit(m, seed=1).predict({"x": later}, steps=3)["z"].mean()
     assert_allclose(found, expected, atol=4 * 0.5 / np.sqrt(4000))
+
+
+def test_printing_a_fit_draws_no_long_paths(monkeypatch):
+    m, rng = cr.Model(), np.random.default_rng(1)
+    sd = m.param("sd", cr.HalfNormal(1), shape=2)
+    level = m.param("level", cr.GaussianRandomWalk(0, sd[0]), shape=2500)
+    m.observe("y", cr.Normal(level, sd[1]), rng.normal(rng.normal(size=2500).cumsum()))
+    post = cr.fit(m, seed=1)
+    monkeypatch.delattr("credo.inference.fitted.restore")
+    assert "level: 2,500 values" in str(post)
+    assert "sd[1]" in str(post)

@@ -19,7 +19,7 @@ from credo.results.deduction import Deduction
 from credo.results.diagnostics import Diagnostics
 from credo.results.marginals.marginal import Marginal
 from credo.results.marginals.tables import MOST_ROWS, TextTable
-from credo.results.overview import arranged, effects_lines
+from credo.results.overview import arranged, effects_lines, long_series, series_lines
 from credo.results.quantities import Quantities
 from credo.results.restore import by_chain, pooled, restore
 from credo.results.result import Result
@@ -150,8 +150,12 @@ class Fit(Quantities):
     def printed(self, most_rows: int = MOST_ROWS) -> TextTable:
         """Coefficients, scales and each correlation once, then a line for each set of effects."""
         leading, effects = self.arranged()
-        table = self._table_of(leading, most_rows)
-        return replace(table, below=[*table.below, *effects_lines(effects)])
+        series = long_series(self.joint, leading)
+        if len(series) == len(leading):  # There would be nothing else to show.
+            series = []
+        skipped = {each.name for each in series}
+        table = self._table_of([each for each in leading if each.name not in skipped], most_rows)
+        return replace(table, below=[*table.below, *series_lines(series), *effects_lines(effects)])
 
     def arranged(self) -> tuple[list[Marginal], list[Marginal]]:
         """What the printed table has rows for, and the sets of group effects."""

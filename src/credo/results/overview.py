@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from credo.distributions.series.base import Series
 from credo.distributions.supports.matrices import CholeskyFactors, Correlations, Covariances
 from credo.model import Derived, Joint, Unknown
 from credo.results.labels import printable
@@ -80,6 +81,17 @@ def _holds_correlations(matrix: Marginal) -> bool:
     draws = matrix.draws
     symmetric = np.allclose(draws, np.swapaxes(draws, -1, -2), 0, 1e-12)
     return symmetric and np.allclose(np.diagonal(draws, 0, -2, -1), 1, 0, 1e-12)
+
+
+def long_series(joint: Joint, marginals: Sequence[Marginal]) -> list[Marginal]:
+    """Those whose paths take far longer to draw than the fit did, so that printing skips them."""
+    paths = {u.name for u in joint.unknowns if isinstance(u.prior, Series)}
+    return [x for x in marginals if x.name in paths and math.prod(x.shape) > _MOST_AVERAGED]
+
+
+def series_lines(series: Sequence[Marginal]) -> list[str]:
+    lines = [f"  {printable(each.name)}: {math.prod(each.shape):,} values" for each in series]
+    return lines and ["", "Long series (summary() lists each value):", *lines]
 
 
 def effects_lines(effects: Sequence[Marginal]) -> list[str]:
