@@ -43,18 +43,18 @@ def _summed(outcome: Outcome, z: Unknown, column: Outcome | None, joint: Joint) 
     """`column` is the outcome whose missing values `z` holds, if it holds some."""
     own = imputed_entries(column.node, z.node) if column else z.node
     prior = (column or z).distribution.symbolic
-    is_chain = isinstance(prior, MarkovChain) and not column
-    if own.shape != outcome.shape or own.ndim != 1 or (prior.event_shape and not is_chain):
+    chain = prior if isinstance(prior, MarkovChain) and not column else None
+    if own.shape != outcome.shape or own.ndim != 1 or (prior.event_shape and chain is None):
         return None
-    low, high = (0, prior.states - 1) if is_chain else support_range(z, joint)
+    low, high = support_range(z, joint) if chain is None else (0, chain.states - 1)
     if not 0 < high - low < _MOST_STATES:
         return None
     states = range(int(low), int(high) + 1)
     parts = [_in_state(outcome, own, state) for state in states]
     if z.node in variables(parts[0].nodes):
         return None
-    if is_chain:
-        return Mixture(_given_neighbours(prior, own), parts)
+    if chain is not None:
+        return Mixture(_given_neighbours(chain, own), parts)
     return Mixture(np.stack([prior.pdf(Expr(constant(state))) for state in states], -1), parts)
 
 
