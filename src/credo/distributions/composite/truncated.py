@@ -120,14 +120,14 @@ class Truncated(Composite):
         return x[()]
 
     def draw(self, rng: Generator, size: Shape) -> Array:
-        if self.dist.provides("quantile") or not self.dist.provides("draw") or not size:
-            draws = np.asarray(self.quantile(rng.random(size)))
-        else:
+        if size and self.dist.provides("draw"):
             draws = self._by_rejection(rng, size)
+        else:
+            draws = np.asarray(self.quantile(rng.random(size)))
         return draws.astype(np.int64) if self.support.discrete else draws
 
     def _by_rejection(self, rng: Generator, size: Shape) -> Array:
-        """Inverting a CDF costs as much as hundreds of draws, so it gets only those that fail."""
+        """Inversion may cost hundreds of draws, or SciPy's import, so it gets only the rest."""
         self._require_numbers("draws")
         draws, waiting = np.empty(size), np.ones(size, bool)
         while waiting.any():
