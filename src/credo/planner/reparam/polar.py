@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.distributions import AR, HalfCauchy, Normal
+from credo.distributions import AR, HalfCauchy, LogNormal, Normal
 from credo.graph import Expr, to_node, total, variable, variables
 from credo.model import Factor, Unknown
 from credo.planner.plan import Plan, Restore, Rewrite
@@ -48,7 +48,7 @@ def _rival_scales(plan: Plan) -> Iterator[tuple[Unknown, Unknown]]:
     for series in plan.original.unknowns:
         if type(series.prior) is AR and series.name not in left:
             for outcome in plan.original.outcomes:
-                if type(outcome.dist) is Normal and series.node in uses(outcome):
+                if type(outcome.dist) in (Normal, LogNormal) and series.node in uses(outcome):
                     a, b = (each.arguments["sigma"] for each in (outcome.dist, series.prior))
                     if a is not b and a in scales and b in scales:
                         yield scales[a], scales[b]
