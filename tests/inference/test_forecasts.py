@@ -232,3 +232,19 @@ def test_printing_a_fit_draws_no_long_paths(monkeypatch):
     monkeypatch.delattr("credo.inference.fitted.restore")
     assert "level: 2,500 values" in str(post)
     assert "sd[1]" in str(post)
+
+
+def test_the_tail_of_a_scale_near_zero_is_covered():
+    y, m = logged("UKgas", []), cr.Model()
+    s = m.param("s", cr.HalfNormal(0.1), shape=4)
+    slope = m.param("slope", cr.GaussianRandomWalk(0, s[0]), shape=len(y))
+    level = m.param("level", cr.GaussianRandomWalk(slope, s[1]), shape=len(y))
+    season = m.param("season", cr.Seasonal(4, s[2]), shape=len(y))
+    m.observe("y", cr.Normal(level + season, s[3]), y)
+    fits = [cr.fit(m, seed=seed) for seed in range(12)]
+    assert {post.method for post in fits} == {"importance"}
+    # The 2.5% points of 48,000 draws by NUTS. Both errors together are about 0.003.
+    below = np.mean(
+        [post["s"].cdf(np.array([0.702, 0.448, 44.11, 7.69]) / 1000) for post in fits], 0
+    )
+    assert_allclose(below, 0.025, atol=0.009)

@@ -14,6 +14,11 @@ from credo.numerics.newton import Batched
 #: Where a profile is evaluated on each side of the mode, in conditional standard deviations.
 _PROBES = np.array([1.2, 2.6, 5.0, 10.0, 25.0])
 _GRID = np.sinh(np.linspace(-1, 1, 401) * np.arcsinh(_PROBES[-1]))
+#: A tail that is heavier than a Gaussian's, such as that of a scale near zero, is heavier still
+#: once the other coordinates follow. So it gets this share of its excess, after tempering both.
+_TEMPER, _TEMPERED_SHARE = 0.25, 0.05
+#: Only if it has dropped by less at the last probe: bending a straight map spoils correlations.
+_HEAVY_DROP = 40.0
 #: The normal scores at which each map has a knot. It goes on straight beyond them.
 _SCORES = np.linspace(-4.0, 4.0, 65)
 #: The share of draws from a wide Student-t, which bounds the weights, and its shape and width.
@@ -31,7 +36,7 @@ class Margins:
 
     @classmethod
     def from_profiles(cls, density: Batched, mode: Array, top: float, spreads: Array) -> Margins:
-        """The quantile functions of the conditional densities through the mode."""
+        """The quantile functions of the conditional densities through the mode, with more tail."""
         probes = np.concatenate([-_PROBES[::-1], _PROBES])
         points = mode + probes[:, None] * np.diag(spreads)[:, None]
         drops = top - density(points.reshape(-1, len(mode))).reshape(len(mode), -1)
@@ -40,6 +45,9 @@ class Margins:
             # Relative to a parabola, the signed root of the drop changes slowly.
             stretch = np.interp(_GRID, probes, np.sqrt(drop.clip(0)) / np.abs(probes))
             heights = np.exp(-np.square(stretch * _GRID))
+            excess = heights**_TEMPER - np.exp(-0.5 * _TEMPER * _GRID**2)
+            is_heavy = np.where(_GRID < 0, drop[0], drop[-1]) < _HEAVY_DROP
+            heights += _TEMPERED_SHARE * is_heavy * excess.clip(0)
             mass = np.append(0, np.cumsum((heights[1:] + heights[:-1]) * np.diff(_GRID)))
             knots.append(np.interp(NUMPY.special.ndtr(_SCORES), mass / mass[-1], _GRID))
         return cls(mode[:, None] + spreads[:, None] * np.array(knots))
