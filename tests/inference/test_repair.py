@@ -128,7 +128,7 @@ def growth():
     ("declare", "how"), [(tournament, "warm-up found"), (growth, "the data say")]
 )
 def test_recentring_keeps_up_with_a_centred_model_that_needs_none(declare, how):
-    tuned, plain = (cr.fit(declare(), seed=1, rewrite=each, draws=3000) for each in (True, False))
+    tuned, plain = (cr.fit(declare(), "nuts", seed=1, rewrite=x, draws=3000) for x in (True, False))
     assert how in tuned.explain()
     assert abs(tuned["s"].mean() - plain["s"].mean()) < 4 * np.hypot(
         tuned["s"].mcse(), plain["s"].mcse()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import math
 import warnings
@@ -86,7 +87,8 @@ def fit_joint(
 ) -> Fit:
     if not solves_in(graphs_of(joint.declarations)):
         return _fit_once(joint, settings, recipe, executor)
-    return with_checked_solver(joint, settings, lambda *each: _fit_once(*each, recipe, executor))
+    once = functools.partial(_fit_once, recipe=recipe, executor=executor)
+    return with_checked_solver(joint, settings, once)
 
 
 def _fit_once(

@@ -38,6 +38,8 @@ _MOST_DESCRIBED, _MOST_SCANNED, _PEAKS_OF_A_LINE = 64, 2, 12
 _MOST_LINES = 24
 #: A run is compared with so many modes.
 _NEAREST = 4
+#: The points at which a path between two optima is searched for a valley.
+_PATH_POINTS = 15
 #: Modes are not listed beyond this many.
 _MOST_MODES = 128
 #: The runs that must end in the heavy modes, for each of those.
@@ -211,6 +213,9 @@ class Survey(ModeSearch[Peak]):
 
     def _leads_to(self, end: Endpoint, mode: Peak) -> bool:
         drop = mode.log_density - end.log_density
+        # In many dimensions, runs stall at different heights, and no factor says how far off.
+        if len(end.x) > DENSE_LIMIT and not self._has_valley(end, mode):
+            return True
         if not mode.log_mass > -math.inf:
             return abs(drop) < 0.3
         if self.signs.jumps:  # A run stops on any step of the staircase.
@@ -224,6 +229,11 @@ class Survey(ModeSearch[Peak]):
         near = abs(drop) < 1 and mode.squared_distance(end.x) < 2
         spent = self.density.gradient_evaluations > self._gradients(_MOST)
         return near or (abs(drop) < 1 and mode.ridge and (spent or self._is_on_ridge(end, mode)))
+
+    def _has_valley(self, end: Endpoint, mode: Peak) -> bool:
+        """Whether the straight path to the mode dips below both of its ends."""
+        path = np.linspace(end.x, mode.x, _PATH_POINTS + 2)[1:-1]
+        return not self.density.on_all_rows(path)[0].min() >= min(end.log_density, mode.log_density)
 
     def _is_on_ridge(self, end: Endpoint, mode: Peak) -> bool:
         """Whether a run from halfway to the mode stays halfway, as it would not in a valley."""
