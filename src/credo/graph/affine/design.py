@@ -15,7 +15,7 @@ from credo.graph.flat import flat_positions
 from credo.graph.node import Array, Node, constant, variable
 from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ops.indexing import SCATTER, scatter, take
-from credo.graph.ops.linalg import MATMUL
+from credo.graph.ops.linalg import MATMUL, matmul
 from credo.graph.ops.views import concatenate, expand, reshape, zeros
 
 _UNIT = constant(np.ones(1))
@@ -133,6 +133,9 @@ def _product(left: SparseDesign, right: SparseDesign) -> SparseDesign:
     """`left @ right`, with a stored entry for each term. `right` must be in order of rows."""
     lengths = np.bincount(right.rows, minlength=right.shape[0])
     counts = lengths[left.columns]
+    (height, inner), width = left.shape, right.shape[1]
+    if counts.sum() > inner * (height + width) + height * width:
+        return _dense_product(left, right)
     i = np.repeat(np.arange(len(counts)), counts)
     j = np.arange(len(i)) + (lengths.cumsum()[left.columns] - counts.cumsum())[i]
     if left.parameters is _UNIT:
@@ -146,6 +149,19 @@ def _product(left: SparseDesign, right: SparseDesign) -> SparseDesign:
         parameters = take(left.parameters, first) * take(right.parameters, second)
     shape, coef = (left.shape[0], right.shape[1]), left.coef[i] * right.coef[j]
     return SparseDesign(shape, left.rows[i], right.columns[j], coef, which, parameters)
+
+
+def _dense_product(left: SparseDesign, right: SparseDesign) -> SparseDesign:
+    """Where the terms would outnumber the entries of the three matrices."""
+    matrices, patterns = [], []
+    for each in (left, right):
+        cells, size = each.rows * each.shape[1] + each.columns, each.shape[0] * each.shape[1]
+        matrices.append(reshape(scatter(each.values, constant(cells), size), each.shape))
+        patterns.append(np.bincount(cells, minlength=size).reshape(each.shape).astype(float))
+    rows, columns = np.nonzero(patterns[0] @ patterns[1])
+    shape = left.shape[0], right.shape[1]
+    values = take(reshape(matmul(*matrices), (-1,)), constant(rows * shape[1] + columns))
+    return _matrix(shape, rows, columns, values)
 
 
 def _sum(parts: list[SparseDesign], shape: tuple[int, int]) -> SparseDesign:
