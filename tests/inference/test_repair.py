@@ -161,7 +161,7 @@ def test_a_walk_that_hardly_drifts_is_sampled_through_its_noise(tmp_path):
         m = cr.Model()
         level = declare_level(m, m.param("s", cr.HalfNormal(1)))
         m.observe("y", cr.Poisson(np.exp(level)), counts)
-        return cr.fit(m, seed=1)
+        return cr.fit(m, "nuts", seed=1)
 
     post = fitted(lambda m, s: m.param("x", cr.GaussianRandomWalk(0, s, init_dist=start), shape=60))
     by_hand = fitted(
