@@ -76,9 +76,7 @@ class Refitter:
 
     def all_problems(self, bad: tuple[str, ...] = ()) -> tuple[str, ...]:
         """The fit's own, and one of each kind that was met on the way."""
-        problems = [
-            f"The fit failed its checks. {x}" for x in self.fit.result.diagnostics.problems[:1]
-        ]
+        problems = [f"The fit failed its checks. {x}" for x in self.fit.diagnostics.problems[:1]]
         if fixed := self.fit.hyperparameters:
             problems.append(
                 f"Empirical Bayes chose {quoted(fixed)} from all the rows, which "
