@@ -33,9 +33,10 @@ def data(posterior):
 def reference_draws(posterior):
     """Draws by variable, shaped (chain, draw, ...), or None if the posterior has none."""
     name = _entry(posterior)["reference_posterior_name"]
-    if name is None:
+    path = _folder() / "reference_posteriors/draws/draws" / f"{name}.json.zip"
+    if name is None or not path.exists():  # A copy of posteriordb may hold only some.
         return None
-    chains = _unzipped(_folder() / "reference_posteriors/draws/draws" / f"{name}.json.zip")
+    chains = _unzipped(path)
     columns = defaultdict(list)
     for key in chains[0]:
         columns[re.sub(r"\[.*", "", key)].append((key, np.array([chain[key] for chain in chains])))
