@@ -56,6 +56,12 @@ def read_by(declarations: Iterable[Declaration]) -> set[Node]:
     return set(walk(node for nodes in graphs for node in nodes))
 
 
+def responses(outcomes: Sequence[Outcome], name: str | None = None) -> list[Outcome]:
+    """The outcome of that name, or else those that are not predictors of the others."""
+    read = read_by(outcomes)
+    return [each for each in outcomes if (each.name == name if name else each.node not in read)]
+
+
 def impute(joint: Joint, known: dict[Node, Node] | None = None) -> Joint:
     """With an unknown for the missing values of each outcome that is read.
 

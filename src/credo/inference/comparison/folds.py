@@ -16,7 +16,7 @@ from credo.graph import Array, data, plain
 from credo.inference.effects.tables import reader_of
 from credo.inference.fitted import Fit
 from credo.model import Joint, Outcome
-from credo.model.imputation import read_by
+from credo.model.imputation import responses
 from credo.results.comparison.pointwise import used_events
 from credo.results.comparison.same_data import observed
 from credo.results.labels import scalar_name
@@ -43,8 +43,7 @@ def scored_outcomes(fit: Fit) -> list[Outcome]:
     outcomes = observed(fit.joint)
     if not any(outcome.events_used for outcome in outcomes):
         raise ModelError("The model has no observations to leave out.")
-    read = read_by(outcomes) if fit.recipe is not None else set()
-    return [each for each in outcomes if each.node not in read] or outcomes
+    return outcomes if fit.recipe is None else responses(outcomes) or outcomes
 
 
 class Events:
@@ -88,12 +87,11 @@ class Events:
 
     def without(self, fold: Fold) -> Joint:
         """The model as if those copies had not been observed."""
-        changed = {}
-        for outcome, own, events in self.by_outcome(fold.at):
-            left = np.zeros(math.prod(outcome.batch_shape))
-            left[used_events(outcome)] = outcome.counts.ravel()[used_events(outcome)]
-            left[events] -= fold.copies[own]
-            left = left.reshape(plain(outcome.batch_shape))
+        counts, changed = self.counts.copy(), {}
+        counts[fold.at] -= fold.copies
+        by_outcome = dict(zip(self.outcomes, np.split(counts, self._starts[1:-1]), strict=True))
+        for outcome, _, _ in self.by_outcome(fold.at):
+            left = by_outcome[outcome].reshape(plain(outcome.batch_shape))
             weight = outcome.weight and data("copies", left, outcome.batch_shape)
             changed[outcome.name] = replace(outcome, present=left > 0, weight=weight)
         joint = self.fit.joint

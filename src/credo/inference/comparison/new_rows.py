@@ -16,7 +16,7 @@ from credo.inference.comparison.scoring import exact_laws
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.model import Joint, Outcome, Unknown, checks
-from credo.model.imputation import read_by
+from credo.model.imputation import read_by, responses
 from credo.model.rows import Predictive, Rows, predictive, read_rows, with_flags
 from credo.results.comparison.held_out import FEWEST_TERMS, from_draws, in_closed_form
 from credo.results.comparison.pointwise import Draws, used_events
@@ -48,9 +48,7 @@ def log_predictive(
 
 
 def _chosen(rows: Rows, of: str | None) -> Outcome:
-    given = [each for each in rows.joint.outcomes if each.node in rows.values]
-    read = read_by(given)
-    given = [each for each in given if (each.name == of if of else each.node not in read)]
+    given = responses([each for each in rows.joint.outcomes if each.node in rows.values], of)
     if len(given) > 1:
         raise DataError(f"Say which outcome to score with of=: {quoted(o.name for o in given)}.")
     if not given:

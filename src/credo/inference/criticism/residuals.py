@@ -16,7 +16,7 @@ from credo.inference.fitted import Fit
 from credo.inference.settings import Seed, entropy_of
 from credo.math import log1mexp
 from credo.model import Outcome
-from credo.model.imputation import read_by
+from credo.model.imputation import responses
 from credo.model.joint import CENSORING
 from credo.results.comparison.held_out import FEW_DRAWS, log_average
 from credo.results.comparison.pointwise import BLOCK_ENTRIES, Draws, used_events
@@ -112,8 +112,7 @@ def _tails_around(part: Outcome, dist: Distribution, size: int) -> tuple[Array, 
 
 def _chosen(fit: Fit, of: str | None, what: str) -> Outcome:
     outcomes = [each for each in observed(fit.joint) if each.events_used]
-    read = read_by(outcomes)
-    chosen = [each for each in outcomes if (each.name == of if of else each.node not in read)]
+    chosen = responses(outcomes, of)
     if len(chosen) != 1:
         names = quoted(each.name for each in outcomes) or "none"
         raise ModelError(f"Name an observed outcome with of=. The model has {names}.")
