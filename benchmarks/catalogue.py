@@ -117,7 +117,23 @@ WITH_STANLI = {
 }
 #: Those of them that NumPyro has too.
 _ODES = "sir", "one_comp_mm_elim_abs", "soil_incubation"
-CATALOGUE = WITH_PEERS | WITH_STANLI
+#: Not of posteriordb: their data are simulated. Only stanli has versions of them.
+FROM_OTHER_FIELDS = {
+    name: Entry(name, tuple(parameters.split()))
+    for name, parameters in {
+        "occupancy": "beta alpha",
+        "football": "base edge sigma attack defence",
+        "volatility": "mu phi sigma h",
+        "floods": "level trend sigma xi",
+        "marketing": "decay half beta base sigma",
+        "q_learning": "mu sigma z",
+        "galaxies": "mu tau a b scatter actual",
+        "lee_carter": "a b drift sigma steps",
+        "factors": "nu loading psi L scores",
+        "travel_mode": "constants beta",
+    }.items()
+}
+CATALOGUE = WITH_PEERS | WITH_STANLI | FROM_OTHER_FIELDS
 
 
 def available(model, configurations):

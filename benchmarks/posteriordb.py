@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.simulated import SIMULATED
+
 
 def _folder():
     root = Path(os.environ["POSTERIORDB"])
@@ -26,12 +28,16 @@ def _entry(posterior):
 
 def data(posterior):
     """The posterior's data: numbers and arrays by field. Indices count from 1."""
+    if posterior in SIMULATED:
+        return SIMULATED[posterior]()
     fields = _unzipped(_folder() / "data/data" / f"{_entry(posterior)['data_name']}.json.zip")
     return {name: np.array(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
 def reference_draws(posterior):
     """Draws by variable, shaped (chain, draw, ...), or None if the posterior has none."""
+    if posterior in SIMULATED:
+        return None
     name = _entry(posterior)["reference_posterior_name"]
     path = _folder() / "reference_posteriors/draws/draws" / f"{name}.json.zip"
     if name is None or not path.exists():  # A copy of posteriordb may hold only some.

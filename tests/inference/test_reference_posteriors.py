@@ -4,7 +4,7 @@ import pytest
 
 import credo as cr
 from benchmarks import accuracy
-from benchmarks.catalogue import CATALOGUE, WITH_PEERS, WITH_STANLI
+from benchmarks.catalogue import CATALOGUE, FROM_OTHER_FIELDS, WITH_PEERS, WITH_STANLI
 from benchmarks.models import MODELS
 
 TOO_SLOW = {"ovarian"}  # The speed benchmark checks it.
@@ -32,7 +32,7 @@ def test_hierarchies_are_right_on_ten_seeds(name, posteriordb):
         assert accuracy.largest(z) <= accuracy.z_limit(z)
 
 
-@pytest.mark.parametrize("name", WITH_STANLI)
+@pytest.mark.parametrize("name", WITH_STANLI | FROM_OTHER_FIELDS)
 def test_the_catalogue_counts_every_continuous_unknown(name, posteriordb):
     posterior, build = MODELS[name]
     unknowns = build(posteriordb.data(posterior)).joint.unknowns
