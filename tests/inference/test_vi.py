@@ -126,6 +126,28 @@ def test_evidence_by_importance_sampling_has_an_honest_error():
     assert stats.chi2.ppf(1e-4, 8) < scores @ scores < stats.chi2.isf(1e-4, 8)
 
 
+def test_a_near_miss_is_mended_by_its_weights(tmp_path):
+    """Few counts skew the posterior of their log rate: the rate is Gamma(2, 3) under this prior."""
+    m = cr.Model()
+    u = m.param("u", cr.Flat(), shape=8)
+    m.factor("prior", (u - np.exp(u)).sum(), role="prior")
+    m.observe("y", cr.Poisson(2 * np.exp(u)), np.ones(8))
+    with pytest.warns(cr.InferenceWarning):
+        plain = cr.fit(m, FULL_RANK, seed=0)
+    post = cr.fit(m, "vi", seed=0)
+    assert post.method == "vi" and post.diagnostics.ok and "near miss" in post.explain()
+    post.save(tmp_path / "fit")
+    error, sd = 4 / post.diagnostics.min_ess**0.5, special.polygamma(1, 2) ** 0.5
+    for fit in (post, cr.load(tmp_path / "fit")):
+        assert_allclose(fit["u"].mean(), special.digamma(2) - np.log(3), atol=error * sd)
+        assert_allclose(fit["u"].std(), sd, rtol=error)
+        assert_allclose(fit["u"].cdf(-2.5), stats.gamma.cdf(3 * np.exp(-2.5), 2), atol=0.16 * error)
+        assert_allclose(fit.predict()["y"].mean(), 4 / 3, rtol=error)
+    evidence = post.result.log_integral
+    assert evidence.value == pytest.approx(8 * np.log(2 / 9), abs=4 * evidence.error)
+    assert post.elbo().value == plain.elbo().value
+
+
 def two_modes(m):
     m.observe("y", cr.Normal(m.param("a", cr.Normal(0, 5)) ** 2, 0.3), 9.0)
 
@@ -147,7 +169,7 @@ def test_what_a_gaussian_cannot_fit_is_flagged(declare):
     declare(m := cr.Model())
     for seed in range(3):
         with pytest.warns(cr.InferenceWarning):
-            assert cr.fit(m, FULL_RANK, seed=seed).result.log_integral is None
+            assert cr.fit(m, "vi", seed=seed, rewrite=False).result.log_integral is None
 
 
 def test_laplace_needs_a_smooth_peak():
@@ -299,7 +321,7 @@ def rare_outliers(m):
     m.param("x", cr.Mixture([0.99, 0.01], [cr.Normal(0, 1), cr.Normal(0, 10)]))
 
 
-@pytest.mark.parametrize("method", [FULL_RANK, "laplace"])
+@pytest.mark.parametrize("method", ["vi", "laplace"])
 @pytest.mark.parametrize(
     "declare", [plateau, far_root, far_root_in_many_rows, small_second_mode, rare_outliers]
 )

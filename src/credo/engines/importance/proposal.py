@@ -105,3 +105,13 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
     """Systematic resampling: positions in order, each as often as its weight asks, to within 1."""
     edges = np.cumsum(weights)
     return np.searchsorted(edges / edges[-1], (np.arange(count) + rng.random()) / count, "right")
+
+
+def distinct_draws(weights: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Resampled positions in a random order, and how often each was chosen.
+
+    Repeats should stay together, so that they show in any estimate of the effective sample size.
+    """
+    order = rng.permutation(len(weights))
+    chosen, repeats = np.unique(resample(weights[order], count, rng), return_counts=True)
+    return order[chosen], repeats

@@ -11,10 +11,12 @@ from credo.engines.variational.gaussian import Gaussian, matched_draws
 from credo.graph import Array, evaluate_batch, total
 from credo.inference.fitted import Fit
 from credo.inference.routes import quadrature
+from credo.inference.routes.approximate.gaussian import draws_of
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan, apply_rules
 from credo.planner.propriety import unnormalised_prior
 from credo.results.comparison.closed_form import closed_form_evidence
+from credo.results.restore import restore
 from credo.results.result import Estimate
 
 
@@ -39,9 +41,12 @@ class Elbo:
         if q.expected_log_likelihood is not None:
             return q.expected_log_likelihood
         if posterior.rewrites or q.cholesky is None or not math.isfinite(self.value):
-            likelihood = total(posterior.joint.likelihood_terms())
-            draws = evaluate_batch([likelihood], posterior.values, posterior.draw_count)[0]
-            return float(draws.mean())
+            likelihood, values = total(posterior.joint.likelihood_terms()), posterior.values
+            count, plan, settings = posterior.draw_count, posterior.plan, posterior.settings
+            if not posterior.result.independent and q.cholesky is not None:  # They are not q's.
+                own = draws_of(Gaussian(self._mean, q.cholesky), Coordinates(plan.joint), settings)
+                values = restore(plan, own, count, settings.rng("restore"))
+            return float(evaluate_batch([likelihood], values, count)[0].mean())
         return self.value - q.entropy - self._expected_log_prior(q.cholesky)
 
     @property
@@ -51,10 +56,13 @@ class Elbo:
             return math.nan
         return self.expected_log_likelihood - self.value
 
+    @property
+    def _mean(self) -> Array:
+        return np.concatenate([part.ravel() for part in self._q.means.values()])
+
     def _expected_log_prior(self, factor: Array) -> float:
         """On the unconstrained scale. These draws make it exact for a Gaussian prior."""
-        coordinates = Coordinates(self._posterior.plan.joint)
-        mean = np.concatenate([part.ravel() for part in self._q.means.values()])
+        coordinates, mean = Coordinates(self._posterior.plan.joint), self._mean
         pairs = int(np.clip(2**22 // len(mean), 64, 4096))
         z = matched_draws(self._posterior.settings.rng("elbo"), pairs, len(mean))
         points = coordinates.split(Gaussian(mean, factor).place(z))

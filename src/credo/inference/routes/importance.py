@@ -11,7 +11,7 @@ import numpy as np
 
 from credo.engines.importance import ImportanceSampler, NoProposal
 from credo.engines.importance.emulator import points_needed
-from credo.engines.importance.proposal import resample
+from credo.engines.importance.proposal import distinct_draws
 from credo.engines.quadrature import FreeDensity
 from credo.engines.starts import prior_guess
 from credo.engines.threads import one_blas_thread
@@ -78,10 +78,8 @@ def solve(plan: Plan, settings: Settings) -> Result:
         best = {node.attrs["name"]: rows[None] for node, rows in values.items()}
         return Result("importance", (), Diagnostics(problems=(str(failure),)), best)
 
-    # Repeats stay together, so that they show in any estimate of the effective sample size.
-    order = rng.permutation(len(sampler.log_ratios))
-    chosen, repeats = np.unique(resample(sampler.weights[order], size, rng), return_counts=True)
-    values = density.values(sampler.points[order[chosen]])
+    chosen, repeats = distinct_draws(sampler.weights, size, rng)
+    values = density.values(sampler.points[chosen])
     draws = {
         u.name: by_chain(np.repeat(values[u.node], repeats, axis=0), settings.chains)
         for u in plan.joint.unknowns
@@ -95,8 +93,9 @@ def solve(plan: Plan, settings: Settings) -> Result:
     )
     if sampler.emulator:
         note += (
-            f" For {sampler.emulated:,} of the {len(order):,} proposals, a polynomial stood in for "
-            f"the log density; in cross-validation its error was {sampler.emulator.error:.1g}."
+            f" For {sampler.emulated:,} of the {len(sampler.weights):,} proposals, a polynomial "
+            f"stood in for the log density; in cross-validation its error was "
+            f"{sampler.emulator.error:.1g}."
         )
     return Result(
         "importance",

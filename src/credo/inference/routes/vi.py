@@ -64,6 +64,7 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
             plan, coordinates, density, settings,
             q=ascent.q, family=family, notes=notes, rivals=rivals, survey=survey,
             trace=ascent.trace, faults=[] if ascent.converged else [UNSETTLED],
+            may_mend=options.family == "auto",
         )  # fmt: skip
 
 

@@ -19,14 +19,14 @@ Proposal = Callable[[int], tuple[Array, Mapping[str, Array]]]
 #: It is under the 0.1 that is promised, since the move is itself an estimate; and further under
 #: if the weights have a heavy tail, which makes that estimate too low.
 _TOLERANCE, _HEAVY_TOLERANCE, _HEAVY_K = 0.075, 0.05, 0.4
-_GOOD_K, _HOPELESS_K = 0.5, 1.2
+GOOD_K, _HOPELESS_K = 0.5, 1.2
 #: Weights count as nearly equal if their effective number is this share of the draws.
 _EVEN = 0.9
 _VERY_EVEN = 0.02  # A variance of the weights, relative to their mean.
 _FEWEST, _USUAL, _MOST = 128, 4096, 16384
 # In units of `Kernel.work`: what the first look may cost, a look for safety, and all of them.
-_FIRST_WORK, _CHEAP_WORK, _MOST_WORK = 2e7, 4e9, 1e11
-_MOST_ENTRIES = 2**24
+_FIRST_WORK, _CHEAP_WORK, MOST_WORK = 2e7, 4e9, 1e11
+MOST_ENTRIES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +64,12 @@ class WeightCheck:
         return [f"importance weighting {self.moved}"] if self.move > tolerance else []
 
     @property
+    def hopeless(self) -> bool:
+        return self.k > _HOPELESS_K or self.move > 0.5
+
+    @property
     def clearly_good(self) -> bool:
-        return not self.faults and self.k < _GOOD_K and self.move + self.noise < _TOLERANCE
+        return not self.faults and self.k < GOOD_K and self.move + self.noise < _TOLERANCE
 
     @property
     def elbo(self) -> Estimate:
@@ -83,7 +87,7 @@ class WeightCheck:
     @property
     def log_integral(self) -> Estimate | None:
         """The log of the mean ratio, if the ratios have a variance to give it an error."""
-        if self.faults or self.k >= _GOOD_K:
+        if not self.k < GOOD_K:
             return None
         value = self.log_mean
         return Estimate(value, self.noise + 1e-14 * abs(value), "importance sampling")
@@ -123,15 +127,15 @@ def judge(propose: Proposal, work: float) -> WeightCheck:
     """Double the draws until the verdict is clear or they run out. `work` is the cost of one."""
     log_ratios, draws = propose(int(np.clip(_FIRST_WORK / work, _FEWEST, _USUAL)))
     entries = sum(x[0].size for x in draws.values())
-    most = max(4 * _FEWEST, min(_MOST, _MOST_WORK / work, _MOST_ENTRIES / max(entries, 1)))
+    most = max(4 * _FEWEST, min(_MOST, MOST_WORK / work, MOST_ENTRIES / max(entries, 1)))
     while True:
         verdict, count = WeightCheck.of(log_ratios, draws), len(log_ratios)
-        hopeless = count >= 4 * _FEWEST and (verdict.k > _HOPELESS_K or verdict.move > 0.5)
+        hopeless = count >= 4 * _FEWEST and verdict.hopeless
         # Uneven weights may have a tail that shows only in more draws.
         costly = count * work > _CHEAP_WORK
         searched = count * verdict.noise**2 < (1 / _EVEN - 1 if costly else _VERY_EVEN)
         # The largest of many moves can be noise, which is worth more draws than usual to rule out.
-        doubtful = verdict.faults and verdict.k < _GOOD_K and verdict.move < 4 * verdict.noise
+        doubtful = verdict.faults and verdict.k < GOOD_K and verdict.move < 4 * verdict.noise
         limit = max(most, min(4 * most, _USUAL)) if doubtful else most
         if (verdict.clearly_good and searched) or hopeless or 2 * count > limit:
             return verdict
