@@ -93,7 +93,11 @@ ANALYSES = {
         bambi=("art ~ fem + kid5 + ment", "psi ~ ment", "hurdle_negativebinomial"),
     ),
     "herds": Analysis(
-        "lme4::cbpp", "incidence | trials(size) ~ period", "beta_binomial", {"link": "probit"}
+        "lme4::cbpp",
+        "incidence | trials(size) ~ period",
+        "beta_binomial",
+        {"link": "probit"},
+        bambi=("p(incidence, size) ~ period", "beta_binomial"),
     ),
     "sleep": Analysis(
         "lme4::sleepstudy",
@@ -107,7 +111,7 @@ ANALYSES = {
         {"missing": "drop"},
         bambi=("vote ~ statusquo + sex + age", "categorical"),
     ),
-    "housing": Analysis(*_HOUSING),
+    "housing": Analysis(*_HOUSING, bambi=("Sat ~ Infl + Type + Cont", "cumulative")),
     "housing_probit": Analysis(*_HOUSING, {"link": "probit"}),
     "housing_cloglog": Analysis(*_HOUSING, {"link": "cloglog"}),
     "orange": Analysis(

@@ -12,8 +12,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import PIPE
 
-from benchmarks.analyses import ANALYSES, run_r
+from benchmarks.analyses import ANALYSES, Analysis, run_r
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "benchmarks" / "reference" / "bambi.json"
@@ -65,8 +66,14 @@ PRIMERS = {
     ),
 }
 MODELS = CASES | PRIMERS
-#: Each system fits these with its own default priors. `benchmarks.analyses` checks them against R.
-PUBLISHED = [name for name, each in ANALYSES.items() if each.bambi]
+_SPLINE, _PROCESS = "accel ~ bs(times, df=12)", "accel ~ hsgp(times, m=30, c=1.5)"
+#: Each system fits these with its own default priors.
+PUBLISHED = {name: each for name, each in ANALYSES.items() if each.bambi} | {
+    "mcycle_spline": Analysis("MASS::mcycle", _SPLINE, bambi=(_SPLINE, "gaussian")),
+    "mcycle_process": Analysis(
+        "MASS::mcycle", "accel ~ gp(times, k=31, c=1.5)", bambi=(_PROCESS, "gaussian")
+    ),
+}
 
 
 def fit_credo(name, draws=1000):
@@ -118,7 +125,7 @@ def _bambi(name, draws):
 def _credo_published(name, draws):
     import credo as cr
 
-    analysis = ANALYSES[name]
+    analysis = PUBLISHED[name]
     posterior = cr.fit(analysis.model(analysis.frame(os.environ["TABLES"])), draws=draws, seed=1)
     print(posterior, flush=True)
     return {}, posterior.diagnostics.ok
@@ -127,10 +134,17 @@ def _credo_published(name, draws):
 def _bambi_published(name, draws):
     import arviz_stats
     import bambi
+    import pandas as pd
 
-    *formulas, family = ANALYSES[name].bambi
-    frame = ANALYSES[name].frame(os.environ["TABLES"])
-    model = bambi.Model(bambi.Formula(*formulas), frame, family=family, dropna=True)
+    analysis = PUBLISHED[name]
+    *formulas, family = analysis.bambi
+    frame, link = analysis.frame(os.environ["TABLES"]), analysis.options.get("link")
+    if name == "housing":  # One row a household, with the levels in order.
+        frame = frame.loc[frame.index.repeat(frame["Freq"])].reset_index(drop=True)
+        frame["Sat"] = pd.Categorical(frame["Sat"], ["Low", "Medium", "High"], ordered=True)
+    model = bambi.Model(bambi.Formula(*formulas), frame, family=family, link=link, dropna=True)
+    if name.startswith("mcycle"):  # With nutpie, a comma in a name fails.
+        model.set_alias({formulas[0].partition(" ~ ")[2]: "curve"})
     fitted = model.fit(
         draws=draws, chains=4, inference_method="nutpie", random_seed=1, progressbar=False
     )
@@ -172,7 +186,7 @@ def _work(system, name, draws):
 
 
 def _run(system, name, cache, cap=None, draws=1000):
-    """One whole process, or None if it ran past `cap` seconds."""
+    """One whole process. It may have `failed`, or have been `stopped` after `cap` seconds."""
     from benchmarks import processes
 
     python = sys.executable if system == "credo" else processes.peers_python()
@@ -181,31 +195,38 @@ def _run(system, name, cache, cap=None, draws=1000):
     variables |= {"OPENBLAS_NUM_THREADS": "1"} if system == "bambi" else {}
     begun = time.time()
     with subprocess.Popen(
-        command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, text=True, process_group=0
+        command, cwd=ROOT, env=variables, stdout=PIPE, stderr=PIPE, text=True, process_group=0
     ) as process:
         try:
-            printed = process.communicate(timeout=cap)[0]
+            printed, errors = process.communicate(timeout=cap)
         except subprocess.TimeoutExpired:
-            return None
+            return {"stopped": cap}
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        raise SystemExit(f"{system} failed on {name}.")
+        print(f"{system} failed on {name}:", errors[-1000:], file=sys.stderr)
+        return {"failed": True}
     found = json.loads(printed.splitlines()[-1])
     return found | {"seconds": found["printed_at"] - begun}
 
 
-def _row(name, cache, cap):
+def _row(name, cache, times):
     from benchmarks.scores import figure
 
     def cost(run):
         verdict = "" if run["ok"] else ", not converged"
         return f"{figure(run['seconds'])} s, {figure(run['gigabytes'])} GB{verdict}"
 
-    ours, theirs = _run("credo", name, cache), _run("bambi", name, cache, cap)
-    if theirs is None:
-        return name, cost(ours), f"over {cap:g} s", f"over {figure(cap / ours['seconds'])}x", ""
+    runs = [_run("credo", name, cache) for _ in range(3)]
+    if any("failed" in run for run in runs):
+        return name, "failed", "", "", ""
+    ours = sorted(runs, key=lambda run: run["seconds"])[1]
+    theirs = _run("bambi", name, cache, times * ours["seconds"])
+    if "failed" in theirs:
+        return name, cost(ours), "failed", "", ""
+    if "stopped" in theirs:
+        return name, cost(ours), f"stopped at {figure(theirs['stopped'])} s", f"over {times:g}x", ""
     z = f"{largest_z(ours['moments'], theirs['moments']):.1f}" if name in MODELS else ""
     ratio = figure(theirs["seconds"] / ours["seconds"])
     return name, cost(ours), cost(theirs), f"{ratio}x", z
@@ -215,7 +236,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     every = [*CASES, *PUBLISHED]
     parser.add_argument("cases", nargs="*", default=every, help=", ".join(every))
-    parser.add_argument("--cap", type=float, default=120, help="seconds allowed to Bambi")
+    parser.add_argument("--times", type=float, default=12, help="stop Bambi at this ratio")
     parser.add_argument("--store", action="store_true", help="keep Bambi's moments for the tests")
     parser.add_argument("--work", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -227,17 +248,18 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         if options.store:
             runs = {name: _run("bambi", name, cache, draws=4000) for name in list(CASES)[:3]}
-            if not all(run["ok"] for run in runs.values()):
+            if not all(run.get("ok") for run in runs.values()):
                 raise SystemExit("Bambi did not converge.")
             stored = {name: run["moments"] for name, run in runs.items()}
             return STORED.write_text(json.dumps(stored) + "\n")
-        if any("glmmTMB" in ANALYSES[name].table for name in options.cases if name in ANALYSES):
+        if any("glmmTMB" in PUBLISHED[name].table for name in options.cases if name in PUBLISHED):
             run_r(cache)
         for system, name in itertools.product(("credo", "bambi"), PRIMERS):
             _run(system, name, cache)
-        rows = [_row(name, cache, options.cap) for name in options.cases]
+        rows = [_row(name, cache, options.times) for name in options.cases]
     print(markdown(("Data", "Credo", "Bambi with nutpie", "Ratio", "Largest z"), rows))
     print("\nFour chains of 1000 draws. The priors are the same where there is a z.")
+    print("Credo's time is the median of three runs, and Bambi's is one run.")
     return print(processes.setting())
 
 

@@ -6,9 +6,7 @@ which has the neighbours of the GeoBUGS manual.
 
 import argparse
 import json
-import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -35,12 +33,6 @@ CASES = {
         "cases ~ outdoor + offset(log(expected)) + car(area, 'map')",
         "poisson",
     ),
-}
-#: On mcycle: the same kind of model for Credo and for Bambi, each with its default priors.
-#: Bambi's hsgp fails with PyMC 6.5, whose HSGP has no `drop_first`.
-BESIDE_BAMBI = {
-    "splines": ("accel ~ bs(times, df=12)", "accel ~ bs(times, df=12)"),
-    "hsgp": ("accel ~ gp(times, k=31, c=1.5)", "accel ~ hsgp(times, m=30, c=1.5)"),
 }
 LARGE = "y ~ s(a) + s(b) + s(c)"
 
@@ -109,50 +101,14 @@ def _row(name, figures):
     return name, posterior.method, verdict, figure(seconds), f"{max(map(abs, gaps)):.2f}", spread
 
 
-def _work(system, formula):
-    frame = frame_of("MASS::mcycle")
-    if system == "credo":
-        return print(fit(frame, formula))
-    import arviz_stats
-    import bambi
-
-    model = bambi.Model(formula, frame)
-    model.set_alias({formula.partition(" ~ ")[2]: "curve"})  # With nutpie, a comma in a name fails.
-    fitted = model.fit(chains=4, inference_method="nutpie", random_seed=1, progressbar=False)
-    return print(arviz_stats.summary(fitted))
-
-
-def _beside_bambi(name):
-    """Seconds from the start of a process to its summary. Run it twice, to fill the caches."""
-    from benchmarks import processes
-    from benchmarks.scores import figure
-
-    seconds = []
-    pythons = {"credo": sys.executable, "bambi": processes.peers_python()}
-    for (system, python), formula in zip(pythons.items(), BESIDE_BAMBI[name], strict=True):
-        command = [python, "-m", "benchmarks.terms", "--work", system, formula]
-        variables = os.environ | ({"OPENBLAS_NUM_THREADS": "1"} if system == "bambi" else {})
-        begun = time.perf_counter()
-        subprocess.run(command, env=variables, check=True, capture_output=True)
-        seconds.append(time.perf_counter() - begun)
-    return name, *map(figure, seconds), f"{figure(seconds[1] / seconds[0])}x"
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=[*CASES, "large"], help=", ".join(CASES))
-    parser.add_argument("--store", action="store_true", help="keep R's figures for the tests")
-    parser.add_argument("--bambi", choices=BESIDE_BAMBI, nargs="+", help="time these beside Bambi")
-    parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.work:
-        return _work(*options.work)
     from benchmarks import processes
     from benchmarks.scores import figure, markdown
 
-    if options.bambi:
-        titles = "Model", "Credo, s", "Bambi with nutpie, s", "Ratio"
-        return print(markdown(titles, [_beside_bambi(name) for name in options.bambi]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=[*CASES, "large"], help=", ".join(CASES))
+    parser.add_argument("--store", action="store_true", help="keep R's figures for the tests")
+    options = parser.parse_args()
     if options.store:
         return (REFERENCE / "terms.json").write_text(json.dumps(_run_r({})) + "\n")
     large = {"large": large_frame()} if "large" in options.cases else {}
