@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from credo.graph.node import Node, Shape, constant
 from credo.graph.ops import elementwise as ew
-from credo.graph.ops.reduction import all_over, count, sum_over
+from credo.graph.ops.reduction import SUM, all_over, count, sum_over
 from credo.graph.ops.views import BROADCAST
 
 
@@ -55,3 +55,27 @@ def total(terms: Iterable[Node]) -> Node:
 def _copies(small: Shape, shape: Shape) -> Node:
     padded = (1,) * (len(shape) - len(small)) + small
     return count(tuple(n for n, have in zip(shape, padded, strict=True) if have == 1))
+
+
+def addends(root: Node) -> Iterator[tuple[Node, Node]]:
+    """Undo `total`: the terms that add up to `root`, each after its known scalar factor."""
+    stack, opened = [(constant(1.0), root)], set()
+    while stack:
+        factor, node = stack.pop()
+        op, args = node.op, sorted(node.args, key=lambda arg: (arg.varies, arg.op is SUM))
+        if op in (ew.add, ew.subtract) and not node.shape and node not in opened:
+            opened.add(node)
+            stack += [(factor if op is ew.add else -factor, node.args[1]), (factor, node.args[0])]
+        elif op is ew.negative:
+            stack.append((-factor, args[0]))
+        elif op is ew.multiply and not args[0].varies and not args[0].shape:
+            stack.append((factor * args[0], args[1]))
+        else:
+            yield factor, node
+
+
+def summands(root: Node) -> Iterator[Node]:
+    """Arrays whose entries add up as those of `root` do. A sum would hide what each one uses."""
+    for factor, node in addends(root):
+        for term in summands(node.args[0]) if node.op is SUM and node.varies else [node]:
+            yield factor * term

@@ -362,6 +362,26 @@ class Joint:
         changes: dict[str, Any] = {g: tuple(map(change, getattr(self, g))) for g in groups}
         return replace(self, **changes)
 
+    def without(self, removed: Iterable[Declaration]) -> Joint:
+        """Without some of its unknowns, outcomes and factors."""
+        gone = set(removed)
+        return replace(self, unknowns=(), outcomes=(), factors=()).adding(
+            *(each for each in self.in_density if each not in gone)
+        )
+
+    def adding(self, *added: Declaration) -> Joint:
+        """With more unknowns, outcomes and factors, each after the others of its kind."""
+        return replace(
+            self,
+            unknowns=(*self.unknowns, *(each for each in added if isinstance(each, Unknown))),
+            outcomes=(*self.outcomes, *(each for each in added if isinstance(each, Outcome))),
+            factors=(*self.factors, *(each for each in added if isinstance(each, Factor))),
+        )
+
+    def replacing(self, changes: Mapping[Declaration, Declaration]) -> Joint:
+        """With other declarations in the places of some."""
+        return self.map_declarations(lambda each: changes.get(each, each))
+
     def given(self, values: Mapping[Node, Node]) -> Joint:
         """The joint with expressions in place of some nodes. Unknowns among them are dropped."""
         kept = replace(self, unknowns=tuple(u for u in self.unknowns if u.node not in values))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from credo.graph import (
     Axis,
     Node,
-    constant,
     dependents,
     map_rows,
     row_sources,
@@ -21,6 +20,7 @@ from credo.graph.node import DATA, Level, is_known
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.reduction import SUM, all_over
 from credo.graph.ops.views import replaced
+from credo.graph.summation import addends
 from credo.planner.tuning import (
     CHUNK_ENTRIES,
     FEWEST_CHUNK_ROWS,
@@ -86,9 +86,13 @@ def split_by_rows(log_density: Node) -> tuple[Node, list[LongSum]] | None:
     if max(node.size for node in walk([log_density])) < FEWEST_ENTRIES_TO_CHUNK // 8:
         return None
     conditions: list[Node] = []
-    addends = list(_addends(log_density, conditions))
+    if log_density.op is ew.guard:
+        log_density, condition = log_density.args
+        joined = walk([condition], lambda node: node.op is not ew.logical_and)
+        conditions = [node for node in joined if node.op is not ew.logical_and]
+    parts = list(addends(log_density))
     terms: dict[int, list[tuple[Node, Node]]] = defaultdict(list)
-    for factor, node in addends:
+    for factor, node in parts:
         if term := _summed_rows(node):
             terms[int(term.shape[0])].append((factor, term))
     faults = {c: _summed_rows(c.args[0]) for c in conditions if _is_zero_test(c)}
@@ -104,33 +108,11 @@ def split_by_rows(log_density: Node) -> tuple[Node, list[LongSum]] | None:
     if not sums:
         return None
     taken = {term for each in sums for _, term in each.terms}
-    rest = total(factor * node for factor, node in addends if _summed_rows(node) not in taken)
+    rest = total(factor * node for factor, node in parts if _summed_rows(node) not in taken)
     for condition in conditions:
         if not any(faults.get(condition) in each.faults for each in sums):
             rest = ew.guard(rest, condition)
     return rest, sums
-
-
-def _addends(root: Node, conditions: list[Node]) -> Iterator[tuple[Node, Node]]:
-    """Undo `total`: scalars with their known factors. The guards' conditions go to `conditions`."""
-    if root.op is ew.guard:
-        root, condition = root.args
-        joined = walk([condition], lambda node: node.op is not ew.logical_and)
-        conditions += [node for node in joined if node.op is not ew.logical_and]
-    stack, opened = [(constant(1.0), root)], set()
-    while stack:
-        factor, node = stack.pop()
-        op, args = node.op, node.args
-        if op in (ew.add, ew.subtract) and node not in opened:
-            opened.add(node)
-            stack += [(factor if op is ew.add else -factor, args[1]), (factor, args[0])]
-        elif op is ew.negative:
-            stack.append((-factor, args[0]))
-        elif op is ew.multiply and not (args[0].varies and args[1].varies):
-            known, other = sorted(args, key=lambda arg: (arg.varies, arg.op is SUM))
-            stack.append((factor * known, other))
-        else:
-            yield factor, node
 
 
 def _is_zero_test(condition: Node) -> bool:

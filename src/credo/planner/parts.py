@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from credo.graph import Node
-from credo.model import Factor, Joint, Outcome, Unknown
+from credo.model import Joint, Unknown
 from credo.model.joint import Declaration
 from credo.planner.tuning import MOST_USERS_IN_A_PART
 from credo.planner.usage import uses
@@ -26,9 +26,6 @@ class Part:
     @property
     def joint(self) -> Joint:
         return replace(self.own, unknowns=self.shared + self.own.unknowns)
-
-    def without_shared(self, joint: Joint) -> Joint:
-        return replace(joint, unknowns=tuple(u for u in joint.unknowns if u not in self.shared))
 
 
 def connect(links: Iterable[Collection[Item]]) -> dict[Item, Item]:
@@ -64,21 +61,14 @@ def split(joint: Joint) -> tuple[Joint, list[Part]]:
     for each in declarations:
         root = next((roots[node] for node in links[each]), None)
         members.setdefault(root if root in observed else None, []).append(each)
-    rest = replace(_joint_of(members.pop(None), joint), inputs=joint.inputs)
+    rest = Joint(inputs=joint.inputs, coords=joint.coords).adding(*members.pop(None))
     place = {unknown.node: at for at, unknown in enumerate(joint.unknowns)}
     parts = []
-    for own in (_joint_of(found, joint) for found in members.values()):
+    for own in (Joint(coords=joint.coords).adding(*found) for found in members.values()):
         used = {node for each in own.declarations for node in uses(each)} & shared
         used_in_order = sorted(map(place.__getitem__, _with_ancestors(used, joint)))
         parts.append(Part(own, tuple(joint.unknowns[at] for at in used_in_order)))
     return rest, parts
-
-
-def _joint_of(declarations: list[Declaration], whole: Joint) -> Joint:
-    unknowns = tuple(each for each in declarations if isinstance(each, Unknown))
-    outcomes = tuple(each for each in declarations if isinstance(each, Outcome))
-    factors = tuple(each for each in declarations if isinstance(each, Factor))
-    return Joint(unknowns, outcomes, factors, coords=whole.coords)
 
 
 def _with_ancestors(nodes: set[Node], joint: Joint) -> set[Node]:

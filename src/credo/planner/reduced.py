@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TypeVar
 
-from credo.model import Factor, Joint, Outcome
+from credo.graph import Node
+from credo.model import Factor, Joint, Outcome, Unknown
 from credo.model.joint import Declaration
 
 Plain = TypeVar("Plain", Outcome, Factor)
@@ -21,6 +23,14 @@ class ReducedOutcome(Outcome):
 @dataclass(frozen=True, eq=False)
 class ReducedFactor(Factor):
     """The rest of the density of rows that were reduced or integrated over."""
+
+
+def integrated_out(joint: Joint, used: Sequence[Declaration], log_integral: Node) -> Joint:
+    """With one factor in the place of some unknowns and of the terms that were `used` with them."""
+    names = ", ".join(each.name for each in used if isinstance(each, Unknown))
+    empty = (outcome for outcome in joint.outcomes if not outcome.events_used)
+    factor = ReducedFactor(f"integral over {names} (reduced)", log_integral, ())
+    return joint.without([*used, *empty]).adding(factor)
 
 
 def written_name(declaration: Declaration) -> str:

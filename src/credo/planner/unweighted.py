@@ -8,8 +8,9 @@ from typing import Any
 
 from credo.distributions import Distribution
 from credo.distributions.traits import Traits
-from credo.graph import Shape, variables
+from credo.graph import Shape
 from credo.model import Joint
+from credo.planner.usage import uses
 
 
 class Unweighted(Distribution):
@@ -37,11 +38,7 @@ class Unweighted(Distribution):
 
 def without_priors(joint: Joint, names: Collection[str]) -> Joint:
     """The joint without the priors of `names`, nor the prior factors that involve only them."""
-    nodes = {unknown.node for unknown in joint.unknowns if unknown.name in names}
-    unknowns = (
-        replace(u, prior=Unweighted(u.prior)) if u.node in nodes else u for u in joint.unknowns
-    )
-    factors = (
-        f for f in joint.factors if f.role != "prior" or not nodes.issuperset(variables([f.node]))
-    )
-    return replace(joint, unknowns=tuple(unknowns), factors=tuple(factors))
+    chosen = {unknown.node: unknown for unknown in joint.unknowns if unknown.name in names}
+    own = (f for f in joint.factors if f.role == "prior" and chosen.keys() >= uses(f))
+    flat = joint.replacing({u: replace(u, prior=Unweighted(u.prior)) for u in chosen.values()})
+    return flat.without(own)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from credo.graph import Array, BatchEvaluator, Node, constant, gradient, total, variable
+from credo.graph import Array, BatchEvaluator, Node, gradient, total, variable
 from credo.graph.flat import unflatten
 from credo.graph.ops import elementwise as ew
+from credo.graph.summation import summands
 
 #: A chain of dependence with more links than this is taken to join everything.
 _LONGEST_CHAIN = 8
@@ -20,7 +21,7 @@ class _Terms:
     """Each entry of each term of a log density, at rows of points."""
 
     def __init__(self, free: Sequence[Node], terms: Sequence[Node]) -> None:
-        terms = list(_opened(terms))
+        terms = [part for term in terms for part in summands(term)]
         self.size, self._free = sum(term.size for term in terms), free
         self._weights = [variable("weight", term.shape) for term in terms]
         weighted = total(map(ew.times, self._weights, terms))
@@ -34,22 +35,6 @@ class _Terms:
         """Of the entries' weighted sum."""
         given = unflatten(points, self._free) | unflatten(weights, self._weights)
         return _side_by_side(self._gradients(given, len(points)))
-
-
-def _opened(terms: Sequence[Node]) -> Iterator[Node]:
-    """Terms with the same total. A sum that a user wrote would otherwise tie its rows together."""
-    stack = [(constant(1.0), term) for term in terms]
-    while stack:
-        weight, node = stack.pop()
-        op, args = None if node.shape or not node.varies else node.op, node.args
-        if op is ew.add or op is ew.subtract:
-            stack += [(weight, args[0]), (weight if op is ew.add else -weight, args[1])]
-        elif op is ew.negative:
-            stack.append((-weight, args[0]))
-        elif op is ew.multiply and not args[0].varies:
-            stack.append((weight * args[0], args[1]))
-        else:
-            yield weight * (args[0] if op and op.name == "sum" else node)
 
 
 def _side_by_side(arrays: list[Array]) -> Array:

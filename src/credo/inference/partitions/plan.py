@@ -53,7 +53,7 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
         if not each.shape[0]:
             raise DataError(f"The Dask data of {each.name!r} have no rows.")
         tables.setdefault(_table_of(each.nodes), []).append(each)
-    left = [each for each in (*joint.outcomes, *joint.factors) if each not in long]
+    small = replace(joint, inputs=tuple(x for x in joint.inputs if x.node.in_memory)).without(long)
     declared, lines, events = {each.name: each for each in joint.declarations}, [], {}
     for declarations in tables.values():
         table = DaskTable(partitioned_leaves(graphs_of(declarations)))
@@ -61,15 +61,9 @@ def local_plan(joint: Joint, rewrite: bool) -> Plan:
         summaries = summariser.unpacked(table.reduce(summariser.summarise, summariser.combine))
         for each, summary in zip(declarations, summaries, strict=True):
             how, found = _in_memory(each, summary, table)
-            left += found
+            small = small.adding(*found)
             lines.append(f"The {table.rows:,} rows of {each.name!r} {how}.")
             events[each.name] = summary.events
-    small = replace(
-        joint,
-        outcomes=tuple(each for each in left if isinstance(each, Outcome)),
-        factors=tuple(each for each in left if isinstance(each, Factor)),
-        inputs=tuple(each for each in joint.inputs if each.node.in_memory),
-    )
     return plan.then(Rewrite(RULE, "\n".join(lines), small, details=_Counted(events)))
 
 

@@ -31,16 +31,8 @@ def summed_out(
     observed = any(isinstance(each, Outcome) for each in using)
     observed |= any(isinstance(each, Factor) and each.role == "likelihood" for each in using)
     factor = Factor(unknown.name, summed, (), "likelihood" if observed else "prior")
-    return replace(
-        joint,
-        unknowns=tuple(
-            _without_density(each, node, low) if each in children else each
-            for each in joint.unknowns
-            if each is not unknown
-        ),
-        outcomes=tuple(each for each in joint.outcomes if each not in using),
-        factors=(*(each for each in joint.factors if each not in using), factor),
-    )
+    unweighted = joint.replacing({each: _without_density(each, node, low) for each in children})
+    return unweighted.without([unknown, *using]).adding(factor)
 
 
 def _without_density(child: Unknown, parent: Node, state: int) -> Unknown:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +12,8 @@ import numpy as np
 from credo.graph import Array, Node, constant, dependents, plain, total
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter
-from credo.graph.ops.reduction import SUM
 from credo.graph.ops.views import reshape, sum_to
+from credo.graph.summation import summands
 from credo.model import Factor, Outcome, Unknown
 from credo.model.joint import Declaration
 from credo.planner.discrete.owners import owners
@@ -28,23 +28,7 @@ def terms_of(declaration: Declaration) -> list[Node]:
         return [declaration.log_prior()]
     if isinstance(declaration, Outcome):
         return [terms for _, terms in declaration.pieces()]
-    return list(_addends(declaration.node)) if isinstance(declaration, Factor) else []
-
-
-def _addends(node: Node) -> Iterator[Node]:
-    """Undo the sums in a factor, which hide that its terms use one entry each."""
-    stack = [(node, constant(1.0))]
-    while stack:
-        node, times = stack.pop()
-        op, args = node.op, node.args
-        if op is SUM or op is ew.negative:
-            stack.append((args[0], times if op is SUM else -times))
-        elif op in (ew.add, ew.subtract) and not node.shape:
-            stack += [(args[0], times), (args[1], times if op is ew.add else -times)]
-        elif op is ew.multiply and args[0].literal is not None:
-            stack.append((args[1], args[0] * times))
-        else:
-            yield times * node
+    return list(summands(declaration.node)) if isinstance(declaration, Factor) else []
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter, take
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.views import broadcast, concatenate, expand, reshape, sliced
-from credo.model import Factor, Joint, Outcome
+from credo.model import Joint
 from credo.numerics.norms import is_extreme, norm, power_of_two
 from credo.planner.details import GaussianDetails, StudentScale
 from credo.planner.gaussian import algebra, maps
@@ -138,15 +138,12 @@ class Conditional(GaussianDetails):
         """The normalised posterior as a joint with a few pseudo-rows, if nothing was kept."""
         if self.log_integral.varies or (self.scale and self.scale.unknown.shape):
             return None
-        outcomes: list[Outcome] = []
-        factors: list[Factor] = [ReducedFactor("evidence (reduced)", -self.log_integral, ())]
+        joint = self.priors.adding(ReducedFactor("evidence (reduced)", -self.log_integral, ()))
         for at, rows in enumerate(self.rows):
             name = f"data {at} on {self.priors.unknowns[-1].name}"
             pseudo, factor = rows.declarations(name, self.columns, self.grouping)
-            outcomes, factors = outcomes + pseudo, [*factors, factor]
-        return replace(
-            self.priors, outcomes=tuple(outcomes), factors=(*self.priors.factors, *factors)
-        )
+            joint = joint.adding(*pseudo, factor)
+        return joint
 
     def restores(self) -> list[Restore]:
         steps, scale = [], constant(1.0)

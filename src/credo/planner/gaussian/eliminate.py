@@ -30,7 +30,7 @@ from credo.planner.gaussian.system import System
 from credo.planner.gaussian.terms import is_gaussian
 from credo.planner.gaussian.variance import CommonScale, common_scale
 from credo.planner.plan import Declined, Plan, Rewrite
-from credo.planner.reduced import ReducedFactor
+from credo.planner.reduced import integrated_out
 
 RULE = "linear_gaussian"
 
@@ -91,17 +91,8 @@ def eliminate(plan: Plan, system: System, reasons: Sequence[str]) -> Rewrite | D
         priors, tuple(observed), grouping, log_integral,
     )  # fmt: skip
     laws = Laws(details)
-    used = [term.source for term in terms]
-    name = f"integral over {', '.join(u.name for u in priors.unknowns)} (reduced)"
-    left = replace(
-        joint,
-        unknowns=tuple(u for u in joint.unknowns if u.node not in removed),
-        outcomes=tuple(o for o in joint.outcomes if o.events_used and o not in used),
-        factors=(
-            *(f for f in joint.factors if f not in priors.factors),
-            ReducedFactor(name, log_integral, ()),
-        ),
-    )
+    outcomes = [term.source for term in terms if isinstance(term.source, Outcome)]
+    left = integrated_out(joint, [*priors.in_density, *outcomes], log_integral)
     description = describe(system, details, laws, reasons)
     rule = "normal_inverse_gamma" if common else RULE
     return Rewrite(rule, description, left, tuple(details.restores()), laws, details)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -55,10 +54,8 @@ def reduce_outcomes(plan: Plan) -> Iterator[Rewrite | Declined]:
             continue
         pseudo, factor = reduced.declarations(outcome.name, *layout)
         if 2 * (rows := sum(each.node.size for each in pseudo)) <= term.rows:
-            outcomes = (*(each for each in joint.outcomes if each is not outcome), *pseudo)
-            smaller = replace(joint, outcomes=outcomes, factors=(*joint.factors, factor))
             text = f"reduced the {term.rows} rows of {name} to {rows} by QR."
-            yield Rewrite(RULE, text, smaller)
+            yield Rewrite(RULE, text, joint.without([outcome]).adding(*pseudo, factor))
 
 
 def lay_out(term: Term, rows: int) -> tuple[Columns, Grouping] | str:

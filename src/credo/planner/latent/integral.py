@@ -35,7 +35,7 @@ from credo.planner.latent.block import LatentBlock
 from credo.planner.latent.conditional import SparseConditional
 from credo.planner.latent.field import gaussian_field
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
-from credo.planner.reduced import ReducedFactor
+from credo.planner.reduced import integrated_out
 from credo.planner.tuning import (
     FEWEST_EFFECTS,
     FEWEST_ROWS_TO_REDUCE,
@@ -117,9 +117,7 @@ class SparseIntegral:
             return Declined(RULE, f"the precision of {names} together is too large to factorise")
         if not self._pays(field.precision):
             return Declined(RULE, f"factorising the precision of {names} costs more than it saves")
-        others = tuple(o for o in block.joint.outcomes if o.events_used and o not in block.outcomes)
-        left = replace(block.joint, unknowns=block.hyperparameters, outcomes=others)
-        trial = _some_point(left)
+        trial = _some_point(block.joint.without(block.latents))
         if not field.is_accurate_at(trial):
             return Declined(RULE, f"the precision of {names} together is close to singular")
 
@@ -133,7 +131,6 @@ class SparseIntegral:
         height, shortfall = substitute([self._log_prior() + likelihood, shortfall], at_mean)
         log_integral = height + field.log_volume()
         details = SparseConditional(field, block.values, shortfall, self.is_mixed_model)
-        factor = ReducedFactor(f"integral over {names} (reduced)", folded(log_integral), ())
 
         noise, drawn = (variable(name, field.shift.shape) for name in ("noise", "latents"))
         values = substitute(list(block.values.values()), field.split(drawn))
@@ -143,14 +140,9 @@ class SparseIntegral:
         if given := [node.attrs["name"] for node in variables([log_integral])]:
             text += f", given {quoted_with_and(given)}"
         rule = "gaussian_entries" if len(pattern.rows) == pattern.n else RULE
-        smaller = replace(left, factors=(*left.factors, factor))
-        return Rewrite(
-            rule,
-            f"{text}.",
-            smaller,
-            (*restores, *map(Restore, block.values, values)),
-            details=details,
-        )
+        smaller = integrated_out(block.joint, block.latents + block.outcomes, folded(log_integral))
+        steps = *restores, *map(Restore, block.values, values)
+        return Rewrite(rule, f"{text}.", smaller, steps, details=details)
 
     def _log_prior(self) -> Node:
         block, joint = self.block, self.plan.joint

@@ -39,7 +39,7 @@ from credo.planner.domains import ranges_of, validity
 from credo.planner.latent.block import form_as_declared, gaussian_unknowns
 from credo.planner.latent.smoothed import Smoothed, by_sparse_factor
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
-from credo.planner.reduced import ReducedFactor
+from credo.planner.reduced import integrated_out
 from credo.planner.tuning import MOST_FILTERED_WORK, MOST_HYPERPARAMETERS
 from credo.planner.usage import discrete_unknowns, users, uses
 from credo.planner.wording import listed
@@ -94,20 +94,14 @@ def integrate_series(plan: Plan) -> Iterator[Rewrite | Declined]:
     flat = flatten_nodes(paths.values())
     drawn = variable("paths", flat.shape)
     restores = Restore(found.noise, Normal(0.0, 1.0)), Restore(drawn, flat)
-    factor = ReducedFactor(f"integral over {names} (reduced)", folded(log_integral), ())
-    smaller = replace(
-        joint,
-        unknowns=tuple(u for u in joint.unknowns if u not in latents),
-        outcomes=tuple(o for o in joint.outcomes if o.events_used and o not in outcomes),
-        factors=(*joint.factors, factor),
-    )
+    smaller = integrated_out(joint, [*latents, *outcomes], folded(log_integral))
     yield Rewrite(
         RULE,
         f"integrated out {names} exactly, by a Kalman filter with {found.sizes.slots} states and "
         f"{found.sizes.diffuse} starts or coefficients. A simulation smoother draws their paths.",
         smaller,
         (*restores, *(Restore(*pair) for pair in unflatten_node(drawn, list(paths)).items())),
-        details=Smoothed(plan, paths, found.noise, _has_only_scales(smaller, factor)),
+        details=Smoothed(plan, paths, found.noise, _has_only_scales(smaller)),
     )
 
 
@@ -163,10 +157,9 @@ def _validity(unknown: Unknown, latents: list[Unknown], joint: Joint) -> Node:
     ]
 
 
-def _has_only_scales(joint: Joint, factor: ReducedFactor) -> bool:
+def _has_only_scales(joint: Joint) -> bool:
     """Whether what is left is a few positive or bounded numbers, which nothing else observes."""
-    others = [each for each in joint.factors if each is not factor and each.role == "likelihood"]
-    if others or joint.outcomes or discrete_unknowns(joint):
+    if len(joint.factor_terms("likelihood")) > 1 or joint.outcomes or discrete_unknowns(joint):
         return False
     ranges = ranges_of(joint)
     bounded = all(ranges[u.node].low > -np.inf or u.support.event_ndim for u in joint.unknowns)

@@ -69,8 +69,5 @@ def _few_groups(joint: Joint, unknown: Unknown) -> Joint | None:
     kept = np.argsort(-np.bincount(group[pinning]), kind="stable")[:THINNED_GROUPS]
     few = replace(unknown, node=variable(unknown.name, (THINNED_GROUPS,)), dims=(None,))
     chosen = outcome.select(np.flatnonzero(np.isin(group, kept) | (group < 0)))
-    return replace(
-        joint,
-        unknowns=tuple(few if u is unknown else u for u in joint.unknowns),
-        outcomes=tuple(chosen if o is outcome else o for o in joint.outcomes),
-    ).given({leaf: scatter(few.node, constant(kept), leaf.shape[0])})
+    smaller = joint.replacing({unknown: few, outcome: chosen})
+    return smaller.given({leaf: scatter(few.node, constant(kept), leaf.shape[0])})

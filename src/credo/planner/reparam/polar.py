@@ -33,8 +33,7 @@ def in_polar_form(plan: Plan) -> Plan:
         )
         rest = np.log(r) - np.log1p(q**2) - Expr(radius.log_prior()) - Expr(ratio.log_prior())
         log_prior = total([noise.log_prior(), series.log_prior(), to_node(rest)])
-        factors = (*plan.joint.factors, Factor(series.name, log_prior, (), role="prior"))
-        joint = replace(plan.joint, factors=factors).given(values)
+        joint = plan.joint.adding(Factor(series.name, log_prior, (), role="prior")).given(values)
         description = f"{noise.name!r} and {series.name!r} written as a radius and a ratio."
         joint = replace(joint, unknowns=(radius, ratio, *joint.unknowns))
         restores = tuple(Restore(node, value) for node, value in values.items())

@@ -64,7 +64,7 @@ def _by_parts(plan: Plan) -> Plan:
         keep = plan.keep | {unknown.name for unknown in part.shared}
         alone = replace(plan, keep=keep, rewrites=(Rewrite("part", "", part.joint),), sparse=False)
         for rewrite in _exhaust(alone, _rules_for(part)).rewrites[1:]:
-            left = part.without_shared(rewrite.joint)
+            left = rewrite.joint.without(part.shared)
             rewrites.append(replace(rewrite, joint=joined(done, left, waiting)))
         done = joined(done, left)
     return replace(plan, rewrites=(*plan.rewrites, *rewrites))

@@ -24,14 +24,13 @@ def split_into_parts(plan: Plan) -> Iterator[Rewrite]:
             Unknown(f"{node.attrs['name']} of {unknown.name}", node, (None,) * node.ndim, prior)
             for node, prior in found.priors.items()
         ]
-        factors = joint.factors
+        wider = replace(joint, unknowns=(*joint.unknowns[:at], *parts, *joint.unknowns[at:]))
         if (valid := validity(unknown.prior, joint)).varies:
-            factors = (*factors, Factor(unknown.name, guard(0.0, valid), (), "prior"))
-        unknowns = (*joint.unknowns[:at], *parts, *joint.unknowns[at:])
+            wider = wider.adding(Factor(unknown.name, guard(0.0, valid), (), "prior"))
         yield Rewrite(
             "split_into_parts",
             f"{unknown.name!r} was written in terms of {listed(parts)}.",
-            replace(joint, unknowns=unknowns, factors=factors).given({unknown.node: found.value}),
+            wider.given({unknown.node: found.value}),
             (Restore(unknown.node, found.value),),
             details=Substitution(),
         )

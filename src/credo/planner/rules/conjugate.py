@@ -93,15 +93,10 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
         _require_proper(unknown, form, updated)
         evidence = form.log_partition(updated)
     law = form.distribution(updated)
-    factors = [each for each in joint.factors if each not in using]
-    factors += [Factor(o.name, each.base, ()) for o, each in zip(children, updates, strict=True)]
+    bases = [Factor(o.name, each.base, ()) for o, each in zip(children, updates, strict=True)]
     rests = [update.rest for update in updates if update.rest is not None]
-    left = replace(
-        joint,
-        unknowns=tuple(each for each in joint.unknowns if each is not unknown),
-        outcomes=(*(each for each in joint.outcomes if each not in outcomes), *rests),
-        factors=(*factors, Factor(unknown.name, evidence, ())),
-    )
+    left = joint.without([unknown, *using])
+    left = left.adding(*rests, *bases, Factor(unknown.name, evidence, ()))
     if not (rests or powers or summarised) and _has_huge_counts(form, gains, law, outcomes):
         left = _at_the_mean(joint, unknown, law) or left
     return Rewrite(
@@ -129,8 +124,7 @@ def _at_the_mean(joint: Joint, unknown: Unknown, law: d.Distribution) -> Joint |
     if not np.isfinite(evaluate(posterior)).all():
         return None
     ratio = Factor(unknown.name, unknown.prior.log_density(mean).node - posterior, ())
-    rest = joint.given({unknown.node: mean.node})
-    return replace(rest, factors=(*rest.factors, ratio))
+    return joint.given({unknown.node: mean.node}).adding(ratio)
 
 
 def _computed(nodes: Sequence[Node]) -> Arguments:

@@ -46,12 +46,7 @@ def draw_from_prior(plan: Plan) -> Iterator[Rewrite]:
     yield Rewrite(
         "draw_from_prior",
         f"No observation depends on {listed(unused)}, so the prior is kept and drawn from exactly.",
-        replace(
-            joint,
-            unknowns=tuple(unknown for unknown in joint.unknowns if unknown not in priors),
-            outcomes=outcomes,
-            factors=(*joint.factors, *factors),
-        ),
+        replace(joint, outcomes=outcomes).without(unused).adding(*factors),
         tuple(Restore(unknown.node, prior) for unknown, prior in priors.items()),
         {name: law for name, law in laws.items() if law is not None},
         NewPriors(tuple(replace(unknown, prior=prior) for unknown, prior in priors.items())),

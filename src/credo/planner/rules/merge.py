@@ -50,11 +50,7 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
             yield Rewrite(
                 "merge_rows",
                 f"The {rows.shape[0]} rows of {outcome.name!r} became {fewer.shape[0]}, {how}.",
-                replace(
-                    joint,
-                    outcomes=tuple(fewer if each is outcome else each for each in joint.outcomes),
-                    factors=(*joint.factors, *factors),
-                ),
+                joint.replacing({outcome: fewer}).adding(*factors),
             )
 
 
