@@ -29,6 +29,8 @@ class Endpoint(NamedTuple):
     gradient: Array
     #: Rough standard deviations.
     scale: Array
+    #: Which of the known modes it was stopped on the flank of, or -1.
+    basin: int = -1
 
 
 @dataclass(eq=False)
@@ -50,11 +52,11 @@ class Mode:
         """In standard deviations. Without a `factor`, only the log density can tell modes apart."""
         if self.factor is None:
             return 0.0
-        z = (x - self.x) / self.factor if self.factor.ndim == 1 else self._whitener @ (x - self.x)
+        z = (x - self.x) / self.factor if self.factor.ndim == 1 else self.whitener @ (x - self.x)
         return float(z @ z)
 
     @functools.cached_property
-    def _whitener(self) -> Array:
+    def whitener(self) -> Array:
         assert self.factor is not None
         return np.linalg.inv(self.factor)
 

@@ -1,4 +1,4 @@
-"""Where chains begin, once a survey has found more than one optimum."""
+"""Where chains begin, once a survey has found the modes."""
 
 from __future__ import annotations
 
@@ -15,9 +15,8 @@ from credo.graph import Array
 def chain_starts(
     survey: Survey, count: int, rng: np.random.Generator
 ) -> tuple[Array, Array] | None:
-    """Points and scales in the bulk of each weighty mode in turn. None if any start would do."""
-    peaks = survey.peaks
-    if not peaks or (survey.is_single() and survey.labelling is None):
+    """Points and scales in the bulk of each weighty mode in turn. None if it found none."""
+    if not (peaks := survey.peaks):
         return None
     starts, scales = np.empty((2, count, survey.density.size))
     for at, peak in zip(range(count), itertools.cycle(peaks)):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 #: Beyond this, a logarithm or logit that a vague prior gave is no place to start.
 _WIDEST_LOGARITHM = 25.0
-_PILOT_DRAWS = 128
+_PILOT_DRAWS = 160
 #: Through these, an expression's entries are (plus something) those of its arguments.
 _VIEWS = ("take", "slice", "broadcast", "reshape", "transpose", "concatenate", "add", "guard")
 
@@ -62,8 +62,8 @@ class Scatter:
         points[2::4] = (self.anchor + shrink * (points - self.anchor))[2::4]
         points[3::4] = near[3::4]
         if self._data:
-            points[0::4] = self._among_data(near[0::4])
-            points[2::8] = self._among_data(points[2::8])
+            points[0::4], placed = near[0::4], np.isin(np.arange(count) % 8, (0, 2, 4))
+            points[placed] = self._among_data(points[placed])
         return points
 
     def from_priors(self, count: int) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from credo.engines.optimise.compiled import kernel_lbfgs
+from credo.engines.optimise.compiled import Basins, kernel_lbfgs
 from credo.engines.optimise.modes import Endpoint, ModeSearch, log_volume
 from credo.engines.search.labels import Labelling, labelling_at, symmetries
 from credo.engines.search.scans import peaks_along
@@ -21,7 +21,11 @@ from credo.numerics.lbfgs import Stopping
 from credo.planner.ruggedness import Signs
 
 #: The starts of the first round: of a brief search, and of one on a rugged density.
-_BRIEF_STARTS, _RUGGED_STARTS, _MOST_STARTS = 24, 48, 1024
+_BRIEF_STARTS, _RUGGED_STARTS, _MOST_STARTS = 24, 96, 1024
+#: So many runs go first, so that the others can stop where they meet the modes that these found.
+_PILOTS = 4
+#: Runs are made in so many shares, whatever the threads, and on threads from this much work.
+_SHARES, _THREAD_WORK = 4, 3e7
 #: Budgets as (gradients, `Kernel.work`), of which the larger holds. The first round has the first.
 #: After the second, a round that adds no mass is the last. After the third, any round is.
 _FIRST, _ENOUGH, _MOST = (2500, 3e8), (8000, 4e9), (40_000, 3e10)
@@ -44,6 +48,8 @@ _PATH_POINTS = 15
 _MOST_MODES = 128
 #: The runs that must end in the heavy modes, for each of those.
 _HITS = 16
+#: The crossovers that are made for each run that ends away from the commonest mode.
+_CROSSINGS = 4
 
 
 class Survey(ModeSearch[Peak]):
@@ -64,7 +70,8 @@ class Survey(ModeSearch[Peak]):
         self.settled = True
         #: How many runs went on rising, as they do down a funnel.
         self.runaways = 0
-        self._space, self._scanned = density.kernel.workspace(), set[Peak]()
+        self._spaces = [density.kernel.workspace() for _ in range(_SHARES)]
+        self._scanned = set[Peak]()
         self._logarithmic = scatter.coordinates.logarithmic
         self._widest_volume = log_volume(widest)
         self._step_work = density.kernel.work + _STEP_WORK + _COORDINATE_WORK * density.size
@@ -74,24 +81,24 @@ class Survey(ModeSearch[Peak]):
     def run(self, most_rounds: float = math.inf) -> None:
         count, rounds = _RUGGED_STARTS if self.signs.rugged else _BRIEF_STARTS, 0
         while True:
-            known, rounds = set(self.modes), rounds + 1
-            ends = self._climb([self.scatter.anchor] * (rounds == 1) + [*self._fresh(count)])
-            if ends and rounds < 3 and self.signs.mixes and self.labelling is None:
+            known, rounds, starts = set(self.modes), rounds + 1, [*self._fresh(count)]
+            if rounds == 1:
+                self.explore([self.scatter.anchor, *starts[:_PILOTS]])
+            ends = self._climb(starts[_PILOTS * (rounds == 1) :])
+            if self.endpoints + ends and rounds < 3 and self.signs.mixes and not self.labelling:
                 ends = self._in_one_labelling(ends)
             self.assign(ends)
             self.explore(self._scans())
             if self.runaways > 3 * len(self.endpoints):  # A funnel, where optima say little.
                 break
-            if not self.is_single():
-                self.explore(self._crossovers(count // 2))
-            elif rounds > self.signs.rugged:
+            self.explore(self._crossovers(min(count // 2, _CROSSINGS * self._strays)))
+            ample = rounds > self.signs.rugged or len(self.endpoints) >= _RUGGED_STARTS
+            if ample and (not self._strays or (self._is_dominated() and not self.signs.periodic)):
                 break
             shares, spent = self.shares(), self.density.gradient_evaluations
             new = sum(share for mode, share in shares.items() if mode not in known)
             saturated = (self._optima() == 1).sum() <= _UNSEEN * len(self.endpoints)
             enough = saturated or spent > self._gradients(_ENOUGH)
-            if rounds > self.signs.rugged and not self.signs.periodic and self._is_dominated():
-                break
             if rounds > 1 and enough and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
                 break
             full = spent > self._gradients(_MOST) or len(shares) > _MOST_MODES
@@ -144,9 +151,10 @@ class Survey(ModeSearch[Peak]):
         peaks = self.peaks
         return len(peaks) == 1 and 2 * len(peaks[0].endpoints) >= len(self.endpoints) >= _HITS
 
-    def is_single(self) -> bool:
-        """Whether every run has ended at one mode."""
-        return all(len(mode.endpoints) == len(self.endpoints) for mode in self.modes)
+    @property
+    def _strays(self) -> int:
+        """How many runs did not end at the mode that most did."""
+        return len(self.endpoints) - max((len(mode.endpoints) for mode in self.modes), default=0)
 
     def _optima(self) -> Array:
         """How often each distinct value was reached."""
@@ -155,7 +163,15 @@ class Survey(ModeSearch[Peak]):
 
     def _climb(self, starts: Sequence[Array]) -> list[Endpoint]:
         """L-BFGS from each start, and again until it gains no more."""
-        ends, done = self._run(starts, self._allowance), []
+        known = [m for m in self.modes if m.endpoints and m.log_mass > -math.inf and not m.ridge]
+        known = [] if self.signs.jumps else known
+        # By symmetry nothing is lost, and most runs then keep the labelling of the known modes.
+        points = self.labelling.fold(np.array(starts)) if self.labelling and starts else starts
+        ends, done = self._run(points, self._allowance, known), []
+        for mode in (known[end.basin] for end in ends if end.basin >= 0):
+            mode.endpoints.append(mode.endpoints[0])
+            self.endpoints.append(mode.endpoints[0])
+        ends = [end for end in ends if end.basin < 0]
         for _ in range(_RESTARTS):
             pairs = list(zip(ends, self._run([end.x for end in ends]), strict=True))
             # Only a run that went some way has learnt the scales.
@@ -178,15 +194,29 @@ class Survey(ModeSearch[Peak]):
         outside = np.maximum(self.scatter.low - end.x, end.x - self.scatter.high) > 4
         return bool((outside & self._logarithmic & (np.abs(end.gradient) > 3)).any())
 
-    def _run(self, starts: Sequence[Array], budget: int = 2**62) -> list[Endpoint]:
+    def _run(
+        self, starts: Sequence[Array] | Array, budget: int = 2**62, known: Sequence[Peak] = ()
+    ) -> list[Endpoint]:
         if not len(starts):
             return []
-        crew, points = self.density.on_all_rows.crew, np.array(starts)
-        job = functools.partial(kernel_lbfgs, self._space, points, _STOPPING, budget, crew.stop)
-        # On another thread, a long job leaves this one free for Ctrl-C.
-        ends, spent = crew.run([job])[0] if self._step_work > 1e6 else job()
-        self.density.on_all_rows.calls += spent
-        return [end for end in ends if end.log_density > -math.inf]
+        crew, size = self.density.on_all_rows.crew, self.density.size
+        basins = Basins(
+            np.reshape([mode.x for mode in known], (-1, size)),
+            np.reshape([mode.whitener for mode in known], (-1, size, size)),
+            np.array([mode.log_density for mode in known], float),
+        )
+        # A run takes some 30 gradients. On other threads, long jobs leave this one free for Ctrl-C.
+        long = 30 * len(starts) * self._step_work > _THREAD_WORK
+        shares = np.array_split(np.array(starts), min(_SHARES, len(starts)) if long else 1)
+        jobs = [
+            functools.partial(
+                kernel_lbfgs, *each, _STOPPING, budget // len(shares), crew.stop, basins
+            )
+            for each in zip(self._spaces, shares, strict=False)
+        ]
+        found = crew.run(jobs) if long else [jobs[0]()]
+        self.density.on_all_rows.calls += sum(spent for _, spent in found)
+        return [end for ends, _ in found for end in ends if end.log_density > -math.inf]
 
     def _folded(self, ends: list[Endpoint]) -> list[Endpoint]:
         if self.labelling is None or not ends:
@@ -283,7 +313,7 @@ class Survey(ModeSearch[Peak]):
 
     def _crossovers(self, count: int) -> Array:
         """The best modes with a few entries afresh, from another mode, or of the other sign."""
-        if not (peaks := self.peaks):
+        if not (count and (peaks := self.peaks)):
             return np.zeros((0, self.density.size))
         rng, size = self._rng, self.density.size
         pool = np.array([mode.x for mode in sorted(self.modes, key=self._log_mass)[::-1][:16]])
