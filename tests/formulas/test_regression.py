@@ -39,6 +39,9 @@ DOSES = ["lo", "lo", "mid", "mid", "hi", "hi"]
         "(f + h) / x", "C(f, contr.sum) * z", "C(f, contr.helmert) + C(g, contr.poly)",
         "C(f, contr.treatment('b')) + C(g, contr.diff)", "C(f, levels=['c', 'a', 'b'])",
         "bs(x, df=5):h", "cr(x, df=4)", "cc(z, df=3)", "poly(x, 3) + scale(z)",
+        "bs(x, df=6) + bs(g, df=14)", "bs(x, 4, degree=1, include_intercept=True)",
+        "0 + bs(x, knots=[0, 1], include_intercept=True)", "bs(z, df=2, degree=0)",
+        *(f"bs(x, df=5, upper_bound=1, extrapolation='{x}')" for x in ("clip", "zero", "extend")),
         "center(log(z)) + I(x**2) + {x / z} + np.exp(x)", "I(f == 'a') + I(x > 0)",
     ],
 )  # fmt: skip

@@ -145,36 +145,3 @@ class SplineBasis:
         count = len(self.margins)
         for scales in [np.ones(count), *(1 - 0.9 * np.eye(count) if count > 1 else ())]:
             yield np.asarray(self.spreads(scales))
-
-
-def natural_spline(
-    x: Array,
-    df: int | None = None,
-    knots: list[float] | None = None,
-    lower_bound: float | None = None,
-    upper_bound: float | None = None,
-    *,
-    _state: dict[str, Array],
-) -> dict[int, Array]:
-    """The columns of R's `ns`: B-splines, combined so that they have no curvature at the bounds.
-
-    It is called as formulaic's transforms are, and keeps its knots in the state.
-    """
-    from scipy.interpolate import BSpline
-
-    if "knots" not in _state:
-        if (df is None) == (knots is None) or (df is not None and (type(df) is not int or df < 1)):
-            raise ValueError("give either df=, a whole number from 1, or knots=")
-        lower = x.min() if lower_bound is None else lower_bound
-        upper = x.max() if upper_bound is None else upper_bound
-        levels = np.linspace(0, 1, (df or 1) + 1)[1:-1]
-        inner = np.quantile(x[(x >= lower) & (x <= upper)], levels) if df else np.ravel(knots or [])
-        _state["knots"] = np.r_[lower, np.sort(inner), upper]
-        if not (np.diff(_state["knots"]) > 0).all():
-            raise ValueError("its knots must differ, and lie between its bounds")
-    every = np.pad(_state["knots"], 3, "edge")
-    splines = BSpline(every, np.eye(len(every) - 4)[:, 1:], 3)
-    rotation = np.linalg.qr(splines(every[[0, -1]], 2).T, "complete")[0][:, 2:]
-    inside = np.clip(x, every[0], every[-1])
-    columns = (splines(inside) + (x - inside)[:, None] * splines(inside, 1)) @ rotation
-    return dict(enumerate(columns.T, 1))

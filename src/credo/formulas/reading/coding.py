@@ -1,4 +1,4 @@
-"""Contrasts, interactions and bases, by formulaic, which is given values and evaluates nothing."""
+"""Contrasts and interactions, by formulaic, which is given values and evaluates nothing."""
 
 from __future__ import annotations
 
@@ -47,6 +47,8 @@ def coded_terms(
 
 
 def _with_contrast(variable: Variable, value: Predictor) -> object:
+    if type(value) is dict and 0 in value:
+        return formulaic.FactorValues(value, kind="numerical", spans_intercept=True, drop_field=0)
     if not isinstance(value, Labelled):
         return value
     contrast, base = contrast_of(variable.tree)

@@ -124,7 +124,9 @@ def _width(value: Predictor, has_margin: bool) -> int:
 
 
 def _is_plain(term: Term, values: Mapping[Variable, Predictor]) -> bool:
-    """Whether it is a product of numbers, or one factor that is compared with its first level."""
+    """Whether it is a product of numbers, a spline, or a factor compared with its first level."""
+    if len(term) == 1 and type(basis := values[term[0]]) is dict:
+        return 0 not in basis
     if len(term) == 1 and isinstance(values[term[0]], Labelled):
         return contrast_of(term[0].tree) == ("treatment", None)
     return all(type(x) is np.ndarray and x.ndim == 1 for x in map(values.get, term))
@@ -140,6 +142,8 @@ def _plain_terms(
             kept = np.arange(int(has_level), len(factor.levels))
             yield factor.codes[:, None] == kept, factor.levels[has_level:]
             has_level = True
+        elif term and isinstance(basis := values[term[0]], dict):
+            yield np.column_stack([*basis.values()]), [*map(str, basis)]
         else:
             yield (
                 math.prod((np.asarray(values[v]) for v in term), start=np.ones(rows))[:, None],

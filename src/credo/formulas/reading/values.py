@@ -14,7 +14,7 @@ from credo.columns import Column, GroupLabel, Label, Labelled, listed, match, po
 from credo.columns.labels import denoted, folded, storable
 from credo.columns.matching import is_numeral
 from credo.errors import DataError, ModelError
-from credo.formulas.bases.splines import natural_spline
+from credo.formulas.bases.b_splines import basis_spline, natural_spline
 from credo.formulas.notation.expressions import (
     ELEMENTWISE,
     OPERATORS,
@@ -37,7 +37,7 @@ _LARGEST_BASIS = 200
 LARGEST_VALUE = 1e75
 
 
-#: A factor, numbers, or formulaic's columns of a basis.
+#: A factor, numbers, or the numbered columns of a basis.
 Predictor = Labelled | Array | dict[int, Array]
 
 
@@ -249,8 +249,8 @@ def group_labels(by: Term, evaluator: Evaluator) -> Labelled:
 
 
 def _transform(function: str) -> Callable[..., Array | dict[int, Array]]:
-    if function == "ns":
-        return natural_spline
+    if function in ("bs", "ns"):
+        return basis_spline if function == "bs" else natural_spline
     from formulaic.transforms import TRANSFORMS
 
     return TRANSFORMS[function]
