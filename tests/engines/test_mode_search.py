@@ -25,6 +25,13 @@ def test_lbfgs_crosses_a_curved_valley_as_python_and_compiled():
     assert 0 < count < 200
 
 
+def test_compiled_lbfgs_steps_back_from_where_the_density_is_undefined():
+    x = Expr(variable("x", (1,)))
+    space = Kernel([x.node], (10 * x + np.log(0.2 - x)).sum().node).workspace()
+    [end], _ = kernel_lbfgs(space, np.zeros((1, 1)), Stopping(1e-7, 200), 0, np.zeros(1, np.int64))
+    assert_allclose(end.x, 0.1, atol=1e-6)
+
+
 def test_modes_are_found_once_and_weighed_by_mass_and_not_by_density():
     x = Expr(variable("x", (2,)))
     wide, narrow = (-0.5 * (((x - c) / s) ** 2).sum() for c, s in ((-20, 2), (20, 0.1)))

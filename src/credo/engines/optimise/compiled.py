@@ -109,7 +109,8 @@ def _evaluate(kernel: _Kernel, x: Array, out: Array) -> float:
         return -math.inf
     kernel.tally[_CALLS] += 1
     value = call_kernel(kernel.address, pointer_to(x), pointer_to(out), pointer_to(kernel.table))
-    if not math.isfinite(value + _dot(out, x)):
+    # Numba's isfinite tests whether s - s is NaN, which reordering makes 0 if s is a sum.
+    if not abs(value + _dot(out, x)) < math.inf:
         return -math.inf
     if value > kernel.tally[_BEST]:
         kernel.tally[_BEST], kernel.tally[_BASIN] = value, _basin_of(kernel.basins, x, value, out)
