@@ -9,7 +9,7 @@ import credo as cr
 from credo.compiler.failures import counting_failures
 from credo.compiler.kernel import Kernel
 from credo.compiler.routines import runge_kutta as rk
-from credo.graph import Expr, evaluate, evaluate_batch, gradient, variable
+from credo.graph import Expr, constant, evaluate, evaluate_batch, gradient, variable
 
 TIGHT = {"rtol": 1e-10, "atol": 1e-13}
 
@@ -154,6 +154,38 @@ def test_a_brief_infusion_is_found_and_its_ends_have_gradients():
         solve,
         lambda p: (times > 1) * 4 / p[2] * np.expm1(p[2] * p[1]) * np.exp(-p[2] * (times - p[0])),
         [50, 0.01, 0.1],
+    )
+
+
+def _daily(p, end=100):
+    return np.sum(np.expm1(p[1] * p[0]) / p[1] * np.exp(p[1] * (np.arange(7, end, 24) - end)))
+
+
+RAIN = Expr(constant(np.bincount([617], [3.0], 1000)))
+#: The slope of a state that starts at 0, a time, the state then, and the parameters.
+PULSES = {
+    "daily": (lambda t, y, p: ((t - 7) % 24 < p[0]) - p[1] * y, 100, _daily, [0.01, 0.02]),
+    "by day": (lambda t, y, p: p[0] * RAIN[t.astype(int)], 999, lambda p: 3 * p[0], [2]),
+    "crest": (lambda t, y, p: 1.0 * (np.sin(t) > p[0]), 60, lambda p: 20 * np.arccos(p[0]), [0.99]),
+    "bell": (
+        lambda t, y, p: np.exp(-(((t - p[0]) / p[1]) ** 2)), 1e4, lambda p: p[1] * np.pi**0.5,
+        [6300, 0.5],
+    ),
+    "two sigmoids": (
+        lambda t, y, p: 1 / (1 + np.exp(20 * (p[0] - t))) - 1 / (1 + np.exp(20 * (p[1] - t))),
+        30, lambda p: p[1] - p[0], [21, 21.5],
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PULSES)
+def test_brief_inputs_are_not_stepped_over(name):
+    f, end, exact, point = PULSES[name]
+    assert_matches(
+        lambda p: cr.ode(lambda t, y: f(t, y, p), 0, [end], **TIGHT),
+        lambda p: np.array([exact(p)]),
+        point,
+        step=1e-6 if name == "crest" else 1e-5,
     )
 
 

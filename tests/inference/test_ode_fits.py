@@ -67,21 +67,38 @@ def test_other_routes(route):
     assert_same_means(post, exact, ("rate", "start"))
 
 
-def test_a_brief_input_that_the_solver_steps_over_is_found():
+def hidden_pulse(t):
+    """Its integral is 1. Multiplied out, it shows the solver nowhere to stop."""
+    return np.exp(6300 * t - 50 * t * t - 50 * 63**2) * np.sqrt(50 / np.pi)
+
+
+def dosed(time, level):
     m = cr.Model()
     dose = m.param("dose", cr.Normal(0, 10))
-    level = cr.ode(lambda t, y: dose * np.exp(-50 * (t - 63) ** 2), 1.0, [100.0])
-    m.observe("y", cr.Normal(level, 0.01), [2.0])
-    assert_allclose(cr.fit(m, seed=1)["dose"].mean(), np.sqrt(50 / np.pi), atol=0.006)
+    mu = cr.ode(lambda t, y: dose * (hidden_pulse(t) + 0.01), 0, m.data("t", [time]))
+    m.observe("y", cr.Normal(mu, 0.01), [level])
+    return m
 
 
-def test_failed_solves_are_reported():
+def test_a_brief_input_that_the_solver_steps_over_is_found():
+    post = cr.fit(dosed(100, 4.0), "laplace", seed=1)
+    assert "fitted again" in post.explain()
+    assert_allclose(post["dose"].mean(), 2, atol=0.001)
+    assert_allclose(cr.mle(dosed(100, 4.0))["dose"], 2, 1e-5)
+
+
+def test_a_prediction_tightens_the_solver_and_reports_failures():
+    post = cr.fit(dosed(10, 0.2), "laplace", seed=1, draws=50)
+    assert_allclose(post.predict({"t": [100]})["y"].mean(), 2 * post["dose"].mean(), 1e-3)
     m = cr.Model()
     rate = m.param("rate", cr.HalfNormal(1))
-    m.observe("y", cr.Normal(cr.ode(lambda t, y: rate * y * y, 1.0, [1.0, 2]), 0.01), [1.11, 1.25])
+    size = m.derive("size", cr.ode(lambda t, y: rate * y * y, 1.0, m.data("t", [1.0, 2])))
+    m.observe("y", cr.Normal(size, 0.01), [1.11, 1.25])
     post = cr.fit(m, "nuts", seed=1)
-    assert post.diagnostics.ok
     assert "solves of the ODE failed" in str(post.diagnostics)
+    assert post.diagnostics.ok
+    assert not post.predict({"t": [5]}).notes
+    assert "could not be solved" in post.predict({"t": [10]}).notes[-1]
 
 
 def test_rows_of_subjects_predict_for_a_new_one():

@@ -13,7 +13,7 @@ from credo.compiler.build import build
 from credo.compiler.failures import new_counter
 from credo.compiler.loops.program import Callback, Failures, Known
 from credo.compiler.templates import template_for
-from credo.graph import Array, Node, constant, dependents, evaluate_all
+from credo.graph import Array, Node, dependents, evaluate_all
 
 #: A kernel in C: `(x, out, table)` are pointers, and it returns a float.
 PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -60,7 +60,7 @@ class Kernel:
         }
         self._arrays[None] = np.array([array.item() for array in values[len(known) :]], float)
         self._callbacks = {
-            slot: Kernel(slot.inputs, constant(0.0), [slot.output])
+            slot: Kernel(slot.inputs, slot.value, [slot.output])
             for slot in dict.fromkeys(self._program.slots)
             if isinstance(slot, Callback)
         }

@@ -14,14 +14,12 @@ from credo.distributions.series.base import Series
 from credo.engines.resources import Resources
 from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError, quoted
-from credo.graph.ode.tightening import solves_in
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.routes.choice import checked_plan, solve
 from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_of, require_count
 from credo.inference.solver_check import with_checked_solver
 from credo.inference.weights import weight_cautions
 from credo.model import Joint, Model, Outcome
-from credo.model.joint import graphs_of
 from credo.planner import Plan
 from credo.planner.magnitudes import RESCALE, blaming_extreme_numbers, extreme_numbers
 
@@ -85,8 +83,6 @@ def fit_joint(
     recipe: FormulaRecipe | None = None,
     executor: Executor | None = None,
 ) -> Fit:
-    if not solves_in(graphs_of(joint.declarations)):
-        return _fit_once(joint, settings, recipe, executor)
     once = functools.partial(_fit_once, recipe=recipe, executor=executor)
     return with_checked_solver(joint, settings, once)
 

@@ -16,7 +16,7 @@ from credo.inference.effects.tables import length_of, reader_of
 from credo.inference.fit import joint_of
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.settings import Data, Seed, Settings, entropy_of, require_count
-from credo.inference.solver_check import with_tighter_solver
+from credo.inference.solver_check import checked_prediction
 from credo.model import Joint, Model
 from credo.model.rows import Predictive, Rows, predictive, read_rows
 from credo.results.predictive import Prediction
@@ -49,16 +49,18 @@ def predict(
         raise next(iter(target.left_out.values()), None) or ModelError(
             " ".join(["The model has no outcome or derived quantity to predict.", *notes])
         )
-    if data is not None:  # The fit checked an ODE's solver only at its own inputs.
-        target = replace(target, joint=with_tighter_solver(target.joint))
-    simulator = Simulator(
-        target,
-        functools.partial(posterior.all_draws, "Prediction"),
-        settings.chains,
-        settings.draws,
-        [settings.seed if seed is None else entropy_of(seed), 1],
+    simulator_of = functools.partial(
+        Simulator,
+        fitted=functools.partial(posterior.all_draws, "Prediction"),
+        chains=settings.chains,
+        draws=settings.draws,
+        seed=[settings.seed if seed is None else entropy_of(seed), 1],
         salt=_checksum(target.rows),
     )
+    if data is not None:  # The fit checked an ODE's solver only at its own inputs.
+        checked, more = checked_prediction(target.joint, simulator_of(target))
+        target, notes = replace(target, joint=checked), notes + more
+    simulator = simulator_of(target)
     return Prediction(target, simulator, posterior.deduction, posterior.result.independent, notes)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from credo.compiler.loops.program import Callback, Extra, Failures, WithExtras
 from credo.graph import Node, Shape, constant, variable
+from credo.graph.ode.switches import time_to_switch
 from credo.graph.ops import views
 from credo.graph.ops.ode import ODE
 from credo.graph.ops.sorting import ARGSORT
@@ -34,7 +35,8 @@ class SolveOde(WithExtras):
     def extras(self, node: Node) -> list[Extra]:
         slope, jump, slots, n = (node.attrs[key] for key in ("slope", "jump", "slots", "states"))
         room = node.args[0].shape[-1] + (VECTORS + 2) * (slope.size + _PADDING) + n * (n + 1)
-        callbacks = [Callback(slots, slope), Callback(slots, jump)]
+        wait = time_to_switch(slope, slots[0], slots[-1])
+        callbacks = [Callback(slots, constant(0.0), slope), Callback(slots, wait, jump)]
         return [variable("scratch", (room,)), Failures(), *callbacks]
 
 

@@ -23,6 +23,7 @@ class Callback:
     """A kernel that a routine calls. It takes two slots: its address, and then its own table."""
 
     inputs: tuple[Node, ...]
+    value: Node
     output: Node
 
 

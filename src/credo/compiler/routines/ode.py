@@ -29,7 +29,7 @@ _STIFF, _VERY_STIFF, _TRIAL = 0.7, 10.0, 8
 @inline
 def _margin(t: float) -> float:
     """Enough to put a time on one side of a stop, whatever rounding the slope does to it."""
-    return max(1e-15 * abs(t), 1e-300) if t < math.inf else 0.0
+    return max(4e-15 * abs(t), 1e-300) if t < math.inf else 0.0
 
 
 @inline
@@ -64,8 +64,11 @@ def _solve(
     start: float, stops: Floats, stop_order: Floats, stop_count: int,
     jump: int, jump_table: Floats, limits: Floats, failures: Floats,
 ) -> None:  # fmt: skip
-    """From the state in `trial`, for `count` rising times: rows of `length`, each in `order`."""
-    t = first = start
+    """From the state in `trial`, for `count` rising times: rows of `length`, each in `order`.
+
+    The kernel `jump` changes the state at a stop, and returns the time to the slope's next switch.
+    """
+    t = first = switch = start
     h = peak = 0.0
     done = row = passed = steps = streak = 0
     patience, memory, stiffness = _PATIENCE, 1.0, 0.0
@@ -79,15 +82,15 @@ def _solve(
         stop = stops[which] if passed < stop_count and stops[which] == stops[which] else math.inf
         place = row + int(order[done])
         target = times[place]
-        if stop <= t:
+        if min(stop, switch) <= t:
+            passed += stop <= t
             if stop >= start:
                 copy(w.trial, w.y, w.stride)
-                before = max(stop - _margin(stop), first)
-                w.x[0], w.x[1], w.x[2] = stop + _margin(stop), before, which
-                call_kernel(jump, w.x, w.y, jump_table)
-                first, fresh = w.x[0], True
-            passed += 1
+                before, first = max(t - _margin(t), first), t + _margin(t)
+                w.x[0], w.x[1], w.x[2] = first, before, which if stop <= t else -1
+                switch, fresh = first + call_kernel(jump, w.x, w.y, jump_table), True
             continue
+        stop = min(stop, switch)
         if target != target:  # These come last.
             return
         if target <= t:

@@ -67,16 +67,16 @@ def ode(
         return x if rows is None else subscript(x, [rows])
 
     doses = views.transpose(schedule.times, range(schedule.times.ndim)[::-1])
-    stops = [for_each(x, x.shape[-1:]) for x in (doses, *system.switches())]
+    stops = for_each(doses, doses.shape[-1:])
     start = for_each(start, ())
     if rows is None:
         listed = views.move_axis(when, 0, -1) if when.ndim else views.expand(when, 0)
         listed = for_each(listed, listed.shape[-1:])
     else:
         listed = views.expand(when, 1)
-    require_in_range("jumps", stops[0], start)
+    require_in_range("jumps", stops, start)
     solved = ODE(
-        for_each(initial, system.state.shape), start, listed, views.concatenate(stops, -1),
+        for_each(initial, system.state.shape), start, listed, stops,
         *(for_each(value, slot.shape) for slot, value in system.parameters.items()),
         slope=system.slope, jump=system.jump, states=system.state.size, **limits,
         slots=(time, stand_in(()), stop, *system.parameters, system.state),

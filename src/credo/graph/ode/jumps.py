@@ -12,7 +12,6 @@ from credo.graph.expression import Expr, Operand, holds_expression, to_node
 from credo.graph.node import Node, broadcast_shapes, plain
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import views
-from credo.graph.ops.reduction import count
 
 #: What is added to the state, or a function of the time and the state that gives the new state.
 Change: TypeAlias = Operand | Callable[[Expr, Expr], Operand]
@@ -82,7 +81,7 @@ class Schedule:
     def applied(self, time: Node, stop: Node, state: Node) -> tuple[Node, bool]:
         """The state after a stop, and whether one number is added to every entry of it.
 
-        Stops beyond the schedule's own change nothing.
+        The solver's own stops, whose position is -1, change nothing.
         """
         new, amounts = state, {}
         if not self.times.size:
@@ -108,7 +107,7 @@ class Schedule:
                 rows = _stacked([by_place.get(at, nothing) for at in range(len(self.changes))])
                 new = new + _row(rows, stop)
         if new is not state:
-            new = ew.where(ew.greater(count(self.times.shape[:1]), stop), new, state)
+            new = ew.where(ew.greater_equal(stop, 0), new, state)
         return new, any(amount.size == 1 for amount, _ in added)
 
     def _amounts(self, amounts: Mapping[int, Operand], stop: Node) -> list[tuple[Node, bool]]:

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from credo.graph.affine import is_affine
-from credo.graph.batching import for_each_event
-from credo.graph.dependence import dependents, map_rows, row_sources, variables
-from credo.graph.forward import push_forward
-from credo.graph.node import Node, constant
+from credo.graph.dependence import map_rows, row_sources, variables
+from credo.graph.node import Node
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import views
 from credo.graph.ops.loop import in_place_of, outer_parts, stand_in
-from credo.graph.ops.sorting import SEARCHSORTED
 from credo.graph.transform import substitute
 
 
@@ -59,29 +55,6 @@ class System:
         kept = {slot: values[slot] for slot in used if slot in values}
         state = single[self.state, axis]
         return replace(self, slope=slope, jump=jump, state=state, parameters=kept)
-
-    def switches(self) -> list[Node]:
-        """The times at which the slope changes branch, as in `t < duration`, along a last axis."""
-        of_state = set(dependents([self.slope], [self.state]))
-        found: dict[Node, None] = {}
-        for node in dependents([self.slope], [self.time]):
-            if node not in of_state and (gap := _gap(node)) and is_affine(gap, [self.time]):
-                [rate] = push_forward([gap], {self.time: constant(1.0)})
-                [root] = substitute([-gap / rate], {self.time: constant(0.0)})
-                found[views.reshape(root, (-1,))] = None
-        return [
-            for_each_event([root], {slot: self.parameters[slot] for slot in variables([root])})[0]
-            for root in found
-        ]
-
-
-def _gap(node: Node) -> Node | None:
-    """What changes sign when the node changes branch."""
-    if node.op is SEARCHSORTED and node.args[0].ndim == 1:
-        return views.expand(node.args[1], -1) - node.args[0]
-    if node.op in (ew.greater, ew.greater_equal, ew.maximum, ew.minimum):
-        return node.args[0] - node.args[1]
-    return node.args[0] if node.op in (ew.sign, ew.absolute) else None
 
 
 def _fewest(outer: Sequence[Node]) -> list[Node]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from credo.graph.node import Node, walk
 from credo.graph.ops.ode import ODE
@@ -13,9 +13,9 @@ LEAST_RTOL = 1e-14
 TIGHTER = 100
 
 
-def solves_in(roots: Sequence[Node]) -> list[Node]:
+def solves_in(roots: Iterable[Node]) -> list[Node]:
     """Those inside a `scan` too."""
-    nodes = walk(roots)
+    nodes = walk(roots) if ODE.in_use else []
     inner = [solve for n in nodes if "body" in n.attrs for solve in solves_in([n.attrs["body"]])]
     return [node for node in nodes if node.op is ODE] + inner
 

@@ -16,6 +16,7 @@ from credo.graph.dependence import variables
 from credo.graph.evaluate import evaluate
 from credo.graph.forward import push_forward
 from credo.graph.node import DATA, VARIABLE, Array, Node, Op, Shape, constant, plain, walk
+from credo.graph.ode.switches import time_to_switch
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import views
 from credo.graph.ops.indexing import take
@@ -37,16 +38,19 @@ class Ode(Op):
     solve fails.
 
     `slope` and `jump` are in terms of `slots` alone. Those stand for the time, the time just before
-    a stop, the stop's position among the stops, each parameter, and the state. The first `states`
-    entries of the state are the system's own, and any others are their sensitivities.
+    a stop, the stop's position among the stops, each parameter, and the state. The solver also
+    stops where the slope switches, with a position of -1. The first `states` entries of the state
+    are the system's own, and any others are their sensitivities.
     """
 
     result = "float"
+    #: Until one is built, no graph need be searched for one.
+    in_use = False
 
     def shape(
         self, initial: Node, start: Node, times: Node, stops: Node, *parameters: Node, **_: object
     ) -> Shape:
-        stack = start.shape
+        stack, self.in_use = start.shape, True
         fits = all(arg.shape[: len(stack)] == stack for arg in (initial, times, stops, *parameters))
         if not fits or not times.ndim == stops.ndim == len(stack) + 1:
             raise ModelError("The parts of a differential equation differ in number of subjects.")
@@ -185,9 +189,16 @@ def _extended(node: Node, directions: Mapping[int, Node], count: int) -> dict[st
     moves = {slot: stand_in(slot.shape) for slot in (*moving.values(), state)}
     many = {moves[slot]: directions[at] for at, slot in moving.items()}
     [changed_slope] = push_forward([slope], moves, masked)
-    if STOPS in directions:  # A later stop means longer on the slope before it, and less after.
-        delay = stand_in(())
-        many[delay] = take(directions[STOPS], stop, 1)
+    [wait] = substitute([time_to_switch(slope, time, state, smooth=False)], {time: before})
+    delays = []
+    if shifting := {slot: moves[slot] for slot in variables([wait]) if slot in moves}:
+        reached = ew.logical_and(ew.greater(0, stop), ew.greater(2 * (time - before), wait))
+        delays.append(ew.where(reached, push_forward([wait], shifting, masked=True)[0], 0.0))
+    if STOPS in directions:
+        many[given := stand_in(())] = take(directions[STOPS], ew.maximum(stop, 0), 1)
+        delays.append(ew.where(ew.greater(0, stop), 0.0, given))
+    if delays:  # A later stop means longer on the slope before it, and less after.
+        delay = sum(delays[1:], delays[0])
         arriving = moves[state] + ew.times(delay, substitute([slope], {time: before})[0])
         [changed_jump] = push_forward([jump], moves | {state: arriving, time: delay}, masked)
         changed_jump = changed_jump - ew.times(delay, substitute([slope], {state: jump})[0])

@@ -16,12 +16,14 @@ from credo.inference.estimates.point import marginal_likelihood
 from credo.inference.fit import fit_joint, joint_of, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.settings import Method, Seed, Settings, entropy_of
+from credo.inference.solver_check import checked_estimate
 from credo.model import Derived, Joint, Model
 from credo.planner.unweighted import without_priors
 from credo.results.point_estimate import PointEstimate
 
 #: Stands in for a scale of exactly zero, at which a density cannot be written.
 _ALMOST_ZERO = 1e-100
+_BIASED = "left an error that could not be made small. Use cr.fit."
 
 
 def empirical_bayes(
@@ -43,7 +45,9 @@ def empirical_bayes(
     """
     joint = joint_of(model)
     settings = Settings(method, draws, chains, entropy_of(seed), threads=threads)
-    estimate, problems = _estimate(joint, _checked(joint, names), init or {}, settings)
+    chosen = _checked(joint, names)
+    estimate = checked_estimate(joint, lambda each: _estimate(each, chosen, init or {}, settings))
+    problems = [note for note in estimate.notes if note.endswith(_BIASED)]
     given = Posterior.of(fit_joint(_given(joint, estimate), settings, model.recipe))
     fixed = f"{quoted(estimate)} fixed by empirical Bayes"
     cautions = [f"With {fixed}, intervals leave out the uncertainty in those values."]
@@ -67,8 +71,7 @@ def _checked(joint: Joint, names: str | Sequence[str]) -> list[str]:
 
 def _estimate(
     joint: Joint, names: list[str], init: Mapping[str, ArrayLike], settings: Settings
-) -> tuple[PointEstimate, list[str]]:
-    """The estimate, and what makes it unreliable."""
+) -> PointEstimate:
     left, problems = marginal_likelihood(joint, names).joint, []
     if latent := [u.name for u in left.unknowns if u.name not in names]:
         search = MarginalSearch(left, latent, joint.point(init))
@@ -78,7 +81,7 @@ def _estimate(
         if not search.accurate:
             problems.append(
                 f"The estimate of {quoted(names)} may be biased: integrating out {quoted(latent)} "
-                "left an error that could not be made small. Use cr.fit."
+                + _BIASED
             )
         estimate = search.estimate("Maximum marginal likelihood")
         estimate = replace(estimate, notes=(*estimate.notes, *problems))
@@ -87,7 +90,7 @@ def _estimate(
     if flat := [u.name for u in joint.unknowns if u.name not in names and not u.prior.proper]:
         note = f"The prior on {flat} is improper, so the log density has an arbitrary constant."
         estimate = replace(estimate, notes=(*estimate.notes, note))
-    return estimate, problems
+    return estimate
 
 
 def _given(joint: Joint, estimate: PointEstimate) -> Joint:

@@ -14,7 +14,7 @@ from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.modes.nonexistence import check_coefficients, check_funnels
 from credo.inference.fit import in_memory, joint_of
 from credo.inference.settings import Settings
-from credo.inference.solver_check import with_tighter_solver
+from credo.inference.solver_check import checked_estimate
 from credo.model import Joint, Model
 from credo.planner import Plan, apply_rules
 from credo.planner.unweighted import without_priors
@@ -26,7 +26,7 @@ def map_estimate(model: Model, *, init: Mapping[str, ArrayLike] | None = None) -
 
     `init` gives a start by name, and the answer is then the maximum that lies uphill of it.
     """
-    return joint_mode(_local(model), init)
+    return checked_estimate(_local(model), lambda joint: joint_mode(joint, init))
 
 
 def mle(model: Model, *, init: Mapping[str, ArrayLike] | None = None) -> PointEstimate:
@@ -34,7 +34,7 @@ def mle(model: Model, *, init: Mapping[str, ArrayLike] | None = None) -> PointEs
 
     Their priors are dropped but their supports kept. The unknowns below them are integrated out.
     """
-    return likelihood_mode(_local(model), init)
+    return checked_estimate(_local(model), lambda joint: likelihood_mode(joint, init))
 
 
 def joint_mode(joint: Joint, init: Mapping[str, ArrayLike] | None = None) -> PointEstimate:
@@ -72,8 +72,7 @@ def marginal_likelihood(joint: Joint, names: Collection[str]) -> Plan:
 def _local(model: Model) -> Joint:
     plan = in_memory(joint_of(model))
     derived = tuple(d for d in plan.original.derived if d.node.in_memory)
-    joint = replace(plan.joint, derived=derived) if plan.rewrites else plan.original
-    return with_tighter_solver(joint)
+    return replace(plan.joint, derived=derived) if plan.rewrites else plan.original
 
 
 def _with_unknowns(joint: Joint) -> Joint:
