@@ -267,6 +267,14 @@ def array_arguments(dist: WithArguments) -> list[tuple[Node, int]]:
     return found
 
 
+def require_within(dist: WithArguments, name: str, node: Node, domain: Support) -> None:
+    """Raise unless a known value, which the user gave as `name`, lies in its domain."""
+    for condition, why in domain.rules(Expr(node)):
+        if not (ok := evaluate(to_node(condition))).all():
+            where = first_offender(name, evaluate(node), ~ok)
+            raise ModelError(f"{name} of {dist.family} must be {domain.describe()}: {where} {why}.")
+
+
 def with_arguments(dist: Family, /, **arguments: object) -> Family:
     """The same family, unchecked, with other values for some arguments."""
     return dist._copy(arguments=dist.arguments | arguments)

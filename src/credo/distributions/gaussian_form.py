@@ -33,9 +33,9 @@ def normal_form(x: Node, mu: Node, sigma: Node) -> GaussianForm:
 
 
 def has_form(dist: object) -> bool:
-    """A subclass may change the density, so it inherits no form. A user's class has none."""
-    return not is_foreign(type(dist)) and "gaussian_form" in vars(type(dist))
+    """A user's subclass may change the density, so it has none."""
+    return not is_foreign(type(dist)) and hasattr(type(dist), "gaussian_form")
 
 
 def form_of(dist: object, x: Node) -> GaussianForm | None:
-    return vars(type(dist))["gaussian_form"](dist, x) if has_form(dist) else None
+    return dist.gaussian_form(x) if has_form(dist) else None  # type: ignore[attr-defined]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 
 import numpy as np
 
@@ -12,14 +11,18 @@ from credo.graph.node import Array, Node, plain
 from credo.graph.ops.views import concatenate, reshape, sliced
 
 
+def spans_of(nodes: Iterable[Node]) -> dict[Node, slice]:
+    """Where each node lies in the flat vector."""
+    stop = 0
+    return {node: slice(stop, stop := stop + node.size) for node in nodes}
+
+
 def unflatten(flat: Array, nodes: Iterable[Node]) -> dict[Node, Array]:
     """A value for each node, cut from the last axis of `flat`. Its other axes stay in front."""
-    start, lead, values = 0, flat.shape[:-1], {}
-    for node in nodes:
-        stop = start + node.size
-        values[node] = flat[..., start:stop].reshape(lead + plain(node.shape))
-        start = stop
-    return values
+    lead = flat.shape[:-1]
+    return {
+        x: flat[..., span].reshape(lead + plain(x.shape)) for x, span in spans_of(nodes).items()
+    }
 
 
 def flatten(arrays: Iterable[Array]) -> Array:
@@ -28,11 +31,7 @@ def flatten(arrays: Iterable[Array]) -> Array:
 
 def unflatten_node(flat: Node, nodes: Sequence[Node]) -> dict[Node, Node]:
     """`unflatten` as a graph, for a single vector."""
-    starts = accumulate((node.size for node in nodes), initial=0)
-    return {
-        node: reshape(sliced(flat, 0, slice(start, start + node.size)), node.shape)
-        for node, start in zip(nodes, starts, strict=False)
-    }
+    return {x: reshape(sliced(flat, 0, span), x.shape) for x, span in spans_of(nodes).items()}
 
 
 def flatten_nodes(nodes: Iterable[Node]) -> Node:

@@ -352,3 +352,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                 listed = " and ".join(str(plain(s)) for s in shapes)
                 raise ModelError(f"The shapes {listed} do not broadcast together.")
     return tuple(result)
+
+
+def broadcasts_to(small: Shape, shape: Shape) -> bool:
+    pairs = zip(small[::-1], shape[::-1], strict=False)
+    return len(small) <= len(shape) and all(n in (1, length) for n, length in pairs)

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from credo.graph import Node, constant, substitute, variable, walk
+from credo.graph.flat import unflatten_node
 from credo.graph.node import is_known
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import views
@@ -26,13 +27,8 @@ Group = tuple[Node, ...]
 def roll(inputs: Sequence[Node], value: Node) -> tuple[Sequence[Node], Node]:
     """An equal value, of inputs that have the same flat layout."""
     if len(inputs) >= _MANY:
-        ends = [0, *itertools.accumulate(node.size for node in inputs)]
-        flat = variable("inputs", (ends[-1],))
-        parts = {
-            node: views.reshape(views.sliced(flat, 0, slice(*span)), node.shape)
-            for node, span in zip(inputs, itertools.pairwise(ends), strict=True)
-        }
-        inputs, [value] = [flat], substitute([value], parts)
+        flat = variable("inputs", (sum(node.size for node in inputs),))
+        inputs, [value] = [flat], substitute([value], unflatten_node(flat, inputs))
     return inputs, rolled(value)
 
 

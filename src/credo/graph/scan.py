@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -12,6 +11,7 @@ from credo.graph.batching import batch
 from credo.graph.dependence import dependents
 from credo.graph.evaluate import evaluate_all
 from credo.graph.expression import Expr, Operand, holds_expression, to_node
+from credo.graph.flat import flatten_nodes, unflatten_node
 from credo.graph.node import Level, Node, Shape, broadcast_shapes, plain
 from credo.graph.ops import views
 from credo.graph.ops.convolution import convolve
@@ -112,9 +112,9 @@ def _with_weights(
     total, shape = stand_in(past.shape[1:]), plain(past.shape[1:])
     carries, following, inits, out = trace(lambda carry: step(carry, Expr(total)), init)
     following, inits = [_one_output(out, past), *following], [views.zeros(shape), *inits]
-    init, lags = _joined(inits), int(weights.shape[0])
+    init, lags = flatten_nodes(inits), int(weights.shape[0])
     state, offset = stand_in(init.shape), stand_in(shape)
-    parts = _split(state, [each.shape for each in inits])
+    parts = [*unflatten_node(state, [total, *carries]).values()]
     weights = views.broadcast(views.move_axis(weights, 0, -1), (*shape, lags))
     echo = views.reshape(ECHO(state, views.reshape(weights, (-1, lags))), shape)
     inner = dict(zip(carries, parts[1:], strict=True)) | {total: echo + offset}
@@ -129,7 +129,7 @@ def _with_weights(
     steps = rows[offset].shape[0]
     if not steps:
         return inits[1:], [views.zeros((0, *shape))]
-    states = states_of(state, _joined(substitute(following, inner)), init, rows, steps)
+    states = states_of(state, flatten_nodes(substitute(following, inner)), init, rows, steps)
     outs, *carried = batch(parts, {state: states}, steps)
     after = views.sliced(outs, 0, slice(1, None))
     return [views.item(each, 0, -1) for each in carried], [views.reshape(after, (length, *shape))]
@@ -217,7 +217,7 @@ def _histories(
         return [views.sliced(joined, 0, slice(-1))]
     init = _packed(inits)
     state = stand_in(init.shape)
-    parts = dict(zip(carries, _unpacked(state, [c.shape for c in carries]), strict=True))
+    parts = _unpacked(state, carries)
     states = states_of(state, _packed(substitute(following, parts)), init, rows, length)
     return batch(list(parts.values()), {state: states}, length)
 
@@ -227,27 +227,15 @@ def _packed(parts: Sequence[Node]) -> Node:
         return parts[0]
     if len({part.shape for part in parts}) == 1:
         return views.stack(parts)
-    return _joined(parts)
+    return flatten_nodes(parts)
 
 
-def _joined(parts: Sequence[Node]) -> Node:
-    return views.concatenate([views.reshape(part, (part.size,)) for part in parts])
-
-
-def _unpacked(state: Node, shapes: Sequence[Shape]) -> list[Node]:
-    if len(shapes) == 1:
-        return [state]
-    if len(set(shapes)) == 1:
-        return [views.item(state, 0, at) for at in range(len(shapes))]
-    return _split(state, shapes)
-
-
-def _split(state: Node, shapes: Sequence[Shape]) -> list[Node]:
-    ends = [0, *itertools.accumulate(views.zeros(shape).size for shape in shapes)]
-    return [
-        views.reshape(views.sliced(state, 0, slice(*span)), shape)
-        for span, shape in zip(itertools.pairwise(ends), shapes, strict=True)
-    ]
+def _unpacked(state: Node, carries: Sequence[Node]) -> dict[Node, Node]:
+    if len(carries) == 1:
+        return {carries[0]: state}
+    if len({carry.shape for carry in carries}) == 1:
+        return {carry: views.item(state, 0, at) for at, carry in enumerate(carries)}
+    return unflatten_node(state, carries)
 
 
 def _carry_shape(first: Shape, then: Shape) -> Shape:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from credo.errors import ModelError
 from credo.graph.evaluate import evaluate, evaluate_all
-from credo.graph.node import Axis, Node, constant, is_known, walk
+from credo.graph.node import Array, Axis, Node, constant, is_known, walk
 
 
 def rebuilt(node: Node, args: Sequence[Node]) -> Node:
@@ -73,6 +73,11 @@ def _derives_a_length(node: Node) -> bool:
 def known_frontier(roots: Sequence[Node]) -> list[Node]:
     """The largest parts of the graph that depend on no variable."""
     return [node for node in walk(roots, is_known) if not node.varies]
+
+
+def known_values(roots: Sequence[Node]) -> dict[Node, Array]:
+    nodes = known_frontier(roots)
+    return dict(zip(nodes, evaluate_all(nodes), strict=True))
 
 
 def folded(node: Node) -> Node:

@@ -8,7 +8,6 @@ from credo.distributions.composite.scored import ScoredLogistic
 from credo.distributions.composite.truncated import log_between
 from credo.distributions.families.gamma import Exponential
 from credo.distributions.families.real import Normal
-from credo.distributions.supports import Interval
 from credo.graph import Numeric, Tensor
 
 
@@ -53,10 +52,6 @@ class Cumulative(ScoredLogistic):
 
     probit: bool
     whole: bool
-
-    @property
-    def support(self) -> Interval:
-        return Interval(self.scores.min(axis=-1), self.scores.max(axis=-1), discrete=self.whole)
 
     @property
     def _position(self) -> OrderedLogistic:

@@ -14,11 +14,11 @@ class ScoredLogistic(Distribution):
     eta: Real
     cutpoints: IncreasingVector
     scores: RealVector
-    _whole = True
+    whole = True
 
     @property
     def support(self) -> Interval:
-        return Interval(self.scores.min(axis=-1), self.scores.max(axis=-1), discrete=self._whole)
+        return Interval(self.scores.min(axis=-1), self.scores.max(axis=-1), discrete=self.whole)
 
     @property
     def _position(self) -> OrderedLogistic:
@@ -65,4 +65,4 @@ class ScoredLogistic(Distribution):
 class FractionalScoredLogistic(ScoredLogistic):
     """With scores such as 2.5, which no support of whole numbers holds."""
 
-    _whole = False
+    whole = False

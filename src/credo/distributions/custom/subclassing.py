@@ -13,7 +13,7 @@ from credo.distributions.supports import Support, real
 from credo.errors import ModelError
 from credo.graph import Expr, Level, Node, map_rows, to_node, variable, walk
 from credo.graph.expression import holds_expression
-from credo.graph.node import Kind
+from credo.graph.node import Kind, broadcasts_to
 
 if TYPE_CHECKING:
     from credo.distributions.arguments import WithArguments
@@ -123,24 +123,19 @@ def adopt_attributes(dist: Distribution) -> None:
             raise ModelError(f"{dist.family} declares {absent[0]}, but __init__ does not set it.")
         _adopt(dist, {name: dist.defaults[name] for name in missing})
     # An array that nothing declares is an argument if it makes a batch, and otherwise a constant.
-    arrays = {k: v for k, v in stored.items() if k not in found and _is_array(v)}
+    arrays = {k: v for k, v in stored.items() if k not in found and _is_array(v) and np.ndim(v)}
     if (arrays or dist.domains != type(dist).domains) and dist.provides("log_density"):
         try:
             shape = to_node(dist._bare("log_density", Expr(variable("x", dist.event_shape)))).shape
         except (ModelError, TypeError):
             return  # It will say so again when it is used.
-        _adopt(dist, {k: v for k, v in arrays.items() if _broadcasts_to(np.shape(v), shape)})
+        _adopt(dist, {k: v for k, v in arrays.items() if broadcasts_to(np.shape(v), shape)})
 
 
 def _is_array(value: object) -> bool:
     return (isinstance(value, np.ndarray | list) and np.asarray(value).dtype.kind in "fiub") or (
         hasattr(value, "to_numpy")
     )
-
-
-def _broadcasts_to(small: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    pairs = zip(small[::-1], shape[::-1], strict=False)
-    return 0 < len(small) <= len(shape) and all(n in (1, have) for n, have in pairs)
 
 
 def _adopt(dist: Distribution, values: dict[str, object]) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from credo.distributions.arguments import ArgumentMap, shown, with_arguments
 from credo.distributions.base import Distribution, Generator
+from credo.distributions.events import evaluate_events, values_by_event
 from credo.distributions.supports import Support
 from credo.errors import ModelError
 from credo.graph import (
@@ -23,7 +24,6 @@ from credo.graph import (
     Operand,
     Shape,
     Tensor,
-    evaluate,
     evaluate_batch,
     plain,
     to_node,
@@ -210,21 +210,13 @@ class Traced(Distribution):
 
     def _replay(self, rng: Generator, size: Shape) -> Array:
         formulas, count = self.formulas, math.prod(size)
-        values = {
-            slot: np.broadcast_to(evaluate(node), (*size, *slot.shape)).reshape(count, *slot.shape)
-            for slot, node in zip(formulas.slots, self.given, strict=True)
-        }
+        values = values_by_event(dict(zip(formulas.slots, self.given, strict=True)), size)
         for noise in formulas.noises:
             nodes = [broadcast(node, noise.node.shape) for node in noise.parameters.values()]
-            arrays = [
-                array.astype(int) if (noise.sampler, name) == ("binomial", "n") else array
-                for name, array in zip(
-                    noise.parameters, evaluate_batch(nodes, values, count), strict=True
-                )
-            ]
-            values[noise.node] = getattr(rng, noise.sampler)(
-                **dict(zip(noise.parameters, arrays, strict=True)), size=(count, *noise.node.shape)
-            )
-        drawn = evaluate_batch([formulas.graphs["draw"]], values, count)[0]
-        drawn = drawn.astype(int) if formulas.support.discrete else drawn
-        return drawn.reshape((*size, *self.event_shape))
+            arrays = dict(zip(noise.parameters, evaluate_batch(nodes, values, count), strict=True))
+            if noise.sampler == "binomial":
+                arrays["n"] = arrays["n"].astype(int)
+            sampler = getattr(rng, noise.sampler)
+            values[noise.node] = sampler(**arrays, size=(count, *noise.node.shape))
+        drawn = evaluate_events(formulas.graphs["draw"], values, size)
+        return drawn.astype(int) if formulas.support.discrete else drawn

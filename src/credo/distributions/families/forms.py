@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from credo.distributions.arguments import require_within
 from credo.distributions.base import Distribution
 from credo.distributions.supports import Support, positive
-from credo.errors import ModelError, first_offender
+from credo.errors import ModelError
 from credo.graph import (
     Array,
     Expr,
@@ -16,7 +17,6 @@ from credo.graph import (
     Numeric,
     Operand,
     Tensor,
-    evaluate,
     to_expression,
     to_node,
 )
@@ -43,10 +43,8 @@ def checked(
     """An argument that is about to be converted, so that a complaint can still use its name."""
     assert value is not None  # `chosen_form` has seen to that.
     x = to_expression(value)
-    for condition, why in domain.rules(x) if x.node.level is Level.CONSTANT else []:
-        if not (ok := evaluate(to_node(condition))).all():
-            where = first_offender(name, evaluate(x.node), ~ok)
-            raise ModelError(f"{name} of {dist.family} must be {domain.describe()}: {where} {why}.")
+    if x.node.level is Level.CONSTANT:
+        require_within(dist, name, x.node, domain)
     return x
 
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from credo.distributions.arguments import Condition
+from credo.distributions.arguments import Condition, require_within
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal, StudentT
 from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.supports import Positive, RealVector, Vectors, real
-from credo.distributions.supports.matrices import CholeskyFactor, covariances, diagonal
+from credo.distributions.supports.base import Rule
+from credo.distributions.supports.matrices import CholeskyFactor, Covariances, covariances, diagonal
 from credo.distributions.traits import Traits
-from credo.errors import ModelError, first_offender
+from credo.errors import ModelError
 from credo.graph import (
     Array,
     Expr,
@@ -36,6 +37,11 @@ from credo.math import log_rising
 from credo.numerics.norms import norm
 
 __all__ = ["MvNormal", "MvStudentT"]
+
+
+class _FiniteCovariances(Covariances):
+    def rules(self, x: Expr) -> list[Rule]:
+        return [(np.all(np.isfinite(x), axis=(-2, -1)), "is not finite"), *super().rules(x)]
 
 
 class _Elliptical(Distribution):
@@ -87,14 +93,7 @@ class _Elliptical(Distribution):
 
     def check(self, level: Level = Level.DATA) -> None:
         if (source := self._unfactored()) and source[1].level <= level:
-            name, matrix = source[0], Expr(source[1])
-            finite = np.all(np.isfinite(matrix), axis=(-2, -1)), "is not finite"
-            for condition, why in [finite, *covariances.rules(matrix)]:
-                if not (ok := evaluate(to_node(condition))).all():
-                    raise ModelError(
-                        f"{name} of {self.family} must be {covariances.describe()}: "
-                        f"{first_offender(name, evaluate(matrix.node), ~ok)} {why}."
-                    )
+            require_within(self, *source, _FiniteCovariances())
         super().check(level)
 
     def conditions(self) -> list[Condition]:

@@ -9,7 +9,6 @@ import numpy as np
 from credo.distributions.arguments import Condition, with_arguments
 from credo.distributions.base import Distribution
 from credo.distributions.families.real import Normal
-from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.parts import Parts
 from credo.distributions.series.base import timeline_of, whole_number
 from credo.distributions.series.linear import LinearSeries, Steps, checked_start, lagged
@@ -144,9 +143,6 @@ class AR(LinearSeries):
             mean, sd = polynomial.stationary(deviations, self.sigma)
         return Steps(mean + self._latest("mu", x.shape[-1] - self.starts), sd)
 
-    def gaussian_form(self, x: Node) -> GaussianForm | None:
-        return self._form(x)
-
 
 class ARIMA(LinearSeries):
     """A series whose differences are a stationary ARMA, once `mu` is taken from it.
@@ -239,9 +235,6 @@ class ARIMA(LinearSeries):
         mean, sd = self._autoregression.stationary(Expr(hidden), self.sigma)
         steps = known + moving.applied(Expr(hidden))
         return Steps(steps, Expr(constant(0.0)), (Recursion(hidden, mean.node, sd.node),))
-
-    def gaussian_form(self, x: Node) -> GaussianForm | None:
-        return self._form(x)
 
     def parts(self, x: Node) -> Parts | None:
         """The moving average of an ARIMA without one, plus the trend that gives it its start."""

@@ -27,7 +27,7 @@ from credo.graph.ops.elementwise import exp, expit, guard, log, stop_gradient
 from credo.graph.ops.linalg import swap
 from credo.graph.ops.views import broadcast, reshape, transpose
 from credo.graph.scan import scan
-from credo.graph.transform import known_frontier
+from credo.graph.transform import known_values
 from credo.math import log_softmax, logsumexp
 
 _NEARLY_IMPOSSIBLE = 1e-100
@@ -68,13 +68,12 @@ def _filter(
 
 def _may_forbid_moves(transition: Node) -> bool:
     """Whether a known zero, or log of zero, goes into the matrix."""
-    known = known_frontier([transition])
     # A zero under an exponential, such as that of a covariate, forbids nothing.
     direct = set(walk([transition], lambda node: node.op in (exp, expit)))
     return any(
         np.isinf(array).any()
         or (node in direct and (np.abs(1.0 * array) < _NEARLY_IMPOSSIBLE).any())
-        for node, array in zip(known, evaluate_all(known), strict=True)
+        for node, array in known_values([transition]).items()
     )
 
 

@@ -121,8 +121,7 @@ class LinearSeries(TimedSeries):
     def recursions(self, x: Node) -> list[Recursion] | None:
         return self.as_recursions(x) if self._has_gaussian_start else None
 
-    def _form(self, x: Node) -> GaussianForm | None:
-        """`gaussian_form`, which each family must claim for itself."""
+    def gaussian_form(self, x: Node) -> GaussianForm | None:
         if self.memory is None or not self._has_gaussian_start or not seen_in(x).all():
             return None
         this = self.symbolic

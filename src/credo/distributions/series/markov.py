@@ -25,6 +25,7 @@ from credo.graph import (
     to_expression,
     to_node,
 )
+from credo.graph.node import broadcasts_to
 from credo.graph.ops.views import concatenate, expand, sliced
 
 #: A matrix whose rows are probabilities.
@@ -72,9 +73,7 @@ class MarkovChain(Series):
         """Matrices that cannot be one for each of the variable's series are one for each time."""
         transition = self.arguments["transition"]
         stack, length = transition.shape[:-2], shape[-1] if shape else 0
-        pairs = zip(stack[::-1], shape[-2::-1], strict=False)
-        by_series = len(stack) < len(shape) and all(n in (1, m) for n, m in pairs)
-        if type(self) is not MarkovChain or not stack or by_series or not length:
+        if type(self) is not MarkovChain or not length or broadcasts_to(stack, shape[:-1]):
             return super().sized(shape)
         if stack[-1] not in (length - 1, length):
             raise ModelError(

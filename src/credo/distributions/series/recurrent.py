@@ -11,6 +11,7 @@ import numpy as np
 
 from credo.distributions.arguments import ArgumentMap, with_arguments
 from credo.distributions.base import Distribution, Generator
+from credo.distributions.events import values_by_event
 from credo.distributions.families.real import Normal
 from credo.distributions.gaussian_form import GaussianForm, normal_form
 from credo.distributions.series.base import Sequences, Series, timeline_of
@@ -25,7 +26,6 @@ from credo.graph import (
     Tensor,
     batch,
     constant,
-    evaluate,
     evaluate_all,
     is_affine,
     plain,
@@ -235,12 +235,8 @@ class Recurrent(Series):
         step, count, shape = self.recurrence, math.prod(size), plain(self.step_shape)
         leaves = (*step.slots, *step.carries, step.value)
         many = {node: stand_in((count, *node.shape), node.kind) for node in leaves}
-        values = {
-            many[slot]: np.broadcast_to(evaluate(node), (*size, *slot.shape)).reshape(
-                many[slot].shape
-            )
-            for slot, node in zip(step.slots, self.given, strict=True)
-        }
+        rows = values_by_event(dict(zip(step.slots, self.given, strict=True)), size)
+        values = {many[slot]: array for slot, array in rows.items()}
         events = len(shape) - len(step.emit.event_shape)
 
         def for_all(node: Node, event_ndim: int) -> Node:

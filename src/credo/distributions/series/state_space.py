@@ -128,7 +128,7 @@ class StateSpace(LinearSeries):
         return super()._log_density_of_steps(rest, Steps(mean, sd))
 
     def gaussian_form(self, x: Node) -> GaussianForm | None:
-        return self._form(x) if self.takes_gaps else None
+        return super().gaussian_form(x) if self.takes_gaps else None
 
 
 def _coupled(coupling: Expr, noise: Expr) -> Expr:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
-from credo.distributions.arguments import with_arguments
+from credo.distributions.arguments import require_within, with_arguments
 from credo.distributions.series.base import Series, timeline_of
-from credo.errors import ModelError, first_offender
-from credo.graph import Expr, Level, Node, Operand, Shape, evaluate, plain, to_node
-from credo.graph.node import broadcast_shapes
+from credo.errors import ModelError
+from credo.graph import Expr, Level, Node, Operand, Shape, plain, to_node
+from credo.graph.node import broadcast_shapes, broadcasts_to
 from credo.graph.ops.views import broadcast, concatenate, expand, item, sliced
 
 
@@ -51,8 +51,7 @@ class TimedSeries(Series):
         length, found = self.event_shape[0], {}
         for name in self.timed:
             node = self._as_written(name)
-            pairs = zip(node.shape[::-1], batch[::-1], strict=False)
-            by_series = node.ndim <= len(batch) and all(n in (1, m) for n, m in pairs)
+            by_series = broadcasts_to(node.shape, batch)
             is_column = bool(batch) and node.shape[-1:] == (1,)
             by_time = is_column or node.shape[-1:] in ((length,), (length - self.skipped,))
             found[name] = node if by_time and not by_series else expand(node, -1)
@@ -77,12 +76,8 @@ class TimedSeries(Series):
         """Entry by entry, so that an error names the time."""
         for name in self.timed:
             node, entries = self._as_written(name), self.domains[name].entries  # type: ignore[union-attr]
-            for condition, why in entries.rules(Expr(node)) if node.level <= level else ():
-                if not (ok := evaluate(to_node(condition))).all():
-                    where = first_offender(name, evaluate(node), ~ok)
-                    raise ModelError(
-                        f"{name} of {self.family} must be {entries.describe()}: {where} {why}."
-                    )
+            if node.level <= level:
+                require_within(self, name, node, entries)
         super().check(level)
 
     @property

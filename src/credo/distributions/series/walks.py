@@ -8,7 +8,6 @@ import numpy as np
 
 from credo.distributions.arguments import with_arguments
 from credo.distributions.base import Distribution
-from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.parts import Parts
 from credo.distributions.series.base import timeline_of, whole_number
 from credo.distributions.series.linear import LinearSeries, Steps, lagged
@@ -52,9 +51,6 @@ class GaussianRandomWalk(LinearSeries):
         coef = np.array([-((-1.0) ** lag) * math.comb(self.order, lag) for lag in lags])
         mu, sigma = (self._latest(name, x.shape[-1] - self.order) for name in self.timed)
         return Steps(lagged(x, lags, coef, self.order) + mu, sigma)
-
-    def gaussian_form(self, x: Node) -> GaussianForm | None:
-        return self._form(x)
 
     def _accumulated(self, first: Operand, rest: Expr) -> Expr:
         count, batch = self.event_shape[0] - 1, self.batch_shape
@@ -145,9 +141,6 @@ class Seasonal(LinearSeries):
             self._latest("sigma", x.shape[-1] - self.starts),
         )
         return Steps(lagged(x, lags, -np.ones(len(lags)), self.starts), sigma)
-
-    def gaussian_form(self, x: Node) -> GaussianForm | None:
-        return self._form(x)
 
     def parts(self, x: Node) -> Parts | None:
         if not self.harmonics:

@@ -61,7 +61,7 @@ class _MarkovField(Field):
         log_det = Expr(self._precision().log_det())
         return 0.5 * (log_det - squares.sum(axis=-1)) - self._matrices.n * LOG_ROOT_TAU
 
-    def _form(self, x: Node) -> GaussianForm | None:
+    def gaussian_form(self, x: Node) -> GaussianForm | None:
         """Several fields share one matrix only if they share their weights."""
         from scipy import sparse
 
@@ -102,9 +102,6 @@ class CAR(_MarkovField):
         alpha, tau = self.arguments["alpha"], self.arguments["tau"]
         return stack([broadcast(tau, (coupling := -tau * alpha).shape), coupling], -1)
 
-    def gaussian_form(self, x: Node) -> GaussianForm | None:
-        return self._form(x)
-
 
 class GMRF(_MarkovField):
     """A Gaussian Markov random field, with mean `mu` and a positive definite `precision`.
@@ -139,9 +136,6 @@ class GMRF(_MarkovField):
                 f"{first_offender('weights', evaluate(weights), ~ok)}."
             )
         super().check(level)
-
-    def gaussian_form(self, x: Node) -> GaussianForm | None:
-        return self._form(x)
 
 
 def _require_full_rank(matrices: list[csr_array]) -> None:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from credo.graph import Array, Node, evaluate_all, gradient, walk
+from credo.graph import Array, Node, gradient, walk
 from credo.graph.evaluate import GraphEvaluator
 from credo.graph.flat import flatten, unflatten
 from credo.graph.node import is_known
-from credo.graph.transform import known_frontier
+from credo.graph.transform import known_values
 from credo.numerics.hessian import Gradients
 from credo.numerics.lbfgs import Objective
 from credo.planner.long_sums import split_by_rows
@@ -54,8 +54,7 @@ class GraphObjective:
 
     @functools.cached_property
     def _known(self) -> dict[Node, Array]:
-        known = known_frontier(self._roots)
-        return dict(zip(known, evaluate_all(known), strict=True))
+        return known_values(self._roots)
 
     @functools.cached_property
     def _evaluator(self) -> GraphEvaluator:

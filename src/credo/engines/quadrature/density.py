@@ -12,11 +12,11 @@ import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
 from credo.errors import ModelError
-from credo.graph import Array, BatchEvaluator, Node, evaluate, evaluate_all, to_node, walk
+from credo.graph import Array, BatchEvaluator, Node, evaluate, to_node, walk
 from credo.graph.concavity import is_concave
 from credo.graph.node import is_known
 from credo.graph.sparse.operations import SCATTERED, SparseOp
-from credo.graph.transform import known_frontier
+from credo.graph.transform import known_values
 from credo.numerics import Scale
 from credo.planner import Coordinates
 from credo.planner.ruggedness import is_log_of_a_sum
@@ -114,8 +114,7 @@ class FreeDensity:
     @functools.cached_property
     def known(self) -> dict[Node, Array]:
         """The values of the parts that depend on no unknown."""
-        nodes = known_frontier([self.node])
-        return dict(zip(nodes, evaluate_all(nodes), strict=True))
+        return known_values([self.node])
 
     @functools.cached_property
     def work(self) -> int:

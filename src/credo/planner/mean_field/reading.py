@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,6 +38,7 @@ from credo.graph import (
     variables,
 )
 from credo.graph.affine import offset_of, sparse_design
+from credo.graph.flat import flat_positions, spans_of
 from credo.graph.ops.views import broadcast
 from credo.math import lgamma
 from credo.model import Joint, Outcome, Unknown
@@ -68,9 +68,7 @@ def _rows(node: Node, shape: Shape) -> Array:
 class _Reader:
     def __init__(self, joint: Joint) -> None:
         self.joint = joint
-        normal = [u.node for u in joint.unknowns if type(u.prior) in _GAUSSIAN]
-        ends = itertools.pairwise(np.cumsum([0, *(node.size for node in normal)]))
-        self.gaussians = {node: slice(*span) for node, span in zip(normal, ends, strict=True)}
+        self.gaussians = spans_of(u.node for u in joint.unknowns if type(u.prior) in _GAUSSIAN)
         self.named = {
             u.node: Label(plain(u.shape), u.prior.arguments["p"].shape[-1], u.node)
             for u in joint.unknowns
@@ -246,7 +244,7 @@ class _Reader:
         found = read_monomial(value, used[0]) if len(used) == 1 else None
         if found is None or used[0] not in self.blocks or not evaluate(found.mask).all():
             raise self._not_conjugate(value)
-        everywhere = constant(np.arange(used[0].size).reshape(plain(used[0].shape)))
+        everywhere = constant(flat_positions(used[0].shape))
         entries = _rows(found.entry or everywhere, shape).astype(int)
         scale = _rows(found.scale, shape)
         return self.blocks[used[0]], entries, scale, found.power, found.complement

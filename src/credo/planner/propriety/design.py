@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.distributions.traits import traits_of
-from credo.graph import Array, Node, evaluate, evaluate_batch, plain, variables
-from credo.graph.affine import linear_parts
-from credo.graph.flat import unflatten
+from credo.graph import Array, Node, evaluate, plain, variables
+from credo.graph.affine import dense_design, linear_parts
 from credo.graph.ops.elementwise import log
-from credo.graph.ops.views import BROADCAST, zeros
+from credo.graph.ops.views import BROADCAST, broadcast, zeros
 from credo.model import Joint, Outcome, Unknown
 from credo.model.joint import CENSORING
 from credo.planner.reparam import standardise
@@ -117,14 +116,11 @@ def design_of(joint: Joint, unknowns: Sequence[Unknown]) -> Design:
     opaque = [linear[node] for node in dict.fromkeys(consumed + others) if node in linear]
     parts = [linear.get(p.node, zeros(())) for p in predictors] + opaque
     shapes = [p.outcome.shape for p in predictors] + [node.shape for node in opaque]
-    size = sum(leaf.size for leaf in leaves)
-    values = unflatten(np.eye(size), leaves)
-    blocks = []
-    for array, shape in zip(evaluate_batch(parts, values, size), shapes, strict=True):
-        padded = array.reshape(size, *[1] * (len(shape) + 1 - array.ndim), *array.shape[1:])
-        full = np.broadcast_to(padded, (size, *plain(shape)))
-        blocks.append(full.reshape(size, int(np.prod(shape))).T)
-    nothing = np.zeros((0, size))
+    blocks = [
+        evaluate(dense_design(broadcast(part, shape), leaves))
+        for part, shape in zip(parts, shapes, strict=True)
+    ]
+    nothing = np.zeros((0, sum(leaf.size for leaf in leaves)))
     return Design(
         unknowns,
         predictors,

@@ -9,6 +9,7 @@ import numpy as np
 from credo.distributions.supports import Interval
 from credo.distributions.traits import traits_of
 from credo.graph import Array, variables
+from credo.graph.flat import spans_of
 from credo.model import Joint, Unknown
 from credo.planner.propriety.cone import escape_direction
 from credo.planner.propriety.design import Design
@@ -88,12 +89,10 @@ def split_rows(design: Design) -> tuple[Array, Array]:
 
 
 def describe_motion(joint: Joint, unknowns: list[Unknown], direction: Array) -> str:
-    parts, start = [], 0
+    parts, spans = [], spans_of(unknown.node for unknown in unknowns)
     for unknown in unknowns:
-        own = direction[start : start + unknown.node.size]
-        start += len(own)
         for sign, end in ((1, "+infinity"), (-1, "-infinity")):
-            moving = np.flatnonzero(np.sign(own) == sign)
+            moving = np.flatnonzero(np.sign(direction[spans[unknown.node]]) == sign)
             names = [repr(joint.entry_name(unknown, at)) for at in moving[:4]]
             more = f" and {len(moving) - 4} more" if len(moving) > 4 else ""
             if names:

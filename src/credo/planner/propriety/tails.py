@@ -26,6 +26,7 @@ from credo.graph import (
     total,
     variables,
 )
+from credo.graph.flat import spans_of
 from credo.model import Factor, Joint, Unknown
 from credo.planner.coordinates import Coordinates
 from credo.planner.tuning import MOST_TAIL_PROBES
@@ -52,8 +53,7 @@ class Probe:
             joint = replace(joint, factors=joint.factors + masses).given(self.fixed)
         self.joint, self.coordinates = joint, Coordinates(joint)
         self.base = np.random.default_rng(0).uniform(-1, 1, self.coordinates.size)
-        ends = np.cumsum([0, *(node.size for node in self.coordinates.free)])
-        self.spans = {u.name: slice(*ends[at : at + 2]) for at, u in enumerate(joint.unknowns)}
+        self.spans = {x.attrs["name"]: span for x, span in spans_of(self.coordinates.free).items()}
 
     def points(self, names: Sequence[str], positions: Array) -> Array:
         """The arbitrary point, with these unknowns' coordinates moved by each of `positions`."""
