@@ -13,8 +13,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure, FigureBase
-from matplotlib.gridspec import GridSpecBase
+from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import AutoLocator, MaxNLocator
 from matplotlib.transforms import offset_copy
@@ -53,47 +52,46 @@ class UntrackedFigure(Figure):
 Target = Axes | Sequence[Axes] | None
 
 
-def new_figure(width: float, height: float) -> Figure:
-    return UntrackedFigure(
-        figsize=(width, height), layout=ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09)
-    )
-
-
 def sheet(
-    ax: Target, size: tuple[float, float], rows: int, columns: int, **ratios: Sequence[float]
+    ax: Target,
+    size: tuple[float, float],
+    rows: int,
+    columns: int,
+    apart: bool = False,
+    **ratios: Sequence[float],
 ) -> tuple[Figure, Callable[[int, int], Axes]]:
     """A figure, and a function that gives the axes at a row and a column of a grid on it.
 
-    A single one of the user's axes makes way for the whole grid.
+    A single one of the user's axes makes way for the whole grid. On a new figure, axes that are
+    `apart` have margins of their own, so that one's long labels do not squeeze the others.
     """
+    if ax is None:
+        layout = ConstrainedLayoutEngine(h_pad=0.09, w_pad=0.09)
+        figure = UntrackedFigure(figsize=size, layout=layout)
+        whole = figure.add_gridspec(rows, columns, **ratios)
+        if apart:
+            return figure, lambda *at: figure.add_subfigure(whole[at]).add_subplot()
+        return figure, lambda *at: figure.add_subplot(whole[at])
     given = _axes_in(ax)
-    if len(given) == rows * columns or len(given) > 1:
 
-        def chosen(row: int, column: int) -> Axes:
-            if (at := row * columns + column) >= len(given):
-                raise ModelError(f"This plot has more panels than the {len(given)} axes in ax=.")
-            return given[at]
+    def chosen(row: int, column: int) -> Axes:
+        if (at := row * columns + column) >= len(given):
+            raise ModelError(f"This plot has more panels than the {len(given)} axes in ax=.")
+        return given[at]
 
-        return _root(given[0]), chosen
-    if not given:
-        figure = new_figure(*size)
-        parent: FigureBase = figure
-        grid: GridSpecBase = figure.add_gridspec(rows, columns, **ratios)
-    elif (place := given[0].get_subplotspec()) is None:
+    parent, root = given[0].figure, _root(given[0])
+    if len(given) > 1 or rows * columns == 1:
+        return root, chosen
+    if (place := given[0].get_subplotspec()) is None:
         raise ModelError(f"This plot has {rows * columns} panels. Give ax= that many axes.")
-    else:
-        parent, figure, grid = (
-            given[0].figure,
-            _root(given[0]),
-            place.subgridspec(rows, columns, **ratios),
-        )
-        given[0].remove()
-    return figure, lambda row, column: parent.add_subplot(grid[row, column])
+    grid = place.subgridspec(rows, columns, **ratios)
+    given[0].remove()
+    return root, lambda *at: parent.add_subplot(grid[at])
 
 
 def _axes_in(ax: Target) -> list[Axes]:
-    given = [] if ax is None else list(np.ravel(np.array(ax, object)))
-    if ax is not None and not (given and all(isinstance(each, Axes) for each in given)):
+    given = list(np.ravel(np.array(ax, object)))
+    if not (given and all(isinstance(each, Axes) for each in given)):
         raise ModelError(f"ax= takes matplotlib axes, not {type(ax).__name__}.")
     return given
 
@@ -194,16 +192,7 @@ def grid_of(panels: Sequence[Panel], note: str = "", ax: Target = None) -> Figur
     rows = [panels[at : at + columns] for at in range(0, len(panels), columns)]
     heights = [max(panel.height for panel in row) for row in rows]
     size = 7.0 if columns == 1 else 11.0, sum(heights) + 0.5 * (columns == 1)
-    if ax is not None:
-        figure, axes_at = sheet(ax, size, len(rows), columns, height_ratios=heights)
-    else:
-        figure = new_figure(*size)
-        grid = figure.add_gridspec(len(rows), columns, height_ratios=heights)
-
-        def axes_at(row: int, column: int) -> Axes:
-            # Each has margins of its own, so that one's long labels do not squeeze the others.
-            return figure.add_subfigure(grid[row, column]).add_subplot()
-
+    figure, axes_at = sheet(ax, size, len(rows), columns, apart=True, height_ratios=heights)
     with quiet_glyphs():
         for at, panel in enumerate(panels):
             panel.draw(axes_at(*divmod(at, columns)))

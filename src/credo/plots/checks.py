@@ -97,10 +97,8 @@ def _draw_counts(
 
 def draw_calibration(axes: Axes, name: str, curve: Mapping[str, Array], prob: float) -> None:
     """The share of successes against their predicted probability."""
-    x, shown = (
-        curve["predicted"],
-        [curve[key] for key in ("predicted", "observed", "lower", "upper")],
-    )
+    x = curve["predicted"]
+    shown = [x, curve["observed"], curve["lower"], curve["upper"]]
     ends = [np.min(shown), np.max(shown)]
     axes.plot(ends, ends, color=GREY, linestyle="--", lw=1)
     label = f"replicated: {percent(prob)} interval"

@@ -56,14 +56,8 @@ class Points:
             x, y = self.x[self.series == series], self.y[self.series == series]
             bins = equal_bins(x, int(np.clip(len(x) // 20, 2, 15)) if along_a_curve else len(x))
             sizes = np.bincount(bins)
-            parts.append(
-                [
-                    np.bincount(bins, x) / sizes,
-                    np.bincount(bins, y) / sizes,
-                    0 * sizes + series,
-                    sizes,
-                ]
-            )
+            means = [np.bincount(bins, each) / sizes for each in (x, y)]
+            parts.append([*means, np.full(len(sizes), series), sizes])
         x, y, series, sizes = np.concatenate(parts, axis=1)
         return Points(x, y, series.astype(int), sizes=sizes)
 

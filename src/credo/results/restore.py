@@ -40,17 +40,14 @@ def restore(
 
     They are the same for any number of `threads`. None means one for each core.
     """
-    wanted, width = (
-        [u.node for u in plan.original.unknowns],
-        sum(s.node.size for s in plan.restores),
-    )
+    wanted, stages = [u.node for u in plan.original.unknowns], _stages(plan.restores)
     if not any(rewrite.details.is_sparse for rewrite in plan.rewrites):
-        values = _restored(_stages(plan.restores), dict(kept), {}, size, rng)
+        values = _restored(stages, dict(kept), {}, size, rng)
         return {node: values[node] for node in wanted}
     from credo.engines.threads import Crew, available_cores, one_blas_thread
 
     # Piece by piece, helpers take little memory, and a run of equal draws takes one factorisation.
-    stages, changes = _stages(plan.restores), np.zeros(size, bool)
+    width, changes = sum(step.node.size for step in plan.restores), np.zeros(size, bool)
     for rows in kept.values():
         changes[1:] |= (rows[1:] != rows[:-1]).reshape(size - 1, -1).any(axis=1)
     by_runs = width * (size - changes.sum()) > _WORTH_A_PIECE * (1 + changes.sum())

@@ -20,7 +20,7 @@ from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.plots import checks
 from credo.plots.canvas import Panel, Target, grid_of, left_out, with_note
-from credo.plots.density import Beliefs, draw_density
+from credo.plots.density import draw_density
 from credo.plots.draws import pairs_figure, trace_figure
 from credo.plots.forest import forest
 from credo.results.labels import as_list
@@ -160,8 +160,5 @@ def _panel(posterior: Fit, shown: _Shown, kind: str, prob: float) -> Panel:
         return forest(marginal, prob, unpooled, references.prior_centre(posterior, name), zero)
     if marginal.shape or kind == "forest":
         return forest(marginal, prob, zero=zero)
-    if name is None:
-        beliefs = Beliefs(marginal, support=references.range_of(marginal))
-    else:
-        beliefs = references.beliefs(posterior, name, shown.at, marginal)
+    beliefs = references.beliefs(posterior, name, shown.at, marginal)
     return Panel(functools.partial(draw_density, beliefs=beliefs, prob=prob))

@@ -28,6 +28,7 @@ from credo.graph.transform import fold_known
 from credo.inference.fitted import Fit
 from credo.model import Joint, Unknown
 from credo.model.redacted import needs_redacted
+from credo.planner.usage import is_normalised
 from credo.plots.density import Beliefs, Function
 from credo.results.marginals.analytic import entrywise
 from credo.results.marginals.marginal import Marginal
@@ -48,15 +49,16 @@ class _Prior:
 
 
 @np.errstate(all="ignore")
-def beliefs(posterior: Fit, name: str, at: int, marginal: Marginal) -> Beliefs:
+def beliefs(posterior: Fit, name: str | None, at: int, marginal: Marginal) -> Beliefs:
     """Those about the scalar `marginal`, which is at the flat position `at` of `name`."""
     joint, prior = posterior.joint, None
-    if not isinstance(unknown := joint[name], Unknown):
-        return Beliefs(marginal, support=range_of(marginal))
+    found = Beliefs(marginal, support=tuple(marginal.quantile([0, 1]).tolist()))
+    if name is None or not isinstance(unknown := joint[name], Unknown):
+        return found
     with contextlib.suppress(CredoError):  # The plot does without a prior that cannot be found.
         prior = _marginal_prior(posterior, unknown, at)
     alone = sum(each.node.size for each in joint.unknowns) == 1
-    found = Beliefs(marginal, alone=alone, support=range_of(marginal))
+    found = replace(found, alone=alone)
     if prior is not None:
         proper = bool(unknown.prior.proper)
         found = replace(found, prior=prior.pdf, proper=proper, support=prior.support)
@@ -69,11 +71,6 @@ def beliefs(posterior: Fit, name: str, at: int, marginal: Marginal) -> Beliefs:
     span = np.clip(marginal.quantile([tail, 1 - tail]), *(prior.span or prior.support))
     ratio = functools.partial(_log_ratio, marginal, prior.pdf, span)
     return replace(found, log_likelihood=ratio, rough=rough)
-
-
-def range_of(marginal: Marginal) -> tuple[float, float]:
-    low, high = marginal.quantile([0, 1])
-    return float(low), float(high)
 
 
 def _likelihood(joint: Joint) -> Node | None:
@@ -102,7 +99,7 @@ def _marginal_prior(posterior: Fit, unknown: Unknown, at: int) -> _Prior | None:
         needed |= set(variables(each.prior.nodes)) if each.node in needed else set()
     ancestors = [u for u in joint.unknowns if u.node in needed and u is not unknown]
     # A factor or an unnormalised prior further down reweights its ancestors too.
-    odd = [u for u in joint.unknowns if not (u.prior.proper and getattr(u.prior, "normalised", 1))]
+    odd = [u for u in joint.unknowns if not is_normalised(u.prior)]
     tilted = joint.factor_terms("prior") or any(variables(u.prior.nodes) for u in odd)
     size = min(_PRIOR_DRAWS, _MOST_PRIOR_ENTRIES // sum(node.size for node in needed))
     if tilted or any(u in odd for u in ancestors) or size < 200:

@@ -30,11 +30,8 @@ class Deduction(LawFinder):
         flat = to_node(np.concatenate([Expr(node).ravel() for node in nodes]))
         flat = self.plan.in_parts(flat) if self.plan else flat
         gaussian = self.gaussian_for(flat)
-        if (
-            gaussian
-            and (within := gaussian.covariance_of(flat))
-            and (mean := gaussian.mean_of(flat))
-        ):
+        within = gaussian and gaussian.covariance_of(flat)
+        if gaussian and within and (mean := gaussian.mean_of(flat)):
             return total_covariance(self, mean, within)
         tests = any(each.kind == "bool" for each in walk([flat], is_known) if each.varies)
         return None if tests else total_covariance(self, flat, constant(0.0))

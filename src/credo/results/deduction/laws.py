@@ -183,13 +183,10 @@ class LawFinder:
         if len(sources) == 2 and self.independent(sources):
             laws = {node: law for node in sources if (law := self._entries(node))}
             return events.between_independent(gap, laws) if len(laws) == 2 else None
-        if (
-            len(sources) > 1
-            and isinstance(self._table, Surface)
-            and self._is_tabulated(variables([gap]))
-        ):
-            return events.on_surface(gap, self._table, self._density)
-        return None
+        if len(sources) < 2 or not isinstance(self._table, Surface):
+            return None
+        known = self._is_tabulated(variables([gap]))
+        return events.on_surface(gap, self._table, self._density) if known else None
 
     @functools.cached_property
     def loose(self) -> dict[Node, Distribution]:

@@ -119,10 +119,8 @@ def _component(law: Distribution, shape: Shape, lattice: Lattice) -> Distributio
 def _place_and_spread(component: Distribution, shape: Shape, size: int) -> tuple[Array, Array]:
     place, spread = component.mean(), component.std()
     if not np.isfinite(spread).all():
-        place, spread = (
-            component.median(),
-            (component.quantile(0.84) - component.quantile(0.16)) / 2,
-        )
+        place = component.median()
+        spread = (component.quantile(0.84) - component.quantile(0.16)) / 2
     spread = np.maximum(spread, 0.5) if component.support.discrete else spread
     place, spread = (np.broadcast_to(x, (*shape, size)).reshape(-1, size) for x in (place, spread))
     return place, spread

@@ -46,11 +46,8 @@ def _transformed(base: Distribution, function: ScalarFunction) -> Distribution |
         return None
     grid = source.grid()
     if leaf in walk([root], tests.__contains__):
-        return (
-            None
-            if any(node.kind == "bool" for node in between)
-            else _smooth(source, function, grid)
-        )
+        has_tests = any(node.kind == "bool" for node in between)
+        return None if has_tests else _smooth(source, function, grid)
     cuts = np.zeros(0)
     for test in tests:  # The value depends on nothing else, so it is constant between their roots.
         gap = ScalarFunction(test.args[0] - test.args[1], leaf)

@@ -51,9 +51,8 @@ class Analytic:
     def entry(self, at: tuple[int, ...]) -> Analytic:
         if not at:
             return self
-        return Analytic(
-            pick(self.law, self.shape, np.asarray(np.ravel_multi_index(at, self.shape))), ()
-        )
+        position = np.asarray(np.ravel_multi_index(at, self.shape))
+        return Analytic(pick(self.law, self.shape, position), ())
 
     def _full(self, value: Array | float, lead: Shape = ()) -> Array:
         return np.array(np.broadcast_to(value, (*lead, *self.shape)), float)

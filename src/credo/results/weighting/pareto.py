@@ -13,7 +13,6 @@ import numpy as np
 from credo.graph import Array
 
 _SHORTEST_TAIL = 5
-_BLOCK_ENTRIES = 2**17  # Columns are taken a few at a time, so that their work stays in cache.
 
 
 def k_limit(draws: int) -> float:
@@ -22,7 +21,7 @@ def k_limit(draws: int) -> float:
 
 
 def tail_length(draws: int, efficiency: float = 1.0) -> int:
-    """How many of the largest ratios make up the tail."""
+    """How many of the largest ratios make up the tail. `efficiency` is the ESS of one draw."""
     long = draws * efficiency > 225
     return min(int(3 * math.sqrt(draws / efficiency)), draws - 1) if long else draws // 5
 
@@ -34,30 +33,22 @@ def log_sum_exp(x: Array, axis: int = 0) -> Array:
         return np.log(np.exp(x - top).sum(axis)) + top.squeeze(axis)
 
 
-def pareto_smooth(log_ratios: Array, efficiency: float = 1.0) -> tuple[Array, Array]:
-    """Smoothed log weights that sum to 1 along axis 0, and k for each of the other entries.
+@np.errstate(all="ignore")
+def pareto_smooth(log_ratios: Array) -> tuple[Array, float]:
+    """Smoothed log weights that sum to 1, and k.
 
-    `efficiency` is the draws' effective sample size over their number. k is -inf where the largest
-    ratios are all equal, so that the weights are bounded; and inf where no tail can be fitted:
-    under 25 draws, ratios that are NaN or infinite, or a few that dwarf all the others.
+    k is -inf where the largest ratios are all equal, so that the weights are bounded; and inf where
+    no tail can be fitted: under 25 draws, ratios that are NaN or infinite, or a few that dwarf all
+    the others.
     """
-    ratios = np.asarray(log_ratios, float)
-    draws, columns = len(ratios), ratios.reshape(len(ratios), -1)
-    tail = tail_length(draws, efficiency)
-    weights, k = np.empty(columns.shape[::-1]), np.full(columns.shape[1], np.inf)
-    width = max(1, _BLOCK_ENTRIES // draws)
-    with np.errstate(all="ignore"):
-        for start in range(0, len(k), width):
-            block = weights[start : start + width]
-            block[:] = columns[:, start : start + width].T
-            block -= block.max(axis=1, keepdims=True)
-            if tail >= _SHORTEST_TAIL:
-                k[start : start + width] = _smooth_rows(block, tail)
-            block -= np.log(np.exp(block).sum(axis=1, keepdims=True))
-    return weights.T.reshape(ratios.shape), k.reshape(ratios.shape[1:])[()]
+    logs, k = np.asarray(log_ratios, float) - np.max(log_ratios), math.inf
+    if (tail := tail_length(len(logs))) >= _SHORTEST_TAIL:
+        at = np.argsort(logs)[-tail - 1 :]
+        [logs[at[1:]]], [k] = _smoothed_tail(logs[None, at])
+    return logs - np.log(np.exp(logs).sum()), float(k)
 
 
-def harmonic_mean(logs: Array, efficiency: float = 1.0) -> tuple[Array, Array]:
+def harmonic_mean(logs: Array, efficiency: float) -> tuple[Array, Array]:
     """Along axis 0: the log of the mean of exp(logs) under smoothed weights exp(-logs), and k.
 
     Outside the tail each weight cancels its term, so only the tail has to be put in order.
@@ -77,15 +68,6 @@ def harmonic_mean(logs: Array, efficiency: float = 1.0) -> tuple[Array, Array]:
         )
         weight = np.exp(rows[:, :-tail]).sum(axis=1) + np.exp(smoothed).sum(axis=1)
         return log_sum_exp(changes, 1) - top - np.log(weight), k
-
-
-def _smooth_rows(rows: Array, tail: int) -> Array:
-    """Smooth, in place, log ratios whose largest is 0. Returns each row's k."""
-    at = np.argpartition(rows, -tail - 1, axis=1)[:, -tail - 1 :]
-    at = np.take_along_axis(at, np.take_along_axis(rows, at, 1).argsort(axis=1), 1)
-    smoothed, k = _smoothed_tail(np.take_along_axis(rows, at, 1))
-    np.put_along_axis(rows, at[:, 1:], smoothed, 1)
-    return k
 
 
 def _smoothed_tail(largest: Array) -> tuple[Array, Array]:
