@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,14 @@ def read_column(name: str, source: object) -> Column:
         ) from None
     ordered = getattr(_element_type(source), "ordered", True)  # A polars enum always is.
     return Column(name, values, missing, None, categories, bool(ordered))
+
+
+def column_keys(frame: object) -> dict[str, Any]:
+    """Those of a dict or a data frame, by their text."""
+    keys = frame if isinstance(frame, Mapping) else getattr(frame, "column_names", None)
+    if (keys := getattr(frame, "columns", None) if keys is None else keys) is None:
+        raise DataError(f"New data must be a dict or a data frame, not {type(frame).__name__}.")
+    return {str(key): key for key in keys}
 
 
 def _element_type(source: object) -> object:

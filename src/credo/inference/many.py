@@ -22,7 +22,8 @@ from credo.inference.running.progress import Progress
 from credo.inference.settings import Data, Method, Seed, Settings, entropy_of
 from credo.model import Joint, Model
 from credo.model.joint import graphs_of
-from credo.model.rows import per_row_arguments, read_rows, replace_rows
+from credo.model.rows import read_rows, replace_rows
+from credo.model.rows.sources import per_row_arguments
 from credo.results.quantities import Names
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from credo.errors import DataError, ModelError
 from credo.graph import Array, Axis, Node, Shape, data, plain
 from credo.graph.node import as_shape
 from credo.model import checks, labelling
-from credo.model.joint import Dims, Labels
+from credo.model.joint import Dims, Labels, variable_for
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 DimNames = str | Sequence[str | None] | None
@@ -98,23 +98,28 @@ class Dimensions:
         pairs = zip(names, shape, strict=True)
         return tuple(n if dim is None else Axis(n, dim) for dim, n in pairs), names
 
-    def declared(
-        self, name: str, shape: ShapeLike | None, dims: DimNames, dist: Distribution
-    ) -> tuple[Shape, Dims]:
-        """From `shape`, else `dims`, else the distribution. Axes of an event may be left out."""
+    def variable(
+        self, name: str, dist: Distribution, shape: ShapeLike | None, dims: DimNames
+    ) -> tuple[Node, Dims, Distribution]:
+        """A variable, its dimensions and its distribution.
+
+        Its shape is from `shape`, else `dims`, else `dist`. Axes of an event may be left out.
+        """
+        dist = self.sized(name, dist, shape, dims)
         names, event = as_dims(dims), dist.event_shape
         if shape is not None:
             full = as_shape(shape, f"shape= of {name!r}")
         elif names:
             full = self._shape_of_dims(name, names, dist.shape)
         else:
-            return dist.shape, self.inherited(dist.shape)
+            return variable_for(name, dist.shape, dist), self.inherited(dist.shape), dist
         if event and (
             len(full) < len(event) or full[-len(event) :] != event or len(full) < len(dist.shape)
         ):
             full = (*full, *event)
         checks.check_shape(name, full, dist)
-        return self.named(name, full, dims)
+        full, names = self.named(name, full, dims)
+        return variable_for(name, full, dist), names, dist
 
     def _shape_of_dims(self, name: str, names: Dims, fallback: Shape) -> Shape:
         lengths = []

@@ -12,13 +12,13 @@ from dataclasses import replace
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph import Node, plain, substitute, variable, variables, walk
+from credo.graph import Node, plain, substitute, variables, walk
 from credo.graph.node import DATA
 from credo.graph.ops.elementwise import maximum, not_equal, where
 from credo.graph.ops.indexing import take
 from credo.graph.ops.reduction import cumsum
 from credo.graph.ops.views import item, reshape
-from credo.model.joint import Declaration, Joint, Labels, Outcome, Unknown
+from credo.model.joint import Declaration, Joint, Labels, Outcome, Unknown, variable_for
 
 
 def imputed_name(outcome: str) -> str:
@@ -77,10 +77,8 @@ def impute(joint: Joint, known: dict[Node, Node] | None = None) -> Joint:
         _require_imputable(outcome, joint, read)
         events = np.flatnonzero(~outcome.present)
         part = outcome.select(events)
-        node = variable(own, plain(part.shape), "int" if part.dist.support.discrete else "float")
-        unknown = Unknown(
-            own, known.setdefault(outcome.node, node), (own, *part.dims[1:]), part.dist
-        )
+        node = known.setdefault(outcome.node, variable_for(own, plain(part.shape), part.dist))
+        unknown = Unknown(own, node, (own, *part.dims[1:]), part.dist)
         coords = {**joint.coords, own: _labels(outcome, events, joint)}
         joint = with_imputed(replace(joint, coords=coords), {outcome.node: unknown}, declare=True)
     return joint

@@ -27,6 +27,7 @@ from credo.graph import (
     take_rows,
     to_node,
     total,
+    variable,
 )
 from credo.graph.arrays import owned_array
 from credo.graph.ops.elementwise import times
@@ -36,6 +37,21 @@ Dims = tuple[str | None, ...]
 Labels = Sequence[Label]
 #: The flag of each kind of censoring.
 CENSORING = {"left": -1, "none": 0, "right": 1, "interval": 2}
+
+
+def variable_for(name: str, shape: Shape, dist: Distribution) -> Node:
+    return variable(name, shape, "int" if dist.support.discrete else "float")
+
+
+def take_events(node: Node, event_ndim: int, shape: Shape, positions: Array) -> Node:
+    """Some of an array of `shape` events, by flat position, as a graph that computes no others."""
+    if node.ndim == event_ndim:
+        return node
+    event = node.shape[node.ndim - event_ndim :]
+    full = broadcast(node, (*shape, *event))
+    flat = full if len(shape) == 1 else reshape(full, (math.prod(shape), *event))
+    taken = take_rows(flat, constant(positions.ravel()))
+    return taken if positions.ndim == 1 else reshape(taken, (*positions.shape, *event))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +72,12 @@ class Declaration:
     def distribution(self) -> Distribution | None:
         """The prior of an unknown, that of an outcome, or None."""
         return None
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of its array of events."""
+        dist = self.distribution
+        return self.shape[: self.node.ndim - len(dist.event_shape if dist else ())]
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -157,11 +179,6 @@ class Outcome(Declaration):
         return "value" in self.node.attrs or bool(self.node.args)
 
     @property
-    def batch_shape(self) -> Shape:
-        """The shape of its array of events."""
-        return self.shape[: self.node.ndim - len(self.dist.event_shape)]
-
-    @property
     def row_facts(self) -> dict[str, Node]:
         """Those that it has of the fields that say how each event was observed."""
         facts = {"censored": self.censored, "weight": self.weight, "upper": self.upper}
@@ -185,35 +202,31 @@ class Outcome(Declaration):
             return int(self.present.sum())
         return math.prod(self.batch_shape) if self.observed else 0
 
+    @property
+    def used_events(self) -> Array:
+        """The flat positions of the events that are not missing."""
+        if self.present is not None:
+            return np.flatnonzero(self.present)
+        return np.arange(math.prod(self.batch_shape))
+
     def select(self, events: Array) -> Outcome:
         """Only some events, given by their flat positions, along one axis."""
         shape = self.batch_shape
-        rows = constant(events)
-
-        def chosen(node: Node, event_ndim: int) -> Node:
-            event = node.shape[node.ndim - event_ndim :]
-            if node.ndim == event_ndim:
-                return node
-            full = broadcast(node, (*shape, *event))
-            flat = full if len(shape) == 1 else reshape(full, (int(np.prod(shape)), *event))
-            return take_rows(flat, rows)
-
-        event_ndim = self.node.ndim - len(shape)
-        values = reshape(self.node, (1, *self.shape)) if not shape else self.node
-        facts = {name: chosen(node, 0) for name, node in self.row_facts.items()}
+        chosen = functools.partial(take_events, shape=shape or (1,), positions=events)
+        values = self.node if shape else reshape(self.node, (1, *self.shape))
         return Outcome(
             self.name,
-            take_rows(values, rows) if not shape else chosen(values, event_ndim),
+            chosen(values, len(self.dist.event_shape)),
             (None, *self.dims[len(shape) :]),
             self.dist.map_arguments(chosen),
-            censored=facts.get("censored"),
-            weight=facts.get("weight"),
-            upper=facts.get("upper"),
+            censored=self.censored and chosen(self.censored, 0),
+            weight=self.weight and chosen(self.weight, 0),
+            upper=self.upper and chosen(self.upper, 0),
         )
 
     def used(self) -> Outcome:
         """Without its missing events, which integrate to 1."""
-        return self if self.present is None else self.select(np.flatnonzero(self.present))
+        return self if self.present is None else self.select(self.used_events)
 
     def repeated(self, most: int) -> Outcome:
         """Its events as often as they count, or `most` of them that are in proportion."""
@@ -230,19 +243,13 @@ class Outcome(Declaration):
             return []
         if self.present is None and self.censored is None:
             return [(None, self._terms(0))]
-        kinds = np.broadcast_to(
-            0 if self.censored is None else evaluate(self.censored), self.batch_shape
-        )
+        flags = 0 if self.censored is None else evaluate(self.censored)
         if self.upper is not None:
-            kinds = np.where((kinds == 2) & np.isinf(evaluate(self.upper)), 1, kinds)
-        found: list[tuple[Array | None, Node]] = []
-        for kind in (0, 1, -1, 2):
-            events = np.flatnonzero(
-                (kinds == kind) & (True if self.present is None else self.present)
-            )
-            if events.size:
-                found.append((events, self.select(events)._terms(kind)))
-        return found
+            flags = np.where((flags == 2) & np.isinf(evaluate(self.upper)), 1, flags)
+        used = self.used_events
+        kinds = np.broadcast_to(flags, self.batch_shape).ravel()[used]
+        alike = {kind: used[kinds == kind] for kind in (0, 1, -1, 2)}
+        return [(at, self.select(at)._terms(kind)) for kind, at in alike.items() if at.size]
 
     def _terms(self, flag: int) -> Node:
         """If every event is censored in the same way."""
@@ -282,6 +289,16 @@ class Joint:
     def in_density(self) -> tuple[Declaration, ...]:
         """The declarations that can add to the log density."""
         return (*self.unknowns, *self.outcomes, *self.factors)
+
+    @property
+    def observed(self) -> list[Outcome]:
+        """The outcomes that have values."""
+        return [outcome for outcome in self.outcomes if outcome.observed]
+
+    @property
+    def groupings(self) -> set[str]:
+        """The dimensions that an index looks up."""
+        return {each.into for each in self.inputs if each.into}
 
     def __getitem__(self, name: str) -> Any:
         return self._by_name[name]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
@@ -24,13 +23,12 @@ from credo.graph import (
     gradient,
     plain,
     to_node,
-    variable,
     walk,
 )
 from credo.graph.arrays import owned_array
 from credo.graph.expression import ROW_LABELS, holds_expression
 from credo.graph.lengths import Reads, frozen_lengths, reads_of
-from credo.graph.node import DATA, Kind, as_shape
+from credo.graph.node import DATA, as_shape
 from credo.model import checks, labelling
 from credo.model.dimensions import Dimensions, DimNames, ShapeLike, as_dims
 from credo.model.imputation import as_written, impute, read_by
@@ -38,7 +36,6 @@ from credo.model.joint import (
     D,
     Declaration,
     Derived,
-    Dims,
     Factor,
     Input,
     Joint,
@@ -141,17 +138,15 @@ class Model:
     ) -> Expr:
         """Declare an unknown. Its shape is `shape`, else that of `dims`, else the prior's."""
         self._require_distribution(name, prior)
-        prior = self._dimensions.sized(name, prior, shape, dims)
-        shape, names = self._dimensions.declared(name, shape, dims, prior)
-        kind: Kind = "int" if prior.support.discrete else "float"
+        node, names, prior = self._dimensions.variable(name, prior, shape, dims)
         if self._unknown_count == _MOST_UNKNOWNS:
             raise ModelError(
                 f"{name!r} is one too many: a model takes {_MOST_UNKNOWNS:,} calls of param, each "
                 "of any size.\n  Declare similar unknowns as one array, with shape= or dims=."
             )
-        if math.prod(shape) > _MOST_ENTRIES:
-            raise ModelError(f"{name!r} has shape {plain(shape)}: more than 2^31 entries.")
-        value = self._add(Unknown(name, variable(name, shape, kind), names, prior, reported=report))
+        if node.size > _MOST_ENTRIES:
+            raise ModelError(f"{name!r} has shape {plain(node.shape)}: more than 2^31 entries.")
+        value = self._add(Unknown(name, node, names, prior, reported=report))
         self._unknown_count += 1
         return value
 
@@ -181,11 +176,14 @@ class Model:
                 raise ModelError(f"{name!r} needs values, or shape= if it is only to be simulated.")
             if weights is not None or upper is not None:
                 raise ModelError(f"{name!r} has no values, so it takes no weights or intervals.")
-            dist = self._dimensions.sized(name, dist, shape, dims)
-            shape, names = self._dimensions.declared(name, shape, dims, dist)
-            kind: Kind = "int" if dist.support.discrete else "float"
-            return self._add(Outcome(name, variable(name, shape, kind), names, dist))
-        node, names = self._observations(name, values, dims)
+            return self._add(Outcome(name, *self._dimensions.variable(name, dist, shape, dims)))
+        if holds_expression(values) and to_node(values).varies:
+            raise ModelError(
+                f"The observations of {name!r} depend on unknowns. To add a term to the log "
+                "density, use m.factor(name, dist.log_density(value))."
+            )
+        checks.check_label_order(name, values, as_dims(dims), self.coords)
+        node, names = self._dimensions.data_leaf(name, _known(values, name), dims)
         dist = self._dimensions.sized(name, dist, node.shape, None)
         if shape is not None and node.shape != (declared := as_shape(shape, f"shape= of {name!r}")):
             raise DataError(
@@ -194,9 +192,7 @@ class Model:
         checks.check_shape(name, node.shape, dist)
         events = node.shape[: node.ndim - len(dist.event_shape)]
         weight = None if weights is None else self._per_event(name, "weights", weights, events)
-        present = checks.present_events(
-            name, node.attrs["value"], dist, None if weight is None else weight.attrs["value"]
-        )
+        present = checks.present_events(name, node.attrs["value"], dist, weight)
         if upper is not None and censored is None:
             raise ModelError(f"`upper` of {name!r} needs `censored`, with 2 for each interval.")
         ends = None if upper is None else self._per_event(name, "upper", upper, events)
@@ -204,12 +200,7 @@ class Model:
         if censored is not None:
             if dist.event_shape:
                 raise ModelError(f"{name!r} is {dist.family}; only single numbers can be censored.")
-            given = (
-                evaluate(to_node(censored))
-                if holds_expression(censored)
-                else owned_array(censored, name)
-            )
-            flags = checks.censoring(name, given, node.shape)
+            flags = checks.censoring(name, _known(censored, name), node.shape)
         censoring = None if flags is None else data(f"{name} censored", flags, node.shape)
         if isinstance(censored, Expr) and censored.node.op is DATA and censored.shape == node.shape:
             censoring = censored.node  # A declared input, which `update` can extend by name.
@@ -223,7 +214,8 @@ class Model:
 
     def data(self, name: str, values: Operand, dims: DimNames = None) -> Expr:
         """Declare an input that `predict` and `update` can replace."""
-        array = self._array(name, values, dims)
+        checks.check_label_order(name, values, as_dims(dims), self.coords)
+        array = owned_array(values, name)
         checks.check_finite(name, array, allow_infinite=True)
         return self._add(Input(name, *self._dimensions.data_leaf(name, array, dims)), values)
 
@@ -348,10 +340,7 @@ class Model:
         """With unknowns in place of any missing values that it reads."""
         if not self._incomplete or self._incomplete.isdisjoint(read_by([declaration])):
             return declaration
-        found: Declaration = self._joint_of([*self._declared.values(), declaration])[
-            declaration.name
-        ]
-        return found
+        return self._joint_of([*self._declared.values(), declaration])[declaration.name]
 
     def _require_new_name(self, name: str) -> None:
         if not isinstance(name, str) or not name:
@@ -366,10 +355,6 @@ class Model:
                 f"{name!r} needs a distribution, such as cr.Normal(0, 1), not {dist!r}."
             )
 
-    def _array(self, name: str, values: Operand, dims: DimNames) -> Array:
-        checks.check_label_order(name, values, as_dims(dims), self.coords)
-        return owned_array(values, name)
-
     def _per_event(self, outcome: str, what: str, values: Operand, events: Shape) -> Node:
         """A declared input as it is, and anything else as the input f"{outcome} {what}"."""
         name = f"{outcome} {what}"
@@ -380,7 +365,7 @@ class Model:
         self._require_new_name(name)
         if holds_expression(values) and to_node(values).varies:
             raise ModelError(f"`{what}` of {outcome!r} must be known, not depend on unknowns.")
-        array = evaluate(to_node(values)) if holds_expression(values) else owned_array(values, name)
+        array = _known(values, name)
         if array.shape not in (events, ()):
             raise DataError(
                 f"{outcome!r} has rows of shape {plain(events)}, but `{what}` has shape "
@@ -391,12 +376,6 @@ class Model:
             array = np.broadcast_to(array, plain(events))
         return data(name, array, events)
 
-    def _observations(self, name: str, values: Operand, dims: DimNames) -> tuple[Node, Dims]:
-        if not holds_expression(values):
-            return self._dimensions.data_leaf(name, self._array(name, values, dims), dims)
-        if to_node(values).varies:
-            raise ModelError(
-                f"The observations of {name!r} depend on unknowns. To add a term to the log "
-                "density, use m.factor(name, dist.log_density(value))."
-            )
-        return self._dimensions.data_leaf(name, evaluate(to_node(values)), dims)
+
+def _known(values: Operand, name: str) -> Array:
+    return evaluate(to_node(values)) if holds_expression(values) else owned_array(values, name)

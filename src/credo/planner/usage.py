@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from credo.distributions import Distribution
 from credo.graph import Node, substitute, variables
 from credo.model import Joint, Outcome, Unknown
@@ -49,5 +47,4 @@ def flat_rows(outcome: Outcome) -> Outcome:
     """Its observed events, along one axis."""
     if len(outcome.batch_shape) == 1:
         return outcome.used()
-    present = np.ones(outcome.batch_shape, bool) if outcome.present is None else outcome.present
-    return outcome.select(np.flatnonzero(present))
+    return outcome.select(outcome.used_events)

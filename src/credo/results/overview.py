@@ -28,7 +28,7 @@ def arranged(
 
     A model that was written by hand keeps its order, and the rows of its few groups.
     """
-    groupings = {each.into for each in joint.inputs if each.into}
+    groupings = joint.groupings
     derived = {each.name for each in joint.derived} & {each.name for each in marginals}
     leading: list[Marginal] = []
     correlations: list[Marginal] = []

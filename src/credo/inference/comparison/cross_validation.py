@@ -32,7 +32,6 @@ from credo.results.comparison.held_out import FEW_DRAWS, averaged, log_average
 from credo.results.comparison.left_out import by_importance, exactly
 from credo.results.comparison.own_effects import OwnEffects, own_effects
 from credo.results.comparison.own_states import without_own_states
-from credo.results.comparison.pointwise import used_events
 from credo.results.comparison.validation import CrossValidation, comparison_table
 from credo.results.weighting.pareto import k_limit, pareto_smooth
 
@@ -123,7 +122,7 @@ def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array
     outcome, blind = without_own_states(declared, fit.joint)
     outcome = replace(outcome, weight=None)
     shares = np.minimum(declared.counts, 1)
-    whole = (shares.ravel()[used_events(outcome)] == 1).all()
+    whole = (shares.ravel()[outcome.used_events] == 1).all()
     may_be_exact = whole and not declared.has_moving_support
     if may_be_exact and (terms := exactly(outcome, fit.plan, exact_laws(fit))) is not None:
         scores.methods["exact"] = None
@@ -139,7 +138,7 @@ def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array
         terms, k = weighted(None if whole else shares)
         if not whole:  # Without the share s of a row, its density is E[p^(1 - s)] / E[p^-s].
             terms = terms - weighted(shares - 1)[0]
-    return terms, np.select([blind[used_events(outcome)], k == -np.inf], [np.inf, 0.0], k)
+    return terms, np.select([blind[outcome.used_events], k == -np.inf], [np.inf, 0.0], k)
 
 
 def _efficiency(fit: Fit) -> float:

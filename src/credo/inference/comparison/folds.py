@@ -17,8 +17,6 @@ from credo.inference.effects.tables import reader_of
 from credo.inference.fitted import Fit
 from credo.model import Joint, Outcome
 from credo.model.imputation import responses
-from credo.results.comparison.pointwise import used_events
-from credo.results.comparison.same_data import observed
 from credo.results.labels import scalar_name
 
 #: The name of a column, or a label for each row.
@@ -40,7 +38,7 @@ def scored_outcomes(fit: Fit) -> list[Outcome]:
             f"The likelihood factor {factor.name!r} is not divided into rows that can be left "
             "out.\n  Write it as a subclass of cr.Distribution, and use m.observe."
         )
-    outcomes = observed(fit.joint)
+    outcomes = fit.joint.observed
     if not any(outcome.events_used for outcome in outcomes):
         raise ModelError("The model has no observations to leave out.")
     return outcomes if fit.recipe is None else responses(outcomes) or outcomes
@@ -62,7 +60,7 @@ class Events:
         #: How many times each counts: 0 if it is missing.
         self.counts = np.zeros(self.size)
         for outcome, start in zip(self.outcomes, self._starts, strict=False):
-            used = used_events(outcome)
+            used = outcome.used_events
             self.counts[start + used] = outcome.counts.ravel()[used]
         self.used = np.flatnonzero(self.counts)
 

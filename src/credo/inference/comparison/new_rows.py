@@ -17,9 +17,10 @@ from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.model import Joint, Outcome, Unknown, checks
 from credo.model.imputation import read_by, responses
-from credo.model.rows import Predictive, Rows, predictive, read_rows, with_flags
+from credo.model.rows import Predictive, Rows, predictive, read_rows
+from credo.model.rows.refitting import with_flags
 from credo.results.comparison.held_out import FEWEST_TERMS, from_draws, in_closed_form
-from credo.results.comparison.pointwise import Draws, used_events
+from credo.results.comparison.pointwise import Draws
 from credo.results.predictive.draws import Simulator
 
 
@@ -41,7 +42,7 @@ def log_predictive(
         raise target.left_out[declared.name]
     outcome = _observed(declared, target, rows)
     fresh = [each for each in target.joint.unknowns if each.name != outcome.name]
-    events, found = used_events(outcome), np.full(math.prod(outcome.batch_shape), np.nan)
+    events, found = outcome.used_events, np.full(math.prod(outcome.batch_shape), np.nan)
     if len(events):
         found[events] = _scores(fit, outcome, events, fresh, target)
     return found.reshape(plain(outcome.batch_shape))

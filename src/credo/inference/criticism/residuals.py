@@ -19,8 +19,7 @@ from credo.model import Outcome
 from credo.model.imputation import responses
 from credo.model.joint import CENSORING
 from credo.results.comparison.held_out import FEW_DRAWS, log_average
-from credo.results.comparison.pointwise import BLOCK_ENTRIES, Draws, used_events
-from credo.results.comparison.same_data import observed
+from credo.results.comparison.pointwise import Draws, parts_of
 from credo.results.marginals.marginal import Marginal
 from credo.results.restore import by_chain
 
@@ -38,7 +37,7 @@ def r2(fit: Fit, of: str | None) -> Marginal:
             "  To see how well they are predicted, compare the fit with one of no predictors."
         )
     draws = Draws(fit.all_draws("R²"), fit.draw_count)
-    shares = outcome.counts.ravel() / outcome.counts.ravel()[used_events(outcome)].sum()
+    shares = outcome.counts.ravel() / outcome.counts.ravel()[outcome.used_events].sum()
     sums, origin = np.zeros((3, draws.size)), None
     for events, _, dist in _in_blocks(outcome, draws):
         mean, variance = (np.broadcast_to(x, (draws.size, len(events))) for x in _moments(dist))
@@ -111,7 +110,7 @@ def _tails_around(part: Outcome, dist: Distribution, size: int) -> tuple[Array, 
 
 
 def _chosen(fit: Fit, of: str | None, what: str) -> Outcome:
-    outcomes = [each for each in observed(fit.joint) if each.events_used]
+    outcomes = [each for each in fit.joint.observed if each.events_used]
     chosen = responses(outcomes, of)
     if len(chosen) != 1:
         names = quoted(each.name for each in outcomes) or "none"
@@ -126,8 +125,6 @@ def _chosen(fit: Fit, of: str | None, what: str) -> Outcome:
 
 def _in_blocks(outcome: Outcome, draws: Draws) -> Iterator[tuple[Array, Outcome, Distribution]]:
     """Some events, their part of the outcome, and its distribution under every draw."""
-    events, step = used_events(outcome), max(1, BLOCK_ENTRIES // draws.size)
-    for start in range(0, len(events), step):
-        part = outcome.select(block := events[start : start + step])
+    for block, part in parts_of(outcome, draws.size):
         given = {node: draws.values[node] for node in variables(part.dist.nodes)}
         yield block, part, part.dist.over(given, draws.size, part.shape)

@@ -11,8 +11,7 @@ import numpy as np
 from credo.graph import Array, total, variables
 from credo.inference.fitted import Fit
 from credo.model import Joint, Unknown
-from credo.results.comparison.pointwise import Draws, used_events
-from credo.results.comparison.same_data import observed
+from credo.results.comparison.pointwise import Draws
 from credo.results.conflict import is_non_centred
 from credo.results.labels import scalar_names
 from credo.results.marginals.marginal import Marginal
@@ -38,8 +37,8 @@ def sensitivity(fit: Fit, marginals: Sequence[Marginal]) -> pd.DataFrame:
     joint, draws = fit.joint, Draws(fit.all_draws("Power-scaling"), fit.draw_count)
     priors = [each.log_prior() for each in top_level(joint)] + joint.factor_terms("prior")
     log_prior, log_likelihood = draws.of([total(priors), total(joint.factor_terms("likelihood"))])
-    for outcome in observed(joint):
-        events = used_events(outcome)
+    for outcome in joint.observed:
+        events = outcome.used_events
         log_likelihood = log_likelihood + draws.total(
             outcome, events, outcome.counts.ravel()[events]
         )

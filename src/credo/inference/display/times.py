@@ -24,7 +24,8 @@ from credo.inference.settings import Data
 from credo.inference.survival import from_origin
 from credo.model import Derived, Joint, Outcome
 from credo.model.joint import Declaration
-from credo.model.rows import entry_sources, processes
+from credo.model.rows import processes
+from credo.model.rows.sources import entry_sources
 from credo.plots.canvas import Panel
 from credo.plots.times import Durations, draw_forecast, draw_survival
 

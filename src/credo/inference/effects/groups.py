@@ -6,6 +6,7 @@ the distribution of the population. That is then put at its centre, or integrate
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -32,7 +33,8 @@ from credo.inference.effects.integration import integrated
 from credo.inference.fitted import Fit
 from credo.model import Derived, Input, Joint, Unknown
 from credo.model.joint import graphs_of
-from credo.model.rows import Predictive, arguments_along
+from credo.model.rows import Predictive
+from credo.model.rows.sources import distribution_along
 
 Groups = Literal["fitted", "zero", "average"]
 
@@ -64,9 +66,8 @@ class GroupEffects:
         roots = self._by_row([*outcomes, *(each.node for each in joint.derived)])
         used = set(walk([*roots, *graphs_of(self._fresh.values())]))
         self._fresh.clear()
-        dims = {each.into for each in joint.inputs if each.into}
         indices: list[Input] = [joint[name] for name in self.indices]
-        return [i for i in indices if i.node not in used and dims.isdisjoint(i.dims)]
+        return [i for i in indices if i.node not in used and joint.groupings.isdisjoint(i.dims)]
 
     def applied(self, node: Node) -> Node:
         """A quantity that has a value for each row, with the effects replaced."""
@@ -87,9 +88,7 @@ class GroupEffects:
         fresh = list(self._fresh.values())
         if {each.node for each in fresh}.isdisjoint(variables([node])):
             return node
-        if self.groups == "zero":
-            return self._centred([node])[0]
-        if is_affine(node, {each.node for each in fresh}):
+        if self.groups == "zero" or is_affine(node, {each.node for each in fresh}):
             return self._centred([node])[0]
         node, note = integrated(node, fresh, self.fit)
         self.notes += [note] if note and note not in self.notes else []
@@ -122,8 +121,8 @@ class GroupEffects:
                 f"groups={self.groups!r} needs {indices[0]!r} to be the only index of its "
                 "effects, as in u[g] or (u[g] * columns).sum(axis=1)."
             )
-        groups = {each.into for each in self.fit.joint.inputs if each.into}
-        return any(groups.isdisjoint(self.fit.joint[name].dims) for name in indices)
+        joint = self.fit.joint
+        return any(joint.groupings.isdisjoint(joint[name].dims) for name in indices)
 
     def _looked_up(self, table: Node, axis: int, rows: Node) -> Node:
         def source(node: Node, at: int) -> Node:
@@ -141,14 +140,13 @@ class GroupEffects:
 
     def _fresh_effect(self, effect: Unknown, axis: int, rows: Node) -> Node:
         if (effect.node, rows) not in self._fresh:
-            if axis or effect.node.ndim == len(effect.prior.event_shape):
+            if axis or not effect.batch_shape:
                 raise ModelError(
                     f"groups={self.groups!r} needs the groups of {effect.name!r} to be "
                     "independent, and to lie along its first axis."
                 )
-            new = {root: self._looked_up(root, at, rows) for root, at in arguments_along(effect, 0)}
+            prior = distribution_along(effect, 0, functools.partial(self._looked_up, rows=rows))
             node = variable(effect.name, replaced(effect.shape, 0, rows.shape), effect.node.kind)
-            prior = effect.prior.map_arguments(lambda argument, _: new.get(argument, argument))
             self._fresh[effect.node, rows] = Unknown(
                 effect.name, node, (None, *effect.dims[1:]), prior
             )
@@ -191,7 +189,7 @@ def effects_by_index(fit: Fit) -> dict[Input, list[Unknown]]:
 
 def _is_pooled(effect: Unknown, joint: Joint, nodes: Collection[Node]) -> bool:
     """Whether its prior is unknown, or is a standard normal that an unknown scales."""
-    if effect.node.ndim == len(effect.prior.event_shape):
+    if not effect.batch_shape:
         return False
     if variables(effect.prior.nodes):
         return True

@@ -33,8 +33,9 @@ from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.model import Derived, Unknown, checks
 from credo.model.imputation import filled, is_filled
-from credo.model.rows import Predictive, per_row_arguments, predictive, read_rows
+from credo.model.rows import Predictive, predictive, read_rows
 from credo.model.rows.prediction import is_frozen
+from credo.model.rows.sources import per_row_arguments
 from credo.results.labels import as_list
 from credo.results.predictive.draws import Simulator
 
@@ -79,11 +80,7 @@ class Population:
 
     @property
     def notes(self) -> list[str]:
-        fresh = self._target.rows.new_groups if self._target else {}
-        return self.effects.notes + [
-            f"The fit has no {dim} {quoted(labels, 12)}. Each such group gets a fresh effect."
-            for dim, labels in fresh.items()
-        ]
+        return self.effects.notes + (self._target.rows.notes if self._target else [])
 
     def column(self, name: str, option: str) -> Column:
         if name not in self.table:

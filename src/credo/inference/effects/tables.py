@@ -10,13 +10,14 @@ from typing import cast
 import numpy as np
 
 from credo.columns import Column, Label, Labelled, read_column
+from credo.columns.containers import column_keys
 from credo.errors import DataError, ModelError, quoted
 from credo.graph import Array, evaluate, walk
 from credo.inference.effects.tangents import tangents
 from credo.inference.fitted import Fit, FormulaRecipe
 from credo.inference.settings import Data
 from credo.model import Input, checks
-from credo.model.joint import Declaration, graphs_of
+from credo.model.joint import graphs_of
 from credo.model.rows import read_rows
 
 Table = Mapping[str, Column]
@@ -58,15 +59,10 @@ class Reader(abc.ABC):
 
     def read(self, frame: Data, others: Collection[str] = ()) -> Table:
         """The columns of a frame or dict that the model reads, and the `others`."""
-        names = frame if isinstance(frame, Mapping) else getattr(frame, "column_names", None)
-        if (names := getattr(frame, "columns", None) if names is None else names) is None:
-            raise DataError(f"The rows must be a dict or a data frame, not {type(frame).__name__}.")
-        keys = {str(key): key for key in names}
+        keys = column_keys(frame)
         chosen = [name for name in keys if name in (*self.columns, *others)] or list(keys)[:1]
         given = {name: cast(Mapping[object, object], frame)[keys[name]] for name in chosen}
-        seen: checks.RowLabels = {}
-        for name, column in given.items() if isinstance(frame, Mapping) else ():
-            checks.check_row_order(name, column, seen)
+        checks.check_row_orders(given if isinstance(frame, Mapping) else {})
         table = {name: read_column(name, column) for name, column in given.items()}
         return table | {
             name: read_column(name, np.repeat(column.values, length_of(table)))
@@ -152,13 +148,8 @@ class InputReader(Reader):
         joint = self.joint
         others = [node for each in joint.outcomes for node in each.dist.nodes]
         used = set(walk([*others, *graphs_of((*joint.unknowns, *joint.derived))]))
-        mediators = [each for each in joint.outcomes if each.observed and each.node in used]
-        dims = {each.into for each in joint.inputs if each.into}
-        self._declared: dict[str, Declaration] = {
-            each.name: each
-            for each in (*joint.inputs, *mediators)
-            if dims.isdisjoint(each.dims[:1])
-        }
+        given = [*joint.inputs, *(each for each in joint.observed if each.node in used)]
+        self._declared = {x.name: x for x in given if joint.groupings.isdisjoint(x.dims[:1])}
         self.columns = list(dict.fromkeys([*(each.name for each in joint.inputs), *self._declared]))
         #: The columns of matrices, which go by names such as X[age].
         self._entries = {

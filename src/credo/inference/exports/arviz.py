@@ -46,7 +46,6 @@ def to_arviz(
         raise ModelError("to_arviz needs xarray: pip install xarray.") from None
 
     joint = posterior.joint
-    observed = [outcome for outcome in joint.outcomes if outcome.observed]
     sampled: dict[str, Group] = {
         "posterior": {name: (posterior[name].draws, joint[name]) for name in posterior},
         "sample_stats": {
@@ -57,7 +56,7 @@ def to_arviz(
     }
     if log_likelihood:
         sampled["log_likelihood"] = _factors(posterior, "likelihood") | {
-            each.name: (_pointwise(posterior, each), each) for each in observed
+            each.name: (_pointwise(posterior, each), each) for each in joint.observed
         }
     if log_prior:
         sampled["log_prior"] = _factors(posterior, "prior") | {
@@ -69,7 +68,7 @@ def to_arviz(
         }
     known: dict[str, Group] = {
         title: {d.name: (evaluate(d.node), d) for d in group if not is_redacted(d.node)}
-        for title, group in (("observed_data", observed), ("constant_data", joint.inputs))
+        for title, group in (("observed_data", joint.observed), ("constant_data", joint.inputs))
     }
     attrs = {"inference_library": "credo", "inference_library_version": VERSION}
     attrs["route"] = posterior.method

@@ -11,8 +11,9 @@ from credo.graph import Array, Axis, Node, data, evaluate_all, map_rows, row_sou
 from credo.graph.node import is_known
 from credo.graph.ops.indexing import POSITION
 from credo.inference.partitions.table import is_partitioned, partitioned_leaves
-from credo.model import Factor, Outcome, checks, rows
+from credo.model import Factor, Outcome, checks
 from credo.model.joint import Declaration
+from credo.model.rows.sources import on_rows, per_row_arguments
 
 Long = Outcome | Factor
 
@@ -22,7 +23,7 @@ def row_roots(declaration: Long) -> list[Node]:
     if isinstance(declaration, Factor):
         return [declaration.node] if declaration.shape else []
     own = [declaration.node, *declaration.row_facts.values()] if declaration.batch_shape else []
-    return own + rows.per_row_arguments(declaration)
+    return own + per_row_arguments(declaration)
 
 
 def require_row_by_row(declaration: Declaration) -> None:
@@ -65,7 +66,7 @@ def on_partition(declaration: Long, new: Mapping[Node, Node]) -> Any:
     length = next(iter(new.values())).shape[0]
     if isinstance(declaration, Factor):
         return replace(declaration, node=map_rows(declaration.node, lambda x, _: new[x], length))
-    return rows.on_rows(declaration, new)
+    return on_rows(declaration, new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,5 @@ class Reading:
         """What declaring these rows in memory would have checked."""
         if isinstance(piece, Outcome) and piece.censored:
             checks.censoring(piece.name, piece.censored.attrs["value"], piece.shape)
-        others = {name: each for name, each in self.declared.items() if name != piece.name}
-        checks.check_declaration(piece, others)
+        checks.check_declaration(piece, self.declared)
         evaluate_all([n for n in walk(piece.nodes, is_known) if n.op is POSITION and not n.varies])

@@ -13,7 +13,7 @@ from credo.graph.ops.indexing import TAKE
 from credo.graph.ops.linalg import MATMUL
 from credo.model import Joint
 from credo.model.joint import Random, graphs_of
-from credo.model.rows import arguments_along
+from credo.model.rows.sources import arguments_along
 
 
 class Axes:

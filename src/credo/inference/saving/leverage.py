@@ -26,7 +26,7 @@ from credo.graph.flat import unflatten
 from credo.graph.forward import push_forward
 from credo.model import Joint, Outcome
 from credo.model.joint import graphs_of
-from credo.model.rows import per_row_arguments
+from credo.model.rows.sources import per_row_arguments
 
 #: The most entries of unknowns, and those times the rows, whose combinations are examined.
 _MOST_COMBINED, _MOST_SLOPES = 300, 2 * 10**7

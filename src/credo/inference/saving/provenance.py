@@ -21,8 +21,8 @@ from credo.inference.saving.axes import Axes
 from credo.model import Joint, Outcome, Unknown
 from credo.model.joint import Random, graphs_of
 from credo.model.redacted import is_redacted
-from credo.model.rows import arguments_along
 from credo.model.rows.prediction import is_frozen
+from credo.model.rows.sources import arguments_along
 
 
 def holds_values(node: Node) -> bool:
@@ -38,7 +38,7 @@ def is_uniform(node: Node) -> bool:
 class Provenance:
     def __init__(self, joint: Joint) -> None:
         self.joint, self.axes = joint, Axes(joint)
-        of, observed = self.axes.of, [outcome for outcome in joint.outcomes if outcome.observed]
+        of, observed = self.axes.of, joint.observed
         #: The axes that run over observations, and over the groups that they look up.
         self.rows = {axis for o in observed for axis in of(o.node, _row_axes(o))}
         lookups = [node for node in self.axes.lookups if not node.args[1].varies]
@@ -99,10 +99,9 @@ def _row_axes(outcome: Outcome) -> list[int]:
 
 
 def _shared_by_entries(declared: Random, axis: int) -> list[Node]:
-    dist = declared.distribution
-    if axis >= declared.node.ndim - len(dist.event_shape):
+    if axis >= len(declared.batch_shape):
         return []
-    return _shared(arguments_along(declared, axis), dist.nodes)
+    return _shared(arguments_along(declared, axis), declared.distribution.nodes)
 
 
 def _shared(along: Sequence[AxisOf], others: Sequence[Node]) -> list[Node]:

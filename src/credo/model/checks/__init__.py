@@ -5,6 +5,7 @@ from credo.model.checks.alignment import (
     check_fitted_order,
     check_label_order,
     check_row_order,
+    check_row_orders,
 )
 from credo.model.checks.declarations import (
     Cleared,
@@ -25,6 +26,7 @@ __all__ = [
     "check_label_order",
     "check_plain_arrays",
     "check_row_order",
+    "check_row_orders",
     "check_shape",
     "present_events",
 ]

@@ -32,6 +32,12 @@ def check_row_order(name: str, values: object, seen: RowLabels) -> None:
         )
 
 
+def check_row_orders(columns: Mapping[str, object]) -> None:
+    seen: RowLabels = {}
+    for name, values in columns.items():
+        check_row_order(name, values, seen)
+
+
 def check_fitted_order(name: str, values: object, joint: Joint) -> None:
     """A series that goes with the fitted rows must be in their order, or sorted if that is lost."""
     if (index := pandas_index(values)) is None:

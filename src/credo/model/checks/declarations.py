@@ -73,7 +73,7 @@ def _check_leaves(
             if cleared.issuperset(node.args):
                 cleared.add(node)
             continue
-        used = earlier.get(node.attrs["name"])
+        used = None if node.attrs["name"] == declaration.name else earlier.get(node.attrs["name"])
         if isinstance(used, Outcome) and not used.observed and not simulated:
             raise ModelError(f"{declaration.name!r} uses {used.name!r}, which has no values.")
         has_values = isinstance(used, Input | Outcome) and "value" in node.attrs

@@ -22,11 +22,11 @@ def refuse_infinite(name: str, array: Array) -> None:
 
 
 def present_events(
-    name: str, values: Array, dist: Distribution, weights: Array | None = None
+    name: str, values: Array, dist: Distribution, weight: Node | None = None
 ) -> Array | None:
     """Which events were observed and have some weight, or None if all."""
     present = _not_missing(name, values, dist)
-    if not isinstance(weights, np.ndarray) or weights.all():
+    if weight is None or not weight.in_memory or (weights := evaluate(weight)).all():
         return present
     return np.asarray((weights != 0) & (True if present is None else present))
 

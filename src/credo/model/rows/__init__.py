@@ -10,20 +10,6 @@
 
 from credo.model.rows.prediction import Predictive, predictive
 from credo.model.rows.reading import Rows, read_rows
-from credo.model.rows.refitting import Appended, append_rows, replace_rows, with_flags
-from credo.model.rows.sources import arguments_along, entry_sources, on_rows, per_row_arguments
+from credo.model.rows.refitting import append_rows, replace_rows
 
-__all__ = [
-    "Appended",
-    "Predictive",
-    "Rows",
-    "append_rows",
-    "arguments_along",
-    "entry_sources",
-    "on_rows",
-    "per_row_arguments",
-    "predictive",
-    "read_rows",
-    "replace_rows",
-    "with_flags",
-]
+__all__ = ["Predictive", "Rows", "append_rows", "predictive", "read_rows", "replace_rows"]

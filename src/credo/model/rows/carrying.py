@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -11,19 +12,19 @@ from credo.columns import listed
 from credo.distributions import Distribution
 from credo.distributions.series.base import Series
 from credo.errors import DataError, ModelError
-from credo.graph import Axis, Node, constant, data, evaluate, map_rows, variable, walk
+from credo.graph import Axis, Node, constant, data, evaluate, map_rows, walk
 from credo.graph.dependence import AxisOf, row_sources
 from credo.graph.node import CONSTANT
 from credo.graph.ops.indexing import POSITION, TAKE, position, take
 from credo.graph.ops.views import concatenate, expand, replaced
 from credo.graph.transform import rebuilt
 from credo.model.imputation import filled
-from credo.model.joint import Input, Random, Unknown
+from credo.model.joint import Input, Random, Unknown, variable_for
 from credo.model.redacted import is_redacted
 from credo.model.rows import processes
 from credo.model.rows.cells import as_cell, cell
 from credo.model.rows.reading import Rows
-from credo.model.rows.sources import arguments_along, refuse_source
+from credo.model.rows.sources import distribution_along, refuse_source
 
 _KEEPS_LABELS = ("reshape", "broadcast", "transpose", "slice", "take", "concatenate")
 
@@ -56,7 +57,7 @@ class Carrier:
         if (declared.node, axis) not in entries.fresh:
             dist = self._distribution(declared, axis, entries)
             shape = replaced(declared.shape, axis, (entries.length,))
-            node = variable(declared.name, shape, "int" if dist.support.discrete else "float")
+            node = variable_for(declared.name, shape, dist)
             dims = (*declared.dims[:axis], None, *declared.dims[axis + 1 :])
             self.drawn.append(Unknown(declared.name, node, dims, dist))
             entries.fresh[declared.node, axis] = node
@@ -64,23 +65,14 @@ class Carrier:
 
     def _distribution(self, declared: Random, axis: int, entries: Entries) -> Distribution:
         dist, name = declared.distribution, declared.name
-        if axis < declared.node.ndim - len(dist.event_shape):
-            new = {
-                root: self.carried(root, at, entries, name)
-                for root, at in arguments_along(declared, axis)
-            }
-            return dist.map_arguments(lambda node, _: new.get(node, node))
+        carry = functools.partial(self.carried, entries=entries, owner=name)
+        if axis < len(declared.batch_shape):
+            return distribution_along(declared, axis, carry)
         later = self.forecasting if entries.dim is None else entries.dim in self.rows.new_times
         if processes.is_time(declared, axis) and later:
-            return processes.continued(
-                declared, int(entries.length), lambda x, at: self.carried(x, at, entries, name)
-            )
+            return processes.continued(declared, int(entries.length), carry)
         if processes.is_gaussian_process(declared):
-            return processes.conditioned(
-                declared,
-                entries.length,
-                lambda root, at, own: self.carried(root, at, entries, name, own),
-            )
+            return processes.conditioned(declared, entries.length, carry)
         raise ModelError(
             f"The entries of {name!r} are drawn together, from a {dist.family}, so it has no "
             f"distribution for {self._describe(entries)}."

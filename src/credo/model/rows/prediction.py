@@ -18,18 +18,16 @@ from credo.graph import (
     plain,
     row_sources,
     substitute,
-    variable,
     variables,
     walk,
 )
 from credo.graph.dependence import AxisOf
-from credo.graph.node import Kind
 from credo.graph.ops.elementwise import where
 from credo.graph.ops.indexing import POSITION
 from credo.graph.ops.reduction import Reduction
 from credo.model import checks
 from credo.model.imputation import as_written, imputed_entries, is_missing, read_by, with_imputed
-from credo.model.joint import Derived, Joint, Unknown, graphs_of
+from credo.model.joint import Derived, Joint, Unknown, graphs_of, variable_for
 from credo.model.redacted import require_unredacted
 from credo.model.rows import processes
 from credo.model.rows.carrying import Carrier, Entries
@@ -117,14 +115,11 @@ class _Request:
             for parent in (x for x, _ in self.sources[child] if x in absent):
                 lacking, given = absent[parent], ~absent[child.node]
                 if lacking.shape == given.shape and (lacking & given).any():
-                    name, row = (
-                        parent.attrs["name"],
-                        np.argwhere(np.atleast_1d(lacking & given))[0, 0],
-                    )
+                    row = np.argwhere(np.atleast_1d(lacking & given))[0, 0]
                     raise DataError(
-                        f"Row {row} lacks {name!r} but "
-                        f"has {child.name!r}, which says something about it. A prediction cannot "
-                        f"use that.\n  Leave {child.name!r} empty there too, or add the rows with "
+                        f"Row {row} lacks {parent.attrs['name']!r} but has {child.name!r}, which "
+                        "says something about it. A prediction cannot use that.\n"
+                        f"  Leave {child.name!r} empty there too, or add the rows with "
                         "post.update and a missing outcome."
                     )
 
@@ -207,9 +202,12 @@ class _Request:
             if outcome.node in self.moving:
                 carrier.redrawn(outcome, *self.moving[outcome.node])
                 continue
-            kind: Kind = "int" if outcome.dist.support.discrete else "float"
             dist = outcome.dist.map_graph(lambda nodes: self._replaced(nodes, replicas))
-            node = variable(outcome.name, outcome.shape, kind) if outcome.observed else outcome.node
+            node = (
+                variable_for(outcome.name, outcome.shape, dist)
+                if outcome.observed
+                else outcome.node
+            )
             drawn.append(Unknown(outcome.name, node, outcome.dims, dist))
             replicas[outcome.node] = node
             if outcome.node in self.rows.imputed and not from_prior:

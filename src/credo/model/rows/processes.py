@@ -36,8 +36,7 @@ _MOST_STEPS = 100_000
 
 
 def is_time(declared: Random, axis: int) -> bool:
-    dist = declared.distribution
-    return isinstance(dist, Series) and axis == declared.node.ndim - len(dist.event_shape)
+    return isinstance(declared.distribution, Series) and axis == len(declared.batch_shape)
 
 
 def time_labels(joint: Joint, dim: str, labels: Labels) -> range | None:
@@ -101,11 +100,7 @@ def mean_and_covariance(declared: Random) -> tuple[Node, Node]:
     return dist.arguments["mu"], to_node(dist.symbolic.cov)
 
 
-def conditioned(
-    declared: Random,
-    length: int,
-    carry: Callable[[Node, int, Mapping[Node, Node]], Node],
-) -> MvNormal:
+def conditioned(declared: Random, length: int, carry: Callable[..., Node]) -> MvNormal:
     """A Gaussian process at new inputs. `carry(root, axis, own)` moves one axis to them."""
     _require_complete(declared)
     dist, size = declared.distribution, declared.shape[0]
@@ -119,12 +114,12 @@ def conditioned(
         if node.op is CONSTANT and node.shape == (size, size)
         if np.array_equal(matrix := evaluate(node), matrix[0, 0] * np.eye(size))
     }
-    cross = carry(substitute([covariance], nuggets)[0], 0, {points: others})
-    within = Expr(carry(cross, 1, {points: others}))
+    cross = carry(substitute([covariance], nuggets)[0], 0, own={points: others})
+    within = Expr(carry(cross, 1, own={points: others}))
     chol = Expr(dist.arguments["chol"])
     slopes = solve_triangular(chol, Expr(cross).T, lower=True)
     residual = solve_triangular(chol, Expr(declared.node - mean), lower=True)
-    centre = Expr(carry(mean, 0, {})) + residual @ slopes
+    centre = Expr(carry(mean, 0)) + residual @ slopes
     return MvNormal(centre, cov=within * (1 + _JITTER * np.eye(length)) - slopes.T @ slopes)
 
 

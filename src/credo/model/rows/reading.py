@@ -9,7 +9,8 @@ from typing import Literal, cast
 
 import numpy as np
 
-from credo.columns import locate
+from credo.columns import listed, locate
+from credo.columns.containers import column_keys
 from credo.distributions.series.base import Series
 from credo.errors import DataError, quoted
 from credo.graph import Array, Axis, Node, batch, data, evaluate, plain, walk
@@ -38,6 +39,16 @@ class Rows:
         """By dimension, the labels that the joint did not have."""
         extra = {dim: now[len(self.joint.coords[dim]) :] for dim, now in self.coords.items()}
         return {dim: labels for dim, labels in extra.items() if labels}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a prediction takes as new."""
+        return [
+            f"The series along {dim} is forecast for {len(labels)} steps."
+            if dim in self.new_times
+            else f"The fit has no {dim} {listed(labels)}. Each such group gets a fresh effect."
+            for dim, labels in self.new_groups.items()
+        ]
 
     @property
     def new_times(self) -> set[str]:
@@ -95,19 +106,14 @@ def inputs_along_event(joint: Joint, outcome: Outcome) -> list[Input]:
 def _by_name(table: object, names: Sequence[str]) -> dict[str, object]:
     """A dict as it is, or the columns of a frame that have these names."""
     if not isinstance(table, Mapping):
-        columns = getattr(table, "column_names", getattr(table, "columns", None))
-        if columns is None:
-            raise DataError(f"New data must be a dict or a data frame, not {type(table).__name__}.")
-        frame = cast(Mapping[str, object], table)
-        return {name: frame[name] for name in names if name in list(columns)}
+        keys, frame = column_keys(table), cast(Mapping[str, object], table)
+        return {name: frame[keys[name]] for name in names if name in keys}
     if strangers := [name for name in table if name not in names]:
         raise DataError(
             f"{strangers[0]!r} is not an input or an outcome. They are {quoted(names)}.\n"
             "  Only what m.data or m.index declares can be replaced; a plain array cannot."
         )
-    seen: checks.RowLabels = {}
-    for name, values in table.items():
-        checks.check_row_order(name, values, seen)
+    checks.check_row_orders(table)
     return dict(table)
 
 
@@ -139,13 +145,8 @@ def _with_row_axes(joint: Joint, named: Mapping[str, object]) -> Joint:
             )
         new = dict(zip(reached, batch(reached, leaves, one), strict=True))
         moved = each.with_nodes({node: new.get(node, node) for node in each.nodes})
+        if isinstance(moved, Outcome) and each in single and moved.present is not None:
+            moved = replace(moved, present=moved.present[None])
         return replace(moved, dims=(None, *each.dims))
 
-    joint = joint.map_declarations(promoted)
-    outcomes = [
-        replace(o, present=o.present[None])
-        if o.present is not None and o.node in leaves.values()
-        else o
-        for o in joint.outcomes
-    ]
-    return replace(joint, outcomes=tuple(outcomes))
+    return joint.map_declarations(promoted)

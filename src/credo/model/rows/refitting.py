@@ -37,7 +37,7 @@ class Appended:
 
 def replace_rows(rows: Rows) -> Joint:
     """Every outcome takes its new values, as does any input that has some."""
-    observed = [outcome for outcome in rows.joint.outcomes if outcome.observed]
+    observed = rows.joint.observed
     if omitted := [outcome.name for outcome in observed if outcome.node not in rows.values]:
         raise DataError(f"The data set gives no values for {quoted(omitted)}.")
     new = {}
@@ -109,9 +109,7 @@ def _resized(declared: _R) -> _R:
 def _check(declarations: Iterable[Declaration], known: Iterable[Declaration]) -> None:
     others = {each.name: each for each in known}
     for declaration in declarations:
-        itself = others.pop(declaration.name, None)
         checks.check_declaration(declaration, others)
-        others |= {declaration.name: itself} if itself else {}
 
 
 def _with_length(shape: Shape, length: int) -> Shape:
@@ -174,7 +172,7 @@ def _added_leaves(rows: Rows, outcomes: Sequence[Outcome]) -> dict[Node, Node]:
     for old in growing:
         name, array = old.attrs["name"], rows.of(old)
         new[old] = data(name, array, (Axis(len(array), f"added {name}"), *old.shape[1:]))
-    for outcome in (outcome for outcome in joint.outcomes if outcome.observed):
+    for outcome in joint.observed:
         _require_same_rows(outcome, _row_sources(joint, outcome), new)
     return new
 
@@ -275,6 +273,6 @@ def _separately(
         added = tuple(on_rows(outcome, new) for outcome in outcomes)
     except ModelError:
         return None
-    others = [o for o in joint.outcomes if o.observed and o not in outcomes]
+    others = [o for o in joint.observed if o not in outcomes]
     roots = graphs_of((*added, *others, *joint.unknowns, *joint.factors))
     return added if substitute(roots, longer) == roots else None

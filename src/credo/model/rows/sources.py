@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from credo.distributions import Distribution
 from credo.distributions.arguments import array_arguments
 from credo.distributions.series.base import Series
 from credo.errors import DataError, ModelError
@@ -18,12 +19,19 @@ from credo.model.rows import processes
 
 def arguments_along(declared: Random, axis: int) -> list[AxisOf]:
     """The arguments of its distribution that vary along one of its axes, each with its own axis."""
-    dist = declared.distribution
-    batch = declared.shape[: declared.node.ndim - len(dist.event_shape)]
+    dist, batch = declared.distribution, declared.batch_shape
     aligned = [(n, axis - len(batch) + n.ndim - event) for n, event in array_arguments(dist)]
     return [
         (n, at) for n, at in aligned if axis < len(batch) and at >= 0 and n.shape[at] == batch[axis]
     ]
+
+
+def distribution_along(
+    declared: Random, axis: int, change: Callable[[Node, int], Node]
+) -> Distribution:
+    """Its distribution, with `change` of each of its `arguments_along` the axis."""
+    new = {root: change(root, at) for root, at in arguments_along(declared, axis)}
+    return declared.distribution.map_arguments(lambda node, _: new.get(node, node))
 
 
 def per_row_arguments(declared: Random) -> list[Node]:
@@ -38,15 +46,14 @@ def entry_sources(joint: Joint, root: Node, axis: int = 0) -> list[AxisOf]:
     while waiting:
         for node, at in (key for key in row_sources(*waiting.pop()) if key not in found):
             found[node, at] = None
-            if (declared := joint.random.get(node)) and processes.is_gaussian_process(declared):
+            if (declared := joint.random.get(node)) is None:
+                continue
+            dist = declared.distribution
+            if processes.is_gaussian_process(declared):
                 waiting += [(moment, 0) for moment in processes.mean_and_covariance(declared)]
-            elif (
-                declared
-                and isinstance(dist := declared.distribution, Series)
-                and processes.is_time(declared, at)
-            ):
+            elif isinstance(dist, Series) and processes.is_time(declared, at):
                 waiting += [(x, dist.time_axis % x.ndim) for x in dist.varying_in_time.values()]
-            elif declared:
+            else:
                 waiting += arguments_along(declared, at)
     return list(found)
 
@@ -77,26 +84,19 @@ def on_rows(outcome: Outcome, leaves: Mapping[Node, Node]) -> Outcome:
             raise ModelError(f"Each row of {outcome.name!r} depends on the rows around it.")
         return leaves[node]
 
-    node, facts = leaves[outcome.node], {k: leaf(x, 0) for k, x in outcome.row_facts.items()}
-    new = {root: map_rows(root, leaf, node.shape[0]) for root in per_row_arguments(outcome)}
-    dist = outcome.dist.map_arguments(lambda argument, _: new.get(argument, argument))
-    present = present_among(outcome, leaves)
+    node = leaves[outcome.node]
     return replace(
         outcome,
         node=node,
-        dist=dist,
-        present=present,
-        censored=facts.get("censored"),
-        weight=facts.get("weight"),
-        upper=facts.get("upper"),
+        dist=distribution_along(outcome, 0, lambda root, _: map_rows(root, leaf, node.shape[0])),
+        present=present_among(outcome, leaves),
+        censored=outcome.censored and leaf(outcome.censored, 0),
+        weight=outcome.weight and leaf(outcome.weight, 0),
+        upper=outcome.upper and leaf(outcome.upper, 0),
     )
 
 
 def present_among(outcome: Outcome, leaves: Mapping[Node, Node]) -> Array | None:
     """Which of its other rows are used, from the `leaves` that hold them."""
-    weight = outcome.weight and leaves.get(outcome.weight)
-    values, weights = (
-        leaves[outcome.node].attrs["value"],
-        None if weight is None else weight.attrs["value"],
-    )
-    return checks.present_events(outcome.name, values, outcome.dist, weights)
+    values, weight = leaves[outcome.node], outcome.weight and leaves.get(outcome.weight)
+    return checks.present_events(outcome.name, values.attrs["value"], outcome.dist, weight)

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from credo.distributions import Normal
-from credo.graph import Array, evaluate, variable
+from credo.graph import Array, evaluate
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Outcome, Unknown
+from credo.model.joint import variable_for
 from credo.results.comparison.own_effects import own_effects
-from credo.results.comparison.pointwise import Draws, used_events
+from credo.results.comparison.pointwise import Draws
 from credo.results.deduction import Deduction
 from credo.results.marginals.analytic import entrywise
 from credo.results.predictive.laws import PredictiveDeduction
@@ -54,7 +55,7 @@ def in_closed_form(
     if deduction is None or outcome.censored is not None:
         return None
     part = outcome.select(events)
-    node = variable(part.name, part.shape, "int" if part.dist.support.discrete else "float")
+    node = variable_for(part.name, part.shape, part.dist)
     drawn = [*fresh, Unknown(part.name, node, part.dims, part.dist)]
     law = PredictiveDeduction(deduction, drawn, {}).law(node)
     law = law if law is None or part.dist.event_shape else entrywise(law)
@@ -86,7 +87,7 @@ def from_draws(
     if len(at := rough()) and (part := _without_gaussians(outcome.select(events[at]), deduction)):
         improve(at, averaged(part, np.arange(len(at)), few))
     for effects in own_effects(joint, outcome) if len(rough()) else ():
-        seen = np.append(effects.owners[used_events(joint[outcome.name])], -1)
+        seen = np.append(effects.owners[joint[outcome.name].used_events], -1)
         at = rough()[~np.isin(effects.owners[events[rough()]], seen)]
         sets = [(events[[each]], np.ones(1)) for each in at]
         improve(at, log_average(effects.log_integrals(sets, few)))

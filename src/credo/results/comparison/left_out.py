@@ -32,7 +32,7 @@ from credo.model import Outcome, Unknown
 from credo.planner import Plan
 from credo.planner.conjugacy.updates import NotConjugate, conjugate_update
 from credo.results.comparison.few_points import interpolating_rule
-from credo.results.comparison.pointwise import in_blocks, used_events
+from credo.results.comparison.pointwise import in_blocks
 from credo.results.deduction import Deduction
 from credo.results.deduction.mixing import Lattice
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive
@@ -56,13 +56,13 @@ def by_importance(
         found[:, events] = harmonic_mean(evaluate_batch([node], values, size)[0], efficiency)
 
     crew.run([functools.partial(weigh, *block) for block in in_blocks(outcome, size)])
-    return found[0, used_events(outcome)], found[1, used_events(outcome)]
+    return found[0, outcome.used_events], found[1, outcome.used_events]
 
 
 @np.errstate(all="ignore")
 def exactly(outcome: Outcome, plan: Plan, deduction: Deduction | None) -> Array | None:
     """For each used event: the log density in closed form, or over the grid of a `deduction`."""
-    outcome = outcome.used() if outcome.batch_shape else outcome.select(used_events(outcome))
+    outcome = outcome.used() if outcome.batch_shape else outcome.select(outcome.used_events)
     terms = _gaussian(outcome, plan) or _conjugate(outcome, plan) or _as_written(outcome)
     if terms is None:
         return None

@@ -5,6 +5,7 @@ No draw of such an effect says what it would be without its rows, so weights on 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -28,7 +29,7 @@ from credo.graph.forward import push_forward
 from credo.graph.ops.indexing import take
 from credo.graph.ops.views import broadcast, reshape
 from credo.model import Joint, Outcome, Unknown
-from credo.model.rows import per_row_arguments
+from credo.model.rows.sources import distribution_along, per_row_arguments
 from credo.planner.latent.block import predictors_of
 from credo.planner.usage import users
 from credo.results.comparison.pointwise import BLOCK_ENTRIES, Draws
@@ -108,22 +109,19 @@ class OwnEffects:
         def source(node: Node, axis: int) -> Node:
             return moved[node] if node in moved else take(node, constant(rows), axis)
 
-        own = {
-            root: map_rows(root, source, len(rows), stop=moved.__contains__)
-            for root in per_row_arguments(self.outcome)
-        }
-        dist = self.outcome.dist.map_arguments(lambda node, _: own.get(node, node))
+        change = functools.partial(
+            map_rows, change=source, length=len(rows), stop=moved.__contains__
+        )
+        dist = distribution_along(self.outcome, 0, lambda root, _: change(root))
         return replace(self.outcome.select(rows), dist=dist, weight=None)
 
 
 def own_effects(joint: Joint, outcome: Outcome) -> Iterator[OwnEffects]:
     """Those of an outcome of the joint, the finest grouping first."""
+    if len(outcome.batch_shape) != 1:
+        return
     for unknown in sorted(joint.unknowns, key=lambda each: -each.node.size):
-        if (
-            type(unknown.prior) is not Normal
-            or unknown.node.size < 2
-            or len(outcome.batch_shape) != 1
-        ):
+        if type(unknown.prior) is not Normal or unknown.node.size < 2:
             continue
         if [each.name for each in users(joint, unknown)] != [outcome.name]:
             continue

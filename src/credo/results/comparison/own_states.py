@@ -14,7 +14,7 @@ from credo.graph import Array, Expr, Node, Tensor, constant, map_rows, plain, va
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Outcome, Unknown
 from credo.model.imputation import as_written, imputed_entries
-from credo.model.rows import per_row_arguments
+from credo.model.rows.sources import distribution_along
 from credo.planner.domains import support_range
 from credo.planner.usage import discrete_unknowns, users
 
@@ -73,8 +73,6 @@ def _in_state(outcome: Outcome, z: Node, state: int) -> Distribution:
     def source(node: Node, _: int) -> Node:
         return broadcast(constant(state), z.shape) if node is z else node
 
-    new = {
-        root: map_rows(root, source, z.shape[0], stop=lambda node: node is z)
-        for root in per_row_arguments(outcome)
-    }
-    return outcome.dist.map_arguments(lambda node, _: new.get(node, node))
+    return distribution_along(
+        outcome, 0, lambda root, _: map_rows(root, source, z.shape[0], stop=lambda node: node is z)
+    )

@@ -39,19 +39,17 @@ class Draws:
         return sum(parts, np.zeros(self.size))
 
 
-def used_events(outcome: Outcome) -> Array:
-    """The flat positions of the events that were observed."""
-    if outcome.present is not None:
-        return np.flatnonzero(outcome.present)
-    return np.arange(math.prod(outcome.batch_shape))
+def parts_of(outcome: Outcome, size: int) -> Iterator[tuple[Array, Outcome]]:
+    """Flat positions and the outcome at them, few enough at a time to hold `size` draws of."""
+    events, step = outcome.used_events, max(1, BLOCK_ENTRIES // size)
+    for start in range(0, len(events), step):
+        yield (block := events[start : start + step]), outcome.select(block)
 
 
 def in_blocks(outcome: Outcome, size: int) -> Iterator[tuple[Array, Node]]:
-    """Flat positions of events and their terms, few enough at a time to hold `size` draws of."""
-    events, step = used_events(outcome), max(1, BLOCK_ENTRIES // size)
-    for start in range(0, len(events), step):
-        block = events[start : start + step]
-        for own, terms in outcome.select(block).pieces():
+    """Likewise, flat positions and their log likelihoods."""
+    for block, part in parts_of(outcome, size):
+        for own, terms in part.pieces():
             yield (block if own is None else block[own]), terms
 
 

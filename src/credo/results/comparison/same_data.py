@@ -15,10 +15,6 @@ from credo.model import Joint, Outcome
 _KINDS = {-1: "an improper density", 0: "a probability", 1: "a density"}
 
 
-def observed(joint: Joint) -> list[Outcome]:
-    return [outcome for outcome in joint.outcomes if outcome.observed]
-
-
 @dataclass(frozen=True)
 class _Values:
     """Every value of a joint's observed outcomes, one outcome after another."""
@@ -36,23 +32,17 @@ class _Values:
 
     @classmethod
     def of(cls, joint: Joint) -> _Values:
-        return cls(joint, *np.hstack([np.zeros((5, 0)), *map(_columns, observed(joint))]))
+        return cls(joint, *np.hstack([np.zeros((5, 0)), *map(_columns, joint.observed)]))
 
     def used(self, in_order: bool) -> Array:
         """The positions of those that are not missing: as they were given, or by value."""
         at = np.flatnonzero(~np.isnan(self.value))
-        keys = (
-            self.weight[at],
-            self.upper[at],
-            self.dimension[at],
-            self.value[at],
-            self.censored[at],
-        )
-        return at if in_order else at[np.lexsort(keys)]
+        keys = self.weight, self.upper, self.dimension, self.value, self.censored
+        return at if in_order else at[np.lexsort([each[at] for each in keys])]
 
     def describe(self, at: int) -> str:
         """How the value at a position is scored."""
-        for outcome in observed(self.joint):
+        for outcome in self.joint.observed:
             if at < outcome.node.size:
                 break
             at -= outcome.node.size

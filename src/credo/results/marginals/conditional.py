@@ -5,6 +5,7 @@ Unlike a kernel estimate it is unbiased, and it reaches into tails that no draw 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,9 +15,9 @@ import numpy as np
 
 from credo.distributions import Distribution
 from credo.distributions.arguments import components
-from credo.graph import Array, Node, Shape, constant, plain, take_rows, variables, walk
-from credo.graph.ops.views import broadcast, reshape
+from credo.graph import Array, Node, Shape, plain, variables, walk
 from credo.graph.transform import fold_known
+from credo.model.joint import take_events
 
 _BLOCK_ENTRIES = 2**20
 
@@ -55,16 +56,7 @@ class RaoBlackwell:
 
 def law_of_entries(law: Distribution, shape: Shape, positions: Array) -> Distribution:
     """The law of the entries at some flat positions, as a graph that computes no others."""
-
-    def chosen(argument: Node, event_ndim: int) -> Node:
-        if argument.ndim == event_ndim:
-            return argument
-        event = argument.shape[argument.ndim - event_ndim :]
-        full = broadcast(argument, (*shape, *event))
-        flat = full if len(shape) == 1 else reshape(full, (math.prod(shape), *event))
-        return reshape(take_rows(flat, constant(positions.ravel())), (*positions.shape, *event))
-
-    return law.map_arguments(chosen)
+    return law.map_arguments(functools.partial(take_events, shape=shape, positions=positions))
 
 
 def _has_cdf(law: Distribution) -> bool:

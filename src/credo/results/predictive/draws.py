@@ -16,7 +16,8 @@ from credo.distributions import Distribution
 from credo.graph import Array, Node, constant, evaluate_batch, plain, take_rows, variable, variables
 from credo.graph.ops.views import replaced
 from credo.model import Unknown
-from credo.model.rows import Predictive, arguments_along
+from credo.model.rows import Predictive
+from credo.model.rows.sources import arguments_along, distribution_along
 from credo.results.labels import located
 from credo.results.marginals.empirical import Empirical
 from credo.results.marginals.marginal import Marginal
@@ -106,7 +107,7 @@ class Simulator:
         def stream(label: Hashable) -> np.random.Generator:
             return np.random.default_rng([label_hash((effect.name, dim, label)), *self._seed])
 
-        batch = shape[: len(shape) - len(effect.prior.event_shape)]
+        batch = effect.batch_shape
         if axis >= len(batch):  # A Gaussian process over groups draws them all together.
             key = labels[0] if len(labels) == 1 else labels
             return simulate(effect.prior, effect.node, given, self.size, stream(key))
@@ -138,8 +139,7 @@ class Simulator:
 
 def _at(unknown: Unknown, positions: Node, axis: int) -> Distribution:
     """The distribution of some of its entries along an axis."""
-    new = {root: take_rows(root, positions, at) for root, at in arguments_along(unknown, axis)}
-    return unknown.prior.map_arguments(lambda argument, _: new.get(argument, argument))
+    return distribution_along(unknown, axis, lambda root, at: take_rows(root, positions, at))
 
 
 class ManyRows(Marginal):

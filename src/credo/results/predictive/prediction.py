@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.columns import listed
 from credo.distributions.traits import traits_of
 from credo.graph import Array, Node, constant, plain, substitute, variable
 from credo.model import Unknown
@@ -41,12 +40,7 @@ class Prediction(Quantities):
         #: By dimension, the labels that the fit did not have.
         self.new_groups = {dim: list(labels) for dim, labels in target.rows.new_groups.items()}
         #: What the prediction leaves out or takes as new, or why it should not be trusted.
-        self.notes = tuple(notes) + tuple(
-            f"The series along {dim} is forecast for {len(labels)} steps."
-            if dim in target.rows.new_times
-            else f"The fit has no {dim} {listed(labels)}. Each such group gets a fresh effect."
-            for dim, labels in self.new_groups.items()
-        )
+        self.notes = (*notes, *target.rows.notes)
         nodes = {
             each.name: variable(each.name, each.shape, each.node.kind) for each in joint.derived
         }
