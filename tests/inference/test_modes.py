@@ -47,6 +47,12 @@ def test_the_stronger_of_two_cycles_is_found_by_every_verb():
         assert cr.fit(m, "laplace", seed=0)["period"].mean() == pytest.approx(7.003, abs=0.003)
 
 
+def test_a_narrow_term_is_found_where_a_wide_one_draws_in_every_start():
+    centre = np.random.default_rng(0).normal(0, 2, 20)
+    post = fitted(problem := development.bumps(20, [centre, centre[::-1]], [1, 0.1], [1, 1]), 0)
+    assert post.method == "tempering" and max(errors(post, problem, problem.answer())) < 1
+
+
 def test_a_spike_of_any_width_has_its_probability():
     rng = np.random.default_rng(2)
     X = rng.normal(size=(50, 3))

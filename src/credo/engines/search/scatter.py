@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.engines.quadrature import FreeDensity, hints_for
 from credo.engines.starts import prior_guess
 from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate, evaluate_batch, plain, walk
@@ -65,6 +66,18 @@ class Scatter:
             points[0::4], placed = near[0::4], np.isin(np.arange(count) % 8, (0, 2, 4))
             points[placed] = self._among_data(points[placed])
         return points
+
+    def across(self, axis: int, count: int) -> Array:
+        """Values of one coordinate: evenly over its prior, and where quadrature would look."""
+        margin = self.width[axis] / 2
+        even = np.linspace(self.low[axis] - margin, self.high[axis] + margin, count)
+        return np.append(even, self._hints[axis]) if len(self.anchor) <= 2 else even
+
+    @functools.cached_property
+    def _hints(self) -> list[Array]:
+        density = FreeDensity(self.coordinates)
+        pairs = zip(density.directions, hints_for(density), strict=True)
+        return [each.sign * hints[np.isfinite(hints)] for each, hints in pairs]
 
     def from_priors(self, count: int) -> Array:
         """Prior draws. An unknown that cannot be drawn is scattered about the anchor."""

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from credo.engines.kernels import density_kernel
 from credo.engines.optimise.compiled import Basins, kernel_lbfgs
 from credo.engines.optimise.modes import Endpoint, ModeSearch, log_volume
 from credo.engines.search.labels import Labelling, labelling_at, symmetries
-from credo.engines.search.scans import peaks_along
+from credo.engines.search.scans import scan
 from credo.engines.search.scatter import Scatter
 from credo.engines.search.shapes import DENSE_LIMIT, Peak, describe, slab_peak
+from credo.engines.search.terms import one_term_at_a_time
 from credo.engines.variational.density import Density
 from credo.engines.variational.gaussian import times_factor, times_transpose
 from credo.graph import Array
@@ -39,7 +41,8 @@ NEGLIGIBLE = 12.0
 _UNSEEN, _NEW_MASS = 0.02, 0.03
 #: In a round: the modes that are described, those that are scanned, and the peaks of each line.
 _MOST_DESCRIBED, _MOST_SCANNED, _PEAKS_OF_A_LINE = 64, 2, 12
-_MOST_LINES = 24
+#: The most lines, the fewest points on each, and the `Kernel.work` of a line in one dimension.
+_MOST_LINES, _LINE_POINTS, _LINE_WORK = 24, 33, 2e8
 #: A run is compared with so many modes.
 _NEAREST = 4
 #: The points at which a path between two optima is searched for a valley.
@@ -88,6 +91,8 @@ class Survey(ModeSearch[Peak]):
             if self.endpoints + ends and rounds < 3 and self.signs.mixes and not self.labelling:
                 ends = self._in_one_labelling(ends)
             self.assign(ends)
+            if rounds == 1 and self.signs.mixes:
+                self.explore(self._tops_of_terms())
             self.explore(self._scans())
             if self.runaways > 3 * len(self.endpoints):  # A funnel, where optima say little.
                 break
@@ -111,7 +116,7 @@ class Survey(ModeSearch[Peak]):
                 min(2 * count, _MOST_STARTS),
                 min(2 * self._allowance, left // 4),
             )
-        if self.signs.mixes:
+        if self.signs.mixes and self.labelling is None:
             self._find_slab()
 
     @property
@@ -290,26 +295,39 @@ class Survey(ModeSearch[Peak]):
 
     def _scans(self) -> Iterable[Array]:
         """The highest peaks on lines through the best modes, along the smallest unknowns."""
-        scatter, free = self.scatter, self.scatter.coordinates.free
+        free, size, periodic = self.scatter.coordinates.free, self.density.size, self.signs.periodic
         sizes = np.repeat([leaf.size for leaf in free], [leaf.size for leaf in free])
-        lines = np.lexsort((self._rng.random(len(sizes)), sizes))[:_MOST_LINES]
-        lines = lines[: max(self._allowance // 100, 1)]
-        most = self._allowance * (4 if self.signs.periodic else 1) // min(len(lines), 4)
-        most = most if self.signs.periodic else min(most, 300)
+        axes = np.lexsort((self._rng.random(size), sizes))[:_MOST_LINES]
+        axes = axes[: max(self._allowance // 100, 1)]
+        # In few dimensions a line is much of the space, so it is worth more points.
+        count = max(int(_LINE_WORK / size**3 / self._step_work), _LINE_POINTS)
+        grids = [self.scatter.across(axis, count) for axis in axes]
+        most = self._allowance * (4 if periodic else 1) // min(len(axes), 4)
+        most = len(axes) * (most if periodic else min(most, 300))
         for mode in [m for m in self.peaks if m not in self._scanned][:_MOST_SCANNED]:
             self._scanned.add(mode)
             # Modes often differ by a sign, and in many dimensions no other start may be near.
-            found = [(0, np.where(self._logarithmic, mode.x, -mode.x))]
-            for axis in lines:
-                margin = scatter.width[axis] / 2
-                ends = scatter.low[axis] - margin, scatter.high[axis] + margin
-                points, values = peaks_along(self.density.on_all_rows, mode.x, axis, ends, most)
-                order = np.argsort(-values)
-                near_best = min((values > mode.log_density - NEGLIGIBLE).sum(), _MOST_DESCRIBED)
-                if self.signs.mixes:  # A spike that was written by hand is mostly at zero.
-                    found.append((0, np.where(np.arange(len(sizes)) == axis, 0.0, mode.x)))
-                found += [*enumerate(points[order[: max(_PEAKS_OF_A_LINE, near_best)]])]
-            yield from (x for _, x in sorted(found, key=lambda pair: pair[0]))
+            yield np.where(self._logarithmic, mode.x, -mode.x)
+            if self.signs.mixes:  # A spike that was written by hand is mostly at zero.
+                yield from np.where(np.arange(size) == axes[:, None], 0.0, mode.x)
+            tops, values, ranks = scan(
+                self.density.on_all_rows, mode.x, axes, grids, most, periodic
+            )
+            near_best = (values > mode.log_density - NEGLIGIBLE) & (ranks < _MOST_DESCRIBED)
+            yield from tops[near_best | (ranks < _PEAKS_OF_A_LINE)]
+
+    def _tops_of_terms(self) -> Array:
+        """If the density is a sum of densities, the maxima of each on its own."""
+        term, choices, most = one_term_at_a_time(self.density.log_density)
+        if not choices:
+            return np.zeros((0, self.density.size))
+        space = density_kernel([*self.scatter.coordinates.free, *choices], term).workspace()
+        count, stop = most * -(-_HITS // most), self.density.on_all_rows.crew.stop
+        choose = [(self._rng.permutation(count) + 0.5) / count for _ in choices]
+        starts = np.column_stack([self._fresh(count), *choose])
+        ends, spent = kernel_lbfgs(space, starts, _STOPPING, self._allowance, stop)
+        self.density.on_all_rows.calls += spent
+        return np.array([end.x[: self.density.size] for end in ends])
 
     def _crossovers(self, count: int) -> Array:
         """The best modes with a few entries afresh, from another mode, or of the other sign."""
@@ -345,6 +363,6 @@ class Survey(ModeSearch[Peak]):
         for times in (as_the_prior / 2, math.sqrt(as_the_prior)):
             widths = np.full(self.density.size, max(times, 4.0))
             slab = slab_peak(self.density.on_all_rows, spike, widths, self._rng)
-            if slab and slab.log_mass > spike.log_mass - NEGLIGIBLE and self.labelling is None:
+            if slab and slab.log_mass > spike.log_mass - NEGLIGIBLE:
                 self.modes.append(slab)
                 return

@@ -63,7 +63,7 @@ class Density:
     """The log density of the `free` variables, on all rows."""
 
     def __init__(self, free: Sequence[Node], log_density: Node, crew: Crew) -> None:
-        self._free, self._log_density = free, log_density
+        self._free, self.log_density = free, log_density
         self.kernel = self._compile()
         self.size = self.kernel.size
         #: The cost of one draw to an `estimator`, and the fewest pairs that it needs.
@@ -72,7 +72,7 @@ class Density:
         self._objective = kernel_objective(self.kernel)
 
     def _compile(self) -> AnyKernel:
-        return density_kernel(self._free, self._log_density)
+        return density_kernel(self._free, self.log_density)
 
     @property
     def gradient_evaluations(self) -> int:
@@ -90,7 +90,7 @@ class Density:
     def _for_values(self) -> Runner:
         if self.kernel.work < _WORTH_ANOTHER_KERNEL:
             return self.on_all_rows
-        return Runner(density_kernel(self._free, self._log_density, False), self.on_all_rows.crew)
+        return Runner(density_kernel(self._free, self.log_density, False), self.on_all_rows.crew)
 
     def sketch(self) -> Objective | None:
         """A cheaper density of much the same shape, if there is one."""
@@ -122,7 +122,7 @@ class Subsampled(Density):
 
     def _compile(self) -> AnyKernel:
         """So few passes over all rows would not repay a second copy of them, laid out in chunks."""
-        return Kernel(self._free, self._log_density)
+        return Kernel(self._free, self.log_density)
 
     @property
     def gradient_evaluations(self) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from credo.engines.search.scans import highest_first
 from credo.engines.variational.density import Density
 from credo.engines.variational.gaussian import Gaussian
 from credo.graph import Array
@@ -57,10 +58,9 @@ def read_slices(
     mass = np.exp(found - found.max(axis=1, keepdims=True)) * _WEIGHTS
     mass /= mass.sum(axis=1, keepdims=True)
     widths[lines] = np.nan_to_num(np.sqrt(mass @ _STEPS**2 - (mass @ _STEPS) ** 2), nan=1.0)
-    middle = found[:, 1:-1]
-    tops = (middle > np.maximum(found[:, :-2], found[:, 2:])) & (np.abs(_STEPS[1:-1]) > 3)
-    line, rung = np.argwhere(tops)[np.argsort(-middle[tops])[:_MOST_PEAKS]].T
-    return Slices(widths, q.mean + _directions(q, lines[line]) * _STEPS[rung + 1, None])
+    line, step = np.repeat(lines, len(_STEPS)), np.tile(_STEPS, len(lines))
+    tops = highest_first(line, found.ravel(), np.abs(step) > 3)[0][:_MOST_PEAKS]
+    return Slices(widths, q.mean + _directions(q, line[tops]) * step[tops, None])
 
 
 def _directions(q: Gaussian, lines: Array) -> Array:

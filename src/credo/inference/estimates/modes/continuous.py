@@ -17,7 +17,6 @@ from credo.inference.estimates.modes import nonexistence
 from credo.inference.estimates.modes.boundaries import BoundedOptimum, rises_for_ever, settle
 from credo.inference.estimates.modes.corners import CornerOptimum, Corners
 from credo.inference.estimates.modes.problem import Problem
-from credo.inference.estimates.modes.scanning import higher_along_axes
 from credo.inference.settings import Settings
 from credo.numerics.lbfgs import lbfgs
 from credo.planner.ruggedness import signs_of
@@ -64,9 +63,6 @@ def highest_maximum(problem: Problem, init: Mapping[Node, Array]) -> Maximum:
     if not init:
         floor = max((m.log_density for m in search.modes if not m.error), default=-np.inf)
         search.explore(_surveyed(problem, thorough, floor))
-    if thorough and (maxima := _highest_first(search.modes)):
-        spikes = higher_along_axes(problem, [each.x for each in maxima])
-        search.explore(spikes, floor=maxima[0].log_density)
     return _conclude(problem, search.modes)
 
 
