@@ -88,7 +88,10 @@ def _guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array,
             )
         width = np.full(leaf.shape, 0.0 if given else 1.0)
         if not given and not unknown.prior.event_shape:
-            nearby = value + 0.1 * _moment(unknown.prior, "std", values)
+            if middle == "start":  # That is its median, and its sd would take quadrature.
+                nearby = _moment(unknown.prior, "quantile", values, 0.54)
+            else:
+                nearby = value + 0.1 * _moment(unknown.prior, "std", values)
             with np.errstate(all="ignore"):
                 step = 10 * np.abs(evaluate(inverse, values | {unknown.node: nearby}) - position)
             step = step if inverse is unknown.node else np.minimum(step, 2.0)
@@ -99,11 +102,11 @@ def _guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array,
     return np.concatenate([x.ravel() for x in free.values()]), np.concatenate(widths)
 
 
-def _moment(prior: Distribution, name: str, values: Mapping[Node, Array]) -> Array:
+def _moment(prior: Distribution, name: str, values: Mapping[Node, Array], *at: float) -> Array:
     """A moment of a prior at these values of its parents; NaN if it has none."""
     try:
         with np.errstate(all="ignore"):
-            return np.asarray(getattr(prior.at(values), name)())
+            return np.asarray(getattr(prior.at(values), name)(*at))
     except ModelError:
         return np.array(np.nan)
 
