@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from calibration import SIMULATIONS, assert_calibrated
+from calibration import SIMULATIONS, assert_calibrated, calibration
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -202,3 +202,38 @@ def test_a_slope_is_calibrated(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_parameter_is_calibrated(family):
     assert_calibrated(calibration_model(family), "nuts", method="nuts")
+
+
+#: What the calibrations above and those of the special terms leave out.
+FORMS = [
+    ("y ~ x + (1 + x | g)", "gaussian", {}),
+    ("y ~ x + (1 | g)", "cox", {}),
+    ("y ~ x; sigma ~ x + (1 | g)", "gaussian", {}),
+    ("y ~ x; psi ~ x", "zero_inflated_poisson", {}),
+    ("y ~ a * exp(b * x); a ~ 1 + (1 | g); b ~ 1", "gaussian", {"nonlinear": True}),
+    ("y | se(1 + x**2) ~ 1 + (1 | g)", "gaussian", {}),
+    ("y | trunc(lb=-3) ~ x", "gaussian", {}),
+    ("y | trunc(ub=9) ~ x", "poisson", {}),
+    ("y ~ s(x, k=5, bs='cc')", "poisson", {}),
+    ("y ~ rw(g)", "bernoulli", {"link": "probit"}),
+    ("y ~ mo(g)", "ordinal", {"link": "cloglog"}),
+]
+
+
+def model_of_form(formula, family, options):
+    """With priors under which the outcomes stay within the range of floats."""
+    frame = example(family)[1].assign(g=np.arange(N) % 5)
+    own = ["a_Intercept", "b_Intercept"] if "nonlinear" in options else []
+    priors = dict.fromkeys(own, cr.Normal(0, 1))
+    for line in cr.regression(formula, frame, family, priors, **options).recipe.priors:
+        name, _, prior = line.partition(" ~ ")
+        if prior.startswith(("Normal", "Half")):
+            priors[name] = cr.HalfNormal(0.5) if "Half" in prior else cr.Normal(0, 0.5)
+    return cr.regression(formula, frame, family, priors, **options)
+
+
+@pytest.mark.skipif(not AT_LENGTH, reason="make calibrate runs it")
+@pytest.mark.parametrize(("formula", "family", "options"), FORMS)
+def test_other_forms_are_calibrated(formula, family, options):
+    found = calibration(model_of_form(formula, family, options))
+    assert found.ok, str(found)
