@@ -237,3 +237,11 @@ def model_of_form(formula, family, options):
 def test_other_forms_are_calibrated(formula, family, options):
     found = calibration(model_of_form(formula, family, options))
     assert found.ok, str(found)
+
+
+def test_rounding_makes_no_false_mode_beyond_a_truncation():
+    y, grid = np.repeat(np.arange(5), [200, 240, 180, 80, 40]), np.linspace(0, 0.8, 200)
+    law = stats.poisson(np.exp(grid)[:, None])
+    expected = special.softmax((law.logpmf(y) - law.logcdf(4)).sum(axis=1)) @ grid
+    post = cr.fit(cr.regression("y | trunc(ub=4) ~ 1", {"y": y}, "poisson"), seed=1)
+    assert post.method == "quadrature" and abs(post["Intercept"].mean() - expected) < 1e-3

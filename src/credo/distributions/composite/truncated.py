@@ -35,6 +35,8 @@ __all__ = ["Truncated"]
 #: Below this, a probability has lost too many digits to be handed to the family's own quantile.
 _WELL_RESOLVED = 1e-6
 _LEAST_ACCEPTANCE = 0.02
+#: More than the relative error of a log probability.
+_ROUNDING = 4e-15
 
 
 class Truncated(Composite):
@@ -86,6 +88,13 @@ class Truncated(Composite):
     def _log_mass(self) -> Tensor:
         return log_between(self.dist, *self._interval()) if self.dist.proper else to_expression(0.0)
 
+    def _normalised(self, log_p: Tensor) -> Tensor:
+        """Far from the bounds both logs are huge, and their difference is only rounding error.
+
+        That must err on the low side, or it would make a false mode there.
+        """
+        return log_p - (1 - _ROUNDING) * self._log_mass()
+
     def conditions(self) -> list[Condition]:
         in_order = np.less_equal if self.dist.support.discrete else np.less
         possible = self._log_mass() > -np.inf
@@ -99,13 +108,13 @@ class Truncated(Composite):
         ]
 
     def log_density(self, x: Numeric) -> Tensor:
-        return self.dist.log_density(x) - self._log_mass()
+        return self._normalised(self.dist.log_density(x))
 
     def log_cdf(self, x: Numeric) -> Tensor:
-        return log_between(self.dist, self._interval()[0], x) - self._log_mass()
+        return self._normalised(log_between(self.dist, self._interval()[0], x))
 
     def log_sf(self, x: Numeric) -> Tensor:
-        return log_between(self.dist, x, self._interval()[1]) - self._log_mass()
+        return self._normalised(log_between(self.dist, x, self._interval()[1]))
 
     def quantile(self, q: Numeric) -> Tensor:
         self._require_numbers("quantile" if self.proper else "quantiles, since it is improper")
