@@ -16,6 +16,7 @@ from scipy.special import expit
 import credo as cr
 from credo.formulas.families import FAMILIES
 from credo.inference.effects import averaging
+from credo.inference.effects.questions import Averaging, main_effect
 
 RNG = np.random.default_rng(5)
 N = 90
@@ -462,6 +463,12 @@ def test_a_series_must_be_in_the_order_of_the_fitted_rows(by_hand, tmp_path):
     for option in ({"weights": FRAME.w}, {"by": FRAME.f}):
         with pytest.raises(cr.DataError, match="different orders"):
             post.means(**option)
+    assert_allclose(post.loo(by=frame.z).elpd, post.loo(by=frame.z.to_numpy()).elpd)
+    for ask in (post.loo, functools.partial(post.kfold, 2), lambda x: post.leave_future_out(time=x)):
+        with pytest.raises(cr.DataError, match="different orders"):
+            ask(FRAME.g)
+    with pytest.raises(cr.DataError, match="different orders"):
+        post.means(over={"x": frame.x}, by=FRAME.f)
     post.save(tmp_path / "fit")
     with pytest.raises(cr.DataError, match="unsorted pandas index"):
         cr.load(tmp_path / "fit").means(weights=frame.w)
@@ -486,6 +493,38 @@ def test_an_update_in_another_type_keeps_the_subgroups(fitted, later, tmp_path):
         assert_allclose(found, post["mu"].mean()[:2], atol=0.05)
 
 
-def test_the_slope_of_a_step_points_to_comparisons():
-    assert "jumps" in str(regression("real ~ I(x > 1)").slopes("x"))
-    assert "jumps" not in str(regression("real ~ x").slopes("x"))
+def with_term(term):
+    m = cr.Model()
+    x, b = m.data("x", FRAME.x), m.param("b", cr.Normal(0, 2), shape=2)
+    m.observe("y", cr.Normal(b[0] * x + b[1] * term(x, m), 1), FRAME.real)
+    return fitted(m)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(x > 1)",
+        "bs(x, df=6) + I(x > 1):z",
+        "I(abs(x - 1.5) < 0.3)",
+        lambda x, m: np.where(abs(x - 1.5) < 0.2, x, 0),
+        lambda x, m: np.floor(x) + 50 * np.sin(3 * x),
+        lambda x, m: x > m.param("c", cr.Uniform(1, 1.001)),
+    ],
+)
+def test_an_average_slope_across_a_jump_is_refused(term):
+    post = with_term(term) if callable(term) else regression(f"real ~ {term}")
+    with pytest.raises(cr.ModelError, match="jumps at x = [0-2]"):
+        post.slopes("x")
+
+
+def test_a_slope_is_given_across_a_kink_and_beside_a_jump():
+    above = FRAME.x > 1
+    post = with_term(lambda x, m: np.where(x > 1, x - 1, 0))
+    assert_allclose(post.slopes("x").mean(), post["b"].mean() @ [1, above.mean()])
+    post = regression("real ~ x + I((x > 1) * (x - 1))")
+    assert post.slopes("x", by=above).mean()[0] == pytest.approx(post["x"].mean(), rel=1e-3)
+    assert np.isfinite(post.slopes("x").mean())
+    post = regression("real ~ x + I(x > 1)")
+    for found in (post.slopes("x", by=above), post.slopes("x", at=[0.5, 2])):
+        assert_allclose(draws(found), np.tile(draws(post["x"])[:, None], 2), rtol=1e-6)
+    assert main_effect(post, "x", Averaging()).labels == [["+1"]]

@@ -136,6 +136,32 @@ def test_what_would_mislead_is_refused(post, arms):
         weights[::-1] * arms["p"]
 
 
+@pytest.mark.parametrize(
+    "paired",
+    [
+        lambda a, b: a - b,
+        lambda a, b: np.exp(a) @ b,
+        lambda a, b: np.where(a > 0, a, b),
+        lambda a, b: np.stack([a, b]),
+        lambda a, b: np.outer(a, [1, 2]) * np.outer(b, [1, 2]),
+        lambda a, b: a * pd.Series(1.0, list(b.labels[0])),
+    ],
+)
+def test_entries_with_other_labels_are_not_paired(paired):
+    m = cr.Model({"first": list("abc"), "shifted": list("bcd"), "turned": list("cab")})
+    for dim in m.coords:
+        m.param(dim, cr.Normal(0, 1), dims=dim)
+    post = cr.fit(m, seed=1)
+    for other in ("shifted", "turned"):
+        with pytest.raises(cr.ModelError, match="paired by position"):
+            paired(post["first"], post[other])
+    paired(post["first"], post["turned"][list("abc")])
+    a, b = post["first"], post["turned"]
+    assert_allclose((post["shifted"][:] - a[:]).draws, post["shifted"].draws - a.draws)
+    for steps in (b[1:] - b[:-1], np.diff(b)):
+        assert_allclose(steps.draws, np.diff(b.draws))
+
+
 def test_draws_that_have_rounded_onto_a_bound_are_reported():
     m = cr.Model()
     m.param("p", cr.Beta(4, 0.1), shape=2)

@@ -30,6 +30,8 @@ from credo.results.labels import printable
 if TYPE_CHECKING:
     from credo.inference.fitted import Fit
 
+_EVERY_ROW = "Every row gets a prediction, so fill it in or leave the row out."
+
 
 def fitting_table(formula: Formula, frame: Frame, missing: str) -> Table:
     table = Table(frame, formula.columns)
@@ -72,10 +74,8 @@ class Recipe:
     def inputs(self, frame: Frame, groups: bool = True) -> dict[str, Array]:
         """The inputs for every row of a frame, to predict from, with or without their `groups`."""
         table = Table(frame, self.parsed.input_columns if groups else self.roles.changeable)
-        advice = "Every row gets a prediction, so fill it in or leave the row out."
-        table.require_complete(
-            [x for x in self.parsed.complete_columns if x in table.columns], advice
-        )
+        needed = [x for x in self.parsed.complete_columns if x in table.columns]
+        table.require_complete(needed, _EVERY_ROW)
         evaluator = Evaluator(table, json.loads(self.memory))
         return self._arrays(evaluator, predictive_facts(self.parsed.response, evaluator), groups)
 
@@ -85,14 +85,23 @@ class Recipe:
         named = {INPUTS[name]: values for name, values in facts.items()}
         return read_inputs(self.parsed, evaluator, groups).arrays() | named
 
-    def observations(self, frame: Frame) -> tuple[dict[str, Array], Recipe]:
-        """The inputs and the outcome of further rows, and the recipe once they are fitted."""
+    def _with_outcome(self, table: Table) -> dict[str, Array]:
         response, family = self.parsed.response, FAMILIES[self.family]
-        table = fitting_table(self.parsed, frame, self.missing)
         evaluator = Evaluator(table, json.loads(self.memory))
         rows = Observations.read(family.read(response, evaluator), response, evaluator)
         y = family.in_own_values(rows.y, evaluator.memory)
-        arrays = self._arrays(evaluator, rows.facts) | {response.name: y}
+        return self._arrays(evaluator, rows.facts) | {response.name: y}
+
+    def scored(self, frame: Frame) -> dict[str, Array]:
+        """The inputs and the outcome of every row of a frame."""
+        table = Table(frame, self.parsed.columns)
+        table.require_complete(self.parsed.fitting_columns, _EVERY_ROW)
+        return self._with_outcome(table)
+
+    def observations(self, frame: Frame) -> tuple[dict[str, Array], Recipe]:
+        """Those of further rows, and the recipe once they are fitted."""
+        table = fitting_table(self.parsed, frame, self.missing)
+        arrays = self._with_outcome(table)
         notes = self.notes
         if self.missing == "drop":
             notes += (f"An update used {len(table)} of {table.kept.size} further rows.",)

@@ -15,7 +15,7 @@ import numpy as np
 from credo.engines.threads import Crew, available_cores
 from credo.errors import CredoError, DataError, InferenceWarning, ModelError
 from credo.graph import Array, constant
-from credo.inference.comparison.folds import By, Events, Fold, random_folds
+from credo.inference.comparison.folds import Events, Fold, random_folds
 from credo.inference.comparison.scoring import (
     WEIGHTS,
     Scores,
@@ -23,6 +23,7 @@ from credo.inference.comparison.scoring import (
     draws_of,
     exact_laws,
 )
+from credo.inference.effects.tables import By
 from credo.inference.fitted import Fit
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Seed, entropy_of, require_count
@@ -45,7 +46,7 @@ _FOLD_K = 0.5
 _MOST_KEPT_ROWS = 20
 
 
-def loo(fit: Fit, by: By | None, refits: int | None) -> CrossValidation:
+def loo(fit: Fit, by: By, refits: int | None) -> CrossValidation:
     if refits is not None:
         require_count("refits", refits, 0)
     events = Events(fit)
@@ -76,7 +77,7 @@ def loo(fit: Fit, by: By | None, refits: int | None) -> CrossValidation:
     return scores.result("each row")
 
 
-def kfold(fit: Fit, k: int, by: By | None, seed: Seed) -> CrossValidation:
+def kfold(fit: Fit, k: int, by: By, seed: Seed) -> CrossValidation:
     require_count("k", k, 2)
     events = Events(fit)
     units = np.arange(events.size) if by is None else events.groups(by)

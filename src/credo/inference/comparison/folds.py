@@ -8,19 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from credo.columns import Column, read_column
-from credo.errors import DataError, ModelError, first_offender, quoted
+from credo.errors import DataError, ModelError
 from credo.graph import Array, data, plain
-from credo.inference.effects.tables import reader_of
+from credo.inference.effects.tables import By, reader_of
 from credo.inference.fitted import Fit
 from credo.model import Joint, Outcome
 from credo.model.imputation import responses
 from credo.results.labels import scalar_name
-
-#: The name of a column, or a label for each row.
-By = str | ArrayLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,32 +90,12 @@ class Events:
         joint = self.fit.joint
         return replace(joint, outcomes=tuple(changed.get(o.name, o) for o in joint.outcomes))
 
-    def column(self, given: By, option: str) -> Column:
-        """A value for each row, which every outcome must have equally many of."""
-        column = (
-            self._fitted(given, option) if isinstance(given, str) else read_column(option, given)
-        )
-        for outcome in self.outcomes:
-            if column.values.shape != plain(outcome.batch_shape[:1]):
-                raise DataError(
-                    f"{option} needs one value for each row of {outcome.name!r}, whose events have "
-                    f"shape {plain(outcome.batch_shape)}, but {column.name!r} has shape "
-                    f"{column.values.shape}."
-                )
-        if column.missing.any():
-            where = first_offender(column.name, column.values, column.missing)
-            raise DataError(f"{option} has a missing value: {where}.")
-        return column
-
-    def _fitted(self, name: str, option: str) -> Column:
-        indices = {each.into: each.name for each in self.fit.joint.inputs if each.into}
-        table = reader_of(self.fit).fitted()
-        if (key := name if name in table else indices.get(name)) not in table:
-            raise DataError(
-                f"{option} names {name!r}, but the fit keeps only {quoted(table) or 'no columns'}."
-                "\n  Pass the values themselves, one for each row."
-            )
-        return table[str(key)]
+    def rows(self, option: str) -> int:
+        """Their number, which an option with a value for each needs all outcomes to share."""
+        shapes = {plain(each.batch_shape[:1]) for each in self.outcomes}
+        if len(shapes) > 1 or not (shape := shapes.pop()):
+            raise DataError(f"{option} needs every outcome to have the same rows.")
+        return shape[0]
 
     def spread(self, by_row: Array) -> Array:
         """For each event, the value of its row."""
@@ -129,9 +104,10 @@ class Events:
 
     def groups(self, by: By) -> Array:
         """For each event, its group, numbered in order of appearance."""
-        codes = self.spread(self.column(by, "by=").labels.codes)
-        _, first, own = np.unique(codes, return_index=True, return_inverse=True)
-        groups = first.argsort().argsort()[own]
+        columns = reader_of(self.fit).per_row(by, "by=", self.rows("by="))
+        codes = np.column_stack([column.labels.codes for column in columns])
+        _, first, own = np.unique(codes, axis=0, return_index=True, return_inverse=True)
+        groups = self.spread(first.argsort().argsort()[own.ravel()])
         if len(np.unique(groups[self.used])) < 2:
             raise DataError("by= must divide the observed rows into at least two groups.")
         return groups

@@ -14,8 +14,9 @@ from credo.columns.labels import is_time
 from credo.distributions.series.base import Series
 from credo.errors import DataError, ModelError
 from credo.graph import Array, constant, evaluate, substitute, total, walk
-from credo.inference.comparison.folds import By, Events, Fold, scored_outcomes
+from credo.inference.comparison.folds import Events, Fold, scored_outcomes
 from credo.inference.comparison.scoring import WEIGHTS, Refitter, Scores, draws_of
+from credo.inference.effects.tables import By, reader_of
 from credo.inference.fitted import Fit
 from credo.inference.running.progress import Progress
 from credo.inference.settings import require_count
@@ -35,7 +36,7 @@ _MOST_TIMES = 100
 _MOST_K, _FEWEST_DRAWS = 0.5, 300
 
 
-def leave_future_out(fit: Fit, start: int | None, time: By | None) -> CrossValidation:
+def leave_future_out(fit: Fit, start: int | None, time: By) -> CrossValidation:
     outcomes = scored_outcomes(fit)
     if not any(isinstance(each.dist, Series) for each in outcomes):
         return _by_rows(Events(fit), start, time)
@@ -58,7 +59,7 @@ def _weights(ratios: Array) -> tuple[Array, float] | None:
     return (log_weights, max(float(k), 0.0)) if good else None
 
 
-def _by_rows(events: Events, start: int | None, time: By | None) -> CrossValidation:
+def _by_rows(events: Events, start: int | None, time: By) -> CrossValidation:
     times = events.spread(_ranks(events, time))
     steps, scores = events.whole_folds(times), Scores(events)
     ranks = times[[step.at[0] for step in steps]]  # A time with no outcome counts too.
@@ -86,14 +87,14 @@ def _by_rows(events: Events, start: int | None, time: By | None) -> CrossValidat
     return replace(scores.result(_SCHEME), folds=events.shaped(times))
 
 
-def _ranks(events: Events, time: By | None) -> Array:
+def _ranks(events: Events, time: By) -> Array:
     """For each row, the rank of its time."""
     if time is None:
         shapes = {each.batch_shape for each in events.outcomes}
         if len(shapes) > 1 or len(shape := shapes.pop()) != 1:
             raise DataError("Without time=, every outcome must have one value for each time.")
         return np.arange(shape[0])
-    column = events.column(time, "time=")
+    column = reader_of(events.fit).single(time, "time=", events.rows("time="))
     if column.numbers is not None:
         return np.unique(column.numbers, return_inverse=True)[1]
     labels = column.labels

@@ -28,8 +28,7 @@ def log_predictive(
     fit: Fit, table: Data, censored: Mapping[str, ArrayLike], of: str | None, steps: int | None
 ) -> Array:
     if fit.recipe is not None:
-        fit.recipe.inputs(table)  # Every row gets a score, so none may be dropped.
-        table = fit.recipe.observations(table)[0]
+        table = fit.recipe.scored(table)
     unweighted = tuple(replace(each, weight=None) for each in fit.joint.outcomes)
     rows = read_rows(replace(fit.joint, outcomes=unweighted, derived=()), table, "predict")
     rows = with_flags(rows, censored)

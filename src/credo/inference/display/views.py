@@ -114,7 +114,7 @@ def _averages(fit: Fit, names: Sequence[str], remark: str) -> str:
         rows.append(replace(figures, columns=dict([*figures.columns.items()][:4])))
     caption = (
         f"Average effects on the {subject}: of each level against the reference, and for a number "
-        f"the slope per unit. {remark}"
+        f"the slope per unit, or the change for +1 if it has jumps. {remark}"
     )
     table = TextTable.of(rows).html() + caption_html(caption) if rows else ""
     return table + (text_html("\n".join(notes)) if notes else "")

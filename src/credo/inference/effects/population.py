@@ -15,20 +15,26 @@ from credo.errors import CredoError, DataError, ModelError, first_offender, quot
 from credo.graph import (
     Array,
     Node,
+    constant,
     data,
+    dependents,
     evaluate,
+    evaluate_all,
     map_rows,
     plain,
     substitute,
     to_node,
+    variables,
     walk,
 )
 from credo.graph.forward import push_forward
 from credo.graph.node import DATA
+from credo.graph.ops.indexing import take
 from credo.graph.ops.views import broadcast
 from credo.inference.effects.averaging import Cells
 from credo.inference.effects.groups import GroupEffects, Groups
-from credo.inference.effects.tables import Table, length_of, numbers_of, reader_of
+from credo.inference.effects.jumps import find_jump, is_step
+from credo.inference.effects.tables import By, Table, length_of, names_in, numbers_of, reader_of
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.model import Derived, Unknown, checks
@@ -36,11 +42,7 @@ from credo.model.imputation import filled, is_filled
 from credo.model.rows import Predictive, predictive, read_rows
 from credo.model.rows.prediction import is_frozen
 from credo.model.rows.sources import per_row_arguments
-from credo.results.labels import as_list
 from credo.results.predictive.draws import Simulator
-
-#: A column's name, several names, or a label for each row.
-By = str | Sequence[str] | ArrayLike | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +61,18 @@ class Population:
         self.fit, self.asked, self.reader = fit, asked, reader_of(fit)
         self.effects = GroupEffects(fit, asked.groups)
         self.quantity = asked.of if isinstance(asked.of, Derived) else quantity_of(fit, asked.of)
-        self.by = _names_in(asked.by)
+        self.by = names_in(asked.by)
         seen: checks.RowLabels = {}
-        for option in ("over", "by", "weights"):
-            checks.check_row_order(f"{option}=", getattr(asked, option), seen)
-            if asked.over is None:
-                checks.check_fitted_order(f"{option}=", getattr(asked, option), fit.joint)
+        frames = asked.over.values() if isinstance(asked.over, Mapping) else [asked.over]
+        for option, given in (*(("over", x) for x in frames), ("by", asked.by), ("weights", asked.weights)):
+            checks.check_row_order(f"{option}=", given, seen)
         self.table: Table
         if asked.over is None:
             self.table = self.reader.fitted()
             shapes = [self.quantity.shape, *(each.shape for each in fit.joint.outcomes[::-1])]
             self.size = next((int(shape[0]) for shape in shapes if shape), 1)
         else:
-            self.table = self.reader.read(asked.over, [*self.by, *_names_in(asked.weights)])
+            self.table = self.reader.read(asked.over, [*self.by, *names_in(asked.weights)])
             self.size = length_of(self.table)
         if not self.size:
             raise DataError("There are no rows to average over.")
@@ -83,27 +84,11 @@ class Population:
         return self.effects.notes + (self._target.rows.notes if self._target else [])
 
     def column(self, name: str, option: str) -> Column:
-        if name not in self.table:
-            where = "over= has" if self.asked.over is not None else "the fit keeps"
-            advice = "\n  For another, pass the whole frame as over=." * (self.asked.over is None)
-            raise DataError(
-                f"{option} needs the column {name!r}, which is not one that {where}.{advice}"
-            )
-        return self.table[name]
+        return self.reader.column(name, option, self._over)
 
-    def _per_row(self, given: object, option: str) -> Column:
-        column = (
-            self.column(given, option) if isinstance(given, str) else read_column(option, given)
-        )
-        if column.values.shape != (self.size,):
-            raise DataError(
-                f"{option} needs one value for each of the {self.size:,} rows, but "
-                f"{column.name!r} has shape {column.values.shape}."
-            )
-        if column.missing.any():
-            where = first_offender(column.name, column.values, column.missing)
-            raise DataError(f"{option} has a missing value: {where}.")
-        return column
+    @property
+    def _over(self) -> Table | None:
+        return None if self.asked.over is None else self.table
 
     def _weights(self) -> Array:
         if self.asked.weights is None:
@@ -111,7 +96,7 @@ class Population:
             if self.asked.over is None and counts and counts[-1] is not None:
                 return np.broadcast_to(evaluate(counts[-1]).astype(float), self.size)
             return np.ones(self.size)
-        column = self._per_row(self.asked.weights, "weights=")
+        column = self.reader.single(self.asked.weights, "weights=", self.size, self._over)
         weights = numbers_of(column)
         if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
             where = first_offender(column.name, weights, bad)
@@ -119,9 +104,9 @@ class Population:
         return weights / (weights.max() or 1)
 
     def _cells(self) -> Cells:
-        given: Sequence[object] = [] if self.asked.by is None else self.by or [self.asked.by]
         weights = self._weights()
-        parts = [self._subgroups(self._per_row(each, "by=")) for each in given]
+        columns = self.reader.per_row(self.asked.by, "by=", self.size, self._over)
+        parts = [self._subgroups(column) for column in columns]
         labels, codes = None, np.zeros(self.size, int)
         if parts:
             sizes = [len(part.levels) for part in parts]
@@ -185,6 +170,35 @@ class Population:
             x: data(key, tangents[key], x.shape) for x, key in inputs.items() if key in tangents
         }
         return push_forward([node], moves)[0] if moves else broadcast(0.0, node.shape)
+
+    def jump(self, name: str) -> float | None:
+        """A value among the rows' own at which their quantity jumps, if there is one."""
+        table = self.table
+        if (x := numbers_of(table[name])).shape != (self.size,):
+            return None
+        node, inputs = self._with(self.reader.changed(table, {name: table[name]}), {})
+        # Without a step in the graph, only its inputs can jump, and no draw is needed.
+        roots = [node] if any(map(is_step, dependents([node], inputs))) else list(inputs)
+        leaves = variables(roots)
+        draws = self.draws(leaves) if leaves else {}
+        point = {leaf: draws[leaf][-1] for leaf in leaves}
+
+        def values_at(rows: Array, moved: Array) -> Array:
+            some = {k: c.take(rows) if c.values.shape[:1] == x.shape else c for k, c in table.items()}
+            found = self.reader.changed(some, {name: read_column(name, moved)})
+
+            def source(old: Node, axis: int) -> Node:
+                if old in inputs:
+                    return data(inputs[old], found[inputs[old]], found[inputs[old]].shape)
+                return take(old, constant(rows), axis)
+
+            parts = evaluate_all([map_rows(root, source, len(rows)) for root in roots], point)
+            return np.column_stack([0 * moved, *(part.reshape(len(rows), -1) for part in parts)])
+
+        try:
+            return find_jump(x, self.cells, values_at)
+        except DataError:  # A row has no value at another's x, as in log(x - z).
+            return None
 
     def _with(
         self, arrays: Mapping[str, Array], shifts: Mapping[str, float]
@@ -290,10 +304,3 @@ def quantity_of(fit: Fit, of: str | None) -> Derived:
             "and name it with of=."
         ) from None
     return Derived(f"mean of {of}", mean, outcomes[of].dims)
-
-
-def _names_in(given: object) -> list[str]:
-    """A list of text names columns, unless it repeats, as the labels of rows do."""
-    names = as_list(given)
-    texts = [name for name in names if isinstance(name, str)]
-    return texts if len(set(texts)) == len(names) else []

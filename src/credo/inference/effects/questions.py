@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -13,7 +14,7 @@ import numpy as np
 from credo.columns import Column, Label, match, read_column
 from credo.distributions import Bernoulli
 from credo.errors import DataError, ModelError, quoted
-from credo.graph import Array, Node, evaluate, evaluate_batch, variables
+from credo.graph import Array, Node, evaluate_batch, variables
 from credo.graph.ops.views import item, reshape, stack
 from credo.inference.effects.averaging import Averager
 from credo.inference.effects.description import Description, Dimension
@@ -30,6 +31,10 @@ _MOST_ENTRIES = 2**27
 Scale = Literal["difference", "ratio"]
 #: The values to set a predictor to.
 At = Iterable[Label] | Label | None
+
+
+class _JumpError(ModelError):
+    """The quantity is not continuous across the rows."""
 
 
 def means(fit: Fit, variable: str | Sequence[str] | None, at: At, asked: Averaging) -> Effect:
@@ -84,24 +89,24 @@ def slopes(fit: Fit, variable: str, at: At, asked: Averaging) -> Effect:
         raise ModelError(f"{variable!r} is a factor, so it has no slope. Use comparisons.")
     if at is None:
         population.column(variable, "A slope")
+        if (place := population.jump(variable)) is not None:
+            raise _JumpError(
+                f"{population.quantity.name!r} jumps at {variable} = {round(place, 12):.6g}, which an average slope would leave "
+                "out.\n  Use comparisons, or take slopes on one side of it, with at=, by= or over=."
+            )
     settings = [{}] if at is None else [_columns(population, {variable: x}) for x in axis.labels]
     question = _Question(population, len(settings))
     found = [question.averager.average(population.slopes(variable, each)) for each in settings]
     node, axes = (found[0], []) if at is None else (stack(found), [axis])
-    effect = question.effect(variable, node, axes, f"slope of {question.subject} in {variable}", 0)
-    if not node.varies and not evaluate(node).any():
-        effect.notes = (
-            *effect.notes,
-            "It is flat but for any jumps, which comparisons show.",
-        )
-    return effect
+    return question.effect(variable, node, axes, f"slope of {question.subject} in {variable}", 0)
 
 
 def main_effect(fit: Fit, variable: str, asked: Averaging) -> Effect:
-    """What one reports of a predictor: a number's slope, and otherwise its comparisons."""
+    """What one reports of a predictor: its slope if it has one, and else its comparisons."""
     axis = _values(Population(fit, asked), variable, None)
     if axis.is_number and set(axis.labels) != {0, 1}:
-        return slopes(fit, variable, None, asked)
+        with contextlib.suppress(_JumpError):
+            return slopes(fit, variable, None, asked)
     return comparisons(fit, variable, None, False, "difference", asked)
 
 

@@ -8,10 +8,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from credo.columns import Column, Label, Labelled, read_column
 from credo.columns.containers import column_keys
-from credo.errors import DataError, ModelError, quoted
+from credo.errors import DataError, ModelError, first_offender, quoted
 from credo.graph import Array, evaluate, walk
 from credo.inference.effects.tangents import tangents
 from credo.inference.fitted import Fit, FormulaRecipe
@@ -19,8 +20,11 @@ from credo.inference.settings import Data
 from credo.model import Input, checks
 from credo.model.joint import graphs_of
 from credo.model.rows import read_rows
+from credo.results.labels import as_list
 
 Table = Mapping[str, Column]
+#: A column's name, several names, or a label for each row.
+By = str | Sequence[str] | ArrayLike | None
 
 
 def reader_of(fit: Fit) -> Reader:
@@ -72,6 +76,41 @@ class Reader(abc.ABC):
 
     def _is_per_row(self, name: str) -> bool:
         return True
+
+    def column(self, name: str, option: str, over: Table | None = None) -> Column:
+        """Of the fitted rows, or of those `over`. An index goes by its dimension's name too."""
+        table = self.fitted() if over is None else over
+        indices = {each.into: each.name for each in self.joint.inputs if each.into}
+        if (key := name if name in table else indices.get(name, name)) not in table:
+            where = "the fit keeps" if over is None else "over= has"
+            advice = "\n  Pass the values themselves, one for each row." * (over is None)
+            raise DataError(
+                f"{option} needs the column {name!r}, which is not one that {where}.{advice}"
+            )
+        return table[key]
+
+    def per_row(self, given: By, option: str, size: int, over: Table | None = None) -> list[Column]:
+        """The columns that an option names, or the one that it is. Each is complete."""
+        columns = [self.column(name, option, over) for name in names_in(given)]
+        if given is not None and not columns:
+            if over is None:
+                checks.check_fitted_order(option, given, self.joint)
+            columns = [read_column(option, given)]
+        for column in columns:
+            if column.values.shape != (size,):
+                raise DataError(
+                    f"{option} needs one value for each of the {size:,} rows, but "
+                    f"{column.name!r} has shape {column.values.shape}."
+                )
+            if column.missing.any():
+                where = first_offender(column.name, column.values, column.missing)
+                raise DataError(f"{option} has a missing value: {where}.")
+        return columns
+
+    def single(self, given: By, option: str, size: int, over: Table | None = None) -> Column:
+        if len(columns := self.per_row(given, option, size, over)) > 1:
+            raise DataError(f"{option} takes one column, not {len(columns)}.")
+        return columns[0]
 
     def known(self, name: str) -> Column | None:
         """A fitted column, if it was kept."""
@@ -214,6 +253,13 @@ class InputReader(Reader):
         name, at = self._entries.get(name, (name, None))
         shape = table[name].values.shape
         return {name: np.ones(shape) * (at is None or np.arange(shape[1]) == at)}
+
+
+def names_in(given: object) -> list[str]:
+    """A list of text names columns, unless it repeats, as the labels of rows do."""
+    names = as_list(given)
+    texts = [name for name in names if isinstance(name, str)]
+    return texts if len(set(texts)) == len(names) else []
 
 
 def length_of(table: Table) -> int:

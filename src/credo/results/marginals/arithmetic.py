@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self, TypeVar
@@ -14,7 +15,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Expr, Node, constant, evaluate_batch, variable, variables
 from credo.graph.expression import pandas_index
 from credo.results.labels import Labels, shortened
-from credo.results.marginals.labelling import labels_of
+from credo.results.marginals.labelling import labels_of, require_aligned
 from credo.results.restore import by_chain, pooled
 from credo.results.rounding import warn_if_rounded
 
@@ -132,8 +133,8 @@ class Arithmetic:
                 raise ModelError(f"{function.__name__} gives several arrays. Use post.derive.")
             return result.node
 
-        if isinstance(function, np.ufunc):
-            _require_aligned(args, function is np.matmul)
+        if isinstance(function, np.ufunc) or function in (np.where, np.clip, np.dot):
+            _require_aligned(args, function in (np.matmul, np.dot))
         fits = [fit for fit in self._terms if all(fit in each._terms for each in operands)]
         if not fits:
             raise ModelError(
@@ -148,7 +149,7 @@ class Arithmetic:
         name = _name(function, args)
         result = self._plain_class()(
             f"({name})" if function in _SIGNS and node.shape else name,
-            labels_of(node, known),
+            labels_of(node, known, strict=True),
             functools.partial(draws_of, name, node, leaves),
             all(each.independent for each in operands),
             functools.partial(fits[0], terms[fits[0]]),
@@ -216,18 +217,12 @@ def draws_of(name: str, node: Node, leaves: Mapping[Node, Arithmetic]) -> Array:
 
 
 def _require_aligned(args: Sequence[object], is_product: bool) -> None:
-    """Entries are paired by position, so the same labels in another order are surely a slip."""
-    axes = []
-    for at, each in enumerate(args):
-        if isinstance(each, Arithmetic) and each.shape:
-            axes.append(list(each.labels[0 if is_product and at else -1]))
-        elif (index := pandas_index(each)) is not None:
-            axes.append(list(index if is_product and at else getattr(each, "columns", index)))
-    if len(axes) == 2 and axes[0] != axes[1] and set(axes[0]) == set(axes[1]):
-        raise ModelError(
-            "The two sides have the same labels in different orders, and entries are paired by "
-            "position.\n  Put one in the other's order first, as in b[list(a.labels[0])]."
-        )
+    """With a pandas operand, whose labels an expression does not keep."""
+    sides = [x.labels if isinstance(x, Arithmetic) else getattr(x, "axes", ()) for x in args]
+    if any(pandas_index(x) is not None for x in args):
+        for first, second in itertools.combinations(sides, 2):
+            for pair in zip(first[::-1], second[:1] if is_product else second[::-1], strict=False):
+                require_aligned(*pair)
 
 
 def _name(function: Callable[..., object], args: Sequence[object]) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from credo.errors import ModelError, quoted
 from credo.graph import Axis, Node, evaluate, plain, walk
 from credo.graph.flat import flat_positions
 from credo.graph.ops.elementwise import Elementwise
@@ -19,13 +21,44 @@ _Axes = list[Sequence[Hashable] | None]
 _REARRANGING = ("take", "slice", "reshape", "transpose", "broadcast")
 
 
+class Selected(list[Hashable]):
+    """The labels of entries that the user picked out, and so put in the order that is meant."""
+
+
+def selected(axis: Sequence[Hashable], part: slice | Sequence[int]) -> Sequence[Hashable]:
+    labels = axis[part] if isinstance(part, slice) else [axis[at] for at in part]
+    return labels if isinstance(labels, range) else Selected(labels)
+
+
+def require_aligned(first: Sequence[Hashable], second: Sequence[Hashable]) -> None:
+    """Entries are paired by position, which their labels must not contradict."""
+    axes = ours, theirs = list(first), list(second)
+    if ours == theirs or len(ours) != len(theirs) or len(ours) == 1:
+        return
+    if set(ours) == set(theirs):
+        raise ModelError(
+            "The two sides have the same labels in different orders, and entries are paired by "
+            "position.\n  Put one in the other's order first, as in b[list(a.labels[0])]."
+        )
+    chosen = all(isinstance(axis, Selected | range) for axis in (first, second))
+    if not (chosen or list(range(len(ours))) in axes or [*map(str, ours)] == [*map(str, theirs)]):
+        raise ModelError(
+            f"The two sides have different labels, {quoted(ours, 4)} and {quoted(theirs, 4)}, and "
+            "entries are paired by position.\n  Select the entries to pair from both, as in "
+            "a[:] - b[:] for all of them."
+        )
+
+
 def rearranges(node: Node) -> bool:
     """Whether it holds entries of its first argument, at known positions."""
     return node.op.name in _REARRANGING and not any(arg.varies for arg in node.args[1:])
 
 
-def labels_of(root: Node, known: Mapping[Node, Labels]) -> Labels:
-    """An axis has labels where each entry comes from one label's entries, and else positions."""
+def labels_of(root: Node, known: Mapping[Node, Labels], strict: bool = False) -> Labels:
+    """An axis has labels where each entry comes from one label's entries, and else positions.
+
+    If `strict`, axes that are paired must be aligned.
+    """
     found: dict[Node, _Axes] = {
         node: [None if axis == range(len(axis)) else axis for axis in labels]
         for node, labels in known.items()
@@ -35,8 +68,22 @@ def labels_of(root: Node, known: Mapping[Node, Labels]) -> Labels:
         if not node.varies or not node.args:
             found.setdefault(node, _by_dimension(node, given))
         elif node not in known:
-            found[node] = _from_arguments(node, [found[arg] for arg in node.args])
+            arguments = [found[arg] for arg in node.args]
+            for first, second in _paired(node, arguments) if strict else ():
+                require_aligned(first or (), second or ())
+            found[node] = _from_arguments(node, arguments)
     return [axis or range(n) for axis, n in zip(found[root], plain(root.shape), strict=True)]
+
+
+def _paired(node: Node, arguments: list[_Axes]) -> Iterator[_Axes]:
+    """The axes of its arguments that run side by side, two at a time."""
+    if node.op is MATMUL:
+        yield [arguments[0][-1], arguments[1][-2]]
+    elif isinstance(node.op, Elementwise | Concatenate):
+        for at in range(-node.ndim, 0):
+            if not isinstance(node.op, Concatenate) or (at - node.attrs["axis"]) % node.ndim:
+                given = [each[at] for each in arguments if len(each) >= -at and each[at]]
+                yield from map(list, itertools.pairwise(x for x in given if x and x[1:]))
 
 
 def _from_arguments(node: Node, arguments: list[_Axes]) -> _Axes:
@@ -96,7 +143,8 @@ def _rearranged(node: Node, labels: _Axes) -> _Axes:
     for old, new in np.argwhere(moves):
         if (axis := labels[old]) and moves[old].sum() == moves[:, new].sum() == 1:
             line = np.moveaxis(indices[old], new, 0).reshape(node.shape[new], -1)[:, 0]
-            found[new] = _distinct([axis[at] for at in line.tolist()])
+            picks = isinstance(axis, Selected) or node.op.name in ("slice", "take")
+            found[new] = _distinct((Selected if picks else list)(axis[at] for at in line.tolist()))
     return found
 
 

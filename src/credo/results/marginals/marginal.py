@@ -21,6 +21,7 @@ from credo.results.marginals.analytic import Analytic, entries_of, entrywise
 from credo.results.marginals.arithmetic import Arithmetic, LawOf
 from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.empirical import Empirical
+from credo.results.marginals.labelling import selected
 from credo.results.marginals.regions import Region
 from credo.results.marginals.tables import (
     MOST_ROWS,
@@ -277,7 +278,7 @@ class Marginal(Arithmetic):
 
         pairs = list(zip(self.labels, parts, strict=False))
         labels: list[Sequence[Hashable]] = [
-            axis[part] if isinstance(part, slice) else [axis[i] for i in part]
+            selected(axis, part)
             for axis, part in pairs
             if not isinstance(part, int)
         ]
