@@ -256,3 +256,33 @@ def test_a_hidden_state_is_not_read_from_its_own_row(moves):
     others = [fitted(np.where(np.arange(6) == at, np.nan, y)).log_evidence() for at in range(6)]
     assert_allclose(found.pointwise, [whole - each.value for each in others], atol=1e-6)
     assert (found.refits, found.problems) == (0, ())
+
+
+def test_a_shared_state_can_take_values_that_the_row_ruled_out():
+    site = np.repeat(np.arange(8), 3)
+    seen = np.array([1, 0, 0, 0, 0, 0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 1])
+    m = cr.Model()
+    occupied = m.param("z", cr.Bernoulli(0.4), shape=8)
+    m.observe("y", cr.Bernoulli(occupied[site] * m.param("p", cr.Beta(5, 5))), seen)
+    p = np.linspace(0, 1, 2001)[1:-1, None]
+
+    def evidence(kept):
+        hits, visits = np.bincount(site, kept * seen), np.bincount(site, kept)
+        sites = 0.4 * p**hits * (1 - p) ** (visits - hits) + 0.6 * (hits == 0)
+        return np.log(sites.prod(axis=1) @ stats.beta.pdf(p[:, 0], 5, 5))
+
+    expected = [evidence(np.ones(24)) - evidence(1 - one) for one in np.eye(24)]
+    found = cr.fit(m, seed=1).loo()
+    assert (found.refits, found.problems, "sums over 'z'" in found.method) == (0, (), True)
+    assert_allclose(found.pointwise, expected, atol=0.07)  # A term's sd is 0.5, over 1,000 draws.
+
+
+def test_a_change_point_so_sure_that_its_neighbours_underflow():
+    t = np.arange(12)
+    y = 6.0 * (t >= 5) + 0.1 * np.sin(t)
+    m = cr.Model()
+    m.observe("y", cr.Normal(6 * (t >= m.param("k", cr.DiscreteUniform(1, 11))), 0.1), y)
+    terms = stats.norm.logpdf(y, 6 * (t >= t[1:, None]), 0.1)
+    whole = terms.sum(axis=1, keepdims=True)
+    expected = special.logsumexp(whole) - special.logsumexp(whole - terms, axis=0)
+    assert_allclose(cr.fit(m, seed=1).loo().pointwise, expected, atol=1e-6)

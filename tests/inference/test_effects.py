@@ -464,7 +464,11 @@ def test_a_series_must_be_in_the_order_of_the_fitted_rows(by_hand, tmp_path):
         with pytest.raises(cr.DataError, match="different orders"):
             post.means(**option)
     assert_allclose(post.loo(by=frame.z).elpd, post.loo(by=frame.z.to_numpy()).elpd)
-    for ask in (post.loo, functools.partial(post.kfold, 2), lambda x: post.leave_future_out(time=x)):
+    for ask in (
+        post.loo,
+        functools.partial(post.kfold, 2),
+        lambda x: post.leave_future_out(time=x),
+    ):
         with pytest.raises(cr.DataError, match="different orders"):
             ask(FRAME.g)
     with pytest.raises(cr.DataError, match="different orders"):

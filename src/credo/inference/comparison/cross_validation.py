@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from credo.engines.threads import Crew, available_cores
-from credo.errors import CredoError, DataError, InferenceWarning, ModelError
+from credo.errors import CredoError, DataError, InferenceWarning, ModelError, quoted
 from credo.graph import Array, constant
 from credo.inference.comparison.folds import Events, Fold, random_folds
 from credo.inference.comparison.scoring import (
@@ -33,6 +33,7 @@ from credo.results.comparison.held_out import FEW_DRAWS, averaged, log_average
 from credo.results.comparison.left_out import by_importance, exactly
 from credo.results.comparison.own_effects import OwnEffects, own_effects
 from credo.results.comparison.own_states import without_own_states
+from credo.results.comparison.shared_states import shared_states, without_shared_states
 from credo.results.comparison.validation import CrossValidation, comparison_table
 from credo.results.weighting.pareto import k_limit, pareto_smooth
 
@@ -57,17 +58,20 @@ def loo(fit: Fit, by: By, refits: int | None) -> CrossValidation:
         found = _by_folds(events, parts, refits, len(parts)).result("each group")
         return replace(found, folds=events.shaped(groups), groups=events.shaped(groups))
     scores, limit = Scores(events), k_limit(fit.draw_count)
-    first, k = np.zeros((2, events.size))
+    first, k, has_state = np.zeros((3, events.size))
     for outcome, own, _ in events.by_outcome(events.used):
-        first[events.used[own]], k[events.used[own]] = _each_row(fit, outcome, scores)
+        at = events.used[own]
+        first[at], k[at], has_state[at] = _each_row(fit, outcome, scores)
     # An estimate of k is rough, and rows just under the limit still add up to a bias.
     doubtful = np.flatnonzero(~(k <= (limit / 2 if (~(k <= limit)).any() else limit)))
     sure = np.setdiff1d(events.used, doubtful)
     scores.add(Fold(sure, events.counts[sure]), first[sure], k[sure])
     rows = [Fold(np.array([at]), np.minimum(events.counts[[at]], 1)) for at in doubtful]
     weighted: list[Weighted | None] = [(first[[at]], k[at]) for at in doubtful]
-    for at, better in enumerate(_without_own_effects(events, rows, scores)):
-        weighted[at] = better if better and better[1] <= limit else weighted[at]
+    for row, better in enumerate(_without_own_effects(events, rows, scores)):
+        # Those integrals take discrete states as they were drawn.
+        if better and better[1] <= limit and not has_state[doubtful[row]]:
+            weighted[row] = better
     _settle(rows, weighted, limit, refits, scores)
     for outcome in (each for each in events.outcomes if each.has_moving_support):
         scores.problems.append(
@@ -118,16 +122,30 @@ def compare(posteriors: Mapping[str, Fit | CrossValidation]) -> pd.DataFrame:
     return table
 
 
-def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array]:
-    """For each used event: its density without one copy of it, and Pareto k."""
+def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array, Array]:
+    """For each used event: its density without one copy, Pareto k, and whether it holds a state."""
     outcome, blind = without_own_states(declared, fit.joint)
-    outcome = replace(outcome, weight=None)
-    shares = np.minimum(declared.counts, 1)
+    terms, k, is_exact = _as_fitted(fit, outcome, scores)
+    used = declared.used_events
+    blind, held = blind[used], np.zeros(len(used), bool)
+    if (shared := shared_states(outcome, fit.joint)) and not blind.all():
+        summed, own_k = without_shared_states(declared, shared, fit.joint, draws_of(fit), is_exact)
+        if (held := ~np.isnan(own_k)).any():
+            scores.methods[f"sums over {quoted(z.name for z in shared)}"] = None
+        terms, k = np.where(np.isfinite(summed), summed, terms), np.where(held, own_k, k)
+        # Those sums are for whole rows, given any state of their own.
+        blind |= held & ((outcome is not declared) | (declared.counts.ravel()[used] < 1))
+    return terms, np.select([blind, k == -np.inf], [np.inf, 0.0], k), blind | held
+
+
+def _as_fitted(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array, bool]:
+    """The same, in closed form or by weights on every unknown, and whether it is the former."""
+    outcome, shares = replace(declared, weight=None), np.minimum(declared.counts, 1)
     whole = (shares.ravel()[outcome.used_events] == 1).all()
     may_be_exact = whole and not declared.has_moving_support
     if may_be_exact and (terms := exactly(outcome, fit.plan, exact_laws(fit))) is not None:
         scores.methods["exact"] = None
-        return terms, np.zeros(len(terms))
+        return terms, np.zeros(len(terms)), True
     scores.methods[WEIGHTS] = None
     values, efficiency = fit.all_draws("Leave-one-out"), _efficiency(fit)
     with Crew(fit.settings.threads or available_cores()) as crew:
@@ -139,7 +157,7 @@ def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array
         terms, k = weighted(None if whole else shares)
         if not whole:  # Without the share s of a row, its density is E[p^(1 - s)] / E[p^-s].
             terms = terms - weighted(shares - 1)[0]
-    return terms, np.select([blind[outcome.used_events], k == -np.inf], [np.inf, 0.0], k)
+    return terms, k, False
 
 
 def _efficiency(fit: Fit) -> float:

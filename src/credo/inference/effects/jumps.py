@@ -33,7 +33,9 @@ def find_jump(x: Array, cells: Cells, values_at: Callable[[Array, Array], Array]
         values = values_at(np.tile(rows, 5), points.ravel()).reshape(5, len(rows), -1)
         values = np.where(np.isfinite(values), values, np.nan)
         if least is None:
-            largest = [np.nan_to_num(each).max(axis=0) for each in (np.ptp(values, 0), abs(values[0]))]
+            largest = [
+                np.nan_to_num(each).max(axis=0) for each in (np.ptp(values, 0), abs(values[0]))
+            ]
             least = _LEAST * largest[0] + 1e-12 * largest[1] + np.finfo(float).tiny
         rises = np.diff(values, axis=0)
         with np.errstate(over="ignore"):

@@ -64,7 +64,11 @@ class Population:
         self.by = names_in(asked.by)
         seen: checks.RowLabels = {}
         frames = asked.over.values() if isinstance(asked.over, Mapping) else [asked.over]
-        for option, given in (*(("over", x) for x in frames), ("by", asked.by), ("weights", asked.weights)):
+        for option, given in (
+            *(("over", x) for x in frames),
+            ("by", asked.by),
+            ("weights", asked.weights),
+        ):
             checks.check_row_order(f"{option}=", given, seen)
         self.table: Table
         if asked.over is None:
@@ -184,7 +188,9 @@ class Population:
         point = {leaf: draws[leaf][-1] for leaf in leaves}
 
         def values_at(rows: Array, moved: Array) -> Array:
-            some = {k: c.take(rows) if c.values.shape[:1] == x.shape else c for k, c in table.items()}
+            some = {
+                k: c.take(rows) if c.values.shape[:1] == x.shape else c for k, c in table.items()
+            }
             found = self.reader.changed(some, {name: read_column(name, moved)})
 
             def source(old: Node, axis: int) -> Node:

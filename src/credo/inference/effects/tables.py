@@ -25,6 +25,10 @@ from credo.results.labels import as_list
 Table = Mapping[str, Column]
 #: A column's name, several names, or a label for each row.
 By = str | Sequence[str] | ArrayLike | None
+_OTHER_COLUMNS = (
+    "\n  Pass the values themselves, one for each row. For an effect, you can also pass the whole "
+    "frame as over=."
+)
 
 
 def reader_of(fit: Fit) -> Reader:
@@ -83,7 +87,7 @@ class Reader(abc.ABC):
         indices = {each.into: each.name for each in self.joint.inputs if each.into}
         if (key := name if name in table else indices.get(name, name)) not in table:
             where = "the fit keeps" if over is None else "over= has"
-            advice = "\n  Pass the values themselves, one for each row." * (over is None)
+            advice = _OTHER_COLUMNS * (over is None)
             raise DataError(
                 f"{option} needs the column {name!r}, which is not one that {where}.{advice}"
             )

@@ -278,9 +278,7 @@ class Marginal(Arithmetic):
 
         pairs = list(zip(self.labels, parts, strict=False))
         labels: list[Sequence[Hashable]] = [
-            selected(axis, part)
-            for axis, part in pairs
-            if not isinstance(part, int)
+            selected(axis, part) for axis, part in pairs if not isinstance(part, int)
         ]
         name = self.name
         if not labels:
