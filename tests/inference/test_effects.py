@@ -517,7 +517,7 @@ def with_term(term):
 )
 def test_an_average_slope_across_a_jump_is_refused(term):
     post = with_term(term) if callable(term) else regression(f"real ~ {term}")
-    with pytest.raises(cr.ModelError, match="jumps at x = [0-2]"):
+    with pytest.raises(cr.ModelError, match=r"jumps at x = [0-2]"):
         post.slopes("x")
 
 

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from credo.inference.comparison.elbo import Elbo
     from credo.inference.effects.effect import Effect
     from credo.inference.effects.groups import Groups
-    from credo.inference.effects.population import By
     from credo.inference.effects.questions import At, Scale
+    from credo.inference.effects.tables import By
     from credo.plots.canvas import Target
     from credo.results.comparison.validation import CrossValidation
     from credo.results.files import PathLike

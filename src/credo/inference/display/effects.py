@@ -14,9 +14,9 @@ from credo.errors import ModelError
 from credo.graph import evaluate, is_affine, variables
 from credo.inference.effects.effect import Effect
 from credo.inference.effects.picture import effect_panel
-from credo.inference.effects.population import Averaging, By, quantity_of
+from credo.inference.effects.population import Averaging, quantity_of
 from credo.inference.effects.questions import means, probability_or_mean
-from credo.inference.effects.tables import length_of, reader_of
+from credo.inference.effects.tables import By, length_of, reader_of
 from credo.inference.fitted import Fit
 from credo.model import Unknown
 from credo.plots.canvas import Target, grid_of, left_out, percent

@@ -15,7 +15,7 @@ from credo.errors import ModelError
 from credo.inference.display import effects, references, times
 from credo.inference.display.checking import observed_outcomes, predictive_check
 from credo.inference.effects.effect import Effect
-from credo.inference.effects.population import By
+from credo.inference.effects.tables import By
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.plots import checks

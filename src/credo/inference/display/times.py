@@ -15,9 +15,9 @@ from credo.distributions import Truncated
 from credo.errors import ModelError, quoted
 from credo.graph import Array, Expr, Node, batch, constant, evaluate, plain, to_node, variable
 from credo.graph.ops.views import broadcast, move_axis
-from credo.inference.effects.population import Averaging, By
+from credo.inference.effects.population import Averaging
 from credo.inference.effects.questions import means
-from credo.inference.effects.tables import reader_of
+from credo.inference.effects.tables import By, reader_of
 from credo.inference.fitted import Fit
 from credo.inference.predict import predict
 from credo.inference.settings import Data

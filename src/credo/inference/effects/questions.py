@@ -91,8 +91,9 @@ def slopes(fit: Fit, variable: str, at: At, asked: Averaging) -> Effect:
         population.column(variable, "A slope")
         if (place := population.jump(variable)) is not None:
             raise _JumpError(
-                f"{population.quantity.name!r} jumps at {variable} = {round(place, 12):.6g}, which an average slope would leave "
-                "out.\n  Use comparisons, or take slopes on one side of it, with at=, by= or over=."
+                f"{population.quantity.name!r} jumps at {variable} = {round(place, 12):.6g}, which "
+                "an average slope would leave out.\n  Use comparisons, or take slopes on one side "
+                "of it, with at=, by= or over=."
             )
     settings = [{}] if at is None else [_columns(population, {variable: x}) for x in axis.labels]
     question = _Question(population, len(settings))

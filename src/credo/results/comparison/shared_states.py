@@ -99,17 +99,19 @@ def without_shared_states(
         for at in chosen:
             own = np.searchsorted(entries[at].events, events[best == at])
             logs = [log_sum_exp((a + b)[..., own]) for a, b in entries[at].tables(few)]
-            terms[best == at], k[best == at] = harmonic_mean(np.vstack(logs))
+            terms[best == at], k[best == at] = harmonic_mean(np.vstack(logs), 1.0)
     return terms, k
 
 
 def _entries(z: Unknown, outcome: Outcome, joint: Joint) -> Iterator[_Entry]:
-    reading = {z.name, *(each.name for each in users(joint, z))} - {outcome.name}
-    parts = {
-        kind: tuple(each for each in getattr(joint, kind) if each.name in reading)
-        for kind in ("unknowns", "outcomes", "factors")
-    }
-    others, (low, high) = replace(joint, **parts).log_density(), support_range(z, joint)
+    reading = [each for each in (z, *users(joint, z)) if each is not outcome]
+    others = replace(
+        joint,
+        unknowns=tuple(each for each in joint.unknowns if each in reading),
+        outcomes=tuple(each for each in joint.outcomes if each in reading),
+        factors=tuple(each for each in joint.factors if each in reading),
+    ).log_density()
+    low, high = support_range(z, joint)
     states = np.arange(int(low), int(high) + 1)
     return (
         _Entry(z.node, at, states, outcome, outcome.used_events, others)
