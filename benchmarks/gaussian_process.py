@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.planner import Coordinates
 
 
@@ -25,7 +25,7 @@ def credo_gradient(squares, y):
     log_scales = m.param("log_scales", cr.Normal(0, 1), shape=3)
     m.observe("y", cr.MvNormal(0, covariance(np, squares, log_scales)), y)
     coordinates = Coordinates(m.joint)
-    workspace = compile_density(coordinates.free, coordinates.log_density()).workspace()
+    workspace = Kernel(coordinates.free, coordinates.log_density()).workspace()
     slope = np.empty(3)
     return lambda at: (workspace(at, slope), slope)
 

@@ -8,14 +8,14 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import credo as cr
-from credo.compiler import Kernel, compile_density
+from credo.compiler import Kernel
 from credo.graph import Expr, constant, data, variable
 from credo.planner import Coordinates
 
 
 def kernel_of(model):
     coordinates = Coordinates(model.joint)
-    return compile_density(coordinates.free, coordinates.log_density())
+    return Kernel(coordinates.free, coordinates.log_density())
 
 
 def multilevel(rows, groups, scale=3.25, name="u"):
@@ -44,14 +44,14 @@ def test_nan_in_the_branch_not_taken_stays_out_of_the_gradient(shape):
     x = Expr(variable("x", shape))
     inner = np.cumsum(x * np.ones(20))[::-1][np.arange(20)] if shape else x
     value = np.where(inner > 0, np.sqrt(inner) * np.log(inner), 3 * x).sum()
-    found, slope = compile_density([x.node], value.node)(-np.ones(x.size))
+    found, slope = Kernel([x.node], value.node)(-np.ones(x.size))
     assert found == -3 * x.size
     assert_allclose(slope, 3)
 
 
 def test_rebinding_reaches_existing_workspaces():
     x, a, b = variable("x", (20,)), data("a", np.ones(20)), data("b", np.array(2.0))
-    kernel = compile_density([x], (np.sqrt(Expr(a * b)) * Expr(x) + Expr(b)).sum().node)
+    kernel = Kernel([x], (np.sqrt(Expr(a * b)) * Expr(x) + Expr(b)).sum().node)
     workspace, out = kernel.workspace(), np.empty(20)
     kernel.rebind({a: np.full(20, 3.0)})
     kernel.rebind({b: np.array(12.0)})
@@ -66,7 +66,7 @@ def test_sums_by_group_in_every_arrangement(rows, groups, arrange, columns):
     rng = np.random.default_rng(0)
     index, weights = arrange(rng.integers(groups, size=rows)), rng.normal(size=(rows, *columns))
     u = variable("u", (groups, *columns))
-    kernel = compile_density([u], (Expr(u)[index] ** 2 * weights).sum().node)
+    kernel = Kernel([u], (Expr(u)[index] ** 2 * weights).sum().node)
     expected = np.zeros(u.shape)
     np.add.at(expected, index, 2 * weights)
     assert "add_groups" in kernel.source
@@ -77,7 +77,7 @@ def test_a_remembered_program_takes_the_new_numbers():
     x = variable("x", (20,))
     for a, b, c in [(3.0, 5.0, 7), (4.0, 6.0, 8), (3.0, 3.0, 8), (2.0, 5.0, 7)]:
         value = (a * np.exp(b * Expr(x)) * np.full(20, c)).sum()
-        assert_allclose(compile_density([x], value.node)(np.zeros(20))[1], a * b * c)
+        assert_allclose(Kernel([x], value.node)(np.zeros(20))[1], a * b * c)
 
 
 def test_logistic_functions_in_stages_keep_their_tails():

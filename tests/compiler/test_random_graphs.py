@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from random_graphs import featuring
 
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import evaluate, evaluate_all, gradient, walk
 from credo.graph.node import OPS
 from credo.graph.ops.elementwise import Elementwise
@@ -24,7 +24,7 @@ def test_compiled_value_and_gradient(seed):
     value, *slopes = evaluate_all([graph.value, *gradient(graph.value, inputs)], graph.point)
     slope = np.concatenate([each.ravel() for each in slopes])
 
-    kernel = compile_density(inputs, graph.value)
+    kernel = Kernel(inputs, graph.value)
     workspace, out = kernel.workspace(), np.full(kernel.size, np.nan)
     x = np.concatenate([array.ravel() for array in graph.point.values()])
     workspace(x + 0.1, out)  # Whatever this leaves in the scratch must not matter.

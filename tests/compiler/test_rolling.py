@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from random_graphs import RandomGraph
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import constant, evaluate, evaluate_all, gradient, substitute, variable
 from credo.graph.rolling import roll
 from credo.planner import Coordinates
@@ -50,7 +50,7 @@ def coordinates_of(declare, n):
 def test_like_terms_become_loops(declare):
     coordinates = coordinates_of(declare, 120)
     density, x = coordinates.log_density(), np.random.default_rng(1).normal(size=coordinates.size)
-    kernel = compile_density(coordinates.free, density)
+    kernel = Kernel(coordinates.free, density)
     assert kernel.source.count("\n") < 250
     roots = [density, *gradient(density, coordinates.free)]
     expected = np.concatenate([a.ravel() for a in evaluate_all(roots, coordinates.split(x))])
@@ -75,4 +75,4 @@ def test_rolling_copies_of_a_random_graph_keeps_their_sum(seed):
 def test_what_cannot_be_rolled_is_refused_with_the_way_out():
     coordinates = coordinates_of(recurrence, 800)
     with pytest.raises(cr.ModelError, match=r"(?s)limit is 6,000.*cr\.scan"):
-        compile_density(coordinates.free, coordinates.log_density())
+        Kernel(coordinates.free, coordinates.log_density())

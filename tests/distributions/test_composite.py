@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import Expr, variable
 from credo.planner import Coordinates
 
@@ -15,7 +15,7 @@ K = np.arange(-1, 200)
 
 def compiled(m):
     coordinates = Coordinates(m.joint)
-    return compile_density(coordinates.free, coordinates.log_density())
+    return Kernel(coordinates.free, coordinates.log_density())
 
 
 def assert_compiles_to(m, expected, at):

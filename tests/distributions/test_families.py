@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.distributions.arguments import with_arguments
 from credo.distributions.traits import traits_of
 from credo.graph import Expr, evaluate, evaluate_all, gradient, to_node, total, variable
@@ -215,7 +215,7 @@ def test_compiled_equals_numpy(start):
     parts = [with_free_arguments(*case) for case in CASES[start : start + 7]]
     value, point = total(v for v, _ in parts), {k: v for _, p in parts for k, v in p.items()}
     expected, *slopes = evaluate_all([value, *gradient(value, list(point))], point)
-    found, slope = compile_density(list(point), value)(np.hstack(list(point.values())))
+    found, slope = Kernel(list(point), value)(np.hstack(list(point.values())))
     assert_allclose(found, expected, rtol=1e-12)
     assert_allclose(slope, np.hstack(slopes), rtol=1e-8, atol=1e-10)
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.distributions import supports
 from credo.distributions.supports import matrices
 from credo.graph import Expr, evaluate, to_expression, to_node, variable
@@ -54,7 +54,7 @@ def test_a_covariance_may_depend_on_unknowns(form, stack, rows):
     s = m.param("s", cr.Flat(), shape=3)
     m.observe("y", cr.MvNormal(s, **{form: matrix(s)}), y)
     coordinates, at = Coordinates(m.joint), rng.normal(size=3)
-    value, slope = compile_density(coordinates.free, coordinates.log_density())(at)
+    value, slope = Kernel(coordinates.free, coordinates.log_density())(at)
     assert value == pytest.approx(expected(at)) == m.log_density({"s": at})
     differences = [(expected(at + h) - expected(at - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
     np.testing.assert_allclose(slope, differences, rtol=1e-6)

@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import Expr, evaluate, evaluate_batch, variable
 from credo.results.storage.operations import build
 
@@ -99,7 +99,7 @@ def test_value_gradient_batch_and_jax(name):
 
     weights, move = rng.normal(size=node.shape), 1e-6 * points[1]
     total = (Expr(node) * weights).sum().node
-    value, slopes = compile_density([x], total)(points[0].ravel())
+    value, slopes = Kernel([x], total)(points[0].ravel())
     change = ((function(points[0] + move) - function(points[0] - move)) * weights).sum() / 2
     assert_allclose(value, (expected[0] * weights).sum(), 1e-9)
     assert_allclose(slopes @ move.ravel(), change, 1e-6)
@@ -116,16 +116,14 @@ def test_value_gradient_batch_and_jax(name):
 def test_eigenvectors_have_the_same_signs_in_a_kernel():
     x, point = variable("x", (6, 6)), RNG.normal(size=(6, 6))
     total = (np.linalg.eigh(Expr(x)).eigenvectors * point).sum().node
-    assert_allclose(compile_density([x], total)(point.ravel())[0], evaluate(total, {x: point}))
+    assert_allclose(Kernel([x], total)(point.ravel())[0], evaluate(total, {x: point}))
 
 
 @pytest.mark.parametrize("function", [np.linalg.eigvalsh, cr.math.expm])
 def test_a_matrix_that_is_not_finite_gives_nan(function):
     x, point = variable("x", (2, 2)), np.array([[1, 0], [np.inf, 1]])
     total = function(Expr(x)).sum().node
-    assert np.isnan(
-        [evaluate(total, {x: point}), compile_density([x], total)(point.ravel())[0]]
-    ).all()
+    assert np.isnan([evaluate(total, {x: point}), Kernel([x], total)(point.ravel())[0]]).all()
 
 
 def test_a_file_cannot_convolve_what_does_not_fit():

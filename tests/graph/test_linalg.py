@@ -6,7 +6,7 @@ import pytest
 import scipy.linalg
 
 import credo as cr
-from credo.compiler import Kernel, compile_density
+from credo.compiler import Kernel
 from credo.graph import Expr, evaluate, evaluate_batch, gradient, take_rows, to_node, variable
 from credo.graph.expression import lifted
 from credo.graph.ops import linalg_solve as la
@@ -76,7 +76,7 @@ def test_values_gradients_and_batches(name, stack, n, k):
 
     weights = rng.normal(size=expected.shape)
     total = (result * weights).sum().node
-    value, slope = compile_density(leaves, total)(np.concatenate([p.ravel() for p in point]))
+    value, slope = Kernel(leaves, total)(np.concatenate([p.ravel() for p in point]))
     assert value == pytest.approx((expected * weights).sum())
     by_numpy = np.concatenate([evaluate(g, values).ravel() for g in gradient(total, leaves)])
     np.testing.assert_allclose(slope, by_numpy, atol=1e-9)

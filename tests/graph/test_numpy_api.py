@@ -6,7 +6,7 @@ import scipy.sparse
 import scipy.special
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import Expr, evaluate, evaluate_batch, variable, walk
 
 ROWS, MASK = np.array([2, 0, 2]), np.array([True, False, True])
@@ -135,7 +135,7 @@ def test_sparse_products_agree_with_dense_ones():
     dense = sparse.toarray()
     np.testing.assert_allclose(evaluate(result.node, {x: value}), products(dense, dense, value))
     references = result, products(dense, dense, Expr(x))
-    found, expected = (compile_density([x], r.sum().node)(value.ravel())[1] for r in references)
+    found, expected = (Kernel([x], r.sum().node)(value.ravel())[1] for r in references)
     np.testing.assert_allclose(found, expected)
 
 

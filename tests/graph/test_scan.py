@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import Axis, Expr, data, evaluate, substitute, variable, walk
 
 
@@ -75,7 +75,7 @@ def test_values_and_gradients_equal_a_python_loop(formula, length):
     total = formula(cr.scan, Expr(node), Expr(data("y", y))).node
     with np.errstate(invalid="ignore"):
         expected, *moved = (formula(python_scan, p + h, y) for h in [0, *1e-7 * np.eye(4)])
-    value, slope = compile_density([node], total)(p)
+    value, slope = Kernel([node], total)(p)
     assert_allclose([value, evaluate(total, {node: p})], expected, rtol=1e-12)
     assert_allclose(slope, (np.array(moved) - expected) / 1e-7, rtol=1e-4, atol=1e-5)
 
@@ -83,7 +83,7 @@ def test_values_and_gradients_equal_a_python_loop(formula, length):
 def test_the_source_does_not_depend_on_the_length():
     p = variable("p", (4,))
     totals = [garch(cr.scan, Expr(p), np.ones(n)).node for n in (20, 100_000)]
-    assert len({compile_density([p], total).source for total in totals}) == 1
+    assert len({Kernel([p], total).source for total in totals}) == 1
 
 
 def test_a_carry_that_only_lags_needs_no_loop():

@@ -111,7 +111,7 @@ def test_the_filter_is_the_integral_of_the_joint_and_has_its_gradient():
     above, below = (
         cr.graph.evaluate_batch([density], {node: a + h * np.eye(6)}, 6)[0] for h in (1e-6, -1e-6)
     )
-    kernel = cr.compiler.compile_density([node], density)
+    kernel = cr.compiler.Kernel([node], density)
     assert_allclose(kernel(a)[1], (above - below) / 2e-6, rtol=1e-6)
 
 

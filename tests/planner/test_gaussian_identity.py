@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import Node, evaluate, evaluate_batch
 from credo.graph.ops.views import concatenate, reshape
 from credo.planner import Coordinates, Plan, apply_rules
@@ -257,7 +257,7 @@ def test_what_is_left_compiles_with_its_gradient(case):
     coordinates = Coordinates(apply_rules(Plan(model.joint)).joint)
     density, x = coordinates.log_density(), np.linspace(-0.4, 0.3, coordinates.size)
     slope = np.empty(len(x))
-    value = compile_density(coordinates.free, density).workspace()(x, slope)
+    value = Kernel(coordinates.free, density).workspace()(x, slope)
     steps = 1e-6 * np.eye(len(x))
     around = evaluate_batch(
         [density], coordinates.split(np.vstack([x, x + steps, x - steps])), 2 * len(x) + 1

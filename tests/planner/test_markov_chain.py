@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.graph import evaluate
 from credo.planner import Coordinates, Plan, apply_rules
 
@@ -52,7 +52,7 @@ def test_evidence_state_probabilities_and_paths(moves, sigma):
 @pytest.mark.parametrize("moves", [FREE, ONE_WAY])
 def test_the_compiled_sum_and_its_gradient(moves):
     coordinates = Coordinates(apply_rules(Plan(two_outcomes(moves, None).joint)).joint)
-    value, slope = compile_density(coordinates.free, coordinates.log_density())([0.3])
+    value, slope = Kernel(coordinates.free, coordinates.log_density())([0.3])
     here, ahead = (
         special.logsumexp(log_weights(moves, np.exp(u))) + stats.halfcauchy.logpdf(np.exp(u)) + u
         for u in (0.3, 0.3 + 1e-7)

@@ -13,7 +13,7 @@ import pytest
 from saved_fits import FITS, line
 
 import credo as cr
-from credo.compiler import compile_density
+from credo.compiler import Kernel
 from credo.planner import Coordinates
 from credo.results.storage import Reader, opened, write_atomically
 
@@ -147,7 +147,7 @@ def test_no_text_from_a_file_reaches_a_kernel(path):
     joint = cr.load(path).joint
     coordinates = Coordinates(joint)
     assert "MARKER" in joint.unknowns[1].name
-    assert "MARKER" not in compile_density(coordinates.free, coordinates.log_density()).source
+    assert "MARKER" not in Kernel(coordinates.free, coordinates.log_density()).source
 
 
 def test_a_process_killed_while_saving_leaves_the_previous_file_whole(path):

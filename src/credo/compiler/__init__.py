@@ -1,5 +1,3 @@
 """Graph to fused loops to readable Python source to machine code."""
 
-from credo.compiler.kernel import Kernel, Workspace, compile_density
-
-__all__ = ["Kernel", "Workspace", "compile_density"]
+from credo.compiler.kernel import Kernel, Workspace

@@ -118,11 +118,6 @@ class Kernel:
         return self.workspace()(x, out), out
 
 
-def compile_density(inputs: Sequence[Node], log_density: Node) -> Kernel:
-    """A kernel that returns a log density and writes its gradient."""
-    return Kernel(inputs, log_density)
-
-
 def aligned_empty(size: int, dtype: DTypeLike = np.float64) -> Array:
     """Entries that start on a cache line, so that no vector load straddles two."""
     width = np.dtype(dtype).itemsize

@@ -3,7 +3,7 @@
 A module of families lists its public ones in its own `__all__`, and is imported below.
 """
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F403
 
 import typing
 

@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation, from graph to graph."""
+"""Differentiation, from graph to graph."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from credo.graph.dependence import dependents
-from credo.graph.node import Node, constant
+from credo.graph.node import Node, constant, variable
 from credo.graph.ops.elementwise import add
 from credo.graph.ops.views import PLACE, broadcast, zeros
+from credo.graph.transform import substitute
 
 
 def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
@@ -44,6 +45,23 @@ def pull_back(
                 if node in below_mask or node.op.masks:
                     below_mask.add(node.args[position])
     return [_total(parts[node]) if node in parts else zeros(node.shape) for node in inputs]
+
+
+def push_forward(
+    roots: Sequence[Node], moves: Mapping[Node, Node], masked: bool = False
+) -> list[Node]:
+    """The first-order change of each root, as each leaf among `moves` moves by its value there.
+
+    It reverses twice. If `masked`, a move of zero cancels a derivative that is infinite or NaN.
+    """
+    changes = []
+    for root in roots:
+        seed = variable("adjoint", root.shape)
+        adjoints: dict[Node, Node] = {}
+        for adjoint, move in zip(pull_back({root: seed}, list(moves)), moves.values(), strict=True):
+            adjoints[adjoint] = adjoints[adjoint] + move if adjoint in adjoints else move
+        changes += substitute(pull_back(adjoints, [seed], masked), {seed: zeros(root.shape)})
+    return changes
 
 
 def _total(parts: list[Node]) -> Node:

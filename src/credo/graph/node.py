@@ -157,8 +157,9 @@ class Node:
 
 #: What operations take. Numbers become constants.
 NodeLike: TypeAlias = Node | ArrayLike
-#: The operations that files and workers may name.
+#: The operations that files may name.
 OPS: dict[str, Op] = {}
+_ALL_OPS: dict[tuple[type, str], Op] = {}
 
 
 class Op:
@@ -180,11 +181,12 @@ class Op:
     def __init__(self, name: str, internal: bool = False) -> None:
         """Only Credo's own passes make an `internal` operation, so it stays out of `OPS`."""
         self.name, self.internal = name, internal
+        _ALL_OPS[type(self), name] = self
         if not internal:
             OPS[name] = self
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _op_named, (self.name,)
+        return _op_named, (type(self), self.name)  # Unpickling the type imports its module.
 
     def __call__(self, *operands: NodeLike, **attrs: object) -> Node:
         args: tuple[Any, ...] = operands  # The loop returns unless all are nodes.
@@ -265,8 +267,8 @@ class Op:
         return None
 
 
-def _op_named(name: str) -> Op:
-    return OPS[name]
+def _op_named(kind: type, name: str) -> Op:
+    return _ALL_OPS[kind, name]
 
 
 VARIABLE, DATA, CONSTANT = Op("variable"), Op("data"), Op("constant")

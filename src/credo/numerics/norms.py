@@ -1,4 +1,4 @@
-"""Magnitudes whose squares may leave the range of floats."""
+"""Magnitudes and ranks, where squares may leave the range of floats or rounding hide a zero."""
 
 from __future__ import annotations
 
@@ -33,3 +33,12 @@ def is_extreme(size: Array) -> Array:
 def power_of_two(size: Array) -> Array:
     """A unit within a factor of two of `size`, by which it is exact to divide."""
     return np.ldexp(0.5, np.frexp(size)[1])
+
+
+def null_space(matrix: Array, rounding: float = 1e-13) -> Array:
+    """An orthonormal basis, as columns. Singular values under `rounding` of the largest are 0."""
+    gram = np.linalg.eigvalsh(matrix.T @ matrix)
+    if not gram.size or gram[0] > 1e-9 * gram[-1]:  # The usual case, at a fraction of the cost.
+        return np.zeros((matrix.shape[1], 0))
+    _, sizes, right = np.linalg.svd(np.linalg.qr(matrix, mode="r"))
+    return right[int((sizes > rounding * sizes.max(initial=0)).sum()) :].T

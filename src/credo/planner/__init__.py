@@ -3,5 +3,3 @@
 from credo.planner.coordinates import Coordinates
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
 from credo.planner.rules import apply_rules
-
-__all__ = ["Coordinates", "Declined", "Plan", "Restore", "Rewrite", "apply_rules"]

@@ -4,12 +4,3 @@ from credo.distributions.natural.definition import Definition
 from credo.distributions.natural.family import ExponentialFamily
 from credo.distributions.natural.members import Natural, VectorNatural
 from credo.distributions.natural.priors import ConjugatePrior, conjugate_prior
-
-__all__ = [
-    "ConjugatePrior",
-    "Definition",
-    "ExponentialFamily",
-    "Natural",
-    "VectorNatural",
-    "conjugate_prior",
-]

@@ -2,5 +2,3 @@
 
 from credo.distributions.spatial.intrinsic import BYM2, ICAR
 from credo.distributions.spatial.markov_fields import CAR, GMRF
-
-__all__ = ["BYM2", "CAR", "GMRF", "ICAR"]

@@ -7,13 +7,3 @@ optimum = maximise(objective, start)    # .x, .value, .converged, .factor
 from credo.engines.optimise.newton import DENSE_LIMIT, Optimum, maximise
 from credo.engines.optimise.objective import GraphObjective, kernel_objective, restrict
 from credo.numerics.lbfgs import Objective
-
-__all__ = [
-    "DENSE_LIMIT",
-    "GraphObjective",
-    "Objective",
-    "Optimum",
-    "kernel_objective",
-    "maximise",
-    "restrict",
-]

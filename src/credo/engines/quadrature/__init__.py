@@ -2,5 +2,3 @@
 
 from credo.engines.quadrature.density import FreeDensity, TooCostly, work_of
 from credo.engines.quadrature.hints import hints_for
-
-__all__ = ["FreeDensity", "TooCostly", "hints_for", "work_of"]

@@ -14,19 +14,3 @@ from credo.graph.affine.parts import (
     linearity,
     offset_of,
 )
-
-__all__ = [
-    "ONE",
-    "Forms",
-    "LinearForm",
-    "Piece",
-    "SparseDesign",
-    "dense_design",
-    "is_affine",
-    "is_linear",
-    "linear_form",
-    "linear_parts",
-    "linearity",
-    "offset_of",
-    "sparse_design",
-]

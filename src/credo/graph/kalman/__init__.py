@@ -6,5 +6,3 @@ is no state vector to write out. `schedule` finds the few nodes that must be hel
 
 from credo.graph.kalman.network import Network, Recursion
 from credo.graph.kalman.smoothing import Filter, Observations, entries, loadings
-
-__all__ = ["Filter", "Network", "Observations", "Recursion", "entries", "loadings"]

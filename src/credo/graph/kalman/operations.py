@@ -6,17 +6,15 @@ Arrays lie along a last axis. Leading axes are a batch, and vectors may have mor
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from credo.graph.backend import Backend
 from credo.graph.evaluate import evaluate
 from credo.graph.kalman.schedule import Sizes
-from credo.graph.node import Array, Node, Shape
+from credo.graph.node import Node, Shape
 from credo.graph.ops.indexing import take
 from credo.graph.ops.reduction import sum_over
-from credo.graph.ops.views import batch_all, expand, sliced
+from credo.graph.ops.views import expand, sliced
 from credo.graph.sparse.operations import SparseOp
 
 #: The shape of a result, and the sizes that its routine takes.
@@ -26,34 +24,7 @@ _ALONG_A_ROW, _SCATTERED = 10, 40
 
 
 class _OnLinks(SparseOp):
-    """It takes `arrays` arguments, and then the indices that describe the network."""
-
-    def __init__(self, name: str, arrays: int, indices: int = 1) -> None:
-        super().__init__(name, tuple(range(arrays, arrays + indices)))
-        self.arrays = arrays
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _operation, (self.name,)
-
-    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
-        fixed = self.arrays - 1
-        if self.linear_in and args[0].ndim == 1 and tuple(args[:fixed]) == node.args[:fixed]:
-            return self(*args, **node.attrs)  # Many vectors share one network.
-        arrays = batch_all(node, args, size)[: self.arrays]
-        return self(*arrays, *args[self.arrays :], **node.attrs)
-
-    def evaluate_batch(
-        self, node: Node, xp: Backend, values: Sequence[Array], size: int
-    ) -> Array | None:
-        batched = [value.ndim > arg.ndim for value, arg in zip(values, node.args, strict=True)]
-        shared = (
-            bool(self.linear_in) and node.args[0].ndim == 1 and not any(batched[: self.arrays - 1])
-        )
-        return (
-            self.evaluate(xp, *values, **node.attrs)
-            if shared or all(batched[: self.arrays])
-            else None
-        )
+    """Its indices describe the network."""
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node | None:
         raise NotImplementedError("The Kalman filter has only the gradient of its likelihood.")
@@ -149,8 +120,3 @@ class Smooth(_OnLinks):
 RECURSION = Propagate("run_recursion", 2, indices=2)
 FORWARD, BACKWARD = Forward("kalman_filter", 3), Backward("kalman_adjoint", 2)
 LOG_LIKELIHOOD, SMOOTH = LogLikelihood("kalman_log_likelihood", 4), Smooth("kalman_smooth", 3)
-
-
-def _operation(name: str) -> SparseOp:
-    every = RECURSION, FORWARD, BACKWARD, LOG_LIKELIHOOD, SMOOTH
-    return next(op for op in every if op.name == name)

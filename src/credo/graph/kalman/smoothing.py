@@ -24,6 +24,7 @@ from credo.graph.ops.linalg_solve import solve_lower
 from credo.graph.ops.views import broadcast, item, reshape, sliced, zeros
 from credo.graph.sparse.pattern import TooDense, as_indices
 from credo.graph.transform import substitute
+from credo.numerics.norms import null_space
 
 #: The longest tape, which is 1 GB.
 _MOST_ENTRIES = 2**27
@@ -100,11 +101,8 @@ class Filter:
         units = constant(1.0 * (flat[:, None] == np.arange(network.size)))
         design = evaluate(network.propagate(units, coef))[:, self._observed]
         norms = np.linalg.norm(design, axis=1, keepdims=True)
-        square = np.linalg.qr(
-            np.vstack([(design / np.where(norms, norms, 1)).T, 0 * np.eye(len(flat))]), "r"
-        )
-        _, values, directions = np.linalg.svd(square)
-        loose = flat[(abs(directions[values <= _SINGULAR * values[0]]) > 1e-6).any(axis=0)]
+        directions = null_space((design / np.where(norms, norms, 1)).T, _SINGULAR)
+        loose = flat[(abs(directions) > 1e-6).any(axis=1)]
         ends = np.cumsum([leaf.size for leaf in self._latent])
         return [self._latent[at] for at in np.unique(np.searchsorted(ends, loose, "right"))]
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from credo.graph.dependence import dependents
-from credo.graph.forward import push_forward
+from credo.graph.differentiate import push_forward
 from credo.graph.node import Node, constant, walk
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import take

@@ -1,5 +1,3 @@
 """The table of operations. Importing a module here enters its rows in `node.OPS`."""
 
 from credo.graph.ops import elementwise, indexing, linalg, reduction, simplification, special, views
-
-__all__ = ["elementwise", "indexing", "linalg", "reduction", "simplification", "special", "views"]

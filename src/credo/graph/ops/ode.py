@@ -13,8 +13,8 @@ from credo.errors import DataError, ModelError, first_offender
 from credo.graph.backend import Backend
 from credo.graph.batching import batch, for_each_event
 from credo.graph.dependence import variables
+from credo.graph.differentiate import push_forward
 from credo.graph.evaluate import evaluate
-from credo.graph.forward import push_forward
 from credo.graph.node import DATA, VARIABLE, Array, Node, Op, Shape, constant, plain, walk
 from credo.graph.ode.switches import time_to_switch
 from credo.graph.ops import elementwise as ew

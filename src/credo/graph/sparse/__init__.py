@@ -8,12 +8,3 @@ from credo.graph.sparse.matrix import SparsePositive
 from credo.graph.sparse.ordering import TooDense
 from credo.graph.sparse.pattern import Pattern
 from credo.graph.sparse.quadratic import NormalEquations, Quadratic, normal_equations
-
-__all__ = [
-    "NormalEquations",
-    "Pattern",
-    "Quadratic",
-    "SparsePositive",
-    "TooDense",
-    "normal_equations",
-]

@@ -22,16 +22,16 @@ SCATTERED = 20
 
 
 class SparseOp(Op):
-    """Only the planner makes these, so no file holds one, though a plan may be pickled."""
+    """It takes `arrays` arguments, and then the `indices` that describe their structure.
+
+    Only the planner makes these, so no file holds one, though a plan may be pickled.
+    """
 
     result = "float"
 
-    def __init__(self, name: str, indices: tuple[int, ...]) -> None:
+    def __init__(self, name: str, arrays: int, indices: int = 1) -> None:
         super().__init__(name, internal=True)
-        self.indices = indices
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _operation, (self.name,)
+        self.arrays, self.indices = arrays, tuple(range(arrays, arrays + indices))
 
     def layout(self, *shapes: Shape, **attrs: object) -> tuple[Shape, tuple[int, ...]]:
         """The shape of the result, and the routine's sizes."""
@@ -54,14 +54,23 @@ class SparseOp(Op):
 
         return xp.on_host(compute, plain(shape), *values)
 
+    def _fits(self, node: Node, batched: Sequence[bool]) -> bool:
+        """Whether the routine takes a batch as it is: of all arrays, or of one matrix's vectors."""
+        arrays = batched[: self.arrays]
+        return all(arrays) or (
+            bool(self.linear_in) and node.args[0].ndim == 1 and not any(arrays[:-1])
+        )
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        if not self._fits(node, [new is not old for new, old in zip(args, node.args, strict=True)]):
+            args = [*batch_all(node, args, size)[: self.arrays], *args[self.arrays :]]
+        return self(*args, **node.attrs)
+
     def evaluate_batch(
         self, node: Node, xp: Backend, values: Sequence[Array], size: int
     ) -> Array | None:
         batched = [value.ndim > arg.ndim for value, arg in zip(values, node.args, strict=True)]
-        plain_vectors = all(arg.ndim == 1 for arg in node.args)
-        if plain_vectors and (self is PRODUCT or batched[-2] or not isinstance(self, _Solve)):
-            return self.evaluate(xp, *values, **node.attrs)
-        return None
+        return self.evaluate(xp, *values, **node.attrs) if self._fits(node, batched) else None
 
     def work(self, node: Node) -> int:
         raise NotImplementedError
@@ -76,6 +85,9 @@ class Product(SparseOp):
         lead = max(u[:-1], v[:-1], key=len)
         steps = (each[-1] if each[:-1] else 0 for each in (u, v))
         return (*lead, size), (math.prod(lead), coef[0], size, *steps)
+
+    def _fits(self, node: Node, batched: Sequence[bool]) -> bool:
+        return node.ndim == 1
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         if node.ndim > 1:
@@ -121,17 +133,11 @@ class _OnFactor(SparseOp):
     #: How many factorisations it is worth.
     effort = 0.0
 
-    def __init__(self, name: str, arrays: int) -> None:
-        super().__init__(name, (arrays,))
-
     def of(self, pattern: Pattern, *args: Node, **attrs: object) -> Node:
         return self(*args, pattern.structure, pattern=pattern, **attrs)
 
     def layout(self, first: Shape, *_: Shape, pattern: Pattern) -> tuple[Shape, Shape]:  # type: ignore[override]
         return (*first[:-1], pattern.size), (math.prod(first[:-1]),)
-
-    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
-        return self(*batch_all(node, args, size)[:-1], args[-1], **node.attrs)
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node | None:
         raise NotImplementedError("A sparse factorisation has only a first derivative.")
@@ -183,11 +189,6 @@ class _Solve(_OnFactor):
         each = math.prod(vectors[len(factor) - 1 : -1])
         return vectors, (math.prod(factor[:-1]), each, *map(int, steps.values()))
 
-    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
-        if args[0] is node.args[0] and args[0].ndim == 1:
-            return self(*args, **node.attrs)
-        return super().batch(node, args, size)
-
 
 class Solve(_Solve):
     """Of (values, factor, vectors)."""
@@ -225,12 +226,7 @@ class SolveTriangular(_Solve):
         )
 
 
-PRODUCT = Product("sparse_product", (3, 4, 5))
+PRODUCT = Product("sparse_product", 3, indices=3)
 CHOLESKY, LOG_DET = Cholesky("sparse_cholesky", 1), LogDeterminant("sparse_log_det", 2)
 INVERSE, ADJOINT = Sweep("sparse_inverse", 1), Sweep("sparse_adjoint", 2)
 SOLVE, SOLVE_TRIANGULAR = Solve("sparse_solve_positive", 3), SolveTriangular("sparse_solve", 2)
-
-
-def _operation(name: str) -> SparseOp:
-    every = PRODUCT, CHOLESKY, LOG_DET, INVERSE, ADJOINT, SOLVE, SOLVE_TRIANGULAR
-    return next(op for op in every if op.name == name)

@@ -27,7 +27,7 @@ from credo.graph import (
     variables,
     walk,
 )
-from credo.graph.forward import push_forward
+from credo.graph.differentiate import push_forward
 from credo.graph.node import DATA
 from credo.graph.ops.indexing import take
 from credo.graph.ops.views import broadcast

@@ -22,8 +22,8 @@ from credo.graph import (
     variable,
     variables,
 )
+from credo.graph.differentiate import push_forward
 from credo.graph.flat import unflatten
-from credo.graph.forward import push_forward
 from credo.model import Joint, Outcome
 from credo.model.joint import graphs_of
 from credo.model.rows.sources import per_row_arguments

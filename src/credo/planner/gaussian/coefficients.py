@@ -14,7 +14,7 @@ from credo.graph.ops import linalg_solve as la
 from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import all_over, sum_over
 from credo.graph.ops.views import broadcast, concatenate, expand, reshape
-from credo.numerics.norms import ROUNDING, norm
+from credo.numerics.norms import ROUNDING, norm, null_space
 from credo.planner.gaussian import algebra
 from credo.planner.gaussian.algebra import applied, folded, product, times
 from credo.planner.gaussian.qr import r_factor
@@ -83,8 +83,7 @@ def undetermined(blocks: Sequence[SumOfSquares], size: int) -> Array:
     parts = [part / np.where(lengths > 0, lengths, 1.0) for part in parts if part.any()]
     # However vague a prior is, it constrains: so each block counts alike.
     stacked = np.concatenate([np.zeros((size, size)), *(p / np.abs(p).max() for p in parts)])
-    _, values, directions = np.linalg.svd(stacked, full_matrices=False)
-    return (np.abs(directions[values <= 1e-13 * values[0]]) > 1e-7).any(axis=0)
+    return (np.abs(null_space(stacked)) > 1e-7).any(axis=1)
 
 
 def integrate_coefficients(

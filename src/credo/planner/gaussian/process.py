@@ -91,12 +91,12 @@ def integrate_process(unknown: Unknown, outcome: Outcome, joint: Joint) -> Rewri
     law = Normal(moved(centre, rows.node), ew.sqrt(ew.maximum(variances - explained, 1e-300)))
     marginal = replace(rows, dist=MvNormal(substitute([mean], {node: centre})[0], cov=covariance))
     at_centre = rows.dist.map_graph(lambda nodes: substitute(nodes, {node: centre}))
-    factor = Factor(unknown.name, ew.guard(valid, validity(at_centre, joint)), (), "prior")
+    limits = Factor(unknown.name, ew.guard(valid, validity(at_centre, joint)), (), "prior")
     return Rewrite(
         "gaussian_process",
         f"The {node.size} values of {unknown.name!r} were integrated out, by adding their "
         f"covariance to that of the noise in {outcome.name!r}.",
-        joint.without([unknown]).replacing({outcome: marginal}).adding(factor),
+        joint.without([unknown]).replacing({outcome: marginal}).adding(limits),
         (
             Restore(normals, Normal(0, 1)),
             Restore(errors, Normal(0, 1)),

@@ -5,5 +5,3 @@
 
 from credo.planner.latent.block import LatentBlock, find_block
 from credo.planner.latent.field import GaussianField, gaussian_field
-
-__all__ = ["GaussianField", "LatentBlock", "find_block", "gaussian_field"]

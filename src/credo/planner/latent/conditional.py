@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.distributions import Distribution, Normal
-from credo.graph import Array, Expr, Node, constant, evaluate, substitute, variables
+from credo.graph import Array, Expr, Node, Shape, constant, evaluate, substitute, variables
 from credo.graph.affine import SparseDesign, is_affine, sparse_design
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter, take
@@ -54,11 +54,7 @@ class SparseConditional(GaussianDetails):
         flat, mean = self._affine(node), self.mean_of(node)
         if flat is None or mean is None or (variances := self._variances(flat)) is None:
             return None
-        variances = reshape(variances, node.shape)
-        spread = folded(ew.sqrt(variances if noise is None else variances + ew.square(noise)))
-        if not spread.varies and not np.all(evaluate(spread) > 0):
-            return None
-        return Normal(Expr(folded(reshape(mean, node.shape))), Expr(spread))
+        return normal_law(node.shape, mean, variances, noise)
 
     def covariance_of(self, node: Node) -> Node | None:
         if (flat := self._affine(node)) is None or (rows := self._dense_rows(flat)) is None:
@@ -105,3 +101,12 @@ class SparseConditional(GaussianDetails):
             loadings = scatter(terms, constant(design.rows), flat.size, -2)
             variances -= sum_over(ew.square(loadings), -1)
         return broadcast(variances, flat.shape)
+
+
+def normal_law(shape: Shape, mean: Node, variances: Node, noise: Node | None) -> Normal | None:
+    """From flat moments, with more `noise` if there is any. None if an entry is a constant."""
+    variances = reshape(variances, shape)
+    spread = folded(ew.sqrt(variances if noise is None else variances + ew.square(noise)))
+    if not spread.varies and not np.all(evaluate(spread) > 0):
+        return None
+    return Normal(Expr(folded(reshape(mean, shape))), Expr(spread))

@@ -31,7 +31,7 @@ from credo.graph.transform import folded
 from credo.model import Joint, Outcome
 from credo.planner.coordinates import Coordinates
 from credo.planner.domains import ranges_of, validity
-from credo.planner.latent.block import LatentBlock
+from credo.planner.latent.block import LatentBlock, find_block
 from credo.planner.latent.conditional import SparseConditional
 from credo.planner.latent.field import gaussian_field
 from credo.planner.plan import Declined, Plan, Restore, Rewrite
@@ -42,6 +42,7 @@ from credo.planner.tuning import (
     GRADIENTS_PER_FACTORISATION,
     MOST_HYPERPARAMETERS,
 )
+from credo.planner.usage import discrete_unknowns
 
 RULE = "linear_gaussian"
 
@@ -167,6 +168,12 @@ class SparseIntegral:
         gradient = sum(len(p.index) * rows for p, rows in self._pieces) / 2 + 10 * self.block.size
         few = self.scalars_left <= 1 or self.is_weighted
         return cost <= GRADIENTS_PER_FACTORISATION[few] * gradient
+
+
+def sparse_integral(plan: Plan) -> SparseIntegral | None:
+    """A sum over discrete unknowns would have to repeat the factorisation for every state."""
+    block = plan.sparse and not discrete_unknowns(plan.joint) and find_block(plan)
+    return SparseIntegral(plan, block) if block and block.likelihoods else None
 
 
 def _some_point(joint: Joint) -> dict[Node, Array]:

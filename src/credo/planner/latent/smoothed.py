@@ -5,10 +5,8 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from credo.distributions import Distribution, Normal
-from credo.graph import Expr, Node, evaluate, is_affine, substitute, variables
+from credo.distributions import Distribution
+from credo.graph import Node, is_affine, substitute, variables
 from credo.graph.kalman import loadings
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.linalg import matmul, swap
@@ -16,16 +14,14 @@ from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import reshape, zeros
 from credo.graph.transform import folded
 from credo.planner.details import GaussianDetails
-from credo.planner.latent.block import find_block
-from credo.planner.latent.integral import SparseIntegral
+from credo.planner.latent.conditional import normal_law
+from credo.planner.latent.integral import sparse_integral
 from credo.planner.plan import Plan, Rewrite
 from credo.planner.tuning import LARGEST_SOLVE
-from credo.planner.usage import discrete_unknowns
 
 
 def by_sparse_factor(plan: Plan) -> Rewrite | None:
-    block = plan.sparse and not discrete_unknowns(plan.joint) and find_block(plan)
-    found = SparseIntegral(plan, block).rewrite() if block and block.likelihoods else None
+    found = (integral := sparse_integral(plan)) and integral.rewrite()
     return found if isinstance(found, Rewrite) else None
 
 
@@ -69,11 +65,7 @@ class Smoothed(GaussianDetails):
             return None
         if (rows := self._loadings(node)) is None or (mean := self.mean_of(node)) is None:
             return self._factorised.law_of(node, noise) if self._factorised else None
-        variances = reshape(sum_over(ew.square(rows), -1), node.shape)
-        spread = folded(ew.sqrt(variances if noise is None else variances + ew.square(noise)))
-        if not spread.varies and not np.all(evaluate(spread) > 0):
-            return None
-        return Normal(Expr(reshape(mean, node.shape)), Expr(spread))
+        return normal_law(node.shape, mean, sum_over(ew.square(rows), -1), noise)
 
     def covariance_of(self, node: Node) -> Node | None:
         rows = self._loadings(node)

@@ -9,13 +9,3 @@ from credo.planner.mean_field.structure import (
     Structure,
     Term,
 )
-
-__all__ = [
-    "ConjugateBlock",
-    "Label",
-    "Obstacle",
-    "Statistic",
-    "Structure",
-    "Term",
-    "read_conjugate",
-]

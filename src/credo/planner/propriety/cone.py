@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from credo.graph import Array
-from credo.numerics.norms import norm
+from credo.numerics.norms import norm, null_space
 from credo.planner.gaussian.qr import r_factor
 
 _ROUNDING = 1e-13  # Of singular values, once rows and columns are balanced.
@@ -20,16 +20,8 @@ def _balanced(matrix: Array) -> tuple[Array, Array]:
     return scaled / np.where(lengths > 0, lengths, 1)[:, None], widths
 
 
-def _null_space(matrix: Array) -> Array:
-    gram = np.linalg.eigvalsh(matrix.T @ matrix)
-    if not gram.size or gram[0] > 1e-9 * gram[-1]:  # The usual case, at a fraction of the cost.
-        return np.zeros((matrix.shape[1], 0))
-    _, sizes, right = np.linalg.svd(np.linalg.qr(matrix, mode="r"))
-    return right[int((sizes > _ROUNDING * sizes.max(initial=0)).sum()) :].T
-
-
 def rank(matrix: Array) -> int:
-    return matrix.shape[1] - _null_space(_balanced(matrix)[0]).shape[1]
+    return matrix.shape[1] - null_space(_balanced(matrix)[0]).shape[1]
 
 
 def exact_solution(matrix: Array, target: Array) -> Array | None:
@@ -54,13 +46,13 @@ def escape_direction(equal: Array, rising: Array) -> Array | None:
         if alone.any():
             return sign * (np.arange(len(alone)) == alone.argmax())
     both, widths = _balanced(np.vstack([equal, rising]))
-    basis = _null_space(both[: len(equal)]) if len(equal) else np.eye(len(widths))
+    basis = null_space(both[: len(equal)]) if len(equal) else np.eye(len(widths))
     if not basis.shape[1]:
         return None
     rows = both[len(equal) :] @ basis
     if len(equal):
         rows[np.abs(rows) < 1e-11] = 0
-    level = _null_space(rows)
+    level = null_space(rows)
     found = level[:, 0] if level.shape[1] else _separating(rows)
     if found is None:
         return None
@@ -101,7 +93,7 @@ def _by_linear_programme(rows: Array) -> Array | None:
         return None
     # The solver has a tolerance. Make the rows on the boundary exact, and look again.
     direction = np.linalg.solve(r, best)
-    tied = _null_space(rows[np.abs(orthonormal @ best) * np.sqrt(len(rows)) < 1e-6])
+    tied = null_space(rows[np.abs(orthonormal @ best) * np.sqrt(len(rows)) < 1e-6])
     direction = tied @ (tied.T @ direction)
     margins, size = rows @ direction, np.abs(direction).max()
     return direction if margins.min() >= -_ROUNDING * size and margins.max() > 0 else None

@@ -10,15 +10,3 @@ from credo.planner.reparam.rewrites import (
     standardise,
     with_loadings,
 )
-
-__all__ = [
-    "RECENTRE",
-    "Effect",
-    "as_innovations",
-    "from_standard_normal",
-    "in_polar_form",
-    "remove_funnels",
-    "scaled_effects",
-    "standardise",
-    "with_loadings",
-]

@@ -21,7 +21,7 @@ Rule = Callable[[Plan], Iterator[Rewrite | Declined]]
 @functools.cache
 def _rules(gaussian: bool = True) -> list[Rule]:
     """The rules in order. The first that applies wins, and then all are tried again."""
-    from credo.planner.rules import conjugate, discrete, drop, kalman, markov_chain, merge
+    from credo.planner.rules import conjugate, discrete, drop, markov_chain, merge
     from credo.planner.rules import gaussian as normal
     from credo.planner.rules.components import split_into_parts
 
@@ -30,7 +30,7 @@ def _rules(gaussian: bool = True) -> list[Rule]:
     # Special structure goes first, since dense algebra would hide it.
     integrals: list[Rule] = [
         normal.gaussian_process,
-        kalman.kalman_filter,
+        normal.kalman_filter,
         split_into_parts,
         normal.linear_gaussian,
     ]

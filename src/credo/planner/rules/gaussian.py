@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from credo.distributions import Flat, MvNormal, Normal
 from credo.distributions.gaussian_form import has_form
+from credo.distributions.series.base import Series
 from credo.graph import Node
 from credo.planner.discrete.ties import is_tied
 from credo.planner.plan import Declined, Plan, Rewrite
@@ -34,6 +35,14 @@ def gaussian_process(plan: Plan) -> Iterator[Rewrite]:
                 yield integrate_process(unknown, outcome, joint)
 
 
+def kalman_filter(plan: Plan) -> Iterator[Rewrite | Declined]:
+    """All the series go together, with their starts and any regressors. It loads only for them."""
+    if any(isinstance(u.prior, Series) and u.node.kind == "float" for u in plan.joint.unknowns):
+        from credo.planner.latent.series import integrate_series
+
+        yield from integrate_series(plan)
+
+
 def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
     """Gaussian or flat unknowns that enter only Gaussian means, and linearly, integrate out.
 
@@ -46,8 +55,9 @@ def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
     from credo.planner.gaussian.eliminate import RULE, eliminate
     from credo.planner.gaussian.selection import Selection
     from credo.planner.gaussian.variance import may_be_conjugate
+    from credo.planner.latent.integral import sparse_integral
 
-    sparse = _sparse_integral(plan)
+    sparse = sparse_integral(plan)
     select = functools.cache(lambda: Selection(plan))
     if sparse and _is_one_small_grouping(sparse):
         dense = {node.attrs["name"] for system in select().systems for node in system.removed}
@@ -83,15 +93,6 @@ def _is_one_small_grouping(sparse: SparseIntegral) -> bool:
     """Then dense algebra leaves a density so cheap that it gives more effective draws a second."""
     simple = len(sparse.effects) == 1 and sparse.scalars_left == 2
     return simple and sparse.is_weighted and sparse.block.size <= MOST_DENSE_EFFECTS
-
-
-def _sparse_integral(plan: Plan) -> SparseIntegral | None:
-    """A sum over discrete unknowns would have to repeat the factorisation for every state."""
-    from credo.planner.latent import find_block
-    from credo.planner.latent.integral import SparseIntegral
-
-    block = plan.sparse and not discrete_unknowns(plan.joint) and find_block(plan)
-    return SparseIntegral(plan, block) if block and block.likelihoods else None
 
 
 def gaussian_rows_first(plan: Plan) -> Iterator[Rewrite | Declined]:

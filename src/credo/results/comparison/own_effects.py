@@ -25,7 +25,7 @@ from credo.graph import (
     variables,
 )
 from credo.graph.affine import sparse_design
-from credo.graph.forward import push_forward
+from credo.graph.differentiate import push_forward
 from credo.graph.ops.indexing import take
 from credo.graph.ops.views import broadcast, reshape
 from credo.model import Joint, Outcome, Unknown

@@ -24,7 +24,7 @@ from credo.graph import (
     total,
     variable,
 )
-from credo.graph.forward import push_forward
+from credo.graph.differentiate import push_forward
 from credo.model import Factor, Joint, Unknown
 from credo.numerics.lbfgs import REACH
 from credo.planner import Coordinates
