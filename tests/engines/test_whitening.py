@@ -1,6 +1,8 @@
 """Latent Gaussian models with outcomes that are not Gaussian, sampled whitened."""
 
 import itertools
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -188,6 +190,23 @@ def test_a_scale_has_the_posterior_that_quadrature_gives():
         assert abs(means.mean() - exact) < 4 * stats.sem(means)
 
 
+@pytest.mark.parametrize("known", [True, False])
+def test_effects_far_from_zero_keep_their_digits(known):
+    def fit(far):
+        m = cr.Model()
+        level = m.param("level", cr.Normal(far, 1) if known else cr.Flat())
+        u = m.param("u", cr.Normal(level, 0.7), shape=30)
+        poisson(m, (u - far)[PERSON] + effect(m, "v", 16)[ITEM])
+        post = cr.fit(m, seed=1, init={"level": far})
+        return post, replace(
+            post.result, draws={"v_sd": post["v_sd"].draws, "u": post["u"].draws - far}
+        )
+
+    (_, near), (post, far) = fit(0.0), fit(1e8)
+    assert post.diagnostics.ok and was_whitened(post) == known
+    assert_agree(SimpleNamespace(result=far), SimpleNamespace(result=near))
+
+
 def test_threads_and_keep_change_no_draw():
     m = model(crossed, poisson)
     one, two = cr.fit(m, seed=3, threads=1), cr.fit(m, seed=3, threads=2, keep=["u"])
@@ -213,6 +232,15 @@ def test_nuts_takes_over_where_whitening_would_be_dearer(monkeypatch):
     assert post.diagnostics.ok
     assert "more work than NUTS" in post.explain()
     assert "NUTS on 50 coordinates" in post.explain()
+
+
+def test_groups_that_are_mostly_all_failures_are_left_to_nuts():
+    m, rng = cr.Model(), np.random.default_rng(0)
+    u = m.param("u", cr.Normal(0, m.param("sd", cr.HalfNormal(5))), shape=200)
+    eta = rng.normal(-4, 4, 200)
+    m.observe("y", cr.Binomial(7, logit_p=u - 4), rng.binomial(7, special.expit(eta)))
+    post = cr.fit(m, seed=1)
+    assert post.diagnostics.ok and "far from Gaussian" in post.explain()
 
 
 def test_a_loading_for_each_of_many_items_is_left_to_nuts():

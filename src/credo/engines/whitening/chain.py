@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from credo.compiler.jit import entry, helper, normal, pointer_to, shifted, uniform
 from credo.compiler.routines import Floats
-from credo.engines.nuts.constants import MAX_ENERGY_ERROR, QUARTER_PERIOD, STEP_JITTER, TIME_JITTER
+from credo.engines.nuts.constants import MAX_ENERGY_ERROR, QUARTER_PERIOD, STEP_JITTER
 from credo.engines.whitening.density import (
     KICK,
     MOMENTUM,
@@ -155,12 +155,12 @@ def run(
                 angle = params[ANGLE] * math.exp(2 * gain * (chance - _HYPER_ACCEPT))
                 params[ANGLE] = min(angle, math.pi)
 
-        step = params[STEP_SIZE] * (1 + STEP_JITTER * (2 * uniform(rng) - 1))
-        time = stage.time * (1 + TIME_JITTER * (2 * uniform(rng) - 1))
         kind = uniform(rng)
         short = kind < _HALVED
-        step *= 0.125 if kind < _CAREFUL else 0.5 if short else 1.0
-        length = int(min(max(time / step + 0.5, 1), _MOST_STEPS))
+        step = params[STEP_SIZE] * (0.125 if kind < _CAREFUL else 0.5 if short else 1.0)
+        # The number of steps is rounded at random, and mostly up.
+        length = int(min(max(stage.time / step + 0.5 + 0.5 * uniform(rng), 1), _MOST_STEPS))
+        step = min(step, QUARTER_PERIOD / length) * (1 + STEP_JITTER * (2 * uniform(rng) - 1))
         new_value, before, after = _trajectory(system, memory, side, step, length, rng)
         error = 0.5 * (after - before) - new_value + value
         chance = math.exp(-max(error, 0.0)) if abs(new_value + after) < math.inf else 0.0

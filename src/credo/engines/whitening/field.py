@@ -34,9 +34,11 @@ from credo.planner.latent.separation import Separation
 #: A scattered multiply-add, in units of `Kernel.work`.
 _SCATTERED = 20
 #: Factors are whitened apart if that saves more than so many passes over the rows.
-_WORTH_PARTS = 2
+_WORTH_PARTS = 0.5
 #: Whitening is given up if it takes more than so many passes, or than this work if that is more.
 _MOST_PASSES, _CHEAP = 40, 4e6
+#: A metric of low rank copes with so many coordinates whose variance others multiply by so much.
+_LOW_RANK, _INFLATED = 12, 3
 #: Each part has a copy of any variable with at most so many entries.
 _MOST_COPIED = 50
 
@@ -138,6 +140,26 @@ class Field:
         found = np.empty(len(points))
         density.evaluate_each(self.system, self._memory, points, found, False)
         return found
+
+    def rounding(self, point: Array) -> float:
+        """About the error of the log prior at this point, which is a sum of products of x."""
+        self.log_densities(point[None])
+        x, (rows, columns) = self._memory.vectors[density.X], self.system.prior
+        values = self._memory.values[1, self.system.starts[density.PRIOR] :]
+        return float(np.finfo(float).eps * np.abs(values * x[rows] * x[columns]).sum())
+
+    def is_nearly_diagonal(self, hyper: Array) -> bool:
+        """Whether a metric of low rank would whiten about as well, at this θ.
+
+        It needs a direction for each coordinate that nearly follows from others, as a level does
+        from the well measured levels nested in it.
+        """
+        rows, columns = self.system.prior
+        self.means(hyper[None])
+        diagonal = self._memory.values[1, self.system.diagonals[0]]
+        inflation = diagonal * self._memory.frames[1, density.RECIPROCAL] ** 2
+        tied = (rows != columns) & (rows < self.size) & (columns < self.size)
+        return bool(not tied.any() and (inflation > _INFLATED).sum() <= _LOW_RANK)
 
     def means(self, hyper: Array) -> tuple[Array, Array]:
         """For each row θ: the point at the stand-in's mean, and Laplace's log marginal there."""

@@ -16,7 +16,8 @@ from numpy.random import Generator
 from credo.compiler.jit import helper, normal, uniform
 from credo.graph import Array
 
-_FREEDOM = 8
+#: Warm-up sees little of the tails, and a chain sticks wherever the proposal's are too light.
+_FREEDOM = 5
 #: None is zero, which would need a formula of its own.
 _POWERS = np.linspace(-0.95, 0.95, 20)
 #: This share of the moves is so much shorter, to find the way out of what the proposal misses.

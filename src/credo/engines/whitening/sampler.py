@@ -13,7 +13,7 @@ from credo.engines.nuts.constants import QUARTER_PERIOD, THREAD_WORK
 from credo.engines.threads import Crew
 from credo.engines.whitening import chain
 from credo.engines.whitening.density import Memory, Z
-from credo.engines.whitening.field import Field
+from credo.engines.whitening.field import Field, Unsuitable
 from credo.engines.whitening.proposal import fitted_proposal, gaussian_proposal, whitened
 from credo.engines.whitening.starting import first_point, laplace_start
 from credo.engines.whitening.transport import Transport, improve
@@ -21,7 +21,7 @@ from credo.graph import Array
 
 # Lengths are in draws of all chains together, but each chain makes at least the last.
 #: Short windows are repeated while θ drifts, and long ones while it is seldom drawn afresh.
-_SHORT, _LONG, _TERMINAL, _LEAST = 64, 240, 64, 12
+_SHORT, _LONG, _TERMINAL, _LEAST = 64, 480, 64, 12
 _MOST_SHORT, _MOST_LONG = 20, 3
 #: The share of transitions in which θ should move.
 _OFTEN = 0.55
@@ -29,10 +29,12 @@ _OFTEN = 0.55
 _DRIFT = 0.7
 #: The stand-in is averaged over so many draws after a short window, and after a long one.
 _EXPANSIONS = 16, 48
-#: A little short of a quarter period: θ limits the effective draws, so z need not be quite fresh.
-_TIME = 1.3
-#: One long step is cheap and is rejected at little loss, so it may fail this much more than NUTS.
-_LENIENCE = 1.5
+#: A quarter period makes z fresh. If a step takes more than this work, less time will do, since θ
+#: limits the effective draws anyway.
+_DEAR_STEP, _SHORTER_TIME = 2e5, 1.15
+#: The stand-in is poor if a trajectory needs three steps, and not merely for the dimension: a fair
+#: one allows steps of 3 to 4 times d^(-1/4).
+_SHORT_STEP, _REGULAR = QUARTER_PERIOD / 3, 2.75
 #: θ is proposed once in a transition for each so many of its coordinates.
 _COORDINATES_PER_MOVE = 3
 
@@ -59,6 +61,7 @@ class WhitenedSampler:
         self.field, self.crew, self.tuning, self.gradient_evaluations = field, crew, tuning, 0
         d = field.hyper_size
         self._moves = moves_for(d)
+        self._time = _SHORTER_TIME if field.step_work > _DEAR_STEP else QUARTER_PERIOD
         self._chains = [
             _Chain(
                 rng,
@@ -81,8 +84,12 @@ class WhitenedSampler:
 
     @property
     def transition_work(self) -> float:
-        steps = max(_TIME / self._chains[0].state.step_params[chain.STEP_SIZE], 1)
+        steps = self._time / self._step
         return self._moves * self.field.factor_work + (self._moves + steps) * self.field.step_work
+
+    @property
+    def _step(self) -> float:
+        return float(self._chains[0].state.step_params[chain.STEP_SIZE])
 
     @property
     def angle(self) -> float:
@@ -114,6 +121,10 @@ class WhitenedSampler:
             self._adopt(gaussian_proposal(mean, covariance * ratio * ratio[:, None]), hyper)
             if at and drift.max(initial=0) < _DRIFT:
                 break
+        # NUTS moves θ and z together, which pays if the stand-in is poor and adds little.
+        poor = self._step < min(_SHORT_STEP, _REGULAR * self.field.size**-0.25)
+        if poor and self.field.is_nearly_diagonal(mean):
+            raise Unsuitable("its effects are far from Gaussian, and hardly correlated")
         self.adapt(hyper)
 
     def adapt(self, earlier: Array | None = None) -> None:
@@ -168,8 +179,7 @@ class WhitenedSampler:
         field, count = self.field, len(self._chains)
         points = np.empty((count, length, field.hyper_size + field.size))
         statistics = np.zeros((count, length, len(chain.STATISTICS)))
-        target = 1 - _LENIENCE * (1 - self.tuning.target_accept)
-        stage = chain.Stage(target, _TIME, self._moves, thin, adapt)
+        stage = chain.Stage(self.tuning.target_accept, self._time, self._moves, thin, adapt)
 
         def advance(at: int, length: int = length) -> int:
             one = self._chains[at]

@@ -15,6 +15,8 @@ from credo.planner import Coordinates
 _MOST_NEWTON_STEPS, _ROUNDS = 60, 8
 #: For differences in θ, most of which are logarithms. No standard deviation starts above the last.
 _STEP, _WIDEST = 1e-3, 1.0
+#: The most that rounding may move the log density.
+_ROUNDING = 1e-5
 
 
 def first_point(field: Field, init: Mapping[str, Array]) -> Array:
@@ -23,13 +25,14 @@ def first_point(field: Field, init: Mapping[str, Array]) -> Array:
     The mean of a vague prior on a dispersion is absurd, so zero is tried in its place.
     """
     model, block = field.model, field.model.block
-    coordinates, latents = Coordinates(block.joint), set(block.latents)
+    coordinates = Coordinates(block.joint)
     given = {u.node: init[u.name] for u in block.hyperparameters if u.name in init}
-    centre = prior_guess(coordinates, given)[0]
-    values, guess, plain = coordinates.constrain(centre[None]), {}, {}
-    pairs = zip(model.coordinates.free, coordinates.split(centre).values(), strict=True)
+    start = prior_guess(coordinates, given)[0]
+    values, guess, plain = coordinates.constrain(start[None]), {}, {}
+    pairs = zip(model.coordinates.free, coordinates.split(start).values(), strict=True)
     for unknown, (leaf, free) in zip(block.joint.unknowns, pairs, strict=True):
-        guess[leaf] = values[unknown.node][0] if unknown in latents else free
+        centre = model.coordinates.centres.get(unknown.node)
+        guess[leaf] = free if centre is None else values[unknown.node][0] - centre
         curved = Coordinates.inverse(unknown) is not unknown.node and not unknown.prior.event_shape
         plain[leaf] = guess[leaf] * (not curved or leaf in model.hyper or unknown.node in given)
     points = np.array([field.point(guess), field.point(plain)])
@@ -70,6 +73,8 @@ def laplace_start(field: Field, point: Array) -> tuple[Array, Array]:
         point, value = conditional_mode(field, point, 1.0 + 0.01 * field.size)
         if not np.isfinite(value):
             raise Unsuitable("its density has no smooth peak near the priors' means")
+        if field.rounding(point) > _ROUNDING:
+            raise Unsuitable("effects so far from zero would lose digits")
         if not d:
             return point[:0], steps
         before = objective(theta := point[:d])[0]

@@ -10,13 +10,19 @@ with other priors, dispersions and cutpoints, each of which is a predictor of it
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from credo.distributions import Flat
 from credo.graph import (
+    Array,
     Node,
+    constant,
     dependents,
+    evaluate,
     substitute,
     total,
     value_range,
@@ -25,23 +31,34 @@ from credo.graph import (
 )
 from credo.graph.affine.parts import linear_group
 from credo.graph.ops.elementwise import Elementwise
-from credo.graph.ops.views import zeros
 from credo.graph.sparse import Quadratic
 from credo.model import Joint
 from credo.model.joint import graphs_of
 from credo.planner.coordinates import Coordinates
 from credo.planner.domains import ranges_of
-from credo.planner.latent.block import LatentBlock, bends, predictors_of
+from credo.planner.latent.block import LatentBlock, bends, form_as_declared, predictors_of
 from credo.planner.usage import uses
 
 _LINKS = ("exp", "expm1", "expit", "softplus", "ndtr", "sqrt", "log", "log1p", "divide")
 
 
 @dataclass(frozen=True, eq=False)
+class Centred(Coordinates):
+    """Each latent is measured from its prior mean. Expanding its square about zero loses digits."""
+
+    centres: dict[Node, Array]
+
+    @functools.cached_property
+    def values(self) -> dict[Node, Node]:
+        plain = super().values
+        return plain | {x: plain[x] + constant(at) for x, at in self.centres.items() if at.any()}
+
+
+@dataclass(frozen=True, eq=False)
 class Separation:
     block: LatentBlock
     #: Those of the block's joint, but each latent is its own coordinate, constrained or not.
-    coordinates: Coordinates
+    coordinates: Centred
     #: The free variables that make up θ, and those that make up x.
     hyper: list[Node]
     leaves: list[Node]
@@ -77,7 +94,6 @@ def _is_link(node: Node, active: Collection[Node]) -> bool:
 
 def separate(block: LatentBlock, hyper: Collection[Node]) -> Separation:
     """`hyper` holds at least the unknowns that `scales_of` finds."""
-    latents = block.leaves
     coordinates, free = _coordinates(block)
     leaves = [leaf for node, leaf in free.items() if node not in hyper]
     rows = _rows(coordinates)
@@ -87,9 +103,8 @@ def separate(block: LatentBlock, hyper: Collection[Node]) -> Separation:
     def in_free(node: Node) -> Node:
         return substitute([node], coordinates.values)[0]
 
-    at_zero = substitute(
-        [u.log_prior() for u in block.latents], {x: zeros(x.shape) for x in latents}
-    )
+    centres = {x: constant(at) for x, at in coordinates.centres.items()}
+    at_centre = substitute([u.log_prior() for u in block.latents], centres)
     terms = [*coordinates.prior_terms(), *coordinates.jacobian_terms]
     rows = rows.given(slots)
     terms += rows.likelihood_terms()
@@ -104,7 +119,7 @@ def separate(block: LatentBlock, hyper: Collection[Node]) -> Separation:
         leaves,
         [replace(q, residual=in_free(q.residual), weight=in_free(q.weight)) for q in block.priors],
         [*map(in_free, block.constraints)],
-        total([*map(in_free, at_zero), *(term for term in terms if term not in by_rows)]),
+        total([*map(in_free, at_centre), *(term for term in terms if term not in by_rows)]),
         {slot: node for slot, node in predictors.items() if slot in used},
         row_density,
         rows,
@@ -145,11 +160,18 @@ def _entries(nodes: Sequence[Node]) -> int:
     return sum(leaf.size for leaf in variables(nodes))
 
 
-def _coordinates(block: LatentBlock) -> tuple[Coordinates, dict[Node, Node]]:
+def _coordinates(block: LatentBlock) -> tuple[Centred, dict[Node, Node]]:
     """Also returns the free variable of each unknown."""
     joint = block.joint
     unknowns = tuple(replace(u, prior=Flat()) if u in block.latents else u for u in joint.unknowns)
-    coordinates = Coordinates(replace(joint, unknowns=unknowns))
+    centres: dict[Node, Array] = {}
+    for unknown in block.latents:
+        form, centre = form_as_declared(unknown), np.zeros(())
+        for mean in form.locations[:1] if form else ():
+            if mean.shape in ((), unknown.shape) and centres.keys() >= set(variables([mean])):
+                centre = evaluate(mean, centres)
+        centres[unknown.node] = np.broadcast_to(centre, unknown.shape)
+    coordinates = Centred(replace(joint, unknowns=unknowns), centres)
     return coordinates, dict(zip((u.node for u in unknowns), coordinates.free, strict=True))
 
 

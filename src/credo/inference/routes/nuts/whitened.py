@@ -67,7 +67,7 @@ class WhitenedRun(Attempts):
             self.sampler.warm_up(self.settings.init)
         if self.sampler.angle < _LEAST_ANGLE:
             raise Unsuitable("its hyperparameters could hardly move")
-        thin = int(min(_NEGLIGIBLE_WORK / self._work, _MOST_THINNING))
+        thin = round(min(_NEGLIGIBLE_WORK / self._work, _MOST_THINNING))
         self.thin = max(thin, self.settings.thin)
         self._check(self._draw(self.settings.draws), self._description)
 
