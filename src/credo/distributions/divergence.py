@@ -145,13 +145,8 @@ def _gammas(a: Array | float, c: Array | float, mean_ratio: Numeric) -> Array:
 
 
 @_within(Gamma, Exponential, ChiSquared)
-def _gamma_relatives(
-    q: Gamma | Exponential | ChiSquared, p: Gamma | Exponential | ChiSquared
-) -> Array:
-    a, c = (
-        d.alpha if type(d) is Gamma else d.nu / 2 if type(d) is ChiSquared else 1.0 for d in (q, p)
-    )
-    return _gammas(a, c, q.mean() / p.mean())
+def _gamma_relatives(q: Gamma, p: Gamma) -> Array:
+    return _gammas(q._as_shape, p._as_shape, q.mean() / p.mean())
 
 
 @_within(Wishart)

@@ -17,6 +17,7 @@ from credo.graph.evaluate import evaluate
 from credo.graph.functions import FUNCTIONS, UFUNCS, as_type, from_ufunc
 from credo.graph.lengths import Length, shape_of, size_of
 from credo.graph.node import Array, Node, Shape, constant, plain
+from credo.graph.operators import Operators
 from credo.graph.ops.linalg_sparse import sparse_matrix
 from credo.graph.ops.reduction import count
 from credo.graph.ops.views import stack
@@ -26,28 +27,14 @@ from credo.graph.subscripts import Part, subscript
 ROW_LABELS: WeakKeyDictionary[Node, Any] = WeakKeyDictionary()
 
 
-def _unary(ufunc: np.ufunc) -> Callable[[Expr], Expr]:
-    function = UFUNCS[ufunc]
-    return lambda self: Expr(function(self.node))
-
-
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
-    function = UFUNCS[ufunc]
-    if reflected:
-        return lambda self, other: Expr(function(to_node(other), self.node))
-    return lambda self, other: Expr(function(self.node, to_node(other)))
-
-
 def _method(function: Callable[..., Any]) -> Callable[..., Expr]:
     return lambda *args, **kwargs: function(*args, **kwargs)
 
 
-class Expr:
+class Expr(Operators):
     """An array that depends on unknowns or inputs. It takes NumPy's operators and functions."""
 
     __slots__ = ("node",)
-    __pandas_priority__ = 5000  # Otherwise `series * expr` makes a series of expressions.
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -76,22 +63,8 @@ class Expr:
     def dtype(self) -> np.dtype:
         return np.dtype(self.node.kind)
 
-    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
-    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
-    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
-    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
-    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
-    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
-    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
-    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
-    __and__ = __rand__ = _operator(np.bitwise_and)
-    __or__ = __ror__ = _operator(np.bitwise_or)
-    __xor__ = __rxor__ = _operator(np.bitwise_xor)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    def _operate(self, ufunc: np.ufunc, *operands: Any) -> Expr:
+        return Expr(UFUNCS[ufunc](*map(to_node, operands)))
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     var, std, cumsum = _method(np.var), _method(np.std), _method(np.cumsum)

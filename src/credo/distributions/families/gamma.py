@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, ClassVar
+
 import numpy as np
 
 from credo.distributions.base import Generator
@@ -35,12 +37,11 @@ class _ShapeAndRate(Scaled):
     """A gamma distribution, whatever its arguments are called."""
 
     support = non_negative
-
-    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
-        raise NotImplementedError
+    _as_shape: ClassVar[Any]
+    _as_rate: ClassVar[Any]
 
     def log_density(self, x: Numeric) -> Tensor:
-        a, b = self._shape_and_rate()
+        a, b = self._as_shape, self._as_rate
         value = a * np.log(b) - lgamma(a) + xlogy(a - 1, x) - b * x
         if not any_large(a):
             return value
@@ -48,36 +49,28 @@ class _ShapeAndRate(Scaled):
         return np.where(a > 2, saddle, value)
 
     def log_cdf(self, x: Numeric) -> Tensor:
-        a, b = self._shape_and_rate()
-        return log_gammainc(a, b * x)
+        return log_gammainc(self._as_shape, self._as_rate * x)
 
     def log_sf(self, x: Numeric) -> Tensor:
-        a, b = self._shape_and_rate()
-        return log_gammaincc(a, b * x)
+        return log_gammaincc(self._as_shape, self._as_rate * x)
 
     def quantile(self, q: Numeric) -> Tensor:
-        a, b = self._shape_and_rate()
-        return NUMPY.special.gammaincinv(a, q) / b
+        return NUMPY.special.gammaincinv(self._as_shape, q) / self._as_rate
 
     def mean(self) -> Tensor:
-        a, b = self._shape_and_rate()
-        return np.divide(a, b)
+        return np.divide(self._as_shape, self._as_rate)
 
     def _unit_and_variance(self) -> tuple[Numeric, Numeric]:
-        a, b = self._shape_and_rate()
-        return 1 / b, a
+        return 1 / self._as_rate, self._as_shape
 
     def mode(self) -> Tensor:
-        a, b = self._shape_and_rate()
-        return np.maximum(a - 1, 0) / b
+        return np.maximum(self._as_shape - 1, 0) / self._as_rate
 
     def entropy(self) -> Tensor:
-        a, b = self._shape_and_rate()
-        return _standard_entropy(a) - np.log(b)
+        return _standard_entropy(self._as_shape) - np.log(self._as_rate)
 
     def draw(self, rng: Generator, size: Shape) -> Array:
-        a, b = self._shape_and_rate()
-        return np.maximum(rng.standard_gamma(a, size) / b, _FLOATS.tiny)
+        return np.maximum(rng.standard_gamma(self._as_shape, size) / self._as_rate, _FLOATS.tiny)
 
 
 class Gamma(_ShapeAndRate):
@@ -102,8 +95,7 @@ class Gamma(_ShapeAndRate):
     mu = property(lambda self: self.mean())
     sigma = property(lambda self: self.std())
 
-    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
-        return self.alpha, self.beta
+    _as_shape, _as_rate = property(lambda self: self.alpha), property(lambda self: self.beta)
 
 
 class ChiSquared(_ShapeAndRate):
@@ -112,8 +104,7 @@ class ChiSquared(_ShapeAndRate):
     nu: Positive
     traits = Traits(tails="light")
 
-    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
-        return self.nu / 2, 0.5
+    _as_shape, _as_rate = property(lambda self: self.nu / 2), 0.5
 
 
 class Exponential(_ShapeAndRate):
@@ -141,8 +132,7 @@ class Exponential(_ShapeAndRate):
     def quantile(self, q: Numeric) -> Tensor:
         return -np.log1p(-q) / self.lam
 
-    def _shape_and_rate(self) -> tuple[Numeric, Numeric]:
-        return 1.0, self.lam
+    _as_shape, _as_rate = 1.0, property(lambda self: self.lam)
 
 
 class InverseGamma(Scaled):

@@ -21,7 +21,7 @@ from credo.math import cholesky, solve_triangular
 _ROUNDING = 1e-12
 
 
-class Noise(NamedTuple):
+class StateNoise(NamedTuple):
     mu: Expr
     #: The entries that those before them do not settle, and the sd of each given those.
     noisy: tuple[int, ...]
@@ -36,7 +36,7 @@ def in_sequence(chol: Expr) -> tuple[Expr, Expr]:
     return sigma, identity - sigma[..., None] * solve_triangular(chol, identity, lower=True)
 
 
-def read_noise(noise: Operand | Distribution, states: int) -> Noise:
+def read_noise(noise: Operand | Distribution, states: int) -> StateNoise:
     if isinstance(noise, Distribution) and type(noise) not in (Normal, MvNormal):
         raise ModelError(f"noise of StateSpace must be Normal or MvNormal, not {noise.family}.")
     if isinstance(noise, Distribution):
@@ -52,12 +52,14 @@ def read_noise(noise: Operand | Distribution, states: int) -> Noise:
         )
     mu = Expr(broadcast(mu.node, (*mu.shape[:-1], states)))
     if type(noise) is MvNormal:
-        return Noise(mu, tuple(range(states)), *in_sequence(scale))
+        return StateNoise(mu, tuple(range(states)), *in_sequence(scale))
     if is_matrix:
-        return Noise(mu, *_from_covariance(scale))
+        return StateNoise(mu, *_from_covariance(scale))
     sds = Expr(broadcast(scale.node, (*scale.shape[:-1], states)))
     noisy = np.flatnonzero((_probes(sds.node).reshape(-1, states) != 0).any(axis=0))
-    return Noise(mu, tuple(noisy.tolist()), sds[..., noisy], to_expression(np.zeros((states,) * 2)))
+    return StateNoise(
+        mu, tuple(noisy.tolist()), sds[..., noisy], to_expression(np.zeros((states,) * 2))
+    )
 
 
 def _probes(node: Node) -> Array:

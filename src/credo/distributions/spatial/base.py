@@ -16,7 +16,7 @@ from credo.graph.ops.loop import stand_in
 from credo.graph.ops.views import broadcast
 
 
-class Field(Distribution):
+class SpatialField(Distribution):
     """A Gaussian vector. Axes before its last hold independent fields on the same graph."""
 
     #: The argument whose order is the length of an event.

@@ -9,7 +9,7 @@ import numpy as np
 from credo.distributions.families.real import Normal
 from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.parts import Parts
-from credo.distributions.spatial.base import Field
+from credo.distributions.spatial.base import SpatialField
 from credo.distributions.spatial.matrices import SymmetricMatrices, labels_of, read_adjacency
 from credo.distributions.spatial.neighbours import Neighbours, neighbours_of, scaled
 from credo.distributions.supports import Interval, Positive, Vectors, real
@@ -22,7 +22,7 @@ from credo.graph.sparse import Quadratic
 Share = Annotated[Any, Interval(0, 1, open_lower=True, open_upper=True)]
 
 
-class _OnMap(Field):
+class _OnMap(SpatialField):
     W: SymmetricMatrices
     sigma: Positive
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from credo.distributions.arguments import Condition
 from credo.distributions.gaussian_form import GaussianForm
-from credo.distributions.spatial.base import Field
+from credo.distributions.spatial.base import SpatialField
 from credo.distributions.spatial.matrices import (
     SymmetricMatrices,
     inverse_diagonal,
@@ -32,7 +32,7 @@ Correlation = Annotated[Any, Interval(-1, 1, open_lower=True, open_upper=True)]
 _SINGULAR = 1e-11
 
 
-class _MarkovField(Field):
+class _MarkovField(SpatialField):
     mu: RealVector
     support = Vectors(real)
 

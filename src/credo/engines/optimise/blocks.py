@@ -17,7 +17,7 @@ _LONGEST_CHAIN = 8
 _MOST_HESSIAN_ENTRIES = 10**6
 
 
-class _Terms:
+class _Summands:
     """Each entry of each term of a log density, at rows of points."""
 
     def __init__(self, free: Sequence[Node], terms: Sequence[Node]) -> None:
@@ -50,7 +50,7 @@ class LatentBlocks:
     def __init__(
         self, free: Sequence[Node], terms: Sequence[Node], latent: Array, x: Array
     ) -> None:
-        self._terms = _Terms(free, terms)
+        self._terms = _Summands(free, terms)
         #: The number of entries in the density, which measures its cost, and of coordinates.
         self.entries, self.size = self._terms.size, len(x)
         coordinates, entries = _components(self._terms, latent, x)
@@ -87,7 +87,7 @@ class LatentBlocks:
         return self._terms.gradients(self.place(x, z), weights[:, self._block_of])
 
 
-def _components(terms: _Terms, latent: Array, x: Array) -> tuple[Array, Array]:
+def _components(terms: _Summands, latent: Array, x: Array) -> tuple[Array, Array]:
     """Label each latent coordinate and each entry by the last coordinate that it is tied to.
 
     All components find their labels together, one bit at a time. An entry tied to none gets -1.

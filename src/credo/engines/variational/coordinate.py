@@ -13,7 +13,7 @@ from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
 from credo.graph import Array, evaluate_all, gradient, total, variable
-from credo.planner.mean_field import ConjugateBlock, Label, Obstacle, Statistic, Structure, Term
+from credo.planner.mean_field import ConjugateBlock, Label, Obstacle, RowTerms, Statistic, Structure
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
@@ -89,7 +89,7 @@ class MeanField:
         order = np.arange(label.classes) if rng is None else rng.permutation(label.classes)
         return np.eye(label.classes)[order[np.searchsorted(edges, key)]]
 
-    def _weight(self, term: Term) -> Array | float:
+    def _weight(self, term: RowTerms) -> Array | float:
         return 1.0 if term.given is None else self.chances[term.given[0]][:, term.given[1]]
 
     def _expect(self, statistic: Statistic | None) -> Array | float:
@@ -97,12 +97,12 @@ class MeanField:
             return 1.0
         return self.factors[statistic.block].means[statistic.which].ravel()[statistic.entries]
 
-    def _rows(self, term: Term) -> Array:
+    def _rows(self, term: RowTerms) -> Array:
         """The expectation of each of a term's rows, before its weight."""
         logs = sum(count * self._expect(statistic) for count, statistic in term.logs)
         return term.base + logs + term.exposure * self._expect(term.rate) * self.squares[term]
 
-    def expected(self, term: Term) -> float:
+    def expected(self, term: RowTerms) -> float:
         weight = self._weight(term)
         return float(np.where(weight == 0, 0, weight * self._rows(term)).sum())
 

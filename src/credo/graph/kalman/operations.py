@@ -93,7 +93,7 @@ class LogLikelihood(_OnLinks):
         return 0
 
 
-class Smooth(_OnLinks):
+class Smoother(_OnLinks):
     """Of (coef, tape, shocks): M'Σ⁻¹M shocks, then scratch.
 
     M takes shocks to the observed nodes, and Σ is their covariance given the diffuse ones.
@@ -119,4 +119,4 @@ class Smooth(_OnLinks):
 
 RECURSION = Propagate("run_recursion", 2, indices=2)
 FORWARD, BACKWARD = Forward("kalman_filter", 3), Backward("kalman_adjoint", 2)
-LOG_LIKELIHOOD, SMOOTH = LogLikelihood("kalman_log_likelihood", 4), Smooth("kalman_smooth", 3)
+LOG_LIKELIHOOD, SMOOTH = LogLikelihood("kalman_log_likelihood", 4), Smoother("kalman_smooth", 3)

@@ -40,12 +40,9 @@ class Loop(Op):
         self, *args: Node, body: Node, slots: tuple[Node, ...], rows: int, **_: object
     ) -> bool:
         return (
-            0 <= rows < len(args) == len(set(slots))
-            and [slot.shape for slot in slots] == _slot_shapes(args, rows)
-            and all(slot.op is VARIABLE for slot in slots)
+            0 <= rows < len(args)
+            and is_closed([body], slots, _slot_shapes(args, rows))
             and body.shape == args[0].shape
-            and set(variables([body])) <= set(slots)
-            and not any(node.op is DATA for node in walk([body]))
             and len(echoes := echoes_in(body)) <= 1
             and all(e.args[0] is slots[0] and e.args[1] in slots[1 + rows :] for e in echoes)
         )
@@ -187,6 +184,13 @@ def outer_parts(roots: Sequence[Node], leaves: Sequence[Node]) -> list[Node]:
 def in_place_of(node: Node, slot: Node) -> Node:
     """`slot`, fit to replace `node`: an index must still be seen to be checked."""
     return POSITION(slot, **node.attrs) if node.op is POSITION else slot
+
+
+def is_closed(bodies: Sequence[Node], slots: Sequence[Node], shapes: list[Shape]) -> bool:
+    """Whether graphs use only constants and `slots`: distinct variables with these shapes."""
+    leaves = {node for node in walk(bodies) if node.op in (VARIABLE, DATA)}
+    distinct = len(set(slots)) == len(slots) and all(slot.op is VARIABLE for slot in slots)
+    return distinct and [slot.shape for slot in slots] == shapes and leaves <= set(slots)
 
 
 def states_of(

@@ -15,12 +15,12 @@ from credo.graph.batching import batch, for_each_event
 from credo.graph.dependence import variables
 from credo.graph.differentiate import push_forward
 from credo.graph.evaluate import evaluate
-from credo.graph.node import DATA, VARIABLE, Array, Node, Op, Shape, constant, plain, walk
+from credo.graph.node import Array, Node, Op, Shape, constant, plain, walk
 from credo.graph.ode.switches import time_to_switch
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops import views
 from credo.graph.ops.indexing import take
-from credo.graph.ops.loop import stand_in
+from credo.graph.ops.loop import is_closed, stand_in
 from credo.graph.ops.reduction import sum_over
 from credo.graph.transform import substitute
 
@@ -63,14 +63,10 @@ class Ode(Op):
     ) -> bool:  # fmt: skip
         return (
             len(args) >= PARAMETERS
-            and len(set(slots)) == len(slots)
-            and [slot.shape for slot in slots] == _slot_shapes(args)
-            and all(slot.op is VARIABLE for slot in slots)
+            and is_closed([slope, jump], slots, _slot_shapes(args))
             and slope.shape == jump.shape == slots[-1].shape
             and 0 < states <= slope.size
             and slope.size % states == 0
-            and set(variables([slope, jump])) <= set(slots)
-            and not any(node.op is DATA for node in walk([slope, jump]))
         )
 
     def simplify(

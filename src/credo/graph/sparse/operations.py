@@ -157,7 +157,7 @@ def _at_entries(pattern: Pattern, symmetric: Node) -> Node:
     return twice * take(symmetric, constant(pattern.own_positions), -1)
 
 
-class Cholesky(_OnFactor):
+class Factorise(_OnFactor):
     effort = 1.0
 
     def pullback(self, node: Node, adjoint: Node, position: int) -> Node:
@@ -181,7 +181,7 @@ class LogDeterminant(_OnFactor):
         return None if position else expand(adjoint, -1) * _at_entries(pattern, inverse)
 
 
-class _Solve(_OnFactor):
+class _OnVectors(_OnFactor):
     """Its vectors have the factor's leading axes, and then any of their own."""
 
     def layout(self, *shapes: Shape, pattern: Pattern, **steps: bool) -> tuple[Shape, Shape]:  # type: ignore[override]
@@ -190,7 +190,7 @@ class _Solve(_OnFactor):
         return vectors, (math.prod(factor[:-1]), each, *map(int, steps.values()))
 
 
-class Solve(_Solve):
+class SparseSolve(_OnVectors):
     """Of (values, factor, vectors)."""
 
     linear_in = ((2,),)
@@ -208,7 +208,7 @@ class Solve(_Solve):
         return _summed_like(outer, node.args[0])
 
 
-class SolveTriangular(_Solve):
+class SolveTriangular(_OnVectors):
     """Of (factor, vectors): L⁻¹P if `forward`, or its transpose if `backward`."""
 
     linear_in = ((1,),)
@@ -227,6 +227,9 @@ class SolveTriangular(_Solve):
 
 
 PRODUCT = Product("sparse_product", 3, indices=3)
-CHOLESKY, LOG_DET = Cholesky("sparse_cholesky", 1), LogDeterminant("sparse_log_det", 2)
+CHOLESKY, LOG_DET = Factorise("sparse_cholesky", 1), LogDeterminant("sparse_log_det", 2)
 INVERSE, ADJOINT = Sweep("sparse_inverse", 1), Sweep("sparse_adjoint", 2)
-SOLVE, SOLVE_TRIANGULAR = Solve("sparse_solve_positive", 3), SolveTriangular("sparse_solve", 2)
+SOLVE, SOLVE_TRIANGULAR = (
+    SparseSolve("sparse_solve_positive", 3),
+    SolveTriangular("sparse_solve", 2),
+)

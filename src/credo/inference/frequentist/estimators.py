@@ -32,6 +32,7 @@ from credo.inference.frequentist.one_unknown import Curves, scale_of
 from credo.inference.running.executing import run_each
 from credo.inference.settings import Settings
 from credo.model import Joint, Outcome, Unknown
+from credo.numerics.hessian import hessian_products
 from credo.planner import Plan, apply_rules
 from credo.planner.unweighted import without_priors
 from credo.results.marginals.marginal import Marginal
@@ -217,11 +218,10 @@ class _DataSets:
         x = np.zeros((self.size, width))
         for _ in range(40):
             steps = 1e-5 * np.where(problem.logarithmic, 1, 1 + np.abs(x))
-            moves = [steps * unit for unit in np.eye(width)]
-            curvature = np.stack(
-                [gradient_at(x - move) - gradient_at(x + move) for move in moves], 1
-            )
-            sizes, axes = np.linalg.eigh(np.nan_to_num(curvature / (2 * steps[:, :, None])))
+            moves = steps * np.eye(width)[:, None]
+            _, products = hessian_products(lambda xs: np.array([*map(gradient_at, xs)]), x, moves)
+            curvature = products.swapaxes(0, 1) / (2 * steps[:, :, None])
+            sizes, axes = np.linalg.eigh(np.nan_to_num(curvature))
             along_axes = np.einsum("sij,si->sj", axes, gradient_at(x))
             move = np.einsum("sij,sj->si", axes, along_axes / np.abs(sizes))
             longest = np.abs(move * problem.logarithmic).max(axis=1, keepdims=True)

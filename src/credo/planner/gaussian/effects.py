@@ -40,7 +40,7 @@ def grouping_of(effects: Sequence[GroupEffect]) -> Grouping:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class AffineRows:
     """`matrix @ x + rest` for each group, over the columns' values x."""
 
     matrix: Array
@@ -56,8 +56,8 @@ class EffectsLaw:
     """Given x, a group's block is `prior(x) - gain @ surprise(x) + root @ standard normals`."""
 
     layouts: tuple[Layout, ...]
-    prior: Rows
-    surprise: Rows
+    prior: AffineRows
+    surprise: AffineRows
     gain: Node
     root: Node
 
@@ -90,7 +90,7 @@ def integrate_effects(
     )
     layouts = tuple(effect.layout for effect in effects)
     if effects[0].prior is None:
-        return _flat_effects(layouts, own, Rows(shared, rest), scale)
+        return _flat_effects(layouts, own, AffineRows(shared, rest), scale)
 
     prior = _prior_mean(effects, columns)
     if prior.matrix.any() or prior.rest is not None:
@@ -118,7 +118,7 @@ def integrate_effects(
     if member is not None:
         gain, root = (take(node, constant(member)) for node in (gain, root))
     log_factor = algebra.added(valid) - algebra.folded(sum_over(algebra.times(sizes, logs)))
-    return EffectsLaw(layouts, prior, Rows(shared, rest), gain, root), [block], log_factor
+    return EffectsLaw(layouts, prior, AffineRows(shared, rest), gain, root), [block], log_factor
 
 
 def _marginal(
@@ -198,7 +198,7 @@ def _rests(parts: Sequence[tuple[Node | None, int]]) -> Node | None:
     return algebra.joined([rest or constant(np.zeros((1, width))) for rest, width in parts], -1)
 
 
-def _prior_mean(effects: Sequence[GroupEffect], columns: Columns) -> Rows:
+def _prior_mean(effects: Sequence[GroupEffect], columns: Columns) -> AffineRows:
     matrices, rests = [], []
     for effect in effects:
         prior, layout = effect.prior, effect.layout
@@ -211,7 +211,7 @@ def _prior_mean(effects: Sequence[GroupEffect], columns: Columns) -> Rows:
             matrices.append(constant(as_matrix(each, prior.rows)[layout.order]))
         rest = remainder(form, prior.rows, columns, Grouping())
         rests.append((rest and layout.blocks(reshape(rest, prior.value.shape)), layout.width))
-    return Rows(evaluate(algebra.joined(matrices, -2)), _rests(rests))
+    return AffineRows(evaluate(algebra.joined(matrices, -2)), _rests(rests))
 
 
 def _prior_root(effect: GroupEffect) -> tuple[Node, Node]:
@@ -234,7 +234,7 @@ def _prior_root(effect: GroupEffect) -> tuple[Node, Node]:
 
 
 def _flat_effects(
-    layouts: tuple[Layout, ...], own: Array, surprise: Rows, scale: Node
+    layouts: tuple[Layout, ...], own: Array, surprise: AffineRows, scale: Node
 ) -> tuple[EffectsLaw, list[SumOfSquares], Node]:
     """Under a flat prior, a group's rows fix its effects and say nothing else."""
     count, rows, width = own.shape
@@ -250,5 +250,5 @@ def _flat_effects(
     gain = constant(1 / own if width == 1 else np.linalg.inv(own))
     log_scales = count / scale.shape[0] * sum_over(ew.log(scale))
     log_factor = log_scales + (0.5 * count * width * math.log(math.tau) - np.log(pivots).sum())
-    prior = Rows(np.zeros((1, width, surprise.matrix.shape[-1])), None)
+    prior = AffineRows(np.zeros((1, width, surprise.matrix.shape[-1])), None)
     return EffectsLaw(layouts, prior, surprise, gain, gain * expand(scale, -2)), [], log_factor

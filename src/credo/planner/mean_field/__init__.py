@@ -5,7 +5,7 @@ from credo.planner.mean_field.structure import (
     ConjugateBlock,
     Label,
     Obstacle,
+    RowTerms,
     Statistic,
     Structure,
-    Term,
 )

@@ -47,9 +47,9 @@ from credo.planner.mean_field.structure import (
     ConjugateBlock,
     Label,
     Obstacle,
+    RowTerms,
     Statistic,
     Structure,
-    Term,
 )
 
 _GAUSSIAN = (d.Normal, d.MvNormal, d.Flat)
@@ -58,14 +58,14 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 def read_conjugate(joint: Joint) -> Structure:
     """Raises `Obstacle` unless each unknown's full conditional is in its prior's family."""
-    return _Reader(joint).structure()
+    return _TermReader(joint).structure()
 
 
 def _rows(node: Node, shape: Shape) -> Array:
     return np.broadcast_to(evaluate(node), plain(shape)).astype(float).ravel()
 
 
-class _Reader:
+class _TermReader:
     def __init__(self, joint: Joint) -> None:
         self.joint = joint
         self.gaussians = spans_of(u.node for u in joint.unknowns if type(u.prior) in _GAUSSIAN)
@@ -80,7 +80,7 @@ class _Reader:
         self.name, self.is_likelihood = "", False
 
     def structure(self) -> Structure:
-        terms: list[Term] = []
+        terms: list[RowTerms] = []
         for unknown in self.joint.unknowns:
             self.name = unknown.name
             if (label := self.named.get(unknown.node)) is not None:
@@ -106,10 +106,10 @@ class _Reader:
         blocks, labels = tuple(self.blocks.values()), tuple(self.labels)
         return Structure(self.gaussians, blocks, labels, tuple(terms), prior, likelihood)
 
-    def _term(self, base: Array, **parts: Any) -> Term:
-        return Term(self.name, self.is_likelihood, base, **parts)
+    def _term(self, base: Array, **parts: Any) -> RowTerms:
+        return RowTerms(self.name, self.is_likelihood, base, **parts)
 
-    def _outcome(self, outcome: Outcome) -> Iterator[Term]:
+    def _outcome(self, outcome: Outcome) -> Iterator[RowTerms]:
         if outcome.censored is not None:
             raise Obstacle(f"{outcome.name!r} is censored")
         outcome = outcome.used()
@@ -129,7 +129,7 @@ class _Reader:
             for term in self._density(component, outcome.node, shape):
                 yield replace(term, given=(label, k))
 
-    def _labelled(self, dist: Distribution, x: Node, shape: Shape) -> Iterator[Term]:
+    def _labelled(self, dist: Distribution, x: Node, shape: Shape) -> Iterator[RowTerms]:
         """A density that uses a discrete unknown is a sum over its classes."""
         used = [node for node in variables(dist.nodes) if node in self.named]
         if not used:
@@ -144,13 +144,13 @@ class _Reader:
             given = dist.map_graph(lambda nodes, fixed=fixed: substitute(nodes, fixed))  # type: ignore[misc]
             yield from (replace(t, given=(label, k)) for t in self._density(given, x, shape))
 
-    def _classes(self, p: Node, label: Label) -> Iterator[Term]:
+    def _classes(self, p: Node, label: Label) -> Iterator[RowTerms]:
         for k in range(label.classes):
             yield replace(
                 self._logs(entry_along(p, -1, k), constant(1.0), label.shape), given=(label, k)
             )
 
-    def _density(self, dist: Distribution, x: Node, shape: Shape) -> Iterator[Term]:
+    def _density(self, dist: Distribution, x: Node, shape: Shape) -> Iterator[RowTerms]:
         kind = type(dist)
         if not x.varies and not variables(dist.nodes):
             yield self._term(_rows(dist.log_density(Expr(x)).node, shape))
@@ -175,7 +175,7 @@ class _Reader:
         else:
             raise Obstacle(f"{self.name!r} is {dist.family}, which has no conjugate form")
 
-    def _tabled(self, dist: Distribution, x: Node, shape: Shape) -> Iterator[Term]:
+    def _tabled(self, dist: Distribution, x: Node, shape: Shape) -> Iterator[RowTerms]:
         (which, read), arguments = LIKELIHOODS[type(dist)], named_arguments(dist)
         if which not in arguments or any(v.varies for k, v in arguments.items() if k != which):
             raise Obstacle(f"{self.name!r} is {dist.family}, which is conjugate only in {which}")
@@ -189,12 +189,12 @@ class _Reader:
             events, exposure = _rows(form.events, shape), _rows(form.exposure, shape)
             yield self._rate(value, form.power, events, exposure, base, shape)
 
-    def _normal(self, residual: Node, sigma: Node, shape: Shape) -> Term:
+    def _normal(self, residual: Node, sigma: Node, shape: Shape) -> RowTerms:
         ones = np.ones(math.prod(shape))
         term = self._rate(sigma, -2, -ones, ones / 2, -_HALF_LOG_TAU * ones, shape)
         return self._with_residual(term, broadcast(residual, shape))
 
-    def _correlated(self, x: Node, dist: Distribution) -> Term:
+    def _correlated(self, x: Node, dist: Distribution) -> RowTerms:
         chol = dist.arguments["chol"]
         if chol.varies or chol.ndim > 2:
             raise Obstacle(f"the covariance of {self.name!r} is not one known matrix")
@@ -205,7 +205,7 @@ class _Reader:
 
     def _rate(
         self, value: Node, power: int, events: Array, exposure: Array, base: Array, shape: Shape
-    ) -> Term:
+    ) -> RowTerms:
         """base + events log(value) - exposure value ** power, for a power of a gamma unknown."""
         if not value.varies:
             known = _rows(value, shape)
@@ -223,7 +223,7 @@ class _Reader:
             rate=Statistic(block, 1, entries),
         )
 
-    def _logs(self, p: Node, count: Node, shape: Shape, complement: bool = False) -> Term:
+    def _logs(self, p: Node, count: Node, shape: Shape, complement: bool = False) -> RowTerms:
         """count log(p), or count log(1 - p), for an entry of a beta or Dirichlet unknown."""
         counts = _rows(count, shape)
         if not p.varies:
@@ -253,7 +253,7 @@ class _Reader:
         names = quoted_with_and(node.attrs["name"] for node in variables([value]))
         return Obstacle(f"{self.name!r} uses {names} in a way that is not conjugate to the prior")
 
-    def _with_residual(self, term: Term, residual: Node) -> Term:
+    def _with_residual(self, term: RowTerms, residual: Node) -> RowTerms:
         """The term with its residual, as offset + design @ u."""
         from scipy import sparse
 

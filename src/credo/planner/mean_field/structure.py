@@ -44,7 +44,7 @@ class Statistic:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class RowTerms:
     """Rows of weight * (base + sum of (count * log statistic) + exposure * rate * residual²).
 
     The residual is `offset + design @ u`, for u all the Gaussian unknowns in order. Any of `rate`,
@@ -62,7 +62,7 @@ class Term:
     #: The weight: whether a label has this class.
     given: tuple[Label, int] | None = None
 
-    def times(self, counts: Array) -> Term:
+    def times(self, counts: Array) -> RowTerms:
         """With each event counted so many times. An event may have several rows."""
         by_row = counts.ravel().repeat(len(self.base) // counts.size)
         logs = tuple((by_row * count, statistic) for count, statistic in self.logs)
@@ -75,7 +75,7 @@ class Structure:
     gaussians: dict[Node, slice]
     blocks: tuple[ConjugateBlock, ...]
     labels: tuple[Label, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[RowTerms, ...]
     #: What the log prior and the log likelihood hold apart from the terms and the blocks' a · T.
     prior_constant: float
     likelihood_constant: float

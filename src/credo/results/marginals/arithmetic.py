@@ -6,7 +6,7 @@ import functools
 import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from credo.distributions import Distribution
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Node, constant, evaluate_batch, variable, variables
 from credo.graph.expression import pandas_index
+from credo.graph.operators import Operators
 from credo.results.labels import Labels, shortened
 from credo.results.marginals.labelling import labels_of, require_aligned
 from credo.results.restore import by_chain, pooled
 from credo.results.rounding import warn_if_rounded
 
-A = TypeVar("A", bound="Arithmetic")
 #: Finds the exact laws of expressions in the variables of one fit or prediction.
 LawOf = Callable[[Node], Distribution | None]
 _SIGNS: dict[object, str] = {
@@ -31,16 +31,7 @@ _SIGNS: dict[object, str] = {
 }  # fmt: skip
 
 
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[A, object], A]:
-    def apply(self: A, other: object) -> A:
-        if other is None or isinstance(other, str):
-            return NotImplemented
-        return self.jointly(ufunc, (other, self) if reflected else (self, other), {})
-
-    return apply
-
-
-class Arithmetic:
+class Arithmetic(Operators):
     """The part of a marginal that makes others from it.
 
     A result is an expression twice over: in its operands, whose draws give its own, and in the
@@ -58,36 +49,12 @@ class Arithmetic:
     #: Whether its name needs brackets beside an operator.
     _is_operation = False
 
-    __pandas_priority__ = 5000  # Otherwise `series * marginal` makes a series of marginals.
-
-    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
-    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
-    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
-    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
-    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _operator(np.floor_divide, True)
-    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, True)
-    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
-    __matmul__, __rmatmul__ = _operator(np.matmul), _operator(np.matmul, True)
-    __and__ = __rand__ = _operator(np.bitwise_and)
-    __or__ = __ror__ = _operator(np.bitwise_or)
-    __xor__ = __rxor__ = _operator(np.bitwise_xor)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__ = _operator(np.equal)  # type: ignore[assignment]
-    __ne__ = _operator(np.not_equal)  # type: ignore[assignment]
     __hash__ = object.__hash__
 
-    def __neg__(self) -> Self:
-        return self.jointly(np.negative, (self,), {})
-
-    def __pos__(self) -> Self:
-        return self
-
-    def __invert__(self) -> Self:
-        return self.jointly(np.invert, (self,), {})
-
-    def __abs__(self) -> Self:
-        return self.jointly(np.absolute, (self,), {})
+    def _operate(self, ufunc: np.ufunc, *operands: object) -> Self:
+        if any(each is None or isinstance(each, str) for each in operands):
+            return NotImplemented
+        return self.jointly(ufunc, operands, {})
 
     def __round__(self, ndigits: int = 0) -> Self:
         return self.jointly(np.round, (self, ndigits), {})
