@@ -14,7 +14,7 @@ from credo.graph.sparse import Quadratic
 from credo.model import Joint, Outcome, Unknown
 from credo.planner.plan import Plan
 from credo.planner.reparam import with_loadings
-from credo.planner.tuning import DEEPEST_HIERARCHY
+from credo.planner.tuning import DEEPEST_HIERARCHY, FEWEST_EFFECTS
 from credo.planner.usage import uses
 
 Reader = Callable[[Unknown | Outcome], GaussianForm | None]
@@ -69,7 +69,8 @@ class LatentBlock:
 
 def find_block(plan: Plan, any_outcome: bool = False) -> LatentBlock | None:
     """The largest block. Unless `any_outcome`, it enters only Gaussian outcomes."""
-    free = _Search(plan.joint, plan.keep, any_outcome, form_as_declared).free
+    read = _unless_scaled_by_latents(plan) if any_outcome else form_as_declared
+    free = _Search(plan.joint, plan.keep, any_outcome, read).free
     if not free:
         return None
     joint, values = with_loadings(plan.joint, _shallow(free))
@@ -77,7 +78,7 @@ def find_block(plan: Plan, any_outcome: bool = False) -> LatentBlock | None:
     leaves = {unknown.node for unknown in latents}
     outcomes = tuple(o for o in joint.outcomes if o.events_used and not leaves.isdisjoint(uses(o)))
     sources: list[Unknown | Outcome] = [*latents, *outcomes]
-    forms = {source: form_as_declared(source) for source in sources}
+    forms = {source: read(source) for source in sources}
     return LatentBlock(
         joint,
         latents,
@@ -110,6 +111,21 @@ def form_as_declared(source: Unknown | Outcome) -> GaussianForm | None:
         return None
     weighted = (replace(each, weight=each.weight * used.weight) for each in form.quadratics)
     return replace(form, quadratics=tuple(weighted))
+
+
+def _unless_scaled_by_latents(plan: Plan) -> Reader:
+    """A Normal outcome whose scale is a Gaussian field, as a volatility is, is like any other."""
+    long = (u for u in plan.joint.unknowns if u.node.size >= FEWEST_EFFECTS)
+    fields = {u.name for u in long if u.name not in plan.keep and form_as_declared(u)}
+
+    def read(source: Unknown | Outcome) -> GaussianForm | None:
+        form = form_as_declared(source)
+        if form and isinstance(source, Outcome):
+            scales = variables(each.weight for each in form.quadratics)
+            return None if any(leaf.attrs["name"] in fields for leaf in scales) else form
+        return form
+
+    return read
 
 
 def _shallow(free: dict[Node, Unknown]) -> list[str]:
