@@ -169,7 +169,7 @@ def test_what_a_gaussian_cannot_fit_is_flagged(declare):
     declare(m := cr.Model())
     for seed in range(3):
         with pytest.warns(cr.InferenceWarning):
-            assert cr.fit(m, "vi", seed=seed, rewrite=False).result.log_integral is None
+            assert cr.fit(m, FULL_RANK, seed=seed).result.log_integral is None
 
 
 def test_laplace_needs_a_smooth_peak():

@@ -42,9 +42,13 @@ _MARGIN = 1.1
 class Centring:
     """Tunable coordinates for a joint. With no effects, they are the plain ones."""
 
-    def __init__(self, coordinates: Coordinates, effects: Sequence[Effect]) -> None:
+    def __init__(
+        self, coordinates: Coordinates, effects: Sequence[Effect], untouched: Sequence[Node] = ()
+    ) -> None:
         self.coordinates = coordinates
-        self.maps = _maps(coordinates, effects) if effects else []
+        names = {leaf.attrs["name"] for leaf in untouched}
+        effects = [effect for effect in effects if effect.unknown.name not in names]
+        self.maps = _maps(coordinates, effects, untouched) if effects else []
         self._leaves = [{k: data("centring", a) for k, a in m.constants.items()} for m in self.maps]
 
     def compile(self) -> AnyKernel:
@@ -68,8 +72,10 @@ class Centring:
 
     def constrain(self, points: Array) -> dict[Node, Array]:
         """The unknowns at each row of `points`."""
-        plain = self._move(points, self._scales(points), forward=True) if self.maps else points
-        return self.coordinates.constrain(plain)
+        return self.coordinates.constrain(self.plain(points))
+
+    def plain(self, points: Array) -> Array:
+        return self._move(points, self._scales(points), forward=True) if self.maps else points
 
     def describe(self) -> list[str]:
         return [
@@ -177,7 +183,9 @@ def _shift(earlier: list[Array], slopes: Array) -> Array:
     return np.concatenate(earlier, -1) @ slopes if earlier else np.zeros(())
 
 
-def _maps(coordinates: Coordinates, effects: Sequence[Effect]) -> list[Shear]:
+def _maps(
+    coordinates: Coordinates, effects: Sequence[Effect], untouched: Sequence[Node]
+) -> list[Shear]:
     free = dict(zip((u.node for u in coordinates.joint.unknowns), coordinates.free, strict=True))
     at = {leaf: x.ravel() for leaf, x in coordinates.split(np.arange(coordinates.size)).items()}
     effects = sorted(effects, key=lambda effect: effect.unknown.node.size)
@@ -199,7 +207,7 @@ def _maps(coordinates: Coordinates, effects: Sequence[Effect]) -> list[Shear]:
             maps.append(Correlated(*fields, lower=not np.triu(matrix, 1).any()))
         else:
             maps.append(Independent(*fields))
-    taken = {*variables(scales), *(free[effect.unknown.node] for effect in effects)}
+    taken = {*untouched, *variables(scales), *(free[effect.unknown.node] for effect in effects)}
     others = [leaf for leaf in coordinates.free if leaf not in taken and leaf.size]
     others.sort(key=lambda leaf: leaf.size)
     if others := others[: int(np.sum(used + np.cumsum([x.size for x in others]) <= _MOST_DENSE))]:

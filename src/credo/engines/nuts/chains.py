@@ -7,20 +7,23 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from credo.compiler.kernel import Workspace, aligned_empty
 from credo.engines.kernels import AnyKernel, density_kernel
 from credo.engines.nuts import chain, dynamics, steps, tree
-from credo.engines.nuts.constants import STEP_WORK, THREAD_WORK
+from credo.engines.nuts.constants import STEP_WORK, SWAP_INTERVAL, SWAP_SHARE, THREAD_WORK
 from credo.engines.nuts.metric import Metric
 from credo.engines.nuts.segment import Segment
 from credo.engines.resources import Resources
 from credo.engines.threads import Crew
 from credo.graph import Array, Node
 from credo.graph.shipping import Shipped
+
+if TYPE_CHECKING:
+    from credo.engines.nuts.swaps import Swaps
 
 T = TypeVar("T")
 #: Free variables and their log density, from which a worker can make the kernel.
@@ -41,6 +44,7 @@ class Chain:
     step_params: Array
     #: Its first entry counts transitions. It is so long that two chains share no cache line.
     done: Array
+    metric: Metric | None = None
 
     @classmethod
     def fresh(cls, size: int, rng: np.random.Generator) -> Chain:
@@ -54,11 +58,20 @@ class Chain:
     def place(self, x: Array, centre: Array, metric: Metric, laid_out: tuple[Array, int]) -> None:
         state, size = self.memory[steps.CURRENT], len(x)
         state[dynamics.X, :size], state[dynamics.Z, :size] = x, metric.whiten(x - centre)
-        self.matrix, self.rank = laid_out
+        self.metric, (self.matrix, self.rank) = metric, laid_out
         self.vectors[...] = 0
         parts = centre, metric.scale, metric.roots - 1, metric.widths
         for row, part in zip(self.vectors, parts, strict=True):
             row[: len(part)] = part
+
+    def position(self, size: int) -> Array:
+        return self.memory[steps.CURRENT, dynamics.X, :size]
+
+    def jump(self, x: Array) -> None:
+        assert self.metric
+        state, size = self.memory[steps.CURRENT], len(x)
+        state[dynamics.Z, :size] = self.metric.whiten(x - self.vectors[0, :size])
+        state[dynamics.X, :size] = x
 
     def advance(
         self, space: Workspace, stage: chain.Stage, outputs: Sequence[Array], stop: Array
@@ -100,6 +113,7 @@ class Chains:
         self.gradient_evaluations = 0
         #: An executor for the draws after warm-up.
         self.remote: tuple[Executor, ShippedDensity] | None = None
+        self._swaps: Swaps | None = None
 
     def __len__(self) -> int:
         return len(self.each)
@@ -120,9 +134,7 @@ class Chains:
 
     @property
     def positions(self) -> Array:
-        return np.array(
-            [one.memory[steps.CURRENT, dynamics.X, : self.kernel.size] for one in self.each]
-        )
+        return np.array([one.position(self.kernel.size) for one in self.each])
 
     @property
     def scales(self) -> Array:
@@ -133,6 +145,11 @@ class Chains:
         if gradients * (self.kernel.work + STEP_WORK) < THREAD_WORK:
             return [job(at) for at in range(len(self))]
         return self.crew.run([functools.partial(job, at) for at in range(len(self))])
+
+    def interleave(self, swaps: Swaps) -> None:
+        """Make these moves between transitions."""
+        self._swaps = swaps
+        self._movers = [*map(swaps.mover, self.spaces, (one.rng for one in self.each))]
 
     def adopt(self, metric: Metric, centres: Array, points: Array) -> None:
         """Go on from `points`, with this metric about each chain's centre."""
@@ -158,14 +175,32 @@ class Chains:
         if self.remote and not stage.adapt:
             spent = self._run_remotely(stage, outputs)
         else:
-            stop, step_size = self.crew.stop, self.step_params[:, stage.static_integrator].min()
+            step_size = self.step_params[:, stage.static_integrator].min()
             spent = self.share_out(
-                lambda at: self.each[at].advance(self.spaces[at], stage, outputs[at], stop),
+                lambda at: self._advance(at, stage, outputs[at]),
                 gradients=length * stage.thin * math.pi / max(step_size, 1e-9),
             )
+        if self._swaps and stage.adapt and not stage.initial:
+            self._swaps.adapt(points[:, ::4].reshape(-1, size))
         self.gradient_evaluations += sum(spent)
         columns = dict(zip(chain.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
         return Segment(points, gradients, columns)
+
+    def _advance(self, at: int, stage: chain.Stage, outputs: Sequence[Array]) -> int:
+        one, space, stop = self.each[at], self.spaces[at], self.crew.stop
+        if not self._swaps or stage.initial:
+            return one.advance(space, stage, outputs, stop)
+        time, step_size = one.step_params[[chain.INTEGRATION_TIME, stage.static_integrator]]
+        work = stage.thin * self.kernel.work * min(max(time, 1) / step_size, 2**stage.max_depth)
+        # Each call of `run` adapts afresh, so a stage that adapts stays in one piece.
+        length, spent = len(outputs[0]), 0
+        piece = length if stage.adapt else math.ceil(SWAP_INTERVAL / work)
+        for start in range(0, length, piece):
+            if not stop[0]:
+                x = one.position(self.kernel.size)
+                one.jump(self._movers[at](x, SWAP_SHARE * min(piece, 20) * work))
+                spent += 2 + one.advance(space, stage, [y[start:][:piece] for y in outputs], stop)
+        return spent
 
     def gradients_at(self, points: Array) -> Array:
         """The gradients at (chain, draw, coordinate) points, or at rows of points."""

@@ -55,5 +55,8 @@ MAX_ENERGY_ERROR = 1000.0
 STEP_WORK, COORDINATE_WORK, MATRIX_WORK = 5000.0, 60.0, 4.0
 #: With less work than this for each chain, waking threads costs more than it saves.
 THREAD_WORK = 5e6
+#: A wide regression's coefficients are swapped for this share of the work of static HMC, but only
+#: after so much of that, since each round of swaps takes some Python.
+SWAP_SHARE, SWAP_INTERVAL = 0.25, 5e6
 #: The metric's directions are sought in a subspace of this size, since that takes cubic time.
 MAX_BASIS = 256

@@ -64,8 +64,8 @@ class WeightCheck:
         return [f"importance weighting {self.moved}"] if self.move > tolerance else []
 
     @property
-    def hopeless(self) -> bool:
-        return self.k > _HOPELESS_K or self.move > 0.5
+    def far_off(self) -> bool:
+        return self.move > 0.5
 
     @property
     def clearly_good(self) -> bool:
@@ -130,7 +130,7 @@ def judge(propose: Proposal, work: float) -> WeightCheck:
     most = max(4 * _FEWEST, min(_MOST, MOST_WORK / work, MOST_ENTRIES / max(entries, 1)))
     while True:
         verdict, count = WeightCheck.of(log_ratios, draws), len(log_ratios)
-        hopeless = count >= 4 * _FEWEST and verdict.hopeless
+        hopeless = count >= 4 * _FEWEST and (verdict.k > _HOPELESS_K or verdict.far_off)
         # Uneven weights may have a tail that shows only in more draws.
         costly = count * work > _CHEAP_WORK
         searched = count * verdict.noise**2 < (1 / _EVEN - 1 if costly else _VERY_EVEN)

@@ -54,7 +54,7 @@ def gaussian_result(
         return unseen_faults(coordinates, density, around, rivals, survey, weights, settings)
 
     mended = None
-    if may_mend and verdict.faults and not (faults or verdict.hopeless):
+    if may_mend and verdict.faults and not (faults or verdict.far_off):
         mended = mend(density, q, settings.chains * settings.draws, settings.rng("mend"))
     if mended and unseen(mended.matched, mended.check):
         mended = None

@@ -19,6 +19,7 @@ from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.planner.reparam import scaled_effects
+from credo.planner.reparam.exchangeable import exchangeable, with_centred_predictors
 from credo.planner.ruggedness import signs_of
 from credo.results.result import Result
 
@@ -35,13 +36,24 @@ class Run(Attempts):
     def __init__(
         self, plan: Plan, settings: Settings, tuning: Tuning, crew: Crew, progress: Progress
     ) -> None:
+        given = len(plan.rewrites)
+        plan = plan if settings.as_written or settings.init else with_centred_predictors(plan)
         super().__init__(plan, settings, crew, progress)
+        self.notes += [each.description for each in plan.rewrites[given:]]
         with self.clock("compile"):
             coordinates = Coordinates(plan.joint)
-            self.centring = Centring(coordinates, scaled_effects(plan) if settings.rewrite else [])
+            is_local = settings.device == "cpu" and current_resources().executor is None
+            wide = exchangeable(coordinates) if settings.rewrite and is_local else None
+            effects = scaled_effects(plan) if settings.rewrite else []
+            self.centring = Centring(coordinates, effects, wide.leaves if wide else ())
             rngs = settings.rng("chains").spawn(settings.chains)
             self.chains = Chains(self.centring.compile(), rngs, crew)
             self.sampler = Sampler(self.chains, tuning)
+            if wide:
+                from credo.engines.nuts.swaps import Swaps
+
+                self.chains.interleave(swaps := Swaps(wide, coordinates, self.centring.plain))
+                self.notes.append(swaps.describe())
         if (executor := current_resources().executor) is not None:
             free, value = coordinates.free, self.centring.log_density
             self.chains.remote = executor, Shipped((free, value), [value])
