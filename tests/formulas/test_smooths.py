@@ -70,6 +70,18 @@ def test_a_basis_grows_by_itself_and_one_that_is_too_small_is_reported(tmp_path)
     assert "The basis of s(x) is too small" in caution and "k=40" in caution
 
 
+def test_a_basis_follows_a_hundred_cycles():
+    assert cr.regression("y ~ s(x)", wave(frequency=630, rows=2000))["s(x)_weights"].size > 300
+
+
+def test_a_default_basis_that_new_rows_outgrow_is_unreliable():
+    frame = wave(frequency=70, rows=300)
+    first = cr.fit(cr.regression("y ~ s(x)", frame[:100].eval("y = 10 * (y - f)")), seed=1)
+    assert first.diagnostics.ok
+    with pytest.warns(cr.InferenceWarning, match=r"basis of s\(x\) is too small.*k="):
+        assert not first.update(frame.eval("y = 5 * y")).diagnostics.ok
+
+
 def test_the_basis_of_a_scale_grows_by_itself():
     def size(frequency):
         frame = wave(frequency=frequency, rows=1500).eval("y = 3 * x + (y - f) * exp(f)")

@@ -30,6 +30,9 @@ from credo.results.labels import printable
 if TYPE_CHECKING:
     from credo.inference.fitted import Fit
 
+#: Terms are checked at the mean of so many draws.
+_CHECKED_DRAWS = 100
+
 _EVERY_ROW = "Every row gets a prediction, so fill it in or leave the row out."
 
 
@@ -133,17 +136,21 @@ class Recipe:
         """Whether an unknown has a default prior, whose scale came from the first rows."""
         return any(x.startswith(f"{name} ~ ") and x.endswith(DEFAULT_MARK) for x in self.priors)
 
-    def cautions(self, fit: Fit) -> tuple[str, ...]:
-        """What a fit shows to be wrong with its terms, if it has the rows and draws to tell."""
+    def checked(self, fit: Fit) -> Fit:
+        """A fit with what is wrong with its terms, if it has the rows and draws to tell."""
         joint, terms = fit.joint, [term for term in self.parsed.specials if term.checks_fit]
         if not terms or fit.settings.keep:
-            return ()
+            return fit
         nodes = graphs_of(joint.declarations)
         if needs_redacted(*nodes) or not all(node.in_memory for node in nodes):
-            return ()
-        point = {node: draws.mean(axis=0) for node, draws in fit.values.items()}
+            return fit
+        some = fit.values_at(slice(None, None, max(fit.draw_count // _CHECKED_DRAWS, 1)))
+        point = {node: draws.mean(axis=0) for node, draws in some.items()}
         fitted = Fitted(joint, json.loads(self.memory), point)
-        return tuple(caution for term in terms for caution in term.cautions(fitted))
+        return fit.noting(
+            [problem for term in terms for problem in term.problems(fitted)],
+            [caution for term in terms for caution in term.cautions(fitted)],
+        )
 
     def __str__(self) -> str:
         lines = [

@@ -122,7 +122,8 @@ def _fit_once(
         rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
     )
-    return Fit(plan, replace(result, diagnostics=diagnostics), settings, recipe)
+    fit = Fit(plan, replace(result, diagnostics=diagnostics), settings, recipe)
+    return fit if recipe is None else recipe.checked(fit)
 
 
 def _steps(outcome: Outcome) -> int:

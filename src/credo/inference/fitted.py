@@ -54,7 +54,7 @@ class FormulaRecipe(Protocol):
     def scored(self, frame: Data) -> dict[str, object]: ...
     def observations(self, frame: Data) -> tuple[dict[str, object], Self]: ...
     def is_default(self, name: str) -> bool: ...
-    def cautions(self, fit: Fit) -> tuple[str, ...]: ...
+    def checked(self, fit: Fit) -> Fit: ...
     def to_dict(self) -> dict[str, object]: ...
 
 
@@ -128,6 +128,17 @@ class Fit(Quantities):
             )
         return details
 
+    def noting(
+        self, problems: Sequence[str] = (), cautions: Sequence[str] = (), notes: Sequence[str] = ()
+    ) -> Self:
+        """This fit, with more to say about itself."""
+        old = self.result.diagnostics
+        found = replace(
+            old, problems=(*old.problems, *problems), cautions=(*old.cautions, *cautions)
+        )
+        result = replace(self.result, diagnostics=found, notes=(*self.result.notes, *notes))
+        return type(self)(self.plan, result, self.settings, self.recipe, self.hyperparameters)
+
     def given_hyperparameters(
         self, estimate: PointEstimate, cautions: Sequence[str], problems: Sequence[str] = ()
     ) -> Self:
@@ -187,13 +198,17 @@ class Fit(Quantities):
 
     @functools.cached_property
     def _restored(self) -> Mapping[Node, Array]:
+        return self.values_at(slice(None))
+
+    def values_at(self, some: slice) -> Mapping[Node, Array]:
+        """A slice of joint draws. Unknowns that were integrated out are drawn for it alone."""
         draws, unknowns = self.result.draws, self.joint.unknowns
         if all(unknown.name in draws for unknown in unknowns):
-            return {unknown.node: pooled(draws[unknown.name]) for unknown in unknowns}
+            return {unknown.node: pooled(draws[unknown.name])[some] for unknown in unknowns}
         require_room(self.plan, self.settings, "exact")
-        kept = {unknown.node: pooled(draws[unknown.name]) for unknown in self.plan.joint.unknowns}
+        kept = {u.node: pooled(draws[u.name])[some] for u in self.plan.joint.unknowns}
         rng, threads = self.settings.rng("restore"), self.settings.threads
-        return restore(self.plan, kept, self.draw_count, rng, threads)
+        return restore(self.plan, kept, len(range(self.draw_count)[some]), rng, threads)
 
     @property
     def draw_count(self) -> int:

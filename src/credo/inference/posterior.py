@@ -94,11 +94,10 @@ class Posterior(Fit):
 
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:
-        """The route's checks, and those of priors and terms, which wait to be asked for."""
+        """The route's checks, and those of the priors, which wait to be asked for."""
         found = self.result.diagnostics
         conflicts = prior_conflicts(self.joint, self.marginals)
-        terms = () if self.recipe is None else self.recipe.cautions(self)
-        return replace(found, cautions=(*found.cautions, *conflicts, *terms))
+        return replace(found, cautions=(*found.cautions, *conflicts))
 
     @instead_of(
         {

@@ -64,12 +64,12 @@ def _checked(joint: Joint, fit_of: Callable[[Joint], Fit]) -> Fit:
         move, tighter = _solver_error(joint, draws, len(every))
         notes.append(_described(joint, move, "posterior"))
         if move <= _TOLERANCE:
-            return _noted(fit, notes, cautions)
+            return fit.noting((), cautions, notes)
         if not remaining:
             break
         notes[-1] += " So the model was fitted again with it."
         joint = tighter
-    return _noted(fit, notes[:-1], cautions, [notes[-1] + _ADVICE])
+    return fit.noting([notes[-1] + _ADVICE], cautions, notes[:-1])
 
 
 def checked_estimate(joint: Joint, estimate_of: Callable[[Joint], PointEstimate]) -> PointEstimate:
@@ -182,14 +182,3 @@ def _failures(counts: Array) -> list[str]:
         f"{failed:,} solves of the ODE failed ({exhausted:,} of them at max_steps), the search for "
         "a start and any warm-up included. Those points were given no probability."
     ]
-
-
-def _noted(
-    fit: Fit, notes: Sequence[str], cautions: Sequence[str], problems: Sequence[str] = ()
-) -> Fit:
-    old = fit.diagnostics
-    diagnostics = replace(
-        old, problems=(*old.problems, *problems), cautions=(*old.cautions, *cautions)
-    )
-    result = replace(fit.result, notes=(*fit.result.notes, *notes), diagnostics=diagnostics)
-    return Fit(fit.plan, result, fit.settings, fit.recipe)

@@ -46,8 +46,7 @@ def _with_defaults_checked(fit: Fit) -> Fit:
         "The default priors were scaled to the first rows, and are too narrow for the new ones, "
         f"as {quoted(outgrown)} shows. Call cr.regression on all the rows, or give your own priors."
     )
-    diagnostics = replace(fit.diagnostics, problems=(*fit.diagnostics.problems, problem))
-    return Fit(fit.plan, replace(fit.result, diagnostics=diagnostics), fit.settings, recipe)
+    return fit.noting([problem])
 
 
 def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:
@@ -75,7 +74,8 @@ def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) ->
     )
     plan = replace(fitted.plan, original=appended.joint, rewrites=(step, *fitted.plan.rewrites))
     result = replace(fitted.result, diagnostics=diagnostics)
-    return Fit(plan, result, posterior.settings, recipe)
+    fit = Fit(plan, result, posterior.settings, recipe)
+    return fit if recipe is None else recipe.checked(fit)
 
 
 def _rows_are_sharper(posterior: Fit) -> bool:

@@ -18,6 +18,8 @@ from credo.graph import Array
 _BINS = {1: 512, 2: 24, 3: 8}
 #: The ratios that are tried, of the smoothest function's prior variance to its estimate's noise.
 _RATIOS = np.logspace(-2, 14, 65)
+#: In standard errors.
+_CLEAR_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,13 @@ class Cells:
 
     def on_rows(self, fit: Smoothed) -> Array:
         return np.asarray(fit.values[self._cell] * self._multiplier)
+
+    def leaves_pattern(self, fit: Smoothed) -> bool:
+        """Whether neighbouring cells have clearly alike residuals, by a test of runs of signs."""
+        order = np.lexsort([*self.x.T, self.levels])
+        signs = np.sign(self._sums - self.weights * fit.values)[order[self._used[order]]]
+        signs -= signs.mean()
+        return bool(signs[1:] @ signs[:-1] > _CLEAR_RUNS * signs.var() * np.sqrt(len(signs)))
 
     def fit(self, basis: B) -> Smoothed[B]:
         columns, values = basis.columns(self.x), np.zeros(len(self.x))

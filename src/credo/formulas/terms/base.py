@@ -81,7 +81,7 @@ class SpecialTerm(abc.ABC):
     incomplete: Sequence[Variable] = ()
     #: Whether it looks up an effect of the row's own, which stays when a predictor changes.
     is_latent = False
-    #: Whether `cautions` can give any.
+    #: Whether `problems` or `cautions` can give any.
     checks_fit = False
 
     def __init__(self, call: ast.Call, prefix: str) -> None:
@@ -121,6 +121,10 @@ class SpecialTerm(abc.ABC):
     def declare(self, scope: Scope) -> Expr:
         """Declare its parameters, and return what it adds to each row's linear predictor."""
 
+    def problems(self, fitted: Fitted) -> Iterator[str]:
+        """What a fit shows to be wrong with it, and is made unreliable by."""
+        return iter(())
+
     def cautions(self, fitted: Fitted) -> Iterator[str]:
-        """What a fit shows to be wrong with it."""
+        """What else a fit shows that the user should know."""
         return iter(())

@@ -55,12 +55,10 @@ def without_rows(
     evidence = fit.result.log_integral
     if evidence is None and fit.method == "exact":
         evidence = closed_form_evidence(fit.plan)
-    checked = () if fit.recipe is None else fit.recipe.cautions(fit)  # They need the rows.
     contents = replace(
         contents,
         model=model,
         has_rows=False,
-        diagnostics=replace(contents.diagnostics, cautions=contents.diagnostics.cautions + checked),
         settings={**contents.settings, "init": {}},  # A start is often the observations themselves.
         draws=draws,
         log_integral=evidence,

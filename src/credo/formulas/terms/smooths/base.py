@@ -26,12 +26,14 @@ from credo.formulas.terms.smooths.choosing import backfit
 from credo.graph import Array, Expr, Node, evaluate, gradient, substitute, total, variable, walk
 from credo.model import Derived, Joint
 
-#: The most functions that a basis is given unasked.
-LARGEST_BASIS = 700
+#: The most functions that a basis is given unasked, and the most that `k` can ask for.
+LARGEST_BASIS, _LARGEST_ASKED = 700, MOST_COLUMNS // 2
 #: A larger basis must raise the log evidence by this much before a fit is said to need it.
 _CLEAR_GAIN = 5
+#: With fewer, the fit follows the noise so closely that about one check in ten is a false alarm.
+_ROWS_PER_FUNCTION = 4
 #: How much finer the bases are that a fit's own is compared with, for one predictor and for more.
-_FINER = (2, 4, 8), (1.5, 2.5)
+FINER = (2, 4, 8), (1.5, 2.5)
 
 
 class State(TypedDict, total=False):
@@ -74,7 +76,7 @@ class Smooth(SpecialTerm, Generic[B]):
         names = [each.name for each in self.variables]
         self.name_after(*names, *([f"by={self.by.name}"] if self.by else []))
         self.k = [*map(int, self.per_predictor("k", True, 3, MOST_COLUMNS) or ())]
-        if math.prod(self.k) > MOST_COLUMNS / 2:
+        if math.prod(self.k) > _LARGEST_ASKED:
             raise ModelError(f"k= in {self.written} gives too many functions to compute with.")
 
     def per_predictor(
@@ -202,27 +204,43 @@ class Smooth(SpecialTerm, Generic[B]):
         x = (raw - state["centres"]) / state["scales"]
         return x, Cells(x, levels, multiplier, weights), state
 
+    def problems(self, fitted: Fitted) -> Iterator[str]:
+        return self._too_small(fitted) if self._must_suffice(fitted) else iter(())
+
     def cautions(self, fitted: Fitted) -> Iterator[str]:
+        return iter(()) if self._must_suffice(fitted) else self._too_small(fitted)
+
+    def _must_suffice(self, fitted: Fitted) -> bool:
+        """A user who gives `k` may want a stiffer function than the data ask for."""
+        rows, functions = fitted.joint[f"basis of {self.key}"].shape
+        return not self.k and rows >= _ROWS_PER_FUNCTION * functions
+
+    def _too_small(self, fitted: Fitted) -> Iterator[str]:
         """Fit the function again to its partial residuals, with this basis and with finer ones."""
         joint, state = fitted.joint, self.state(fitted.memory)
         *x, levels, multiplier = evaluate(joint[f"predictors of {self.key}"].node).T
-        basis, places = self.basis(state), np.column_stack(x)
+        basis, places, factors = self.basis(state), np.column_stack(x), FINER[len(x) > 1]
+        # The next size up is tried even if it would not be given unasked.
+        finer = [
+            (k, each)
+            for factor in factors
+            for k, each in self.finer(basis, places, factor)
+            if each.size <= (_LARGEST_ASKED if factor == factors[0] else LARGEST_BASIS)
+        ]
+        rivals = [*self.finer(basis, places, 1)], finer
         # A categorical outcome has a copy of the term for each level.
         copies = [each for each in joint.derived if each.name.endswith(self.name)]
         for shown in (each for each in copies if _uses(each, joint[f"basis of {self.key}"].node)):
-            values, scores = _values_and_scores(shown.node, joint, fitted.point)
+            values, scores, dispersion = _values_and_scores(shown.node, joint, fitted.point)
             if not (np.isfinite(scores).all() and scores.any()):
                 continue
             # The squared score estimates a row's information, whatever the family is.
             cells = Cells(places, levels.astype(int), multiplier, scores**2)
             cells.observe(values + np.divide(1, scores, out=0 * scores, where=scores**2 > 0))
-            own, *others = (
-                [(cells.fit(each).log_evidence, k) for k, each in self.finer(basis, places, factor)]
-                for factor in (1, *_FINER[len(x) > 1])
-            )
-            tried = [each for found in others for each in found]
+            own, tried = ([(cells.fit(x).log_evidence, k) for k, x in each] for each in rivals)
             best = max(own + tried)[0]
-            if best > max(own)[0] + _CLEAR_GAIN:
+            # The evidence is blind to residuals being far smaller than the model's noise.
+            if (best - max(own)[0]) * min(dispersion, 1) > _CLEAR_GAIN:
                 k = next(k for evidence, k in tried if evidence > best - _CLEAR_GAIN / 2)
                 yield (
                     f"The basis of {shown.name} is too small: its residuals have a pattern that a "
@@ -236,14 +254,19 @@ def _uses(derived: Derived, leaf: Node) -> bool:
 
 def _values_and_scores(
     term: Node, joint: Joint, point: Mapping[Node, Array]
-) -> tuple[Array, Array]:
-    """A term in each row, and the derivative of the log likelihood with respect to that."""
+) -> tuple[Array, Array, float]:
+    """A term in each row, the log likelihood's derivatives in it, and their dispersion.
+
+    That is their sum of squares over the information, about 1 if the model is right.
+    """
     free = variable("term", term.shape)
     moved = joint.map_graph(lambda nodes: substitute(nodes, {term: free}))
     values = evaluate(term, point)
     [scores] = gradient(total(moved.likelihood_terms()), [free])
+    step = 1e-4 * (values.std() or 1)
     with np.errstate(all="ignore"):
-        return values, np.array(evaluate(scores, {**point, free: values}))
+        here, above = (np.array(evaluate(scores, {**point, free: values + x})) for x in (0, step))
+        return values, here, float(here @ here / abs((here - above).sum() / step))
 
 
 def _choose_bases(terms: list[Smooth], scope: Scope) -> None:

@@ -74,8 +74,7 @@ class Process(Smooth[FourierBasis]):
         for shorter in (0.5, 1, 2):
             lengths = tuple(length / factor / shorter for length in basis.lengths)
             larger = replace(basis, harmonics=harmonics, lengths=lengths)
-            if factor == 1 or _affordable(larger):
-                yield [2 * each + 1 for each in harmonics], larger
+            yield [2 * each + 1 for each in harmonics], larger
 
     def remember(self, basis: FourierBasis, state: State, scope: Scope) -> None:
         state["bounds"], state["lengths"] = list(basis.bounds), list(basis.lengths)

@@ -13,11 +13,11 @@ from credo.errors import ModelError
 from credo.formulas.bases import Cells, Cyclic, Margin, Natural, Smoothed, SplineBasis
 from credo.formulas.reading.values import LARGEST_VALUE
 from credo.formulas.terms.base import Scope
-from credo.formulas.terms.smooths.base import LARGEST_BASIS, Smooth, State
+from credo.formulas.terms.smooths.base import FINER, Smooth, State
 from credo.graph import Array, Expr
 
-#: By the number of predictors, the sizes of a margin that are tried.
-_SIZES = {1: (20, 40, 80, 160), 2: (6, 9, 13, 19), 3: (4, 6, 8)}
+#: By the number of predictors, the sizes of a margin that are tried, and how many always are.
+_SIZES, _ALWAYS = {1: (20, 40, 80, 160, 320, 640), 2: (6, 9, 13, 19, 26), 3: (4, 6, 8)}, 4
 #: The smallest basis is taken whose log evidence is this near the best.
 _NEGLIGIBLE_GAIN = 1.5
 #: mgcv's names. For one predictor, its thin-plate and cubic splines have the same penalty.
@@ -54,10 +54,15 @@ class Spline(Smooth[SplineBasis]):
         state["periods"] = periods
         scaled = [p and p / scale for p, scale in zip(periods, state["scales"], strict=True)]
         sizes = [self.k] if self.k else [[k] * len(periods) for k in _SIZES[len(periods)]]
-        bases = dict.fromkeys(_basis(distinct, scaled, each) for each in sizes)
-        fits = [cells.fit(basis) for basis in bases]
-        best = max(fit.log_evidence for fit in fits)
-        return next(fit for fit in fits if fit.log_evidence >= best - _NEGLIGIBLE_GAIN)
+        bases = [*dict.fromkeys(_basis(distinct, scaled, each) for each in sizes)]
+        fits = [cells.fit(basis) for basis in bases[:_ALWAYS]]
+        # Larger ones take long. They are tried if the check after the fit would, or on a sign.
+        reach = FINER[len(periods) > 1][-1] ** len(periods)
+        for basis in bases[_ALWAYS:]:
+            chosen = _smallest_good(fits)
+            if basis.size <= reach * chosen.basis.size or cells.leaves_pattern(chosen):
+                fits.append(cells.fit(basis))
+        return _smallest_good(fits)
 
     def _period(self, at: int, distinct: Array, state: State) -> float:
         """As in mgcv the ends of the range meet, unless they are those of a calendar's cycle."""
@@ -73,10 +78,8 @@ class Spline(Smooth[SplineBasis]):
     ) -> Iterator[tuple[list[int], SplineBasis]]:
         sizes = [round(factor * margin.size) for margin in basis.margins]
         periods = [each.period if isinstance(each, Cyclic) else 0.0 for each in basis.margins]
-        if factor == 1:
-            yield sizes, basis
-        elif (larger := _basis([*map(np.unique, x.T)], periods, sizes)).size <= LARGEST_BASIS:
-            yield [margin.size for margin in larger.margins], larger
+        larger = basis if factor == 1 else _basis([*map(np.unique, x.T)], periods, sizes)
+        yield [margin.size for margin in larger.margins], larger
 
     def remember(self, basis: SplineBasis, state: State, scope: Scope) -> None:
         state["knots_of_margins"] = [list(getattr(each, "knots", ())) for each in basis.margins]
@@ -137,6 +140,11 @@ class Spline(Smooth[SplineBasis]):
         shape = [len(parameters.model.coords[dim]) for dim in dims]
         columns = scope.inputs.numbers[f"basis of {self.key}"][:, : math.prod(shape)]
         return parameters.declare(name, Normal(0, scope.widths(columns).reshape(shape)[()]), dims)
+
+
+def _smallest_good(fits: Sequence[Smoothed[SplineBasis]]) -> Smoothed[SplineBasis]:
+    best = max(fit.log_evidence for fit in fits)
+    return next(fit for fit in fits if fit.log_evidence >= best - _NEGLIGIBLE_GAIN)
 
 
 def _basis(
