@@ -52,6 +52,19 @@ def merge_rows(plan: Plan) -> Iterator[Rewrite]:
                 f"The {rows.shape[0]} rows of {outcome.name!r} became {fewer.shape[0]}, {how}.",
                 joint.replacing({outcome: fewer}).adding(*factors),
             )
+    # Summing out a label for each row leaves a factor, as in latent classes and topics.
+    for factor in joint.factors:
+        node = factor.node
+        if node.ndim != 1 or node.size < FEWEST_ROWS_TO_MERGE or not node.in_memory:
+            continue
+        if node.varies and (repeats := repeated_rows(node.size, [(node, 0)])):
+            counted = constant(repeats.counts) * take_rows(node, constant(repeats.first))
+            yield Rewrite(
+                "merge_rows",
+                f"The {node.size} terms of {factor.name!r} became {counted.size}, by counting "
+                "identical ones.",
+                joint.replacing({factor: replace(factor, node=counted)}),
+            )
 
 
 def _entry_by_entry(outcome: Outcome) -> Outcome:
