@@ -9,7 +9,7 @@ import credo as cr
 from benchmarks.modes import development
 from benchmarks.modes.battery import errors, fitted
 from credo.engines.search import survey
-from credo.graph import walk
+from credo.graph import evaluate_all, walk
 from credo.planner import Coordinates, Plan, apply_rules
 from credo.planner.ruggedness import Signs, signs_of
 
@@ -51,6 +51,13 @@ def test_a_narrow_term_is_found_where_a_wide_one_draws_in_every_start():
     centre = np.random.default_rng(0).normal(0, 2, 20)
     post = fitted(problem := development.bumps(20, [centre, centre[::-1]], [1, 0.1], [1, 1]), 0)
     assert post.method == "tempering" and max(errors(post, problem, problem.answer())) < 1
+
+
+def test_in_hundreds_of_dimensions_modes_are_compared_by_mass():
+    """The narrow mode is higher by about 140, and lighter by about 65."""
+    post = fitted(problem := development.bumps(300, [[2], [-2]], [1, 0.5], [1, 1e-30]), 0)
+    assert post.method == "nuts" and post.diagnostics.ok
+    assert_mean(post["x"].draws[..., 0], problem.answer().means[0])
 
 
 def test_a_spike_of_any_width_has_its_probability():
@@ -193,3 +200,16 @@ def test_a_topic_costs_a_gather_and_not_a_row_of_its_table():
     )
     density = Coordinates(apply_rules(Plan(m.joint)).joint).log_density()
     assert max(node.size for node in walk([density])) <= 2 * 200
+
+
+def test_repeated_words_are_summed_over_their_topics_once():
+    rng, m = np.random.default_rng(0), cr.Model()
+    doc, words = rng.integers(3, size=400), rng.integers(5, size=400)
+    theta, phi = rng.dirichlet(np.ones(2), 3), rng.dirichlet(np.ones(5), 2)
+    topic = m.param("z", cr.Categorical(m.param("theta", cr.Dirichlet(np.ones((3, 2))))[doc]))
+    m.observe("w", cr.Categorical(m.param("phi", cr.Dirichlet(np.ones((2, 5))))[topic]), words)
+    joint = apply_rules(Plan(m.joint)).joint
+    [terms] = evaluate_all(joint.likelihood_terms(), joint.point({"theta": theta, "phi": phi}))
+    assert len(terms) == 15 and terms.sum() == pytest.approx(
+        np.log((theta @ phi)[doc, words]).sum()
+    )

@@ -12,7 +12,7 @@ from credo.engines.optimise.modes import Endpoint, Mode, log_volume
 from credo.engines.variational.density import Estimator
 from credo.engines.variational.gaussian import Gaussian, times_factor, times_transpose
 from credo.graph import Array
-from credo.numerics.hessian import negative_hessian, resolution
+from credo.numerics.hessian import diagonal_scale, negative_hessian, resolution
 
 #: The most coordinates for which a mode's Hessian is taken.
 DENSE_LIMIT = 250
@@ -20,6 +20,7 @@ DENSE_LIMIT = 250
 _FALL, _MOST_PROBES = 2.0, 12
 #: A direction with less curvature than this, in conditional standard deviations, is a ridge.
 _FLAT = 1e-6
+_LANCZOS_PROBES, _LANCZOS_STEPS = 4, 16
 _SLAB_STEPS, _MOST_CORRELATED = 4, 200
 
 
@@ -43,7 +44,12 @@ def describe(density: Estimator, end: Endpoint, widest: Array, jumps: bool) -> P
     """No direction is taken to be wider than `widest`. In a funnel's neck there is no mass."""
     x, size = end.x, len(end.x)
     if size > DENSE_LIMIT:
-        return Peak(x, end.log_density, end.scale, doubt=math.sqrt(size), ridge=True)
+        scale = diagonal_scale(lambda at: density(at)[1], x, np.fmin(end.scale, widest))[0]
+        scale = np.fmin(scale, widest)
+        log_det, error = _log_determinant(density, end, scale)
+        log_mass = end.log_density + log_volume(scale) - log_det / 2
+        # Laplace's method may err by a little in every coordinate.
+        return Peak(x, end.log_density, scale, log_mass, doubt=size / 10 + error, ridge=True)
     guess = np.minimum(np.nan_to_num(end.scale, nan=1.0), widest)
     widths = guess * _lengths(density, end, np.diag(guess), widest / guess)
     axes = np.diag(widths)
@@ -61,6 +67,27 @@ def describe(density: Estimator, end: Endpoint, widest: Array, jumps: bool) -> P
     doubt = 0.0 if jumps else max(log_volume(axes) - volume, 0.0)
     ridge = not jumps and bool(np.abs(curvatures).min() < _FLAT or doubt > 1)
     return Peak(x, end.log_density, factor, end.log_density + volume, doubt=doubt, ridge=ridge)
+
+
+def _log_determinant(density: Estimator, end: Endpoint, scale: Array) -> tuple[float, float]:
+    """Of minus the Hessian in units of `scale`, with its standard error, by Lanczos quadrature.
+
+    Every mode gets the same probes, so that much of the error cancels between them.
+    """
+    size = len(scale)
+    now = np.random.default_rng(0).choice([-1, 1], (_LANCZOS_PROBES, size)) / math.sqrt(size)
+    before, length = np.zeros_like(now), np.zeros(len(now))
+    matrices = np.zeros((len(now), _LANCZOS_STEPS + 1, _LANCZOS_STEPS + 1))
+    for k in range(_LANCZOS_STEPS):
+        change = end.gradient - density(end.x + 1e-3 * scale * now)[1]
+        new = np.nan_to_num(1e3 * scale * change, posinf=0, neginf=0) - length[:, None] * before
+        matrices[:, k, k] = (new * now).sum(axis=1)
+        new -= matrices[:, k, k, None] * now
+        matrices[:, k + 1, k] = length = np.linalg.norm(new, axis=1)
+        before, now = now, new / np.fmax(length, 1e-300)[:, None]
+    curvatures, vectors = np.linalg.eigh(matrices[:, :-1, :-1])
+    found = size * (vectors[:, 0] ** 2 * np.log(np.fmax(np.abs(curvatures), _FLAT))).sum(axis=1)
+    return float(found.mean()), float(found.std() / math.sqrt(len(found) - 1))
 
 
 def _lengths(density: Estimator, end: Endpoint, axes: Array, longest: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -51,6 +52,7 @@ _PATH_POINTS = 15
 _MOST_MODES = 128
 #: The runs that must end in the heavy modes, for each of those.
 _HITS = 16
+_log_mass = operator.attrgetter("log_mass")
 #: The crossovers that are made for each run that ends away from the commonest mode.
 _CROSSINGS = 4
 
@@ -122,20 +124,15 @@ class Survey(ModeSearch[Peak]):
     @property
     def peaks(self) -> list[Peak]:
         """The modes whose mass may matter, the heaviest first."""
-        floor = max(map(self._log_mass, self.modes), default=0.0) - NEGLIGIBLE
-        found = [m for m in self.modes if self._log_mass(m) + m.doubt >= floor > -math.inf]
-        return sorted(found, key=self._log_mass, reverse=True)
+        floor = max(map(_log_mass, self.modes), default=0.0) - NEGLIGIBLE
+        found = [m for m in self.modes if m.log_mass + m.doubt >= floor > -math.inf]
+        return sorted(found, key=_log_mass, reverse=True)
 
     def shares(self) -> dict[Peak, float]:
         """Each of the `peaks`' rough share of the mass."""
         peaks = self.peaks
-        masses = np.exp([self._log_mass(each) - self._log_mass(peaks[0]) for each in peaks])
+        masses = np.exp([each.log_mass - peaks[0].log_mass for each in peaks])
         return dict(zip(peaks, (masses / masses.sum()).tolist(), strict=True))
-
-    @staticmethod
-    def _log_mass(mode: Peak) -> float:
-        """Where there is no estimate of a mass, the log density must do."""
-        return mode.log_mass if mode.regular else mode.log_density
 
     def _is_well_trodden(self, shares: dict[Peak, float]) -> bool:
         """Whether so many runs ended in the heavy modes that another like them would have shown."""
@@ -234,10 +231,8 @@ class Survey(ModeSearch[Peak]):
 
     def _could_matter(self, end: Endpoint) -> bool:
         """Whether it would have enough mass if it were as wide as the priors."""
-        heaviest = max(map(self._log_mass, self.modes), default=-math.inf)
-        size = self.density.size
-        room = self._widest_volume if size <= DENSE_LIMIT else math.sqrt(size)
-        return end.log_density + room > heaviest - NEGLIGIBLE
+        heaviest = max(map(_log_mass, self.modes), default=-math.inf)
+        return end.log_density + self._widest_volume > heaviest - NEGLIGIBLE
 
     def _nearest(self, end: Endpoint) -> list[Peak]:
         if len(self.modes) <= _NEAREST:
@@ -249,8 +244,8 @@ class Survey(ModeSearch[Peak]):
     def _leads_to(self, end: Endpoint, mode: Peak) -> bool:
         drop = mode.log_density - end.log_density
         # In many dimensions, runs stall at different heights, and no factor says how far off.
-        if len(end.x) > DENSE_LIMIT and not self._has_valley(end, mode):
-            return True
+        if len(end.x) > DENSE_LIMIT:
+            return not self._has_valley(end, mode) or abs(drop) < 0.3
         if not mode.log_mass > -math.inf:
             return abs(drop) < 0.3
         if self.signs.jumps:  # A run stops on any step of the staircase.
@@ -334,7 +329,7 @@ class Survey(ModeSearch[Peak]):
         if not (count and (peaks := self.peaks)):
             return np.zeros((0, self.density.size))
         rng, size = self._rng, self.density.size
-        pool = np.array([mode.x for mode in sorted(self.modes, key=self._log_mass)[::-1][:16]])
+        pool = np.array([mode.x for mode in sorted(self.modes, key=_log_mass)[::-1][:16]])
         points = np.array([peaks[at].x for at in rng.geometric(0.3, count) % len(peaks) - 1])
         donors = self.scatter.mixed(count)
         donors[1::4] = pool[rng.integers(len(pool), size=count)][1::4]
@@ -349,7 +344,7 @@ class Survey(ModeSearch[Peak]):
         generic = x + spread * self._rng.normal(size=(2, len(x)))
         for symmetry in symmetries(self.scatter.coordinates, self.density.values, generic):
             # The highest may be a component that collapsed onto one row.
-            peak = max(map(self._describe, every[: 1 + len(every) // 4 : 4]), key=self._log_mass)
+            peak = max(map(self._describe, every[: 1 + len(every) // 4 : 4]), key=_log_mass)
             assert peak.factor is not None
             if labelling := labelling_at(symmetry, peak.x, peak.factor):
                 self.labelling, self.modes, self.endpoints = labelling, [], []
@@ -357,7 +352,8 @@ class Survey(ModeSearch[Peak]):
         return ends
 
     def _find_slab(self) -> None:
-        if not (peaks := self.peaks) or not (spike := peaks[0]).regular or spike.factor is None:
+        peaks = self.peaks if self.density.size <= DENSE_LIMIT else []
+        if not peaks or (spike := peaks[0]).factor is None:
             return
         as_the_prior = np.median(self.scatter.width / np.linalg.norm(spike.factor, axis=1))
         for times in (as_the_prior / 2, math.sqrt(as_the_prior)):
