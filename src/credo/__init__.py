@@ -18,7 +18,7 @@ from credo.errors import (
 )
 from credo.graph import to_expression as constant
 from credo.inference.posterior import Posterior, fit
-from credo.inference.settings import NUTS
+from credo.inference.settings import NUTS, VI
 from credo.model import Model
 from credo.version import VERSION
 
@@ -37,14 +37,12 @@ if TYPE_CHECKING:
     from credo.inference.frequentist.risk import minimax_prior, risk
     from credo.inference.many import fit_many
     from credo.inference.predict import prior_predictive
-    from credo.inference.routes.approximate.options import VI
     from credo.inference.saving.load import load
     from credo.plots.risk import plot_risk
 
 __version__ = VERSION
 
 _LAZY = {
-    "VI": "inference.routes.approximate.options",
     "bayes_factor": "inference.comparison.evidence",
     "calibrate": "inference.frequentist.calibrate",
     "compare": "inference.comparison.cross_validation",

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize, stats
 
 import credo as cr
+from credo.graph import variable
+from credo.results.deduction import Deduction
 from credo.results.marginals.marginal import Marginal
 from credo.results.quantities import Quantities
 
@@ -203,9 +205,14 @@ def test_bad_questions_say_what_is_wrong(ask, message):
         ask(from_law(cr.Cauchy(0, 1)))
 
 
+def quantities(marginals):
+    nodes = {name: variable(name, each.shape) for name, each in marginals.items()}
+    return Quantities(marginals, nodes, Deduction({}))
+
+
 def test_derive_draws_only_the_names_that_it_uses():
     draws = np.arange(8.0).reshape(2, 4)
-    both = Quantities({"a": from_draws(draws), "b": Marginal("b", (), pytest.fail, True)})
+    both = quantities({"a": from_draws(draws), "b": Marginal("b", (), pytest.fail, True)})
     assert_array_equal(both.derive(lambda v: 2 * v["a"]).draws, 2 * draws)
     with pytest.raises(cr.ModelError, match="There is no 'c'"):
         both.derive(lambda v: v["c"])
@@ -224,7 +231,7 @@ def test_the_text_table_keeps_digits_escapes_labels_and_stays_short():
     assert r"x[a\x1b[2J]" in text
     assert len({len(line) for line in text.splitlines()[1:]}) == 1
     many = Marginal("u", [range(10**6)], pytest.fail, True, cr.Beta(np.arange(1.0, 10**6 + 1), 2))
-    assert Quantities({"u": many}).table().splitlines()[-1] == "... 999,990 more"
+    assert quantities({"u": many}).table().splitlines()[-1] == "... 999,990 more"
 
 
 def test_a_function_of_a_discrete_unknown_is_exact():

@@ -20,6 +20,7 @@ from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_
 from credo.inference.solver_check import with_checked_solver
 from credo.inference.weights import weight_cautions
 from credo.model import Joint, Model, Outcome
+from credo.model.joint import Declaration
 from credo.planner import Plan
 from credo.planner.magnitudes import RESCALE, blaming_extreme_numbers, extreme_numbers
 
@@ -50,18 +51,19 @@ def settings_for(
     require_count("thin", thin)
     if thin > draws:
         raise ModelError(f"thin={thin} would store none of the {draws} draws. Raise draws.")
-    others |= {"seed": entropy_of(seed), "init": starts, "keep": _kept_names(joint, keep)}
-    return Settings(method, draws // thin, thin=thin, **others)
+    if keep is not None:
+        keep = tuple(some_of((*joint.unknowns, *joint.derived), keep, "keep must list some of"))
+    seed = entropy_of(seed)
+    return Settings(method, draws // thin, seed=seed, init=starts, keep=keep, thin=thin, **others)
 
 
-def _kept_names(joint: Joint, keep: object) -> tuple[str, ...] | None:
-    if keep is None:
-        return None
-    names = [each.name for each in (*joint.unknowns, *joint.derived)]
-    wanted = list(keep) if isinstance(keep, list | tuple | set | frozenset) else [keep]
+def some_of(declarations: Sequence[Declaration], given: object, rule: str) -> list[str]:
+    """The names that a user gave, in the model's order. `rule` begins the error."""
+    names = [each.name for each in declarations]
+    wanted = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
     if not wanted or not all(isinstance(name, str) and name in names for name in wanted):
-        raise ModelError(f"keep must list some of {quoted(names)}, not {keep!r}.")
-    return tuple(name for name in names if name in wanted)
+        raise ModelError(f"{rule} {quoted(names)}, not {given!r}.")
+    return [name for name in names if name in wanted]
 
 
 def joint_of(model: object) -> Joint:
@@ -113,13 +115,14 @@ def _fit_once(
     if reading.rewrites:
         used |= reading.rewrites[0].details.events_used()
         plan = replace(plan, original=reading.original, rewrites=reading.rewrites + plan.rewrites)
-    observed = [outcome for outcome in joint.outcomes if outcome.observed]
     diagnostics = replace(
         result.diagnostics,
         problems=problems,
         cautions=result.diagnostics.cautions + cautions + weight_cautions(joint),
-        rows_used=sum(used[outcome.name] * _steps(outcome) for outcome in observed),
-        rows_given=sum(math.prod(outcome.batch_shape) * _steps(outcome) for outcome in observed),
+        rows_used=sum(used[outcome.name] * _steps(outcome) for outcome in joint.observed),
+        rows_given=sum(
+            math.prod(outcome.batch_shape) * _steps(outcome) for outcome in joint.observed
+        ),
         seconds={"plan": clock.seconds["plan"], **(result.diagnostics.seconds or clock.seconds)},
     )
     fit = Fit(plan, replace(result, diagnostics=diagnostics), settings, recipe)

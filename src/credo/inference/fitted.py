@@ -139,18 +139,11 @@ class Fit(Quantities):
         result = replace(self.result, diagnostics=found, notes=(*self.result.notes, *notes))
         return type(self)(self.plan, result, self.settings, self.recipe, self.hyperparameters)
 
-    def given_hyperparameters(
-        self, estimate: PointEstimate, cautions: Sequence[str], problems: Sequence[str] = ()
-    ) -> Self:
+    def given_hyperparameters(self, estimate: PointEstimate) -> Fit:
         """This posterior, marked as resting on values that empirical Bayes fixed."""
-        diagnostics = replace(
-            self.diagnostics,
-            cautions=(*self.diagnostics.cautions, *cautions),
-            problems=(*self.diagnostics.problems, *problems),
-        )
-        notes = (f"{quoted(estimate)} fixed by empirical Bayes: {estimate.method}.",)
-        result = replace(self.result, diagnostics=diagnostics, notes=notes + self.result.notes)
-        return type(self)(self.plan, result, self.settings, self.recipe, estimate)
+        note = f"{quoted(estimate)} fixed by empirical Bayes: {estimate.method}."
+        result = replace(self.result, notes=(note, *self.result.notes))
+        return Fit(self.plan, result, self.settings, self.recipe, estimate)
 
     def explain(self) -> str:
         """The plan in words: each rewrite, what was declined and why, and each attempt."""

@@ -141,9 +141,11 @@ class Posterior(Fit):
         The last is the mean time up to `horizon`. Both default to the span of the fitted times.
         `data` and `groups` are as in `predict`.
         """
-        from credo.inference.survival import survival
+        from credo.inference.predict import predict
+        from credo.inference.survival import summaries
 
-        return survival(self, data, times, horizon, groups, seed)
+        instead = functools.partial(summaries, fitted=self.joint, times=times, horizon=horizon)
+        return predict(self, data, None, seed, groups, instead)
 
     def means(
         self,

@@ -35,9 +35,9 @@ def predict(
     """`instead` turns what would be predicted into something else, with notes about it."""
     if steps is not None:
         require_count("steps", steps)
-    joint, settings = posterior.joint, posterior.settings
+    joint, settings = posterior.joint, posterior.settings.reseeded(seed)
     effects = GroupEffects(posterior, groups)
-    target = effects.predictive(_target(joint, posterior.recipe, data, steps, effects=effects))
+    target = effects.predictive(_target(effects, data, steps))
     require_proper(target.joint.unknowns, "this prediction")
     notes = [f"UNRELIABLE fit: {problem}" for problem in posterior.diagnostics.problems[:1]]
     notes += effects.notes
@@ -54,7 +54,7 @@ def predict(
         fitted=functools.partial(posterior.all_draws, "Prediction"),
         chains=settings.chains,
         draws=settings.draws,
-        seed=[settings.seed if seed is None else entropy_of(seed), 1],
+        seed=[settings.seed, 1],
         salt=_checksum(target.rows),
     )
     if data is not None:  # The fit checked an ODE's solver only at its own inputs.
@@ -69,50 +69,46 @@ def prior_predictive(
 ) -> Prediction:
     """The unknowns, outcomes and derived quantities before any observation is seen."""
     settings = Settings(draws=draws, chains=chains, seed=entropy_of(seed))
-    return prior_of(joint_of(model), settings, data, model.recipe)
-
-
-def prior_of(
-    joint: Joint, settings: Settings, data: Data | None = None, recipe: FormulaRecipe | None = None
-) -> Prediction:
-    """The prior predictive of a joint."""
-    require_simulable(joint)
-    target = _target(joint, recipe, data, from_prior=True)
+    require_simulable(joint := joint_of(model))
+    at, count = _rows(joint, model.recipe, data)
+    target = predictive(at, count=count, from_prior=True)
     require_proper(target.joint.unknowns, "simulation")
-    seed = [settings.seed, 2]
-    return Prediction(target, Simulator(target, dict, settings.chains, settings.draws, seed))
+    return Prediction(target, Simulator(target, dict, chains, draws, [settings.seed, 2]))
 
 
-def _target(
-    joint: Joint,
-    recipe: FormulaRecipe | None,
-    data: Data | None,
-    steps: int | None = None,
-    from_prior: bool = False,
-    effects: GroupEffects | None = None,
-) -> Predictive:
-    if recipe is not None and not from_prior:
-        derived = tuple(each for each in joint.derived if each.name in recipe.predicted)
-        joint = replace(joint, derived=derived)
-    count = None
-    if effects is not None and effects.indices and data is not None:
+def _rows(
+    joint: Joint, recipe: FormulaRecipe | None, data: Data | None
+) -> tuple[Joint | Rows, int | None]:
+    """The rows to predict, and their number if a formula has no inputs to tell it."""
+    if data is None:
+        return joint, None
+    if recipe is None:
+        return read_rows(joint, data, "predict"), None
+    if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
+        data = {name: [value] for name, value in data.items()}
+    column = next(iter(data.values()), None) if isinstance(data, Mapping) else data
+    inputs = recipe.inputs(data)
+    count = len(column) if not inputs and isinstance(column, Sized) else None
+    return read_rows(joint, inputs, "predict"), count
+
+
+def _target(effects: GroupEffects, data: Data | None, steps: int | None) -> Predictive:
+    joint, recipe = effects.fit.joint, effects.fit.recipe
+    if recipe is not None:
+        joint = replace(
+            joint, derived=tuple(x for x in joint.derived if x.name in recipe.predicted)
+        )
+        if data is None:  # A predictor with a model keeps its values, observed or imputed.
+            joint = replace(joint, outcomes=(joint[recipe.predicted[0]],))
+    if effects.indices and data is not None:
         reader = reader_of(effects.fit)
         table = reader.read(data)
-        data, count = reader.inputs(table, effects.unneeded()), length_of(table)
-    elif recipe is not None and data is not None:
-        if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
-            data = {name: [value] for name, value in data.items()}
-        column = next(iter(data.values()), None) if isinstance(data, Mapping) else data
-        data = recipe.inputs(data)
-        count = len(column) if not data and isinstance(column, Sized) else None
-    if recipe is not None and data is None and not from_prior:
-        # A predictor that has a model of its own keeps its values, observed or imputed.
-        joint = replace(joint, outcomes=(joint[recipe.predicted[0]],))
-    at = joint if data is None else read_rows(joint, data, "predict")
-    target = predictive(at, steps=steps, count=count, from_prior=from_prior)
-    if recipe is None or from_prior:
-        return target
-    predictors = {outcome.name for outcome in joint.outcomes} - {*recipe.predicted}
+        rows = read_rows(joint, reader.inputs(table, effects.unneeded()), "predict")
+        target = predictive(rows, steps=steps, count=length_of(table))
+    else:
+        at, count = _rows(joint, recipe, data)
+        target = predictive(at, steps=steps, count=count)
+    predictors = {o.name for o in joint.outcomes if recipe and o.name not in recipe.predicted}
     derived = tuple(each for each in target.joint.derived if each.name not in predictors)
     return replace(target, joint=replace(target.joint, derived=derived))
 

@@ -6,8 +6,8 @@ import contextlib
 import numbers
 import time
 import zlib
-from collections.abc import Iterator, Mapping
-from dataclasses import Field, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol, TypeAlias
 
 import numpy as np
@@ -20,15 +20,6 @@ METHODS = ("auto", "exact", "quadrature", "nuts", "tempering", "vi", "laplace")
 SAMPLERS = ("nuts", "tempering")
 
 
-class RouteOptions(Protocol):
-    """Such as `NUTS` or `VI`."""
-
-    #: That of the route.
-    name: ClassVar[str]
-    #: It is a dataclass, so that a saved fit can hold it.
-    __dataclass_fields__: ClassVar[dict[str, Field[object]]]
-
-
 class HasColumns(Protocol):
     """A table of pandas, Polars, Arrow or Dask."""
 
@@ -36,7 +27,6 @@ class HasColumns(Protocol):
     def columns(self) -> object: ...
 
 
-Method: TypeAlias = str | RouteOptions
 #: Values by name, or a table whose columns hold them.
 Data: TypeAlias = Mapping[str, object] | HasColumns
 # Quoted, because naming a generator would load numpy.random.
@@ -46,6 +36,11 @@ Seed: TypeAlias = "int | np.integer | np.random.Generator | np.random.SeedSequen
 def require_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ModelError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def require_one_of(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ModelError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
 def entropy_of(seed: Seed) -> int:
@@ -74,6 +69,33 @@ class NUTS:
             raise ModelError(f"max_depth can be at most 15, not {self.max_depth}.")
 
 
+@dataclass(frozen=True)
+class VI:
+    """Variational inference, as in `cr.fit(m, cr.VI(family="mean_field", batch_size=1024))`.
+
+    "mean_field" and "full_rank" are Gaussians on the unconstrained scale, and "auto" takes the
+    richer one where the dimension allows. "conjugate" has an exponential-family factor for each
+    unknown. `batch_size` is the number of rows in a minibatch.
+    """
+
+    name: ClassVar[str] = "vi"
+    family: str = "auto"
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require_one_of("family", self.family, ("auto", "mean_field", "full_rank", "conjugate"))
+        if self.batch_size is not None:
+            require_count("batch_size", self.batch_size)
+            if self.family == "conjugate":
+                raise ModelError(
+                    "The conjugate family updates each factor from all rows, so it takes no "
+                    "batch_size.\n  Leave that out, or use a Gaussian family."
+                )
+
+
+Method: TypeAlias = str | NUTS | VI
+
+
 @dataclass(frozen=True, eq=False)
 class Settings:
     method: Method = "auto"
@@ -94,8 +116,7 @@ class Settings:
     rough: bool = False
 
     def __post_init__(self) -> None:
-        if self.route not in METHODS:
-            raise ModelError(f"method must be one of {', '.join(METHODS)}, not {self.method!r}.")
+        require_one_of("method", self.route, METHODS)
         require_count("draws", self.draws)
         require_count("chains", self.chains)
         if self.device not in ("cpu", "gpu", "jax"):
@@ -105,11 +126,20 @@ class Settings:
 
     @property
     def route(self) -> str:
-        return str(getattr(self.method, "name", self.method))
+        return self.method.name if isinstance(self.method, NUTS | VI) else self.method
+
+    @property
+    def vi(self) -> VI:
+        return self.method if isinstance(self.method, VI) else VI()
 
     @property
     def as_written(self) -> bool:
-        return not self.rewrite or getattr(self.method, "as_written", False)
+        """A named family covers the unknowns as declared, and a minibatch the rows as given."""
+        return not self.rewrite or self.vi != VI()
+
+    def reseeded(self, seed: Seed) -> Settings:
+        """For a verb that follows the fit's seed unless it is given one."""
+        return self if seed is None else replace(self, seed=entropy_of(seed))
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A generator that depends on the seed and the purpose, and on nothing drawn elsewhere."""

@@ -42,22 +42,22 @@ def with_checked_solver(
     if not _solves_of(joint):
         return fit_of(joint, settings)
     if not (keep := settings.keep):
-        return _checked(joint, lambda each: fit_of(each, settings))
+        return _checked(joint, settings, fit_of)
     extra = [unknown.name for unknown in joint.unknowns if unknown.name not in keep]
-    fit = _checked(joint, lambda each: fit_of(each, replace(settings, keep=(*keep, *extra))))
+    fit = _checked(joint, replace(settings, keep=(*keep, *extra)), fit_of)
     dropped = extra if fit.method in HEED_KEEP else ()
     draws = {name: x for name, x in fit.result.draws.items() if name not in dropped}
     return Fit(fit.plan, replace(fit.result, draws=draws), settings, fit.recipe)
 
 
-def _checked(joint: Joint, fit_of: Callable[[Joint], Fit]) -> Fit:
+def _checked(joint: Joint, settings: Settings, fit_of: Callable[[Joint, Settings], Fit]) -> Fit:
     """Fit, and fit again with a tighter solver for as long as that would move the posterior."""
     from credo.compiler.failures import counting_failures
 
     notes: list[str] = []
     for remaining in range(_MOST_ROUNDS, -1, -1):
         with counting_failures() as counters:
-            fit = fit_of(joint)
+            fit = fit_of(joint, settings)
         cautions = _failures(sum(counters, np.zeros(2)))
         every = _some_of(fit.draw_count)
         draws = {u.node: fit.values[u.node][every] for u in joint.unknowns}

@@ -13,40 +13,23 @@ from credo.errors import DataError, ModelError
 from credo.graph import Array, Expr, Node, Tensor, evaluate, to_node
 from credo.graph.arrays import owned_array
 from credo.graph.ops.views import broadcast, expand
-from credo.inference.effects.groups import Groups
-from credo.inference.fitted import Fit
-from credo.inference.predict import predict
-from credo.inference.settings import Data, Seed
-from credo.model import Derived, Joint
+from credo.model import Derived, Joint, Outcome
 from credo.model.redacted import needs_redacted
 from credo.model.rows import Predictive
-from credo.results.predictive import Prediction
 
 #: Between these quantiles a survival curve is smooth, however steep or long-tailed it is.
 _PANELS = (1e-3, 0.03, 0.15, 0.4, 0.7, 0.9, 0.98, 0.998, 1 - 1e-4, 1 - 1e-6, 1 - 1e-9)
 _POINTS_PER_PANEL, _DEFAULT_TIMES = 5, 50
 
 
-def survival(
-    fit: Fit,
-    data: Data | None,
-    times: ArrayLike | None,
-    horizon: float | None,
-    groups: Groups,
-    seed: Seed,
-) -> Prediction:
-    summaries = functools.partial(_summaries, fitted=fit.joint, times=times, horizon=horizon)
-    return predict(fit, data, None, seed, groups, summaries)
-
-
-def _summaries(
+def summaries(
     target: Predictive, fitted: Joint, times: ArrayLike | None, horizon: float | None
 ) -> tuple[Predictive, list[str]]:
     """In place of what `target` predicts, summaries of its time to an event; and notes on them."""
     name = _outcome_name(fitted)
     if name in target.left_out:
         raise target.left_out[name]
-    drawn, longest = target.joint[name], _longest(fitted, name)
+    drawn, longest = target.joint[name], _longest(fitted[name])
     outcome = target.joint.unknown_of[drawn.node]
     if longest is None and (times is None or horizon is None):
         raise DataError("The fit does not hold its rows, so give both times= and horizon=.")
@@ -58,8 +41,8 @@ def _summaries(
     derived = [Derived("survival", curve, (*dims, "survival time"))]
     left_out = {}
     try:
-        summaries = {"median": dist.median(), "restricted_mean": _restricted_mean(dist, end)}
-        derived += [Derived(k, broadcast(to_node(x), shape), dims) for k, x in summaries.items()]
+        figures = {"median": dist.median(), "restricted_mean": _restricted_mean(dist, end)}
+        derived += [Derived(k, broadcast(to_node(x), shape), dims) for k, x in figures.items()]
     except ModelError as error:
         left_out = dict.fromkeys(("median", "restricted_mean"), error)
     notes = [f"The restricted mean is of the time up to {end:g}."]
@@ -98,8 +81,7 @@ def from_origin(dist: Distribution) -> Distribution:
     return dist
 
 
-def _longest(joint: Joint, name: str) -> float | None:
-    [outcome] = (each for each in joint.outcomes if each.name == name)
+def _longest(outcome: Outcome) -> float | None:
     nodes = [node for node in (outcome.node, outcome.upper) if node is not None]
     if needs_redacted(*nodes) or any(node.varies or not node.in_memory for node in nodes):
         return None

@@ -31,7 +31,7 @@ def update(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit
             "intervals leave out the uncertainty in those values. To estimate them from all the "
             "rows, call cr.empirical_bayes again."
         )
-        updated = updated.given_hyperparameters(fixed, [caution])
+        updated = updated.given_hyperparameters(fixed).noting(cautions=[caution])
     return updated
 
 
@@ -105,7 +105,7 @@ def as_prior(plan: Plan) -> Joint | None:
 
 def _warm_start(posterior: Fit, joint: Joint) -> dict[str, Array]:
     """An earlier draw, for the routes that need a start, unless the new rows rule it out."""
-    conjugate = getattr(posterior.settings.method, "family", None) == "conjugate"
+    conjugate = posterior.settings.vi.family == "conjugate"
     if posterior.method in ("exact", "quadrature") or conjugate or posterior.settings.keep:
         return {}
     values = posterior.values

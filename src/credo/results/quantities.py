@@ -9,14 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from credo.errors import ModelError, quoted
-from credo.graph import (
-    Expr,
-    Node,
-    Operand,
-    to_node,
-    variable,
-    variables,
-)
+from credo.graph import Expr, Node, Operand, to_node, variables
 from credo.results.deduction import Deduction
 from credo.results.labels import as_list, entry_named, scalar_names
 from credo.results.marginals.arithmetic import LawOf, draws_of
@@ -41,20 +34,12 @@ class Quantities:
     """
 
     def __init__(
-        self,
-        marginals: Mapping[str, Marginal],
-        nodes: Mapping[str, Node] | None = None,
-        deduction: Deduction | None = None,
+        self, marginals: Mapping[str, Marginal], nodes: Mapping[str, Node], deduction: Deduction
     ) -> None:
-        self.marginals = marginals
-        self._nodes = nodes or {name: variable(name, m.shape) for name, m in marginals.items()}
-        self.deduction = deduction or Deduction(
-            {self._nodes[name]: functools.partial(getattr, marginals[name], "law") for name in self}
-        )
+        self.marginals, self._nodes, self.deduction = marginals, nodes, deduction
         for name, each in marginals.items():
-            each.expressions = functools.partial(self.expressions, self._nodes[name])
-            if deduction:
-                each.part_law = functools.partial(deduction.part_law, self._nodes[name])
+            each.expressions = functools.partial(self.expressions, nodes[name])
+            each.part_law = functools.partial(deduction.part_law, nodes[name])
 
     def __getitem__(self, name: str) -> Marginal:
         """By a quantity's name, or by a printed entry such as "theta[A]"."""
@@ -114,11 +99,8 @@ class Quantities:
         return None
 
     def _chosen(self, names: Sequence[Names]) -> list[Marginal]:
-        wanted: list[str | Marginal] = []
-        for part in names:
-            listed: list[str | Marginal] = as_list(part)
-            wanted += listed
-        return [x if isinstance(x, Marginal) else self[x] for x in (wanted if names else self)]
+        parts: list[list[str | Marginal]] = [as_list(part) for part in names or self]
+        return [x if isinstance(x, Marginal) else self[x] for part in parts for x in part]
 
     def _node_of(self, marginal: Marginal) -> Node:
         if (node := marginal.in_terms_of(self.deduction.law)) is None:

@@ -12,10 +12,10 @@ from credo.graph import Array, evaluate_batch, total
 from credo.inference.fitted import Fit
 from credo.inference.routes import quadrature
 from credo.inference.routes.approximate.gaussian import draws_of
+from credo.inference.routes.exact import closed_form_evidence
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan, apply_rules
 from credo.planner.propriety import unnormalised_prior
-from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.restore import restore
 from credo.results.result import Estimate
 

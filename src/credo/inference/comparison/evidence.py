@@ -14,12 +14,12 @@ from credo.graph import Array, Expr, Node, evaluate_batch, to_node, variables
 from credo.graph.ops.views import reshape
 from credo.inference.fit import fit_joint
 from credo.inference.fitted import Fit
+from credo.inference.routes.exact import closed_form_evidence
 from credo.inference.settings import Seed, Settings, entropy_of
 from credo.model import Joint, Model
 from credo.planner import Coordinates
 from credo.planner.propriety import unnormalised_prior
 from credo.planner.reparam import RECENTRE
-from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.comparison.same_data import require_same_data
 from credo.results.result import Estimate
 
@@ -62,15 +62,11 @@ def bayes_factor(a: Fit | Model, b: Fit | Model, *, seed: Seed = None) -> BayesF
         )
         warnings.warn(message, InferenceWarning, stacklevel=2)
     rng = np.random.default_rng(entropy_of(seed))
-    above, below = (
-        log_evidence(
-            each
-            if isinstance(each, Fit)
-            else fit_joint(each.joint, Settings(seed=entropy_of(rng))),
-            seed=None if seed is None else rng,
-        )
-        for each in (a, b)
+    fits = (
+        x if isinstance(x, Fit) else fit_joint(x.joint, Settings(seed=entropy_of(rng)))
+        for x in (a, b)
     )
+    above, below = (log_evidence(each, None if seed is None else rng) for each in fits)
     method = " over ".join(dict.fromkeys([above.method, below.method]))
     log = Estimate(above.value - below.value, math.hypot(above.error, below.error), method)
     with np.errstate(over="ignore"):
@@ -103,10 +99,7 @@ def _estimate(posterior: Fit, seed: Seed) -> Estimate:
             f"The chains disagree (R-hat is {rhat:.2f}), so their draws cannot give the evidence."
             "\n  Mend the fit first: see post.diagnostics."
         )
-    settings = posterior.settings
-    return _bridged(
-        posterior, settings if seed is None else replace(settings, seed=entropy_of(seed))
-    )
+    return _bridged(posterior, posterior.settings.reseeded(seed))
 
 
 def _bridged(posterior: Fit, settings: Settings) -> Estimate:

@@ -17,7 +17,7 @@ from credo.inference.display.checking import observed_outcomes, predictive_check
 from credo.inference.effects.effect import Effect
 from credo.inference.effects.tables import By
 from credo.inference.fitted import Fit
-from credo.inference.settings import Data
+from credo.inference.settings import Data, require_one_of
 from credo.plots import checks
 from credo.plots.canvas import Panel, Target, grid_of, left_out, with_note
 from credo.plots.density import draw_density
@@ -65,8 +65,7 @@ def figure_of(
     steps: int | None = None,
     data: Data | None = None,
 ) -> Figure:
-    if not isinstance(kind, str) or kind not in _KINDS:
-        raise ModelError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}.")
+    require_one_of("kind", kind, _KINDS)
     require_probability(prob)
     if by is not None and kind not in ("effects", "survival"):
         raise ModelError("by= is for kind='effects' and kind='survival'.")

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from credo.errors import ModelError, quoted
+from credo.errors import quoted
 from credo.graph import constant
 from credo.inference.estimates.marginal import MarginalSearch
 from credo.inference.estimates.modes import find_mode
 from credo.inference.estimates.point import marginal_likelihood
-from credo.inference.fit import fit_joint, joint_of, warn_if_unreliable
+from credo.inference.fit import fit_joint, joint_of, some_of, warn_if_unreliable
 from credo.inference.posterior import Posterior
 from credo.inference.settings import Method, Seed, Settings, entropy_of
 from credo.inference.solver_check import checked_estimate
@@ -45,10 +45,10 @@ def empirical_bayes(
     """
     joint = joint_of(model)
     settings = Settings(method, draws, chains, entropy_of(seed), threads=threads)
-    chosen = _checked(joint, names)
+    chosen = some_of(joint.unknowns, names, "The hyperparameters must be some of the unknowns")
     estimate = checked_estimate(joint, lambda each: _estimate(each, chosen, init or {}, settings))
     problems = [note for note in estimate.notes if note.endswith(_BIASED)]
-    given = Posterior.of(fit_joint(_given(joint, estimate), settings, model.recipe))
+    given = fit_joint(_given(joint, estimate), settings, model.recipe)
     fixed = f"{quoted(estimate)} fixed by empirical Bayes"
     cautions = [f"With {fixed}, intervals leave out the uncertainty in those values."]
     if estimate.on_boundary:
@@ -56,41 +56,27 @@ def empirical_bayes(
             f"The estimate of {quoted(estimate.on_boundary)} is on a boundary, so "
             "intervals may collapse. cr.fit averages over it instead."
         )
-    return warn_if_unreliable(given.given_hyperparameters(estimate, cautions, problems))
-
-
-def _checked(joint: Joint, names: str | Sequence[str]) -> list[str]:
-    known = [unknown.name for unknown in joint.unknowns]
-    chosen = list(names) if isinstance(names, list | tuple | set) else [names]
-    if not chosen or any(not isinstance(name, str) or name not in known for name in chosen):
-        raise ModelError(
-            f"The hyperparameters must be some of the unknowns ({quoted(known)}), not {names!r}."
-        )
-    return [name for name in known if name in chosen]
+    given = given.given_hyperparameters(estimate).noting(problems, cautions)
+    return warn_if_unreliable(Posterior.of(given))
 
 
 def _estimate(
     joint: Joint, names: list[str], init: Mapping[str, ArrayLike], settings: Settings
 ) -> PointEstimate:
-    left, problems = marginal_likelihood(joint, names).joint, []
+    left, notes = marginal_likelihood(joint, names).joint, []
     if latent := [u.name for u in left.unknowns if u.name not in names]:
         search = MarginalSearch(left, latent, joint.point(init))
-        search.maximise()
-        if not search.accurate:
-            search.correct(settings)
-        if not search.accurate:
-            problems.append(
+        if not search.run(settings):
+            notes.append(
                 f"The estimate of {quoted(names)} may be biased: integrating out {quoted(latent)} "
                 + _BIASED
             )
         estimate = search.estimate("Maximum marginal likelihood")
-        estimate = replace(estimate, notes=(*estimate.notes, *problems))
     else:
         estimate = find_mode(left, "Maximum marginal likelihood, exact", joint.point(init))
     if flat := [u.name for u in joint.unknowns if u.name not in names and not u.prior.proper]:
-        note = f"The prior on {flat} is improper, so the log density has an arbitrary constant."
-        estimate = replace(estimate, notes=(*estimate.notes, note))
-    return estimate
+        notes += [f"The prior on {flat} is improper, so the log density has an arbitrary constant."]
+    return replace(estimate, notes=(*estimate.notes, *notes))
 
 
 def _given(joint: Joint, estimate: PointEstimate) -> Joint:

@@ -121,8 +121,11 @@ class MarginalSearch:
         rule = rule if self.by_quadrature else "Laplace's approximation"
         self.method = f"by {rule} over {quoted(self.latent)}"
 
-    @property
-    def accurate(self) -> bool:
+    def run(self, settings: Settings) -> bool:
+        """Maximise, and correct by sampling if need be. Returns whether the error is then small."""
+        self.maximise()
+        if not self.error < _ALLOWED:
+            self.correct(settings)
         return self.error < _ALLOWED
 
     def correct(self, settings: Settings) -> None:

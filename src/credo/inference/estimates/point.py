@@ -51,10 +51,7 @@ def likelihood_mode(joint: Joint, init: Mapping[str, ArrayLike] | None = None) -
     if not (left := [u.name for u in plan.joint.unknowns if u.name not in top]):
         return find_mode(plan.joint, "Maximum likelihood", start, joint.derived)
     search = MarginalSearch(plan.joint, left, start)
-    search.maximise()
-    if not search.accurate:
-        search.correct(Settings())
-    if not search.accurate:
+    if not search.run(Settings()):
         raise ModelError(
             f"mle cannot integrate out {quoted(left)} accurately, even by sampling.{plan.reasons}\n"
             "  Use cr.fit."

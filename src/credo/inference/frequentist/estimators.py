@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from credo.graph import (
     dependents,
     evaluate_batch,
     gradient,
-    plain,
     substitute,
     total,
     variable,
@@ -42,6 +41,8 @@ SUMMARIES, MAXIMA = ("mean", "median", "mode"), ("mle", "map")
 _CENTRED = ("Normal", "MvNormal", "StudentT", "MvStudentT")
 #: By name, with data sets along the first axis.
 Estimates = dict[str, Array]
+#: By name, one data set's estimate and its Monte Carlo error.
+Estimate = dict[str, tuple[Array, Array | float]]
 
 
 class Estimators:
@@ -78,7 +79,7 @@ class Estimators:
 
 def _estimate(
     kind: str, names: list[str], settings: Settings, joint: Joint, item: tuple[int, list[Array]]
-) -> tuple[dict[str, tuple[Array, Array | float]], bool]:
+) -> tuple[Estimate, bool]:
     """Estimates with their Monte Carlo errors, by the users' verbs, and whether to trust them."""
     at, arrays = item
     pairs = zip(joint.outcomes, arrays, strict=True)
@@ -90,8 +91,7 @@ def _estimate(
         posterior = fit_joint(joint, replace(settings, seed=settings.seed + at))
     except (NoOptimumError, ImproperPosteriorError):
         return {}, True
-    found: dict[str, tuple[Array, Array | float]]
-    found = {name: (getattr(posterior[name], kind)(), posterior[name].mcse()) for name in names}
+    found: Estimate = {x: (getattr(posterior[x], kind)(), posterior[x].mcse()) for x in names}
     return found, posterior.diagnostics.ok
 
 
@@ -101,12 +101,9 @@ class _DataSets:
         self.leaves = {node: variable(node.attrs["name"], node.shape) for node in sets}
         self.values = {self.leaves[node]: array.astype(float) for node, array in sets.items()}
 
-    def _blank(self) -> Estimates:
-        shapes = {name: plain(self.joint[name].shape) for name in self.owner.names}
-        return {name: np.full((self.size, *shape), np.nan) for name, shape in shapes.items()}
-
     def estimates(self, kind: str) -> tuple[Estimates, Estimates]:
-        found, noise = self._blank(), {name: np.zeros_like(a) for name, a in self._blank().items()}
+        noise = {name: np.zeros((self.size, *self.joint[name].shape)) for name in self.owner.names}
+        found = {name: zeros + np.nan for name, zeros in noise.items()}
         if (self.owner.closed_form or self.owner.scale) and self.size > 3:
             found |= self._checked_at_once(kind)
         lacking = np.any(
@@ -118,9 +115,7 @@ class _DataSets:
                 found[name][at], noise[name][at] = value, error
         return found, noise
 
-    def _alone(
-        self, kind: str, sets: Iterable[int]
-    ) -> Iterator[dict[str, tuple[Array, Array | float]]]:
+    def _alone(self, kind: str, sets: Iterable[int]) -> Iterator[Estimate]:
         owner = self.owner
         estimate = functools.partial(_estimate, kind, owner.names, owner.settings, owner.joint)
         items = [(at, [self.sets[o.node][at, ...] for o in owner.joint.outcomes]) for at in sets]
@@ -131,13 +126,8 @@ class _DataSets:
     def _checked_at_once(self, kind: str) -> Estimates:
         """These shortcuts do not hold for every model, so check some sets one by one."""
         owner, size = self.owner, self.size
-        shortcut = (
-            self._along_curves
-            if owner.scale
-            else self._maxima
-            if kind in MAXIMA
-            else self._summaries
-        )
+        shortcut = self._maxima if kind in MAXIMA else self._summaries
+        shortcut = self._along_curves if owner.scale else shortcut
         try:
             with np.errstate(all="ignore"):
                 found = shortcut(kind)
@@ -158,9 +148,9 @@ class _DataSets:
     def _along_curves(self, kind: str) -> Estimates:
         names, scale = self.owner.names, self.owner.scale
         assert scale is not None
-        curves = Curves(
-            without_priors(self.joint, names) if kind == "mle" else self.joint, scale, self.sets
-        )
+        joint = without_priors(self.joint, names) if kind == "mle" else self.joint
+        [density] = substitute([joint.log_density()], self.leaves)
+        curves = Curves(density, joint.unknowns[0].node, scale, self.values)
         return {names[0]: getattr(curves, "mode" if kind in MAXIMA else kind)()}
 
     def _summaries(self, kind: str) -> Estimates:
@@ -182,21 +172,18 @@ class _DataSets:
         new = {u.node: variable(u.name, (size, *u.shape), u.node.kind) for u in joint.unknowns}
         new |= {node: data(node.attrs["name"], array) for node, array in self.sets.items()}
 
-        def copied(each: Random, field: str) -> Random:
-            dist = each.distribution
-            ndim = each.node.ndim - len(dist.event_shape)
-
+        def copied(each: Random) -> Random:
             def widened(node: Node, event_ndim: int) -> Node:
                 if not dependents([node], new):
                     return node
-                return pad_batched(batch([node], new, size)[0], ndim + event_ndim)
+                return pad_batched(batch([node], new, size)[0], len(each.batch_shape) + event_ndim)
 
-            changes: dict[str, Any] = {field: dist.map_arguments(widened)}
-            return replace(each, node=new[each.node], dims=(None, *each.dims), **changes)
+            wide = each.with_distribution(each.distribution.map_arguments(widened))
+            return replace(wide, node=new[each.node], dims=(None, *each.dims))
 
         return Joint(
-            tuple(copied(u, "prior") for u in joint.unknowns),
-            tuple(copied(o, "dist") for o in joint.outcomes),
+            tuple(map(copied, joint.unknowns)),
+            tuple(map(copied, joint.outcomes)),
             tuple(replace(f, node=batch([f.node], new, size)[0]) for f in joint.factors),
         )
 

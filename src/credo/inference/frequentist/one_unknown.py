@@ -7,16 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from credo.distributions.supports import Interval
-from credo.graph import (
-    Array,
-    Node,
-    evaluate,
-    evaluate_batch,
-    gradient,
-    substitute,
-    to_node,
-    variable,
-)
+from credo.graph import Array, Node, evaluate, evaluate_batch, gradient, to_node
 from credo.model import Joint
 from credo.numerics.curve import THOROUGH
 from credo.numerics.integration import search
@@ -38,13 +29,12 @@ def scale_of(joint: Joint) -> RoundedScale | None:
 
 
 class Curves:
-    """The joint's density along its unknown, for each data set. What is in doubt comes out NaN."""
+    """A log density along its unknown, for each data set. What is in doubt comes out NaN."""
 
-    def __init__(self, joint: Joint, scale: RoundedScale, sets: Mapping[Node, Array]) -> None:
-        leaves = {node: variable(node.attrs["name"], node.shape) for node in sets}
-        (self._density,) = substitute([joint.log_density()], leaves)
-        self._sets = {leaves[node]: array.astype(float) for node, array in sets.items()}
-        self._unknown, self._scale = joint.unknowns[0].node, scale
+    def __init__(
+        self, density: Node, unknown: Node, scale: RoundedScale, sets: Mapping[Node, Array]
+    ) -> None:
+        self._density, self._unknown, self._scale, self._sets = density, unknown, scale, sets
         self._rows = np.arange(len(next(iter(sets.values()))))
         pooled = np.concatenate([array.ravel() for array in self._sets.values()])
         hints = scale.free(np.quantile(pooled, np.linspace(0, 1, 65)))

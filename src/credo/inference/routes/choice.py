@@ -113,7 +113,7 @@ def _solve(plan: Plan, settings: Settings) -> tuple[Plan, Result]:
         raise ModelError(f"The model has no unknowns, so there is nothing for {route!r} to do.")
     as_written = settings.as_written
     discrete = [unknown.name for unknown in unknowns if unknown.support.discrete]
-    if discrete and not getattr(settings.method, "takes_discrete", False):
+    if discrete and settings.vi.family != "conjugate":
         raise ModelError(
             f"{quoted(discrete)} is discrete, so it must be summed out, but "
             + ("the model is to run as written." if as_written else f"that failed.{plan.reasons}")

@@ -5,9 +5,8 @@ from __future__ import annotations
 from credo.errors import ModelError
 from credo.inference.routes.approximate.checking import UNSETTLED
 from credo.inference.routes.approximate.gaussian import gaussian_result
-from credo.inference.routes.approximate.options import VI
 from credo.inference.routes.approximate.starting import crew_for, starts_for, survey_for
-from credo.inference.settings import Settings
+from credo.inference.settings import VI, Settings
 from credo.planner import Coordinates, Plan
 from credo.planner.minibatch import RowSum, split_rows
 from credo.results.result import Result
@@ -19,7 +18,7 @@ _MANY_ROWS, _BATCH_SIZE = 50_000, 1024
 
 
 def solve(plan: Plan, settings: Settings) -> Result:
-    options = settings.method if isinstance(settings.method, VI) else VI()
+    options = settings.vi
     if options.family == "conjugate":
         from credo.inference.routes.approximate import conjugate
 

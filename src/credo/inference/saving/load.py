@@ -14,12 +14,11 @@ from credo.inference.fit import fit_joint, warn_if_unreliable
 from credo.inference.fitted import HEED_KEEP
 from credo.inference.posterior import Posterior
 from credo.inference.routes import exact
-from credo.inference.routes.approximate.options import VI
 from credo.inference.routes.choice import make_plan
 from credo.inference.saving.contents import Contents
 from credo.inference.saving.table import StoredTable, revived_table
 from credo.inference.saving.without_rows import marginals_without_rows
-from credo.inference.settings import NUTS, SAMPLERS, Settings
+from credo.inference.settings import NUTS, SAMPLERS, VI, Settings
 from credo.inference.update import CARRIED
 from credo.planner import Plan, Rewrite, apply_rules
 from credo.planner.reparam import remove_funnels

@@ -24,6 +24,7 @@ from credo.graph import (
 from credo.graph.ops.indexing import NONZERO
 from credo.graph.transform import fold_known
 from credo.inference.fitted import Fit
+from credo.inference.routes.exact import closed_form_evidence
 from credo.inference.saving.contents import Contents
 from credo.inference.saving.disclosure import Disclosure
 from credo.inference.saving.provenance import Provenance
@@ -33,7 +34,6 @@ from credo.model.joint import Labels, graphs_of
 from credo.model.redacted import needs_redacted, redacted
 from credo.numerics import tabulate_free
 from credo.planner.reduced import as_declared
-from credo.results.comparison.closed_form import closed_form_evidence
 from credo.results.marginals.marginal import Marginal
 from credo.results.storage import nodes_written
 
