@@ -49,7 +49,11 @@ _ELSEWHERE = {
     "relevel": "Write C(f, contr.treatment('reference')).",
     "ordered": "Write C(f, levels=['low', 'high']).",
     "ifelse": "A comparison is 0 or 1: write I(x > 0), or I(a * (x > 0)).",
-    "pspline": "Write s(x).",
+    **dict.fromkeys(("pspline", "rcs"), "Write s(x)."),
+    **dict.fromkeys(("t2", "ti"), "For a surface, write te(x, z)."),
+    "hsgp": "Write gp(x), which chooses its own basis.",
+    "me": "For a predictor that is measured with error, write a model with m.param and m.observe.",
+    "mvbind": "A formula has one outcome. For several, write a model with m.observe.",
 }
 
 _TOKEN = re.compile(

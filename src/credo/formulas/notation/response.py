@@ -24,6 +24,11 @@ _ADDITIONS = {
     "cens": {"x": "censored", "y2": "upper"},
     "trunc": {"lb": "lb", "ub": "ub"},
 }
+_ADVICE = {
+    "se": "\n  For a further noise of unknown size, give each row an effect: (1 | row).",
+    "rate": "\n  For an exposure, add offset(log(t)) on the right.",
+    "mi": "\n  Leave it out: a missing outcome is always integrated out.",
+}
 #: The facts that shape the distribution of a row. The rest say how it was observed.
 _PREDICTIVE = ("trials", "se", "lb", "ub")
 
@@ -101,12 +106,10 @@ def _facts(addition: ast.expr) -> dict[str, Variable]:
         distinct = len(given) == len(addition.args) + len(addition.keywords)
         if given and distinct and given.keys() <= names.keys() and ("x" in given) == ("x" in names):
             return {names[name]: _fact(tree) for name, tree in given.items()}
-    advice = "\n  For a further noise of unknown size, give each row an effect: (1 | row)."
     raise ModelError(
         f"{spelling(addition)} cannot follow the outcome's bar. These can, joined by +: trials(n), "
         "se(s), weights(w), cens(c), cens(c, upper), trunc(lb=0, ub=u)."
-        + advice
-        * (called(addition) == "se")
+        + _ADVICE.get(called(addition), "")
     )
 
 

@@ -152,7 +152,12 @@ class _Parser:
             return True
         inside = self._bracketed()[1:-1] if token.sign == "(" else []
         sides = split(inside, "|", "||")
-        if len(sides) != 2:
+        if len(sides) > 2:
+            raise ModelError(
+                "A group term has one bar, as in (1 + x | g). To correlate effects across "
+                "formulas, as brms's (1 | id | g) does, write a model with cr.MvNormal."
+            )
+        if len(sides) < 2:
             self.at = start
             return False
         terms = self._inner(sides[0]).whole()
