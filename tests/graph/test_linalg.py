@@ -128,3 +128,13 @@ def test_small_matrices_do_not_load_scipy():
         "assert 'scipy.linalg' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_gradient_survives_eigenvalues_that_are_nearly_equal():
+    """A smooth kernel's matrix has many. The quadratic form has a derivative without them."""
+    x, squares = variable("x", ()), np.subtract.outer(*[np.linspace(-2, 2, 30)] * 2) ** 2
+    y, near = np.cos(np.arange(30) ** 2), np.exp(-squares)
+    values, vectors = np.linalg.eigh(np.exp(-Expr(x) * squares) + 1e-5 * np.eye(30))
+    _, slope = Kernel([x], ((y @ vectors) ** 2 / (values + 0.01)).sum().node)(np.ones(1))
+    solved = np.linalg.solve(near + 0.01001 * np.eye(30), y)
+    np.testing.assert_allclose(slope, solved @ (near * squares) @ solved, 1e-6)

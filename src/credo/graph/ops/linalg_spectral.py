@@ -37,7 +37,9 @@ class Eigh(OnSquares):
         # Giles (2008), "An extended collection of matrix derivative results".
         (values, rows), (of_values, of_rows) = _parts(node), _parts(adjoint)
         gaps = expand(values, -2) - expand(values, -1)
-        turned = ew.where(ew.equal(gaps, 0), 0.0, MATMUL(rows, swap(of_rows)) / gaps)
+        # The symmetric part cancels in the end, but over a tiny gap its rounding would be huge.
+        turns = MATMUL(rows, swap(of_rows))
+        turned = ew.where(ew.equal(gaps, 0), 0.0, 0.5 * (turns - swap(turns)) / gaps)
         inner = ew.where(np.eye(values.shape[-1], dtype=bool), expand(of_values, -2), turned)
         return onto_lower_triangle(MATMUL(swap(rows), MATMUL(inner, rows)))
 

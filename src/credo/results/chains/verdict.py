@@ -141,7 +141,7 @@ def _where(draws: Mapping[str, Array], labels: Mapping[str, Labels], diverged: A
     best, text = 0.0, ""
     for name, each in draws.items():
         if each.size:
-            share = (each < np.median(each[diverged], axis=0)).mean(axis=(0, 1)) - 0.5
+            share = np.sign(np.median(each[diverged], axis=0) - 1.0 * each).mean(axis=(0, 1)) / 2
             at = np.unravel_index(np.abs(share).argmax(), share.shape)
             # Among many entries one is extreme by chance, so a scalar's evidence counts for more.
             if (score := abs(share[at]) - 0.03 * math.log(share.size)) > best:
