@@ -63,6 +63,28 @@ def test_the_integral_the_marginals_and_the_draws(case):
     np.testing.assert_allclose(white @ white.T / DRAWS, np.eye(SIZE), atol=4 * np.sqrt(2 / DRAWS))
 
 
+def test_errors_in_variables_leave_a_bivariate_normal_for_each_row():
+    x, y, errors = RNG.normal(size=30), RNG.normal(size=30), RNG.uniform(0.2, 0.5, 30)
+    m = cr.Model()
+    centre, slope = m.param("line", cr.Normal(0, 1), shape=2)
+    spread, noise = m.param("scales", cr.HalfNormal(1), shape=2)
+    actual = m.param("actual", cr.Normal(centre, spread), shape=30)
+    m.observe("x", cr.Normal(actual, errors), x)
+    m.observe("y", cr.Normal(slope * actual, noise), y)
+    plan = apply_rules(Plan(m.joint))
+    assert "from its own rows" in plan.rewrites[0].description
+
+    loads, at = np.array([1, -0.8]), m.joint.point({"line": [0.3, -0.8], "scales": [0.7, 1.3]})
+    covs = [0.7**2 * np.outer(loads, loads) + np.diag([e, 1.3]) ** 2 for e in errors]
+    misses = np.column_stack([x, y]) - 0.3 * loads
+    expected = stats.norm.logpdf([0.3, -0.8]).sum() + stats.halfnorm.logpdf([0.7, 1.3]).sum()
+    expected += sum(map(stats.multivariate_normal.logpdf, misses, [None] * 30, covs))
+    assert evaluate(plan.joint.log_density(), at) == pytest.approx(expected, rel=1e-10)
+    gains = 0.7**2 * np.linalg.solve(covs, loads)
+    law = 0.3 + (gains * misses).sum(axis=1), 0.7 * np.sqrt(1 - gains @ loads)
+    np.testing.assert_allclose([evaluate(node, at) for node in plan.laws["actual"].nodes], law)
+
+
 def test_a_factor_model_is_fitted_without_its_scores():
     scores = RNG.normal(size=(300, 1))
     m = cr.Model()

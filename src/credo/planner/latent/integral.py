@@ -31,6 +31,7 @@ from credo.graph.transform import folded
 from credo.model import Joint, Outcome
 from credo.planner.coordinates import Coordinates
 from credo.planner.domains import ranges_of, validity
+from credo.planner.gaussian.entries import integrate_entries
 from credo.planner.latent.block import LatentBlock, find_block
 from credo.planner.latent.conditional import SparseConditional
 from credo.planner.latent.field import gaussian_field
@@ -108,6 +109,15 @@ class SparseIntegral:
         if self.is_weighted:  # With one basis for most of them, a sampler has little left to do.
             return bool(self.effects) or 2 * sum(u.node.size for u in left) > self.block.size
         return any(unknown.name in self.effects for unknown in left)
+
+    def by_entries(self) -> Rewrite | None:
+        """A sampler takes many gradients, so it does better with only the longest effect gone."""
+        joint, needs_all = self.plan.joint, self.plan.method in ("exact", "quadrature")
+        if needs_all or self.is_weighted or self.scalars_left <= 2:
+            return None
+        longest = max(self.block.values, key=lambda node: node.size)
+        is_most = 2 * longest.size > self.block.size
+        return integrate_entries(joint.unknown_of[longest], joint) if is_most else None
 
     def rewrite(self) -> Rewrite | Declined:
         block = self.block

@@ -70,7 +70,7 @@ def linear_gaussian(plan: Plan) -> Iterator[Rewrite | Declined]:
     selection = select()
     removed = [node for system in selection.systems for node in system.removed]
     if sparse and sparse.improves_on(removed):
-        yield sparse.rewrite()
+        yield sparse.by_entries() or sparse.rewrite()
     reasons = [reason for reason in selection.reasons.values() if reason]
     for system in selection.systems:
         yield eliminate(plan, system, reasons)
