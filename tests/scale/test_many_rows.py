@@ -8,7 +8,7 @@ import credo as cr
 from credo.engines.kernels import density_kernel
 from credo.engines.kernels.chunked import ChunkedKernel
 from credo.engines.resources import Resources
-from credo.graph import data, total, variable
+from credo.graph import Expr, data, to_node, total, variable
 from credo.planner import Coordinates
 
 ROWS, GROUPS = 150_001, 30
@@ -60,6 +60,23 @@ def test_chunks_add_up_to_the_density_on_any_number_of_threads(table, on_disk, t
         found.append(np.append(*kernel(point)))
     np.testing.assert_allclose(found[0], np.append(value, slope), rtol=1e-10)
     assert np.array_equal(*found)
+
+
+def test_chunks_share_effects_that_are_computed_from_many_unknowns():
+    rng, size = np.random.default_rng(0), 20_000
+    z, scale = variable("z", (size,)), variable("scale")
+    point = np.append(rng.normal(size=size), 0.3)
+    effects, found = np.exp(0.3 * point[:-1]), np.zeros(size)
+    terms, value = [z * z], point[:-1] @ point[:-1]
+    for rows in (400_000, 300_000):
+        g, y = rng.integers(size, size=rows), rng.normal(size=rows)
+        terms.append(to_node(np.square(np.exp(Expr(scale * z))[g] - y)))
+        value += np.square(effects[g] - y).sum()
+        found += 2 * np.bincount(g, effects[g] - y, size) * effects
+    kernel = density_kernel([z, scale], total(terms))
+    assert isinstance(kernel, ChunkedKernel)
+    expected = [value, *(0.3 * found + 2 * point[:-1]), found @ point[:-1]]
+    np.testing.assert_allclose(np.append(*kernel(point)), expected, 1e-9, 1e-9)
 
 
 def test_one_impossible_row_rules_a_point_out():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,12 +13,15 @@ from credo.graph import (
     dependents,
     map_rows,
     row_sources,
+    substitute,
     total,
+    variable,
     walk,
 )
 from credo.graph.dependence import AxisOf
 from credo.graph.node import DATA, Level, is_known
 from credo.graph.ops import elementwise as ew
+from credo.graph.ops.indexing import TAKE
 from credo.graph.ops.reduction import SUM, all_over
 from credo.graph.ops.views import replaced
 from credo.graph.summation import addends
@@ -48,8 +52,26 @@ class LongSum:
         """The entries of data in one row."""
         return max(sum(node.size for node, _ in self.sources) // self.rows, 1)
 
+    @functools.cached_property
+    def shared(self) -> dict[Node, Node]:
+        """What is computed once for all chunks, each with the variable that stands for it in them.
+
+        These are the effects that rows look up, and the unknowns that they use in other ways.
+        """
+        value, leaves = self._over(FEWEST_CHUNK_ROWS)
+        by_row = set(dependents([value], set(leaves)))
+        effects = {n.args[0] for n in by_row if n.op is TAKE and n.args[0].kind == "float"} - by_row
+        effects &= set(walk(term for _, term in self.terms))  # Those are not as long as a chunk.
+        reached = walk([value], lambda node: is_known(node) or node in effects)
+        found = [node for node in reached if node.varies and (node in effects or not node.args)]
+        return {node: variable("shared", node.shape) for node in found}
+
     def over(self, rows: int) -> tuple[Node, list[Node]]:
         """The sum over so many rows, and for each source a data leaf that awaits their values."""
+        value, leaves = self._over(rows)
+        return substitute([value], self.shared)[0], leaves
+
+    def _over(self, rows: int) -> tuple[Node, list[Node]]:
         length = Axis(rows, "chunk")
         leaves = {
             (node, at): Node(

@@ -74,7 +74,7 @@ FEWEST_CHUNK_ROWS = 256
 #: Data with fewer entries stay in the cache whole.
 FEWEST_ENTRIES_TO_CHUNK = 2**19
 #: Every chunk repeats what all rows share, so it needs this many rows for each such entry.
-ROWS_PER_SHARED_ENTRY = 8
+ROWS_PER_SHARED_ENTRY = 2
 
 # Proving a posterior proper
 

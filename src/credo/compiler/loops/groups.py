@@ -15,6 +15,7 @@ from credo.graph.ops.indexing import SCATTER
 ROW_BY_ROW, CONSECUTIVE, REORDERED = range(3)
 _TILE = 2048  # Rows are reordered only within a tile that fits the fastest cache.
 _SHORTEST_RUN = 6  # On average. Below it, a loop for each run costs more than it saves.
+_SHORTEST_REORDERED = 16  # Those runs have random lengths, so each ends in a mispredicted branch.
 
 
 class Runs(Op):
@@ -31,7 +32,7 @@ class Runs(Op):
         most = index.size // _SHORTEST_RUN
         method, rows, ends = CONSECUTIVE, index, _ends_of_runs(index)
         groups = index[ends - 1]
-        if ends.size > most // 2 and 2 * length < _TILE:
+        if ends.size > most // 2 and length * _SHORTEST_REORDERED < _TILE:
             tiles = range(0, index.size, _TILE)
             short = index.astype(np.uint16)  # NumPy sorts these in linear time.
             rows = np.concatenate(

@@ -43,13 +43,12 @@ def add_chunks(
 class Chunks(Kernel):
     """A `LongSum` over `count` chunks of `rows` rows, from row `start` of `tables` on.
 
-    Each chunk's data are laid out once, unless `mapped`: then they are read in place, or converted
-    at each call into a buffer of one chunk.
+    Its inputs are what the rows share. Each chunk's data are laid out once, unless `mapped`: then
+    they are read in place, or converted at each call into a buffer of one chunk.
     """
 
     def __init__(
         self,
-        inputs: Sequence[Node],
         long_sum: LongSum,
         tables: Sequence[Array],
         span: tuple[int, int, int],
@@ -61,7 +60,7 @@ class Chunks(Kernel):
         axes = [at for _, at in long_sum.sources]
         for leaf, table, at in zip(leaves, tables, axes, strict=True):
             leaf.attrs["value"] = np.array(self._cut(table, at, 0))
-        super().__init__(inputs, value, None if with_gradient else [])
+        super().__init__([*long_sum.shared.values()], value, None if with_gradient else [])
         self._tables = {
             self._own[leaf]: (table, at)
             for leaf, table, at in zip(leaves, tables, axes, strict=True)
