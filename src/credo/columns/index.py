@@ -47,6 +47,12 @@ def locate(
     return positions, levels
 
 
+def is_sorted(levels: Sequence[Label]) -> bool:
+    """By Credo's order or by the alphabet, so that nobody need have chosen it."""
+    own = read_column("levels", np.fromiter(levels, object)).labels.levels
+    return list(levels) in (own, sorted(levels, key=str))
+
+
 def _are_positions(
     name: str, asked: Sequence[Label], found: Array, levels: Sequence[Label], grow: bool
 ) -> bool:

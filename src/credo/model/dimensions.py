@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import SupportsIndex
 
+from credo.columns.index import is_sorted
+from credo.columns.labels import denoted
 from credo.distributions import Distribution
+from credo.distributions.spatial.base import SpatialField
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Axis, Node, Shape, data, plain
 from credo.graph.node import as_shape
@@ -24,12 +27,15 @@ class Dimensions:
             raise ModelError(f"coords must be a dict of labels by dimension, not {coords!r}.")
         self.coords: dict[str, Labels] = {}
         self._axes: dict[str, Axis] = {}
+        #: Those that took their labels from an index.
+        self._from_data: frozenset[str] = frozenset()
         for name, labels in (coords or {}).items():
             self.label(name, labels)
 
     def __copy__(self) -> Dimensions:
         twin = Dimensions(None)
         twin.coords, twin._axes = dict(self.coords), dict(self._axes)
+        twin._from_data = self._from_data
         return twin
 
     def label(self, name: str, labels: object) -> None:
@@ -40,6 +46,13 @@ class Dimensions:
             raise ModelError(f"The dimension {name!r} is declared twice.")
         self.coords[name] = checked
         self._axes.setdefault(name, Axis(len(checked), name))
+
+    def note_levels(self, name: str, levels: Labels) -> None:
+        """Those of an index."""
+        if name not in self._axes:
+            self._from_data |= {name}
+        self.coords[name] = levels
+        self.note((name,), (len(levels),))
 
     def labels(self, name: str) -> Labels | None:
         """Its labels, or else its positions. None if it has not been used yet."""
@@ -56,15 +69,30 @@ class Dimensions:
         """Some families, such as `Ordered`, take the length of an event from their variable."""
         if not hasattr(dist, "sized"):
             return dist
-        if labels := getattr(dist, "event_labels", ()):
-            self._require_order(name, labels, as_dims(dims)[-1:])
+        self.require_order(name, dist, as_dims(dims)[-1:])
         if shape is None:
             return dist.sized(self._shape_of_dims(name, as_dims(dims), dist.shape))
         return dist.sized(as_shape(shape, f"shape= of {name!r}"))
 
-    def _require_order(self, name: str, labels: Sequence[object], dims: Dims) -> None:
-        """An event's labels must be those of its dimension, or of any that has the same set."""
-        own = list(map(str, labels))
+    def _has_no_order(self, name: str) -> bool:
+        """Whether its labels were sorted for want of a declared order, and do not count rows."""
+        if name not in self._from_data:
+            return False
+        numbers = list(map(denoted, levels := self.coords[name]))
+        counts = any(numbers == list(range(at, at + len(levels))) for at in (0, 1))
+        return not counts and is_sorted(levels)
+
+    def require_order(self, name: str, dist: Distribution, dims: Dims) -> None:
+        """A map's labels must be those of its dimension, or of any that has the same set."""
+        if not isinstance(dist, SpatialField):
+            return
+        own = list(map(str, dist.event_labels))
+        for dim in (x for x in dims if x and not own and self._has_no_order(x)):
+            raise DataError(
+                f"The matrix of {name!r} has no labels, so its rows could be in any order, while "
+                f"those of {dim!r} were only sorted.\n  Declare the areas in the order of the "
+                f"matrix, as cr.Model({{{dim!r}: areas}})."
+            )
         for dim, known in self.coords.items():
             theirs = list(map(str, known)) if len(known) == len(own) else []
             is_own = dim in dims and known != range(len(own)) and not set(own).isdisjoint(theirs)
@@ -74,7 +102,7 @@ class Dimensions:
                 raise DataError(
                     f"Row {at} of the matrix of {name!r} is {own[at]!r}, where {dim!r} has "
                     f"{theirs[at]!r}, and they are matched by position.\n  Use W.loc[areas, areas] "
-                    f"with areas = list(m.coords[{dim!r}]), or pass .to_numpy()."
+                    f"with areas = list(m.coords[{dim!r}])."
                 )
 
     def data_leaf(self, name: str, array: Array, dims: DimNames) -> tuple[Node, Dims]:

@@ -26,9 +26,11 @@ from credo.graph import (
     walk,
 )
 from credo.graph.arrays import owned_array
+from credo.graph.dependence import row_sources
 from credo.graph.expression import ROW_LABELS, holds_expression
 from credo.graph.lengths import Reads, frozen_lengths, reads_of
 from credo.graph.node import DATA, as_shape
+from credo.graph.ops.indexing import TAKE
 from credo.model import checks, labelling
 from credo.model.dimensions import Dimensions, DimNames, ShapeLike, as_dims
 from credo.model.imputation import as_written, impute, read_by
@@ -242,8 +244,7 @@ class Model:
         index = self._add(
             Input(name, *self._dimensions.data_leaf(name, positions, dims), into, new), labels
         )
-        self.coords[into] = levels
-        self._dimensions.note((into,), (len(levels),))
+        self._dimensions.note_levels(into, levels)
         return index
 
     def derive(
@@ -325,6 +326,7 @@ class Model:
         for values in (*given, *unseen):
             checks.check_row_order(name, values, row_labels)
         checks.check_plain_arrays(name, unseen)
+        self._check_maps(unseen)
         checks.check_declaration(self._as_fitted(declaration), self._declared, self._cleared)
         self._declared[name], self._row_labels = declaration, row_labels
         if declaration.node.op is DATA and declaration.shape and declaration.shape[0] in row_labels:
@@ -335,6 +337,17 @@ class Model:
         self._nodes |= dict.fromkeys(unseen)
         self._dimensions.note(declaration.dims, declaration.shape)
         return Expr(declaration.node)
+
+    def _check_maps(self, nodes: list[Node]) -> None:
+        """A field that an index looks up runs along its dimension, whether declared so or not."""
+        for lookup in (node for node in nodes if node.op is TAKE):
+            table, index = lookup.args
+            own = self._declared.get((index.args or [index])[0].attrs.get("name", ""))
+            if isinstance(own, Input) and own.into:
+                for source, axis in row_sources(table, lookup.attrs["axis"] % table.ndim):
+                    field = self._declared.get(source.attrs.get("name", ""))
+                    if isinstance(field, Unknown) and axis == source.ndim - 1:
+                        self._dimensions.require_order(field.name, field.prior, (own.into,))
 
     def _as_fitted(self, declaration: Declaration) -> Declaration:
         """With unknowns in place of any missing values that it reads."""

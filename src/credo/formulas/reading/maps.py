@@ -6,19 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from credo.columns import Label, Labelled, listed, locate, read_column
+from credo.columns import Column, Label, Labelled, locate, read_column
+from credo.columns.index import is_sorted
 from credo.columns.labels import denoted, storable
 from credo.errors import DataError
 from credo.graph import Shape
 
 
 def read_map(
-    name: str, given: object, column: str, rows: Labelled, declared: bool
+    name: str, given: object, column: Column, rows: Labelled
 ) -> tuple[object, Sequence[Label]]:
-    """The matrix and its areas. A matrix without labels takes them from the `rows` of a column.
-
-    `declared` says whether the user gave that column's levels an order.
-    """
+    """The matrix and its areas. A matrix without labels takes them from the `rows` of a column."""
     if isinstance(given, Mapping):
         return _of_neighbours(name, given)
     if hasattr(given, "index") and hasattr(given, "columns"):
@@ -37,7 +35,7 @@ def read_map(
             f"The map {name!r} must be a square adjacency matrix, or a dict of each area's "
             f"neighbours, but it has shape {shape}."
         )
-    return matrix, _areas_of_matrix(name, shape[0], column, rows, declared)
+    return matrix, _areas_of_matrix(name, shape[0], column, rows)
 
 
 def _of_neighbours(name: str, given: Mapping[Label, object]) -> tuple[object, Sequence[Label]]:
@@ -59,10 +57,8 @@ def _of_neighbours(name: str, given: Mapping[Label, object]) -> tuple[object, Se
     return 1.0 * (matrix + matrix.T > 0), areas
 
 
-def _areas_of_matrix(
-    name: str, size: int, column: str, rows: Labelled, declared: bool
-) -> Sequence[Label]:
-    """Its rows are the levels in their order, or else numbered. Nothing doubtful is guessed."""
+def _areas_of_matrix(name: str, size: int, column: Column, rows: Labelled) -> Sequence[Label]:
+    """Its rows are numbered, or else the declared levels. Nothing doubtful is guessed."""
     levels, numbers = list(map(storable, rows.levels)), list(map(denoted, rows.levels))
     appearing = rows.codes[np.sort(np.unique(rows.codes, return_index=True)[1])]
     if all(type(x) is int for x in numbers):
@@ -71,15 +67,13 @@ def _areas_of_matrix(
         if len(starts) == 1:
             return range(starts[0], size + starts[0])
         if starts:
-            raise _unlabelled(name, f"its areas could be numbered from 0 or from 1 in {column!r}")
+            raise _unlabelled(name, f"{column.name!r} could number its areas from 0 or from 1")
     if len(levels) != size:
-        raise _unlabelled(name, f"it has {size} areas, while {column!r} has {len(levels)}")
-    if not (declared or (np.diff(appearing) > 0).all()):
-        raise _unlabelled(
-            name,
-            f"its rows could be {listed(levels[:3])}, ... or in the order of the table, "
-            f"{listed([levels[at] for at in appearing[:3]])}, ...",
-        )
+        raise _unlabelled(name, f"it has {size} areas, while {column.name!r} has {len(levels)}")
+    # Categories that are merely sorted may have come from a conversion or a file.
+    is_chosen = column.ordered or not is_sorted(levels) or (np.diff(appearing) > 0).all()
+    if column.categories is None or not is_chosen:
+        raise _unlabelled(name, "its rows could be sorted, in the order of the table, or neither")
     return levels
 
 

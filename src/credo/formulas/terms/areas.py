@@ -40,9 +40,9 @@ class Areas(SpecialTerm):
             known = f" The maps are {listed(list(scope.graphs))}." * bool(scope.graphs)
             raise ModelError(f"{self.written} needs graphs={{{self.map!r}: W}}.{known}")
         rows = scope.inputs.groups[index]
-        declared = scope.evaluator.table.columns[self.area.name].categories is not None
+        column = scope.evaluator.table.columns[self.area.name]
         given = scope.graphs[self.map]
-        matrix, areas = read_map(self.map, given, self.area.name, rows, declared)
+        matrix, areas = read_map(self.map, given, column, rows)
         if not isinstance(given, Mapping) and not hasattr(given, "columns"):
             parameters.notes.append(
                 f"The map {self.map!r} has no labels, so its rows are taken to be "
