@@ -13,6 +13,7 @@ ROWS = 120
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame({"x": RNG.normal(size=ROWS), "g": RNG.integers(5, size=ROWS)})
 FRAME = FRAME.assign(y=2 * FRAME.x + RNG.normal(size=ROWS), id=RNG.permutation(ROWS))
+SMALL = pd.DataFrame({"g": range(5)})
 ORDER = RNG.permutation(ROWS)
 
 
@@ -52,6 +53,13 @@ DISAGREEING = {
     "sorted": lambda t: (t.sort_values("x").x, t.y),
     "sorted and renumbered": lambda t: (t.sort_values("x").reset_index(drop=True).x, t.y),
     "sorted within partitions": lambda t: (t.x.map_partitions(pd.Series.sort_values), t.y),
+    "sampled and renumbered": lambda t: (t.sample(frac=1.0).reset_index(drop=True).x, t.y),
+    "joined to a small table": lambda t: (t.merge(SMALL, on="g", how="right").x, t.y),
+    "stacked": lambda t: (dd.concat([t[t.g < 2], t[t.g >= 2]]).reset_index(drop=True).x, t.y),
+    "sorted in one partition": lambda t: (
+        t.repartition(npartitions=1).sort_values("x").reset_index(drop=True).x,
+        t.y,
+    ),
     "sampled": lambda t: (t.sample(frac=1.0, random_state=0).x, t.y),
     "joined": lambda t: (t.merge(t[["id"]], on="id").x, t.y),
     "indexed by numbers": lambda t: (t.set_index("id").x, t.y),
@@ -72,6 +80,7 @@ AGREEING = {
     "indexed apart": lambda t: (t[["id", "x"]].set_index("id").x, t[["id", "y"]].set_index("id").y),
     "repartitioned": lambda t: (t.x.repartition(npartitions=3), t.y),
     "in other files": lambda t: (in_files(FRAME.x, 50), in_files(FRAME.y, 70)),
+    "looked up": lambda t: (t.merge(SMALL, on="g", how="left").x, t.y),
     "an array": lambda t: (array(t.x), t.y),
     "indexed arrays": lambda t: (array(t.x)[ORDER], array(t.y)[ORDER]),
 }

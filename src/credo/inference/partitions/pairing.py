@@ -6,21 +6,29 @@ places that the user cannot see, so columns are paired only where their orders a
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.base import tokenize
 from dask.delayed import Delayed
 
 from credo.errors import DataError
 from credo.graph.partitioned import Partitioned
 
+if TYPE_CHECKING:
+    from dask.dataframe.dask_expr import Expr
+
 #: The tasks that deliver a frame's shuffled rows. An array's own "shuffle" is plain indexing.
 _SHUFFLE = re.compile(r"((disk|task|simple|p2p)shuffle|hashjoinp2p)-\w+")
+#: The steps of a frame that can reorder rows without a shuffle, as in a single partition.
+_MOVES = ("SortValues", "Merge", "Sample", "Concat", "NLargest", "NSmallest")
+_OTHER_STEPS = "they did not go through the same sort, join or shuffle"
 
 
 def paired_blocks(columns: Sequence[Partitioned]) -> list[Delayed]:
@@ -37,7 +45,7 @@ def paired_blocks(columns: Sequence[Partitioned]) -> list[Delayed]:
     arrays = {column: column.source for column in columns if not column.origin}
     orders = [_Order(column.name, _shuffles([array])) for column, array in arrays.items()]
     for group, blocks, found in zip(frames.values(), parts, indexes, strict=True):
-        orders.append(_frame_order(group[0].name, blocks, found))
+        orders.append(_frame_order(group[0], blocks, found))
         lengths = [index.rows for index in found]
         arrays |= {c: _as_array(c, [b[at] for b in blocks], lengths) for at, c in enumerate(group)}
     _require_one_order(orders)
@@ -115,9 +123,14 @@ class _Order(NamedTuple):
     checksum: int | None = None
     #: Whether the index only numbers the rows, and so tells nothing about them.
     counts: bool = False
+    #: The tables that a frame was read from, and the steps that may have moved its rows since.
+    tables: frozenset[str] = frozenset()
+    moves: frozenset[str] = frozenset()
 
 
-def _frame_order(name: str, blocks: Sequence[Delayed], indexes: Sequence[_Index]) -> _Order:
+def _frame_order(
+    column: Partitioned, blocks: Sequence[Delayed], indexes: Sequence[_Index]
+) -> _Order:
     checksum, start, last, increases, counts = 0, 0, None, True, True
     for index in (each for each in indexes if each.rows):
         first = index.ends[0]
@@ -128,7 +141,17 @@ def _frame_order(name: str, blocks: Sequence[Delayed], indexes: Sequence[_Index]
     shuffles = _shuffles(blocks[:1])
     if shuffles and increases:  # Every shuffle that sorts distinct labels gives the same order.
         shuffles = frozenset(["set_index"])
-    return _Order(name, shuffles, checksum % 2**64, counts)
+    steps = list(column.source.expr.walk())
+    tables = frozenset(map(tokenize, (step for step in steps if not step.dependencies())))
+    moves = frozenset(map(tokenize, filter(_may_move_rows, steps)))
+    return _Order(column.name, shuffles, checksum % 2**64, counts, tables, moves)
+
+
+def _may_move_rows(step: Expr) -> bool:
+    """A left join keeps them in order unless it shuffles, and so does setting frames abreast."""
+    kind = type(step).__name__
+    keeps = (kind == "Merge" and step.how == "left") or (kind == "Concat" and step.axis == 1)
+    return kind in _MOVES and not keeps
 
 
 def _shuffles(collections: Sequence[Delayed | da.Array]) -> frozenset[str]:
@@ -142,9 +165,12 @@ def _require_one_order(orders: Sequence[_Order]) -> None:
     for order in indexed[1:]:
         if order.checksum != indexed[0].checksum and not (order.counts and indexed[0].counts):
             _refuse(indexed[0], order, "their indexes differ")
+    for first, second in itertools.combinations(indexed, 2):
+        if first.counts and first.tables & second.tables and first.moves != second.moves:
+            _refuse(first, second, _OTHER_STEPS)
     for order in orders[1:]:
         if order.shuffles != orders[0].shuffles:
-            _refuse(orders[0], order, "they did not go through the same sort, join or shuffle")
+            _refuse(orders[0], order, _OTHER_STEPS)
 
 
 def _refuse(first: _Order, second: _Order, cause: str) -> NoReturn:
