@@ -86,3 +86,17 @@ def test_draws_that_say_much_about_a_row_are_saved_with_a_warning(reason, tmp_pa
 def test_a_fit_that_pools_its_rows_is_saved(name, tmp_path):
     POOLING[name]().save(tmp_path / "fit", data=False)
     assert (tmp_path / "fit").exists()
+
+
+def test_short_settings_that_are_rows_values_are_refused(tmp_path):
+    weight = np.round(70 + 10 * X[:25], 1)
+
+    def save(knots):
+        m = cr.Model()
+        basis = np.maximum(m.data("weight", weight)[:, None] - knots, 0)
+        m.observe("y", cr.Normal(basis @ m.param("b", cr.Normal(0, 1), shape=3), 1), Y[:25])
+        cr.fit(m, seed=1, draws=20).save(tmp_path / "fit", data=False)
+
+    save(np.array([62.5, 70, 77.5]))
+    with pytest.raises(cr.ModelError, match="the value of a row"):
+        save(np.quantile(weight, [0.25, 0.5, 0.75]))

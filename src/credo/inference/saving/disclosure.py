@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import chain
 
 import numpy as np
 
 from credo.errors import ModelError
 from credo.graph import Array, Node, dependents, evaluate, walk
+from credo.graph.node import CONSTANT
 from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.reduction import MAX
 from credo.inference.fitted import Fit
@@ -25,6 +28,8 @@ _SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
 _ACCEPT = "post.save(path, data=False, disclose=True)"
 #: A number with more significant digits than this does not equal a row's value by chance.
 _CHANCE_DIGITS = 6
+#: Shorter numbers are taken for copies if chance would make them rows' values less often.
+_CHANCE, _MOST_SETTINGS = 0.01, 200
 
 
 class Disclosure:
@@ -54,6 +59,7 @@ class Disclosure:
             self._stacked_rows(),
             self._captured(model, written),
             ["it holds a plain number that is the value of a row"] * self.copies(written),
+            self._short_copies(written),
             hints if self._fit.method == "exact" else [],
         )
         if reason := next(held, ""):
@@ -77,14 +83,34 @@ class Disclosure:
         found = numbers[ends[0] < ends[1]].tolist()
         return any(float(f"{number:.{_CHANCE_DIGITS}g}") != number for number in found)
 
+    def _short_copies(self, written: Sequence[Node]) -> Iterator[str]:
+        """Settings of the user's that equal rows' values, a lone one among them, too often."""
+        declared = set(walk(graphs_of(self._joint.declarations))) & set(written)
+        lone = np.concatenate([[], *(x[counts == 1] for x, counts in self._row_columns)])
+        for node in (x for x in declared if x.op is CONSTANT and self._fit.recipe is None):
+            numbers = np.unique(abs(1.0 * evaluate(node)))
+            numbers = numbers[np.isfinite(numbers) & (numbers > 0)][:_MOST_SETTINGS]
+            if np.isin(numbers, lone).any():
+                matches = int(np.isin(numbers, self._row_values).sum())
+                expected = sum(
+                    _chance(v, x) for v in numbers.tolist() for x, _ in self._row_columns
+                )
+                # This bounds the Poisson chance of so many.
+                if matches * math.log(expected) - math.lgamma(matches + 1) < math.log(_CHANCE):
+                    yield "it holds a plain number that is the value of a row"
+
+    @functools.cached_property
+    def _row_columns(self) -> list[tuple[Array, Array]]:
+        """The distinct sizes in each column that is left out, and how many rows have each."""
+        leaves = [x for x in self.provenance.redacted if x.in_memory and not is_redacted(x)]
+        columns = [x for leaf in leaves for x in _columns(abs(1.0 * evaluate(leaf)))]
+        # A column that does not vary, such as a constant exposure, belongs to no one row.
+        varying = [x for x in columns if len(x) < 2 or (x != x[0]).any()]
+        return [np.unique(x[np.isfinite(x)], return_counts=True) for x in varying]
+
     @functools.cached_property
     def _row_values(self) -> Array:
-        provenance = self.provenance
-        leaves = [x for x in provenance.redacted if x.in_memory and not is_redacted(x)]
-        # A column that does not vary, such as a constant exposure, belongs to no one row.
-        columns = [x for leaf in leaves for x in _columns(abs(1.0 * evaluate(leaf)))]
-        varying = [x for x in columns if len(x) < 2 or (x != x[0]).any()]
-        return np.sort(np.concatenate([[], *varying]))
+        return np.sort(np.concatenate([[], *(x for x, _ in self._row_columns)]))
 
     def _knots(self) -> Iterator[str]:
         recipe = self._fit.recipe
@@ -146,6 +172,17 @@ class Disclosure:
         for node in (node for node in written if node not in declared):
             if holds_values(node) and not (is_uniform(node) or _counts_up(node)):
                 yield f"a family's formulas hold an array of shape {node.shape}"
+
+
+def _chance(number: float, values: Array) -> float:
+    """That one with as many digits, and of its size within their range, is among sorted values."""
+    if not len(values) or not values[0] <= number <= values[-1]:
+        return 0.0
+    written = Decimal(repr(number)).normalize()
+    size, unit = 10.0 ** written.adjusted(), 10.0 ** int(written.as_tuple().exponent)
+    low, high = max(size, values[0]), min(10 * size, values[-1])
+    near = values[np.searchsorted(values, low) : np.searchsorted(values, high, "right")] / unit
+    return max(np.isclose(near, near.round(), 1e-12, 0).sum(), 1) / ((high - low) / unit + 1)
 
 
 def _numbers(roots: Sequence[Node]) -> set[Node]:
