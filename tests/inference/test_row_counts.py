@@ -88,3 +88,12 @@ def test_a_prediction_keeps_the_fitted_count(term):
     post = cr.fit(model(term, slice(20)))
     expected = post["a"].mean() + post["b"].mean() * (X[20:23] - X[:20].mean())
     assert_allclose(post.predict({"x": X[20:23]})["y"].mean(), expected)
+
+
+@pytest.mark.parametrize(
+    ("number", "named"),
+    [(37, 1), (0.5 * 37, 1), (2 / math.sqrt(37), 1), (20, 0), (1 / 3, 0), (1.96, 0), (math.pi, 0)],
+)
+def test_a_number_that_looks_counted_from_an_array_is_named(number, named):
+    post = cr.fit(model(lambda x, m: x * number, slice(37))).update({"x": X[37:], "y": Y[37:]})
+    assert sum("37 earlier rows" in each for each in post.diagnostics.cautions) == named

@@ -203,9 +203,17 @@ def test_a_latent_gaussian_process_takes_more_points():
 
 
 @pytest.mark.parametrize("priors", [{}, {"sigma": 1}])
-def test_rows_that_outgrow_the_default_priors_are_unreliable(priors):
+def test_rows_that_outgrow_the_default_priors_widen_them(priors, tmp_path):
     x, noise = np.random.default_rng(0).normal(size=(2, 60))
     post = cr.fit(cr.regression("y ~ x", {"x": x[:20], "y": noise[:20]}, priors=priors), seed=1)
-    assert post.update({"x": x[20:], "y": x[20:] + noise[20:]}).diagnostics.ok
-    with pytest.warns(cr.InferenceWarning, match="too narrow for the new ones"):
-        post.update({"x": x[20:], "y": 500 * x[20:] + noise[20:]})
+    assert "widened" not in str(post.update({"x": x[20:], "y": x[20:] + noise[20:]}))
+    y = 500 * x * (np.arange(60) >= 20) + noise
+    post.update({"x": x[20:], "y": y[20:]}).save(tmp_path / "fit")
+    found, whole = (
+        cr.load(tmp_path / "fit"),
+        cr.regression("y ~ x", {"x": x, "y": y}, priors=priors),
+    )
+    assert found.diagnostics.ok and "widened the default priors" in str(found)
+    for name, expected in cr.fit(whole, seed=1).marginals.items():
+        if not expected.shape:  # Two weak priors may differ by a small part of an sd.
+            assert abs(found[name].mean() - expected.mean()) < 0.2 * expected.std()

@@ -34,6 +34,7 @@ def test_a_prior_for_year_zero_is_named_on_every_route(method):
         (cr.Normal(0, 100), cr.HalfNormal(0.3), ["sigma"]),
         (cr.Normal(0, 100), cr.Uniform(0, 2), ["sigma"]),
         (cr.Normal(0, 1), cr.HalfCauchy(10), ["mu"]),
+        (cr.Normal(0, 100), cr.Gamma(1e6, 5e4), ["sigma"]),
     ],
 )
 def test_only_a_prior_that_moves_the_posterior_is_named(mu, sigma, names):
@@ -81,3 +82,21 @@ def test_one_entry_among_many_is_found():
     m.observe("y", cr.Poisson(m.param("rate", cr.Exponential(1), shape=(50, 100))), counts)
     [caution] = conflicts(cr.fit(m))
     assert "'rate[7, 3]' overrules" in caution
+
+
+@pytest.mark.parametrize(("slope", "names"), [(0.5, ["b"]), (0, [])])
+def test_a_prior_too_tight_to_move_is_named_if_the_data_disagree(slope, names):
+    year, m = np.linspace(2010, 2020, 100), cr.Model()
+    mean = m.param("a", cr.Normal(0, 1e4)) + m.param("b", cr.Normal(0, 1e-4)) * year
+    m.observe("y", cr.Normal(mean, m.param("s", cr.HalfNormal(10))), slope * year + (Y - 50) / 5)
+    assert [each.split("'")[1] for each in conflicts(cr.fit(m, seed=1))] == names
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize(("spread", "names"), [(3, ["tau"]), (0, [])])
+def test_a_tight_prior_on_a_group_scale(centred, spread, names):
+    m, group = cr.Model(), np.arange(100) % 10
+    tau = m.param("tau", cr.HalfNormal(0.001))
+    u = m.param("u", cr.Normal(0, tau if centred else 1), shape=10) * (1 if centred else tau)
+    m.observe("y", cr.Normal(50 + u[group], 5), Y + spread * (group - 4.5))
+    assert [each.split("'")[1] for each in conflicts(cr.fit(m, seed=1))] == names

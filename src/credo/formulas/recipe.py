@@ -17,13 +17,14 @@ from credo.formulas.families import FAMILIES, family_name, link_name
 from credo.formulas.formula import Formula, parse
 from credo.formulas.predictors import read_inputs
 from credo.formulas.priors.parameters import DEFAULT_MARK
+from credo.formulas.priors.widening import widened
 from credo.formulas.reading.observations import INPUTS, Observations, predictive_facts
 from credo.formulas.reading.table import Frame, Table, column_names
 from credo.formulas.reading.values import Evaluator
 from credo.formulas.roles import roles_of
 from credo.formulas.terms import Fitted
 from credo.graph import Array
-from credo.model.joint import graphs_of
+from credo.model.joint import Joint, graphs_of
 from credo.model.redacted import needs_redacted
 from credo.results.labels import printable
 
@@ -132,9 +133,18 @@ class Recipe:
         """The columns that the fit read as labels only."""
         return self.parsed.label_columns(json.loads(self.memory)["levels"])
 
-    def is_default(self, name: str) -> bool:
-        """Whether an unknown has a default prior, whose scale came from the first rows."""
-        return any(x.startswith(f"{name} ~ ") and x.endswith(DEFAULT_MARK) for x in self.priors)
+    def widened(self, fit: Fit) -> tuple[Joint, Recipe] | None:
+        """The model and its recipe with wider defaults, if the fit's rows have outgrown them."""
+        lines = {x.rpartition(" ~ ")[0]: x for x in self.priors if x.endswith(DEFAULT_MARK)}
+        unitless = FAMILIES[self.family].parameters.keys() - {"sigma"}
+        if not (wider := widened(fit, lines.keys() - unitless)):
+            return None
+        new = {lines[name]: f"{name} ~ {x.prior!r}{DEFAULT_MARK}" for name, x in wider.items()}
+        note = "An update widened the default priors, which its rows had outgrown."
+        notes = tuple(dict.fromkeys([*self.notes, note]))
+        recipe = replace(self, notes=notes, priors=tuple(new.get(x, x) for x in self.priors))
+        unknowns = tuple(wider.get(each.name, each) for each in fit.joint.unknowns)
+        return replace(fit.joint, unknowns=unknowns), recipe
 
     def checked(self, fit: Fit) -> Fit:
         """A fit with what is wrong with its terms, if it has the rows and draws to tell."""
@@ -144,7 +154,7 @@ class Recipe:
         nodes = graphs_of(joint.declarations)
         if needs_redacted(*nodes) or not all(node.in_memory for node in nodes):
             return fit
-        some = fit.values_at(slice(None, None, max(fit.draw_count // _CHECKED_DRAWS, 1)))
+        some = fit.few_values(_CHECKED_DRAWS)
         point = {node: draws.mean(axis=0) for node, draws in some.items()}
         fitted = Fitted(joint, json.loads(self.memory), point)
         return fit.noting(

@@ -10,6 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import SupportsIndex, overload
 from weakref import WeakKeyDictionary
 
@@ -143,14 +144,27 @@ def frozen_lengths(nodes: Sequence[Node], reads: Reads) -> list[Node]:
     ]
 
 
+def suggests_length(number: float, length: int) -> bool:
+    """With no read on record: whether it is a round multiple of such a function, and not usual."""
+    if not 1e-12 < number < 1e12 or _is_short(number, 1):
+        return False
+    square = Fraction(min(number, 1 / number) ** 2).limit_denominator(16)
+    if square and math.isclose(square, min(number, 1 / number) ** 2):
+        return False
+    factors = _factors(number, length)
+    return any(math.isclose(x, 1) if _is_short(number, 2) else _is_short(x, 1) for x in factors)
+
+
 def _is_function_of(number: float, length: int) -> bool:
     """Whether it is n, 1/n, a root or a log, or so long that only a multiple of one explains it."""
+    factors = _factors(number, length)
+    return any(math.isclose(x, 1) if _is_short(number) else _is_short(x) for x in factors)
+
+
+def _factors(number: float, length: int) -> list[float]:
     usual = [f(n) for n in (length - 1, length) if n > 1 for f in (float, math.sqrt, math.log)]
-    factors = [number * x**power for x in usual for power in (1, -1)]
-    if _is_short(number):
-        return any(math.isclose(factor, 1) for factor in factors)
-    return any(map(_is_short, factors))
+    return [number * x**power for x in usual for power in (1, -1)]
 
 
-def _is_short(number: float) -> bool:
-    return math.isclose(float(f"{number:.4g}"), number, rel_tol=1e-12)
+def _is_short(number: float, digits: int = 4) -> bool:
+    return math.isclose(float(f"{number:.{digits}g}"), number, rel_tol=1e-12)

@@ -96,7 +96,7 @@ class Posterior(Fit):
     def diagnostics(self) -> Diagnostics:
         """The route's checks, and those of the priors, which wait to be asked for."""
         found = self.result.diagnostics
-        conflicts = prior_conflicts(self.joint, self.marginals)
+        conflicts = prior_conflicts(self.joint, self.marginals, self.few_values)
         return replace(found, cautions=(*found.cautions, *conflicts))
 
     @instead_of(

@@ -9,22 +9,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from credo.errors import quoted
-from credo.graph import Array, evaluate
+from credo.graph import Array, evaluate, walk
+from credo.graph.lengths import suggests_length
 from credo.inference.fit import fit_joint
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.inference.weights import weight_cautions
 from credo.model import Factor, Joint
+from credo.model.joint import graphs_of
 from credo.model.redacted import needs_redacted
 from credo.model.rows import append_rows, read_rows
 from credo.planner.plan import Plan, Rewrite
-from credo.results.conflict import lies_in_tail
 
 CARRIED = "earlier_posterior"
+_MOST_WIDENINGS = 6
 
 
 def update(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:
-    updated = _with_defaults_checked(_with_rows(posterior, data, censored))
+    updated = _with_defaults_widened(_with_rows(posterior, data, censored))
+    updated = updated.noting(cautions=_counts_left_behind(posterior, updated))
     if (fixed := posterior.hyperparameters) is not None:
         caution = (
             f"Empirical Bayes fixed {quoted(fixed)} from the earlier rows alone, and "
@@ -35,18 +38,31 @@ def update(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit
     return updated
 
 
-def _with_defaults_checked(fit: Fit) -> Fit:
+def _with_defaults_widened(fit: Fit) -> Fit:
     """A regression's defaults were scaled to its first rows, and later ones may outgrow them."""
-    if (recipe := fit.recipe) is None:
-        return fit
-    defaults = [unknown for unknown in fit.joint.unknowns if recipe.is_default(unknown.name)]
-    if not (outgrown := [u.name for u in defaults if lies_in_tail(u, fit.marginals)]):
-        return fit
+    for _ in range(_MOST_WIDENINGS):
+        if fit.recipe is None or (wider := fit.recipe.widened(fit)) is None:
+            return fit
+        fit = fit_joint(wider[0], replace(fit.settings, init={}), wider[1])
     problem = (
-        "The default priors were scaled to the first rows, and are too narrow for the new ones, "
-        f"as {quoted(outgrown)} shows. Call cr.regression on all the rows, or give your own priors."
+        "The default priors were scaled to the first rows, and stay too narrow for the new ones. "
+        "Call cr.regression on all the rows, or give your own priors."
     )
     return fit.noting([problem])
+
+
+def _counts_left_behind(before: Fit, after: Fit) -> list[str]:
+    """The length of a NumPy array leaves no trace in a model but the number itself."""
+    pairs = zip(before.joint.outcomes, after.joint.outcomes, strict=False)
+    counts = {int(old.shape[0]) for old, new in pairs if old.shape not in ((), new.shape)}
+    nodes = () if before.recipe else walk(graphs_of(before.joint.in_density))
+    return [
+        f"The model holds the plain number {number:.6g}, which the update keeps. If it was "
+        f"computed from the count of the {count} earlier rows, fit the model again."
+        for number in {abs(node.literal) for node in nodes if node.literal}
+        for count in counts
+        if suggests_length(number, count)
+    ]
 
 
 def _with_rows(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:

@@ -1,4 +1,4 @@
-"""Find priors that overrule the data, from their unknowns' marginal posteriors alone.
+"""Find priors that overrule the data, mostly from their unknowns' marginal posteriors.
 
 In its own normal scores, a prior is Normal(0, 1). If the posterior there has mean m and variance v,
 then m has variance 1 - v over the data that the model expects, which measures the conflict. A
@@ -7,15 +7,15 @@ conflict matters if the log prior also falls steeply across the posterior, and s
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import NormalDist
 
 import numpy as np
 
 from credo.distributions import (
     Distribution,
     GaussianRandomWalk,
-    HalfNormal,
-    HalfStudentT,
     MvNormal,
     Normal,
     Ordered,
@@ -24,7 +24,7 @@ from credo.distributions.gaussian_form import form_of
 from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
 from credo.errors import CredoError
-from credo.graph import Array, evaluate, to_node, variables, walk
+from credo.graph import Array, Node, evaluate, to_node, variables, walk
 from credo.graph.dependence import dependents
 from credo.graph.evaluate import NUMPY
 from credo.graph.flat import flat_positions
@@ -34,6 +34,7 @@ from credo.model import Joint, Unknown
 from credo.model.joint import graphs_of
 from credo.results.marginals.analytic import entrywise
 from credo.results.marginals.marginal import Marginal
+from credo.results.tight_priors import DRAWS, can_be_asked, entry_held_back
 
 #: The chance of a conflict anywhere in a model whose priors are right: three standard deviations.
 _FALSE_ALARMS = 0.0027
@@ -48,19 +49,26 @@ _SLACK, _NORMAL_SLACK = 0.25, 0.005
 _NATURAL_BOUNDS = (-1, 0, 1)
 #: Of a long array, so many entries with the lowest means are checked, and as many with the highest.
 _EXTREMES = 500
-#: In scales of its prior, how far out is the tail. A weak prior holds its estimate within one.
-_FAR_SCALES = 3
+#: A posterior with this share of its prior's sd has learnt too little to show a conflict.
+_UNMOVED = 0.8
 
 
-def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator[str]:
+def prior_conflicts(
+    joint: Joint,
+    marginals: Mapping[str, Marginal],
+    few_draws: Callable[[int], Mapping[Node, Array]],
+) -> Iterator[str]:
     """A caution for each unknown whose prior has known arguments and overrules the data."""
     checked = [u for u in joint.unknowns if u.name in marginals and _has_known_prior(u)]
     count = sum(unknown.node.size for unknown in checked)
+    unmoved = []
     for unknown in checked:
         try:
             with np.errstate(all="ignore"):
                 prior, marginal = _entry_by_entry(unknown.prior.at(), marginals[unknown.name])
                 found = _overruled_entries(prior, marginal, count)
+                if not found.size and _is_unmoved(prior, marginal):
+                    unmoved.append(unknown)
         except CredoError:  # The family has no CDF, or the draws would not fit in memory.
             continue
         if found.size and not is_non_centred(joint, unknown):
@@ -69,23 +77,52 @@ def prior_conflicts(joint: Joint, marginals: Mapping[str, Marginal]) -> Iterator
             yield (
                 f"The prior of {'the start of ' * is_walk}{name!r}"
                 + f" (and {found.size - 1} more of its entries)" * (found.size > 1)
-                + f" overrules the data, which lie far outside {prior!r}. The posterior is right "
-                "for that prior: check its units and what it refers to, or widen it."
+                + _overrules(prior)
             )
+    if unmoved and all(u.name in marginals for u in joint.unknowns) and can_be_asked(joint):
+        with contextlib.suppress(CredoError):  # There is no gradient, or no room for the draws.
+            yield from _tight_priors(joint, unmoved, few_draws(DRAWS))
 
 
-def lies_in_tail(unknown: Unknown, marginals: Mapping[str, Marginal]) -> bool:
-    """Whether a posterior mean is further from the centre of its prior than that allows for.
+def _overrules(prior: Distribution) -> str:
+    return (
+        f" overrules the data, which lie far outside {prior!r}. The posterior is right for that "
+        "prior: check its units and what it refers to, or widen it."
+    )
 
-    A prior that is far too narrow need not conflict with the data: the noise can absorb the effect.
-    """
-    if unknown.name not in marginals or not _has_known_prior(unknown):
-        return False
-    prior, marginal = _entry_by_entry(unknown.prior.at(), marginals[unknown.name])
-    if not isinstance(prior, Normal | HalfNormal | HalfStudentT):
-        return False
-    centre = prior.mu if isinstance(prior, Normal) else 0
-    return bool(np.any(abs(marginal.mean() - centre) > _FAR_SCALES * prior.sigma))
+
+def _threshold(count: int) -> float:
+    return -NormalDist().inv_cdf(_FALSE_ALARMS / 2 / count)
+
+
+def _is_unmoved(prior: Distribution, marginal: Marginal) -> bool:
+    has_sd = prior.provides("var") and not prior.event_shape
+    return has_sd and bool(np.any(marginal.std() > _UNMOVED * prior.std()))
+
+
+def _tight_priors(
+    joint: Joint, unmoved: Sequence[Unknown], draws: Mapping[Node, Array]
+) -> Iterator[str]:
+    """Those that hold back their own unknown, or the effects whose prior or scale it is."""
+    count = sum(unknown.node.size for unknown in unmoved)
+    scales = {each: _scales_of(joint, each) for each in joint.unknowns if _can_move(each)}
+    for top in (each for each in unmoved if not scales.get(each)):
+        for held in scales:
+            if held is top or top.node in (*scales[held], *variables(held.prior.nodes)):
+                threshold = _threshold(count + held.node.size)
+                with np.errstate(all="ignore"):
+                    at = entry_held_back(joint, held, draws, threshold)
+                if at is not None:
+                    name = repr(joint.entry_name(held, at))
+                    subject = name if held is top else f"{top.name!r}, by way of {name},"
+                    yield f"The prior of {subject}{_overrules(top.prior)}"
+                    break
+
+
+def _can_move(unknown: Unknown) -> bool:
+    """Whether one entry means something without the others, as none of a simplex does."""
+    is_free = not unknown.prior.event_shape or form_of(unknown.prior, unknown.node)
+    return bool(is_free and unknown.node.size and not unknown.support.discrete)
 
 
 def _has_known_prior(unknown: Unknown) -> bool:
@@ -128,7 +165,7 @@ def _overruled_entries(prior: Distribution, marginal: Marginal, count: int) -> A
 
 
 def _overruled(prior: Distribution, marginal: Marginal, count: int) -> Array:
-    threshold = -NUMPY.special.ndtri(_FALSE_ALARMS / 2 / count)
+    threshold = _threshold(count)
     if isinstance(prior, Normal):  # Moments are far cheaper than quantiles.
         offsets = np.reshape([-1, 0, 1], (3, *[1] * len(marginal.shape)))
         points, slack = marginal.mean() + offsets * marginal.std(), _NORMAL_SLACK
@@ -170,10 +207,14 @@ def _piles_at_a_bound(prior: Distribution, points: Array) -> Array:
 
 def is_non_centred(joint: Joint, unknown: Unknown) -> bool:
     """Whether it is standard noise that an unknown scale multiplies, so the data set its width."""
+    return bool(_scales_of(joint, unknown))
+
+
+def _scales_of(joint: Joint, unknown: Unknown) -> list[Node]:
     is_field = unknown.prior.event_shape and form_of(unknown.prior, unknown.node)
     if unknown.node.size == 1 or not (is_field or unknown.prior == Normal(0, 1)):
-        return False
+        return []
     roots = graphs_of(joint.in_density)
     reached = set(dependents(roots, [unknown.node]))
     products = (n for n in walk(roots) if n in reached and n.op in (multiply, MATMUL))
-    return any(arg.varies and arg not in reached for node in products for arg in node.args)
+    return variables(arg for node in products for arg in node.args if arg not in reached)
