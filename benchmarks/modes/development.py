@@ -297,7 +297,35 @@ def bilinear_counts():
     )
 
 
+def prior_conflict():
+    """Counts contradict an intercept's prior, unless the groups' effects all take their side."""
+    rng = np.random.default_rng(10)
+    y = rng.poisson(np.exp(3 + 0.15 * rng.normal(size=(45, 1))), (45, 3))
+
+    def declare(m, cr):
+        level, tau = m.param("level", cr.Normal(0, 0.195)), m.param("tau", cr.LogNormal(-1, 1))
+        effects = m.param("effects", cr.Normal(0, tau), shape=45)
+        m.observe("y", cr.Poisson(np.exp(level + effects[np.repeat(range(45), 3)])), y.ravel())
+
+    def answer():
+        (level, a), (log_tau, b), (eta, c) = cells(-1, 4, 400), cells(-4, 2, 90), cells(2, 4, 300)
+        rows = np.exp(stats.poisson.logpmf(y[..., None], np.exp(eta)).sum(axis=1) + c)
+        level, log_tau = np.meshgrid(level, log_tau, indexing="ij")
+        spread = np.exp(normal(eta, level[..., None], np.exp(log_tau)[..., None], np))
+        logs = np.log(spread @ rows.T + 1e-300).sum(axis=-1) + a + b
+        logs += stats.norm.logpdf(level, 0, 0.195) + stats.norm.logpdf(log_tau, -1)
+        return weighted(logs, [log_tau > 0, level])
+
+    return Problem(declare, lambda v: [v["tau"] > 1, v["level"]], answer)
+
+
+def bumps_in_fifty():
+    signs = np.resize([1.0, -1.0], 50)
+    return bumps(50, [2 * signs, -2 * signs], [1, 0.7], [1, 1])
+
+
 PROBLEMS = (
     two_cycles, faint_cycle, aliased_cycle, far_cauchy, pulse, flip_flop, length_scales,
     spike_and_slab, unequal_bumps, spike_over_slab, three_clusters, bilinear_counts,
+    prior_conflict, bumps_in_fifty,
 )  # fmt: skip

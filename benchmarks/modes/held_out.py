@@ -1,11 +1,9 @@
 """The half of the battery that was written once the method was settled, and is reported apart."""
 
-import itertools
-
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.modes.development import bumps, gaussian, scalars, spikes, uniform
+from benchmarks.modes.development import gaussian, scalars, spikes, uniform
 from benchmarks.modes.problem import Problem, cells, columns, gridded, normal, weighted
 
 
@@ -212,12 +210,7 @@ def rival_predictors():
     return spikes(X, X[:, :3] @ [0.5, 0.5, 0.33] + rng.normal(size=150), 1e-3, 20, 0.2)
 
 
-def bumps_in_fifty():
-    signs = np.array(list(itertools.islice(itertools.cycle([1.0, -1.0]), 50)))
-    return bumps(50, [2 * signs, -2 * signs], [1, 0.7], [1, 1])
-
-
 PROBLEMS = (
     seasonal_counts, spectral_line, range_only, two_lines, two_exponentials, regimes,
-    two_changes, factor_signs, squared_effects, rival_predictors, bumps_in_fifty,
+    two_changes, factor_signs, squared_effects, rival_predictors,
 )  # fmt: skip

@@ -60,6 +60,12 @@ def test_in_hundreds_of_dimensions_modes_are_compared_by_mass():
     assert_mean(post["x"].draws[..., 0], problem.answer().means[0])
 
 
+def test_whitening_weighs_both_modes_of_a_scale_whose_effects_can_overrule_a_prior():
+    post = fitted(problem := development.prior_conflict(), 0)
+    assert "whitened" in post.explain() and "several modes" in str(post) and post.diagnostics.ok
+    assert max(errors(post, problem, problem.answer())) < 1
+
+
 def test_a_spike_of_any_width_has_its_probability():
     rng = np.random.default_rng(2)
     X = rng.normal(size=(50, 3))
@@ -177,7 +183,7 @@ def test_only_a_model_that_is_not_generalised_linear_is_searched():
     def signs(mean):
         m, x = cr.Model(), np.arange(6.0)
         a, s = m.param("a", cr.Normal(0, 1)), m.param("s", cr.HalfNormal(1))
-        u = m.param("u", cr.Normal(0, s), shape=6)
+        u = m.param("u", cr.Normal(0, 1 / np.sqrt(s)), shape=6)
         m.observe("y", cr.Poisson(2 * np.exp(mean(a, s, u, x))), x)
         return signs_of(m.joint, Coordinates(m.joint).log_density())
 

@@ -13,8 +13,10 @@ from credo.distributions.traits import traits_of
 from credo.graph import Node, is_affine, walk
 from credo.graph.affine.parts import linear_group
 from credo.graph.node import is_known
+from credo.graph.ranges import value_range
 from credo.model import Joint
 from credo.planner.discontinuities import has_jumps
+from credo.planner.domains import ranges_of
 
 _LINKS = ("exp", "expit", "softplus", "ndtr", "sqrt", "log")
 
@@ -103,9 +105,19 @@ def _is_generalised_linear(joint: Joint) -> bool:
     if any(_has_power_tails(u.prior) for u in joint.unknowns if u.node in coefficients):
         return False
     return all(
-        is_affine(predictor, coefficients) and all(map(_is_multilinear, _steps(predictor)))
+        _is_power_of_a_scale(predictor, joint)
+        or (is_affine(predictor, coefficients) and all(map(_is_multilinear, _steps(predictor))))
         for predictor in {_unlinked(node) for dist in dists for node in dist.nodes if node.varies}
     )
+
+
+def _is_power_of_a_scale(node: Node, joint: Joint) -> bool:
+    """As a standard deviation is of a precision."""
+    inner = [arg for arg in node.args if arg.varies]
+    if node.op.name not in ("divide", "power", "square") or len(inner) != 1:
+        return False
+    base = inner[0].args[0] if inner[0].op.name == "sqrt" else inner[0]
+    return base in joint.unknown_of and value_range(base, ranges_of(joint)).low >= 0
 
 
 def is_unbounded(support: Support) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from credo.graph import Expr, Node, substitute, to_node, variable, walk
+from credo.graph.ops.views import concatenate, reshape
 
 #: Through these, a log density rises with its parts.
 _ADDITIVE = ("add", "sum", "reshape", "guard", "where", "logaddexp")
@@ -51,4 +52,4 @@ def _log_terms(node: Node) -> Expr | None:
 
 
 def _stacked(nodes: Sequence[Node]) -> Expr:
-    return np.concatenate([Expr(node).reshape(-1) for node in nodes])
+    return Expr(concatenate([reshape(node, (node.size,)) for node in nodes]))

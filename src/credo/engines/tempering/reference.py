@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credo.engines.optimise.modes import Mode
-from credo.engines.variational.gaussian import Gaussian
+from credo.engines.variational.gaussian import Gaussian, spanning
 from credo.graph import Array
 
 #: The share of the weight that is spread evenly, so that every component goes on being proposed.
@@ -160,17 +160,10 @@ def block_for(
         else:
             weights[twin] += share
     others = [*extra, Gaussian(broad.mean[at], np.diag(broad.scale[at]))]
-    if len(components) >= _MANY:
-        others.insert(0, _spanning(components))
+    if len(components) >= _MANY:  # They often stand on a plateau.
+        others.insert(0, spanning(components))
     shares = np.array(weights + [0.0] * len(others)) + 2 * _DEFENSIVE / len(components + others)
     return Block(at, components + others, shares / shares.sum(), len(components))
-
-
-def _spanning(components: Sequence[Gaussian]) -> Gaussian:
-    """One with the moments of them all, for the plateau that many modes often stand on."""
-    means = np.array([each.mean for each in components])
-    roots = np.hstack([(means - means.mean(axis=0)).T, *(each.factor for each in components)])
-    return Gaussian.of(means.mean(axis=0), roots / math.sqrt(len(components)))
 
 
 def _alike(a: Gaussian, b: Gaussian) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,6 +91,13 @@ class Gaussian:
             return Gaussian(self.mean, np.diag(self.factor))
         inverse = np.linalg.inv(self.factor / self.scale[:, None])
         return Gaussian(self.mean, self.scale / np.linalg.norm(inverse, axis=0))
+
+
+def spanning(components: Sequence[Gaussian]) -> Gaussian:
+    """One with the moments of their even mixture."""
+    means = np.array([each.mean for each in components])
+    roots = np.hstack([(means - means.mean(axis=0)).T, *(each.factor for each in components)])
+    return Gaussian.of(means.mean(axis=0), roots / math.sqrt(len(components)))
 
 
 def matched_draws(rng: np.random.Generator, pairs: int, size: int) -> Array:

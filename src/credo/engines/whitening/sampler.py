@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,11 +12,13 @@ import numpy as np
 from credo.engines.nuts import Segment, Tuning
 from credo.engines.nuts.constants import QUARTER_PERIOD, THREAD_WORK
 from credo.engines.threads import Crew
+from credo.engines.variational.gaussian import spanning
+from credo.engines.variational.modes import gaussian_at
 from credo.engines.whitening import chain
 from credo.engines.whitening.density import Memory, Z
 from credo.engines.whitening.field import Field, Unsuitable
 from credo.engines.whitening.proposal import fitted_proposal, gaussian_proposal, whitened
-from credo.engines.whitening.starting import first_point, laplace_start
+from credo.engines.whitening.starting import first_point, laplace_modes
 from credo.engines.whitening.transport import Transport, improve
 from credo.graph import Array
 
@@ -104,10 +107,13 @@ class WhitenedSampler:
 
     def warm_up(self, init: Mapping[str, Array]) -> None:
         """Start from Laplace's approximation. `init` starts the search for that."""
-        mean, covariance = laplace_start(self.field, first_point(self.field, init))
+        self.modes = laplace_modes(self.field, first_point(self.field, init))
+        whole = spanning([gaussian_at(mode) for mode in self.modes])
+        mean, covariance = whole.mean, whole.factor @ whole.factor.T
         self._proposal = gaussian_proposal(mean, covariance)
-        for one in self._chains:
-            one.state.y[0] = one.rng.uniform(-1, 1, self.field.hyper_size)
+        for one, mode in zip(self._chains, itertools.cycle(self.modes)):
+            theta = gaussian_at(mode).place(one.rng.uniform(-1, 1, self.field.hyper_size))
+            [one.state.y[0]] = whitened(self._proposal, theta[None])
             one.memory.vectors[Z, :-1] = one.rng.standard_normal(self.field.size)
         self._improve_transport()
         for at in range(_MOST_SHORT):
@@ -123,7 +129,7 @@ class WhitenedSampler:
                 break
         # NUTS moves θ and z together, which pays if the stand-in is poor and adds little.
         poor = self._step < min(_SHORT_STEP, _REGULAR * self.field.size**-0.25)
-        if poor and self.field.is_nearly_diagonal(mean):
+        if poor and len(self.modes) == 1 and self.field.is_nearly_diagonal(mean):
             raise Unsuitable("its effects are far from Gaussian, and hardly correlated")
         self.adapt(hyper)
 
@@ -154,6 +160,8 @@ class WhitenedSampler:
         points = self._run(max(total // len(self._chains), _LEAST), 1, adapt=True).points
         # The chains estimate the same numbers.
         typical = np.exp(np.log([one.state.step_params for one in self._chains]).mean(axis=0))
+        if len(self.modes) > 1:  # Short turns are accepted more often, and cross no valley.
+            typical[chain.ANGLE] = np.pi
         for one in self._chains:
             one.state.step_params[:] = typical
         return points
@@ -166,9 +174,10 @@ class WhitenedSampler:
         self.gradient_evaluations += len(chosen) * (2 + self.field.curvature.probes)
 
     def _adopt(self, proposal: chain.Proposal, hyper: Array) -> None:
-        self._proposal = proposal
-        for one, y in zip(self._chains, whitened(proposal, hyper[:, -1]), strict=True):
-            one.state.y[0] = y
+        if len(self.modes) == 1:  # Otherwise it must go on spanning them, wherever the chains are.
+            self._proposal = proposal
+            for one, y in zip(self._chains, whitened(proposal, hyper[:, -1]), strict=True):
+                one.state.y[0] = y
         self._improve_transport()
 
     def _improve_transport(self) -> None:

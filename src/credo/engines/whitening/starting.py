@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 
 import numpy as np
 
+from credo.engines.optimise.modes import Mode, log_volume
+from credo.engines.optimise.rises import rises_around
 from credo.engines.starts import prior_guess
 from credo.engines.whitening.field import Field, Unsuitable
 from credo.graph import Array
@@ -17,6 +20,8 @@ _MOST_NEWTON_STEPS, _ROUNDS = 60, 8
 _STEP, _WIDEST = 1e-3, 1.0
 #: The most that rounding may move the log density.
 _ROUNDING = 1e-5
+#: So many other modes are climbed, and one is left out if its log mass is lower by this much.
+_MOST_RIVALS, _LIGHT = 3, 7.0
 
 
 def first_point(field: Field, init: Mapping[str, Array]) -> Array:
@@ -59,8 +64,31 @@ def conditional_mode(field: Field, point: Array, tolerance: float) -> tuple[Arra
     return point, value
 
 
-def laplace_start(field: Field, point: Array) -> tuple[Array, Array]:
-    """The mean and covariance of θ. It alternates between x and θ, and leaves a stand-in fitted."""
+def laplace_modes(field: Field, point: Array) -> list[Mode]:
+    """Those of θ that have weight, the heaviest first. It leaves a stand-in fitted to that one."""
+    modes = [_laplace_mode(field, point)]
+    if not field.hyper_size:
+        return modes
+    [first], _ = field.means(modes[0].x[None])
+    rises = rises_around(lambda theta: field.means(theta)[1], modes[0].x)[:_MOST_RIVALS]
+    if not len(rises):
+        return modes
+    tops = [first]
+    for start in field.means(rises)[0]:
+        with contextlib.suppress(Unsuitable):
+            found = _laplace_mode(field, start)
+            if all(
+                min(m.squared_distance(found.x), found.squared_distance(m.x)) > 9 for m in modes
+            ):
+                modes.append(found)
+                tops.append(field.means(found.x[None])[0][0])
+    order = np.argsort([-mode.log_mass for mode in modes])
+    field.fit(tops[order[0]][None])
+    return [modes[at] for at in order if modes[at].log_mass > modes[order[0]].log_mass - _LIGHT]
+
+
+def _laplace_mode(field: Field, point: Array) -> Mode:
+    """It alternates between x and θ, and leaves a stand-in fitted."""
     d = field.hyper_size
     steps = _STEP * np.eye(d)
 
@@ -76,7 +104,7 @@ def laplace_start(field: Field, point: Array) -> tuple[Array, Array]:
         if field.rounding(point) > _ROUNDING:
             raise Unsuitable("effects so far from zero would lose digits")
         if not d:
-            return point[:0], steps
+            return Mode(point[:0], value, steps, value)
         before = objective(theta := point[:d])[0]
         found = lbfgs(objective, theta, np.ones(d, bool), tolerance=0.3, iterations=10 + d)
         [point], _ = field.means(found.x[None])
@@ -84,4 +112,5 @@ def laplace_start(field: Field, point: Array) -> tuple[Array, Array]:
             break
     slopes = np.array([objective(found.x + 10 * step)[1] - found.gradient for step in steps])
     values, vectors = np.linalg.eigh(np.nan_to_num(slopes + slopes.T) / (-20 * _STEP))
-    return found.x, (vectors / np.maximum(np.abs(values), _WIDEST**-2)) @ vectors.T
+    factor = vectors / np.sqrt(np.maximum(np.abs(values), _WIDEST**-2))
+    return Mode(found.x, found.value, factor, found.value + log_volume(factor))

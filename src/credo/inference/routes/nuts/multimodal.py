@@ -17,7 +17,9 @@ _CURVED = 4.0
 def sample(run: Run, mend: bool) -> Result:
     """With `mend`, a run of NUTS that fails its checks is repaired."""
     route, tempered = run.settings.route, None
-    if run.chains.kernel.size and (run.signs.nonlinear or route == "tempering"):
+    # Uneven weights are a sign of trouble too, and what they leave has few coordinates.
+    uneven = any(each.rule == "importance sampling" for each in run.plan.declined)
+    if run.chains.kernel.size and (run.signs.nonlinear or uneven or route == "tempering"):
         run.search()
         tempered = None if _may_share_a_ridge(run) else _tempered(run)
         # Modes may be joined by a ridge that NUTS follows better, if each can have a chain.

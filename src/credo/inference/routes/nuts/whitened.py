@@ -21,6 +21,7 @@ from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings
 from credo.planner import Plan
 from credo.planner.latent.separation import Separation
+from credo.results.chains.modes import MODE, describe_modes
 from credo.results.result import Result
 
 #: In units of `Kernel.work`: compiling the whole density, which NUTS would have to do.
@@ -32,6 +33,14 @@ _LEAST_ANGLE = 0.4
 _MOST_REPAIRS = 4
 #: The draws are mapped and checked in place, so little more than they is held.
 _COPIES = 1.5
+#: With several modes of θ, mending may take this many times the work that NUTS would.
+_PATIENCE = 20
+#: A mode that should hold so many draws, by Laplace's method, must hold some.
+_SURELY_SEEN = 100
+_UNVISITED = (
+    "The scales have another mode, which the chains never reached. Check whether a prior "
+    "contradicts the data."
+)
 
 
 class WhitenedRun(Attempts):
@@ -88,6 +97,21 @@ class WhitenedRun(Attempts):
             else:
                 return
 
+    def result(self) -> Result:
+        result = super().result()
+        statistics = dict(result.statistics)
+        if (modes := statistics.pop(MODE, None)) is None:
+            return result
+        masses = np.exp([m.log_mass - self.sampler.modes[0].log_mass for m in self.sampler.modes])
+        expected = modes.size * masses / masses.sum()
+        missed = (expected > _SURELY_SEEN) & (np.bincount(modes.ravel(), None, len(masses)) == 0)
+        diagnostics = replace(
+            result.diagnostics,
+            problems=result.diagnostics.problems + (_UNVISITED,) * bool(missed.any()),
+            cautions=tuple(describe_modes(self.draws, self.store.labels, modes)),
+        )
+        return replace(result, diagnostics=diagnostics, statistics=statistics)
+
     @property
     def passes(self) -> bool:
         return not (self.is_failing or self.is_slow or self.verdict.late)
@@ -117,7 +141,12 @@ class WhitenedRun(Attempts):
         return self.sampler.positions
 
     def _advance(self, length: int) -> Segment:
-        return self.sampler.draw(length, self.thin)
+        segment, modes = self.sampler.draw(length, self.thin), self.sampler.modes
+        if len(modes) == 1:
+            return segment
+        theta = segment.points[..., : self.field.hyper_size]
+        squares = [(((theta - m.x) @ m.whitener.T) ** 2).sum(axis=-1) for m in modes]
+        return replace(segment, statistics={**segment.statistics, MODE: np.argmin(squares, 0)})
 
 
 def _nuts_steps(size: int) -> float:
@@ -145,8 +174,9 @@ def race(
     except Unsuitable as reason:
         found = nuts()
         return replace(found, notes=(f"Whitening was given up, since {reason}.", *found.notes))
-    run.repair(run.rival_work)
-    if run.passes:
+    several = len(run.sampler.modes) > 1  # NUTS would not move between them.
+    run.repair(run.rival_work * (_PATIENCE if several else 1))
+    if run.passes or several:
         return run.result()
     run.notes.append("Mending that would take more work than NUTS was expected to.")
     rival = nuts()
