@@ -111,19 +111,42 @@ def sampled():
     return post
 
 
-@pytest.mark.parametrize("emulating", [False, True])
-def test_importance_sampling_agrees_with_nuts(sampled, emulating, monkeypatch):
-    if emulating:
-        monkeypatch.setattr(importance, "_WORTH_EMULATING", 0)
-        monkeypatch.setattr(importance, "_OVERHEAD", 0)
+def test_importance_sampling_agrees_with_nuts(sampled):
     post = cr.fit(mixed(crossed)[0], seed=2)
     assert post.method == "importance" and post.diagnostics.ok
-    assert ("polynomial" in post.explain()) == emulating
     for name in ("s", "u", "v", "b"):
         error = np.hypot(post[name].mcse(), sampled[name].mcse())
         assert (abs(post[name].mean() - sampled[name].mean()) < 4 * error).all()
     ours, theirs = post.log_evidence(), sampled.log_evidence()
     assert abs(ours.value - theirs.value) < 4 * np.hypot(ours.error, theirs.error)
+
+
+@pytest.mark.parametrize("overhead", [0, importance._OVERHEAD])
+def test_importance_sampling_finds_both_arms_of_an_l(overhead, monkeypatch):
+    """Nearly every row has its own effect, so either that or the noise explains the spread."""
+    monkeypatch.setattr(importance, "_OVERHEAD", overhead)
+    monkeypatch.setattr("credo.planner.rules.gaussian.MOST_DENSE_EFFECTS", 0)
+    y = np.random.default_rng(0).normal(size=300)
+    y[-1] = y[-2] + 0.3
+    m = cr.Model()
+    tau, sigma = (m.param(name, cr.LogNormal(0, 2.5)) for name in ("tau", "sigma"))
+    u = m.param("u", cr.Normal(0, tau), shape=299)
+    m.observe("y", cr.Normal(u[np.arange(300).clip(max=298)], sigma), y)
+    grid = np.linspace(-11, 1, 1201)
+    t, s = np.exp(grid[:, None]), np.exp(grid)
+    logs = -149 * np.log(t**2 + s**2) - y[:-2] @ y[:-2] / (2 * (t**2 + s**2))
+    logs += stats.norm.logpdf(0.3, 0, 2**0.5 * s) - (np.log(t) ** 2 + grid**2) / (2 * 2.5**2)
+    logs += stats.norm.logpdf(y[-2:].mean(), 0, np.sqrt(t**2 + s**2 / 2))
+    mass = np.exp(logs - logs.max())
+    mass /= mass.sum()
+    for seed in range(3):
+        post = cr.fit(m, seed=seed)
+        assert post.method == "importance" and post.diagnostics.ok
+        for name, margin in ("tau", mass.sum(axis=1)), ("sigma", mass.sum(axis=0)):
+            shares = np.array([0.05, 0.25, 0.5])
+            found = post[name].cdf(np.exp(np.interp(shares, margin.cumsum() - margin / 2, grid)))
+            errors = np.sqrt(shares * (1 - shares) / post.diagnostics.min_ess)
+            assert (abs(found - shares) < 4 * errors).all()
 
 
 @pytest.mark.parametrize("seed", range(4))

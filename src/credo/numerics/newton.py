@@ -43,7 +43,7 @@ def maximise(function: Batched, starts: Array, reach: Array, frugal: bool) -> Ma
     curvature, steps = np.tile(np.eye(size), (count, 1, 1)), np.tile(_STEP * reach, (count, 1))
     radius, going, crossed = np.ones(count), np.arange(count), not frugal
     for iteration in range(_MOST_ITERATIONS):
-        found, gradient, hessian = _differences(function, trial[going], steps[going], crossed)
+        found, gradient, hessian = differences(function, trial[going], steps[going], crossed)
         better = np.isfinite(hessian).all(axis=(1, 2)) & (found >= value[going] - _CLOSE)
         back, moved = going[~better], going[better]
         trial[back], radius[back] = (3 * x[back] + trial[back]) / 4, radius[back] / 4
@@ -75,7 +75,7 @@ def maximise(function: Batched, starts: Array, reach: Array, frugal: bool) -> Ma
     return Maxima(x, value, curvature)
 
 
-def _differences(
+def differences(
     function: Batched, x: Array, steps: Array, crossed: bool
 ) -> tuple[Array, Array, Array]:
     """The value, gradient and Hessian at each row of `x`."""

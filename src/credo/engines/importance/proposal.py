@@ -59,6 +59,14 @@ class Margins:
         slopes = np.diff(self.knots)[every, at] / width
         return self.knots[every, at] + slopes * (scores - _SCORES[at]), slopes
 
+    def scores(self, points: Array) -> Array:
+        """The inverse of `points`."""
+        inside = np.column_stack(
+            [*map(np.interp, points.T, self.knots, [_SCORES] * len(self.knots))]
+        )
+        reached, slopes = self.points(inside)
+        return inside + (points - reached) / slopes
+
 
 @dataclass(frozen=True, eq=False)
 class Proposal:

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from credo.engines.importance.emulator import Emulator
-from credo.engines.importance.proposal import Margins, Proposal
+from credo.engines.importance.proposal import Margins, Proposal, resample
+from credo.engines.importance.ridges import Station, ridges
 from credo.graph import Array
 from credo.numerics.newton import Batched, Maxima
 
@@ -18,6 +18,10 @@ from credo.numerics.newton import Batched, Maxima
 _APART, _NEGLIGIBLE = 3.0, 8.0
 #: A proposal that keeps this share of its draws is not worth refitting, nor is any on few draws.
 _EFFICIENT, _FEWEST_TO_REFIT = 0.6, 200
+#: A stretch of a ridge needs its own proposal if its weights would be so many times the usual.
+_UNCOVERED = 2.0
+#: The quantiles at which effective draws are counted, as for a Markov chain.
+_TAILS = np.array([0.05, 0.5, 0.95])
 
 
 class NoProposal(Exception):
@@ -25,9 +29,11 @@ class NoProposal(Exception):
 
 
 class ImportanceSampler:
-    """Draws around the heaviest of some `maxima` of the log `density`."""
+    """Draws around the heaviest of some `maxima` of the log `density`, and along its `ridges`."""
 
-    def __init__(self, density: Batched, maxima: Maxima, rng: np.random.Generator) -> None:
+    def __init__(
+        self, density: Batched, maxima: Maxima, ways: Array, frugal: bool, rng: np.random.Generator
+    ) -> None:
         self._density, self._rng = density, rng
         mode, top, curvature = _only_maximum(maxima)
         self._margins = Margins.from_profiles(density, mode, top, np.diagonal(curvature) ** -0.5)
@@ -35,16 +41,15 @@ class ImportanceSampler:
         spreads = np.sqrt(np.diagonal(curvature))
         covariance = np.linalg.inv(curvature / np.outer(spreads, spreads))
         self._proposals = [Proposal(np.zeros((1, len(mode))), np.linalg.cholesky(covariance))]
-        self._counts, self._scores = [0], np.zeros((0, len(mode)))
-        #: The log density at each draw, and its log ratio to that of the proposals.
+        #: Of the next draws, for each proposal.
+        self._shares = np.ones(1)
+        peak = Station(mode, covariance / np.outer(spreads, spreads), top)
+        with np.errstate(all="ignore"):
+            self._cover(peak, list(ridges(density, peak, ways, frugal)))
+        self._counts, self._scores = 0 * self._shares, np.zeros((0, len(mode)))
+        self.points = self._scores
+        #: At each draw: the log density of its scores, and the log ratio to that of the proposals.
         self._heights = self.log_ratios = np.zeros(0)
-        self.emulator: Emulator | None = None
-        #: How many draws have their density from it.
-        self.emulated = 0
-
-    @property
-    def points(self) -> Array:
-        return self._margins.points(self._scores)[0]
 
     @property
     def weights(self) -> Array:
@@ -55,44 +60,63 @@ class ImportanceSampler:
     def effective_size(self) -> float:
         return 1 / float(np.square(self.weights).sum())
 
+    def _cover(self, peak: Station, stations: list[Station]) -> None:
+        """Add a proposal for each station with mass that the first would seldom reach."""
+        if not stations:
+            return
+        masses = np.array([each.log_mass for each in (peak, *stations)])
+        total = np.logaddexp.reduce(masses[masses >= masses[0]])
+        scores = self._margins.scores(np.array([each.centre for each in stations]))
+        slopes = self._margins.points(scores)[1]
+        heights = np.array([each.log_height for each in stations]) + np.log(slopes).sum(axis=1)
+        weights = np.exp(heights - total) / self._proposals[0].density(scores)
+        needed = np.flatnonzero((weights > _UNCOVERED) & (masses[1:] > total - _NEGLIGIBLE))
+        for at in needed:
+            covariance = stations[at].covariance / np.outer(slopes[at], slopes[at])
+            self._proposals.append(Proposal(scores[at, None], np.linalg.cholesky(covariance)))
+        # The masses are rough, so small ones get more than their share.
+        self._shares = np.exp(0.7 * (masses[np.append(0, 1 + needed)] - total))
+
     @np.errstate(all="ignore")
     def extend(self, count: int) -> None:
-        """Draw more, from a new proposal if those so far have been wasteful."""
-        drawn = len(self._scores)
+        """Draw more, and half from a new proposal if those so far have been wasteful."""
+        drawn, rng = len(self._scores), self._rng
         if drawn >= _FEWEST_TO_REFIT and self.effective_size < _EFFICIENT * drawn:
             # Truncation keeps one heavy draw from taking every component.
             weights = np.minimum(self.weights, 0.05)
-            self._proposals.append(
-                Proposal.fitted(self._scores, weights / weights.sum(), self._rng)
-            )
-            self._counts.append(0)
-        scores = self._proposals[-1].draw(count, self._rng)
-        self._counts[-1] += count
-        self._heights = np.append(self._heights, self._heights_at(scores))
-        self._scores = np.concatenate([self._scores, scores])
-        densities = [each.density(self._scores) for each in self._proposals]
-        jacobians = np.log(self._margins.points(self._scores)[1]).sum(axis=1)
-        self.log_ratios = self._heights + jacobians - np.log(np.average(densities, 0, self._counts))
-
-    def try_emulating(self, tolerance: float) -> None:
-        """Let a polynomial give the density from now on, if it predicts the values so far."""
-        self.emulator = Emulator.fitted(self._scores, self._heights, self.weights, tolerance)
-
-    def _heights_at(self, scores: Array) -> Array:
-        points = self._margins.points(scores)[0]
-        if self.emulator is None:
-            return self._density(points)
-        heights, beyond = self.emulator(scores), ~self.emulator.covers(scores)
-        heights[beyond] = self._density(points[beyond]) if beyond.any() else 0.0
-        self.emulated += int((~beyond).sum())
-        return heights
+            weights /= weights.sum()
+            # Each older proposal goes on as far as it answers for the variance of the weights.
+            blame = self._responsibilities @ weights**2
+            self._proposals.append(Proposal.fitted(self._scores, weights, rng))
+            self._shares = np.append(blame / blame.sum(), 1.0)
+            self._counts = np.append(self._counts, 0)
+        counts = np.bincount(resample(self._shares, count, rng), minlength=len(self._shares))
+        pairs = zip(self._proposals, counts, strict=True)
+        scores = np.concatenate([each.draw(n, rng) for each, n in pairs if n])
+        points, slopes = self._margins.points(scores)
+        self._heights = np.append(self._heights, self._density(points) + np.log(slopes).sum(axis=1))
+        self._scores, self.points = (
+            np.vstack([self._scores, scores]),
+            np.vstack([self.points, points]),
+        )
+        self._counts += counts
+        parts = self._counts[:, None] * [each.density(self._scores) for each in self._proposals]
+        self._responsibilities = parts / parts.sum(axis=0)
+        self.log_ratios = self._heights - np.log(parts.sum(axis=0) / len(self._scores))
 
     def log_integral(self) -> tuple[float, float]:
         """With its standard error."""
         top, count = self.log_ratios.max(), len(self.log_ratios)
         error = math.sqrt(max(1 / self.effective_size - 1 / count, 0.0))
-        error += self.emulator.error / 2 if self.emulator else 0.0
         return float(top + np.log(np.exp(self.log_ratios - top).mean())), error
+
+
+def least_effective_size(points: Array, weights: Array) -> float:
+    """Of weighted rows: for their sum, and for the median and tails of each coordinate."""
+    ordered = weights[np.argsort(points, axis=0)] / weights.sum()
+    below = ordered.cumsum(axis=0) - ordered / 2 < _TAILS[:, None, None]
+    errors = np.square(ordered * (below - _TAILS[:, None, None])).sum(axis=1)
+    return float(min((_TAILS * (1 - _TAILS) / errors.T).min(), 1 / np.square(ordered[:, 0]).sum()))
 
 
 def _only_maximum(maxima: Maxima) -> tuple[Array, float, Array]:

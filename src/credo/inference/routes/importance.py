@@ -9,8 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from credo.engines.importance import ImportanceSampler, NoProposal
-from credo.engines.importance.emulator import points_needed
+from credo.engines.importance import ImportanceSampler, NoProposal, least_effective_size
 from credo.engines.importance.proposal import distinct_draws
 from credo.engines.quadrature import FreeDensity
 from credo.engines.starts import prior_guess
@@ -33,8 +32,6 @@ from credo.results.weighting.pareto import k_limit, pareto_smooth
 #: About the work of planning a fit, in entries. More draws are worth that, and more searches
 #: several times that, since a missed mode is worse than a noisy mean.
 _OVERHEAD, _SEARCHES = 3e6, 10
-#: The work of an evaluation above which a polynomial may stand in for most of them.
-_WORTH_EMULATING = 10**5
 #: The least and the greatest share of the draws that are to be effective.
 _LEAST_SHARE, _GREATEST_SHARE = 0.14, 0.5
 #: Resampling loses some, and what is left must still pass.
@@ -70,8 +67,6 @@ def solve(plan: Plan, settings: Settings) -> Result:
             raise NoProposal("the way that the model is written allows narrow modes")
         with one_blas_thread():
             sampler = _start(plan, settings, heights, max(_SEARCHES * spare, wanted / 3), rng)
-            if density.work > _WORTH_EMULATING:
-                _emulate(sampler, wanted)
             k = _fill(sampler, wanted)
     except NoProposal as failure:
         values = density.values(heights.best[None]) if heights.top > -np.inf else {}
@@ -84,19 +79,14 @@ def solve(plan: Plan, settings: Settings) -> Result:
         u.name: by_chain(np.repeat(values[u.node], repeats, axis=0), settings.chains)
         for u in plan.joint.unknowns
     }
-    diagnostics = _diagnostics(draws, repeats, k, ROUGH_ESS if settings.rough else LEAST_ESS)
+    ess = least_effective_size(sampler.points[chosen], repeats)
+    diagnostics = _diagnostics(draws, ess, k, ROUGH_ESS if settings.rough else LEAST_ESS)
     if settings.keep:
         draws |= _kept_draws(plan, settings, draws)
     note = (
         f"Drew {listed(plan.joint.unknowns)} by adaptive importance sampling, in "
         f"{density.evaluations:,} evaluations, and resampled {len(chosen):,} distinct draws."
     )
-    if sampler.emulator:
-        note += (
-            f" For {sampler.emulated:,} of the {len(sampler.weights):,} proposals, a polynomial "
-            f"stood in for the log density; in cross-validation its error was "
-            f"{sampler.emulator.error:.1g}."
-        )
     return Result(
         "importance",
         (note,),
@@ -109,9 +99,8 @@ def solve(plan: Plan, settings: Settings) -> Result:
 
 
 def _diagnostics(
-    draws: Mapping[str, Array], repeats: Array, k: float | None, least_ess: int
+    draws: Mapping[str, Array], ess: float, k: float | None, least_ess: int
 ) -> Diagnostics:
-    ess = float(repeats.sum() ** 2 / np.square(repeats).sum())
     columns = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws.values()], axis=2)
     rhat = float(np.fmax.reduce(convergence(columns).rhat))
     few = f"Too few effective draws ({ess:.0f}; {least_ess} are needed). Ask for more draws."
@@ -170,26 +159,21 @@ def _start(
         maxima = maximise(
             at, np.where(is_scale, 0.0, density.oriented(centre))[None], reach, frugal
         )
-    return ImportanceSampler(at, maxima, rng)
-
-
-def _emulate(sampler: ImportanceSampler, wanted: float) -> None:
-    """Draw in small rounds, which are needed anyway, until a polynomial predicts their density."""
-    count = points_needed(sampler.points.shape[1])
-    while sampler.emulator is None and len(sampler.log_ratios) + count < 0.8 * wanted:
-        sampler.extend(count)
-        # An error of e in the log density moves no mean by more than e standard deviations, so
-        # this keeps it within the Monte Carlo error.
-        sampler.try_emulating(wanted**-0.5)
-        count = len(sampler.log_ratios) // 4
+    # On a large table, only a scale that vanishes can hand its variance to another.
+    ways, dear = -np.eye(len(centre)), affordable < 3
+    ways = ways[is_scale] if dear else np.vstack([ways, -ways])
+    return ImportanceSampler(at, maxima, ways, dear, rng)
 
 
 def _fill(sampler: ImportanceSampler, wanted: float) -> float | None:
     """Draw until the weights pass. Returns their Pareto k, or None if they are too even for one."""
-    count = wanted - len(sampler.log_ratios) if len(sampler.log_ratios) else wanted / 2
+    count = wanted / 2
     for _ in range(_MOST_ROUNDS):
         sampler.extend(int(count))
-        drawn, effective = len(sampler.log_ratios), sampler.effective_size
+        drawn, effective = (
+            len(sampler.points),
+            least_effective_size(sampler.points, sampler.weights),
+        )
         if not effective >= 1:
             break
         if effective >= wanted:
