@@ -35,13 +35,13 @@ def predict(
     """`instead` turns what would be predicted into something else, with notes about it."""
     if steps is not None:
         require_count("steps", steps)
-    joint, settings = posterior.joint, posterior.settings.reseeded(seed)
+    seed = posterior.settings.reseeded(seed).seed
     effects = GroupEffects(posterior, groups)
     target = effects.predictive(_target(effects, data, steps))
     require_proper(target.joint.unknowns, "this prediction")
     notes = [f"UNRELIABLE fit: {problem}" for problem in posterior.diagnostics.problems[:1]]
     notes += effects.notes
-    notes += _factor_notes(joint, target)
+    notes += _factor_notes(posterior.joint, target)
     if instead is not None:
         target, more = instead(target)
         notes += more
@@ -49,19 +49,17 @@ def predict(
         raise next(iter(target.left_out.values()), None) or ModelError(
             " ".join(["The model has no outcome or derived quantity to predict.", *notes])
         )
-    simulator_of = functools.partial(
-        Simulator,
-        fitted=functools.partial(posterior.all_draws, "Prediction"),
-        chains=settings.chains,
-        draws=settings.draws,
-        seed=[settings.seed, 1],
-        salt=_checksum(target.rows),
-    )
+    simulator = functools.partial(simulator_of, posterior, seed=seed, salt=_checksum(target.rows))
     if data is not None:  # The fit checked an ODE's solver only at its own inputs.
-        checked, more = checked_prediction(target.joint, simulator_of(target))
+        checked, more = checked_prediction(target.joint, simulator(target))
         target, notes = replace(target, joint=checked), notes + more
-    simulator = simulator_of(target)
-    return Prediction(target, simulator, posterior.deduction, posterior.result.independent, notes)
+    independent = posterior.result.independent
+    return Prediction(target, simulator(target), posterior.deduction, independent, notes)
+
+
+def simulator_of(fit: Fit, target: Predictive, seed: Seed = None, salt: int = 0) -> Simulator:
+    fitted, settings = functools.partial(fit.all_draws, "Prediction"), fit.settings.reseeded(seed)
+    return Simulator(target, fitted, settings.chains, settings.draws, [settings.seed, 1], salt)
 
 
 def prior_predictive(

@@ -230,7 +230,7 @@ def _reweighted(events: Events, fold: Fold, scores: Scores) -> Weighted | None:
         scores.methods[WEIGHTS] = None
         for outcome, own, at in parts:
             terms[own] = averaged(outcome, at, draws, log_weights)[0]
-    return terms, max(float(k), 0.0)
+    return terms, max(k, 0.0)
 
 
 def _without_own_effects(
@@ -274,9 +274,8 @@ def _integrated(
     found = {}
     for key, (start, size, whole) in spans.items():
         log_weights, k = pareto_smooth(logs[:, start] - logs[:, whole])
-        terms = log_average(logs[:, start + 1 : start + 1 + size] - logs[:, [start]], log_weights)[
-            0
-        ]
+        gains = logs[:, start + 1 : start + 1 + size] - logs[:, [start]]
+        terms = log_average(gains, log_weights)[0]
         if np.isfinite(terms).all():
-            found[key] = terms, max(float(k), 0.0)
+            found[key] = terms, max(k, 0.0)
     return found

@@ -11,17 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from credo.errors import DataError, InferenceWarning, quoted
-from credo.graph import Array, constant, data, plain, variables
+from credo.graph import Array, constant, data, plain
 from credo.inference.comparison.scoring import exact_laws
 from credo.inference.fitted import Fit
+from credo.inference.predict import simulator_of
 from credo.inference.settings import Data
 from credo.model import Joint, Outcome, Unknown, checks
 from credo.model.imputation import read_by, responses
+from credo.model.joint import graphs_of
 from credo.model.rows import Predictive, Rows, predictive, read_rows
 from credo.model.rows.refitting import with_flags
 from credo.results.comparison.held_out import FEWEST_TERMS, from_draws, in_closed_form
 from credo.results.comparison.pointwise import Draws
-from credo.results.predictive.draws import Simulator
 
 
 def log_predictive(
@@ -85,16 +86,7 @@ def _scores(
 ) -> Array:
     if (terms := in_closed_form(outcome, events, exact_laws(fit), fresh)) is not None:
         return terms
-    settings = fit.settings
-    simulator = Simulator(
-        target,
-        lambda: fit.all_draws("Scoring"),
-        settings.chains,
-        settings.draws,
-        [settings.seed, 1],
-    )
-    used = variables([*outcome.nodes, *(node for each in fresh for node in each.nodes)])
-    draws = Draws(simulator.given(used), fit.draw_count)
+    draws = Draws(simulator_of(fit, target).given(graphs_of([outcome, *fresh])), fit.draw_count)
     unseen = replace(outcome, present=np.zeros(plain(outcome.batch_shape), bool))
     terms, count = from_draws(Joint(tuple(fresh), (unseen,)), outcome, events, draws)
     if len(rough := events[count < FEWEST_TERMS]):

@@ -83,9 +83,8 @@ class Refitter:
                 "flatters each prediction. To allow for that, use cr.fit."
             )
         if bad:
-            named = ", ".join(map(printable, bad[:_MOST_NAMED])) + ", ..." * (
-                len(bad) > _MOST_NAMED
-            )
+            named = ", ".join(map(printable, bad[:_MOST_NAMED]))
+            named += ", ..." * (len(bad) > _MOST_NAMED)
             problems.append(f"The figures of {len(bad)} of the rows are uncertain ({named}).")
         return (*problems, *{each.split(". ")[0]: each for each in self.problems}.values())
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
-from credo.columns import Label
 from credo.graph import (
     Array,
     Axis,
@@ -28,8 +26,9 @@ from credo.graph import (
 )
 from credo.graph.affine import offset_of, sparse_design
 from credo.graph.node import is_known
-from credo.graph.ops.indexing import scatter
+from credo.graph.ops.indexing import scatter, take
 from credo.graph.ops.views import reshape
+from credo.inference.effects.population import Population
 
 #: A block's widest array has about this many entries, so that the block stays in the cache.
 _BLOCK_ENTRIES, _FEWEST_ROWS = 2**17, 256
@@ -39,33 +38,12 @@ _WORTH_COMPILING = 2 * 10**7
 _MOST_COEFFICIENTS = 10**6
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """The subgroups to average within."""
-
-    #: None if all the rows are one cell.
-    labels: Sequence[Label] | None
-    #: For each row: its cell, and its share of that cell's weight.
-    codes: Array
-    shares: Array
-
-    def __len__(self) -> int:
-        return 1 if self.labels is None else len(self.labels)
-
-
 class Averager:
-    """Averages quantities within cells. `draws` gives those of any variable."""
+    """Averages so many `quantities` within the cells of a population."""
 
-    def __init__(
-        self,
-        cells: Cells,
-        draws: Callable[[list[Node]], Mapping[Node, Array]],
-        size: int,
-        threads: int | None,
-        quantities: int,
-    ) -> None:
-        self._cells, self._draws, self._size, self._threads = cells, draws, size, threads
-        self._quantities = quantities
+    def __init__(self, population: Population, quantities: int) -> None:
+        self._cells, self._draws, self._quantities = population.cells, population.draws, quantities
+        self._size, self._threads = population.fit.draw_count, population.fit.settings.threads
         #: The draws of the variables that stand for averages which were computed draw by draw.
         self.computed: dict[Node, Array] = {}
 
@@ -118,9 +96,7 @@ class Averager:
 
         def part(node: Node, axis: int) -> Node:
             if node.varies or axis:
-                return to_node(
-                    Expr(node)[(slice(None),) * axis + (np.arange(len(cells.codes))[span],)]
-                )
+                return take(node, constant(np.arange(len(cells.codes))[span]), axis)
             return data(
                 node.attrs.get("name", "rows"), evaluate(node)[span], (length, *node.shape[1:])
             )

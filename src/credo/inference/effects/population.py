@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from credo.columns import Column, Labelled, read_column
+from credo.columns import Column, Label, Labelled, read_column
 from credo.distributions import Normal
 from credo.errors import CredoError, DataError, ModelError, first_offender, quoted
 from credo.graph import (
@@ -31,11 +31,11 @@ from credo.graph.differentiate import push_forward
 from credo.graph.node import DATA
 from credo.graph.ops.indexing import take
 from credo.graph.ops.views import broadcast
-from credo.inference.effects.averaging import Cells
 from credo.inference.effects.groups import GroupEffects, Groups
 from credo.inference.effects.jumps import find_jump, is_step
 from credo.inference.effects.tables import By, Table, length_of, names_in, numbers_of, reader_of
 from credo.inference.fitted import Fit
+from credo.inference.predict import simulator_of
 from credo.inference.settings import Data
 from credo.model import Derived, Unknown, checks
 from credo.model.imputation import filled, is_filled
@@ -54,6 +54,20 @@ class Averaging:
     weights: str | ArrayLike | None = None
     of: str | Derived | None = None
     groups: Groups = "fitted"
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The subgroups to average within."""
+
+    #: None if all the rows are one cell.
+    labels: Sequence[Label] | None
+    #: For each row: its cell, and its share of that cell's weight.
+    codes: Array
+    shares: Array
+
+    def __len__(self) -> int:
+        return 1 if self.labels is None else len(self.labels)
 
 
 class Population:
@@ -263,9 +277,7 @@ class Population:
     @functools.cached_property
     def _simulator(self) -> Simulator:
         assert self._target is not None
-        fitted = functools.partial(self.fit.all_draws, "An average over rows")
-        settings = self.fit.settings
-        return Simulator(self._target, fitted, settings.chains, settings.draws, [settings.seed, 1])
+        return simulator_of(self.fit, self._target)
 
 
 def _leaf_of(node: Node) -> Node:

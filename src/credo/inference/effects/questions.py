@@ -75,11 +75,8 @@ def comparisons(
     question = _Question(population, max(len(settings), len(pairs)))
     found = [question.mean(changes, shift=1) for changes in settings]
     node = stack([found[b] - found[a] if sign == "-" else found[b] / found[a] for a, b in pairs])
-    axes, title = (
-        [Dimension(variable, labels)],
-        f"{scale} {'in' if sign == '-' else 'of'} {question.subject}",
-    )
-    return question.effect(variable, node, axes, title, null=float(sign == "/"))
+    title = f"{scale} {'in' if sign == '-' else 'of'} {question.subject}"
+    return question.effect(variable, node, [Dimension(variable, labels)], title, float(sign == "/"))
 
 
 def slopes(fit: Fit, variable: str, at: At, asked: Averaging) -> Effect:
@@ -125,13 +122,7 @@ class _Question:
                 f"The answer would have {entries:,} entries, too many to hold the draws of.\n"
                 "  Give fewer values as at=, or fewer subgroups as by=."
             )
-        self.averager = Averager(
-            population.cells,
-            population.draws,
-            self.fit.draw_count,
-            self.fit.settings.threads,
-            settings,
-        )
+        self.averager = Averager(population, settings)
 
     @property
     def subject(self) -> str:
@@ -173,9 +164,8 @@ class _Question:
         effect = Effect(name, [axis.labels for axis in axes], draw, fit.result.independent, law)
         effect.expressions = functools.partial(fit.expressions, node)
         rows = f"{population.size:,} {'fitted ' * (population.asked.over is None)}row"
-        rows += "s" * (population.size > 1) + ", with weights" * (
-            population.asked.weights is not None
-        )
+        rows += "s" * (population.size > 1)
+        rows += ", with weights" * (population.asked.weights is not None)
         within = f", by {axes[-quantity.node.ndim].name or 'subgroup'}" if cells.labels else ""
         problems = [f"UNRELIABLE fit: {problem}" for problem in fit.diagnostics.problems[:1]]
         effect.notes = (f"The {title}, averaged over {rows}{within}.", *population.notes, *problems)

@@ -13,7 +13,6 @@ from credo.distributions.numerical.members import pick
 from credo.distributions.numerical.tabulated import Tabulated
 from credo.errors import ModelError
 from credo.graph import Array, Shape
-from credo.graph.flat import flat_positions
 from credo.numerics import Scale, expectation
 from credo.numerics.roots import lowest
 from credo.results.marginals.regions import (
@@ -35,11 +34,6 @@ def entrywise(law: Distribution) -> Distribution | None:
         return law.marginals() if hasattr(law, "marginals") else None
     except ModelError:
         return None
-
-
-def entries_of(law: Distribution, shape: Shape, choose: Callable[[Array], Array]) -> Distribution:
-    """The law of some of the `shape` events: those that `choose` takes from an array of them."""
-    return pick(law, shape, np.asarray(choose(flat_positions(shape))))
 
 
 class Analytic:

@@ -126,8 +126,8 @@ class Empirical:
     def highest_density(self, prob: float) -> tuple[Array, Array] | Pieces:
         """The ends of each entry's shortest interval, or a scalar's several pieces."""
         if self.discrete and not self.shape:
-            values, counts = np.unique(self.rows, return_counts=True)
-            pieces = likeliest_values(values, counts / len(self.rows), prob)
+            values, masses = self.points()
+            pieces = likeliest_values(values, masses, prob)
             # Gaps between values that were each seen a few times are noise.
             if len(pieces) == 1 or len(values) ** 2 < len(self.rows) / 4:
                 return pieces

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.distributions.numerical.members import pick
 from credo.errors import ModelError
-from credo.graph import Array, Expr, Level, Node, plain
+from credo.graph import Array, Expr, Level, Node, Shape
 from credo.graph.flat import flat_positions
 from credo.results.labels import Labels, located, scalar_name, scalar_names
 from credo.results.marginals import losses
-from credo.results.marginals.analytic import Analytic, entries_of, entrywise
+from credo.results.marginals.analytic import Analytic, entrywise
 from credo.results.marginals.arithmetic import Arithmetic, LawOf
 from credo.results.marginals.conditional import RaoBlackwell
 from credo.results.marginals.empirical import Empirical
@@ -139,17 +140,13 @@ class Marginal(Arithmetic):
     def median(self) -> Array:
         return self.quantile(0.5)
 
-    @np.errstate(all="ignore")
-    def _mode(self) -> tuple[Array, Array]:
-        return self._source.mode()
-
     def mode(self) -> Array:
         """The highest point of this quantity's own density. See also `mode_on_boundary`."""
-        return self._mode()[0][()]
+        return self._ask("mode")[0][()]
 
     def mode_on_boundary(self) -> Array:
         """Whether the density is highest at an end of its support."""
-        return self._mode()[1][()]
+        return self._ask("mode")[1][()]
 
     def quantile(self, q: ArrayLike) -> Array:
         """Shaped like `q`, followed by the quantity's own shape."""
@@ -256,22 +253,22 @@ class Marginal(Arithmetic):
                 array = array[(slice(None),) * axis + (part,)]
             return array
 
+        def positions(shape: Shape) -> Array:
+            return np.asarray(choose(flat_positions(shape)))
+
         def law() -> Distribution | None:
-            if self.part_law is not None and "law" not in vars(self):
-                positions = flat_positions(self.shape)
-                if (part := self.part_law(np.asarray(choose(positions)))) is not None:
-                    return part
-            whole, events = self.law, self.shape[: len(parts)]
+            unknown = "law" not in vars(self)
+            if self.part_law and unknown and (part := self.part_law(positions(self.shape))):
+                return part
+            whole = self.law
             if whole is not None and 0 < len(whole.event_shape) <= len(self.shape) - len(parts):
                 events = self.shape[: len(self.shape) - len(whole.event_shape)]
-                return entries_of(whole, events, choose)
-            if self._analytic is None:
-                return None
-            return entries_of(self._analytic.law, plain(self.shape), choose)
+                return pick(whole, events, positions(events))
+            return self._analytic and pick(self._analytic.law, self.shape, positions(self.shape))
 
         def conditional() -> RaoBlackwell | None:
             whole = self.conditional()
-            return whole and whole.entries(np.asarray(choose(flat_positions(self.shape))))
+            return whole and whole.entries(positions(self.shape))
 
         def expressions() -> dict[LawOf, Node]:
             return {fit: choose(Expr(node)).node for fit, node in self._terms.items()}
