@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from credo.engines.variational.density import Density
-from credo.engines.variational.modes import find_modes, gaussian_at
+from credo.engines.variational.modes import gaussian_at
 from credo.errors import ModelError, NoOptimumError, quoted
 from credo.inference.routes.approximate import latent
 from credo.inference.routes.approximate.gaussian import gaussian_result
-from credo.inference.routes.approximate.starting import crew_for, starts_for, survey_for
+from credo.inference.routes.approximate.starting import Search, crew_for
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
 from credo.results.result import Result
@@ -21,9 +21,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     coordinates = Coordinates(plan.joint)
     with crew_for(settings) as crew:
         density = Density(coordinates.free, coordinates.log_density(), crew)
-        survey = survey_for(plan, coordinates, density, settings)
-        starts = starts_for(plan, coordinates, density, settings, survey)
-        mode, rivals = find_modes(density, starts, coordinates.logarithmic, _DENSE_LIMIT)
+        mode = (search := Search(plan, coordinates, density, settings, _DENSE_LIMIT)).mode
         if not mode.regular and density.size > _DENSE_LIMIT:
             raise ModelError(
                 f"A Laplace approximation needs the Hessian, and {density.size:,} coordinates are "
@@ -40,7 +38,4 @@ def solve(plan: Plan, settings: Settings) -> Result:
             f"Fitted a Gaussian to the mode and curvature of {density.size:,} unconstrained "
             "coordinates."
         )
-        return gaussian_result(
-            plan, coordinates, density, settings,
-            q=gaussian_at(mode), family="laplace", notes=[note], rivals=rivals, survey=survey,
-        )  # fmt: skip
+        return gaussian_result(search, gaussian_at(mode), "laplace", [note])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from credo.errors import ModelError
 from credo.inference.routes.approximate.checking import UNSETTLED
 from credo.inference.routes.approximate.gaussian import gaussian_result
-from credo.inference.routes.approximate.starting import crew_for, starts_for, survey_for
 from credo.inference.settings import VI, Settings
 from credo.planner import Coordinates, Plan
 from credo.planner.minibatch import RowSum, split_rows
@@ -30,7 +29,7 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
     # These load Numba, which the conjugate family does without.
     from credo.engines.variational.ascent import ascend
     from credo.engines.variational.density import Density, Subsampled
-    from credo.engines.variational.modes import find_modes
+    from credo.inference.routes.approximate.starting import Search, crew_for
 
     coordinates = Coordinates(plan.joint)
     family = _family(options, coordinates.size)
@@ -43,11 +42,11 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
         whole = coordinates.free, coordinates.log_density(), crew
         rows = settings.rng("rows")
         density = Subsampled(*whole, row_sum, batch_size, rows) if row_sum else Density(*whole)
-        survey = survey_for(plan, coordinates, density, settings)
-        starts = starts_for(plan, coordinates, density, settings, survey)
-        dense_limit = max(_RICH_LIMIT, density.size * (family == "full_rank"))
-        mode, rivals = find_modes(density, starts, coordinates.logarithmic, dense_limit)
-        ascent = ascend(density, mode, starts[0], family == "full_rank", settings.rng("ascent"))
+        is_full = family == "full_rank"
+        search = Search(
+            plan, coordinates, density, settings, max(_RICH_LIMIT, density.size * is_full)
+        )
+        ascent = ascend(density, search.mode, search.starts[0], is_full, settings.rng("ascent"))
         notes = [
             f"Fitted a {family.replace('_', '-')} Gaussian to {density.size:,} unconstrained "
             f"coordinates, maximising the ELBO on {ascent.draws:,} draws."
@@ -59,12 +58,8 @@ def _solve_gaussian(plan: Plan, settings: Settings, options: VI) -> Result:
             )
         elif options.batch_size:
             notes.append("All rows fit in one batch, so none were left out.")
-        return gaussian_result(
-            plan, coordinates, density, settings,
-            q=ascent.q, family=family, notes=notes, rivals=rivals, survey=survey,
-            trace=ascent.trace, faults=[] if ascent.converged else [UNSETTLED],
-            may_mend=options.family == "auto",
-        )  # fmt: skip
+        faults, may_mend = [] if ascent.converged else [UNSETTLED], options.family == "auto"
+        return gaussian_result(search, ascent.q, family, notes, faults, ascent.trace, may_mend)
 
 
 def _family(options: VI, size: int) -> str:

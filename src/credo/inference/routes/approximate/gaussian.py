@@ -12,7 +12,7 @@ from credo.distributions import Distribution, LogNormal, Normal
 from credo.engines.importance.proposal import distinct_draws
 from credo.engines.variational.gaussian import Gaussian
 from credo.graph import Array, Node
-from credo.inference.routes.approximate.checking import check, check_note, problems, unseen_faults
+from credo.inference.routes.approximate.checking import check, check_note, problems
 from credo.inference.routes.approximate.mending import mend
 from credo.inference.settings import Settings
 from credo.planner import Coordinates, Plan
@@ -20,45 +20,35 @@ from credo.results.approximation import Approximation
 from credo.results.diagnostics import Diagnostics
 from credo.results.restore import by_chain, restore
 from credo.results.result import Result
-from credo.results.weighting.importance import WeightCheck
 
 if TYPE_CHECKING:
-    from credo.engines.optimise.modes import Mode
-    from credo.engines.search import Survey
-    from credo.engines.variational.density import Density
+    from credo.inference.routes.approximate.starting import Search
 
 
 def gaussian_result(
-    plan: Plan,
-    coordinates: Coordinates,
-    density: Density,
-    settings: Settings,
-    *,
+    search: Search,
     q: Gaussian,
     family: str,
     notes: Sequence[str],
-    rivals: Sequence[Mode],
-    survey: Survey | None,
     faults: Sequence[str] = (),
     trace: Array | None = None,
     may_mend: bool = False,
 ) -> Result:
+    plan, coordinates = search.plan, search.coordinates
+    density, settings = search.density, search.settings
+
     def draw(count: int, rng: np.random.Generator) -> tuple[Array, dict[Node, Array]]:
         z = rng.standard_normal((count, density.size))
         points = q.place(z)
         return density.values(points) - q.log_density(z), coordinates.constrain(points)
 
     verdict = check(plan, draw, density.kernel.work, settings)
-
-    def unseen(around: Gaussian, weights: WeightCheck) -> list[str]:
-        return unseen_faults(coordinates, density, around, rivals, survey, weights, settings)
-
     mended = None
     if may_mend and verdict.faults and not (faults or verdict.far_off):
         mended = mend(density, q, settings.chains * settings.draws, settings.rng("mend"))
-    if mended and unseen(mended.matched, mended.check):
+    if mended and search.unseen_faults(mended.matched, mended.check):
         mended = None
-    faults = [] if mended else [*faults, *verdict.faults] or unseen(q, verdict)
+    faults = [] if mended else [*faults, *verdict.faults] or search.unseen_faults(q, verdict)
     names = [unknown.name for unknown in plan.joint.unknowns]
     means, scales = (
         dict(zip(names, coordinates.split(flat).values(), strict=True))
