@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
@@ -35,12 +34,18 @@ def read_column(name: str, source: object) -> Column:
     return Column(name, values, missing, None, categories, bool(ordered))
 
 
-def column_keys(frame: object) -> dict[str, Any]:
-    """Those of a dict or a data frame, by their text."""
-    keys = frame if isinstance(frame, Mapping) else getattr(frame, "column_names", None)
-    if (keys := getattr(frame, "columns", None) if keys is None else keys) is None:
-        raise DataError(f"New data must be a dict or a data frame, not {type(frame).__name__}.")
-    return {str(key): key for key in keys}
+def column_keys(frame: object) -> list[Hashable]:
+    if isinstance(frame, Mapping):
+        return list(frame)
+    kind = type(frame)  # Not the frame itself, whose columns may pass for attributes.
+    if hasattr(kind, "__getitem__") and not hasattr(kind, "collect"):
+        for attribute in ("column_names", "columns"):  # An Arrow table's `columns` are its arrays.
+            if hasattr(kind, attribute):
+                return list(getattr(frame, attribute))
+    raise DataError(
+        "The data must be a dict or a data frame (pandas, polars or Arrow) in memory, "
+        f"not {kind.__name__}."
+    )
 
 
 def _element_type(source: object) -> object:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from credo.columns import listed, read_column
+from credo.columns.containers import column_keys
 from credo.errors import DataError, first_offender
 from credo.graph import Array
 from credo.graph.expression import pandas_index
@@ -22,24 +23,7 @@ class Frame(Protocol):
 
 
 def column_names(frame: Frame) -> list[str]:
-    return list(map(str, _column_keys(frame)))
-
-
-def _column_keys(frame: Frame) -> list[Hashable]:
-    if isinstance(frame, Mapping):
-        return list(frame)
-    kind = type(frame)  # Not the frame itself, whose columns may pass for attributes.
-    for attribute in ("column_names", "columns"):  # An Arrow table's `columns` are its arrays.
-        if (
-            hasattr(kind, attribute)
-            and hasattr(kind, "__getitem__")
-            and not hasattr(kind, "collect")
-        ):
-            return list(getattr(frame, attribute))
-    raise DataError(
-        "The data must be a pandas, polars or Arrow frame in memory, or a dict of columns, "
-        f"not {kind.__name__}."
-    )
+    return list(map(str, column_keys(frame)))
 
 
 def require_columns(wanted: Sequence[str], names: Sequence[str]) -> None:
@@ -60,11 +44,9 @@ class Table:
     def __init__(self, frame: Frame, wanted: Sequence[str]) -> None:
         names = column_names(frame)
         require_columns(wanted, names)
-        keys = dict(zip(names, _column_keys(frame), strict=True))
+        keys = dict(zip(names, column_keys(frame), strict=True))
         given = {name: frame[keys[name]] for name in wanted or names[:1]}
-        seen: dict[int, tuple[str, object]] = {}
-        for name, column in given.items() if isinstance(frame, Mapping) else ():
-            checks.check_row_order(name, column, seen)
+        checks.check_row_orders(given if isinstance(frame, Mapping) else {})
         self.columns = {name: read_column(name, column) for name, column in given.items()}
         #: The pandas index of all the rows, dropped or not, if they have one.
         self.index = next((x for x in map(pandas_index, given.values()) if x is not None), None)

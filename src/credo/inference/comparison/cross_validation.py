@@ -67,7 +67,7 @@ def loo(fit: Fit, by: By, refits: int | None) -> CrossValidation:
     sure = np.setdiff1d(events.used, doubtful)
     scores.add(Fold(sure, events.counts[sure]), first[sure], k[sure])
     rows = [Fold(np.array([at]), np.minimum(events.counts[[at]], 1)) for at in doubtful]
-    weighted: list[Weighted | None] = [(first[[at]], k[at]) for at in doubtful]
+    weighted: list[FoldScore | None] = [(first[[at]], k[at]) for at in doubtful]
     for row, better in enumerate(_without_own_effects(events, rows, scores)):
         # Those integrals take discrete states as they were drawn.
         if better and better[1] <= limit and not has_state[doubtful[row]]:
@@ -171,12 +171,12 @@ def _efficiency(fit: Fit) -> float:
 
 
 #: The log density of each event of a fold, and the Pareto k of the weights that gave them.
-Weighted = tuple[Array, float]
+FoldScore = tuple[Array, float]
 
 
 def _by_folds(events: Events, folds: Sequence[Fold], refits: int, groups: int = 0) -> Scores:
     scores, fit = Scores(events), events.fit
-    found: list[Weighted | None] = [None] * len(folds)
+    found: list[FoldScore | None] = [None] * len(folds)
     # Weights cannot bring back values that the rows ruled out, and k does not show that.
     blind = events.has_moving_support or discrete_unknowns(fit.joint)
     if not blind and (fit.method != "exact" or len(folds) > refits):
@@ -191,7 +191,7 @@ def _by_folds(events: Events, folds: Sequence[Fold], refits: int, groups: int = 
 
 def _settle(
     folds: Sequence[Fold],
-    found: Sequence[Weighted | None],
+    found: Sequence[FoldScore | None],
     limit: float,
     refits: int,
     scores: Scores,
@@ -220,7 +220,7 @@ def _settle(
         )
 
 
-def _reweighted(events: Events, fold: Fold, scores: Scores) -> Weighted | None:
+def _reweighted(events: Events, fold: Fold, scores: Scores) -> FoldScore | None:
     draws = draws_of(events.fit).thinned(FEW_DRAWS)
     parts = list(events.by_outcome(fold.at))
     ratios = -np.sum([draws.total(outcome, at, fold.copies[own]) for outcome, own, at in parts], 0)
@@ -235,9 +235,9 @@ def _reweighted(events: Events, fold: Fold, scores: Scores) -> Weighted | None:
 
 def _without_own_effects(
     events: Events, folds: Sequence[Fold], scores: Scores
-) -> list[Weighted | None]:
+) -> list[FoldScore | None]:
     """For each fold whose rows share an effect that few others inform."""
-    found: list[Weighted | None] = [None] * len(folds)
+    found: list[FoldScore | None] = [None] * len(folds)
     joint = events.fit.joint
     for outcome, own, _ in events.by_outcome(np.arange(events.size)) if folds else ():
         for effects in own_effects(joint, without_own_states(outcome, joint)[0]):
@@ -253,7 +253,7 @@ def _without_own_effects(
 
 def _integrated(
     effects: OwnEffects, folds: Mapping[int, Fold], counts: Array, fit: Fit
-) -> dict[int, Weighted]:
+) -> dict[int, FoldScore]:
     """With Z(A) the integral over the rows A: weights Z(kept) / Z(all) on Z(kept, i) / Z(kept)."""
     owners, sets, spans = effects.owners, list[tuple[Array, Array]](), {}
     order = np.flatnonzero(counts)[np.argsort(owners[counts > 0], kind="stable")]

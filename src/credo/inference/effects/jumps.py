@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from credo.graph import Array, Node
-from credo.inference.effects.averaging import Cells
+from credo.inference.effects.tables import Cells
 
 _INTERVALS, _CUTS = 256, 30
 #: As a share of the largest change across an interval, the least jump that matters.

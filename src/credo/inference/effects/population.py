@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from credo.columns import Column, Label, Labelled, read_column
+from credo.columns import Column, Labelled, read_column
 from credo.distributions import Normal
 from credo.errors import CredoError, DataError, ModelError, first_offender, quoted
 from credo.graph import (
@@ -33,7 +33,15 @@ from credo.graph.ops.indexing import take
 from credo.graph.ops.views import broadcast
 from credo.inference.effects.groups import GroupEffects, Groups
 from credo.inference.effects.jumps import find_jump, is_step
-from credo.inference.effects.tables import By, Table, length_of, names_in, numbers_of, reader_of
+from credo.inference.effects.tables import (
+    By,
+    Cells,
+    Table,
+    length_of,
+    names_in,
+    numbers_of,
+    reader_of,
+)
 from credo.inference.fitted import Fit
 from credo.inference.predict import simulator_of
 from credo.inference.settings import Data
@@ -54,20 +62,6 @@ class Averaging:
     weights: str | ArrayLike | None = None
     of: str | Derived | None = None
     groups: Groups = "fitted"
-
-
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """The subgroups to average within."""
-
-    #: None if all the rows are one cell.
-    labels: Sequence[Label] | None
-    #: For each row: its cell, and its share of that cell's weight.
-    codes: Array
-    shares: Array
-
-    def __len__(self) -> int:
-        return 1 if self.labels is None else len(self.labels)
 
 
 class Population:

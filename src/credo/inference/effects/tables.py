@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -31,11 +32,25 @@ _OTHER_COLUMNS = (
 )
 
 
-def reader_of(fit: Fit) -> Reader:
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The subgroups to average within."""
+
+    #: None if all the rows are one cell.
+    labels: Sequence[Label] | None
+    #: For each row: its cell, and its share of that cell's weight.
+    codes: Array
+    shares: Array
+
+    def __len__(self) -> int:
+        return 1 if self.labels is None else len(self.labels)
+
+
+def reader_of(fit: Fit) -> RowReader:
     return InputReader(fit) if fit.recipe is None else FormulaReader(fit, fit.recipe)
 
 
-class Reader(abc.ABC):
+class RowReader(abc.ABC):
     """Turns columns into inputs: through a formula, or one for one."""
 
     #: The columns that a row needs, and those that can be changed.
@@ -67,7 +82,7 @@ class Reader(abc.ABC):
 
     def read(self, frame: Data, others: Collection[str] = ()) -> Table:
         """The columns of a frame or dict that the model reads, and the `others`."""
-        keys = column_keys(frame)
+        keys = {str(key): key for key in column_keys(frame)}
         chosen = [name for name in keys if name in (*self.columns, *others)] or list(keys)[:1]
         given = {name: cast(Mapping[object, object], frame)[keys[name]] for name in chosen}
         checks.check_row_orders(given if isinstance(frame, Mapping) else {})
@@ -144,7 +159,7 @@ class Reader(abc.ABC):
         return Labelled([self.joint.coords[str(index.into)][0]], np.zeros(rows, int))
 
 
-class FormulaReader(Reader):
+class FormulaReader(RowReader):
     def __init__(self, fit: Fit, recipe: FormulaRecipe) -> None:
         super().__init__(fit)
         self.recipe, self.roles = recipe, recipe.roles
@@ -183,7 +198,7 @@ class FormulaReader(Reader):
         return tangents(name, x, inputs_at, (np.nanmin(seen), np.nanmax(seen)))
 
 
-class InputReader(Reader):
+class InputReader(RowReader):
     """The columns of a model that was written by hand are its inputs."""
 
     def __init__(self, fit: Fit) -> None:

@@ -36,13 +36,13 @@ from credo.planner import Plan, apply_rules
 from credo.planner.unweighted import without_priors
 from credo.results.marginals.marginal import Marginal
 
-Random = TypeVar("Random", Unknown, Outcome)
+Drawn = TypeVar("Drawn", Unknown, Outcome)
 SUMMARIES, MAXIMA = ("mean", "median", "mode"), ("mle", "map")
 _CENTRED = ("Normal", "MvNormal", "StudentT", "MvStudentT")
 #: By name, with data sets along the first axis.
 Estimates = dict[str, Array]
 #: By name, one data set's estimate and its Monte Carlo error.
-Estimate = dict[str, tuple[Array, Array | float]]
+OneEstimate = dict[str, tuple[Array, Array | float]]
 
 
 class Estimators:
@@ -79,7 +79,7 @@ class Estimators:
 
 def _estimate(
     kind: str, names: list[str], settings: Settings, joint: Joint, item: tuple[int, list[Array]]
-) -> tuple[Estimate, bool]:
+) -> tuple[OneEstimate, bool]:
     """Estimates with their Monte Carlo errors, by the users' verbs, and whether to trust them."""
     at, arrays = item
     pairs = zip(joint.outcomes, arrays, strict=True)
@@ -91,7 +91,7 @@ def _estimate(
         posterior = fit_joint(joint, replace(settings, seed=settings.seed + at))
     except (NoOptimumError, ImproperPosteriorError):
         return {}, True
-    found: Estimate = {x: (getattr(posterior[x], kind)(), posterior[x].mcse()) for x in names}
+    found: OneEstimate = {x: (getattr(posterior[x], kind)(), posterior[x].mcse()) for x in names}
     return found, posterior.diagnostics.ok
 
 
@@ -115,7 +115,7 @@ class _DataSets:
                 found[name][at], noise[name][at] = value, error
         return found, noise
 
-    def _alone(self, kind: str, sets: Iterable[int]) -> Iterator[Estimate]:
+    def _alone(self, kind: str, sets: Iterable[int]) -> Iterator[OneEstimate]:
         owner = self.owner
         estimate = functools.partial(_estimate, kind, owner.names, owner.settings, owner.joint)
         items = [(at, [self.sets[o.node][at, ...] for o in owner.joint.outcomes]) for at in sets]
@@ -172,7 +172,7 @@ class _DataSets:
         new = {u.node: variable(u.name, (size, *u.shape), u.node.kind) for u in joint.unknowns}
         new |= {node: data(node.attrs["name"], array) for node, array in self.sets.items()}
 
-        def copied(each: Random) -> Random:
+        def copied(each: Drawn) -> Drawn:
             def widened(node: Node, event_ndim: int) -> Node:
                 if not dependents([node], new):
                     return node

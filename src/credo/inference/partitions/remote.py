@@ -30,10 +30,10 @@ def remote_sum(table: DaskTable, reading: Reading) -> Node:
             "  Write it as a cr.Mixture, or call .compute() on the data if they fit in memory."
         )
     flat = [reshape(node, (node.size,)) for node in unknowns]
-    return remote(concatenate(flat) if flat else None, _Workers(table, reading, unknowns))
+    return remote(concatenate(flat) if flat else None, _RemoteSum(table, reading, unknowns))
 
 
-class _Workers:
+class _RemoteSum:
     def __init__(self, table: DaskTable, reading: Reading, unknowns: Sequence[Node]) -> None:
         self._table, self._reading, self._unknowns = table, reading, unknowns
         self.work = _TRIP_WORK + _ENTRY_WORK * sum(leaf.size for leaf in table.leaves)

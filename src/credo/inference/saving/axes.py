@@ -16,7 +16,7 @@ from credo.model.joint import Random, graphs_of
 from credo.model.rows.sources import arguments_along
 
 
-class Axes:
+class LinkedAxes:
     """Equivalence classes of axes, each named by one of its members.
 
     Two axes are in one class if entries of one feed entries of the other: through arithmetic,

@@ -17,7 +17,7 @@ from credo.graph.dependence import AxisOf
 from credo.graph.node import CONSTANT, DATA
 from credo.graph.ops.linalg import MATMUL
 from credo.graph.ops.reduction import MAX, Reduction
-from credo.inference.saving.axes import Axes
+from credo.inference.saving.axes import LinkedAxes
 from credo.model import Joint, Outcome, Unknown
 from credo.model.joint import Random, graphs_of
 from credo.model.redacted import is_redacted
@@ -37,7 +37,7 @@ def is_uniform(node: Node) -> bool:
 
 class Provenance:
     def __init__(self, joint: Joint) -> None:
-        self.joint, self.axes = joint, Axes(joint)
+        self.joint, self.axes = joint, LinkedAxes(joint)
         of, observed = self.axes.of, joint.observed
         #: The axes that run over observations, and over the groups that they look up.
         self.rows = {axis for o in observed for axis in of(o.node, _row_axes(o))}

@@ -107,7 +107,7 @@ def _by_name(table: object, names: Sequence[str]) -> dict[str, object]:
     """A dict as it is, or the columns of a frame that have these names."""
     if not isinstance(table, Mapping):
         keys, frame = column_keys(table), cast(Mapping[str, object], table)
-        return {name: frame[keys[name]] for name in names if name in keys}
+        return {name: frame[name] for name in names if name in keys}
     if strangers := [name for name in table if name not in names]:
         raise DataError(
             f"{strangers[0]!r} is not an input or an outcome. They are {quoted(names)}.\n"

@@ -264,7 +264,8 @@ class Marginal(Arithmetic):
             if whole is not None and 0 < len(whole.event_shape) <= len(self.shape) - len(parts):
                 events = self.shape[: len(self.shape) - len(whole.event_shape)]
                 return pick(whole, events, positions(events))
-            return self._analytic and pick(self._analytic.law, self.shape, positions(self.shape))
+            entries = None if self._analytic is None else self._analytic.law
+            return entries and pick(entries, self.shape, positions(self.shape))
 
         def conditional() -> RaoBlackwell | None:
             whole = self.conditional()

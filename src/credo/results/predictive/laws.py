@@ -22,7 +22,7 @@ from credo.results.deduction import Deduction
 from credo.results.deduction.covariance import total_covariance
 from credo.results.deduction.mixing import Lattice
 from credo.results.marginals.analytic import entrywise
-from credo.results.predictive.noise import Noise
+from credo.results.predictive.noise import FreshGaussians
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive, pair_of
 
 #: A mixture over a grid holds some hundreds of parts for each entry.
@@ -71,8 +71,8 @@ class PredictiveDeduction(Deduction):
         return self._fitted._whole_lattice
 
     @functools.cached_property
-    def _noise(self) -> Noise:
-        return Noise(list(self._drawn.values()))
+    def _noise(self) -> FreshGaussians:
+        return FreshGaussians(list(self._drawn.values()))
 
     def _mixed(self, node: Node) -> Distribution | None:
         if node.size <= _MOST_MIXED:

@@ -27,7 +27,7 @@ class Split:
     loadings: Node | None
 
 
-class Noise:
+class FreshGaussians:
     """Each Gaussian variable among `drawn`, as an affine function of standard normals."""
 
     def __init__(self, drawn: Sequence[Unknown]) -> None:

@@ -22,7 +22,7 @@ _OFFSETS = np.unique(np.r_[0:9, np.round(1.5 ** np.arange(6, 70))])
 _TOO_FAR = 1e9
 
 
-class _Settings:
+class _States:
     """The discrete unknowns of a joint, as one flat vector of whole numbers."""
 
     def __init__(self, joint: Joint) -> None:
@@ -77,43 +77,43 @@ def _bound(unknown: Unknown, side: str, default: float) -> Array:
 
 def best_setting(joint: Joint) -> tuple[Joint, dict[str, Array], list[str]]:
     """The joint given the best values of its discrete unknowns, those values, and any doubts."""
-    settings, notes = _Settings(joint), []
-    lower, upper = settings.lower, settings.upper
+    states, notes = _States(joint), []
+    lower, upper = states.lower, states.upper
     count = math.prod((upper - lower + 1.0).tolist())
-    if count <= (_ALL_ALONE if settings.alone else _ALL_PROFILED):
+    if count <= (_ALL_ALONE if states.alone else _ALL_PROFILED):
         ranges = (range(int(a), int(b) + 1) for a, b in zip(lower, upper, strict=True))
         rows = np.array(list(itertools.product(*ranges)))
-        log_densities = settings.log_densities(rows, {} if settings.alone else None)
+        log_densities = states.log_densities(rows, {} if states.alone else None)
         best, log_density = rows[log_densities.argmax()], log_densities.max()
         if (log_densities > log_density - 1e-9).sum() > 1:
             notes.append("Other values of the discrete unknowns are just as good.")
     else:
         best, log_density = max(
-            (_entry_by_entry(settings, seed) for seed in range(3 if len(lower) > 1 else 1)),
+            (_entry_by_entry(states, seed) for seed in range(3 if len(lower) > 1 else 1)),
             key=lambda pair: pair[1],
         )
         notes.append("Not every value of the discrete unknowns was tried: this is a local maximum.")
     if log_density == -np.inf:
         raise ModelError("No value of the discrete unknowns was found that the data allow.")
-    values = settings.split(best)
-    return settings.given(best), {u.name: values[u.node] for u in settings.unknowns}, notes
+    values = states.split(best)
+    return states.given(best), {u.name: values[u.node] for u in states.unknowns}, notes
 
 
-def _entry_by_entry(settings: _Settings, seed: int) -> tuple[Array, float]:
-    lower, upper = settings.lower, settings.upper
+def _entry_by_entry(states: _States, seed: int) -> tuple[Array, float]:
+    lower, upper = states.lower, states.upper
     least = np.clip(0.0, lower, upper)
     row = (
         np.random.default_rng(seed).integers(least, np.minimum(least + 9, upper) + 1).astype(float)
     )
     # A count and its rate can only move together, so a few entries are each profiled.
-    profiled = not settings.alone and len(row) <= 3
-    for reach in 4.0 ** np.arange(15) if not settings.alone else ():
-        if settings.profile(row)[0] > -np.inf:
+    profiled = not states.alone and len(row) <= 3
+    for reach in 4.0 ** np.arange(15) if not states.alone else ():
+        if states.profile(row)[0] > -np.inf:
             break
         row = np.minimum(least + reach, upper)
     for _ in range(100):
-        others = None if profiled else {} if settings.alone else settings.profile(row)[1]
-        if others == {} and not settings.alone:
+        others = None if profiled else {} if states.alone else states.profile(row)[1]
+        if others == {} and not states.alone:
             return row, -np.inf
         before = row.copy()
         for at in range(len(row)):
@@ -122,13 +122,13 @@ def _entry_by_entry(settings: _Settings, seed: int) -> tuple[Array, float]:
             values = values[np.argsort(np.abs(values - row[at]))]  # A tie leaves it where it is.
             rows = np.tile(row, (len(values), 1))
             rows[:, at] = values
-            log_densities = settings.log_densities(rows, others)
+            log_densities = states.log_densities(rows, others)
             row = rows[np.argmax(log_densities >= log_densities.max() - 1e-9)]
         if np.abs(row).max() > _TOO_FAR:
             name = next(
                 u.name
-                for u in settings.unknowns
-                if np.abs(settings.split(row)[u.node]).max() > _TOO_FAR
+                for u in states.unknowns
+                if np.abs(states.split(row)[u.node]).max() > _TOO_FAR
             )
             raise NoOptimumError(
                 f"No finite maximum exists: the density keeps rising as {name!r} goes to infinity."
