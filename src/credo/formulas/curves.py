@@ -10,7 +10,7 @@ import numpy as np
 
 from credo.distributions import Distribution
 from credo.errors import ModelError
-from credo.formulas.notation.expressions import ELEMENTWISE, OPERATORS, Variable, called, spelling
+from credo.formulas.notation.expressions import Variable, columns_in, operation, spelling
 from credo.formulas.priors.parameters import Parameters
 from credo.formulas.priors.scales import WIDTH, PriorScale, rounded
 from credo.formulas.reading.design import Design
@@ -25,7 +25,7 @@ def curve_input(variable: Variable) -> str:
 
 def known_parts(tree: ast.expr, unknowns: Collection[str]) -> Iterator[Variable]:
     """The largest expressions of columns alone, which are read from the table."""
-    names = [node.id for node in _leaves(tree)]
+    names = columns_in(tree)
     if any(name in unknowns for name in names):
         for operand in () if isinstance(tree, ast.Name) else _operation(tree)[1]:
             yield from known_parts(operand, unknowns)
@@ -70,20 +70,7 @@ def _size(prior: object) -> Array | float:
     return np.asarray(np.hypot(middle, (high - low) / _QUARTILES_OF_A_NORMAL))
 
 
-def _leaves(tree: ast.expr) -> Iterator[ast.Name]:
-    functions = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    return (n for n in ast.walk(tree) if isinstance(n, ast.Name) and id(n) not in functions)
-
-
 def _operation(tree: ast.expr) -> tuple[Callable[..., Expr], list[ast.expr]]:
-    match tree:
-        case ast.UnaryOp(op=op, operand=operand):
-            return OPERATORS[type(op)], [operand]
-        case (
-            ast.BinOp(left=left, op=op, right=right)
-            | ast.Compare(left=left, ops=[op], comparators=[right])
-        ):
-            return OPERATORS[type(op)], [left, right]
-        case ast.Call(args=operands) if called(tree) in ELEMENTWISE:
-            return ELEMENTWISE[called(tree)], operands
+    if found := operation(tree):
+        return found
     raise ModelError(f"{spelling(tree)} cannot be applied to a parameter of a non-linear mean.")

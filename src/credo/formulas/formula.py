@@ -107,10 +107,8 @@ class Formula:
         labels: list[str] = []
         others: list[str] = []
         for variable in (*self.covariates, *self.response.variables):
-            tree = variable.tree
-            inner = tree.args[0] if isinstance(tree, ast.Call) and called(tree) == "C" else tree
-            named = inner is not tree or variable.name in factors
-            (labels if isinstance(inner, ast.Name) and named else others).extend(variable.columns)
+            named = called(variable.tree) == "C" or variable.name in factors
+            (labels if variable.column and named else others).extend(variable.columns)
         for variable in self.groupings:
             (labels if isinstance(variable.tree, ast.Name) else others).extend(variable.columns)
         return [name for name in labels if name not in others]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -77,8 +76,7 @@ def _labelled(formula: Formula, frame: dd.DataFrame) -> list[list[str]]:
     found = [[name] for name, dtype in frame.dtypes.items() if dtype.kind not in "fiu"]
     found += [[name for v in group.by for name in v.columns] for group in formula.groups]
     found += [columns_of(term.groupings) for term in formula.specials if term.groupings]
-    factors = [v for v in formula.covariates if isinstance(v.tree, ast.Call)]
-    return found + [list(v.columns) for v in factors if called(v.tree) == "C"]
+    return found + [list(v.columns) for v in formula.covariates if called(v.tree) == "C"]
 
 
 def _look(

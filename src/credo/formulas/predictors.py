@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -45,6 +43,12 @@ def read_inputs(formula: Formula, evaluator: Evaluator, groups: bool = True) -> 
     for variable in formula.curve_inputs:
         inputs.numbers[curves.curve_input(variable)] = evaluator.numbers(variable)
     return inputs
+
+
+def sum_of_terms(terms: Sequence[Expr]) -> Expr:
+    if not terms:
+        raise ModelError("The formula has no terms. For an intercept alone, write y ~ 1.")
+    return sum(terms[1:], terms[0])
 
 
 class Predictors:
@@ -97,9 +101,7 @@ class Predictors:
             x = self.fixed_input(name)
             parts.append(x @ coefficients(fixed.blocks, *scale.coefficients(fixed), own))
         parts += self.other_terms(name, scale, self.parameters_of(name))
-        if not parts:
-            raise ModelError("The formula has no terms. For the mean alone, write y ~ 1.")
-        return functools.reduce(operator.add, parts)
+        return sum_of_terms(parts)
 
     def parameters_of(self, name: str) -> Parameters:
         return self.parameters.under(self.formula.predictors[name].prefix)
@@ -110,10 +112,9 @@ class Predictors:
     def fixed_input(self, name: str) -> Expr:
         return self.inputs.data(self.formula.predictors[name].prefix + FIXED, self.parameters.model)
 
-    def offset(self, name: str) -> Array | float:
-        if name not in self:
-            return 0.0
-        return self.inputs.numbers.get(self.formula.predictors[name].prefix + OFFSET, 0.0)
+    def offset(self, name: str) -> Array:
+        key = self.formula.predictors[name].prefix + OFFSET if name in self else ""
+        return self.inputs.numbers.get(key, np.zeros(len(self.evaluator.table)))
 
     def scaled(self, name: str, scale: PriorScale) -> PriorScale:
         """The scale, made to suit the predictor's terms."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from credo.columns import Label, position
 from credo.columns.roles import Roles
 from credo.formulas.formula import Formula
-from credo.formulas.notation.expressions import Variable, called, columns_of, contrast_of, spelling
+from credo.formulas.notation.expressions import Variable, columns_of, contrast_of, spelling
 from credo.formulas.reading.inputs import group_input
 
 
@@ -44,12 +44,8 @@ def _factors(
     variable: Variable, levels: Mapping[str, list[Label]]
 ) -> Iterator[tuple[str, tuple[list[Label], int]]]:
     """Its column, levels and reference, if it is a column that was read as a factor."""
-    tree = variable.tree
-    inner = tree.args[0] if isinstance(tree, ast.Call) and called(tree) == "C" else tree
-    if isinstance(inner, ast.Name):
-        own = levels.get(variable.name) or levels.get(
-            spelling(ast.Call(ast.Name("C"), [inner], []))
-        )
-        if own:
-            base = contrast_of(tree)[1]
-            yield inner.id, (own, 0 if base is None else position(variable.name, own, base))
+    if column := variable.column:
+        as_factor = spelling(ast.Call(ast.Name("C"), [ast.Name(column)], []))
+        if own := levels.get(variable.name) or levels.get(as_factor):
+            base = contrast_of(variable.tree)[1]
+            yield column, (own, 0 if base is None else position(variable.name, own, base))

@@ -46,7 +46,7 @@ class Parameter:
         centre = default.median()
         if self.link != "identity":
             centre = np.log(centre) if self.link == "log" else logit(centre)
-        offset = np.broadcast_to(sides.offset(name), rows.y.shape)[rows.observed]
+        offset = sides.offset(name)[rows.observed]
         pilot = self.pilot and self.pilot(rows.seen).weighted(rows.seen.fact("weights", 1))
         centre = round(float(centre - rows.seen.mean(offset)), 1) + 0.0
         pilot = pilot and pilot.shifted(offset)
@@ -91,7 +91,7 @@ class Family:
         if "event" in memory:
             yield f"An event is {response.facts['event'].name} = {memory['event']}."
 
-    def scale(self, rows: Observations, link: str, offset: Array | float) -> PriorScale:
+    def scale(self, rows: Observations, link: str, offset: Array) -> PriorScale:
         """That of the mean's linear predictor."""
         seen = rows.seen
         pilot = None if link == "identity" else self.pilot(seen).censored(seen.fact("censored", 0))

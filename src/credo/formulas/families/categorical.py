@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from dataclasses import replace
 
 import numpy as np
 
 from credo import distributions as d
-from credo.errors import ModelError
 from credo.formulas.families.base import Quantities
 from credo.formulas.families.ordinal import Levels
 from credo.formulas.formula import MEAN
-from credo.formulas.predictors import Predictors
+from credo.formulas.predictors import Predictors, sum_of_terms
 from credo.formulas.priors.parameters import Parameters
 from credo.formulas.priors.pilot import Pilot
 from credo.formulas.priors.scales import PriorScale
@@ -32,8 +29,6 @@ class _Categorical(Levels):
     def declare(
         self, rows: Observations, link: str, sides: Predictors
     ) -> tuple[d.Distribution, Quantities]:
-        if MEAN not in sides:
-            raise ModelError("The categorical family takes no non-linear mean.")
         levels, parameters = self.levels(sides)[1:], sides.parameters
         dim = parameters.dimension(f"{sides.formula.response.name}_contrast", levels)
         pilots = (_against_first(rows.seen, at + 1) for at in range(len(levels)))
@@ -54,9 +49,7 @@ class _Categorical(Levels):
         if own[0]:
             _name_together([f"{level}_" for level in levels], dim, parameters)
         parts += [to_expression(np.stack(term, axis=-1)) for term in zip(*own, strict=True)]
-        if not parts:
-            raise ModelError("The formula has no terms. For the shares alone, write y ~ 1.")
-        eta = functools.reduce(operator.add, parts)
+        eta = sum_of_terms(parts)
         log_odds = np.concatenate([np.zeros_like(eta[:, :1]), eta], axis=1)
         p = to_expression(softmax(log_odds))
         return self.likelihood(logit_p=log_odds), dict.fromkeys(("mu", "p"), p)

@@ -64,8 +64,7 @@ class _Cox(Family):
         self, rows: Observations, link: str, sides: Predictors
     ) -> tuple[d.Distribution, Quantities]:
         seen, parameters = rows.seen, sides.parameters
-        weights = seen.fact("weights", 1)
-        offset = np.broadcast_to(sides.offset(MEAN), rows.y.shape)[rows.observed]
+        weights, offset = seen.fact("weights", 1), sides.offset(MEAN)[rows.observed]
 
         @functools.cache
         def rough_fit(clock: Clock) -> tuple[float, PriorScale, Array]:

@@ -18,7 +18,7 @@ SURVIVAL_FACTS = ("event", "start", "censored", "lb", "ub")
 
 
 class _LogTime(Family):
-    def scale(self, rows: Observations, link: str, offset: Array | float) -> PriorScale:
+    def scale(self, rows: Observations, link: str, offset: Array) -> PriorScale:
         """The times can span many powers of ten, so their logarithms set it."""
         scale, positive = super().scale(rows, link, offset), rows.observed & (rows.y > 0)
         if not positive.any():

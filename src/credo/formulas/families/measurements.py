@@ -37,7 +37,7 @@ class _Additive(Family):
     """Its noise is in the units of the outcome, whatever the link."""
 
     def noise_spread(self, rows: Observations, link: str, scale: PriorScale) -> float:
-        return (scale if link == "identity" else self.scale(rows, "identity", 0.0)).spread
+        return (scale if link == "identity" else PriorScale.of("identity", rows, 0.0, None)).spread
 
 
 def _skew_normal(mean: Linked, sigma: Expr, alpha: Expr) -> d.Distribution:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -54,6 +52,8 @@ class Levels(Family):
         yield f"The levels of {response.name} are {levels}{numbering}."
 
     def levels(self, sides: Predictors) -> list[Label]:
+        if MEAN not in sides:
+            raise ModelError("An ordinal or categorical outcome takes no non-linear mean.")
         return sides.evaluator.memory["levels"][sides.formula.response.variable.name]
 
 
@@ -74,9 +74,7 @@ class _Ordinal(Levels):
     def declare(
         self, rows: Observations, link: str, sides: Predictors
     ) -> tuple[d.Distribution, Quantities]:
-        if MEAN not in sides:
-            raise ModelError("The ordinal family takes no non-linear mean.")
-        fixed, parameters, levels = sides.fixed(MEAN), sides.parameters, self.levels(sides)
+        levels, fixed, parameters = self.levels(sides), sides.fixed(MEAN), sides.parameters
         if fixed is None or () not in sides.formula.predictors[MEAN].terms:
             raise ModelError(
                 "The thresholds of an ordinal model are its intercepts: drop the 0 or -1."
@@ -87,7 +85,7 @@ class _Ordinal(Levels):
         eta = (
             x[:, 1:] @ coefficients(blocks, centres, widths, parameters) if blocks else 0 * x[:, 0]
         )
-        eta = functools.reduce(operator.add, sides.other_terms(MEAN, scale, parameters), eta)
+        eta = sum(sides.other_terms(MEAN, scale, parameters), eta)
         cuts = _thresholds(levels, d.Normal(0 - scale.centre, widths[0]), parameters)
         above = Linked(cuts - eta[:, None], link).complement
         ones: Array = np.ones_like(above[:, :1])

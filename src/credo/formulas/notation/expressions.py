@@ -114,10 +114,17 @@ class Variable:
     @classmethod
     def of(cls, tree: ast.expr) -> Variable:
         """Check a tree against the list of what is allowed."""
-        columns = tuple(dict.fromkeys(_columns(tree)))
+        columns = tuple(dict.fromkeys(columns_in(tree)))
         if not columns:
             raise ModelError(f"{spelling(tree)} in the formula uses no column.")
         return cls(tree.id if isinstance(tree, ast.Name) else spelling(tree), tree, columns)
+
+    @property
+    def column(self) -> str | None:
+        """The column that it is, as it stands or in C(...)."""
+        tree = self.tree
+        inner = tree.args[0] if isinstance(tree, ast.Call) and called(tree) == "C" else tree
+        return inner.id if isinstance(inner, ast.Name) else None
 
 
 def columns_of(variables: Iterable[Variable]) -> list[str]:
@@ -200,7 +207,25 @@ def options(call: ast.Call, skip: int) -> tuple[list[object], dict[str, object]]
     return [literal(each) for each in call.args[skip:]], named
 
 
-def _columns(tree: ast.expr) -> list[str]:
+def operation(tree: ast.expr) -> tuple[np.ufunc, list[ast.expr]] | None:
+    """The function and its operands, if the tree is arithmetic on each row."""
+    match tree:
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
+            return OPERATORS[type(op)], [operand]
+        case (
+            ast.BinOp(left=left, op=op, right=right)
+            | ast.Compare(left=left, ops=[op], comparators=[right])
+        ) if type(op) in OPERATORS:
+            return OPERATORS[type(op)], [left, right]
+        case ast.Call(args=[operand], keywords=[]) if called(tree) in ELEMENTWISE:
+            return ELEMENTWISE[called(tree)], [operand]
+    return None
+
+
+def columns_in(tree: ast.expr) -> list[str]:
+    """Raises unless every part of the tree is allowed."""
+    if found := operation(tree):
+        return [name for operand in found[1] for name in columns_in(operand)]
     function = called(tree)
     match tree:
         case ast.Name(id=name):
@@ -208,23 +233,14 @@ def _columns(tree: ast.expr) -> list[str]:
         case ast.Constant():
             literal(tree)
             return []
-        case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
-            return _columns(operand)
-        case (
-            ast.BinOp(left=left, op=op, right=right)
-            | ast.Compare(left=left, ops=[op], comparators=[right])
-        ) if type(op) in OPERATORS:
-            return _columns(left) + _columns(right)
-        case ast.Call(args=[operand], keywords=[]) if function in ELEMENTWISE:
-            return _columns(operand)
         case ast.Call(args=[operand, *_]) if function in STATEFUL:
             options(tree, 1)
-            return _columns(operand)
+            return columns_in(operand)
         case ast.Call(args=[operand, *coding]) if function == "C":
             if len(coding) > 1 or set(options(tree, 2)[1]) - {"levels"}:
                 raise ModelError(f"{spelling(tree)} must be C(column, contrast, levels=[...]).")
             contrast_of(tree)
-            return _columns(operand)
+            return columns_in(operand)
     if function in _ELSEWHERE:
         raise ModelError(f"{spelling(tree)} is not allowed in a formula. {_ELSEWHERE[function]}")
     raise ModelError(

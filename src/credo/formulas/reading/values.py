@@ -16,13 +16,12 @@ from credo.columns.matching import is_numeral
 from credo.errors import DataError, ModelError
 from credo.formulas.bases.b_splines import basis_spline, natural_spline
 from credo.formulas.notation.expressions import (
-    ELEMENTWISE,
     OPERATORS,
-    STATEFUL,
     Variable,
     called,
     contrast_of,
     literal,
+    operation,
     options,
     spelling,
 )
@@ -154,28 +153,19 @@ class Evaluator:
         raise DataError(f"{name!r} must hold numbers, but {where} is a label.")
 
     def _value(self, tree: ast.expr) -> object:
-        function = called(tree)
         if isinstance(tree, ast.Name):
             return self.table.columns[tree.id]
         if isinstance(tree, ast.Constant):
             return tree.value
-        if isinstance(tree, ast.Call):
-            if function == "C":
-                return self._factor(tree)
-            if function in _BASES:
-                raise ModelError(f"{spelling(tree)} has several columns, so it can only be a term.")
-            if function in STATEFUL:
-                return self._transformed(tree)
-            return self._applied(ELEMENTWISE[function], tree.args)
         if isinstance(tree, ast.Compare):
             return self._compared(tree.ops[0], tree.left, tree.comparators[0])
-        assert isinstance(tree, ast.BinOp | ast.UnaryOp)
-        operands = [tree.left, tree.right] if isinstance(tree, ast.BinOp) else [tree.operand]
-        return self._applied(OPERATORS[type(tree.op)], operands)
-
-    @np.errstate(all="ignore")
-    def _applied(self, function: np.ufunc, operands: Sequence[ast.expr]) -> Array:
-        return function(*map(self._numeric, operands))
+        if found := operation(tree):
+            with np.errstate(all="ignore"):
+                return found[0](*map(self._numeric, found[1]))
+        assert isinstance(tree, ast.Call)
+        if called(tree) in _BASES:
+            raise ModelError(f"{spelling(tree)} has several columns, so it can only be a term.")
+        return self._factor(tree) if called(tree) == "C" else self._transformed(tree)
 
     def _compared(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> Array:
         if isinstance(op, ast.Eq | ast.NotEq) and (same := self._has(left, right)) is not None:

@@ -12,7 +12,7 @@ from typing import Generic, TypedDict, cast
 import numpy as np
 
 from credo.columns import Label
-from credo.distributions import Distribution, HalfStudentT
+from credo.distributions import Distribution, HalfStudentT, Normal
 from credo.errors import DataError, ModelError
 from credo.formulas.bases import Cells, Smoothed
 from credo.formulas.bases.base import B
@@ -23,7 +23,18 @@ from credo.formulas.reading.inputs import Inputs
 from credo.formulas.reading.values import Evaluator, Memory
 from credo.formulas.terms.base import Fitted, Scope, SpecialTerm
 from credo.formulas.terms.smooths.choosing import backfit
-from credo.graph import Array, Expr, Node, evaluate, gradient, substitute, total, variable, walk
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Tensor,
+    evaluate,
+    gradient,
+    substitute,
+    total,
+    variable,
+    walk,
+)
 from credo.model import Derived, Joint
 
 #: The most functions that a basis is given unasked, and the most that `k` can ask for.
@@ -175,6 +186,22 @@ class Smooth(SpecialTerm, Generic[B]):
         flat = [block.reshape(-1) for block in blocks]
         values = scope.data(f"basis of {self.key}") @ np.concatenate(flat)
         return scope.show(self.name, values)
+
+    def for_each_predictor(
+        self, name: str, default: Distribution, scope: Scope, dims: tuple[str, ...]
+    ) -> Expr:
+        """Declare a parameter with a last axis over the predictors. For one, it is not shown."""
+        parameters, names = scope.parameters, [each.name for each in self.variables]
+        if len(names) == 1:
+            return parameters.bounded(name, default, dims)[..., None]
+        margin = parameters.dimension(f"{self.name}_margin", names)
+        return parameters.bounded(name, default, (*dims, margin))
+
+    def weights(self, spreads: Tensor, scope: Scope, dims: tuple[str, ...]) -> Expr:
+        """Declare the penalised coefficients, which have these prior sds."""
+        functions = scope.parameters.dimension(f"{self.name}_basis", range(np.shape(spreads)[-1]))
+        prior = Normal(0, spreads)
+        return scope.parameters.latent(f"{self.name}_weights", prior, (*dims, functions), False)
 
     def scale_prior(self, scope: Scope, state: State) -> Distribution:
         """Weak on the scale of the outcome, and wider if the pilot fit found a rougher function."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.distributions import LogNormal, Normal
+from credo.distributions import LogNormal
 from credo.errors import ModelError
 from credo.formulas.bases import KERNELS, Cells, FourierBasis, Smoothed
 from credo.formulas.terms.base import Fitted, Scope
@@ -90,15 +90,9 @@ class Process(Smooth[FourierBasis]):
         usual, units = _USUAL_LENGTH * np.array(state["halves"]), np.array(state["scales"])
         centres = np.log(usual * units).round(2)
         widths = np.maximum(1, abs(np.log(basis.lengths / usual)) / 1.5).round(1)
-        name, names = f"{self.name}_length", [each.name for each in self.variables]
-        if len(names) > 1:
-            own = (*dims, parameters.dimension(f"{self.name}_margin", names))
-            lengths = parameters.bounded(name, LogNormal(centres, widths), own)
-        else:
-            lengths = parameters.bounded(name, LogNormal(centres[0], widths[0]), dims)[..., None]
-        prior = Normal(0, sigma[..., None] * basis.spreads(lengths / units))
-        functions = parameters.dimension(f"{self.name}_basis", range(basis.size))
-        return [parameters.latent(f"{self.name}_weights", prior, (*dims, functions), False)]
+        default = LogNormal(centres.squeeze()[()], widths.squeeze()[()])
+        lengths = self.for_each_predictor(f"{self.name}_length", default, scope, dims)
+        return [self.weights(sigma[..., None] * basis.spreads(lengths / units), scope, dims)]
 
     def cautions(self, fitted: Fitted) -> Iterator[str]:
         yield from super().cautions(fitted)

@@ -115,18 +115,13 @@ class Spline(Smooth[SplineBasis]):
         return [columns[:, state["first"] : basis.free], columns[:, basis.free :]]
 
     def coefficients(self, scope: Scope, state: State, dims: tuple[str, ...]) -> list[Expr]:
-        parameters, basis = scope.parameters, self.basis(state)
+        basis = self.basis(state)
         lines = (
             [self._lines(scope, basis, state["first"], dims)] if basis.free > state["first"] else []
         )
-        names, own = [each.name for each in self.variables], dims
-        if len(names) > 1:
-            own = (*dims, parameters.dimension(f"{self.name}_margin", names))
-        scales = parameters.bounded(f"{self.name}_sigma", self.scale_prior(scope, state), own)
-        spreads = basis.spreads(scales if len(names) > 1 else scales[..., None])
-        functions = parameters.dimension(f"{self.name}_basis", range(basis.size - basis.free))
-        prior = Normal(0, spreads)
-        return [*lines, parameters.latent(f"{self.name}_weights", prior, (*dims, functions), False)]
+        default = self.scale_prior(scope, state)
+        scales = self.for_each_predictor(f"{self.name}_sigma", default, scope, dims)
+        return [*lines, self.weights(basis.spreads(scales), scope, dims)]
 
     def _lines(self, scope: Scope, basis: SplineBasis, first: int, dims: tuple[str, ...]) -> Expr:
         """The coefficients of the functions that have no curvature, and so no penalty."""
