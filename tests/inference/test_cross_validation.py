@@ -286,3 +286,29 @@ def test_a_change_point_so_sure_that_its_neighbours_underflow():
     whole = terms.sum(axis=1, keepdims=True)
     expected = special.logsumexp(whole) - special.logsumexp(whole - terms, axis=0)
     assert_allclose(cr.fit(m, seed=1).loo().pointwise, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_the_future_is_that_of_the_models_series(by_hand):
+    def fitted(rows):
+        data = {"t": 2000 + GROUP[rows], "y": Y[rows]}
+        m = cr.regression("y ~ rw(t)", data, priors={"sigma": 1, "rw(t)_sigma": 1})
+        if by_hand:
+            t = (m := cr.Model()).index("t", data["t"])
+            level = m.param("level", cr.GaussianRandomWalk(0, 1), dims="t")
+            m.observe("y", cr.Normal(level[t], 1), data["y"])
+        return cr.fit(m)
+
+    found, backwards = fitted(slice(None)).leave_future_out(), fitted(slice(None, None, -1))
+    assert (found.used == (GROUP >= 3)).all()
+    assert_allclose(backwards.leave_future_out(time="t").pointwise[::-1], found.pointwise)
+    with pytest.raises(cr.DataError, match="not in the order of the times"):
+        backwards.leave_future_out()
+
+
+def test_flags_of_censoring_must_be_in_the_order_of_their_rows():
+    m, later = cr.Model(), pd.DataFrame({"t": [1.0, 5.0], "ended": [1, 0]})
+    m.observe("t", cr.Exponential(m.param("rate", cr.Gamma(1, 1))), [1, 2], censored=[0, 1])
+    for verb in ((post := cr.fit(m)).update, post.log_predictive):
+        with pytest.raises(cr.DataError, match="different orders"):
+            verb(later, censored={"t": later.ended.sort_values()})

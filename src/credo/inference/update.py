@@ -15,7 +15,7 @@ from credo.inference.fit import fit_joint
 from credo.inference.fitted import Fit
 from credo.inference.settings import Data
 from credo.inference.weights import weight_cautions
-from credo.model import Factor, Joint
+from credo.model import Factor, Joint, checks
 from credo.model.joint import graphs_of
 from credo.model.redacted import needs_redacted
 from credo.model.rows import append_rows, read_rows
@@ -26,6 +26,7 @@ _MOST_WIDENINGS = 6
 
 
 def update(posterior: Fit, data: Data, censored: Mapping[str, ArrayLike]) -> Fit:
+    checks.check_row_orders(censored, data)
     updated = _with_defaults_widened(_with_rows(posterior, data, censored))
     updated = updated.noting(cautions=_counts_left_behind(posterior, updated))
     if (fixed := posterior.hyperparameters) is not None:

@@ -5,15 +5,17 @@ A fit to the past is reweighted by each further time, and made again once the we
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from credo.columns import Column
 from credo.columns.labels import is_time
 from credo.distributions.series.base import Series
 from credo.errors import DataError, ModelError
-from credo.graph import Array, constant, evaluate, substitute, total, walk
+from credo.graph import Array, constant, evaluate, row_sources, substitute, total, walk
+from credo.graph.ops.indexing import TAKE
 from credo.inference.comparison.folds import Events, Fold, scored_outcomes
 from credo.inference.comparison.scoring import WEIGHTS, Refitter, Scores, draws_of
 from credo.inference.effects.tables import By, reader_of
@@ -22,7 +24,7 @@ from credo.inference.running.progress import Progress
 from credo.inference.settings import require_count
 from credo.model import Joint, Outcome
 from credo.model.joint import graphs_of
-from credo.model.rows import Rows, replace_rows
+from credo.model.rows import Rows, processes, replace_rows
 from credo.model.rows.prediction import is_frozen
 from credo.results.comparison.held_out import FEW_DRAWS, averaged, log_average
 from credo.results.comparison.pointwise import Draws
@@ -89,15 +91,39 @@ def _by_rows(events: Events, start: int | None, time: By) -> CrossValidation:
 
 def _ranks(events: Events, time: By) -> Array:
     """For each row, the rank of its time."""
-    if time is None:
-        shapes = {each.batch_shape for each in events.outcomes}
-        if len(shapes) > 1 or len(shape := shapes.pop()) != 1:
-            raise DataError("Without time=, every outcome must have one value for each time.")
-        return np.arange(shape[0])
-    column = reader_of(events.fit).single(time, "time=", events.rows("time="))
-    if column.numbers is not None:
-        return np.unique(column.numbers, return_inverse=True)[1]
+    if time is not None:
+        return _ranks_of(reader_of(events.fit).single(time, "time=", events.rows("time=")))
+    shapes = {each.batch_shape for each in events.outcomes}
+    if len(shapes) > 1 or len(shape := shapes.pop()) != 1:
+        raise DataError("Without time=, every outcome must have one value for each time.")
+    ranks = next(_series_times(events), np.arange(shape[0]))
+    if (np.diff(ranks) < 0).any():
+        raise DataError(
+            "The rows are not in the order of the times of the model's series.\n  Say which come "
+            "first with time=: a column's name, or a time for each row."
+        )
+    return ranks
+
+
+def _series_times(events: Events) -> Iterator[Array]:
+    """The ranks of the times at which the rows look up a latent series."""
+    fit, rows = events.fit, events.rows("time=")
+    if fit.recipe is not None:
+        if name := fit.recipe.roles.time:
+            yield _ranks(events, name)
+        return
+    for node in walk(graphs_of(events.outcomes)):
+        if node.op is TAKE and not node.args[1].varies and node.args[1].shape == (rows,):
+            for source, axis in row_sources(node.args[0], node.attrs["axis"] % node.args[0].ndim):
+                if (own := fit.joint.unknown_of.get(source)) and processes.is_time(own, axis):
+                    yield np.unique(evaluate(node.args[1]), return_inverse=True)[1]
+
+
+def _ranks_of(column: Column) -> Array:
     labels = column.labels
+    if column.numbers is not None or all(type(x) in (int, float) for x in labels.levels):
+        numbers = labels.values.astype(float) if column.numbers is None else column.numbers
+        return np.unique(numbers, return_inverse=True)[1]
     if not (labels.ordered or all(map(is_time, labels.levels))):
         raise DataError(
             f"time= takes numbers, dates or ordered labels, and {column.name!r} is not."

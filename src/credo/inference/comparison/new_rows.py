@@ -28,6 +28,7 @@ from credo.results.comparison.pointwise import Draws
 def log_predictive(
     fit: Fit, table: Data, censored: Mapping[str, ArrayLike], of: str | None, steps: int | None
 ) -> Array:
+    checks.check_row_orders(censored, table)
     if fit.recipe is not None:
         table = fit.recipe.scored(table)
     unweighted = tuple(replace(each, weight=None) for each in fit.joint.outcomes)

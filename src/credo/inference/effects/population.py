@@ -70,14 +70,7 @@ class Population:
         self.effects = GroupEffects(fit, asked.groups)
         self.quantity = asked.of if isinstance(asked.of, Derived) else quantity_of(fit, asked.of)
         self.by = names_in(asked.by)
-        seen: checks.RowLabels = {}
-        frames = asked.over.values() if isinstance(asked.over, Mapping) else [asked.over]
-        for option, given in (
-            *(("over", x) for x in frames),
-            ("by", asked.by),
-            ("weights", asked.weights),
-        ):
-            checks.check_row_order(f"{option}=", given, seen)
+        checks.check_row_orders({"by=": asked.by, "weights=": asked.weights}, asked.over)
         self.table: Table
         if asked.over is None:
             self.table = self.reader.fitted()
@@ -93,7 +86,10 @@ class Population:
 
     @property
     def notes(self) -> list[str]:
-        return self.effects.notes + (self._target.rows.notes if self._target else [])
+        is_weighted = any(each.weight is not None for each in self.fit.joint.outcomes)
+        lost = is_weighted and self.asked.over is not None and self.asked.weights is None
+        equal = ["The rows of over= count equally. For frequencies as in the fit, give weights=."]
+        return self.effects.notes + (self._target.rows.notes if self._target else []) + equal * lost
 
     def column(self, name: str, option: str) -> Column:
         return self.reader.column(name, option, self._over)

@@ -32,9 +32,11 @@ def check_row_order(name: str, values: object, seen: RowLabels) -> None:
         )
 
 
-def check_row_orders(columns: Mapping[str, object]) -> None:
+def check_row_orders(columns: Mapping[str, object], frame: object = None) -> None:
+    """Among some columns, and those of a frame or a dict that they go with."""
     seen: RowLabels = {}
-    for name, values in columns.items():
+    own = frame.items() if isinstance(frame, Mapping) else [("the rows", frame)]
+    for name, values in (*own, *columns.items()):
         check_row_order(name, values, seen)
 
 
