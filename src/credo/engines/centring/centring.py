@@ -35,7 +35,8 @@ from credo.planner.reparam import Effect
 #: A dense map costs a matrix product in every gradient. So only a factor of few levels has one,
 #: up to so many effects in all, and so many coordinates with the other coefficients.
 _FEW_LEVELS, _MOST_DENSE_EFFECTS, _MOST_DENSE = 24, 80, 140
-#: Predicted costs are noisy, so a form must be this much cheaper to replace the fitted one.
+#: Predicted costs are noisy, so a form must be this much cheaper to replace the fitted one,
+#: unless the fit had nothing to go on.
 _MARGIN = 1.1
 
 
@@ -88,6 +89,10 @@ class Centring:
             for each in self.maps
             if each.centred.any()
         ]
+
+    def in_doubt(self) -> bool:
+        """Whether the curvature could not tell how far to centre some effect."""
+        return any(each.interacts for each in self.maps)
 
     def retune(
         self, draws: Array, gradients: Gradients, cost: Callable[[Array], float] | None = None
@@ -168,7 +173,7 @@ def _choose_forms(effects: Sequence[Shear], cost: Callable[[], float]) -> None:
     least = cost()
     for each, form in itertools.product(effects, (Form.NONCENTRED, Form.CENTRED)):
         before, each.form = each.form, form
-        if _MARGIN * (found := cost()) < least:
+        if (1 if each.interacts else _MARGIN) * (found := cost()) < least:
             least = found
         else:
             each.form = before

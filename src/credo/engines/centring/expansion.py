@@ -57,5 +57,5 @@ class Expansion:
             taken, products = self._products(signs)
             probes.append(products[:, at].transpose(1, 2, 0) / taken.sum(axis=0)[at][:, None])
         mean = (probes[0] + probes[1]) / 2
-        separate = np.mean(np.abs(probes[0] / mean - 1)[:, 0, 0] < 0.25) > 0.5
-        return (mean if separate else np.broadcast_to(np.eye(size), mean.shape)).reshape(-1, size)
+        each.interacts = not np.mean(np.abs(probes[0] / mean - 1)[:, 0, 0] < 0.25) > 0.5
+        return np.where(each.interacts, np.eye(size), mean).reshape(-1, size)

@@ -59,6 +59,8 @@ class Shear:
     #: How many dense coordinates come before it.
     earlier: int = 0
     form: Form = Form.FITTED
+    #: Whether rows involve several groups each, so that no group has a precision of its own.
+    interacts: bool = False
     #: The arrays stay the same objects, because a kernel is bound to them.
     constants: dict[str, Array] = field(default_factory=dict)
     #: For each group, the share of its precision that is put down to the data.

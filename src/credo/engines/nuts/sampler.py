@@ -47,8 +47,11 @@ class Sampler:
         self.autocorrelation = 1.0
         self._sampling = self._stage(1, LEAPFROG, LEAPFROG)._replace(adapt=False)
 
-    def warm_up(self, retune: Retune | None = None) -> None:
-        """Find the bulk, the metric and the step sizes. Nothing adapts after this."""
+    def warm_up(self, retune: Retune | None = None, in_doubt: Callable[[], bool] = bool) -> None:
+        """Find the bulk, the metric and the step sizes. Nothing adapts after this.
+
+        While the coordinates are `in_doubt`, they are chosen again on the draws of the last window.
+        """
         initial = self._find_bulk().last((constants.INITIAL_DRAWS + 1) // 2)
         self.metric = Metric.diagonal(np.sort(self.chains.scales, axis=0)[len(self.chains) // 2])
         self.refit(initial.points, initial.gradients, retune)
@@ -59,9 +62,8 @@ class Sampler:
             window = self.chains.run(self._stage(cycle, SPLIT, SPLIT, depth + repeats // 2), length)
             rising = window.is_rising() and repeats < constants.MAX_REPEATS
             pooled = window if earlier is None or rising else earlier.then(window)
-            moved = self.refit(
-                pooled.points, pooled.gradients, retune if rising or at == 1 else None
-            )
+            again = rising or at == 1 or (at == len(constants.WINDOWS) - 1 and in_doubt())
+            moved = self.refit(pooled.points, pooled.gradients, retune if again else None)
             if at and not rising and self._is_well_fitted(window):
                 break
             earlier = window if at and not (rising or moved) else None

@@ -93,7 +93,7 @@ class Run(Attempts):
         with self.clock("warm-up"):
             if self.chains.kernel.size:  # What is left may be fixed, like a simplex of length 1.
                 self._start()
-                self.sampler.warm_up(self.centring.retune)
+                self.sampler.warm_up(self.centring.retune, self.centring.in_doubt)
         self.notes += self.centring.describe()
         self.thin = max(self._best_thinning(), self.settings.thin)
         size, metric = self.chains.kernel.size, self.sampler.metric.describe()
