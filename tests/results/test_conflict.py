@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -100,3 +102,11 @@ def test_a_tight_prior_on_a_group_scale(centred, spread, names):
     u = m.param("u", cr.Normal(0, tau if centred else 1), shape=10) * (1 if centred else tau)
     m.observe("y", cr.Normal(50 + u[group], 5), Y + spread * (group - 4.5))
     assert [each.split("'")[1] for each in conflicts(cr.fit(m, seed=1))] == names
+
+
+def test_diagnostics_that_are_pickled_unread_keep_their_cautions():
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("mu", cr.Normal(0, 0.1)), 1), np.full(50, 5.0))
+    post = cr.fit(m)
+    copied = pickle.loads(pickle.dumps(post.diagnostics))
+    assert copied == post.diagnostics and "'mu' overrules the data" in copied.cautions[0]

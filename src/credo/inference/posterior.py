@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from credo.inference.fit import fit_joint, joint_of, settings_for, warn_if_unreliable
@@ -95,9 +94,9 @@ class Posterior(Fit):
     @functools.cached_property
     def diagnostics(self) -> Diagnostics:
         """The route's checks, and those of the priors, which wait to be asked for."""
-        found = self.result.diagnostics
-        conflicts = prior_conflicts(self.joint, self.marginals, self.few_values)
-        return replace(found, cautions=(*found.cautions, *conflicts))
+        return self.result.diagnostics.with_late_cautions(
+            lambda: prior_conflicts(self.joint, self.marginals, self.few_values)
+        )
 
     @instead_of(
         {

@@ -2,8 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+
+class _LateCautions:
+    """The field `cautions`. It may hold a function, which is called when it is first read."""
+
+    def __set__(self, holder: object, given: object) -> None:
+        vars(holder)["cautions"] = given
+
+    def __get__(self, holder: object, _: object) -> object:
+        found = () if holder is None else vars(holder)["cautions"]
+        if callable(found):
+            self.__set__(holder, found := found())
+        return found
 
 
 @dataclass(frozen=True)
@@ -13,7 +26,7 @@ class Diagnostics:
     #: What is wrong, in sentences that each give a next step.
     problems: tuple[str, ...] = ()
     #: What could not be checked, or is worth knowing. These do not make a fit unreliable.
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = _LateCautions()  # type: ignore[assignment]
     divergences: int = 0
     max_rhat: float | None = None
     min_ess: float | None = None
@@ -23,6 +36,13 @@ class Diagnostics:
     gradient_evaluations: int = 0
     #: Wall time by stage.
     seconds: Mapping[str, float] = field(default_factory=dict)
+
+    def with_late_cautions(self, find: Callable[[], Iterable[str]]) -> Diagnostics:
+        """Finding them can take as long as a small fit, and the verdict does not need them."""
+        return replace(self, cautions=lambda: (*self.cautions, *find()))  # type: ignore[arg-type]
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"cautions": self.cautions}
 
     @property
     def ok(self) -> bool:
