@@ -246,8 +246,8 @@ def test_a_mode_with_real_mass_always_gets_a_chain_and_a_negligible_one_never(se
 def test_draws_from_before_a_chain_arrived_are_not_kept(monkeypatch):
     warm_up = Sampler.warm_up
 
-    def with_a_straggler(sampler, retune):
-        warm_up(sampler, retune)
+    def with_a_straggler(sampler, *hooks):
+        warm_up(sampler, *hooks)
         points = sampler.chains.positions
         points[1] = 150
         sampler.chains.adopt(sampler.metric, np.zeros(points.shape), points)
