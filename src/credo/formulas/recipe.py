@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 
 #: Terms are checked at the mean of so many draws.
 _CHECKED_DRAWS = 100
+_UNCHECKED = (
+    "Whether the smooths have enough basis functions was not checked, since that needs the rows in "
+    "memory and a fit without keep=."
+)
 
 _EVERY_ROW = "Every row gets a prediction, so fill it in or leave the row out."
 
@@ -149,11 +153,11 @@ class Recipe:
     def checked(self, fit: Fit) -> Fit:
         """A fit with what is wrong with its terms, if it has the rows and draws to tell."""
         joint, terms = fit.joint, [term for term in self.parsed.specials if term.checks_fit]
-        if not terms or fit.settings.keep:
+        if not terms:
             return fit
         nodes = graphs_of(joint.declarations)
-        if needs_redacted(*nodes) or not all(node.in_memory for node in nodes):
-            return fit
+        if fit.settings.keep or needs_redacted(*nodes) or not all(x.in_memory for x in nodes):
+            return fit.noting(cautions=[_UNCHECKED])
         some = fit.few_values(_CHECKED_DRAWS)
         point = {node: draws.mean(axis=0) for node, draws in some.items()}
         fitted = Fitted(joint, json.loads(self.memory), point)

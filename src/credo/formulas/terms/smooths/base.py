@@ -35,14 +35,14 @@ from credo.graph import (
     variable,
     walk,
 )
-from credo.model import Derived, Joint
+from credo.model import Joint
 
 #: The most functions that a basis is given unasked, and the most that `k` can ask for.
 LARGEST_BASIS, _LARGEST_ASKED = 700, MOST_COLUMNS // 2
 #: A larger basis must raise the log evidence by this much before a fit is said to need it.
 _CLEAR_GAIN = 5
-#: With fewer, the fit follows the noise so closely that about one check in ten is a false alarm.
-_ROWS_PER_FUNCTION = 4
+#: With fewer rows for each function a fit follows the noise, and chance alone gives gains up to 10.
+_FEW_ROWS, _CLEAR_GAIN_WITH_FEW = 4, 15
 #: How much finer the bases are that a fit's own is compared with, for one predictor and for more.
 FINER = (2, 4, 8), (1.5, 2.5)
 
@@ -232,15 +232,11 @@ class Smooth(SpecialTerm, Generic[B]):
         return x, Cells(x, levels, multiplier, weights), state
 
     def problems(self, fitted: Fitted) -> Iterator[str]:
-        return self._too_small(fitted) if self._must_suffice(fitted) else iter(())
+        return iter(()) if self.k else self._too_small(fitted)
 
     def cautions(self, fitted: Fitted) -> Iterator[str]:
-        return iter(()) if self._must_suffice(fitted) else self._too_small(fitted)
-
-    def _must_suffice(self, fitted: Fitted) -> bool:
         """A user who gives `k` may want a stiffer function than the data ask for."""
-        rows, functions = fitted.joint[f"basis of {self.key}"].shape
-        return not self.k and rows >= _ROWS_PER_FUNCTION * functions
+        return self._too_small(fitted) if self.k else iter(())
 
     def _too_small(self, fitted: Fitted) -> Iterator[str]:
         """Fit the function again to its partial residuals, with this basis and with finer ones."""
@@ -255,9 +251,11 @@ class Smooth(SpecialTerm, Generic[B]):
             if each.size <= (_LARGEST_ASKED if factor == factors[0] else LARGEST_BASIS)
         ]
         rivals = [*self.finer(basis, places, 1)], finer
+        columns = joint[f"basis of {self.key}"]
+        clear = _CLEAR_GAIN if len(places) >= _FEW_ROWS * columns.shape[1] else _CLEAR_GAIN_WITH_FEW
         # A categorical outcome has a copy of the term for each level.
         copies = [each for each in joint.derived if each.name.endswith(self.name)]
-        for shown in (each for each in copies if _uses(each, joint[f"basis of {self.key}"].node)):
+        for shown in (each for each in copies if columns.node in walk([each.node])):
             values, scores, dispersion = _values_and_scores(shown.node, joint, fitted.point)
             if not (np.isfinite(scores).all() and scores.any()):
                 continue
@@ -267,16 +265,12 @@ class Smooth(SpecialTerm, Generic[B]):
             own, tried = ([(cells.fit(x).log_evidence, k) for k, x in each] for each in rivals)
             best = max(own + tried)[0]
             # The evidence is blind to residuals being far smaller than the model's noise.
-            if (best - max(own)[0]) * min(dispersion, 1) > _CLEAR_GAIN:
+            if (best - max(own)[0]) * min(dispersion, 1) > clear:
                 k = next(k for evidence, k in tried if evidence > best - _CLEAR_GAIN / 2)
                 yield (
                     f"The basis of {shown.name} is too small: its residuals have a pattern that a "
                     f"larger one would follow. Give it k={k if len(k) > 1 else k[0]}."
                 )
-
-
-def _uses(derived: Derived, leaf: Node) -> bool:
-    return leaf in walk([derived.node])
 
 
 def _values_and_scores(
