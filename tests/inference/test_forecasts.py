@@ -248,3 +248,36 @@ def test_the_tail_of_a_scale_near_zero_is_covered():
         [post["s"].cdf(np.array([0.702, 0.448, 44.11, 7.69]) / 1000) for post in fits], 0
     )
     assert_allclose(below, 0.025, atol=0.009)
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_a_long_series_is_forecast_from_its_ends(known, monkeypatch):
+    """Against drawing whole paths first. The forecast must still join up with the paths."""
+    rng, n = np.random.default_rng(4), 40
+    x, y = rng.normal(size=n), np.sin(np.arange(n)) + rng.normal(0, 0.3, n).cumsum()
+    y[-2:] = np.nan
+    m = cr.Model()
+    sigma = 0.2 if known else m.param("sigma", cr.LogNormal(-1.6, 0.1))
+    slope = m.param("slope", cr.AR(0.7, 0.1), shape=n)
+    mean = m.param("level", cr.GaussianRandomWalk(slope, sigma), shape=n)
+    mean += m.param("waves", cr.Seasonal(6.3, sigma, harmonics=2), shape=n)
+    mean += m.param("season", cr.Seasonal(3, 0.05), shape=n)
+    m.observe("y", cr.Normal(mean + m.param("b", cr.Normal(0, 1)) * m.data("x", x), 0.1), y)
+
+    def joined(staged):
+        post = cr.fit(m, seed=staged + 1)
+        ahead = post.predict({"x": [1.0, -2, 3]}, steps=3)
+        found = [ahead[name].draws for name in ("y", "waves", "level")]
+        assert post.has_ends == staged
+        assert ("_restored" not in vars(post)) == staged
+        found += [post[name].draws[..., -3:] for name in ("waves", "level", "season", "slope")]
+        return np.concatenate([*found, post["b"].draws[..., None]], -1).reshape(4000, -1)
+
+    expected = joined(False)
+    monkeypatch.setattr("credo.planner.latent.series._LONG_PATHS", 0)
+    found = joined(True)
+    # Whitening by one sample's covariance shows any relation that the other breaks.
+    root = np.linalg.cholesky(np.cov(expected.T))
+    white = np.linalg.solve(root, (found - expected.mean(axis=0)).T)
+    assert_allclose(white.mean(axis=1), 0, atol=0.1)  # The standard errors are 0.022 and 0.032.
+    assert_allclose(np.cov(white), np.eye(len(white)), atol=0.14)

@@ -203,9 +203,24 @@ class Fit(Quantities):
         if all(unknown.name in draws for unknown in unknowns):
             return {unknown.node: pooled(draws[unknown.name])[some] for unknown in unknowns}
         require_room(self.plan, self.settings, "exact")
-        kept = {u.node: pooled(draws[u.name])[some] for u in self.plan.joint.unknowns}
-        rng, threads = self.settings.rng("restore"), self.settings.threads
-        return restore(self.plan, kept, len(range(self.draw_count)[some]), rng, threads)
+        return self._restore(some)
+
+    def _restore(self, some: slice, only_ends: bool = False) -> dict[Node, Array]:
+        kept = {u.node: pooled(self.result.draws[u.name])[some] for u in self.plan.joint.unknowns}
+        rng, size = self.settings.rng("restore"), len(range(self.draw_count)[some])
+        found = restore(self.plan, kept, size, rng, self.settings.threads, only_ends)
+        return kept | found if only_ends else found
+
+    @property
+    def has_ends(self) -> bool:
+        """Whether long series are drawn from their ends. Stored draws were not."""
+        stored = self.settings.keep or all(u.name in self.result.draws for u in self.joint.unknowns)
+        return not stored and any(rewrite.details.ends for rewrite in self.plan.rewrites)
+
+    @functools.cached_property
+    def ends(self) -> Mapping[Node, Array]:
+        """Draws of the ends, and of the unknowns that the plan kept, which go with `values`."""
+        return self._restore(slice(None), only_ends=True)
 
     @property
     def draw_count(self) -> int:

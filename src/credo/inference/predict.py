@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.errors import ModelError
-from credo.graph import walk
+from credo.graph import Array, Node, walk
 from credo.inference.effects.groups import GroupEffects, Groups
 from credo.inference.effects.tables import length_of, reader_of
 from credo.inference.fit import joint_of
@@ -49,17 +49,33 @@ def predict(
         raise next(iter(target.left_out.values()), None) or ModelError(
             " ".join(["The model has no outcome or derived quantity to predict.", *notes])
         )
-    simulator = functools.partial(simulator_of, posterior, seed=seed, salt=_checksum(target.rows))
+    from_ends, salt = bool(steps) and posterior.has_ends, _checksum(target.rows)
     if data is not None:  # The fit checked an ODE's solver only at its own inputs.
-        checked, more = checked_prediction(target.joint, simulator(target))
+        simulator = simulator_of(posterior, target, seed, salt)
+        checked, more = checked_prediction(target.joint, simulator)
         target, notes = replace(target, joint=checked), notes + more
-    independent = posterior.result.independent
-    return Prediction(target, simulator(target), posterior.deduction, independent, notes)
+    simulator = simulator_of(posterior, target, seed, salt, from_ends)
+    return Prediction(target, simulator, posterior.deduction, posterior.result.independent, notes)
 
 
-def simulator_of(fit: Fit, target: Predictive, seed: Seed = None, salt: int = 0) -> Simulator:
-    fitted, settings = functools.partial(fit.all_draws, "Prediction"), fit.settings.reseeded(seed)
+def simulator_of(
+    fit: Fit, target: Predictive, seed: Seed = None, salt: int = 0, from_ends: bool = False
+) -> Simulator:
+    for rewrite in fit.plan.rewrites if from_ends else ():
+        target = replace(target, joint=rewrite.details.from_ends(target.joint))
+    fitted, settings = functools.partial(_Fitted, fit, from_ends), fit.settings.reseeded(seed)
     return Simulator(target, fitted, settings.chains, settings.draws, [settings.seed, 1], salt)
+
+
+class _Fitted(dict[Node, Array]):
+    """A fit's draws of each variable. Long paths are not drawn if their ends will do."""
+
+    def __init__(self, fit: Fit, from_ends: bool) -> None:
+        super().__init__(fit.ends if from_ends else {})
+        self._fit = fit
+
+    def __missing__(self, node: Node) -> Array:
+        return self._fit.all_draws("Prediction")[node]
 
 
 def prior_predictive(

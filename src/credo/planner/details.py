@@ -18,6 +18,12 @@ class Details:
     is_sparse = False
     #: Whether it leaves only a few scales, correlations and coefficients.
     is_mixed_model = False
+    #: Restored variables from which a forecast can go on, and which cost far less than the rest.
+    ends: tuple[Node, ...] = ()
+
+    def from_ends(self, forecast: Joint) -> Joint:
+        """A joint that draws the same as `forecast`, but from the `ends` where it can."""
+        return forecast
 
     def is_accurate_at(self, point: Mapping[Node, Array]) -> bool:
         """Whether rounding leaves that density enough digits, at these values of what was kept."""

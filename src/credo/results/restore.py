@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from credo.distributions import Distribution
-from credo.graph import Array, BatchEvaluator, Node, plain, substitute, walk
+from credo.graph import Array, BatchEvaluator, Node, plain, substitute, variables, walk
 from credo.graph.node import is_known
 from credo.planner import Plan, Restore
 
@@ -35,12 +35,16 @@ def restore(
     size: int,
     rng: np.random.Generator,
     threads: int | None = 1,
+    only_ends: bool = False,
 ) -> dict[Node, Array]:
     """`size` draws of every declared unknown, from as many of those that the plan left.
 
     They are the same for any number of `threads`. None means one for each core.
+    With `only_ends`, it gives the `ends` of the plan's details, as they are in those same draws.
     """
-    wanted, stages = [u.node for u in plan.original.unknowns], _stages(plan.restores)
+    ends = [node for rewrite in plan.rewrites for node in rewrite.details.ends]
+    wanted = ends if only_ends else [u.node for u in plan.original.unknowns]
+    stages = _stages(_leading_to(ends, plan.restores) if only_ends else plan.restores)
     if not any(rewrite.details.is_sparse for rewrite in plan.rewrites):
         values = _restored(stages, dict(kept), {}, size, rng)
         return {node: values[node] for node in wanted}
@@ -67,7 +71,7 @@ def restore(
     steps = walk([step.source for step in plan.restores if isinstance(step.source, Node)], is_known)
     widest = max((node.size for node in steps if node.varies), default=0)
     with one_blas_thread():  # More threads would only spin between the panels.
-        if not by_runs or widest < _WORTH_THREADS:
+        if not ends and (not by_runs or widest < _WORTH_THREADS):
             for span in pieces:
                 fill(span, rng)
         else:
@@ -75,6 +79,19 @@ def restore(
                 own = zip(pieces, rng.spawn(len(pieces)), strict=True)
                 crew.run([functools.partial(fill, *each) for each in own])
     return found
+
+
+def _leading_to(nodes: Sequence[Node], steps: Sequence[Restore]) -> list[Restore]:
+    """The steps that give `nodes`, and the earlier ones that take from the same random stream."""
+    needed, found, drawn = set(nodes), list[Restore](), False
+    for step in reversed(steps):
+        is_random = not isinstance(step.source, Node)
+        if step.node in needed or drawn:
+            drawn |= is_random
+            sources = [step.source] if isinstance(step.source, Node) else step.source.nodes
+            needed.update(variables(sources))
+            found.append(step)
+    return found[::-1]
 
 
 def _stages(steps: Sequence[Restore]) -> list[Stage]:

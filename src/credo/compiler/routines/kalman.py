@@ -71,6 +71,15 @@ def _clear(x: Floats, size: int) -> None:
 
 
 @helper
+def _walks(node: int, slot: int, coef: Floats, structure: Indices) -> bool:
+    """Whether a node is the one in its slot plus a shock, which changes only two numbers."""
+    firsts, _, _, sources, copies, _ = _arrays(structure)
+    link = firsts[node]
+    alone = firsts[node + 1] == link + 1 and slot >= 0
+    return alone and sources[link] == slot and copies[link] < 0 and coef[link] == 1
+
+
+@helper
 def _least_squares(r: Floats, q: Floats, k: int, n: int) -> float:
     """The log of the integral over the diffuse unknowns, by modified Gram-Schmidt in place."""
     total = 0.0
@@ -98,6 +107,10 @@ def _filter(out: Floats, coef: Floats, offsets: Floats, noise: Floats, structure
     seen, total = 0, 0.0
     for step in range(steps):
         node, slot = order[step], slots[step]
+        if _walks(node, slot, coef, structure):
+            state[slot * width + slot] += noise[node]
+            state[slot * width + m + k] += offsets[node]
+            continue
         row = spare if slot >= 0 else shifted(rows, seen * width)
         _clear(row, width)
         for link in range(firsts[node], firsts[node + 1]):
@@ -169,6 +182,9 @@ def _adjoint(out: Floats, coef: Floats, tape: Floats, structure: Indices) -> Non
     seen = n
     for step in range(steps - 1, -1, -1):
         node, slot = order[step], slots[step]
+        if _walks(node, slot, coef, structure):
+            noise[node], offsets[node] = state[slot * width + slot], state[slot * width + m + k]
+            continue
         if slot >= 0:
             variance = state[slot * width + slot]
             state[slot * width + slot] = 0.0
@@ -216,8 +232,10 @@ def kalman_adjoint(out: Floats, coef: Floats, tape: Floats, structure: Indices, 
 
 
 @helper
-def _smooth(out: Floats, coef: Floats, tape: Floats, offsets: Floats, structure: Indices) -> None:
-    """The gradient in `offsets` of half the squared innovations, with the tape's gains."""
+def _innovations(
+    out: Floats, coef: Floats, tape: Floats, offsets: Floats, structure: Indices
+) -> None:
+    """Each over its variance, with the tape's gains. The last state is left after the nodes."""
     nodes, _, steps, m, k, _, width = _sizes(structure)
     firsts, order, slots, sources, _, diffuse = _arrays(structure)
     _, _, variances, rows, _, _ = _tape(tape, structure)
@@ -236,7 +254,15 @@ def _smooth(out: Floats, coef: Floats, tape: Floats, offsets: Floats, structure:
             out[node] = mean / variances[seen]
             _add(state, -out[node], shifted(rows, seen * width), m)
             seen += 1
-    _clear(state, width)
+
+
+@helper
+def _pulls(out: Floats, coef: Floats, tape: Floats, structure: Indices) -> None:
+    """The gradient in the offsets of half the squared innovations, and of the last state."""
+    nodes, _, steps, m, k, seen, width = _sizes(structure)
+    firsts, order, slots, sources, _, diffuse = _arrays(structure)
+    _, _, variances, rows, _, _ = _tape(tape, structure)
+    state = shifted(out, nodes)
     for step in range(steps - 1, -1, -1):
         node, slot = order[step], slots[step]
         if slot >= 0:
@@ -255,7 +281,30 @@ def kalman_smooth(
     out: Floats, coef: Floats, tape: Floats, offsets: Floats, structure: Indices, count: int,
     each: int,
 ) -> None:  # fmt: skip
-    nodes, length = structure[0], structure[0] + structure[6]
+    nodes, width = structure[0], structure[6]
     for at in range(count * each):
         own = shifted(coef, at // each * structure[1]), shifted(tape, at // each * structure[12])
-        _smooth(shifted(out, at * length), *own, shifted(offsets, at * nodes), structure)
+        result = shifted(out, at * (nodes + width))
+        _innovations(result, *own, shifted(offsets, at * nodes), structure)
+        _clear(shifted(result, nodes), width)
+        _pulls(result, *own, structure)
+
+
+@routine
+def kalman_smooth_to(
+    out: Floats, coef: Floats, tape: Floats, precision: Floats, given: Floats, structure: Indices,
+    count: int, each: int,
+) -> None:  # fmt: skip
+    """Each vector that is `given` has the offsets, and then the state in which to end."""
+    nodes, _, _, m, _, _, width = _sizes(structure)
+    for at in range(count * each):
+        own = shifted(coef, at // each * structure[1]), shifted(tape, at // each * structure[12])
+        result, offsets = shifted(out, at * (nodes + 2 * width)), shifted(given, at * (nodes + m))
+        _innovations(result, *own, offsets, structure)
+        state, miss = shifted(result, nodes), shifted(result, nodes + width)
+        _scale(miss, 1.0, state, width)
+        _add(miss, -1.0, shifted(offsets, nodes), m)
+        _clear(state, width)
+        for i in range(m):
+            state[i] = _dot(shifted(precision, (at // each * m + i) * m), miss, m)
+        _pulls(result, *own, structure)

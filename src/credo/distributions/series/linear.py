@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -155,11 +156,18 @@ class LinearSeries(TimedSeries):
             return Expr(self._init._where_valid(guard(total.node, isfinite(total.node))))
         return total + self._log_density_of_starts(first)
 
+    def end_of(self, variables: Sequence[Node]) -> Node | None:
+        """The entries of its recursions' variables that settle the law of all that follows."""
+        x, axis = variables[-1], -len(self.event_shape)
+        if (memory := self.memory) is None:
+            return None
+        return sliced(x, axis, slice(max(x.shape[axis] - memory, 0), None))
+
     def continued(self, past: Operand, steps: int, **later: Operand) -> Continuation:
         """`later` has the next values of any argument that has one for each time."""
         node, axis, series = to_node(past), -len(self.event_shape), self
-        if (memory := self.memory) is not None and seen_in(node).all():
-            node = sliced(node, axis, slice(max(node.shape[axis] - memory, 0), None))
+        if self.memory is not None and seen_in(node).all():
+            node = self.end_of([node]) or node
         if seen_in(self._split(Expr(node))[0].node).all() and node.shape[axis] >= self.starts > 0:
             series = series._with_start(Normal(0, 1))  # It has no bearing on what follows.
         longer = series._lengthened(int(node.shape[axis]), steps, later)

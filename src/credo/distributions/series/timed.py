@@ -10,7 +10,7 @@ from credo.distributions.series.base import Series, timeline_of
 from credo.errors import ModelError
 from credo.graph import Expr, Level, Node, Operand, Shape, plain, to_node
 from credo.graph.node import broadcast_shapes, broadcasts_to
-from credo.graph.ops.views import broadcast, concatenate, expand, item, sliced
+from credo.graph.ops.views import broadcast, concatenate, expand, reshape, sliced
 
 
 class TimedSeries(Series):
@@ -44,7 +44,7 @@ class TimedSeries(Series):
 
     def _as_written(self, name: str) -> Node:
         node = self.arguments[name]
-        return item(node, -1, 0) if node.shape[-1] == 1 else node
+        return reshape(node, node.shape[:-1]) if node.shape[-1] == 1 else node
 
     def _aligned(self, batch: Shape) -> dict[str, Node]:
         """The timed arguments, for an array of series of shape `batch`."""

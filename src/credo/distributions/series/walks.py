@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
 
 from credo.distributions.arguments import with_arguments
-from credo.distributions.base import Distribution
+from credo.distributions.base import Distribution, Generator
 from credo.distributions.parts import Parts
-from credo.distributions.series.base import timeline_of, whole_number
+from credo.distributions.series.base import Sequences, Series, timeline_of, whole_number
 from credo.distributions.series.linear import LinearSeries, Steps, lagged
-from credo.distributions.supports import PositiveVector, Real, RealVector
+from credo.distributions.supports import PositiveVector, Real, RealVector, real
 from credo.errors import ModelError
-from credo.graph import Expr, Node, Operand, Tensor, constant, to_expression, to_node, variable
-from credo.graph.ops.views import broadcast, concatenate, expand
+from credo.graph import (
+    Array,
+    Expr,
+    Node,
+    Operand,
+    Shape,
+    Tensor,
+    constant,
+    to_expression,
+    to_node,
+    variable,
+)
+from credo.graph.ops.views import broadcast, concatenate, expand, item
 
 
 class GaussianRandomWalk(LinearSeries):
@@ -74,6 +87,22 @@ class GaussianRandomWalk(LinearSeries):
         return self._as_given(unit[..., None] * np.sqrt(variances))
 
 
+class Waves(Series):
+    """A sum of the rows of `basis`, whose coefficients walk on from `coef`. It only draws."""
+
+    basis: Annotated[Any, Sequences(real, 2)]
+    coef: RealVector
+    sigma: PositiveVector
+    support = Sequences(real)
+
+    def draw(self, rng: Generator, size: Shape) -> Array:
+        total = np.zeros((*size, *self.event_shape))
+        for wave, coef in zip(self.basis, np.moveaxis(self.coef, -1, 0), strict=True):
+            steps = self.sigma * rng.standard_normal(total.shape)
+            total += wave * (coef[..., None] + steps.cumsum(axis=-1))
+        return total
+
+
 class Seasonal(LinearSeries):
     """Seasons whose sum over each `period` of consecutive times is Normal(0, `sigma`).
 
@@ -120,11 +149,14 @@ class Seasonal(LinearSeries):
     skipped = starts
     memory = property(lambda self: None if self.harmonics else self.starts)
 
+    def _basis(self, length: int) -> Array:
+        multiples = np.arange(1, (self.harmonics or 0) + 1)
+        angles = math.tau / self._period * multiples[:, None] * np.arange(length)
+        return np.vstack([np.cos(angles), np.sin(angles[2 * multiples != self._period])])
+
     def _waves(self, x: Node) -> tuple[Node, GaussianRandomWalk, Expr]:
         """The coefficients from the time before the first, their prior, and the waves' sum."""
-        length, multiples = int(x.shape[-1]), np.arange(1, (self.harmonics or 0) + 1)
-        angles = math.tau / self._period * multiples[:, None] * np.arange(length)
-        waves = np.vstack([np.cos(angles), np.sin(angles[2 * multiples != self._period])])
+        waves = self._basis(length := int(x.shape[-1]))
         coef = variable("waves", (*x.shape[:-1], len(waves), length + 1))
         sigma = expand(self.arguments["sigma"], -2)
         prior = with_arguments(
@@ -141,6 +173,14 @@ class Seasonal(LinearSeries):
             self._latest("sigma", x.shape[-1] - self.starts),
         )
         return Steps(lagged(x, lags, -np.ones(len(lags)), self.starts), sigma)
+
+    def end_of(self, variables: Sequence[Node]) -> Node | None:
+        return item(variables[0], -1, -1) if self.harmonics else super().end_of(variables)
+
+    def last_values(self, steps: int, coef: Node) -> Waves:
+        """The law of its last `steps` values, given the coefficients at the time before them."""
+        basis = constant(self._basis(int(self.event_shape[0]))[:, -steps:])
+        return Waves(timeline_of(steps), basis, coef, self._latest("sigma", steps))
 
     def parts(self, x: Node) -> Parts | None:
         if not self.harmonics:

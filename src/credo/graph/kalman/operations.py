@@ -117,6 +117,20 @@ class Smoother(_OnLinks):
         return 2 * _SCATTERED * math.prod(self.call(node)[1]) * (sizes.links + sizes.nodes)
 
 
+class SmootherTo(_OnLinks):
+    """Of (coef, tape, the last state's precision, shocks and that state): as `Smoother`.
+
+    The last state is one more observation.
+    """
+
+    linear_in = ((3,),)
+
+    def layout(self, *shapes: Shape, sizes: Sizes) -> Layout:  # type: ignore[override]
+        coef, *_, given, _ = shapes
+        return (*given[:-1], sizes.nodes + 2 * sizes.width), _counts(coef, given)
+
+
 RECURSION = Propagate("run_recursion", 2, indices=2)
 FORWARD, BACKWARD = Forward("kalman_filter", 3), Backward("kalman_adjoint", 2)
 LOG_LIKELIHOOD, SMOOTH = LogLikelihood("kalman_log_likelihood", 4), Smoother("kalman_smooth", 3)
+SMOOTH_TO = SmootherTo("kalman_smooth_to", 4)

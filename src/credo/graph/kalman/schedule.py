@@ -42,16 +42,18 @@ class Sizes(NamedTuple):
 
 
 def scheduled(
-    firsts: Array, parents: Array, varies: Array, diffuse: Array, observed: Array
-) -> tuple[Sizes, Array]:
+    firsts: Array, parents: Array, varies: Array, diffuse: Array, observed: Array, ends: Array
+) -> tuple[Sizes, Array, Array]:
     """The structure for the routines. A node comes just before the first observation that needs it.
 
     `diffuse` and `observed` are positions of nodes. No node has a link to an observed one.
+    The `ends` are held to the last. The third result is the column of each in a row of the state.
     """
     nodes = len(firsts) - 1
     children = np.repeat(np.arange(nodes), np.diff(firsts))
     held = ~np.isin(parents, diffuse)
     needs = np.full(nodes, nodes, np.int32)
+    needs[ends] = len(observed)
     needs[_in_time(observed, children[held], parents[held], nodes)] = np.arange(len(observed))
     run("first_needs", needs, firsts, parents, nodes)
     needs[diffuse] = nodes
@@ -61,6 +63,7 @@ def scheduled(
     step_of[order] = np.arange(len(order))
     last_uses = np.full(nodes, -1, np.int32)
     np.maximum.at(last_uses, parents, as_indices(step_of[children]))
+    last_uses[ends] = len(order)
     slots, busy_until = np.full((2, len(order) + 1), -1, np.int32)
     run("assign_slots", slots, busy_until, last_uses[order], len(order))
     m, k, n = int(slots.max()) + 1, len(diffuse), len(observed)
@@ -76,7 +79,7 @@ def scheduled(
     sizes = Sizes._make([nodes, len(parents), len(order), m, k, n, width, *tape, adjoint])
     parts = firsts, order, slots, source_of[parents], copies, diffuse
     begins = accumulate(map(len, parts[:-1]), initial=len(sizes) + len(parts))
-    return sizes, np.concatenate([sizes, list(begins), *parts])
+    return sizes, np.concatenate([sizes, list(begins), *parts]), source_of[ends]
 
 
 def _in_time(observed: Array, children: Array, parents: Array, nodes: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,23 +12,27 @@ import numpy as np
 from credo.graph.batching import batch
 from credo.graph.dependence import variables
 from credo.graph.differentiate import pull_back
-from credo.graph.evaluate import evaluate
-from credo.graph.flat import unflatten_node
+from credo.graph.evaluate import evaluate, evaluate_all
+from credo.graph.flat import flat_positions, flatten, spans_of, unflatten_node
 from credo.graph.kalman.network import Network, Recursion
-from credo.graph.kalman.operations import FORWARD, LOG_LIKELIHOOD, SMOOTH
+from credo.graph.kalman.operations import FORWARD, LOG_LIKELIHOOD, SMOOTH, SMOOTH_TO
 from credo.graph.kalman.schedule import scheduled
 from credo.graph.node import Array, Node, constant, plain, variable
 from credo.graph.ops import elementwise as ew
 from credo.graph.ops.indexing import scatter, take
-from credo.graph.ops.linalg import swap
-from credo.graph.ops.linalg_solve import solve_lower
-from credo.graph.ops.views import broadcast, item, reshape, sliced, zeros
+from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.linalg_solve import diagonal, solve_lower
+from credo.graph.ops.linalg_spectral import eigh
+from credo.graph.ops.reduction import sum_over
+from credo.graph.ops.views import broadcast, concatenate, expand, item, reshape, sliced, zeros
 from credo.graph.sparse.pattern import TooDense, as_indices
 from credo.graph.transform import substitute
 from credo.numerics.norms import null_space
 
 #: The longest tape, which is 1 GB.
 _MOST_ENTRIES = 2**27
+#: An eigenvalue of a correlation matrix that is smaller may be rounding's.
+_LEAST_SHARE = 1e-9
 #: A singular value under this share of the largest is what rounding leaves of zero.
 _SINGULAR = 1e-11
 
@@ -37,6 +42,14 @@ class Observations(NamedTuple):
 
     residual: Node
     sd: Node
+
+
+class FromEnds(NamedTuple):
+    """A draw whose `ends` take only a little `noise`. Its `paths` take the filter's too."""
+
+    noise: Node
+    ends: dict[Node, Node]
+    paths: dict[Node, Node]
 
 
 class Filter:
@@ -55,13 +68,17 @@ class Filter:
         self._latent = [each.node for each in recursions]
         self._diffuse = np.flatnonzero(network.starts)
         self._observed = np.arange(sum(node.size for node in self._latent), network.size)
-        links = network.firsts, network.parents, network.varies
-        self.sizes, structure = scheduled(*links, self._diffuse, self._observed)
+        self._inputs = network.coef, network.offsets, ew.square(network.sd)
+        self._schedule(np.zeros(0, int))
         if max(self.sizes.tape, self.sizes.adjoint) > _MOST_ENTRIES:
             raise TooDense
+
+    def _schedule(self, ends: Array) -> Array:
+        links = self._network.firsts, self._network.parents, self._network.varies
+        self.sizes, structure, columns = scheduled(*links, self._diffuse, self._observed, ends)
         self._structure = constant(as_indices(structure))
-        self._inputs = network.coef, network.offsets, ew.square(network.sd)
         self._tape = FORWARD(*self._inputs, self._structure, sizes=self.sizes)
+        return columns
 
     @property
     def log_likelihood(self) -> Node:
@@ -76,17 +93,47 @@ class Filter:
     @functools.cached_property
     def paths(self) -> dict[Node, Node]:
         """A draw of each recursion, by Durbin and Koopman's (2002) simulation smoother."""
-        network, k = self._network, len(self._diffuse)
-        shocks = network.offsets + network.sd * self.noise
-        if k:
-            r = reshape(sliced(self._tape, 0, slice(1, self.sizes.q)), (k + 1, k + 1))
-            r = sliced(r, 0, slice(k))
-            right = take(self.noise, self._diffuse) - item(r, 1, k)
-            starts = solve_lower(swap(sliced(r, 1, slice(k))), right, transposed=True)
-            shocks += scatter(starts, self._diffuse, network.size)
-        pulls = SMOOTH(network.coef, self._tape, shocks, self._structure, sizes=self.sizes)
-        values = network.propagate(shocks - self._inputs[2] * sliced(pulls, 0, slice(network.size)))
-        return unflatten_node(values, self._latent)
+        shocks = self._shocks(self._starts(take(self.noise, self._diffuse)))
+        pulls = SMOOTH(self._network.coef, self._tape, shocks, self._structure, sizes=self.sizes)
+        return self._paths(shocks, pulls)
+
+    def _starts(self, noise: Node) -> Node:
+        if not (k := len(self._diffuse)):
+            return noise
+        r = reshape(sliced(self._tape, 0, slice(1, self.sizes.q)), (k + 1, k + 1))
+        r = sliced(r, 0, slice(k))
+        return solve_lower(swap(sliced(r, 1, slice(k))), noise - item(r, 1, k), transposed=True)
+
+    def _shocks(self, starts: Node) -> Node:
+        shocks = self._network.offsets + self._network.sd * self.noise
+        return shocks + scatter(starts, self._diffuse, shocks.size) if starts.size else shocks
+
+    def _paths(self, shocks: Node, pulls: Node) -> dict[Node, Node]:
+        shocks -= self._inputs[2] * sliced(pulls, 0, slice(shocks.size))
+        return unflatten_node(self._network.propagate(shocks), self._latent)
+
+    def from_ends(self, ends: Sequence[Node]) -> FromEnds | None:
+        """`ends` are entries of the recursions. It is None if the filter could not hold them."""
+        spans = spans_of(self._latent)
+        places = {x: span.start + flat_positions(x.shape) for x, span in spans.items()}
+        other = copy.copy(self)
+        columns = other._schedule(flatten(evaluate_all(ends, places)).astype(int))
+        if other.sizes.work > 2 * self.sizes.work or not other.sizes.slots:
+            return None
+        m, k, width = other.sizes.slots, other.sizes.diffuse, other.sizes.width
+        rows = reshape(sliced(other._tape, 0, slice(other.sizes.scratch + width, None)), (m, width))
+        is_end = np.isin(np.arange(m), columns)
+        root, precision = _root(sliced(rows, 1, slice(m)) * np.outer(is_end, is_end))
+        noise = variable("noise", (m + k,))
+        starts = other._starts(sliced(noise, 0, slice(m, None)))
+        weights = concatenate([sliced(noise, 0, slice(m)), starts, constant(np.ones(1))])
+        terms = concatenate([root, sliced(rows, 1, slice(m, m + k + 1))], 1)
+        state = sum_over(terms * weights, -1)
+        shocks = self._shocks(starts)
+        arrays = self._network.coef, other._tape, precision, concatenate([shocks, state])
+        paths = self._paths(shocks, SMOOTH_TO(*arrays, other._structure, sizes=other.sizes))
+        values = unflatten_node(take(concatenate([state, starts]), columns), ends)
+        return FromEnds(noise, values, paths)
 
     def unidentified(self) -> list[Node]:
         """The recursions whose flat starts can move together and change no observation."""
@@ -105,6 +152,16 @@ class Filter:
         loose = flat[(abs(directions) > 1e-6).any(axis=1)]
         ends = np.cumsum([leaf.size for leaf in self._latent])
         return [self._latent[at] for at in np.unique(np.searchsorted(ends, loose, "right"))]
+
+
+def _root(covariance: Node) -> tuple[Node, Node]:
+    """A square root, and the inverse along the directions that rounding has not spoilt."""
+    sd = ew.sqrt(ew.maximum(diagonal(covariance), 0.0))
+    scales = expand(ew.where(ew.greater(sd, 0), 1 / sd, 0.0), -1)
+    values, vectors = eigh(scales * covariance * swap(scales))
+    inverse = ew.where(ew.greater(values, _LEAST_SHARE), 1 / values, 0.0)
+    root = expand(sd, -1) * vectors * ew.sqrt(ew.maximum(values, 0.0))
+    return root, matmul(scales * vectors * inverse, swap(scales * vectors))
 
 
 def _known_entries(coef: Node) -> Array:

@@ -8,7 +8,7 @@ its cost grows as the square of the number of values that it must hold at once.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from credo.distributions.arguments import with_arguments
 from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.series.base import Series
 from credo.distributions.series.conditioning import recursions_of
+from credo.distributions.series.linear import LinearSeries
 from credo.errors import ImproperPosteriorError, quoted_with_and
 from credo.graph import (
     Node,
@@ -45,6 +46,8 @@ from credo.planner.usage import discrete_unknowns, users, uses
 from credo.planner.wording import listed
 
 RULE = "kalman_filter"
+#: Paths of so many values take about a second to draw.
+_LONG_PATHS = 5000
 
 
 def integrate_series(plan: Plan) -> Iterator[Rewrite | Declined]:
@@ -91,18 +94,42 @@ def integrate_series(plan: Plan) -> Iterator[Rewrite | Declined]:
         valid = ew.logical_and(valid, _validity(unknown, latents, joint))
     log_integral = ew.guard(likelihood, valid) + total(constants)
     paths = {unknown.node: found.paths[unknown.node] for unknown in latents}
-    flat = flatten_nodes(paths.values())
-    drawn = variable("paths", flat.shape)
-    restores = Restore(found.noise, Normal(0.0, 1.0)), Restore(drawn, flat)
+    restores, last = _restores(found, {unknown: recursions(unknown) or [] for unknown in latents})
     smaller = integrated_out(joint, [*latents, *outcomes], folded(log_integral))
     yield Rewrite(
         RULE,
-        f"integrated out {names} exactly, by a Kalman filter with {found.sizes.slots} states and "
-        f"{found.sizes.diffuse} starts or coefficients. A simulation smoother draws their paths.",
+        f"integrated out {names} exactly, by a Kalman filter (states: {found.sizes.slots}; starts "
+        f"and coefficients: {found.sizes.diffuse}). A simulation smoother draws their paths.",
         smaller,
-        (*restores, *(Restore(*pair) for pair in unflatten_node(drawn, list(paths)).items())),
-        details=Smoothed(plan, paths, found.noise, _has_only_scales(smaller)),
+        tuple(restores),
+        details=Smoothed(plan, paths, found.noise, _has_only_scales(smaller), last),
     )
+
+
+def _restores(
+    found: Filter, latents: Mapping[Unknown, list[Recursion]]
+) -> tuple[list[Restore], dict[Node, tuple[Node, Node]]]:
+    """Long paths are drawn given their ends, so that a forecast need draw only those."""
+    ends = {u.node: end for u, own in latents.items() if (end := _end_of(u, own)) and end.size}
+    is_long = ends and found.sizes.nodes >= _LONG_PATHS
+    staged = found.from_ends(list(ends.values())) if is_long else None
+    steps, last = [Restore(found.noise, Normal(0.0, 1.0))], {}
+    if staged:
+        last = {x: (end, x if end is x else variable("end", end.shape)) for x, end in ends.items()}
+        steps.insert(0, Restore(staged.noise, Normal(0.0, 1.0)))
+        steps += [Restore(drawn, staged.ends[end]) for end, drawn in last.values()]
+    rest = [u.node for u in latents if all(step.node is not u.node for step in steps)]
+    paths = {node: (staged or found).paths[node] for node in rest}
+    drawn = variable("paths", (flat := flatten_nodes(paths.values())).shape)
+    parts = unflatten_node(drawn, list(paths))
+    return [*steps, Restore(drawn, flat), *(Restore(*pair) for pair in parts.items())], last
+
+
+def _end_of(unknown: Unknown, recursions: list[Recursion]) -> Node | None:
+    """A coefficient is its own end."""
+    if isinstance(unknown.prior, LinearSeries):
+        return unknown.prior.end_of([each.node for each in recursions])
+    return unknown.node if np.all(recursions[-1].starts) else None
 
 
 def _recursions(unknown: Unknown, rows: int) -> list[Recursion] | None:

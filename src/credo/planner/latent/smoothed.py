@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from credo.distributions import Distribution
+from credo.distributions import Distribution, Seasonal
 from credo.graph import Node, is_affine, substitute, variables
 from credo.graph.kalman import loadings
 from credo.graph.ops import elementwise as ew
@@ -13,6 +14,7 @@ from credo.graph.ops.linalg import matmul, swap
 from credo.graph.ops.reduction import sum_over
 from credo.graph.ops.views import reshape, zeros
 from credo.graph.transform import folded
+from credo.model import Joint, Unknown
 from credo.planner.details import GaussianDetails
 from credo.planner.latent.conditional import normal_law
 from credo.planner.latent.integral import sparse_integral
@@ -34,7 +36,23 @@ class Smoothed(GaussianDetails):
     paths: dict[Node, Node]
     noise: Node
     is_mixed_model: bool
+    #: For each unknown that has them, the entries that settle its future, and their variable.
+    last: Mapping[Node, tuple[Node, Node]] = field(default_factory=dict)
     scale, is_sparse = None, True
+    ends = property(lambda self: tuple(end for _, end in self.last.values()))
+
+    def from_ends(self, forecast: Joint) -> Joint:
+        def shortened(unknown: Unknown) -> Unknown:
+            series = (given := unknown.prior.arguments).get("series")
+            if not (
+                isinstance(series, Seasonal) and series.harmonics and given["past"] in self.last
+            ):
+                return unknown
+            _, coef = self.last[given["past"]]
+            return replace(unknown, prior=series.last_values(unknown.shape[-1], coef))
+
+        forecast = replace(forecast, unknowns=tuple(map(shortened, forecast.unknowns)))
+        return forecast.map_graph(lambda nodes: substitute(nodes, dict(self.last.values())))
 
     @functools.cached_property
     def _factorised(self) -> GaussianDetails | None:
