@@ -237,3 +237,11 @@ def test_the_fixed_values_stay_known_through_an_update_and_a_pickle():
     assert "from the earlier rows alone" in str(later)
     with pytest.warns(cr.InferenceWarning, match="flatters"):
         later.loo()
+
+
+def test_a_caution_about_a_prior_is_given_once():
+    m = cr.Model()
+    m.observe("far", cr.Normal(m.param("mu", cr.Normal(0, 1)), 1), np.full(5, 12.0))
+    m.observe("y", cr.Normal(0, m.param("s", cr.HalfNormal(1))), [1.0, -2.0, 0.5])
+    cautions = cr.empirical_bayes(m, "s", seed=1).diagnostics.cautions
+    assert sum("The prior of 'mu'" in each for each in cautions) == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +18,13 @@ from credo.planner import Plan
 from credo.results.chains.verdict import LEAST_DRAWS, LEAST_ESS, ROUGH_ESS, judge
 from credo.results.result import Result
 
+if TYPE_CHECKING:
+    from credo.engines.nuts import Chains
+    from credo.engines.whitening import WhitenedSampler
+
 
 class Attempts(abc.ABC):
+    chains: Chains | WhitenedSampler
     store: Store
 
     def __init__(self, plan: Plan, settings: Settings, crew: Crew, progress: Progress) -> None:
@@ -29,26 +35,13 @@ class Attempts(abc.ABC):
         #: Runs of the same fit in other forms, whose cost counts too.
         self.given_up: list[Attempts] = []
 
-    @property
-    @abc.abstractmethod
-    def gradient_evaluations(self) -> int: ...
-
-    @property
-    @abc.abstractmethod
-    def _transitions(self) -> int:
-        """How many the chains have made in all. It is read while they run."""
-
     @abc.abstractmethod
     def _advance(self, length: int) -> Segment:
         """`length` more draws of each chain, keeping one transition in `thin`."""
 
-    @property
-    @abc.abstractmethod
-    def _positions(self) -> Array: ...
-
     def _frozen_since(self, earlier: Array) -> Array:
         """Whether each chain has a coordinate that has not moved."""
-        return np.any(self._positions == earlier, axis=1)
+        return np.any(self.chains.positions == earlier, axis=1)
 
     @property
     def ess(self) -> float:
@@ -77,7 +70,7 @@ class Attempts(abc.ABC):
         runs = [self, *self.given_up]
         diagnostics = replace(
             self.verdict.diagnostics,
-            gradient_evaluations=sum(run.gradient_evaluations for run in runs),
+            gradient_evaluations=sum(run.chains.gradient_evaluations for run in runs),
             seconds={
                 stage: sum(run.clock.seconds.get(stage, 0.0) for run in runs)
                 for stage in self.clock.seconds
@@ -94,7 +87,7 @@ class Attempts(abc.ABC):
 
     def _draw(self, length: int) -> Segment:
         self._show("Sampling", length * self.thin * self.settings.chains)
-        self._began_at = self._positions
+        self._began_at = self.chains.positions
         with self.clock("sample"):
             return self.store.collect(self._advance, length)
 
@@ -114,5 +107,7 @@ class Attempts(abc.ABC):
         )
 
     def _show(self, stage: str, total: int | None = None) -> None:
-        start = self._transitions
-        self.crew.on_tick = lambda: self.progress.show(stage, self._transitions - start, total)
+        start = self.chains.transitions
+        self.crew.on_tick = lambda: self.progress.show(
+            stage, self.chains.transitions - start, total
+        )

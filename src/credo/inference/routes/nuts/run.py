@@ -33,6 +33,8 @@ _RETUNING_DRAWS = 400
 
 
 class Run(Attempts):
+    chains: Chains
+
     def __init__(
         self, plan: Plan, settings: Settings, tuning: Tuning, crew: Crew, progress: Progress
     ) -> None:
@@ -152,18 +154,6 @@ class Run(Attempts):
             return (1 - kept) / (1 + kept) / (fixed + thin * count * sampler.transition_work)
 
         return max(range(1, _MOST_THINNING + 1), key=effective_draws_per_work)
-
-    @property
-    def gradient_evaluations(self) -> int:
-        return self.chains.gradient_evaluations
-
-    @property
-    def _transitions(self) -> int:
-        return self.chains.transitions
-
-    @property
-    def _positions(self) -> Array:
-        return self.chains.positions
 
     def _advance(self, length: int) -> Segment:
         return self.sampler.draw(length, self.thin)

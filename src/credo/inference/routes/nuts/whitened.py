@@ -12,7 +12,6 @@ from credo.engines.threads import Crew
 from credo.engines.whitening import Field, Unsuitable, WhitenedSampler
 from credo.engines.whitening.sampler import moves_for
 from credo.errors import quoted
-from credo.graph import Array
 from credo.inference.routes.nuts.attempts import Attempts
 from credo.inference.routes.nuts.repair import extension, smaller_steps
 from credo.inference.routes.nuts.store import KeptStore
@@ -57,12 +56,8 @@ class WhitenedRun(Attempts):
         with self.clock("compile"):
             self.field = Field(model)
             rngs = settings.rng("whitened chains").spawn(settings.chains)
-            self.sampler = WhitenedSampler(self.field, rngs, crew, replace(tuning))
+            self.chains = self.sampler = WhitenedSampler(self.field, rngs, crew, replace(tuning))
         self.store = KeptStore(plan, settings, self.field, crew)
-
-    @property
-    def gradient_evaluations(self) -> int:
-        return self.sampler.gradient_evaluations
 
     @property
     def rival_work(self) -> float:
@@ -132,14 +127,6 @@ class WhitenedRun(Attempts):
             f"{parts}{given}{self._thinning}"
         )
 
-    @property
-    def _transitions(self) -> int:
-        return self.sampler.transitions
-
-    @property
-    def _positions(self) -> Array:
-        return self.sampler.positions
-
     def _advance(self, length: int) -> Segment:
         segment, modes = self.sampler.draw(length, self.thin), self.sampler.modes
         if len(modes) == 1:
@@ -190,7 +177,9 @@ def race(
         rival = replace(rival, notes=())
     better = own if _merit(own) > _merit(rival) else rival
     notes = (*own.notes, *rival.notes, *["The whitened draws were kept."] * (better is own))
-    diagnostics = replace(better.diagnostics, gradient_evaluations=spent + run.gradient_evaluations)
+    diagnostics = replace(
+        better.diagnostics, gradient_evaluations=spent + run.chains.gradient_evaluations
+    )
     return replace(better, notes=notes, diagnostics=diagnostics)
 
 
