@@ -312,3 +312,16 @@ def test_flags_of_censoring_must_be_in_the_order_of_their_rows():
     for verb in ((post := cr.fit(m)).update, post.log_predictive):
         with pytest.raises(cr.DataError, match="different orders"):
             verb(later, censored={"t": later.ended.sort_values()})
+
+
+def test_the_rows_beside_a_continuous_change_point_are_refitted():
+    t = np.arange(12)
+    y = 6.0 * (t >= 5) + 0.1 * np.sin(t)
+    m = cr.Model()
+    m.observe("y", cr.Normal(6 * (t > m.param("c", cr.Uniform(0, 11))), 0.5), y)
+    terms = stats.norm.logpdf(y, 6 * (t >= t[1:, None]), 0.5)
+    whole = terms.sum(axis=1, keepdims=True)
+    expected = special.logsumexp(whole) - special.logsumexp(whole - terms, axis=0)
+    found = cr.fit(m, seed=1).loo()
+    assert (found.refits, found.problems) == (2, ())
+    assert_allclose(found.pointwise, expected, atol=0.09)  # Four errors of a half in 2,000 draws.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from credo.graph import Node, variables, walk
@@ -33,11 +35,16 @@ def _is_boundary(node: Node) -> bool:
 
 def has_jumps(joint: Joint) -> bool:
     """Whether the model as written compares or rounds a continuous unknown: a change point."""
-    roots = graphs_of(joint.in_density)
+    return bool(stepped(graphs_of(joint.in_density)))
+
+
+def stepped(roots: Sequence[Node]) -> list[Node]:
+    """The continuous variables that are compared or rounded, other than to check an argument."""
     guards = {node.args[1] for node in walk(roots, is_known) if node.op.name == "guard"}
-    return any(
-        node.op.name in ("greater", "greater_equal", "sign", "floor", "ceil")
-        and any(leaf.kind == "float" for leaf in variables([node]))
+    steps = (
+        node
         for node in walk(roots, lambda node: is_known(node) or node in guards)
-        if node not in guards
+        if node.op.name in ("greater", "greater_equal", "sign", "floor", "ceil")
     )
+    found = variables(node for node in steps if node not in guards)
+    return [leaf for leaf in found if leaf.kind == "float"]

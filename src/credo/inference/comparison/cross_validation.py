@@ -28,12 +28,17 @@ from credo.inference.fitted import Fit
 from credo.inference.running.progress import Progress
 from credo.inference.settings import Seed, entropy_of, require_count
 from credo.model import Outcome
+from credo.planner.discontinuities import has_jumps
 from credo.planner.usage import discrete_unknowns
 from credo.results.comparison.held_out import FEW_DRAWS, averaged, log_average
 from credo.results.comparison.left_out import by_importance, exactly
 from credo.results.comparison.own_effects import OwnEffects, own_effects
 from credo.results.comparison.own_states import without_own_states
-from credo.results.comparison.shared_states import shared_states, without_shared_states
+from credo.results.comparison.shared_states import (
+    hold_change_points,
+    shared_states,
+    without_shared_states,
+)
 from credo.results.comparison.validation import CrossValidation, comparison_table
 from credo.results.weighting.pareto import k_limit, pareto_smooth
 
@@ -127,7 +132,8 @@ def _each_row(fit: Fit, declared: Outcome, scores: Scores) -> tuple[Array, Array
     outcome, blind = without_own_states(declared, fit.joint)
     terms, k, is_exact = _as_fitted(fit, outcome, scores)
     used = declared.used_events
-    blind, held = blind[used], np.zeros(len(used), bool)
+    blind = blind[used] | hold_change_points(declared, fit.joint, lambda: draws_of(fit))
+    held = np.zeros(len(used), bool)
     if (shared := shared_states(outcome, fit.joint)) and not blind.all():
         summed, own_k = without_shared_states(declared, shared, fit.joint, draws_of(fit), is_exact)
         if (held := ~np.isnan(own_k)).any():
@@ -178,7 +184,7 @@ def _by_folds(events: Events, folds: Sequence[Fold], refits: int, groups: int = 
     scores, fit = Scores(events), events.fit
     found: list[FoldScore | None] = [None] * len(folds)
     # Weights cannot bring back values that the rows ruled out, and k does not show that.
-    blind = events.has_moving_support or discrete_unknowns(fit.joint)
+    blind = events.has_moving_support or discrete_unknowns(fit.joint) or has_jumps(fit.joint)
     if not blind and (fit.method != "exact" or len(folds) > refits):
         found = _without_own_effects(events, folds, scores)
         # Nor can k be relied on where each group may have unknowns of its own.

@@ -6,13 +6,14 @@ state, so no weight brings it back, and Pareto k does not show that.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from credo.graph import Array, Node, variables
 from credo.model import Joint, Outcome, Unknown
+from credo.planner.discontinuities import stepped
 from credo.planner.domains import support_range
 from credo.planner.usage import discrete_unknowns, users
 from credo.results.comparison.held_out import FEW_DRAWS
@@ -23,6 +24,10 @@ from credo.results.weighting.pareto import harmonic_mean, log_sum_exp
 _TRIAL_DRAWS, _LEAST_GAIN = 12, 0.01
 #: Log chances: one that is of no account, and one that may have rounded to zero.
 _NEGLIGIBLE, _UNDERFLOW = -25, -600
+#: A change point is tried at so many places, and only so many of them in an array.
+_PLACES, _MOST_POINTS = 200, 10
+#: Draws hardly reach a place where a row's log likelihood is lower by this than on average.
+_UNSEEN = -5
 #: The most terms to evaluate in a pass: some tens of seconds.
 _BUDGET = 1e9
 
@@ -78,7 +83,10 @@ def without_shared_states(
     """
     events = outcome.used_events
     terms, k = np.full((2, len(events)), np.nan)
-    entries = [entry for z in shared for entry in _entries(z, outcome, joint)]
+    ranges = {z: np.array(support_range(z, joint), int) for z in shared}
+    entries = [
+        x for z, (a, b) in ranges.items() for x in _entries(z, outcome, joint, np.arange(a, b + 1))
+    ]
     if sum(entry.cost(_TRIAL_DRAWS) for entry in entries) > _BUDGET:
         return terms, k if is_exact else np.full(len(events), np.inf)
     trial, gains = draws.thinned(_TRIAL_DRAWS), np.full(len(events), _LEAST_GAIN)
@@ -103,7 +111,28 @@ def without_shared_states(
     return terms, k
 
 
-def _entries(z: Unknown, outcome: Outcome, joint: Joint) -> Iterator[_Entry]:
+@np.errstate(all="ignore")
+def hold_change_points(outcome: Outcome, joint: Joint, draws: Callable[[], Draws]) -> Array:
+    """Which used events keep a continuous unknown from places that it would take without them.
+
+    Across a jump, no draw is nearer to those places than another, so k shows nothing there either.
+    """
+    held = np.zeros(len(outcome.used_events), bool)
+    for node in (x for x in stepped(outcome.dist.nodes) if x.size <= _MOST_POINTS):
+        for entry in _entries(joint.unknown_of[node], outcome, joint, np.zeros(0)):
+            drawn = draws().values[node].reshape(-1, node.size)[:, entry.at]
+            places = drawn.mean() + np.ptp(drawn) * np.linspace(-4, 4, _PLACES)
+            unseen = [
+                np.exp(chances).sum(axis=0, where=own - log_sum_exp(own + chances) < _UNSEEN)
+                for own, chances in replace(entry, states=places).tables(
+                    draws().thinned(_TRIAL_DRAWS)
+                )
+            ]
+            held |= np.vstack(unseen).mean(axis=0) > _LEAST_GAIN
+    return held
+
+
+def _entries(z: Unknown, outcome: Outcome, joint: Joint, states: Array) -> Iterator[_Entry]:
     reading = [each for each in (z, *users(joint, z)) if each is not outcome]
     others = replace(
         joint,
@@ -111,8 +140,6 @@ def _entries(z: Unknown, outcome: Outcome, joint: Joint) -> Iterator[_Entry]:
         outcomes=tuple(each for each in joint.outcomes if each in reading),
         factors=tuple(each for each in joint.factors if each in reading),
     ).log_density()
-    low, high = support_range(z, joint)
-    states = np.arange(int(low), int(high) + 1)
     return (
         _Entry(z.node, at, states, outcome, outcome.used_events, others)
         for at in range(z.node.size)
