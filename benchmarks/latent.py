@@ -2,6 +2,7 @@
 
 python -m benchmarks.latent crossed 100000    # rows, with 50 a person and 500 an item
 python -m benchmarks.latent lattice 100       # a Poisson ICAR field of this side
+python -m benchmarks.latent sparse_crossed 7000 laplace    # 700 by 500 levels, by this method
 """
 
 import resource
@@ -14,13 +15,17 @@ from scipy import sparse, special
 import credo as cr
 
 
-def crossed(rows, rng):
-    people, items = rows // 50, rows // 500
+def crossed(rows, rng, per_person=50, per_item=500):
+    people, items = rows // per_person, rows // per_item
     person, item = rng.integers(people, size=rows), rng.integers(items, size=rows)
     x = rng.normal(size=rows)
     eta = 0.3 + 0.5 * x + rng.normal(0, 1, people)[person] + rng.normal(0, 0.7, items)[item]
     table = {"y": rng.random(rows) < special.expit(eta), "x": x, "person": person, "item": item}
     return cr.regression("y ~ x + (1 | person) + (1 | item)", table, family="bernoulli")
+
+
+def sparse_crossed(rows, rng):
+    return crossed(rows, rng, 10, 14)
 
 
 def lattice(side, rng):
@@ -34,10 +39,11 @@ def lattice(side, rng):
     return m
 
 
-def main(kind, size):
-    model = {"crossed": crossed, "lattice": lattice}[kind](int(size), np.random.default_rng(0))
+def main(kind, size, method="auto"):
+    build = {each.__name__: each for each in (crossed, sparse_crossed, lattice)}[kind]
+    model = build(int(size), np.random.default_rng(0))
     start = time.process_time()
-    post = cr.fit(model, seed=1, threads=1)
+    post = cr.fit(model, method, seed=1, threads=1)
     seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"{kind} {size}: {seconds:.1f} CPU seconds, {peak:.2f} GB at most")

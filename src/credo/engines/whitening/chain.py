@@ -46,13 +46,18 @@ class Stage(NamedTuple):
     moves: int
     thin: int
     adapt: bool
+    #: The nodes and weights of Lobatto's rules with 1, 2, ... intervals.
+    rules: Array
 
 
 @helper
 def _trajectory(
-    system: System, memory: Memory, side: int, step: float, length: int, rng: Generator
+    system: System, memory: Memory, side: int, rule: Array, time: float, panels: int, rng: Generator
 ) -> tuple[float, float, float]:
-    """From Z to NEW_Z. Returns the remainder there, and |z|² + |p|² at the start and the end."""
+    """From Z to NEW_Z. Returns the remainder there, and |z|² + |p|² at the start and the end.
+
+    In each panel, the kicks have the nodes and weights of a `rule` of quadrature.
+    """
     vectors, n = memory.vectors, memory.frames.shape[2]
     z, kick, p = (
         pointer_to(vectors[NEW_Z]),
@@ -64,11 +69,16 @@ def _trajectory(
     _copy(z, pointer_to(vectors[Z]), n)
     _copy(kick, pointer_to(vectors[KICK]), n)
     before, value = dot(z, z, n) + dot(p, p, n), 0.0
-    cos, sin = math.cos(step), math.sin(step)
-    # The exact size of the kick for a small change of a Gaussian's mean.
-    half = math.tan(0.5 * step)
-    for at in range(length):
-        size = 2 * half if at else half
+    width, order, total = time / panels, rule.shape[1] - 1, 0.0
+    for k in range(order + 1):
+        total += rule[1, k] * math.cos(width * (rule[0, k] - 0.5))
+    # With this, the kicks are exact for a small change of a Gaussian's mean.
+    scale = 2 * math.sin(0.5 * width) / total
+    half = scale * rule[1, 0]
+    for at in range(panels * order):
+        k = at % order
+        size, turn = scale * rule[1, k], width * (rule[0, k + 1] - rule[0, k])
+        size, cos, sin = size + half * (at > 0 and k == 0), math.cos(turn), math.sin(turn)
         for i in range(n):
             kicked = p[i] + size * kick[i]
             z[i], p[i] = cos * z[i] + sin * kicked, cos * kicked - sin * z[i]
@@ -161,7 +171,10 @@ def run(
         # The number of steps is rounded at random, and mostly up.
         length = int(min(max(stage.time / step + 0.5 + 0.5 * uniform(rng), 1), _MOST_STEPS))
         step = min(step, QUARTER_PERIOD / length) * (1 + STEP_JITTER * (2 * uniform(rng) - 1))
-        new_value, before, after = _trajectory(system, memory, side, step, length, rng)
+        panels = -(-length // len(stage.rules))
+        order = -(-length // panels)
+        rule, time, length = stage.rules[order - 1, :, : order + 1], step * length, panels * order
+        new_value, before, after = _trajectory(system, memory, side, rule, time, panels, rng)
         error = 0.5 * (after - before) - new_value + value
         chance = math.exp(-max(error, 0.0)) if abs(new_value + after) < math.inf else 0.0
         if uniform(rng) < chance:

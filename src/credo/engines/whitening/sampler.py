@@ -40,6 +40,15 @@ _DEAR_STEP, _SHORTER_TIME = 2e5, 1.15
 _SHORT_STEP, _REGULAR = QUARTER_PERIOD / 3, 2.75
 #: θ is proposed once in a transition for each so many of its coordinates.
 _COORDINATES_PER_MOVE = 3
+#: Kicks at Lobatto's nodes integrate a small remainder far better than even ones (the SBAB methods
+#: of Laskar and Robutel, 2001).
+_RULES = np.array(
+    [
+        [[0, 1, 0, 0], [1, 1, 0, 0]],
+        [[0, 0.5, 1, 0], [1, 4, 1, 0]],
+        [[0, 0.5 - 0.05**0.5, 0.5 + 0.05**0.5, 1], [1, 5, 5, 1]],
+    ]
+)
 
 
 def moves_for(hyper_size: int) -> int:
@@ -188,7 +197,7 @@ class WhitenedSampler:
         field, count = self.field, len(self._chains)
         points = np.empty((count, length, field.hyper_size + field.size))
         statistics = np.zeros((count, length, len(chain.STATISTICS)))
-        stage = chain.Stage(self.tuning.target_accept, self._time, self._moves, thin, adapt)
+        stage = chain.Stage(self.tuning.target_accept, self._time, self._moves, thin, adapt, _RULES)
 
         def advance(at: int, length: int = length) -> int:
             one = self._chains[at]
