@@ -107,7 +107,7 @@ def test_a_scale_of_zero_or_next_to_it_removes_its_effects():
 @pytest.fixture(scope="module")
 def sampled():
     post = cr.fit(mixed(crossed)[0], "nuts", seed=1, draws=2000)
-    assert post.diagnostics.ok and post.plan.rewrites[0].details.is_sparse
+    assert post.diagnostics.ok
     return post
 
 
@@ -172,6 +172,19 @@ def test_scales_that_lie_far_apart_keep_their_digits(noise, monkeypatch):
     expected = np.sqrt(within / stats.chi2(ROWS - 12).median())
     assert post.diagnostics.ok and post["sigma"].median() == pytest.approx(expected, rel=0.02)
     assert post.plan.rewrites[0].details.is_sparse == (noise > 1e-5)
+
+
+def test_printing_draws_no_effect_and_later_ones_go_with_the_coefficients(monkeypatch):
+    m = cr.regression("y ~ x + (x | g) + (1 | h)", {"y": Y, "x": X, "g": G, "h": H})
+    post = cr.fit(m, seed=1)
+    with monkeypatch.context() as patch:
+        patch.setattr("credo.inference.fitted.restore", None)
+        assert "Intercept" in str(post)
+    # The data fix these sums far better than their terms, so only joint draws give their spread.
+    for term, group in ("Intercept", "1|g"), ("x", "x|g"):
+        ours, theirs = (p[term] + p[group][0] for p in (post, cr.fit(m, "nuts", seed=2)))
+        assert abs(ours.mean() - theirs.mean()) < 4 * np.hypot(ours.mcse(), theirs.mcse())
+        assert ours.std() == pytest.approx(theirs.std(), rel=0.08)
 
 
 def test_the_verbs_work_on_a_weighted_fit(tmp_path):

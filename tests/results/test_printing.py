@@ -25,12 +25,16 @@ def post(model):
     return cr.fit(model, seed=1)
 
 
-@pytest.fixture(scope="module")
-def mixed():
+def mixed_model():
     rng, g = np.random.default_rng(1), np.arange(200) % 20
     x = rng.normal(5, 1, 200)
     y = rng.normal(size=20)[g] + rng.normal(1, 0.5, 20)[g] * (x - 5) + rng.normal(size=200)
-    return cr.fit(cr.regression("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g}), seed=1)
+    return cr.regression("y ~ x + (1 + x | g)", {"y": y, "x": x, "g": g})
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    return cr.fit(mixed_model(), seed=1)
 
 
 def row_names(result):
@@ -70,8 +74,9 @@ def test_a_notebook_gets_tables_with_text_escaped(post, model):
 def test_a_mixed_model_leads_with_its_result(mixed):
     names = ["Intercept", "x", "1|g_sigma", "x|g_sigma", "sigma", "g_corr[1|g, x|g]"]
     assert row_names(mixed) == names
-    first, second = str(mixed).splitlines()[-2:]
-    assert second.startswith("  x|g: 20 groups")
+    assert str(mixed).splitlines()[-2:] == ["  1|g: 20 groups", "  x|g: 20 groups"]
+    mixed = cr.fit(mixed_model(), "nuts", seed=1)
+    first = str(mixed).splitlines()[-2]
     ends = map(
         float, re.fullmatch(r"  1\|g: 20 groups, with means from (.*) to (.*)", first).groups()
     )

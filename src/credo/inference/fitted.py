@@ -160,7 +160,8 @@ class Fit(Quantities):
             series = []
         skipped = {each.name for each in series}
         table = self._table_of([each for each in leading if each.name not in skipped], most_rows)
-        return replace(table, below=[*table.below, *series_lines(series), *effects_lines(effects)])
+        lines = effects_lines(effects, drawn=self.method != "importance")
+        return replace(table, below=[*table.below, *series_lines(series), *lines])
 
     def arranged(self) -> tuple[list[Marginal], list[Marginal]]:
         """What the printed table has rows for, and the sets of group effects."""
@@ -206,7 +207,7 @@ class Fit(Quantities):
         return self._restore(some)
 
     def _restore(self, some: slice, only_ends: bool = False) -> dict[Node, Array]:
-        kept = {u.node: pooled(self.result.draws[u.name])[some] for u in self.plan.joint.unknowns}
+        kept = {node: rows[some] for node, rows in self._drawn_already.items()}
         rng, size = self.settings.rng("restore"), len(range(self.draw_count)[some])
         found = restore(self.plan, kept, size, rng, self.settings.threads, only_ends)
         return kept | found if only_ends else found
@@ -223,6 +224,13 @@ class Fit(Quantities):
         return self._restore(slice(None), only_ends=True)
 
     @property
+    def _drawn_already(self) -> Mapping[Node, Array]:
+        """The draws of what the plan left, and of its leading unknowns if the route made them."""
+        draws, leading = self.result.draws, self.plan.leading
+        nodes = *(u.node for u in self.plan.joint.unknowns), *(leading.unknowns if leading else ())
+        return {x: pooled(draws[x.attrs["name"]]) for x in nodes if x.attrs["name"] in draws}
+
+    @property
     def draw_count(self) -> int:
         return self.settings.chains * self.settings.draws
 
@@ -230,7 +238,9 @@ class Fit(Quantities):
         def draw() -> Array:
             if self.method in HEED_KEEP and declared.name in self.result.draws:
                 return self.result.draws[declared.name]
-            node, values = declared.node, self.values
+            node, values = declared.node, self._drawn_already
+            if not (self.plan.leading and values.keys() >= set(variables([node]))):
+                values = self.values
             [flat] = evaluate_batch([node], values, self.draw_count)
             warn_if_rounded(declared.name, node, values, flat, variables([node]))
             return by_chain(flat, self.settings.chains)

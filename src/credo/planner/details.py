@@ -11,6 +11,18 @@ from credo.graph import Array, Node
 from credo.model import Joint, Unknown
 
 
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """A few of the unknowns that were removed, whose Gaussian law comes with the density."""
+
+    unknowns: tuple[Node, ...]
+    #: Of their flattened entries: the mean, and the Cholesky factor of the precision.
+    mean: Node
+    lower: Node
+    #: Other sources for some of the rewrite's restores, which draw the rest given these unknowns.
+    sources: dict[Node, Node]
+
+
 class Details:
     """A rule that knows more subclasses this. As it stands, it knows nothing."""
 
@@ -18,6 +30,7 @@ class Details:
     is_sparse = False
     #: Whether it leaves only a few scales, correlations and coefficients.
     is_mixed_model = False
+    leading: Coefficients | None = None
     #: Restored variables from which a forecast can go on, and which cost far less than the rest.
     ends: tuple[Node, ...] = ()
 

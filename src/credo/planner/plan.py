@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from credo.distributions import Distribution
 from credo.graph import Node, substitute, variables
 from credo.model import Joint
-from credo.planner.details import Details, GaussianDetails, Substitution
+from credo.planner.details import Coefficients, Details, GaussianDetails, Substitution
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +89,11 @@ class Plan:
     def restores(self) -> list[Restore]:
         """Every removed variable, in an order in which they can be drawn."""
         return [step for rewrite in reversed(self.rewrites) for step in rewrite.restores]
+
+    @property
+    def leading(self) -> Coefficients | None:
+        """What an engine may draw as it goes, so that the other removed variables can wait."""
+        return self.rewrites[-1].details.leading if self.rewrites else None
 
     @property
     def laws(self) -> dict[str, Distribution]:

@@ -94,13 +94,14 @@ def series_lines(series: Sequence[Marginal]) -> list[str]:
     return lines and ["", "Long series (summary() lists each value):", *lines]
 
 
-def effects_lines(effects: Sequence[Marginal]) -> list[str]:
+def effects_lines(effects: Sequence[Marginal], drawn: bool) -> list[str]:
+    """Their means are left out unless they are `drawn` already."""
     if not effects:
         return []
     lines = ["", "Group effects (summary() and the report list each):"]
     for each in effects:
         line = f"  {printable(each.name)}: {each.shape[0]:,} group" + "s" * (each.shape[0] != 1)
-        if 0 < math.prod(each.shape) <= _MOST_AVERAGED:
+        if drawn and 0 < math.prod(each.shape) <= _MOST_AVERAGED:
             means = each.mean()
             spread = np.ptp(means) if 0 < np.ptp(means) < np.inf else 1
             line += (

@@ -39,12 +39,15 @@ def restore(
 ) -> dict[Node, Array]:
     """`size` draws of every declared unknown, from as many of those that the plan left.
 
+    Draws of its `leading` unknowns may be `kept` too.
     They are the same for any number of `threads`. None means one for each core.
     With `only_ends`, it gives the `ends` of the plan's details, as they are in those same draws.
     """
     ends = [node for rewrite in plan.rewrites for node in rewrite.details.ends]
     wanted = ends if only_ends else [u.node for u in plan.original.unknowns]
-    stages = _stages(_leading_to(ends, plan.restores) if only_ends else plan.restores)
+    given = plan.leading.sources if plan.leading and plan.leading.unknowns[0] in kept else {}
+    restores = [Restore(step.node, given.get(step.node, step.source)) for step in plan.restores]
+    stages = _stages(_leading_to(ends, restores) if only_ends else restores)
     if not any(rewrite.details.is_sparse for rewrite in plan.rewrites):
         values = _restored(stages, dict(kept), {}, size, rng)
         return {node: values[node] for node in wanted}
@@ -52,7 +55,8 @@ def restore(
 
     # Piece by piece, helpers take little memory, and a run of equal draws takes one factorisation.
     width, changes = sum(step.node.size for step in plan.restores), np.zeros(size, bool)
-    for rows in kept.values():
+    scales = {u.node: kept[u.node] for u in plan.joint.unknowns}
+    for rows in scales.values():
         changes[1:] |= (rows[1:] != rows[:-1]).reshape(size - 1, -1).any(axis=1)
     by_runs = width * (size - changes.sum()) > _WORTH_A_PIECE * (1 + changes.sum())
     changes &= by_runs
@@ -63,7 +67,7 @@ def restore(
     def fill(span: tuple[int, int], rng: np.random.Generator) -> None:
         start, stop = span
         piece = {node: rows[start:stop] for node, rows in kept.items()}
-        same = {node: rows[0] for node, rows in piece.items() if by_runs}
+        same = {node: rows[start] for node, rows in scales.items() if by_runs}
         values = _restored(stages, piece, same, stop - start, rng)
         for node in found.keys() - kept.keys():
             found[node][start:stop] = values[node]

@@ -19,7 +19,8 @@ _APART, _NEGLIGIBLE = 3.0, 8.0
 #: A proposal that keeps this share of its draws is not worth refitting, nor is any on few draws.
 _EFFICIENT, _FEWEST_TO_REFIT = 0.6, 200
 #: A stretch of a ridge needs its own proposal if its weights would be so many times the usual.
-_UNCOVERED = 2.0
+#: It is so much wider than the stretch.
+_UNCOVERED, _WIDER = 1.5, 1.25
 #: The quantiles at which effective draws are counted, as for a Markov chain.
 _TAILS = np.array([0.05, 0.5, 0.95])
 
@@ -47,7 +48,7 @@ class ImportanceSampler:
         with np.errstate(all="ignore"):
             self._cover(peak, list(ridges(density, peak, ways, frugal)))
         self._counts, self._scores = 0 * self._shares, np.zeros((0, len(mode)))
-        self.points = self._scores
+        self.points, self._responsibilities = self._scores, np.zeros((len(self._shares), 0))
         #: At each draw: the log density of its scores, and the log ratio to that of the proposals.
         self._heights = self.log_ratios = np.zeros(0)
 
@@ -58,7 +59,7 @@ class ImportanceSampler:
 
     @property
     def effective_size(self) -> float:
-        return 1 / float(np.square(self.weights).sum())
+        return least_effective_size(self.points, self.weights)
 
     def _cover(self, peak: Station, stations: list[Station]) -> None:
         """Add a proposal for each station with mass that the first would seldom reach."""
@@ -73,7 +74,7 @@ class ImportanceSampler:
         needed = np.flatnonzero((weights > _UNCOVERED) & (masses[1:] > total - _NEGLIGIBLE))
         for at in needed:
             covariance = stations[at].covariance / np.outer(slopes[at], slopes[at])
-            self._proposals.append(Proposal(scores[at, None], np.linalg.cholesky(covariance)))
+            self._proposals.append(Proposal(scores[at, None], _WIDER * np.linalg.cholesky(covariance)))
         # The masses are rough, so small ones get more than their share.
         self._shares = np.exp(0.7 * (masses[np.append(0, 1 + needed)] - total))
 
@@ -107,7 +108,7 @@ class ImportanceSampler:
     def log_integral(self) -> tuple[float, float]:
         """With its standard error."""
         top, count = self.log_ratios.max(), len(self.log_ratios)
-        error = math.sqrt(max(1 / self.effective_size - 1 / count, 0.0))
+        error = math.sqrt(max(np.square(self.weights).sum() - 1 / count, 0.0))
         return float(top + np.log(np.exp(self.log_ratios - top).mean())), error
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from credo.distributions.supports import Interval, Vectors
 from credo.errors import ModelError
-from credo.graph import Array, BatchEvaluator, Node, evaluate, to_node, walk
+from credo.graph import Array, BatchEvaluator, Node, evaluate, substitute, to_node, walk
 from credo.graph.concavity import is_concave
 from credo.graph.node import is_known
 from credo.graph.sparse.operations import SCATTERED, SparseOp
@@ -85,7 +85,12 @@ def _varying(roots: Sequence[Node]) -> list[Node]:
 class FreeDensity:
     """Call it with a flat array for each direction. `budget` limits the entries computed."""
 
-    def __init__(self, coordinates: Coordinates) -> None:
+    def __init__(self, coordinates: Coordinates, beside: Node | None = None) -> None:
+        #: A vector that shares the density's work, and its value at every point so far.
+        self.beside, self.recorded = (
+            substitute([beside] if beside else [], coordinates.values),
+            list[Array](),
+        )
         self.coordinates, self.budget, self.evaluations = coordinates, math.inf, 0
         #: The entries to compute with NumPy first. A caller that will need more can lower it.
         self.compile_after = _WORTH_COMPILING
@@ -146,12 +151,14 @@ class FreeDensity:
         if self.cost(self.evaluations) > self.budget:
             raise TooCostly
         if self._repays_compiling() and self._compiled:
-            logs = self._compiled(points)[0]
+            logs, *others = self._compiled(points)[: 1 + len(self.beside)]
         else:
             step = self._points_at_once
             parts = (points[start : start + step] for start in range(0, len(points) or 1, step))
             split = self.coordinates.split
-            logs = np.concatenate([self._batched(split(part), len(part))[0] for part in parts])
+            found = (self._batched(split(part), len(part)) for part in parts)
+            logs, *others = map(np.concatenate, zip(*found, strict=True))
+        self.recorded += others
         return np.fmax(logs, -np.inf)  # As for the sampler, NaN is a place without mass.
 
     def _repays_compiling(self) -> bool:
@@ -172,7 +179,7 @@ class FreeDensity:
 
     @functools.cached_property
     def _batched(self) -> BatchEvaluator:
-        return BatchEvaluator([self.node], self.coordinates.free, self.known)
+        return BatchEvaluator([self.node, *self.beside], self.coordinates.free, self.known)
 
     @functools.cached_property
     def _compiled(self) -> Runner | None:
@@ -181,7 +188,7 @@ class FreeDensity:
         from credo.engines.variational.density import Runner
 
         try:
-            return Runner(Kernel(self.coordinates.free, self.node, []), Crew(1))
+            return Runner(Kernel(self.coordinates.free, self.node, self.beside), Crew(1))
         except ModelError:  # NumPy evaluates some graphs that the compiler refuses.
             return None
 

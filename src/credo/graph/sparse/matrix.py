@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from credo.graph.node import Array, Node, constant
 from credo.graph.ops.indexing import take
+from credo.graph.ops.linalg_solve import lower_triangle
 from credo.graph.sparse import operations as ops
 from credo.graph.sparse.pattern import Pattern
 
@@ -42,6 +45,11 @@ class SparsePositive:
         return ops.SOLVE_TRIANGULAR.of(
             self.pattern, self.factor, vectors, forward=True, backward=False
         )
+
+    def final_factor(self, final: Array) -> Node:
+        """The Cholesky factor of the marginal precision of the pattern's `final` rows."""
+        positions = self.pattern.positions(*np.meshgrid(final, final))
+        return lower_triangle(take(self.factor, constant(positions), -1))
 
     def inverse_at(self, rows: Array, columns: Array) -> Node | None:
         """Entries of H⁻¹, if the factor has them all, as it has H's own. No derivative."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -31,16 +32,18 @@ class Pattern:
     """A matrix of order `n` whose k-th stored value is at `(rows[k], columns[k])` and its mirror.
 
     No position may repeat, in either triangle. It raises `TooDense`.
+    The rows `final` are eliminated last, in their order, and the factor is dense among them.
     """
 
-    def __init__(self, n: int, rows: Array, columns: Array) -> None:
+    def __init__(self, n: int, rows: Array, columns: Array, final: Sequence[int] = ()) -> None:
         self.n, self.rows, self.columns = int(n), as_indices(rows), as_indices(columns)
         self._identity = os.urandom(16).hex()
         off = self.rows != self.columns
         edges = self.rows[off], self.columns[off]
-        place = _ranks(fill_reducing_order(self.n, *edges))
+        order = fill_reducing_order(self.n, *edges)
+        place = _ranks(np.append(order[~np.isin(order, final)], as_indices(np.array(final))))
         parent, counts = _tree(self.n, *_lower_rows(self.n, place, *edges))
-        moved, tail = _postorder_with_dense_tail(parent, counts)
+        moved, tail = _postorder_with_dense_tail(parent, counts, len(final))
         #: Where each row comes in the order of elimination.
         self.place = as_indices(moved[place])
         order = np.argsort(moved)
@@ -164,8 +167,11 @@ def _tree(n: int, starts: Array, columns: Array) -> tuple[Array, Array]:
     return parent, counts
 
 
-def _postorder_with_dense_tail(parent: Array, counts: Array) -> tuple[Array, int]:
-    """A new place for each column, and how many at the end are cheaper as one dense block."""
+def _postorder_with_dense_tail(parent: Array, counts: Array, final: int) -> tuple[Array, int]:
+    """A new place for each column, and how many at the end are cheaper as one dense block.
+
+    The `final` ones stay where they are.
+    """
     n = len(parent)
     place, free = np.empty(n, np.int32), np.empty(n + 1, np.int32)
     longest = as_indices(np.append(counts, 0))
@@ -174,11 +180,12 @@ def _postorder_with_dense_tail(parent: Array, counts: Array) -> tuple[Array, int
     joins = np.zeros(n + 1, bool)
     joins[parent[counts == np.append(counts, -2)[parent] + 1]] = True
     costs = np.square(counts, dtype=float) / 2 * (_DENSE_COST + ~joins[:n])
+    longest[n - final : n], place[n - final :] = n, np.arange(n, n + final)
     heavy = np.lexsort((place, longest[:n]))[::-1]  # Ancestors come before their descendants.
     sizes = np.arange(n + 1.0)
     tail = int(
         np.argmin(_DENSE_COST * sizes**3 / 6 + sizes**2 - np.append(0, costs[heavy].cumsum()))
     )
-    key = place.astype(np.int64)
-    key[heavy[:tail]] += n
+    key, tail = place.astype(np.int64), max(tail, final)
+    key[heavy[:tail]] += 2 * n
     return _ranks(np.argsort(key)), tail

@@ -65,14 +65,17 @@ class _Terms(NamedTuple):
     which: Array
 
 
-def normal_equations(quadratics: Sequence[Quadratic], leaves: Sequence[Node]) -> NormalEquations:
+def normal_equations(
+    quadratics: Sequence[Quadratic], leaves: Sequence[Node], final: Sequence[int] = ()
+) -> NormalEquations:
     """Residuals must be affine in the `leaves`, and weights free of them. It raises `TooDense`.
 
     Each residual is A a, for a known A and atoms a = Λ (x, 1). The rows meet only in A'WA, which is
     formed now for each distinct weight, so an evaluation costs nothing for each row.
+    `final` is as for a `Pattern`.
     """
     rows, columns, values, shift = _assembled(quadratics, leaves)
-    return NormalEquations(SparsePositive(Pattern(shift.size, rows, columns), values), shift)
+    return NormalEquations(SparsePositive(Pattern(shift.size, rows, columns, final), values), shift)
 
 
 def _assembled(

@@ -15,10 +15,12 @@ from credo.engines.quadrature import FreeDensity
 from credo.engines.starts import prior_guess
 from credo.engines.threads import one_blas_thread
 from credo.graph import Array, evaluate_batch
+from credo.graph.flat import flatten_nodes, unflatten
 from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
 from credo.numerics.newton import maximise
 from credo.planner import Coordinates, Plan
+from credo.planner.details import Coefficients
 from credo.planner.hazards import is_long_cox_model
 from credo.planner.ruggedness import signs_of
 from credo.planner.wording import listed
@@ -55,7 +57,9 @@ def solve(plan: Plan, settings: Settings) -> Result:
     """If the weights cannot be trusted, the result has no integral, and only the best point."""
     if settings.keep:
         require_room(plan, settings, "nuts", copies=1)
-    density, rng = FreeDensity(Coordinates(plan.joint)), settings.rng("importance")
+    first = None if settings.keep else plan.leading
+    law = first and flatten_nodes([first.mean, first.lower])
+    density, rng = FreeDensity(Coordinates(plan.joint), law), settings.rng("importance")
     size, spare = settings.chains * settings.draws, _OVERHEAD / density.cost(1)
     wanted = max(np.clip(spare, _LEAST_SHARE * size, _GREATEST_SHARE * size), _FEWEST_EFFECTIVE)
     heights = _Heights(density)
@@ -83,6 +87,9 @@ def solve(plan: Plan, settings: Settings) -> Result:
     diagnostics = _diagnostics(draws, ess, k, ROUGH_ESS if settings.rough else LEAST_ESS)
     if settings.keep:
         draws |= _kept_draws(plan, settings, draws)
+    if first:  # The draws were the last points to be evaluated.
+        laws = np.concatenate(density.recorded)[-len(sampler.points) :][chosen]
+        draws |= _coefficient_draws(first, laws, repeats, settings)
     note = (
         f"Drew {listed(plan.joint.unknowns)} by adaptive importance sampling, in "
         f"{density.evaluations:,} evaluations, and resampled {len(chosen):,} distinct draws."
@@ -106,6 +113,17 @@ def _diagnostics(
     few = f"Too few effective draws ({ess:.0f}; {least_ess} are needed). Ask for more draws."
     problems = (few,) if ess < least_ess else ()
     return Diagnostics(problems, max_rhat=None if np.isnan(rhat) else rhat, min_ess=ess, pareto_k=k)
+
+
+def _coefficient_draws(
+    first: Coefficients, laws: Array, repeats: Array, settings: Settings
+) -> dict[str, Array]:
+    """From a row of the mean and the factor at each distinct draw of the scales."""
+    means, lowers = unflatten(laws, [first.mean, first.lower]).values()
+    means, roots = (np.repeat(each, repeats, axis=0) for each in (means, np.linalg.inv(lowers)))
+    noise = settings.rng("coefficients").standard_normal(means.shape)
+    found = unflatten(means + np.einsum("si,sij->sj", noise, roots), first.unknowns)
+    return {node.attrs["name"]: by_chain(rows, settings.chains) for node, rows in found.items()}
 
 
 def _kept_draws(plan: Plan, settings: Settings, draws: Mapping[str, Array]) -> dict[str, Array]:
@@ -170,10 +188,7 @@ def _fill(sampler: ImportanceSampler, wanted: float) -> float | None:
     count = wanted / 2
     for _ in range(_MOST_ROUNDS):
         sampler.extend(int(count))
-        drawn, effective = (
-            len(sampler.points),
-            least_effective_size(sampler.points, sampler.weights),
-        )
+        drawn, effective = len(sampler.points), sampler.effective_size
         if not effective >= 1:
             break
         if effective >= wanted:

@@ -18,7 +18,7 @@ from credo.graph.ops.views import broadcast, reshape
 from credo.graph.sparse import TooDense
 from credo.graph.sparse.quadratic import pairs_of
 from credo.graph.transform import folded
-from credo.planner.details import GaussianDetails
+from credo.planner.details import Coefficients, GaussianDetails
 from credo.planner.latent.field import GaussianField
 from credo.planner.tuning import LARGEST_SOLVE
 
@@ -34,6 +34,7 @@ class SparseConditional(GaussianDetails):
     shortfall: Node
     #: Whether the hyperparameters are only scales, correlations and coefficients.
     is_mixed_model: bool
+    leading: Coefficients | None = None
     scale, is_sparse = None, True
 
     def is_accurate_at(self, point: Mapping[Node, Array]) -> bool:

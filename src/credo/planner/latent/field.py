@@ -13,7 +13,9 @@ from credo.graph import Array, Node, constant, evaluate
 from credo.graph.affine import sparse_design
 from credo.graph.flat import unflatten_node
 from credo.graph.ops import linalg_solve as la
+from credo.graph.ops.indexing import take
 from credo.graph.ops.linalg import matmul, swap
+from credo.graph.ops.views import concatenate
 from credo.graph.sparse import Quadratic, SparsePositive, TooDense, normal_equations
 from credo.planner.tuning import LARGEST_DESIGN
 
@@ -61,6 +63,16 @@ class GaussianField:
         """A draw, from as many standard normals as x has entries."""
         return self.mean + self.constrained(self.precision.colour(normals))
 
+    def marginal(self, final: Array) -> tuple[Node, Node]:
+        """The mean of the `final` entries, and the factor of their precision. No constraints."""
+        return take(self.mean, constant(final), -1), self.precision.final_factor(final)
+
+    def draw_given(self, final: Array, values: Node, normals: Node) -> Node:
+        """A draw whose `final` entries have these `values`."""
+        mean, lower = self.marginal(final)
+        others = take(normals, constant(np.arange(normals.size - len(final))), -1)
+        return self.draw(concatenate([others, matmul(values - mean, lower)]))
+
     def log_volume(self) -> Node:
         """The log of the density's integral over its height at the mean."""
         count, size = self.constraints.shape
@@ -82,10 +94,13 @@ class GaussianField:
 
 
 def gaussian_field(
-    quadratics: Sequence[Quadratic], leaves: Sequence[Node], constraints: Sequence[Node] = ()
+    quadratics: Sequence[Quadratic],
+    leaves: Sequence[Node],
+    constraints: Sequence[Node] = (),
+    final: Sequence[int] = (),
 ) -> GaussianField:
     """It raises `TooDense` if the matrix or its factor would not fit in memory."""
-    precision, shift = normal_equations(quadratics, leaves)
+    precision, shift = normal_equations(quadratics, leaves, final)
     if shift.size * sum(node.size for node in constraints) > LARGEST_DESIGN:
         raise TooDense
     rows = [np.zeros((0, shift.size))]

@@ -22,6 +22,7 @@ from credo.graph import (
     walk,
 )
 from credo.graph.affine import Forms, Piece, linear_form
+from credo.graph.flat import flatten_nodes
 from credo.graph.node import is_known
 from credo.graph.ops import elementwise as ew
 from credo.graph.sparse import SparsePositive, TooDense
@@ -30,6 +31,7 @@ from credo.graph.sparse.quadratic import sum_of_squares
 from credo.graph.transform import folded
 from credo.model import Joint, Outcome
 from credo.planner.coordinates import Coordinates
+from credo.planner.details import Coefficients
 from credo.planner.domains import ranges_of, validity
 from credo.planner.gaussian.entries import integrate_entries
 from credo.planner.latent.block import LatentBlock, find_block
@@ -41,6 +43,7 @@ from credo.planner.tuning import (
     FEWEST_EFFECTS,
     FEWEST_ROWS_TO_REDUCE,
     GRADIENTS_PER_FACTORISATION,
+    MOST_FACTORISED,
     MOST_HYPERPARAMETERS,
 )
 from credo.planner.usage import discrete_unknowns
@@ -99,6 +102,14 @@ class SparseIntegral:
         """Whether importance sampling will take what is left, in some hundreds of evaluations."""
         return self.plan.method == "auto" and self.scalars_left > 1 and self.is_mixed_model
 
+    @property
+    def _coefficients(self) -> tuple[Node, ...]:
+        """What importance sampling can draw along with the scales, so that the effects may wait."""
+        block, declared = self.block, self.plan.original.unknown_of
+        found = [u.node for u in block.latents if u.node in declared and u.name not in self.effects]
+        few = sum(node.size for node in found) <= min(MOST_FACTORISED, block.size / 2)
+        return tuple(found) if few and self.is_weighted and not block.constraints else ()
+
     def improves_on(self, removed: Collection[Node]) -> bool:
         """Whether to go ahead, if dense algebra can integrate out these unknowns."""
         left = [self.plan.joint.unknown_of[n] for n in self.block.values if n not in removed]
@@ -122,8 +133,14 @@ class SparseIntegral:
     def rewrite(self) -> Rewrite | Declined:
         block = self.block
         names = quoted_with_and([unknown.name for unknown in block.latents])
+        few = self._coefficients
+        final = np.flatnonzero(
+            np.repeat([x in few for x in block.leaves], [x.size for x in block.leaves])
+        )
         try:
-            field = gaussian_field(block.quadratics, block.leaves, block.constraints)
+            field = gaussian_field(
+                block.quadratics, block.leaves, block.constraints, final.tolist()
+            )
         except TooDense:
             return Declined(RULE, f"the precision of {names} together is too large to factorise")
         if not self._pays(field.precision):
@@ -141,9 +158,13 @@ class SparseIntegral:
         shortfall = likelihood - total([*by_rows.values()])
         height, shortfall = substitute([self._log_prior() + likelihood, shortfall], at_mean)
         log_integral = height + field.log_volume()
-        details = SparseConditional(field, block.values, shortfall, self.is_mixed_model)
 
         noise, drawn = (variable(name, field.shift.shape) for name in ("noise", "latents"))
+        first = None
+        if few:
+            given = {drawn: field.draw_given(final, flatten_nodes(few), noise)}
+            first = Coefficients(few, *map(folded, field.marginal(final)), given)
+        details = SparseConditional(field, block.values, shortfall, self.is_mixed_model, first)
         values = substitute(list(block.values.values()), field.split(drawn))
         restores = Restore(noise, Normal(0.0, 1.0)), Restore(drawn, field.draw(noise))
         pattern = field.precision.pattern
