@@ -74,7 +74,9 @@ class ImportanceSampler:
         needed = np.flatnonzero((weights > _UNCOVERED) & (masses[1:] > total - _NEGLIGIBLE))
         for at in needed:
             covariance = stations[at].covariance / np.outer(slopes[at], slopes[at])
-            self._proposals.append(Proposal(scores[at, None], _WIDER * np.linalg.cholesky(covariance)))
+            self._proposals.append(
+                Proposal(scores[at, None], _WIDER * np.linalg.cholesky(covariance))
+            )
         # The masses are rough, so small ones get more than their share.
         self._shares = np.exp(0.7 * (masses[np.append(0, 1 + needed)] - total))
 

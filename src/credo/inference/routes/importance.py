@@ -58,7 +58,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
     if settings.keep:
         require_room(plan, settings, "nuts", copies=1)
     first = None if settings.keep else plan.leading
-    law = first and flatten_nodes([first.mean, first.lower])
+    law = flatten_nodes([first.mean, first.lower]) if first else None
     density, rng = FreeDensity(Coordinates(plan.joint), law), settings.rng("importance")
     size, spare = settings.chains * settings.draws, _OVERHEAD / density.cost(1)
     wanted = max(np.clip(spare, _LEAST_SHARE * size, _GREATEST_SHARE * size), _FEWEST_EFFECTIVE)

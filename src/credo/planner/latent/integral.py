@@ -162,8 +162,9 @@ class SparseIntegral:
         noise, drawn = (variable(name, field.shift.shape) for name in ("noise", "latents"))
         first = None
         if few:
-            given = {drawn: field.draw_given(final, flatten_nodes(few), noise)}
-            first = Coefficients(few, *map(folded, field.marginal(final)), given)
+            mean, lower = map(folded, field.marginal(final))
+            sources = {drawn: field.draw_given(final, flatten_nodes(few), noise)}
+            first = Coefficients(few, mean, lower, sources)
         details = SparseConditional(field, block.values, shortfall, self.is_mixed_model, first)
         values = substitute(list(block.values.values()), field.split(drawn))
         restores = Restore(noise, Normal(0.0, 1.0)), Restore(drawn, field.draw(noise))
