@@ -139,6 +139,44 @@ def test_exchangeable_components_give_the_ordered_model_and_its_evidence(tmp_pat
         assert each.log_evidence().value == pytest.approx(ordered.log_evidence().value, abs=0.05)
 
 
+def test_waves_that_can_change_places_are_components_and_rows_with_equal_data_are_not():
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(0, 30, 40))
+    y = np.sin(1.1 * t) + np.sin(2.9 * t) + 0.3 * rng.normal(size=40)
+
+    def waves(prior):
+        m = cr.Model()
+        mean = np.sin(t[:, None] * m.param("w", prior, shape=2)).sum(axis=1)
+        m.observe("y", cr.Normal(mean, m.param("s", cr.HalfNormal(1))), y)
+        return cr.fit(m, seed=0)
+
+    free, ordered = waves(cr.Uniform(0.1, 4)), waves(cr.Ordered(cr.Uniform(0.1, 4)))
+    assert "ordered by 'w'" in str(free) and free["w"].mean() == pytest.approx([1.1, 2.9], abs=0.02)
+    assert free.log_evidence().value == pytest.approx(ordered.log_evidence().value, abs=0.05)
+    m = cr.Model()
+    m.observe("y", cr.Normal(m.param("x", cr.Normal(0, 2), shape=3) ** 2, 0.3), np.full(3, 4.0))
+    assert_mean(cr.fit(m, seed=0)["x"].draws[..., 0], 0.0)
+
+
+def test_a_mode_whose_components_tie_in_the_key_keeps_its_mass_on_both_sides():
+    """Scalars that are declared one by one have no labelling, and the same evidence."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, (40, 1))
+    y = np.tanh(2 * x + [-2, 2]) @ [1, -1] + 0.15 * rng.normal(size=40)
+
+    def fit(declare):
+        m = cr.Model()
+        w, b, v = (declare(m, name) for name in "wbv")
+        m.observe("y", cr.Normal(np.tanh(x * w + b) @ v, 0.18), y)
+        return cr.fit(m, seed=1)
+
+    together = fit(lambda m, name: m.param(name, cr.Normal(0, 2), shape=2))
+    apart = fit(lambda m, name: np.stack([m.param(name + k, cr.Normal(0, 2)) for k in "12"]))
+    assert "exchangeable" in str(together) and "exchangeable" not in str(apart)
+    a, b = together.log_evidence(), apart.log_evidence()
+    assert abs(a.value - b.value) < 4 * np.hypot(a.error, b.error)
+
+
 def test_a_tempered_fit_repeats_on_any_threads_and_is_saved_whole(tmp_path):
     m = declared(development.flip_flop())
     post, again = (cr.fit(m, seed=3, threads=threads) for threads in (1, 2))

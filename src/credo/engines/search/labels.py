@@ -10,25 +10,26 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from credo.distributions.supports import Interval, Simplex
 from credo.distributions.supports.vectors import from_zero_sum, onto_zero_sum
+from credo.engines.search.shapes import Peak
 from credo.engines.variational.density import Density, Estimator
 from credo.graph import Array, Node, evaluate_batch
 from credo.planner import Coordinates
 from credo.planner.ruggedness import is_unbounded, mixes_by_row
 
 if TYPE_CHECKING:
-    from credo.planner.coordinates import Unknown
+    from credo.planner.coordinates import Joint, Unknown
 
 #: The axes of one unknown that run over the components. `_FLIP` takes p to 1 - p, for two of them.
 Move = tuple[int, ...]
 _FLIP = (-1,)
-_MOST_COMPONENTS, _MOST_TRIALS = 50, 4096
+_MOST_COMPONENTS, _MOST_TRIALS, _MOST_IMAGES = 50, 4096, 24
 #: A key whose entries are this many standard deviations apart tells the components apart.
 _APART = 5.0
 
@@ -44,6 +45,18 @@ class Symmetry:
         """Each row of `points`, with its components in the order that its row of `orders` gives."""
         parts = zip(self._parts(points), self.moves, strict=True)
         return np.hstack([_permuted(*part, move, orders) for part, move in parts])
+
+    def is_of_components(self, points: Array, written: Joint) -> bool:
+        """Whether each row sums over what it permutes, as over a mixture's parts or over waves.
+
+        Entries that belong to rows with equal data can be exchanged too, but are no mere labels.
+        """
+        joint, cycle = self.coordinates.joint, np.roll(np.arange(self.components), 1)
+        if (by_row := mixes_by_row(joint)) or written.factors:
+            return by_row
+        pair = np.vstack([points[:1], self.permuted(points[:1], cycle[None])])
+        terms = evaluate_batch(joint.likelihood_terms(), self.coordinates.constrain(pair), 2)
+        return all(np.allclose(*each, rtol=1e-8, atol=1e-8) for each in terms)
 
     def _parts(self, points: Array) -> Iterator[tuple[Unknown, Array]]:
         free = self.coordinates.split(points).values()
@@ -84,6 +97,32 @@ class Labelling:
         orders = np.argsort(points @ self.key.T, axis=1)
         return self.symmetry.permuted(points if vectors is None else vectors, orders)
 
+    def images(self, mode: Peak) -> list[Peak]:
+        """A mode, and those of its relabellings that reach into this one.
+
+        Where two components nearly tie in the key, part of the mass has them the other way round.
+        """
+        assert mode.factor is not None
+        found = {tuple(range(self.symmetry.components)): mode}
+        for order in (waiting := [*found]):
+            x, factor = found[order].x, found[order].factor
+            assert factor is not None
+            near = np.abs(self.walls @ x) < _APART * np.linalg.norm(self.walls @ factor, axis=1)
+            for at in np.flatnonzero(near):
+                new = (*order[:at], order[at + 1], order[at], *order[at + 2 :])
+                if new not in found and len(found) < _MOST_IMAGES:
+                    rows = np.vstack([mode.x, mode.factor.T])
+                    rows = self.symmetry.permuted(rows, np.tile(new, (len(rows), 1)))
+                    found[new] = replace(mode, x=rows[0], factor=rows[1:].T)
+                    waiting.append(new)
+        return [*found.values()]
+
+    def share_inside(self, mode: Peak) -> float:
+        """Roughly, how much of a mode has this labelling."""
+        assert mode.factor is not None
+        gaps = self.walls @ mode.x / np.linalg.norm(self.walls @ mode.factor, axis=1)
+        return math.prod(math.erfc(-gap / math.sqrt(2)) / 2 for gap in gaps)
+
     def relabelled(self, values: dict[Node, Array]) -> dict[Node, Array]:
         """The same for rows of the unknowns' values."""
         coordinates, count = self.symmetry.coordinates, len(next(iter(values.values())))
@@ -99,7 +138,7 @@ def symmetries(
     """Those that hold at two generic `points`, the fewest axes first."""
     unknowns = coordinates.joint.unknowns
     lengths = {int(n) for u in unknowns for n in u.shape if 1 < n <= _MOST_COMPONENTS}
-    if not lengths or not mixes_by_row(coordinates.joint):
+    if not lengths:
         return
     level = log_density(points)
     for count in sorted(lengths):

@@ -34,7 +34,7 @@ class Scatter:
     def __init__(
         self, coordinates: Coordinates, written: Joint, anchor: Array, rng: np.random.Generator
     ) -> None:
-        self.coordinates, self.anchor, self._written, self._rng = coordinates, anchor, written, rng
+        self.coordinates, self.anchor, self.written, self._rng = coordinates, anchor, written, rng
         joint = coordinates.joint
         #: By unknown, the components of its prior, if that is a mixture.
         self.components = {
@@ -66,6 +66,17 @@ class Scatter:
             points[0::4], placed = near[0::4], np.isin(np.arange(count) % 8, (0, 2, 4))
             points[placed] = self._among_data(points[placed])
         return points
+
+    def shuffled(self, points: Array) -> Array:
+        """Each point with the values of unknowns that have one prior dealt out again among them."""
+        free, alike = self.coordinates.split(points), dict[object, list[Node]]()
+        for u, leaf in zip(self.coordinates.joint.unknowns, free, strict=True):
+            alike.setdefault((type(u.prior), *u.prior.nodes, leaf.shape), []).append(leaf)
+        for leaves in alike.values():
+            dealt = np.argsort(self._rng.random((len(leaves), len(points))), axis=0)
+            values = np.array([free[leaf] for leaf in leaves])[dealt, np.arange(len(points))]
+            free.update(zip(leaves, values, strict=True))
+        return np.hstack([free[leaf].reshape(len(points), leaf.size) for leaf in free])
 
     def across(self, axis: int, count: int) -> Array:
         """Values of one coordinate: evenly over its prior, and where quadrature would look."""
@@ -134,7 +145,7 @@ class Scatter:
     def _data(self) -> dict[Node, Array]:
         """For locations and rates, the data that they describe; for scales, parts of its sd."""
         pools: dict[Node, Array] = {}
-        for node in walk(self._written.likelihood_terms(), is_known):
+        for node in walk(self.written.likelihood_terms(), is_known):
             if node.op.name == "divide" and (pair := _data_and_parameter(node.args[0])):
                 spread = np.nanstd(evaluate(pair[0])) * np.geomspace(0.05, 1, 16)
                 pools |= dict.fromkeys(_viewed(node.args[1]), spread)

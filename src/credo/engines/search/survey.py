@@ -90,7 +90,7 @@ class Survey(ModeSearch[Peak]):
             if rounds == 1:
                 self.explore([self.scatter.anchor, *starts[:_PILOTS]])
             ends = self._climb(starts[_PILOTS * (rounds == 1) :])
-            if self.endpoints + ends and rounds < 3 and self.signs.mixes and not self.labelling:
+            if (ends or len(self.modes) > 1) and rounds < 3 and self.labelling is None:
                 ends = self._in_one_labelling(ends)
             self.assign(ends)
             if rounds == 1 and self.signs.mixes:
@@ -104,7 +104,7 @@ class Survey(ModeSearch[Peak]):
                 break
             shares, spent = self.shares(), self.density.gradient_evaluations
             new = sum(share for mode, share in shares.items() if mode not in known)
-            saturated = (self._optima() == 1).sum() <= _UNSEEN * len(self.endpoints)
+            saturated = (self.optima() == 1).sum() <= _UNSEEN * len(self.endpoints)
             enough = saturated or spent > self._gradients(_ENOUGH)
             if rounds > 1 and enough and new < _NEW_MASS / 3 and self._is_well_trodden(shares):
                 break
@@ -158,7 +158,7 @@ class Survey(ModeSearch[Peak]):
         """How many runs did not end at the mode that most did."""
         return len(self.endpoints) - max((len(mode.endpoints) for mode in self.modes), default=0)
 
-    def _optima(self) -> Array:
+    def optima(self) -> Array:
         """How often each distinct value was reached."""
         values = np.sort([end.log_density for end in self.endpoints])
         return np.diff(np.flatnonzero(np.diff(values, prepend=-np.inf, append=np.inf) > 0.02))
@@ -325,7 +325,7 @@ class Survey(ModeSearch[Peak]):
         return np.array([end.x[: self.density.size] for end in ends])
 
     def _crossovers(self, count: int) -> Array:
-        """The best modes with a few entries afresh, from another mode, or of the other sign."""
+        """The best modes with a few entries afresh, from another mode, negated or exchanged."""
         if not (count and (peaks := self.peaks)):
             return np.zeros((0, self.density.size))
         rng, size = self._rng, self.density.size
@@ -335,7 +335,9 @@ class Survey(ModeSearch[Peak]):
         donors[1::4] = pool[rng.integers(len(pool), size=count)][1::4]
         donors[2::4] = -points[2::4]
         chance = rng.choice([1.5 / size, 0.2, 0.5, 1.0], (count, 1))
-        return np.where(rng.random((count, size)) < chance, donors, points)
+        crossed = np.where(rng.random((count, size)) < chance, donors, points)
+        crossed[3::8] = self.scatter.shuffled(points[3::8])
+        return crossed
 
     def _in_one_labelling(self, ends: list[Endpoint]) -> list[Endpoint]:
         """New runs. If components are exchangeable, all runs so far, to be assigned afresh."""
@@ -343,6 +345,8 @@ class Survey(ModeSearch[Peak]):
         x, spread = every[0].x, 0.1 * np.fmin(self.scatter.width, 1)
         generic = x + spread * self._rng.normal(size=(2, len(x)))
         for symmetry in symmetries(self.scatter.coordinates, self.density.values, generic):
+            if not symmetry.is_of_components(generic, self.scatter.written):
+                continue
             # The highest may be a component that collapsed onto one row.
             peak = max(map(self._describe, every[: 1 + len(every) // 4 : 4]), key=_log_mass)
             assert peak.factor is not None

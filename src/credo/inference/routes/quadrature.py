@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -156,9 +157,13 @@ def _narrow_peaks(
     from credo.inference.routes.surveying import survey_of
 
     survey = survey_of(plan.original, density.coordinates, density.node, signs, settings)
-    if pair and settings.route == "auto" and len(survey.modes) > _MOST_MODES:
+    if pair and settings.route == "auto" and len(survey.optima()) > _MOST_MODES:
         raise TooCostly
-    return survey.peaks[:_MOST_HINTS]
+    peaks = survey.peaks[:_MOST_HINTS]
+    if survey.labelling:  # Quadrature needs both labellings.
+        swapped = survey.labelling.symmetry.permuted
+        peaks += [replace(each, x=swapped(each.x[None], np.array([[1, 0]]))[0]) for each in peaks]
+    return peaks
 
 
 def _several_modes(

@@ -35,6 +35,8 @@ _LEAST_TRIPS = 200
 #: The round trips that each kept draw should stand for, where that is cheap, and at least.
 _AMPLE_TRIPS, _FEW_TRIPS, _CHEAP_WORK = 0.8, 0.15, 1e10
 _MOST_COMPONENTS, _MOST_ATTEMPTS = 256, 5
+#: The share of the mass for which another labelling of a mode gets a component.
+_LEAST_IMAGE = 1e-4
 _ENTRYWISE = "Entries may each have several modes, so a mean may lie between them. Plot the draws."
 
 
@@ -82,7 +84,15 @@ class _Tempering:
 
     def reference(self, factorised: bool = False) -> Reference:
         """One block of the modes, but for a block of its own for each entry of a mixture prior."""
-        heaviest = list(self.survey.shares().items())[:_MOST_COMPONENTS]
+        shares = self.survey.shares()
+        if labelling := self.survey.labelling:
+            shares = {
+                image: share * inside
+                for mode, share in shares.items()
+                for image in labelling.images(mode)
+                if (inside := labelling.share_inside(image)) * share > _LEAST_IMAGE or image is mode
+            }
+        heaviest = sorted(shares.items(), key=lambda pair: -pair[1])[:_MOST_COMPONENTS]
         modes: dict[Mode, float] = dict(heaviest)
         every = np.arange(self.survey.density.size)
         apart = every.tolist() if factorised else list(self.labelled)
