@@ -171,6 +171,14 @@ def test_factors_whitened_apart_have_the_same_posterior(apart):
     assert_agree(post, cr.fit(m, "nuts", seed=2))
 
 
+def test_draws_after_each_half_of_a_transition_have_the_same_posterior(monkeypatch):
+    monkeypatch.setattr(whitened, "_LONG_WAIT", 0)
+    m = model(crossed, poisson)
+    post = cr.fit(m, seed=1)
+    assert was_whitened(post) and post.diagnostics.ok and "by turns" in post.explain()
+    assert_agree(post, cr.fit(m, "nuts", seed=2))
+
+
 def test_a_scale_has_the_posterior_that_quadrature_gives():
     # Two binary rows a group, so the stand-in is poor and only the exact density can give this.
     ones = np.repeat([0, 1, 2], [14, 8, 18])

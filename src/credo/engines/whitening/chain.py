@@ -35,6 +35,7 @@ STATISTICS = ("log_density", "energy", "acceptance", "steps", "diverged", "step_
 #: θ is drawn afresh while that is accepted this often. Otherwise it moves less far.
 _HYPER_ACCEPT = 0.3
 _MOST_STEPS = 64
+_HYPER_TURN, _LATENT_TURN = range(2)
 #: These shares of the trajectories take steps half and an eighth as long, to leave a steep tail.
 _HALVED, _CAREFUL = 0.25, 0.02
 
@@ -46,6 +47,8 @@ class Stage(NamedTuple):
     moves: int
     thin: int
     adapt: bool
+    #: Whether a transition moves only θ, or only z.
+    by_turns: bool
     #: The nodes and weights of Lobatto's rules with 1, 2, ... intervals.
     rules: Array
 
@@ -140,11 +143,13 @@ def run(
     _copy(new_z, z, n)
     value = remainder(system, memory, 0, new_z, new_kick)
     _keep(vectors, n)
+    before, accept, step = dot(z, z, n) + n, 1.0, params[STEP_SIZE]
     for t in range(len(draws) * stage.thin):
         if stop[0]:
             break
-        gain = 1 / math.sqrt(t + 4)
-        for _ in range(stage.moves):
+        gain, turn = 1 / math.sqrt(t + 4), state.done[0] % 2 if stage.by_turns else -1
+        moves, length, error = stage.moves * (turn != _LATENT_TURN), 0, 0.0
+        for _ in range(moves):
             other, chance = 1 - side, 0.0
             propose(state.y[side], state.y[other], params[ANGLE], rng)
             new_weight = place(proposal, state.y[other], state.u[other], memory.hyper[other])
@@ -165,33 +170,38 @@ def run(
                 angle = params[ANGLE] * math.exp(2 * gain * (chance - _HYPER_ACCEPT))
                 params[ANGLE] = min(angle, math.pi)
 
-        kind = uniform(rng)
-        short = kind < _HALVED
-        step = params[STEP_SIZE] * (0.125 if kind < _CAREFUL else 0.5 if short else 1.0)
-        # The number of steps is rounded at random, and mostly up.
-        length = int(min(max(stage.time / step + 0.5 + 0.5 * uniform(rng), 1), _MOST_STEPS))
-        step = min(step, QUARTER_PERIOD / length) * (1 + STEP_JITTER * (2 * uniform(rng) - 1))
-        panels = -(-length // len(stage.rules))
-        order = -(-length // panels)
-        rule, time, length = stage.rules[order - 1, :, : order + 1], step * length, panels * order
-        new_value, before, after = _trajectory(system, memory, side, rule, time, panels, rng)
-        error = 0.5 * (after - before) - new_value + value
-        chance = math.exp(-max(error, 0.0)) if abs(new_value + after) < math.inf else 0.0
-        if uniform(rng) < chance:
-            value, before = new_value, after
-            _keep(vectors, n)
-        if stage.adapt and not short:
-            adapted = params[STEP_SIZE] * math.exp(gain * (chance - stage.target_accept))
-            params[STEP_SIZE] = min(adapted, QUARTER_PERIOD)
+        if turn != _HYPER_TURN:
+            kind = uniform(rng)
+            short = kind < _HALVED
+            step = params[STEP_SIZE] * (0.125 if kind < _CAREFUL else 0.5 if short else 1.0)
+            # The number of steps is rounded at random, and mostly up.
+            length = int(min(max(stage.time / step + 0.5 + 0.5 * uniform(rng), 1), _MOST_STEPS))
+            step = min(step, QUARTER_PERIOD / length) * (1 + STEP_JITTER * (2 * uniform(rng) - 1))
+            panels = -(-length // len(stage.rules))
+            order = -(-length // panels)
+            rule, time, length = (
+                stage.rules[order - 1, :, : order + 1],
+                step * length,
+                panels * order,
+            )
+            new_value, before, after = _trajectory(system, memory, side, rule, time, panels, rng)
+            error = 0.5 * (after - before) - new_value + value
+            accept = math.exp(-max(error, 0.0)) if abs(new_value + after) < math.inf else 0.0
+            if uniform(rng) < accept:
+                value, before = new_value, after
+                _keep(vectors, n)
+            if stage.adapt and not short:
+                adapted = params[STEP_SIZE] * math.exp(gain * (accept - stage.target_accept))
+                params[STEP_SIZE] = min(adapted, QUARTER_PERIOD)
 
         point, row = pointer_to(draws[t // stage.thin]), statistics[t // stage.thin]
         _copy(point, pointer_to(memory.hyper[side]), d)
         _copy(shifted(point, d), pointer_to(vectors[SCRATCH]), n)
         row[0], row[1] = fixed + value - 0.5 * dot(z, z, n), 0.5 * before - fixed - value
-        row[2], row[5] = chance, step
-        row[3] += length + stage.moves
+        row[2], row[5] = accept, step
+        row[3] += length + moves
         row[4] += not error < MAX_ENERGY_ERROR
-        spent += length + stage.moves
+        spent += length + moves
         state.done[0] += 1
     _copy(pointer_to(state.y[0]), pointer_to(state.y[side]), d)
     return spent

@@ -73,6 +73,8 @@ class WhitenedSampler:
         self.field, self.crew, self.tuning, self.gradient_evaluations = field, crew, tuning, 0
         d = field.hyper_size
         self._moves = moves_for(d)
+        #: Whether there is a draw after the move of θ too, which halves the work and the ESS.
+        self.by_turns = False
         self._time = _SHORTER_TIME if field.step_work > _DEAR_STEP else QUARTER_PERIOD
         self._chains = [
             _Chain(
@@ -97,7 +99,8 @@ class WhitenedSampler:
     @property
     def transition_work(self) -> float:
         steps = self._time / self._step
-        return self._moves * self.field.factor_work + (self._moves + steps) * self.field.step_work
+        work = self._moves * self.field.factor_work + (self._moves + steps) * self.field.step_work
+        return work / (1 + self.by_turns)
 
     @property
     def _step(self) -> float:
@@ -153,11 +156,9 @@ class WhitenedSampler:
             moved = _moved(pooled, hyper.shape[-1]).sum()
             if hyper.size and moved > 10 + 3 * hyper.shape[-1]:
                 self._adopt(fitted_proposal(np.concatenate(pooled), moved / 2), hyper)
-            terminal = self._window(_TERMINAL)
-            if (
-                _moved(terminal, self.field.hyper_size).mean() > _OFTEN
-                and self.angle > QUARTER_PERIOD
-            ):
+            #: The share of the latest transitions in which θ moved.
+            self.mobility = _moved(self._window(_TERMINAL), self.field.hyper_size).mean()
+            if self.mobility > _OFTEN and self.angle > QUARTER_PERIOD:
                 break
         self._improve_transport()
 
@@ -197,7 +198,8 @@ class WhitenedSampler:
         field, count = self.field, len(self._chains)
         points = np.empty((count, length, field.hyper_size + field.size))
         statistics = np.zeros((count, length, len(chain.STATISTICS)))
-        stage = chain.Stage(self.tuning.target_accept, self._time, self._moves, thin, adapt, _RULES)
+        target, by_turns = self.tuning.target_accept, self.by_turns and not adapt
+        stage = chain.Stage(target, self._time, self._moves, thin, adapt, by_turns, _RULES)
 
         def advance(at: int, length: int = length) -> int:
             one = self._chains[at]

@@ -27,6 +27,9 @@ from credo.results.result import Result
 _COMPILE_WORK = 1e10
 #: Transitions are thinned while they take less than this in all, which setting up dwarfs.
 _NEGLIGIBLE_WORK, _MOST_THINNING = 8e8, 3
+#: Beyond this work, some seconds, a transition gives two draws. That is if θ moves so often, and
+#: so many times more draws are asked for than must be effective, that the checks should still pass.
+_LONG_WAIT, _MOBILE, _AMPLE = 1e11, 0.7, 10
 #: If θ can turn no further than this in a move, it needs hundreds of them for an effective draw.
 _LEAST_ANGLE = 0.4
 _MOST_REPAIRS = 4
@@ -73,6 +76,10 @@ class WhitenedRun(Attempts):
             raise Unsuitable("its hyperparameters could hardly move")
         thin = round(min(_NEGLIGIBLE_WORK / self._work, _MOST_THINNING))
         self.thin = max(thin, self.settings.thin)
+        draws = self.settings.chains * self.settings.draws
+        spare = self.sampler.mobility > _MOBILE and draws >= _AMPLE * self.least_ess
+        if spare and self.field.hyper_size and self.thin == 1 and self._work > _LONG_WAIT:
+            self.sampler.by_turns = True
         self._check(self._draw(self.settings.draws), self._description)
 
     def repair(self, budget: float) -> None:
@@ -124,7 +131,7 @@ class WhitenedRun(Attempts):
         given = f" at each Metropolis draw of {names}" * bool(field.hyper_size)
         return (
             f"Split HMC on {field.leaf_size:,} coordinates, whitened by a sparse Cholesky factor"
-            f"{parts}{given}{self._thinning}"
+            f"{parts}{given}{', by turns' * self.sampler.by_turns}{self._thinning}"
         )
 
     def _advance(self, length: int) -> Segment:
