@@ -170,3 +170,12 @@ def test_survival_in_dask():
 def test_mistakes_are_named(formula, family, message):
     with pytest.raises(cr.CredoError, match=message):
         cr.regression(formula, FRAME, family)
+
+
+def test_an_update_is_unreliable_if_later_events_outgrow_the_knots():
+    x, times = np.tile(X, 2), np.random.default_rng(0).exponential(size=240)
+    first = {"x": X, "t": np.minimum(times[:120], 1), "dead": times[:120] < 1}
+    post = cr.fit(cr.regression("Surv(t, dead) ~ x", first, "cox"), seed=1)
+    assert post.update({"x": x, "t": times, "dead": x < 9}).diagnostics.ok
+    with pytest.warns(cr.InferenceWarning, match="later events need others"):
+        post.update({"x": x, "t": np.where(times < 1, times, 10 + times), "dead": x < 9})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from credo.columns import Column
 from credo.columns.roles import Roles
 from credo.errors import DataError, ModelError
-from credo.formulas.families import FAMILIES, family_name, link_name
+from credo.formulas.families import FAMILIES, Family, family_name, link_name
 from credo.formulas.formula import Formula, parse
 from credo.formulas.predictors import read_inputs
 from credo.formulas.priors.parameters import DEFAULT_MARK
@@ -23,7 +23,7 @@ from credo.formulas.reading.table import Frame, Table, column_names
 from credo.formulas.reading.values import Evaluator
 from credo.formulas.roles import roles_of
 from credo.formulas.terms import Fitted
-from credo.graph import Array
+from credo.graph import Array, Node, evaluate
 from credo.model.joint import Joint, graphs_of
 from credo.model.redacted import needs_redacted
 from credo.results.labels import printable
@@ -151,18 +151,23 @@ class Recipe:
         return replace(fit.joint, unknowns=unknowns), recipe
 
     def checked(self, fit: Fit) -> Fit:
-        """A fit with what is wrong with its terms, if it has the rows and draws to tell."""
+        """A fit with the faults of its terms or family, if it has the rows and draws to tell."""
         joint, terms = fit.joint, [term for term in self.parsed.specials if term.checks_fit]
-        if not terms:
+        family = FAMILIES[self.family]
+        if not terms and type(family).problems is Family.problems:
             return fit
         nodes = graphs_of(joint.declarations)
         if fit.settings.keep or needs_redacted(*nodes) or not all(x.in_memory for x in nodes):
-            return fit.noting(cautions=[_UNCHECKED])
-        some = fit.few_values(_CHECKED_DRAWS)
-        point = {node: draws.mean(axis=0) for node, draws in some.items()}
-        fitted = Fitted(joint, json.loads(self.memory), point)
+            return fit.noting(cautions=[_UNCHECKED] * bool(terms))
+
+        @cache
+        def point() -> dict[Node, Array]:
+            return {node: x.mean(axis=0) for node, x in fit.few_values(_CHECKED_DRAWS).items()}
+
+        own = family.problems(joint, self.predicted[0], lambda node: evaluate(node, point()))
+        fitted = Fitted(joint, json.loads(self.memory), point() if terms else {})
         return fit.noting(
-            [problem for term in terms for problem in term.problems(fitted)],
+            [*own, *(problem for term in terms for problem in term.problems(fitted))],
             [caution for term in terms for caution in term.cautions(fitted)],
         )
 

@@ -18,8 +18,9 @@ from credo.formulas.priors.scales import PriorScale
 from credo.formulas.reading.observations import INPUTS, Observations
 from credo.formulas.reading.values import Evaluator, Memory
 from credo.formulas.terms.smooths.choosing import log_residuals
-from credo.graph import Array, Expr
+from credo.graph import Array, Expr, Node
 from credo.math import logit
+from credo.model import Joint
 
 #: By name, what a fit derives for each row. A second axis runs over the outcome's levels.
 Quantities = dict[str, Expr]
@@ -90,6 +91,10 @@ class Family:
         """What was decided about the outcome on the user's behalf."""
         if "event" in memory:
             yield f"An event is {response.facts['event'].name} = {memory['event']}."
+
+    def problems(self, joint: Joint, name: str, at_mean: Callable[[Node], Array]) -> Iterator[str]:
+        """What a fit of the outcome `name` shows to be wrong with the family's own choices."""
+        return iter(())
 
     def scale(self, rows: Observations, link: str, offset: Array) -> PriorScale:
         """That of the mean's linear predictor."""

@@ -22,6 +22,8 @@ _FEWEST_KNOTS, _MOST_FIRST_KNOTS, MOST_KNOTS = 4, 9, 30
 _BINS, _EM_STEPS = 120, 100
 #: A deviance that chance alone gives in about one place in a few hundred.
 _MISFIT = 8.0
+#: Fewer events than this after the last knot could not show one.
+_FEWEST_LATER = 5
 
 
 def ended(rows: Observations) -> Array:
@@ -89,25 +91,43 @@ class Clock:
         `risks` are rough hazard ratios, times the rows' weights.
         """
         counts, stops = events(rows), self.at(_times(rows))
-
-        def quantiles(count: int) -> Array:
-            # They crowd towards both ends, where hazards change most.
-            levels = np.sin(np.arange(1, count + 1) / count * np.pi / 2) ** 2
-            found = np.quantile(stops, levels, weights=counts, method="inverted_cdf")
-            return np.unique(np.r_[0.0, found if found.any() else stops.max()])
-
         first = int(np.clip(2 + counts.sum() ** (1 / 3), _FEWEST_KNOTS, _MOST_FIRST_KNOTS))
-        knots = quantiles(first)
-        # Each bin ends at an event, so tied times, which are rounded ones, show no false peak.
-        edges = np.union1d(quantiles(_BINS), knots)
-        starts = self.at(rows.fact("start", 0))
-        exposure = np.diff(_area_up_to(edges, stops, risks) - _area_up_to(edges, starts, risks))
-        found = np.bincount(np.searchsorted(edges[1:], stops), counts, len(edges))[:-1]
-        while len(knots) < MOST_KNOTS and (worst := _misfit(knots, edges, found, exposure)):
+        knots = _quantiles(stops, counts, first)
+        bins = self._bins(rows, risks, knots)
+        while len(knots) < MOST_KNOTS and (worst := _misfit(knots, *bins, _MISFIT)):
             knots = np.union1d(knots, worst)
         # An interval from 0 has the knot at 0. The events could not tell a second one from it.
         spare = np.isin(knots, stops[(rows.y == 0) & (stops > 0)])
         return np.unique(rounded(knots[~spare] if (~spare).sum() > 1 else knots, 3))
+
+    def is_outgrown(self, knots: Array, rows: Observations, risks: Callable[[], Array]) -> bool:
+        """Whether events have come after the last of some knots, and clearly need others."""
+        if events(rows) @ (self.at(_times(rows)) > 1.01 * knots[-1]) < _FEWEST_LATER:
+            return False
+        edges, found, exposure = self._bins(rows, risks(), np.zeros(1))
+        # A knot just before an event would make a sliver of a bin, and so a false peak.
+        nearest = np.unique(edges[abs(edges[:, None] - knots).argmin(axis=0)])
+        return bool(_misfit(nearest, edges, found, exposure, 2 * _MISFIT))
+
+    def _bins(self, rows: Observations, risks: Array, knots: Array) -> tuple[Array, Array, Array]:
+        """Their edges, and the events and the exposure in each."""
+        counts, stops = events(rows), self.at(_times(rows))
+        # Each bin ends at an event, so tied times, which are rounded ones, show no false peak.
+        edges = np.union1d(_quantiles(stops, counts, _BINS), knots)
+        starts = self.at(rows.fact("start", 0))
+        exposure = np.diff(_area_up_to(edges, stops, risks) - _area_up_to(edges, starts, risks))
+        return (
+            edges,
+            np.bincount(np.searchsorted(edges[1:], stops), counts, len(edges))[:-1],
+            exposure,
+        )
+
+
+def _quantiles(stops: Array, counts: Array, count: int) -> Array:
+    """Of the events. They crowd towards both ends, where hazards change most."""
+    levels = np.sin(np.arange(1, count + 1) / count * np.pi / 2) ** 2
+    found = np.quantile(stops, levels, weights=counts, method="inverted_cdf")
+    return np.unique(np.r_[0.0, found if found.any() else stops.max()])
 
 
 def _area_up_to(edges: Array, times: Array, risks: Array) -> Array:
@@ -120,7 +140,7 @@ def _area_up_to(edges: Array, times: Array, risks: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _misfit(knots: Array, edges: Array, found: Array, exposure: Array) -> list[float]:
+def _misfit(knots: Array, edges: Array, found: Array, exposure: Array, least: float) -> list[float]:
     """The edge on whose two sides the events most clearly differ from those expected, if any."""
     middles = (edges[1:] + edges[:-1]) / 2
     hats = np.array([np.interp(middles, knots, each) for each in np.eye(len(knots))])
@@ -133,4 +153,4 @@ def _misfit(knots: Array, edges: Array, found: Array, exposure: Array) -> list[f
     sides = sums - sums[:, bounds[gap - 1]], sums[:, bounds[gap]] - sums
     deviance = np.nan_to_num(2 * sum(xlogy(o, o / e) - o + e for o, e in sides))
     deviance[bounds] = 0
-    return [float(edges[deviance.argmax()])] if deviance.max() > _MISFIT else []
+    return [float(edges[deviance.argmax()])] if deviance.max() > least else []

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from credo import distributions as d
+from credo.distributions.arguments import components
 from credo.distributions.families.hazards import ProportionalHazards
 from credo.formulas.families.base import Family, Quantities
 from credo.formulas.families.baseline import MOST_KNOTS, Clock, ended, events
@@ -20,10 +21,11 @@ from credo.formulas.predictors import Predictors
 from credo.formulas.priors.pilot import Pilot
 from credo.formulas.priors.scales import WIDTH, PriorScale
 from credo.formulas.reading.inputs import group_input
-from credo.formulas.reading.observations import Observations
+from credo.formulas.reading.observations import INPUTS, Observations
 from credo.formulas.reading.ties import TIES, heavy_ties
 from credo.formulas.reading.values import Evaluator, Memory
-from credo.graph import Array, Expr
+from credo.graph import Array, Expr, Node, evaluate
+from credo.model import Joint
 
 #: With fewer events, a group's rough effect would be mostly noise.
 _EVENTS_PER_GROUP = 10
@@ -59,6 +61,25 @@ class _Cox(Family):
         yield "Coefficients are log hazard ratios, and mu is the hazard relative to the baseline."
         if TIES in memory["state"]:
             yield "Many events are tied, so each tied time counts as the interval next to it."
+
+    def problems(self, joint: Joint, name: str, at_mean: Callable[[Node], Array]) -> Iterator[str]:
+        outcome = joint[name]
+        dist = next(x for x in (outcome.dist, *components(outcome.dist)) if "knots" in x.arguments)
+        inputs = {each.name: each.node for each in joint.inputs}
+        facts = {key: evaluate(inputs[x]) for key, x in INPUTS.items() if x in inputs}
+        rows, given = Observations(evaluate(outcome.node), facts), dist.arguments
+        clock = Clock(*(float(evaluate(given[key])) for key in ("power", "unit", "shift")))
+
+        def risks() -> Array:
+            return np.asarray(rows.fact("weights", 1) * np.exp(at_mean(given["eta"])))[
+                rows.observed
+            ]
+
+        if clock.is_outgrown(evaluate(given["knots"]), rows.seen, risks):
+            yield (
+                "The knots of the baseline hazard were placed for the first rows, and later events "
+                "need others. Call cr.regression on all the rows."
+            )
 
     def declare(
         self, rows: Observations, link: str, sides: Predictors
