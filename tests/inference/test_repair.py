@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import credo as cr
+from benchmarks.recentring import item_response
 from credo.engines.centring import Centring
 from credo.engines.centring.maps import Form
 from credo.engines.nuts import Sampler
@@ -270,3 +271,11 @@ def test_a_short_run_costs_less_than_a_whole_one():
     short, whole = (cr.fit(m, rewrite=False, draws=draws, seed=1) for draws in (25, 1000))
     assert not short.diagnostics.ok
     assert short.diagnostics.gradient_evaluations < whole.diagnostics.gradient_evaluations
+
+
+def test_chains_do_not_begin_where_the_scales_of_effects_are_inflated():
+    """The maxima of this item-response model have an `a_sd` near 3. The data's is 0.4."""
+    item_response(m := cr.Model(), np.random.default_rng(40), 40)
+    post = cr.fit(m, cr.NUTS(repair=False, max_depth=7), seed=0)
+    assert "search" in post.explain() and post.diagnostics.ok
+    assert abs(post["a_sd"].mean() - 0.4) < 3 * post["a_sd"].std() < 0.7

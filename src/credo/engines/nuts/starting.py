@@ -65,11 +65,14 @@ def _runs_down_a_funnel(chains: Chains, ends: Sequence[Endpoint]) -> bool:
     return bool(steep and further.log_density - best.log_density > size)
 
 
+def to_the_bulk(size: int) -> Stopping:
+    """It lies about size / 2 below the mode. Further on there may be a funnel's neck."""
+    return Stopping(math.sqrt(size / 2), 400, size + 2.0)
+
+
 def _optimise(chains: Chains, starts: Sequence[Array], budget: int) -> list[Endpoint]:
     """Each chain takes its share of the starts, and has `budget` gradients for them."""
-    size, points = chains.kernel.size, np.array(starts)
-    # The bulk lies about size / 2 below the mode. Further on there may be a funnel's neck.
-    stopping = Stopping(math.sqrt(size / 2), 400, size + 2.0)
+    points, stopping = np.array(starts), to_the_bulk(chains.kernel.size)
 
     def run(at: int) -> tuple[list[Endpoint], int]:
         share = points[at :: len(chains)].copy()

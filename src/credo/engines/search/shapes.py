@@ -20,6 +20,8 @@ DENSE_LIMIT = 250
 _FALL, _MOST_PROBES = 2.0, 12
 #: A direction with less curvature than this, in conditional standard deviations, is a ridge.
 _FLAT = 1e-6
+#: A mode is far from Gaussian if its curvature overstates its log volume by this much.
+_CURVED = 4.0
 _LANCZOS_PROBES, _LANCZOS_STEPS = 4, 16
 _SLAB_STEPS, _MOST_CORRELATED = 4, 200
 
@@ -32,6 +34,10 @@ class Peak(Mode):
     doubt: float = 0.0
     #: Whether the density is nearly level along some curve, so that runs may end all along it.
     ridge: bool = False
+
+    @property
+    def is_curved(self) -> bool:
+        return self.doubt > _CURVED
 
     @functools.cached_property
     def scale(self) -> Array:

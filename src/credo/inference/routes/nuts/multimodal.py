@@ -10,8 +10,6 @@ from credo.results.result import Result
 
 #: Chains that disagree this much are likelier to be in different modes than to be slow.
 _FAR_APART = 1.1
-#: A mode is far from Gaussian if its curvature overstates its log volume by this much.
-_CURVED = 4.0
 
 
 def sample(run: Run, mend: bool) -> Result:
@@ -44,7 +42,7 @@ def sample(run: Run, mend: bool) -> Result:
 def _may_share_a_ridge(run: Run) -> bool:
     """Whether a mixture would fit the modes so badly that chains should try them first."""
     peaks = run.survey.peaks if run.survey and run.settings.route == "auto" else []
-    return bool(peaks) and peaks[0].doubt > _CURVED and not run.unvisited()
+    return bool(peaks) and peaks[0].is_curved and not run.unvisited()
 
 
 def _tempered(run: Run) -> Result | None:
