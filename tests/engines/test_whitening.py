@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from calibration import SIMULATIONS, assert_calibrated
+from calibration import SIMULATIONS, assert_calibrated, calibration
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
@@ -278,3 +278,12 @@ def test_a_loading_of_either_sign_is_left_to_the_search_for_modes():
 )
 def test_mixed_models_are_calibrated(predictor, outcome):
     assert_calibrated(model(predictor, outcome), "nuts")
+
+
+@pytest.mark.skipif(SIMULATIONS <= 100, reason="only when calibrating at length")
+def test_a_map_with_gaussian_outcomes_is_calibrated():
+    m = cr.Model()
+    m.observe("y", cr.Normal(spatial(m), m.param("sigma", cr.Gamma(3, 4))), shape=ROWS)
+    found = calibration(m)
+    assert found.ok, str(found)
+    assert found.routes["importance"] > 0.9 * SIMULATIONS  # It may hand a few to NUTS.

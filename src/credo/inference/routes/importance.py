@@ -33,7 +33,7 @@ from credo.results.weighting.pareto import k_limit, pareto_smooth
 
 #: About the work of planning a fit, in entries. More draws are worth that, and more searches
 #: several times that, since a missed mode is worse than a noisy mean.
-_OVERHEAD, _SEARCHES = 3e6, 10
+_OVERHEAD, _SEARCHES = 1e7, 3
 #: The least and the greatest share of the draws that are to be effective.
 _LEAST_SHARE, _GREATEST_SHARE = 0.14, 0.5
 #: Resampling loses some, and what is left must still pass.
