@@ -120,6 +120,7 @@ def assert_agree(post, reference):
 def apart(monkeypatch):
     """Crossed factors are whitened apart, however few their levels."""
     monkeypatch.setattr(field, "_WORTH_PARTS", -np.inf)
+    monkeypatch.setattr(field, "_WORTH_FUSING", 0)
 
 
 CASES = [
@@ -132,8 +133,10 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("fusing", [np.inf, 0])
 @pytest.mark.parametrize(("predictor", "outcome"), CASES)
-def test_the_separated_density_is_the_models_own(predictor, outcome):
+def test_the_separated_density_is_the_models_own(predictor, outcome, fusing, monkeypatch):
+    monkeypatch.setattr(field, "_WORTH_FUSING", fusing)
     block = find_block(Plan(model(predictor, outcome).joint), any_outcome=True)
     found = Field(separate(block, scales_of(block)))
     assert found.fit(np.zeros((1, found.hyper_size + found.size)))

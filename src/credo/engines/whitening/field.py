@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
 from itertools import accumulate
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, eye_array, vstack
 
 from credo.compiler import Kernel, Workspace
 from credo.engines.nuts.chain import evaluate_each as gradients_each
@@ -22,11 +24,12 @@ from credo.graph import (
     evaluate_batch,
     gradient,
     substitute,
+    variable,
     variables,
 )
 from credo.graph.affine import linear_form, sparse_design
 from credo.graph.flat import unflatten
-from credo.graph.ops.views import concatenate, reshape
+from credo.graph.ops.views import broadcast, concatenate, reshape
 from credo.graph.sparse import TooDense, normal_equations
 from credo.graph.sparse.quadratic import known_design, loadings_of
 from credo.planner.latent.separation import Separation
@@ -39,6 +42,9 @@ _WORTH_PARTS = 0.5
 _MOST_PASSES, _CHEAP = 40, 4e6
 #: A metric of low rank copes with so many coordinates whose variance others multiply by so much.
 _LOW_RANK, _INFLATED = 12, 3
+#: With so many entries in a pass, a kernel that holds the design repays compiling it, unless that
+#: has too many terms. It reads a sixth as much memory.
+_WORTH_FUSING, _MOST_PIECES = 1e5, 40
 #: Each part has a copy of any variable with at most so many entries.
 _MOST_COPIED = 50
 
@@ -78,18 +84,31 @@ class Field:
         self._rows = Kernel(
             [*slots, *model.hyper], model.row_density, gradient(model.row_density, slots)
         )
-        self._probing = self._rows.workspace()
+        self._probing, design = self._rows.workspace(), self._design
+        if self._pass_cost > _WORTH_FUSING and sum(map(len, self._forms)) <= _MOST_PIECES:
+            self._rows, design = self._fused(), eye_array(design.shape[1], format="csr")
         outer, n = self._summing(self.parts), self.leaf_size
         self.system, self._coef, self._source = self._layout.system(
-            self._loadings.times(outer, n + 1), self._prior.between(outer, n + 1), self._design
+            self._loadings.times(outer, n + 1), self._prior.between(outer, n + 1), design
         )
         self._memory = self.memory()
         solves = 2 * (
             self.system.forward.shape[1] + DENSE_COST * self.system.dense_rows * self.size
         )
         #: The rough cost of a gradient and of whitening at one θ, in units of `Kernel.work`.
-        self.step_work = self._rows.work + _SCATTERED * (self._pass_cost + solves + 12 * self.size)
+        passes = self._pass_cost * (design is self._design)
+        self.step_work = self._rows.work + _SCATTERED * (passes + solves + 12 * self.size)
         self.factor_work = self._hyper.work + _SCATTERED * self._layout.cost
+
+    def _fused(self) -> Kernel:
+        """The rows' density in terms of the atoms, which then stand where the predictors would."""
+        model, atoms = self.model, {atom: variable("atom", (atom.size,)) for atom in self._atoms}
+        predictors = {}
+        for slot, form in zip(model.predictors, self._forms, strict=True):
+            flat = functools.reduce(operator.add, (p.expression(atoms[p.atom]) for p in form))
+            predictors[slot] = reshape(broadcast(flat, (slot.size,)), slot.shape)
+        [value], inputs = substitute([model.row_density], predictors), list(atoms.values())
+        return Kernel([*inputs, *model.hyper], value, gradient(value, inputs))
 
     def memory(self) -> density.Memory:
         """Fresh scratch, for one thread."""
@@ -176,7 +195,7 @@ class Field:
             for point in points:
                 self.log_densities(point[None])
                 centre[:] += memory.atoms[0] / len(points)
-                yield memory.predictors[0]
+                yield np.append(self._design @ memory.atoms[0], point[: self.hyper_size])
 
         self.stand_in = self.curvature.average(predictors(), self.row_gradients)
         gram = self._transposed @ (self.stand_in.curvature @ self._design)
@@ -216,7 +235,7 @@ class Field:
     def _read_predictors(self) -> None:
         """Predictors are `design @ atoms`, and atoms are `loadings @ x`."""
         model, nodes = self.model, list(self.model.predictors.values())
-        forms = [linear_form(node) for node in nodes]
+        self._forms = forms = [linear_form(node) for node in nodes]
         self._atoms = atoms = list(dict.fromkeys(piece.atom for form in forms for piece in form))
         *firsts, width = accumulate((atom.size for atom in atoms), initial=0)
         starts = dict(zip(atoms, firsts, strict=True))
