@@ -74,6 +74,13 @@ def test_a_basis_follows_a_hundred_cycles():
     assert cr.regression("y ~ s(x)", wave(frequency=630, rows=2000))["s(x)_weights"].size > 300
 
 
+def test_the_uneven_noise_of_rare_events_is_not_taken_for_a_pattern():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=4000)
+    frame = {"x": x, "y": rng.logistic(size=4000) < 2.7 * x - 6}
+    assert cr.regression("y ~ s(x)", frame, "bernoulli")["s(x)_weights"].size < 40
+
+
 def test_a_default_basis_that_new_rows_outgrow_is_unreliable():
     frame = wave(frequency=70, rows=300)
     first = cr.fit(cr.regression("y ~ s(x)", frame[:100].eval("y = 10 * (y - f)")), seed=1)

@@ -20,6 +20,7 @@ _BINS = {1: 512, 2: 24, 3: 8}
 _RATIOS = np.logspace(-2, 14, 65)
 #: In standard errors.
 _CLEAR_RUNS = 4
+_VARIANCE_BINS = 8
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,13 @@ class Cells:
     Each level has a function of its own, which `multiplier` multiplies.
     """
 
-    def __init__(self, x: Array, levels: Array, multiplier: Array, weights: Array) -> None:
+    def __init__(
+        self, x: Array, levels: Array, multiplier: Array, weights: Array, exact: bool = False
+    ) -> None:
+        """`exact` says that the weights are precisions, not only in proportion to them."""
+        self._exact = exact
         self._multiplier, self._row_weights, self._row_levels = multiplier, weights, levels
-        self._cell = _cells(x, levels)
+        self._row_x, self._cell = x, _cells(x, levels)
         own = weights * multiplier**2
         self.weights = np.bincount(self._cell, own)
         self._used = self.weights > 0
@@ -50,9 +55,36 @@ class Cells:
         self.levels[self._cell] = levels
         self._counts = np.bincount(levels, weights > 0)
 
+    @classmethod
+    def of_scores(
+        cls, x: Array, levels: Array, multiplier: Array, values: Array, scores: Array, least: Array
+    ) -> Cells:
+        """For a test of a fitted function, from the log likelihood's derivatives in its `values`.
+
+        A row's weight is its information, `least`, or its squared score if that is more. So neither
+        outliers nor a long run of zeros can pass for a pattern, whatever the family is.
+        """
+        weights = np.maximum(scores**2, least)
+        cells = cls(x, levels, multiplier, weights, True)
+        cells.observe(values + scores / np.where(weights > 0, weights, 1))
+        return cells
+
+    def steadied(self, fit: Smoothed) -> Cells:
+        """With less weight at those values of a fit where its residuals are larger than usual."""
+        fitted, weights = self.on_rows(fit), self._row_weights
+        squares = weights * (self._row_values - fitted) ** 2
+        bins = np.digitize(
+            fitted, np.linspace(fitted.min(), fitted.max(), _VARIANCE_BINS + 1)[1:-1]
+        )
+        local = np.bincount(bins, squares) / np.maximum(np.bincount(bins, weights > 0), 1)
+        variances = np.maximum(local[bins], squares.sum() / self._counts.sum() or 1)
+        cells = Cells(self._row_x, self._row_levels, self._multiplier, weights / variances, True)
+        cells.observe(self._row_values)
+        return cells
+
     def observe(self, values: Array) -> None:
         """Take the response that the fits are for."""
-        weighted = self._row_weights * values
+        self._row_values, weighted = values, self._row_weights * values
         self._sums = np.bincount(self._cell, weighted * self._multiplier)
         self._squares = np.bincount(self._row_levels, weighted * values)
 
@@ -94,7 +126,8 @@ class Cells:
             scores, ratios = (products * spreads) @ vectors, _RATIOS[:, None] / sizes[-1]
             growth = 1 + ratios * np.maximum(sizes, 0)
             residuals = np.maximum(left - (ratios * scores**2 / growth).sum(axis=1), 1e-13 * total)
-            evidences = -(freedom * np.log(residuals / left) + np.log(growth).sum(axis=1)) / 2
+            misfit = residuals - left if self._exact else freedom * np.log(residuals / left)
+            evidences = -(misfit + np.log(growth).sum(axis=1)) / 2
             best = int(np.argmax(evidences))
             coefficients = spreads * (vectors @ (ratios[best] * scores / growth[best]))
             scale = np.sqrt(ratios[best, 0] * residuals[best] / freedom)

@@ -41,8 +41,6 @@ from credo.model import Joint
 LARGEST_BASIS, _LARGEST_ASKED = 700, MOST_COLUMNS // 2
 #: A larger basis must raise the log evidence by this much before a fit is said to need it.
 _CLEAR_GAIN = 5
-#: With fewer rows for each function a fit follows the noise, and chance alone gives gains up to 10.
-_FEW_ROWS, _CLEAR_GAIN_WITH_FEW = 4, 15
 #: How much finer the bases are that a fit's own is compared with, for one predictor and for more.
 FINER = (2, 4, 8), (1.5, 2.5)
 
@@ -108,7 +106,7 @@ class Smooth(SpecialTerm, Generic[B]):
         return numbers
 
     @abc.abstractmethod
-    def choose(self, x: Array, cells: Cells, state: State) -> Smoothed[B]:
+    def choose(self, x: Array, cells: Cells, state: State, scope: Scope) -> Smoothed[B]:
         """The basis for these standardised predictors, with its pilot fit."""
 
     @abc.abstractmethod
@@ -252,20 +250,16 @@ class Smooth(SpecialTerm, Generic[B]):
         ]
         rivals = [*self.finer(basis, places, 1)], finer
         columns = joint[f"basis of {self.key}"]
-        clear = _CLEAR_GAIN if len(places) >= _FEW_ROWS * columns.shape[1] else _CLEAR_GAIN_WITH_FEW
         # A categorical outcome has a copy of the term for each level.
         copies = [each for each in joint.derived if each.name.endswith(self.name)]
         for shown in (each for each in copies if columns.node in walk([each.node])):
-            values, scores, dispersion = _values_and_scores(shown.node, joint, fitted.point)
-            if not (np.isfinite(scores).all() and scores.any()):
+            rows = _values_and_derivatives(shown.node, joint, fitted.point)
+            if not (np.isfinite(rows).all() and rows[1].any()):
                 continue
-            # The squared score estimates a row's information, whatever the family is.
-            cells = Cells(places, levels.astype(int), multiplier, scores**2)
-            cells.observe(values + np.divide(1, scores, out=0 * scores, where=scores**2 > 0))
+            cells = Cells.of_scores(places, levels.astype(int), multiplier, *rows)
             own, tried = ([(cells.fit(x).log_evidence, k) for k, x in each] for each in rivals)
             best = max(own + tried)[0]
-            # The evidence is blind to residuals being far smaller than the model's noise.
-            if (best - max(own)[0]) * min(dispersion, 1) > clear:
+            if best > max(own)[0] + _CLEAR_GAIN:
                 k = next(k for evidence, k in tried if evidence > best - _CLEAR_GAIN / 2)
                 yield (
                     f"The basis of {shown.name} is too small: its residuals have a pattern that a "
@@ -273,13 +267,10 @@ class Smooth(SpecialTerm, Generic[B]):
                 )
 
 
-def _values_and_scores(
+def _values_and_derivatives(
     term: Node, joint: Joint, point: Mapping[Node, Array]
-) -> tuple[Array, Array, float]:
-    """A term in each row, the log likelihood's derivatives in it, and their dispersion.
-
-    That is their sum of squares over the information, about 1 if the model is right.
-    """
+) -> tuple[Array, Array, Array]:
+    """A term in each row, and the log likelihood's slope and minus its curvature in that."""
     free = variable("term", term.shape)
     moved = joint.map_graph(lambda nodes: substitute(nodes, {term: free}))
     values = evaluate(term, point)
@@ -287,14 +278,14 @@ def _values_and_scores(
     step = 1e-4 * (values.std() or 1)
     with np.errstate(all="ignore"):
         here, above = (np.array(evaluate(scores, {**point, free: values + x})) for x in (0, step))
-        return values, here, float(here @ here / abs((here - above).sum() / step))
+        return values, here, (here - above) / step
 
 
 def _choose_bases(terms: list[Smooth], scope: Scope) -> None:
     evaluator, (values, weights) = scope.evaluator, scope.scale.working()
     started = [term.start(evaluator, weights) for term in terms]
     pairs = zip(terms, started, strict=True)
-    choices = [(own[1], functools.partial(term.choose, *own)) for term, own in pairs]
+    choices = [(own[1], functools.partial(term.choose, *own, scope)) for term, own in pairs]
     fits, residuals = backfit(choices, values, weights, scope)
     scope.residuals.append(residuals)
     for term, fit, (_, _, state) in zip(terms, fits, started, strict=True):

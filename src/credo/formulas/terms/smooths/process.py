@@ -36,7 +36,7 @@ class Process(Smooth[FourierBasis]):
         if self.kernel not in KERNELS:
             raise ModelError(f"cov= in {self.written} must be one of {', '.join(KERNELS)}.")
 
-    def choose(self, x: Array, cells: Cells, state: State) -> Smoothed[FourierBasis]:
+    def choose(self, x: Array, cells: Cells, state: State, scope: Scope) -> Smoothed[FourierBasis]:
         """That of the most probable length-scales: first all alike, then each by itself."""
         half = np.ceil(8 * abs(x).max(axis=0)) / 8
         state["halves"], usual = half.tolist(), _USUAL_LENGTH * half

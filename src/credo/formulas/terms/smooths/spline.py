@@ -48,7 +48,7 @@ class Spline(Smooth[SplineBasis]):
         if self.period and not any(self.cyclic):
             raise ModelError(f"{self.written} has a period, so it needs bs='cc'.")
 
-    def choose(self, x: Array, cells: Cells, state: State) -> Smoothed[SplineBasis]:
+    def choose(self, x: Array, cells: Cells, state: State, scope: Scope) -> Smoothed[SplineBasis]:
         distinct = [np.unique(column) for column in x.T]
         periods = [self._period(at, each, state) for at, each in enumerate(distinct)]
         state["periods"] = periods
@@ -62,7 +62,13 @@ class Spline(Smooth[SplineBasis]):
             chosen = _smallest_good(fits)
             if basis.size <= reach * chosen.basis.size or cells.leaves_pattern(chosen):
                 fits.append(cells.fit(basis))
-        return _smallest_good(fits)
+        chosen = _smallest_good(fits)
+        if scope.scale.pilot is None or chosen is fits[0]:
+            return chosen
+        # Under a link the noise varies with the mean, and least squares follows the loudest.
+        steady, fits = cells.steadied(chosen), fits[: bases.index(chosen.basis) + 1]
+        wanted = _smallest_good([steady.fit(each.basis) for each in fits]).basis
+        return fits[bases.index(wanted)]
 
     def _period(self, at: int, distinct: Array, state: State) -> float:
         """As in mgcv the ends of the range meet, unless they are those of a calendar's cycle."""
