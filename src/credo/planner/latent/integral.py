@@ -122,13 +122,11 @@ class SparseIntegral:
         return any(unknown.name in self.effects for unknown in left)
 
     def by_entries(self) -> Rewrite | None:
-        """A sampler takes many gradients, so it does better with only the longest effect gone."""
+        """A sampler takes many gradients, so beside a single set of effects it keeps the rest."""
         joint, needs_all = self.plan.joint, self.plan.method in ("exact", "quadrature")
-        if needs_all or self.is_weighted or self.scalars_left <= 2:
+        if needs_all or self.is_weighted or self.scalars_left <= 2 or len(self.effects) != 1:
             return None
-        longest = max(self.block.values, key=lambda node: node.size)
-        is_most = 2 * longest.size > self.block.size
-        return integrate_entries(joint.unknown_of[longest], joint) if is_most else None
+        return integrate_entries(joint[next(iter(self.effects))], joint)
 
     def rewrite(self) -> Rewrite | Declined:
         block = self.block
