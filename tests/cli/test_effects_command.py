@@ -84,3 +84,13 @@ def test_bad_input(credo, saved, arguments, message):
     status, out, err = credo("effects", saved[1], *arguments)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_numbers_from_a_file_or_a_list_stay_numbers_in_a_saved_fit(credo, tmp_path):
+    FRAME.to_csv(tmp_path / "rows.csv", index=False)
+    credo("fit", tmp_path / "rows.csv", "y ~ x + g", "--save", tmp_path / "file")
+    cr.fit(cr.regression("y ~ x + g", FRAME.to_dict("list"))).save(tmp_path / "list")
+    for path in (tmp_path / "file", tmp_path / "list"):
+        for name in "xg":
+            [row] = json.loads(credo("effects", path, name, "--type", "slopes", "--json")[1])
+            assert row["mean"] == pytest.approx(cr.load(path)[name].mean(), abs=0.01)

@@ -52,7 +52,8 @@ def save(posterior: Fit, path: PathLike, data: bool, disclose: bool) -> None:
         with contextlib.suppress(CannotSave):  # It is deduced again, or the draws answer for it.
             stored[name] = writer.encode(law)
     if data and posterior.recipe is not None and posterior.recipe.rows:
-        document["table"] = writer.encode(stored_table(posterior.recipe.rows))
+        table = stored_table(posterior.recipe.rows, posterior.recipe.roles)
+        document["table"] = writer.encode(table)
     document |= {"laws": stored, "nodes": writer.nodes}
     write_atomically(path, document, writer.arrays, VERSION)
 
