@@ -511,6 +511,7 @@ def with_term(term):
         "bs(x, df=6) + I(x > 1):z",
         "I(abs(x - 1.5) < 0.3)",
         lambda x, m: np.where(abs(x - 1.5) < 0.2, x, 0),
+        lambda x, m: np.searchsorted([1, 2], x),
         lambda x, m: np.floor(x) + 50 * np.sin(3 * x),
         lambda x, m: x > m.param("c", cr.Uniform(1, 1.001)),
     ],
@@ -519,6 +520,17 @@ def test_an_average_slope_across_a_jump_is_refused(term):
     post = with_term(term) if callable(term) else regression(f"real ~ {term}")
     with pytest.raises(cr.ModelError, match=r"jumps at x = [0-2]"):
         post.slopes("x")
+
+
+def test_a_jump_is_found_where_rows_have_no_value_at_each_others_x():
+    rows = FRAME.assign(least=FRAME.x - FRAME.share)
+    with pytest.raises(cr.ModelError, match="jumps at x = 1,"):
+        fitted(cr.regression("real ~ log(x - least) + I(x > 1)", rows)).slopes("x")
+    m = cr.Model()
+    steps = m.param("b", cr.Normal(0, 1), shape=9)[m.data("x", FRAME.g)]
+    m.observe("y", cr.Normal(steps, 1), FRAME.real)
+    with pytest.raises(cr.ModelError, match="jumps at x"):
+        cr.fit(m).slopes("x")
 
 
 def test_a_slope_is_given_across_a_kink_and_beside_a_jump():

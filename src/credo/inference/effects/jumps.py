@@ -6,10 +6,12 @@ Beside a curve or a kink the difference soon fades, and across a jump it stays.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
+from credo.errors import DataError
 from credo.graph import Array, Node
 from credo.inference.effects.tables import Cells
 
@@ -24,7 +26,18 @@ def is_step(node: Node) -> bool:
 
 def find_jump(x: Array, cells: Cells, values_at: Callable[[Array, Array], Array]) -> float | None:
     """A place within the range of `x` in some cell. `values_at` takes rows, and an x for each."""
-    rows, low, high = _intervals(x, cells)
+    rows, others = _pairs(x, cells)
+    # A row may have no value on one side of its own, as in log(x - z).
+    for chosen in (x[others] != x[rows], x[others] > x[rows], x[others] < x[rows]):
+        with contextlib.suppress(DataError):
+            low, high = np.sort([x[rows[chosen]], x[others[chosen]]], axis=0)
+            return _narrowed(rows[chosen], low, high, values_at)
+    return None
+
+
+def _narrowed(
+    rows: Array, low: Array, high: Array, values_at: Callable[[Array, Array], Array]
+) -> float | None:
     least = None
     for _ in range(_CUTS):
         if not len(rows):
@@ -46,14 +59,12 @@ def find_jump(x: Array, cells: Cells, values_at: Callable[[Array, Array], Array]
     return float(low[0]) if len(rows) else None
 
 
-def _intervals(x: Array, cells: Cells) -> tuple[Array, Array, Array]:
-    """From some rows' values to others in their cells. Half reach the least or the greatest."""
+def _pairs(x: Array, cells: Cells) -> tuple[Array, Array]:
+    """Some rows, and others in their cells, of which half have the least or the greatest x."""
     used = np.flatnonzero(np.isfinite(x) & (cells.shares > 0))
     rng = np.random.default_rng(0)
     order = used[np.lexsort((x[used], cells.codes[used]))]
     rows = rng.choice(order, _INTERVALS * bool(len(order)))
     first, end = np.searchsorted(cells.codes[order], [cells.codes[rows], cells.codes[rows] + 1])
     shares = rng.uniform(-0.5, 1.5, len(rows)).clip(0, 1)
-    others = order[first + np.round(shares * (end - first - 1)).astype(int)]
-    apart = x[rows] != x[others]
-    return rows[apart], *np.sort([x[rows[apart]], x[others[apart]]], axis=0)
+    return rows, order[first + np.round(shares * (end - first - 1)).astype(int)]

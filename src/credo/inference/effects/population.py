@@ -29,7 +29,7 @@ from credo.graph import (
 )
 from credo.graph.differentiate import push_forward
 from credo.graph.node import DATA
-from credo.graph.ops.indexing import take
+from credo.graph.ops.indexing import POSITION, take
 from credo.graph.ops.views import broadcast
 from credo.inference.effects.groups import GroupEffects, Groups
 from credo.inference.effects.jumps import find_jump, is_step
@@ -205,10 +205,9 @@ class Population:
             parts = evaluate_all([map_rows(root, source, len(rows)) for root in roots], point)
             return np.column_stack([0 * moved, *(part.reshape(len(rows), -1) for part in parts)])
 
-        try:
-            return find_jump(x, self.cells, values_at)
-        except DataError:  # A row has no value at another's x, as in log(x - z).
-            return None
+        if any(n.op is POSITION and n.args[0] in inputs for n in walk(roots)):
+            return float(x.min()) + 0.5  # It is an index, with no value between whole numbers.
+        return find_jump(x, self.cells, values_at)
 
     def _with(
         self, arrays: Mapping[str, Array], shifts: Mapping[str, float]
