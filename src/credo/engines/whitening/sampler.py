@@ -38,6 +38,8 @@ _DEAR_STEP, _SHORTER_TIME = 2e5, 1.15
 #: The stand-in is poor if a trajectory needs three steps, and not merely for the dimension: a fair
 #: one allows steps of 3 to 4 times d^(-1/4).
 _SHORT_STEP, _REGULAR = QUARTER_PERIOD / 3, 2.75
+#: A mode of θ is left out if its log mass is lower by this much.
+_LIGHT = 7.0
 #: θ is proposed once in a transition for each so many of its coordinates.
 _COORDINATES_PER_MOVE = 3
 #: Kicks at Lobatto's nodes integrate a small remainder far better than even ones (the SBAB methods
@@ -119,7 +121,10 @@ class WhitenedSampler:
 
     def warm_up(self, init: Mapping[str, Array]) -> None:
         """Start from Laplace's approximation. `init` starts the search for that."""
-        self.modes = laplace_modes(self.field, first_point(self.field, init))
+        found = laplace_modes(self.field, first_point(self.field, init))
+        self.modes = [mode for mode in found if mode.log_mass > found[0].log_mass - _LIGHT]
+        #: NUTS would not move between the modes of θ, and might begin in one of no mass.
+        self.is_indispensable = len(found) > 1
         whole = spanning([gaussian_at(mode) for mode in self.modes])
         mean, covariance = whole.mean, whole.factor @ whole.factor.T
         self._proposal = gaussian_proposal(mean, covariance)
@@ -141,7 +146,7 @@ class WhitenedSampler:
                 break
         # NUTS moves θ and z together, which pays if the stand-in is poor and adds little.
         poor = self._step < min(_SHORT_STEP, _REGULAR * self.field.size**-0.25)
-        if poor and len(self.modes) == 1 and self.field.is_nearly_diagonal(mean):
+        if poor and not self.is_indispensable and self.field.is_nearly_diagonal(mean):
             raise Unsuitable("its effects are far from Gaussian, and hardly correlated")
         self.adapt(hyper)
 

@@ -20,8 +20,8 @@ _MOST_NEWTON_STEPS, _ROUNDS = 60, 8
 _STEP, _WIDEST = 1e-3, 1.0
 #: The most that rounding may move the log density.
 _ROUNDING = 1e-5
-#: So many other modes are climbed, and one is left out if its log mass is lower by this much.
-_MOST_RIVALS, _LIGHT = 3, 7.0
+#: So many other modes of θ are climbed.
+_MOST_RIVALS = 3
 
 
 def first_point(field: Field, init: Mapping[str, Array]) -> Array:
@@ -65,7 +65,7 @@ def conditional_mode(field: Field, point: Array, tolerance: float) -> tuple[Arra
 
 
 def laplace_modes(field: Field, point: Array) -> list[Mode]:
-    """Those of θ that have weight, the heaviest first. It leaves a stand-in fitted to that one."""
+    """Those of θ, the heaviest first. It leaves a stand-in fitted to that one."""
     modes = [_laplace_mode(field, point)]
     if not field.hyper_size:
         return modes
@@ -84,7 +84,7 @@ def laplace_modes(field: Field, point: Array) -> list[Mode]:
                 tops.append(field.means(found.x[None])[0][0])
     order = np.argsort([-mode.log_mass for mode in modes])
     field.fit(tops[order[0]][None])
-    return [modes[at] for at in order if modes[at].log_mass > modes[order[0]].log_mass - _LIGHT]
+    return [modes[at] for at in order]
 
 
 def _laplace_mode(field: Field, point: Array) -> Mode:

@@ -168,7 +168,7 @@ def race(
     except Unsuitable as reason:
         found = nuts()
         return replace(found, notes=(f"Whitening was given up, since {reason}.", *found.notes))
-    several = len(run.sampler.modes) > 1  # NUTS would not move between them.
+    several = run.sampler.is_indispensable
     run.repair(run.rival_work * (_PATIENCE if several else 1))
     if run.passes or several:
         return run.result()
