@@ -35,7 +35,8 @@ define double @f(double %x) {
 def calling(name):
     text = "declare double @{0}(double)\ndefine double @f(double %x) {{\n"
     text += "%y = call double @{0}(double %x)\nret double %y\n}}"
-    return llvm.assemble(llvm.parse(text.format(name)), "f", "f")
+    with llvm.parsed(text.format(name)) as module:
+        return llvm.assemble(module, "f", "f")
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_calls_that_the_back_end_adds_are_seen(system, expected):
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(triple).create_target_machine(codemodel="default")
-    module = llvm.parse(WAVES)
+    module = binding.parse_assembly(WAVES)
     module.triple = triple
     assert expected <= set(symbols.undefined(target.emit_object(module))) <= expected | {"_fltused"}
 
@@ -82,6 +83,20 @@ def test_machine_code_lives_as_long_as_something_can_call_it():
     del space
     gc.collect()
     assert engine() is None
+
+
+def test_modules_and_engines_in_reference_cycles_are_freed_safely():
+    script = """
+import gc
+from credo.compiler.machine import llvm
+gc.disable()
+for _ in range(20):
+    with llvm.parsed("define double @f(double %x) {ret double %x}") as module:
+        cycle = [module, llvm.load(llvm.assemble(module, "f", "f"))]
+    cycle.append(cycle)
+gc.collect()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork.")

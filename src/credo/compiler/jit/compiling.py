@@ -32,14 +32,14 @@ def compile_function(
 
 def _compile(signature: Signature, function: Callable[..., object], name: str) -> llvm.MachineCode:
     compiled = numba.cfunc(signature, **OPTIONS)(function)
-    module = llvm.parse(compiled.inspect_llvm())
     # The C wrapper reports errors through Numba's library, so keep only the function inside it.
     outer, inner = compiled.native_name, compiled.native_name.removeprefix("cfunc.")
-    types = {f.name: [str(t) for t in f.global_value_type.elements] for f in module.functions}
-    arguments = ["i8" if each == "i1" else each for each in types[outer][1:]]  # Booleans.
-    if types.get(inner) != ["i32", "ptr", "ptr", *arguments]:
-        _refuse()
-    return llvm.assemble(module, inner, name, optimise=False)
+    with llvm.parsed(compiled.inspect_llvm()) as module:
+        types = {f.name: [str(t) for t in f.global_value_type.elements] for f in module.functions}
+        arguments = ["i8" if each == "i1" else each for each in types[outer][1:]]  # Booleans.
+        if types.get(inner) != ["i32", "ptr", "ptr", *arguments]:
+            _refuse()
+        return llvm.assemble(module, inner, name, optimise=False)
 
 
 def _probe(x: float, n: int) -> float:

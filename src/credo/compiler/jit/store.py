@@ -62,7 +62,8 @@ def load_kernel(instructions: str, find: Callable[[str], int]) -> llvm.LoadedCod
         with contextlib.suppress(OSError):
             os.utime(path)
         return loaded
-    code = llvm.assemble(llvm.parse(instructions), "kernel", name)
+    with llvm.parsed(instructions) as module:
+        code = llvm.assemble(module, "kernel", name)
     if keep:
         _write(path, code)
         _forget_old_kernels(path.parent)

@@ -7,7 +7,7 @@ import functools
 import logging  # noqa: F401  (A fork must take its lock after ours, since Numba logs as it works.)
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from llvmlite import binding, ir
@@ -60,8 +60,17 @@ def _target() -> binding.TargetMachine:
     return target.create_target_machine(*processor(), opt=3, reloc=reloc, jit=True)
 
 
-def parse(instructions: str) -> binding.ModuleRef:
-    return binding.parse_assembly(instructions, binding.create_context())
+@contextlib.contextmanager
+def parsed(instructions: str) -> Iterator[binding.ModuleRef]:
+    """A module in a context of its own, which frees its types and constants.
+
+    The garbage collector might free the context first, and then crash on the module.
+    """
+    with (
+        binding.create_context() as context,
+        binding.parse_assembly(instructions, context) as module,
+    ):
+        yield module
 
 
 def assemble(
@@ -100,7 +109,7 @@ def load(code: MachineCode, find: Callable[[str], int] = symbols.find) -> Loaded
     declarations, needs = ir.Module(), symbols.undefined(code.contents)
     for name in needs:
         ir.Function(declarations, ir.FunctionType(ir.VoidType(), []), name)
-    module = parse(str(declarations))
+    module = binding.parse_assembly(str(declarations))  # The global context outlives any engine.
     engine = binding.create_mcjit_compiler(module, _target())  # Only now can LLVM find symbols.
     for name in needs:
         if not (address := find(name)):
