@@ -313,6 +313,6 @@ def shown(value: object) -> str:
     array = evaluate(value)
     return (
         f"{array.item():.6g}"
-        if not array.ndim
+        if array.size == 1
         else np.array2string(array, threshold=6, precision=4)
     )
