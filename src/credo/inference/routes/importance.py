@@ -44,6 +44,8 @@ _PATIENCE, _MOST_ROUNDS = 12, 12
 _EVEN = 5.0
 #: With `keep`, so many numbers are drawn at a time.
 _PIECE_ENTRIES = 2**22
+#: Frugal walks both ways cost as much as so many searches, and others one for each coordinate.
+_WALKS = 3
 #: How far searches start from the priors' centres, in their widths.
 _USUAL, _LOW, _HIGH = -1.5, -3.5, 0.5
 
@@ -178,9 +180,9 @@ def _start(
             at, np.where(is_scale, 0.0, density.oriented(centre))[None], reach, frugal
         )
     # On a large table, only a scale that vanishes can hand its variance to another.
-    ways, dear = -np.eye(len(centre)), affordable < 3
-    ways = ways[is_scale] if dear else np.vstack([ways, -ways])
-    return ImportanceSampler(at, maxima, ways, dear, rng)
+    ways = -np.eye(len(centre))
+    ways = ways[is_scale] if affordable < _WALKS else np.vstack([ways, -ways])
+    return ImportanceSampler(at, maxima, ways, affordable < max(_WALKS, len(centre) / 2), rng)
 
 
 def _fill(sampler: ImportanceSampler, wanted: float) -> float | None:
