@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, cast, datacl
 import numpy as np
 from numpy.typing import ArrayLike
 
+from credo.distributions.abilities import TakesLength
 from credo.distributions.arguments import WithArguments, signature_of
 from credo.distributions.custom.subclassing import (
     adopt_attributes,
@@ -93,6 +94,8 @@ class Distribution(WithArguments, metaclass=_Family):
 
     #: False for a density that does not integrate to 1.
     proper: Any = True
+    #: False for a proper density whose integral is not known.
+    normalised: Any = True
     #: A `Support`, or a property that gives one.
     support: Any = real
     #: What the planner may assume of a built-in family. Read it with `traits_of`.
@@ -117,7 +120,7 @@ class Distribution(WithArguments, metaclass=_Family):
         """The log density at an `x` that is known to lie in the support."""
         event = self.event_shape
         if (found := x.shape[max(x.ndim - len(event), 0) :]) != event:
-            sized = self.sized(x.shape) if hasattr(self, "sized") and found else self
+            sized = self.sized(x.shape) if isinstance(self, TakesLength) and found else self
             if found != sized.event_shape:
                 raise ModelError(
                     f"{self.family} describes arrays of shape {plain(sized.event_shape)}, "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from credo.distributions.custom.subclassing import is_foreign
 from credo.graph import Node
 from credo.graph.ops.elementwise import square
 from credo.graph.sparse import Quadratic
@@ -30,12 +29,3 @@ class GaussianForm:
 def normal_form(x: Node, mu: Node, sigma: Node) -> GaussianForm:
     """That of independent entries."""
     return GaussianForm((Quadratic(x - mu, 1 / square(sigma)),), (mu,))
-
-
-def has_form(dist: object) -> bool:
-    """A user's subclass may change the density, so it has none."""
-    return not is_foreign(type(dist)) and hasattr(type(dist), "gaussian_form")
-
-
-def form_of(dist: object, x: Node) -> GaussianForm | None:
-    return dist.gaussian_form(x) if has_form(dist) else None  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from credo.distributions.abilities import HasStart
 from credo.errors import ModelError, first_offender
 from credo.graph import (
     Array,
@@ -77,7 +78,7 @@ def _guess(coordinates: Coordinates, init: Mapping[Node, Array]) -> tuple[Array,
     widths = []
     for unknown, leaf in zip(coordinates.joint.unknowns, coordinates.free, strict=True):
         given, inverse = unknown.node in init, coordinates.inverse(unknown)
-        middle = "start" if hasattr(unknown.prior, "start") else "mean"
+        middle = "start" if isinstance(unknown.prior, HasStart) else "mean"
         guess = init[unknown.node] if given else _moment(unknown.prior, middle, values)
         value = np.broadcast_to(guess, unknown.shape)
         position = evaluate(inverse, values | {unknown.node: value})

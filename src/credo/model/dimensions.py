@@ -8,6 +8,7 @@ from typing import SupportsIndex
 from credo.columns.index import is_sorted
 from credo.columns.labels import denoted
 from credo.distributions import Distribution
+from credo.distributions.abilities import TakesLength
 from credo.distributions.spatial.base import SpatialField
 from credo.errors import DataError, ModelError
 from credo.graph import Array, Axis, Node, Shape, data, plain
@@ -67,7 +68,7 @@ class Dimensions:
         self, name: str, dist: Distribution, shape: ShapeLike | None, dims: DimNames
     ) -> Distribution:
         """Some families, such as `Ordered`, take the length of an event from their variable."""
-        if not hasattr(dist, "sized"):
+        if not isinstance(dist, TakesLength):
             return dist
         self.require_order(name, dist, as_dims(dims)[-1:])
         if shape is None:

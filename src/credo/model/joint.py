@@ -191,9 +191,14 @@ class Outcome(Declaration):
         return np.broadcast_to(weights, plain(self.batch_shape))
 
     @property
+    def is_censored(self) -> bool:
+        """Whether any of its events is."""
+        return self.censored is not None and bool(evaluate(self.censored).any())
+
+    @property
     def has_moving_support(self) -> bool:
         """Whether an unknown bounds its values."""
-        ends = [getattr(self.dist.symbolic.support, end, None) for end in ("lower", "upper")]
+        ends = self.dist.symbolic.support.bounds()
         return any(end is not None and to_node(end).varies for end in ends)
 
     @functools.cached_property

@@ -314,7 +314,8 @@ class Model:
         unseen = [
             n for n in walk(declaration.nodes, self._nodes.__contains__) if n not in self._nodes
         ]
-        own = (declaration.node, *getattr(declaration, "row_facts", {}).values())
+        facts = declaration.row_facts if isinstance(declaration, Outcome) else {}
+        own = (declaration.node, *facts.values())
         for node in unseen:
             if "name" in node.attrs and (
                 node not in own or isinstance(declaration, Derived | Factor)

@@ -9,6 +9,7 @@ from credo.distributions import Distribution, Mixture, Recurrent
 from credo.distributions.arguments import components
 from credo.distributions.custom.subclassing import is_foreign
 from credo.distributions.supports import Interval, Support, ZeroSum
+from credo.distributions.supports.base import Entrywise
 from credo.distributions.traits import traits_of
 from credo.graph import Node, is_affine, walk
 from credo.graph.affine.parts import linear_group
@@ -122,7 +123,7 @@ def _is_power_of_a_scale(node: Node, joint: Joint) -> bool:
 
 def is_unbounded(support: Support) -> bool:
     """Whether its values are real numbers, or arrays of them with at most a linear constraint."""
-    entries = getattr(support, "entries", support)
+    entries = support.entries if isinstance(support, Entrywise) else support
     if isinstance(entries, Interval):
         return entries.lower is None and entries.upper is None
     return isinstance(support, ZeroSum)

@@ -40,7 +40,7 @@ def discrete_unknowns(joint: Joint) -> list[Unknown]:
 
 
 def is_normalised(prior: Distribution) -> bool:
-    return bool(prior.proper and getattr(prior, "normalised", True))
+    return bool(prior.proper and prior.normalised)
 
 
 def flat_rows(outcome: Outcome) -> Outcome:

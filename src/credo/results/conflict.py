@@ -20,7 +20,7 @@ from credo.distributions import (
     Normal,
     Ordered,
 )
-from credo.distributions.gaussian_form import form_of
+from credo.distributions.abilities import structure_of
 from credo.distributions.numerical.members import pick
 from credo.distributions.supports import Interval
 from credo.errors import CredoError
@@ -121,7 +121,9 @@ def _tight_priors(
 
 def _can_move(unknown: Unknown) -> bool:
     """Whether one entry means something without the others, as none of a simplex does."""
-    is_free = not unknown.prior.event_shape or form_of(unknown.prior, unknown.node)
+    is_free = not unknown.prior.event_shape or structure_of(unknown.prior).gaussian_form(
+        unknown.node
+    )
     return bool(is_free and unknown.node.size and not unknown.support.discrete)
 
 
@@ -211,7 +213,7 @@ def is_non_centred(joint: Joint, unknown: Unknown) -> bool:
 
 
 def _scales_of(joint: Joint, unknown: Unknown) -> list[Node]:
-    is_field = unknown.prior.event_shape and form_of(unknown.prior, unknown.node)
+    is_field = unknown.prior.event_shape and structure_of(unknown.prior).gaussian_form(unknown.node)
     if unknown.node.size == 1 or not (is_field or unknown.prior == Normal(0, 1)):
         return []
     roots = graphs_of(joint.in_density)

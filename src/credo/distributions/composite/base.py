@@ -41,7 +41,7 @@ class Composite(Distribution):
 
     @property
     def normalised(self) -> bool:
-        return all(getattr(part, "normalised", True) for part in components(self))
+        return all(part.normalised for part in components(self))
 
     def has_mass_at(self, x: Array) -> Array:
         return super().has_mass_at(x) | np.any([p.has_mass_at(x) for p in components(self)], axis=0)

@@ -59,7 +59,7 @@ class Mixture(Composite, Scaled):
         shape = to_node(w).shape
         listed = written is given and (len(parts) != 1 or shape[-1:] == (1,))
         for part in parts:
-            if not part.proper or not getattr(part, "normalised", True):
+            if not part.proper or not part.normalised:
                 raise ModelError(f"A Mixture's components must integrate to 1: {part!r} may not.")
         if len({(plain(part.event_shape), part.support.discrete) for part in parts}) > 1:
             raise ModelError(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
+from credo.distributions.abilities import HasStart, TakesLength
 from credo.distributions.arguments import array_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, with_batch_axis
@@ -32,7 +33,7 @@ __all__ = ["Ordered", "OrderedLogistic"]
 _ATTEMPTS = 2000
 
 
-class Ordered(Composite):
+class Ordered(Composite, HasStart, TakesLength):
     """Increasing vectors, with the density of `dist`'s entries multiplied together.
 
     The length is `dist`'s last, or else the variable's. If the entries are alike, this is the law

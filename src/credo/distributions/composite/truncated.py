@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from credo.distributions.abilities import HasStart
 from credo.distributions.arguments import Condition
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.composite.base import Composite, only, over_the_batch
@@ -39,7 +40,7 @@ _LEAST_ACCEPTANCE = 0.02
 _ROUNDING = 4e-15
 
 
-class Truncated(Composite):
+class Truncated(Composite, HasStart):
     """`dist`, given that it lies between `lower` and `upper`, both included."""
 
     dist: Distribution

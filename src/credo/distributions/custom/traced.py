@@ -128,7 +128,7 @@ def trace_family(dist: Distribution) -> Traced:
         x,
         one.support,
         bool(dist.proper),
-        bool(getattr(dist, "normalised", True)),
+        bool(dist.normalised),
         tuple(one.argument_rules()),
         graphs,
         tuple(recorder.noises) if "draw" in graphs else (),

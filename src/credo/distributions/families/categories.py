@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.abilities import HasCovariance
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.bounded import Beta, dirichlet_entropy
 from credo.distributions.families.counts import Poisson
@@ -43,7 +44,7 @@ def _one_trial_covariance(p: Tensor) -> Tensor:
     return p[..., None] * (np.eye(p.shape[-1]) - p[..., None, :])
 
 
-class Dirichlet(Distribution):
+class Dirichlet(Distribution, HasCovariance):
     """Probabilities with concentrations `a`."""
 
     a: PositiveVector
@@ -174,7 +175,7 @@ class Tallies(Support):
         return "counts that sum to its trials n"
 
 
-class Multinomial(Distribution):
+class Multinomial(Distribution, HasCovariance):
     """How many of `n` trials fall in each category, with probabilities `p`."""
 
     n: Count

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from credo.distributions.abilities import GaussianStructure
 from credo.distributions.base import Generator
 from credo.distributions.families.forms import precision, scale_from
 from credo.distributions.gaussian_form import GaussianForm, normal_form
@@ -20,7 +21,7 @@ from credo.math import lgamma, log1mexp, log_ndtr
 __all__ = ["LogNormal", "Pareto", "Weibull"]
 
 
-class LogNormal(Scaled):
+class LogNormal(Scaled, GaussianStructure):
     """Its logarithm has mean `mu` and standard deviation `sigma`, or precision `tau`."""
 
     mu: Real

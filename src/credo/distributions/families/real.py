@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from credo.distributions.abilities import GaussianStructure
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.forms import precision, scale_from
 from credo.distributions.gaussian_form import GaussianForm, normal_form
@@ -70,7 +71,7 @@ class Symmetric(Scaled):
         return self.mode()
 
 
-class Normal(Symmetric):
+class Normal(Symmetric, GaussianStructure):
     """Mean `mu` and standard deviation `sigma`, or precision `tau`."""
 
     mu: Real

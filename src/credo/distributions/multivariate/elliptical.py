@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.distributions.abilities import GaussianStructure, HasCovariance
 from credo.distributions.arguments import Condition, require_within
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.families.real import Normal, StudentT
@@ -139,7 +140,7 @@ class _Elliptical(Distribution):
     median = mode
 
 
-class MvNormal(_Elliptical):
+class MvNormal(_Elliptical, GaussianStructure, HasCovariance):
     """Mean `mu`, and one of covariance `cov`, precision `tau` or lower Cholesky factor `chol`."""
 
     mu: RealVector
@@ -193,7 +194,7 @@ class MvNormal(_Elliptical):
         return self.mu + self._noise(rng, size)
 
 
-class MvStudentT(_Elliptical):
+class MvStudentT(_Elliptical, HasCovariance):
     """`nu` degrees of freedom, centre `mu`, and one of `scale` (or `Sigma`), `tau` or `chol`."""
 
     nu: Positive

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from credo.distributions.abilities import GaussianStructure, HasMarginals, TakesLength
 from credo.distributions.base import Generator
 from credo.distributions.families.real import Normal
 from credo.distributions.gaussian_form import GaussianForm, normal_form
@@ -21,7 +22,7 @@ from credo.graph.ops.views import expand
 __all__ = ["ZeroSumNormal"]
 
 
-class ZeroSumNormal(Scaled):
+class ZeroSumNormal(Scaled, GaussianStructure, HasMarginals, TakesLength):
     """Independent `Normal(0, sigma)` values, given that they sum to 0 along each of the last axes.
 
     Their lengths are the variable's, or `shape`. The density is over the subspace that they lie in.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from credo.distributions.abilities import HasMarginals
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.natural.definition import Definition
 from credo.distributions.numerical.tabulated import Stacked, Tabulated
@@ -33,7 +34,7 @@ def _tabulated(family: Definition, nu: tuple[float, ...], kappa: float) -> Any:
         return None
 
 
-class ConjugatePrior(Distribution):
+class ConjugatePrior(Distribution, HasMarginals):
     """The conjugate prior of a user's exponential family, normalised by quadrature."""
 
     nu: Real

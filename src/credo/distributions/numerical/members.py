@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
+from credo.distributions.abilities import PicksEntries
 from credo.graph import Array, Node, Shape, constant, evaluate, plain
 from credo.graph.flat import flat_positions
 
@@ -17,11 +18,10 @@ Family = TypeVar("Family", bound="Distribution")
 
 def pick(law: Family, shape: Shape, positions: Array) -> Family:
     """The law of some events, by their flat `positions` in an array of `shape` of them."""
-    if hasattr(law, "pick"):
+    if isinstance(law, PicksEntries):
         own = flat_positions(law.batch_shape)
-        return law.pick(
-            np.broadcast_to(own, plain(shape)).flat[positions.ravel()].reshape(positions.shape)
-        )
+        at = np.broadcast_to(own, plain(shape)).flat[positions.ravel()].reshape(positions.shape)
+        return cast("Family", law.pick(at))
 
     def chosen(node: Node, event_ndim: int) -> Node:
         array = evaluate(node)

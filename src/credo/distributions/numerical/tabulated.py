@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from credo.distributions.abilities import PicksEntries
 from credo.distributions.base import Distribution
 from credo.distributions.numerical.inversion import ends, first_whole_number
 from credo.distributions.numerical.members import pick
@@ -20,17 +21,18 @@ from credo.numerics.roots import crossing
 _SKETCH = 256
 
 
-class Numerical(Distribution):
+class Numerical(Distribution, PicksEntries):
     """A law that answers with numbers only, so it cannot be part of a model."""
-
-    closed_form: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return f"{self.family}(shape={plain(self.shape)})"
 
     def pick(self, positions: Array) -> Distribution:
-        """The law of the entries at some flat positions."""
         return Stacked((self,) * positions.size, positions.shape) if positions.ndim else self
+
+    def expect(self, function: Callable[[Array], Array], kink: float) -> float | None:
+        """The mean of a function that may bend at `kink`, if it has a better way than its pdf."""
+        return None
 
 
 class Tabulated(Numerical):
@@ -62,6 +64,9 @@ class Tabulated(Numerical):
 
     def pdf(self, x: ArrayLike) -> Array:
         return np.exp(self.curve.log_density(np.asarray(x)))
+
+    def expect(self, function: Callable[[Array], Array], kink: float) -> float:
+        return self.curve.expect(function, np.array([kink]))
 
 
 class Finite(Numerical):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credo.distributions.abilities import Parts
 from credo.distributions.arguments import Condition, with_arguments
 from credo.distributions.base import Distribution
 from credo.distributions.families.real import Normal
-from credo.distributions.parts import Parts
 from credo.distributions.series.base import timeline_of, whole_number
 from credo.distributions.series.linear import LinearSeries, Steps, checked_start, lagged
 from credo.distributions.series.timed import end_to_end

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from credo.distributions.abilities import TakesLength
 from credo.distributions.arguments import with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.supports import RealVector
@@ -54,7 +55,7 @@ def whole_number(what: str, given: object, least: int) -> int:
     return int(given)
 
 
-class Series(Distribution):
+class Series(Distribution, TakesLength):
     """A family of series. Time is the first axis of an event; axes before it are other series."""
 
     #: Empty until the length is known.

@@ -8,8 +8,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from credo.distributions.base import Distribution
-from credo.distributions.custom.subclassing import is_foreign
 from credo.errors import DataError
 from credo.graph import Array, Node, plain, substitute, variable
 from credo.graph.batching import for_each_event
@@ -26,11 +24,6 @@ class Recursive(Protocol):
 
     def as_recursions(self, x: Node) -> list[Recursion]:
         """Those of any hidden variables, and last that of x."""
-
-
-def recursions_of(dist: Distribution, x: Node) -> list[Recursion] | None:
-    """Those of a linear Gaussian series. A user's subclass may change the density, so has none."""
-    return None if is_foreign(type(dist)) or not hasattr(dist, "recursions") else dist.recursions(x)
 
 
 class Drawn(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from credo.distributions.abilities import HasMarginals
 from credo.distributions.arguments import ArgumentMap, with_arguments
 from credo.distributions.base import Generator
 from credo.distributions.events import single_event, values_by_event
@@ -44,7 +45,7 @@ def seen_in(values: Node) -> Array:
     return ~np.isnan(1.0 * evaluate(values))
 
 
-class Continuation(Series):
+class Continuation(Series, HasMarginals):
     """The values of `series` that follow `past`, of which only those that are `seen` are given."""
 
     series: Series

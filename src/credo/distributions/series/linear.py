@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from credo.distributions.abilities import GaussianStructure, HasMarginals
 from credo.distributions.arguments import with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.events import single_event
@@ -38,7 +39,7 @@ class Steps(NamedTuple):
     hidden: tuple[Recursion, ...] = ()
 
 
-class LinearSeries(TimedSeries):
+class LinearSeries(TimedSeries, GaussianStructure, HasMarginals):
     """The first `starts` values come from `init_dist`, or are flat if that is None.
 
     A family writes its `_steps`. Its density, draws, forecasts and what the planner needs follow.

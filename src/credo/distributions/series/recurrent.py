@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from credo.distributions.abilities import GaussianStructure
 from credo.distributions.arguments import ArgumentMap, with_arguments
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.events import values_by_event
@@ -82,7 +83,7 @@ class Recurrence:
         )
 
 
-class Recurrent(Series):
+class Recurrent(Series, GaussianStructure):
     """A series whose next value has the distribution `emit(carry)`.
 
     The carry starts as `init`, and becomes `step(carry, y)` after each value y. It may be a tuple.

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from credo.distributions.abilities import Parts
 from credo.distributions.arguments import with_arguments
 from credo.distributions.base import Distribution, Generator
-from credo.distributions.parts import Parts
 from credo.distributions.series.base import Sequences, Series, timeline_of, whole_number
 from credo.distributions.series.linear import LinearSeries, Steps, lagged
 from credo.distributions.supports import PositiveVector, Real, RealVector, real

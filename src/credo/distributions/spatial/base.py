@@ -7,6 +7,7 @@ from typing import ClassVar, Self, cast
 
 import numpy as np
 
+from credo.distributions.abilities import GaussianStructure, HasMarginals, TakesLength
 from credo.distributions.base import Distribution, Generator
 from credo.distributions.events import evaluate_events, single_event, values_by_event
 from credo.distributions.families.real import Normal
@@ -16,7 +17,7 @@ from credo.graph.ops.loop import stand_in
 from credo.graph.ops.views import broadcast
 
 
-class SpatialField(Distribution):
+class SpatialField(Distribution, GaussianStructure, HasMarginals, TakesLength):
     """A Gaussian vector. Axes before its last hold independent fields on the same graph."""
 
     #: The argument whose order is the length of an event.

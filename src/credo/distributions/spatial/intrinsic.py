@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from credo.distributions.abilities import Parts
 from credo.distributions.families.real import Normal
 from credo.distributions.gaussian_form import GaussianForm
-from credo.distributions.parts import Parts
 from credo.distributions.spatial.base import SpatialField
 from credo.distributions.spatial.matrices import SymmetricMatrices, labels_of, read_adjacency
 from credo.distributions.spatial.neighbours import Neighbours, neighbours_of, scaled

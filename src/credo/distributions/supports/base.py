@@ -26,6 +26,10 @@ class Support:
         """A quick test of a plain number, which builds no graph. False says nothing."""
         return False
 
+    def bounds(self) -> tuple[Numeric | None, Numeric | None]:
+        """The lower and upper bound of a scalar. None is no bound, and a vector has neither."""
+        return None, None
+
     def contains(self, x: Expr) -> Expr:
         return all_hold(self.rules(x))
 

@@ -50,6 +50,9 @@ class Interval(Support):
             return False
         return lower < number < upper and (number.is_integer() or not self.discrete)
 
+    def bounds(self) -> tuple[Bound, Bound]:
+        return self.lower, self.upper
+
     def ends(self) -> tuple[Any, Any]:
         """The bounds, with an infinity for one that is absent."""
         return (

@@ -70,6 +70,14 @@ class CallbackKernel:
         return self.function()(np.ascontiguousarray(x, float), out), out
 
 
+class BatchedKernel(CallbackKernel):
+    """One trip to its device or cluster serves many points."""
+
+    def at_points(self, points: Array) -> tuple[Array, Array]:
+        """The log density and the gradient at each row."""
+        raise NotImplementedError
+
+
 def _floats(address: int, size: int) -> Array:
     if not size:
         return np.empty(0)

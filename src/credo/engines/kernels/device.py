@@ -12,7 +12,7 @@ import numpy as np
 
 from credo.compiler.cost import work
 from credo.engines.jax_graph import JaxDensity, find_device, import_jax
-from credo.engines.kernels.callback import CallbackKernel, Function
+from credo.engines.kernels.callback import BatchedKernel, Function
 from credo.engines.resources import Resources
 from credo.graph import Array, Node, dependents
 
@@ -22,7 +22,7 @@ _MOST_SEATS = 16
 _LEAST_PATIENCE = 5e-4  # Seconds.
 
 
-class DeviceKernel(CallbackKernel):
+class DeviceKernel(BatchedKernel):
     def __init__(
         self, inputs: Sequence[Node], log_density: Node, with_gradient: bool, resources: Resources
     ) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from credo.engines.kernels.callback import CallbackKernel, Function
+from credo.engines.kernels.callback import BatchedKernel, Function
 from credo.engines.resources import Resources
 from credo.graph import Array, Node, constant, evaluate_batch, gradient, substitute
 from credo.graph.flat import unflatten
 from credo.graph.ops.remote import remote_functions
 
 
-class InterpretedKernel(CallbackKernel):
+class InterpretedKernel(BatchedKernel):
     def __init__(
         self, inputs: Sequence[Node], log_density: Node, with_gradient: bool, resources: Resources
     ) -> None:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from credo.engines.optimise.objective import GraphObjective
+from credo.engines.optimise.objective import GraphObjective, gradient_change
 from credo.graph import Array, BatchEvaluator, Node, constant, evaluate, substitute, variable
 from credo.graph.transform import fold_known
 from credo.numerics.lbfgs import Objective
 from credo.planner import Coordinates
 from credo.planner.latent.expansion import Expansion
 
-# In standard deviations: the step for second derivatives, and the mode's tolerance.
-_STEP, _TOLERANCE = 1e-4, 1e-9
+_TOLERANCE = 1e-9  # Of the mode, in standard deviations.
 
 
 class SparseLaplace:
     """Like `Marginalised` with one node. `coordinates` are those of the expansion's joint."""
 
-    noise, order = 1e-7, 1
+    order = 1
 
     def __init__(
         self, objective: Objective, coordinates: Coordinates, expansion: Expansion
@@ -41,7 +40,9 @@ class SparseLaplace:
         # The volume changes as the mode moves, which follows from its gradient staying zero.
         drift = self._solve(point, slope)
         size = np.sqrt(max(drift @ slope, 1e-6))
-        gradient = (gradient + slope + size * self._derivative(point, drift / size)) * ~self.latent
+        gradient = (
+            gradient + slope + size * gradient_change(self.objective, point, drift / size)
+        ) * ~self.latent
         return (
             value + volume if np.isfinite(value + volume + gradient.sum()) else -np.inf
         ), gradient
@@ -60,7 +61,9 @@ class SparseLaplace:
         """Rows of `directions`, with the moves that the mode makes in answer to them."""
         point = self.mode(x)
         assert point is not None
-        return np.array([d + self._solve(point, self._derivative(point, d)) for d in directions])
+        return np.array(
+            [d + self._solve(point, gradient_change(self.objective, point, d)) for d in directions]
+        )
 
     def deviations(self, point: Array, normals: Array) -> tuple[Array, Array]:
         """Rows of standard normals as draws of the latents less their mode, with log densities."""
@@ -89,11 +92,6 @@ class SparseLaplace:
             given | {self._expansion.damping: np.array([damping])}, 1
         )
         return solved
-
-    def _derivative(self, point: Array, move: Array) -> Array:
-        """The derivative of the gradient along `move`."""
-        ahead, behind = (self.objective(point + h * move)[1] for h in (_STEP, -_STEP))
-        return (ahead - behind) / (2 * _STEP)
 
     def _newton(self, point: Array) -> Array | None:
         value, gradient = self.objective(point)

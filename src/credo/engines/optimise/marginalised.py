@@ -12,12 +12,13 @@ import numpy as np
 from scipy import special
 
 from credo.engines.optimise.blocks import LatentBlocks
+from credo.engines.optimise.objective import gradient_change
 from credo.graph import Array
 from credo.numerics.hessian import FLATTEST
 from credo.numerics.lbfgs import Objective
 
-# In standard deviations: the steps for second and third derivatives, and the modes' tolerance.
-_SECOND, _THIRD, _TOLERANCE = 1e-4, 1e-3, 1e-9
+# In standard deviations: the step for third derivatives, and the modes' tolerance.
+_THIRD, _TOLERANCE = 1e-3, 1e-9
 _ENTRIES_AT_ONCE = 2**17
 
 
@@ -26,15 +27,8 @@ def _times(factor: Array, vectors: Array) -> Array:
     return np.einsum("bij,...bj->...bi", factor, vectors)
 
 
-def _transposed(factor: Array) -> Array:
-    return factor.swapaxes(1, 2)
-
-
 class Marginalised:
     """It ignores the latent entries that it is given, and their gradient is zero."""
-
-    #: The error of its gradient, which holds third derivatives found by differences.
-    noise = 1e-7
 
     def __init__(self, objective: Objective, blocks: LatentBlocks, start: Array) -> None:
         self.objective, self.blocks = objective, blocks
@@ -58,10 +52,12 @@ class Marginalised:
                 self._second_derivative(point, u + v) - self._second_derivative(point, u - v)
             ) / 8
         # ... and the modes' part follows from their gradient staying zero.
-        whitened = _times(_transposed(factor), self.blocks.take(gradient))
+        whitened = _times(factor.mT, self.blocks.take(gradient))
         size = max(np.abs(whitened).max(), 1e-3)
         drift = self.blocks.place(0 * x, _times(factor, whitened / size))
-        gradient = self.blocks.place(gradient + size * self._derivative(point, drift), 0 * modes)
+        gradient = self.blocks.place(
+            gradient + size * gradient_change(self.objective, point, drift), 0 * modes
+        )
         return (value if np.isfinite(value + gradient.sum()) else -np.inf), gradient
 
     def along_modes(self, x: Array, directions: Array) -> Array:
@@ -69,17 +65,14 @@ class Marginalised:
         self(x)
         modes, factor = self._last
         point = self.blocks.place(x, modes)
-        changes = self.blocks.take(np.array([self._derivative(point, d) for d in directions]))
-        return directions + self.blocks.place(0 * x, _times(factor @ _transposed(factor), changes))
+        changes = self.blocks.take(
+            np.array([gradient_change(self.objective, point, d) for d in directions])
+        )
+        return directions + self.blocks.place(0 * x, _times(factor @ factor.mT, changes))
 
     def _columns(self, factor: Array) -> Array:
         """As rows, whole vectors that move every block along one column of its matrix."""
         return self.blocks.place(np.zeros(self.blocks.size), factor.transpose(2, 0, 1))
-
-    def _derivative(self, point: Array, move: Array) -> Array:
-        """The derivative of the gradient along `move`."""
-        ahead, behind = (self.objective(point + h * move)[1] for h in (_SECOND, -_SECOND))
-        return (ahead - behind) / (2 * _SECOND)
 
     def _second_derivative(self, point: Array, move: Array) -> Array:
         """The second derivative of the gradient along `move`."""
@@ -115,22 +108,24 @@ class Marginalised:
             rows = blocks.gradients(x, z, shares[part])
             gradient += rows.sum(axis=0)
             moments += np.einsum("nbi,nj->bij", blocks.take(rows, -share * z), nodes[part])
-        lower = np.tril(_transposed(factor) @ moments + np.eye(blocks.width))
+        lower = np.tril(factor.mT @ moments + np.eye(blocks.width))
         value = sums.sum() + np.log(np.diagonal(factor, axis1=1, axis2=2)).sum()
-        return float(value), gradient, lower + _transposed(np.tril(lower, -1))
+        return float(value), gradient, lower + np.tril(lower, -1).mT
 
     def _find_modes(self, x: Array, z: Array, factor: Array) -> tuple[Array, Array] | None:
         """Newton's method in every block at once. None unless each has a regular maximum."""
         for _ in range(60):
             z, distance = self._newton_steps(x, z, factor)
             point, columns = self.blocks.place(x, z), factor.transpose(2, 0, 1)
-            changes = np.array([self._derivative(point, u) for u in self._columns(factor)])
-            hessian = -_transposed(factor) @ self.blocks.take(changes, -columns).transpose(1, 2, 0)
+            changes = np.array(
+                [gradient_change(self.objective, point, u) for u in self._columns(factor)]
+            )
+            hessian = -factor.mT @ self.blocks.take(changes, -columns).transpose(1, 2, 0)
             if not np.isfinite(hessian.sum() + distance):
                 return None
-            sizes, vectors = np.linalg.eigh((hessian + _transposed(hessian)) / 2)
+            sizes, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)
             root = factor @ vectors / np.sqrt(np.maximum(np.abs(sizes), FLATTEST))[:, None]
-            factor = _transposed(np.linalg.qr(_transposed(root)).R)
+            factor = np.linalg.qr(root.mT).R.mT
             factor = factor * np.sign(np.diagonal(factor, axis1=1, axis2=2))[:, None]
             if distance < 100 * _TOLERANCE and (np.abs(np.log(np.abs(sizes))) < 1).all():
                 return (z, factor) if (sizes > 0).all() else None
@@ -141,7 +136,7 @@ class Marginalised:
         blocks, before, values = self.blocks, np.inf, None
         while True:
             gradient = blocks.take(self.objective(blocks.place(x, z))[1], -z)
-            whitened = _times(_transposed(factor), gradient)
+            whitened = _times(factor.mT, gradient)
             distance = float(np.abs(whitened).max())
             if not _TOLERANCE < distance < before / 4:
                 return z, distance

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Rough costs in seconds. They are counted, not timed, so that a rerun gives the same digits.
 _PER_NODE, _PER_ENTRY, _COMPILING = 4e-6, 3e-9, 1.5
+#: The error of the gradient of an integral over latents, which takes derivatives by differences.
+INTEGRAL_NOISE = 1e-7
 
 
 def _checked(value: float, grad: Array) -> tuple[float, Array]:
@@ -79,6 +81,12 @@ def gradients_of(objective: Objective) -> Gradients:
         )
 
     return gradients
+
+
+def gradient_change(objective: Objective, x: Array, move: Array, step: float = 1e-4) -> Array:
+    """The Hessian times `move`, which is about a standard deviation long, by differences."""
+    ahead, behind = (objective(x + h * move)[1] for h in (step, -step))
+    return (ahead - behind) / (2 * step)
 
 
 def restrict(objective: Objective, x: Array, movable: Array) -> Objective:

@@ -9,6 +9,7 @@ import numpy as np
 
 from credo.compiler import Kernel
 from credo.engines.kernels import AnyKernel, density_kernel
+from credo.engines.kernels.callback import BatchedKernel
 from credo.engines.optimise import Objective, kernel_objective
 from credo.engines.threads import Crew
 from credo.engines.variational.loop import evaluate_draws
@@ -38,7 +39,7 @@ class Runner:
         count, kernel = len(points), self.kernel
         points = np.ascontiguousarray(points, float)
         self.calls += count
-        if hasattr(kernel, "at_points"):  # One trip to a device or a cluster serves all the draws.
+        if isinstance(kernel, BatchedKernel):
             return kernel.at_points(points)
         numbers = np.zeros(count, np.int64) if batches is None else batches
         values, grads = np.empty(count), np.empty((count, kernel.output_size))

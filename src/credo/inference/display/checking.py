@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from credo.distributions import Categorical, OrderedLogistic
+from credo.distributions.composite.scored import ScoredLogistic
 from credo.errors import ModelError, quoted
 from credo.graph import Array, evaluate, evaluate_batch, plain
 from credo.inference.display.times import durations_of, row_times
@@ -73,7 +74,7 @@ def predictive_check(fit: Fit, outcome: Outcome, prob: float) -> Panel:
 
     if in_time:
         return panel(times.draw_series, time=in_time[0], times=in_time[1])
-    if outcome.censored is not None and evaluate(outcome.censored).any():
+    if outcome.is_censored:
         return panel(times.draw_kaplan_meier, durations_of(outcome))
     if (curve := rows.calibration(prob)) and len(curve["predicted"]) > 1:
         draw = functools.partial(checks.draw_calibration, name=outcome.name)
@@ -83,6 +84,6 @@ def predictive_check(fit: Fit, outcome: Outcome, prob: float) -> Panel:
         levels = fit.joint.coords.get(f"{outcome.name}_dim", range(count))
         return panel(checks.draw_levels, levels=list(map(str, levels)))
     is_count = outcome.dist.symbolic.support.discrete and not outcome.dist.event_shape
-    is_count &= curve is None and not hasattr(outcome.dist, "cutpoints")
+    is_count &= curve is None and not isinstance(outcome.dist, OrderedLogistic | ScoredLogistic)
     is_count &= min(observed.min(), replicates.min()) >= 0
     return panel(checks.draw_rootogram if is_count else checks.draw_replicates)

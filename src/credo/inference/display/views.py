@@ -62,7 +62,7 @@ def report(fit: Fit, path: PathLike, title: str | None) -> None:
     if not fit.result.independent:
         details["Chains"] = _plot(fit, "trace")
     sections.append(("Details", "\n".join(folded(*each) for each in details.items())))
-    title = str(title or getattr(fit.recipe, "formula", "Posterior report"))
+    title = str(title or (fit.recipe.formula if fit.recipe else "Posterior report"))
     rows, seed = fit.diagnostics.rows_used, fit.settings.seed
     footer = f"Credo {VERSION}. Observations used: {rows:,}. Seed: {seed}."
     html = page(title, verdict_html(fit.diagnostics), [x for x in sections if x[1]], footer)

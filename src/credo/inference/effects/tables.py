@@ -59,6 +59,8 @@ class RowReader(abc.ABC):
 
     def __init__(self, fit: Fit) -> None:
         self.fit, self.joint = fit, fit.joint
+        #: For each index, the dimension that it looks up.
+        self._dimension_of = {each.name: each.into for each in fit.joint.inputs if each.into}
 
     @abc.abstractmethod
     def fitted(self) -> Table:
@@ -99,7 +101,7 @@ class RowReader(abc.ABC):
     def column(self, name: str, option: str, over: Table | None = None) -> Column:
         """Of the fitted rows, or of those `over`. An index goes by its dimension's name too."""
         table = self.fitted() if over is None else over
-        indices = {each.into: each.name for each in self.joint.inputs if each.into}
+        indices = {into: index for index, into in self._dimension_of.items()}
         if (key := name if name in table else indices.get(name, name)) not in table:
             where = "the fit keeps" if over is None else "over= has"
             advice = _OTHER_COLUMNS * (over is None)
@@ -250,12 +252,12 @@ class InputReader(RowReader):
         return name not in self.columns or bool(self.joint[name].shape)
 
     def levels(self, name: str) -> tuple[Sequence[Label], int] | None:
-        into = getattr(self._declared.get(name), "into", None)
+        into = self._dimension_of.get(name) if name in self._declared else None
         return None if into is None else (self.joint.coords[into], 0)
 
     def inputs(self, table: Table, unneeded: Collection[Input] = ()) -> dict[str, object]:
         inputs: dict[str, object] = {
-            name: column if getattr(self.joint[name], "into", None) else numbers_of(column)
+            name: column if name in self._dimension_of else numbers_of(column)
             for name, column in table.items()
             if name in self.columns
         }

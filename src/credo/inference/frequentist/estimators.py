@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from credo.distributions import MvNormal, MvStudentT, Normal, StudentT
 from credo.errors import CredoError, ImproperPosteriorError, NoOptimumError
 from credo.graph import (
     Array,
@@ -33,12 +34,12 @@ from credo.inference.settings import Settings
 from credo.model import Joint, Outcome, Unknown
 from credo.numerics.hessian import hessian_products
 from credo.planner import Plan, apply_rules
+from credo.planner.rules.conjugate import CONJUGATE_PRIOR
 from credo.planner.unweighted import without_priors
 from credo.results.marginals.marginal import Marginal
 
 Drawn = TypeVar("Drawn", Unknown, Outcome)
 SUMMARIES, MAXIMA = ("mean", "median", "mode"), ("mle", "map")
-_CENTRED = ("Normal", "MvNormal", "StudentT", "MvStudentT")
 #: By name, with data sets along the first axis.
 Estimates = dict[str, Array]
 #: By name, one data set's estimate and its Monte Carlo error.
@@ -155,9 +156,9 @@ class _DataSets:
 
     def _summaries(self, kind: str) -> Estimates:
         plan, names = self.owner.plan, self.owner.names
-        if all(plan.laws[name].family in _CENTRED for name in names):
+        if all(type(plan.laws[name]) in (Normal, MvNormal, StudentT, MvStudentT) for name in names):
             return self._maxima("map")  # The centre of a Gaussian posterior is its joint mode.
-        if any(rewrite.rule != "conjugate_prior" for rewrite in plan.rewrites):
+        if any(rewrite.rule != CONJUGATE_PRIOR for rewrite in plan.rewrites):
             return {}
         laws, found = apply_rules(Plan(self._side_by_side(), "exact")).laws, {}
         for name in names:

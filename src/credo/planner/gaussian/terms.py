@@ -193,7 +193,7 @@ def _factor(chol: Node, ranges: Ranges) -> tuple[ScaledPower, Node]:
 def obstacle(source: Unknown | Outcome) -> str | None:
     """Why a Gaussian outcome cannot be read as a term."""
     if isinstance(source, Outcome):
-        if source.censored is not None and evaluate(source.censored).any():
+        if source.is_censored:
             return "censored"
         weight = source.weight
         if weight is not None and (weight.varies or source.dist.event_shape):

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from credo.distributions import Flat
-from credo.distributions.gaussian_form import GaussianForm, form_of
-from credo.graph import Node, dependents, evaluate, is_affine, variables
+from credo.distributions.abilities import structure_of
+from credo.distributions.gaussian_form import GaussianForm
+from credo.graph import Node, dependents, is_affine, variables
 from credo.graph.affine.parts import linear_group
 from credo.graph.sparse import Quadratic
 from credo.model import Joint, Outcome, Unknown
@@ -100,11 +101,11 @@ def form_as_declared(source: Unknown | Outcome) -> GaussianForm | None:
     if isinstance(source, Unknown):
         if type(source.prior) is Flat:
             return GaussianForm(())
-        return form_of(source.prior, source.node)
+        return structure_of(source.prior).gaussian_form(source.node)
     used = source.used()
-    if used.censored is not None and evaluate(used.censored).any():
+    if used.is_censored:
         return None
-    form = form_of(used.dist, used.node)
+    form = structure_of(used.dist).gaussian_form(used.node)
     if form is None or used.weight is None:
         return form
     if used.dist.event_shape:

@@ -14,10 +14,10 @@ from dataclasses import replace
 import numpy as np
 
 from credo.distributions import Distribution, Flat, LogNormal, Normal
+from credo.distributions.abilities import structure_of
 from credo.distributions.arguments import with_arguments
 from credo.distributions.gaussian_form import GaussianForm
 from credo.distributions.series.base import Series
-from credo.distributions.series.conditioning import recursions_of
 from credo.distributions.series.linear import LinearSeries
 from credo.errors import ImproperPosteriorError, quoted_with_and
 from credo.graph import (
@@ -138,14 +138,14 @@ def _recursions(unknown: Unknown, rows: int) -> list[Recursion] | None:
     if type(prior) is Flat:
         return [Recursion(node, constant(0.0), constant(1.0), starts=True, flat=True)]
     if type(prior) is not Normal:
-        return recursions_of(prior, node)
+        return structure_of(prior).recursions(node)
     mu, sigma = prior.nodes
     return [Recursion(node, mu, sigma, starts=not sigma.varies and 2 * node.size <= max(rows, 2))]
 
 
 def _as_form(prior: Distribution, recursions: list[Recursion]) -> GaussianForm:
     """Enough of one for the search, which asks only what enters where."""
-    owners = prior, getattr(prior, "init_dist", None)
+    owners = prior, prior.arguments.get("init_dist")
     means = [each.arguments["mu"] for each in owners if each and "mu" in each.arguments]
     quadratics = tuple(Quadratic(each.node - each.mean, each.sd) for each in recursions)
     return GaussianForm(quadratics, tuple(means))

@@ -103,7 +103,8 @@ class Probe:
 
 
 def _end(unknown: Unknown, end: str) -> int:
-    for bound in (getattr(unknown.support, end, None), getattr(unknown.support, "lower", None)):
+    lower, upper = unknown.support.bounds()
+    for bound in (upper, lower) if end == "upper" else (lower,):
         if bound is not None and not to_node(bound).varies:
             return int(np.clip(np.min(evaluate(to_node(bound))), -1e9, 1e9))
     return 0

@@ -87,7 +87,7 @@ def _no_heavy_tail_separates(joint: Joint, design: Design, flat: list[Unknown]) 
 def _has_all_moments(unknown: Unknown) -> bool:
     if variables(unknown.prior.nodes):
         return False
-    bounds = [getattr(unknown.support, side, None) for side in ("lower", "upper")]
+    bounds = unknown.support.bounds()
     bounded = all(b is not None and np.isfinite(evaluate(to_node(b))).all() for b in bounds)
     return bounded or traits_of(unknown.prior).tails == "light"
 

@@ -15,9 +15,10 @@ from credo.distributions import (
     Truncated,
     ZeroSumNormal,
 )
+from credo.distributions.abilities import structure_of
 from credo.distributions.arguments import with_arguments
 from credo.distributions.custom.subclassing import is_foreign
-from credo.distributions.series.conditioning import Drawn, from_noise, recursions_of
+from credo.distributions.series.conditioning import Drawn, from_noise
 from credo.distributions.series.continuation import Continuation
 from credo.distributions.series.linear import LinearSeries
 from credo.distributions.traits import traits_of
@@ -89,7 +90,7 @@ def from_standard_normal(dist: Distribution, shape: Shape) -> Drawn | None:
         return Drawn(to_node(noncentred(dist, Expr(z)).value), z)
     if type(dist) is Continuation:
         return dist.drawn(shape)
-    recursions = recursions_of(dist, z) if dist.proper else None
+    recursions = structure_of(dist).recursions(z) if dist.proper else None
     return from_noise(recursions) if recursions else None
 
 

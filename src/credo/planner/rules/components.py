@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from credo.distributions.parts import parts_of
+from credo.distributions.abilities import structure_of
 from credo.graph.ops.elementwise import guard
 from credo.model import Factor, Unknown
 from credo.planner.details import Substitution
@@ -18,7 +18,9 @@ def split_into_parts(plan: Plan) -> Iterator[Rewrite]:
     """If x = f(parts) has the law of x, the parts can be the unknowns in its place."""
     joint = plan.joint
     for at, unknown in enumerate(joint.unknowns):
-        if unknown.name in plan.keep or not (found := parts_of(unknown.prior, unknown.node)):
+        if unknown.name in plan.keep or not (
+            found := structure_of(unknown.prior).parts(unknown.node)
+        ):
             continue
         parts = [
             Unknown(f"{node.attrs['name']} of {unknown.name}", node, (None,) * node.ndim, prior)

@@ -33,6 +33,8 @@ from credo.planner.repeats import repeated_rows
 from credo.planner.usage import discrete_unknowns, users, uses
 from credo.planner.wording import listed
 
+CONJUGATE_PRIOR = "conjugate_prior"
+
 
 def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
     """Prior arguments a and a likelihood exp(g · T(u) + base) give a posterior with a + g."""
@@ -48,7 +50,7 @@ def conjugate_prior(plan: Plan) -> Iterator[Rewrite | Declined]:
         try:
             yield _integrated(unknown, plan)
         except NotConjugate as reason:
-            yield Declined("conjugate_prior", f"{unknown.name!r} stays, because {reason}.")
+            yield Declined(CONJUGATE_PRIOR, f"{unknown.name!r} stays, because {reason}.")
 
 
 def _factors(using: Sequence[Declaration]) -> list[Factor]:
@@ -100,7 +102,7 @@ def _integrated(unknown: Unknown, plan: Plan) -> Rewrite:
     if not (rests or powers or summarised) and _has_huge_counts(form, gains, law, outcomes):
         left = _at_the_mean(joint, unknown, law) or left
     return Rewrite(
-        "conjugate_prior",
+        CONJUGATE_PRIOR,
         _describe(unknown, children, updates, law, prior, gains),
         left,
         (Restore(unknown.node, law),),

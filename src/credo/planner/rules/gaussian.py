@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from credo.distributions import Flat, MvNormal, Normal
-from credo.distributions.gaussian_form import has_form
+from credo.distributions.abilities import has_gaussian_form
 from credo.distributions.series.base import Series
 from credo.graph import Node
 from credo.planner.discrete.ties import is_tied
@@ -83,10 +83,10 @@ def _has_candidate(plan: Plan) -> bool:
     joint, staying = plan.joint, set[Node]()
     if plan.method != "exact":
         staying = staying.union(
-            *(uses(o) for o in joint.outcomes if o.events_used and not has_form(o.dist))
+            *(uses(o) for o in joint.outcomes if o.events_used and not has_gaussian_form(o.dist))
         )
     priors = (unknown.prior for unknown in joint.unknowns if unknown.node not in staying)
-    return any(has_form(each) or type(each) is Flat for each in priors)
+    return any(has_gaussian_form(each) or type(each) is Flat for each in priors)
 
 
 def _is_one_small_grouping(sparse: SparseIntegral) -> bool:

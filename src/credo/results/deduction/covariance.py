@@ -7,6 +7,8 @@ from itertools import compress
 
 import numpy as np
 
+from credo.distributions.abilities import HasCovariance
+from credo.distributions.custom.subclassing import is_foreign
 from credo.graph import Array, Expr, Node, constant, evaluate_batch, plain, to_node, variables, walk
 from credo.graph.node import is_known
 from credo.results.deduction.laws import LawFinder
@@ -83,7 +85,7 @@ def _block_diagonal(known: Deduction, nodes: Sequence[Node]) -> Array | None:
         if law is None and node.size > 1:
             return None
         if law is not None and law.event_shape:
-            if len(law.event_shape) > 1 or not hasattr(law, "covariance"):
+            if not isinstance(law, HasCovariance) or is_foreign(type(law)):
                 return None
             width = int(law.event_shape[0])
             blocks = np.broadcast_to(law.at().covariance(), (*plain(node.shape), width))

@@ -11,6 +11,7 @@ import numpy as np
 
 from credo.distributions import Bernoulli, Distribution
 from credo.distributions.numerical.members import pick
+from credo.distributions.numerical.tabulated import Numerical
 from credo.graph import (
     Array,
     Node,
@@ -100,7 +101,7 @@ class LawFinder:
 
     def _stated(self, node: Node) -> Distribution | None:
         law = self._given[node]() if node in self._given else None
-        return law and (law.at() if getattr(law, "closed_form", True) else law)
+        return law if law is None or isinstance(law, Numerical) else law.at()
 
     def _rearranged(self, node: Node) -> Distribution | None:
         source, positions = origin(node)

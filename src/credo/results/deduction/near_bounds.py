@@ -12,7 +12,7 @@ import numpy as np
 
 from credo.distributions import Distribution
 from credo.distributions.numerical.inversion import ends
-from credo.distributions.numerical.tabulated import Tabulated
+from credo.distributions.numerical.tabulated import Numerical, Tabulated
 from credo.distributions.supports import Interval
 from credo.graph import Array, Expr, Node, to_node, total, variable
 from credo.numerics import Scale, tabulate_free
@@ -44,7 +44,7 @@ def on_free_scale(law: Distribution) -> tuple[Distribution, Node, Node] | None:
         scale, log_density = law.curve.scale, law.curve.log_free_density
         if low is None or (scale.lower, scale.upper) != tuple(map(float, ends(law))):
             return None
-    elif getattr(law, "closed_form", True):
+    elif not isinstance(law, Numerical):
         terms = total([to_node(law.symbolic.log_density(value)), to_node(jacobian)])
         log_density = ScalarFunction(terms, free)
     else:

@@ -112,7 +112,7 @@ class Transformed(Numerical):
             return Interval()
         return Interval(min(*reached, *limits), max(*reached, *limits))
 
-    def expect(self, function: Callable[[Array], Array]) -> float:
+    def expect(self, function: Callable[[Array], Array], kink: float = 0.0) -> float:
         return self.source.expect(lambda x: function(self.function(x)), self.pieces[0][0, 0])
 
     @functools.cached_property

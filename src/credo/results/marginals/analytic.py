@@ -8,9 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from credo.distributions import Distribution
+from credo.distributions.abilities import HasMarginals
+from credo.distributions.custom.subclassing import is_foreign
 from credo.distributions.numerical.inversion import ends
 from credo.distributions.numerical.members import pick
-from credo.distributions.numerical.tabulated import Tabulated
+from credo.distributions.numerical.tabulated import Finite, Numerical
 from credo.errors import ModelError
 from credo.graph import Array, Shape
 from credo.numerics import Scale, expectation
@@ -30,8 +32,10 @@ def entrywise(law: Distribution) -> Distribution | None:
     """The law of each entry on its own, such as the Betas of a Dirichlet, if it is known."""
     if not law.event_shape:
         return law
+    if not isinstance(law, HasMarginals) or is_foreign(type(law)):  # It may have another density.
+        return None
     try:
-        return law.marginals() if hasattr(law, "marginals") else None
+        return law.marginals()
     except ModelError:
         return None
 
@@ -119,7 +123,7 @@ class Analytic:
         """Values of a scalar, and weights that sum to 1. They are exact if it is discrete."""
         if not self.discrete:
             return self.quantile((np.arange(1000) + 0.5) / 1000), np.full(1000, 1e-3)
-        if hasattr(self.law, "points"):
+        if isinstance(self.law, Finite):
             return self.law.points()
         low, high = self.quantile(np.array([1e-15, 1 - 1e-14]))
         if not high - low < _MOST_VALUES:
@@ -132,10 +136,8 @@ class Analytic:
         if self.discrete:
             values, masses = self.points()
             return float(function(values) @ masses)
-        if isinstance(self.law, Tabulated):
-            return self.law.curve.expect(function, np.array([kink]))
-        if hasattr(self.law, "expect"):
-            return self.law.expect(function)
+        if isinstance(self.law, Numerical) and (own := self.law.expect(function, kink)) is not None:
+            return own
         scale = Scale(*map(float, ends(self.law)))
 
         def log_density(u: Array) -> Array:
@@ -146,7 +148,7 @@ class Analytic:
         )
 
     def log_pdf(self, x: Array) -> Array:
-        if getattr(self.law, "closed_form", True):
+        if not isinstance(self.law, Numerical):
             return self.law.log_density(x)
         density = self.law.pdf(x)
         # An underflow is not a zero: it must not hide a function that grows faster still.

@@ -13,6 +13,7 @@ import numpy as np
 
 from credo.distributions import Distribution
 from credo.distributions.numerical.members import pick
+from credo.distributions.numerical.tabulated import Numerical
 from credo.errors import ModelError
 from credo.graph import Array, Expr, Level, Node, Shape
 from credo.graph.flat import flat_positions
@@ -91,7 +92,7 @@ class Marginal(Arithmetic):
     @property
     def distribution(self) -> Distribution | None:
         """The closed form, or None."""
-        return self.law if getattr(self.law, "closed_form", True) else None
+        return None if isinstance(self.law, Numerical) else self.law
 
     @property
     def exact(self) -> bool:

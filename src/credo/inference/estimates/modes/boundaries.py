@@ -35,27 +35,27 @@ def settle(
     problem: Problem, objective: Objective, start: Array, held: Array | None = None
 ) -> BoundedOptimum:
     """The local maximum above `start`, over the coordinates that are neither latent nor `held`."""
-    x, noise = start.copy(), getattr(objective, "noise", 0.0)
+    x = start.copy()
     allowed = ~problem.latent if held is None else ~problem.latent & ~held
     pinned, idle = np.zeros(len(x), bool), np.zeros(len(x), bool)
     for _ in range(20):
         movable = allowed & ~pinned & ~idle
         part = restrict(objective, x, movable)
-        optimum = maximise(part, x[movable], problem.logarithmic[movable], noise=noise)
+        optimum = maximise(part, x[movable], problem.logarithmic[movable], noise=problem.noise)
         x[movable] = optimum.x
         x = np.where(problem.logarithmic, x.clip(-REACH, REACH), x)
         found = BoundedOptimum(x.copy(), optimum, movable, pinned.copy(), idle.copy())
         few = (problem.logarithmic & allowed).sum() <= _ONE_BY_ONE
         changed = (_pin_each if few else _pin_together)(problem, objective, x, allowed, pinned)
         if not changed and not optimum.converged and pinned.any() and few:
-            changed = _mark_idle(objective, x, movable, idle)
+            changed = _mark_idle(problem, objective, x, movable, idle)
         if not changed:
             break
     return found
 
 
-def _tolerance(objective: Objective, value: float) -> float:
-    return 1e-10 + 10 * rounding(value) + getattr(objective, "noise", 0.0)
+def _tolerance(problem: Problem, value: float) -> float:
+    return 1e-10 + 10 * rounding(value) + problem.noise
 
 
 def _moved(objective: Objective, x: Array, where: Array | int, to: Array | float) -> float:
@@ -79,7 +79,7 @@ def _pin_each(
     changed, value = False, objective(x)[0]
     for side, limited in problem.limits.items():
         for at in np.flatnonzero(limited & allowed).tolist():
-            tolerance = _tolerance(objective, value)
+            tolerance = _tolerance(problem, value)
             position, edge = _limit(objective, x, at, side)
             if edge < value - tolerance or (pinned[at] and x[at] * side < 0):
                 continue
@@ -116,17 +116,19 @@ def _pin_together(
             outward = tried & (side * objective(x + 2.0 * side * tried)[1] >= 0)
             if outward.any():
                 position, edge = _limit(objective, x, outward, side)
-                if edge >= value - _tolerance(objective, value):
+                if edge >= value - _tolerance(problem, value):
                     x[outward], value, pinned[outward], changed = position, edge, True, True
     return changed
 
 
-def _mark_idle(objective: Objective, x: Array, movable: Array, idle: Array) -> bool:
+def _mark_idle(
+    problem: Problem, objective: Objective, x: Array, movable: Array, idle: Array
+) -> bool:
     """At a boundary some coordinates may stop mattering, as a correlation does at zero scale."""
     value, before = objective(x)[0], idle.sum()
     for at in np.flatnonzero(movable)[:_ONE_BY_ONE]:
         others = [_moved(objective, x, at, to) for to in (0.0, 1.0, x[at] / 2, 2 * x[at])]
-        idle[at] = np.abs(np.subtract(others, value)).max() < _tolerance(objective, value)
+        idle[at] = np.abs(np.subtract(others, value)).max() < _tolerance(problem, value)
     x[idle] = 0.0
     return bool(idle.sum() > before)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from credo.distributions import Mixture
 from credo.engines.optimise import Objective
 from credo.engines.optimise.modes import Endpoint, Mode, ModeSearch, run_from
 from credo.engines.starts import find_starts
@@ -122,7 +123,7 @@ def _conclude(problem: Problem, modes: list[Maximum]) -> Maximum:
     best = maxima[0]
     if highest.error and highest.log_density > best.log_density + 1e-3:
         # A mixture's component can always collapse onto one row. Nobody wants that answer.
-        if all(outcome.dist.family != "Mixture" for outcome in problem.joint.outcomes):
+        if not any(isinstance(outcome.dist, Mixture) for outcome in problem.joint.outcomes):
             raise highest.error
         best.notes.append("This is the highest regular maximum; a degenerate fit is higher.")
     if maxima[-1].log_density < best.log_density - 1e-3:

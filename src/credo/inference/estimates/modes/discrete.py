@@ -9,6 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from credo.distributions.supports import Interval
+from credo.distributions.supports.base import Entrywise
 from credo.errors import ModelError, NoOptimumError
 from credo.graph import Array, Node, constant, evaluate, evaluate_batch, to_node
 from credo.graph.flat import unflatten
@@ -64,13 +66,13 @@ class _States:
 
 
 def _bound(unknown: Unknown, side: str, default: float) -> Array:
-    support = getattr(unknown.support, "entries", unknown.support)
-    if not hasattr(support, side):
+    support = unknown.support.entries if isinstance(unknown.support, Entrywise) else unknown.support
+    if not isinstance(support, Interval):
         raise ModelError(
             f"There is no search for the mode of {unknown.name!r}, a {unknown.prior.family}.\n"
             "  Use cr.fit, and the mode of its marginal."
         )
-    bound = getattr(support, side)
+    bound = support.lower if side == "lower" else support.upper
     known = bound is not None and not to_node(bound).varies
     return np.broadcast_to(evaluate(to_node(bound)) if known else default, unknown.shape).ravel()
 

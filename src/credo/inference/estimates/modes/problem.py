@@ -11,6 +11,7 @@ import numpy as np
 from credo.distributions import HalfFlat
 from credo.distributions.supports import Interval, Simplex
 from credo.engines.optimise import GraphObjective, Objective
+from credo.engines.optimise.objective import INTEGRAL_NOISE
 from credo.graph import (
     Array,
     Expr,
@@ -47,6 +48,8 @@ class Problem:
         #: For each coordinate, the position of its unknown.
         self.owner = np.repeat(np.arange(len(self.free)), [leaf.size for leaf in self.free])
         self.latent = np.array([u.name in latent for u in joint.unknowns], bool)[self.owner]
+        #: The error of the gradient that is maximised, beyond rounding.
+        self.noise = INTEGRAL_NOISE if latent else 0.0
         jacobians = zip(joint.unknowns, self.coordinates.jacobian_terms, strict=True)
         self.terms = [term for u, term in jacobians if u.name in latent]
         self.terms += self.coordinates.prior_terms() + self.coordinates.likelihood_terms()

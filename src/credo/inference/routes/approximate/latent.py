@@ -12,6 +12,7 @@ import numpy as np
 
 from credo.engines.optimise import kernel_objective, maximise, restrict
 from credo.engines.optimise.laplace import SparseLaplace
+from credo.engines.optimise.objective import INTEGRAL_NOISE
 from credo.engines.starts import prior_guess
 from credo.engines.variational.density import Density
 from credo.engines.variational.gaussian import Gaussian
@@ -41,9 +42,8 @@ def solve(plan: Plan, settings: Settings) -> Result | None:
     if not block or not scales_of(block) or not (expansion := expand(block)):
         return None
     coordinates = Coordinates(expansion.joint)
-    if signs_of(plan.original, log_density := coordinates.log_density()).rugged or remote_functions(
-        [log_density]
-    ):
+    log_density = coordinates.log_density()
+    if signs_of(plan.original, log_density).rugged or remote_functions([log_density]):
         return None
     with crew_for(settings) as crew:
         density = Density(coordinates.free, log_density, crew)
@@ -52,7 +52,7 @@ def solve(plan: Plan, settings: Settings) -> Result | None:
         x = prior_guess(coordinates, init)[0]
         x = max(x, x * ~coordinates.logarithmic, key=lambda start: marginal(start)[0])
         logs = coordinates.logarithmic[hyper]
-        peak = maximise(restrict(marginal, x, hyper), x[hyper], logs, noise=marginal.noise)
+        peak = maximise(restrict(marginal, x, hyper), x[hyper], logs, noise=INTEGRAL_NOISE)
         x[hyper] = peak.x
         if not peak.converged or peak.factor is None or (mode := marginal.mode(x)) is None:
             return None
