@@ -140,5 +140,7 @@ def test_a_surface_that_outruns_its_budget_is_sampled(monkeypatch):
     (x, y), m = np.random.default_rng(0).normal(size=(2, 40)), cr.Model()
     line = m.param("a", cr.Normal(0, 3)) + m.param("b", cr.Normal(0, 3)) * x
     m.observe("y", cr.Laplace(line, 1), y)
+    assert "so many kinks" in cr.fit(m, seed=1).explain()
+    monkeypatch.setattr("credo.inference.routes.quadrature._MOST_KINKS", 40)
     post = cr.fit(m, seed=1)
     assert post.method == "nuts" and "too rough for quadrature" in post.explain()

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from credo.distributions import Laplace
 from credo.graph import Node, variables, walk
 from credo.graph.node import is_known
-from credo.graph.ops.elementwise import where
+from credo.graph.ops.elementwise import absolute, maximum, minimum, where
 from credo.model import Joint
 from credo.model.joint import graphs_of
 
@@ -36,6 +37,14 @@ def _is_boundary(node: Node) -> bool:
 def has_jumps(joint: Joint) -> bool:
     """Whether the model as written compares or rounds a continuous unknown: a change point."""
     return bool(stepped(graphs_of(joint.in_density)))
+
+
+def count_kinks(joint: Joint) -> int:
+    """The absolute values, maxima and minima of unknowns in its outcomes, as they were written."""
+    nodes = walk(graphs_of(joint.outcomes), is_known)
+    laplace = [each for each in joint.outcomes if type(each.dist) is Laplace]
+    own = sum(n.size for n in nodes if n.varies and n.op in (absolute, maximum, minimum))
+    return own + sum(each.node.size for each in laplace if each.dist.nodes[0].varies)
 
 
 def stepped(roots: Sequence[Node]) -> list[Node]:

@@ -29,6 +29,7 @@ from credo.numerics import (
     tabulate_smooth_pair,
 )
 from credo.planner import Coordinates, Plan
+from credo.planner.discontinuities import count_kinks
 from credo.planner.propriety.noise import check_drawn_noise
 from credo.planner.ruggedness import Signs, signs_of
 from credo.planner.wording import listed
@@ -44,6 +45,8 @@ TOLERANCE = 1e-6
 #: A surface takes some 100,000 evaluations. With this many entries in each, it takes as long as
 #: a small run of NUTS, or (for a model written with two scalars) as long as anyone should wait.
 _WORK_OF_A_SAMPLER, _MOST_WORK = 300, 40_000
+#: The panels must close in on each kink, which costs about half a smooth surface.
+_MOST_KINKS = 12
 #: Under "auto", the entries that a rough density may take before NUTS gets its turn.
 _LEAST_BUDGET = 3 * 10**9
 #: When it is forced. A density that is all rounding noise would take any time and memory.
@@ -66,6 +69,8 @@ def declines(plan: Plan) -> str | None:
         return "it would solve the ODE far out in the tails, where each solve can take very long"
     if _scalars(plan.joint) == 1:
         return None
+    if count_kinks(plan.joint) > _MOST_KINKS:
+        return "two scalars are left, but the density has so many kinks that sampling is quicker"
     costly = _work_of_parts(plan.joint) > _WORK_OF_A_SAMPLER
     # What integrating out leaves is mostly scales, in which concavity is not worth looking for.
     if costly and _scalars(plan.original) <= 2:
