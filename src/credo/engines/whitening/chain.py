@@ -42,8 +42,7 @@ _HALVED, _CAREFUL = 0.25, 0.02
 
 class Stage(NamedTuple):
     target_accept: float
-    #: The integration time, and the number of proposals of θ in a transition.
-    time: float
+    #: The number of proposals of θ in a transition.
     moves: int
     thin: int
     adapt: bool
@@ -174,8 +173,8 @@ def run(
             kind = uniform(rng)
             short = kind < _HALVED
             step = params[STEP_SIZE] * (0.125 if kind < _CAREFUL else 0.5 if short else 1.0)
-            # The number of steps is rounded at random, and mostly up.
-            length = int(min(max(stage.time / step + 0.5 + 0.5 * uniform(rng), 1), _MOST_STEPS))
+            # A quarter period makes z fresh. The steps are rounded at random, and mostly up.
+            length = int(min(max(QUARTER_PERIOD / step + 0.5 + 0.5 * uniform(rng), 1), _MOST_STEPS))
             step = min(step, QUARTER_PERIOD / length) * (1 + STEP_JITTER * (2 * uniform(rng) - 1))
             panels = -(-length // len(stage.rules))
             order = -(-length // panels)

@@ -32,9 +32,6 @@ _OFTEN = 0.55
 _DRIFT = 0.7
 #: The stand-in is averaged over so many draws after a short window, and after a long one.
 _EXPANSIONS = 16, 48
-#: A quarter period makes z fresh. If a step takes more than this work, less time will do, since θ
-#: limits the effective draws anyway.
-_DEAR_STEP, _SHORTER_TIME = 2e5, 1.15
 #: The stand-in is poor if a trajectory needs three steps, and not merely for the dimension: a fair
 #: one allows steps of 3 to 4 times d^(-1/4).
 _SHORT_STEP, _REGULAR = QUARTER_PERIOD / 3, 2.75
@@ -77,7 +74,6 @@ class WhitenedSampler:
         self._moves = moves_for(d)
         #: Whether there is a draw after the move of θ too, which halves the work and the ESS.
         self.by_turns = False
-        self._time = _SHORTER_TIME if field.step_work > _DEAR_STEP else QUARTER_PERIOD
         self._chains = [
             _Chain(
                 rng,
@@ -100,7 +96,7 @@ class WhitenedSampler:
 
     @property
     def transition_work(self) -> float:
-        steps = self._time / self._step
+        steps = QUARTER_PERIOD / self._step
         work = self._moves * self.field.factor_work + (self._moves + steps) * self.field.step_work
         return work / (1 + self.by_turns)
 
@@ -204,7 +200,7 @@ class WhitenedSampler:
         points = np.empty((count, length, field.hyper_size + field.size))
         statistics = np.zeros((count, length, len(chain.STATISTICS)))
         target, by_turns = self.tuning.target_accept, self.by_turns and not adapt
-        stage = chain.Stage(target, self._time, self._moves, thin, adapt, by_turns, _RULES)
+        stage = chain.Stage(target, self._moves, thin, adapt, by_turns, _RULES)
 
         def advance(at: int, length: int = length) -> int:
             one = self._chains[at]
