@@ -56,7 +56,7 @@ class Symmetry:
             return by_row
         pair = np.vstack([points[:1], self.permuted(points[:1], cycle[None])])
         terms = evaluate_batch(joint.likelihood_terms(), self.coordinates.constrain(pair), 2)
-        return all(np.allclose(*each, rtol=1e-8, atol=1e-8) for each in terms)
+        return all(np.allclose(one, other, rtol=1e-8, atol=1e-8) for one, other in terms)
 
     def _parts(self, points: Array) -> Iterator[tuple[Unknown, Array]]:
         free = self.coordinates.split(points).values()
