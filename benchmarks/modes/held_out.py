@@ -1,5 +1,7 @@
 """The half of the battery that was written once the method was settled, and is reported apart."""
 
+import itertools
+
 import numpy as np
 from scipy import special, stats
 
@@ -210,7 +212,75 @@ def rival_predictors():
     return spikes(X, X[:, :3] @ [0.5, 0.5, 0.33] + rng.normal(size=150), 1e-3, 20, 0.2)
 
 
+def moving_average():
+    """A coefficient and its reciprocal give the same autocorrelations."""
+    shocks = np.random.default_rng(21).normal(size=121)
+    y = shocks[1:] + 0.55 * shocks[:-1]
+    # The covariance is tridiagonal and Toeplitz, so sines are its eigenvectors.
+    angles = np.pi * np.arange(1, 121) / 121
+    rotated = np.sin(np.outer(np.arange(1, 121), angles)).T @ y * np.sqrt(2 / 121)
+
+    def log_likelihood(x, xp):
+        ma, sigma = columns(x, 2)
+        return normal(rotated, 0, sigma * xp.sqrt(1 + ma**2 + 2 * ma * np.cos(angles)), xp).sum(-1)
+
+    return scalars(
+        {"ma": gaussian(0, 2), "sigma": uniform(0.1, 2)},
+        lambda m, cr, ma, sigma: m.observe("y", cr.ARIMA(ma=ma, sigma=sigma), y),
+        log_likelihood,
+        lambda v: [v["ma"] > 1, v["sigma"]],
+        [(0, 6, 600), (0.1, 2, 300)],
+    )
+
+
+def echo():
+    """The delay of a ringing pulse is known only to within whole cycles."""
+    t, rng = np.linspace(0, 20, 200), np.random.default_rng(22)
+
+    def pulse(delay, height, xp):
+        return height * xp.exp(-0.5 * ((t - delay) / 3) ** 2) * xp.cos(7 * (t - delay))
+
+    y = pulse(8.3, 0.8, np) + 0.7 * rng.normal(size=200)
+    return scalars(
+        {"delay": uniform(0, 20), "height": gaussian(0, 2), "noise": uniform(0.3, 1.5)},
+        lambda m, cr, d, h, noise: m.observe("y", cr.Normal(pulse(d, h, np), noise), y),
+        lambda v, xp: normal(y, pulse(*columns(v, 2), xp), v[..., 2:], xp).sum(-1),
+        lambda v: [v["delay"], v["height"] > 0, v["noise"]],
+        [(3, 14, 1100), (-1.6, 1.6, 40), (0.5, 0.95, 15)],
+    )
+
+
+def latent_classes():
+    """Two imperfect tests, and no gold standard: the ill and the well can change places."""
+    counts = np.array([[38, 6, 9, 147], [121, 14, 17, 48]])  # Both, first, second and neither.
+
+    def chances(first, second, hit, alarm):
+        return [
+            [p * hit ** (2 - k) * (1 - hit) ** k + (1 - p) * alarm ** (2 - k) * (1 - alarm) ** k
+             for k in (0, 1, 1, 2)]
+            for p in (first, second)
+        ]  # fmt: skip
+
+    def log_likelihood(x, xp):
+        pairs = zip(counts.ravel(), itertools.chain(*chances(*columns(x, 4))), strict=True)
+        orders = special.gammaln(201) * 2 - special.gammaln(counts + 1).sum()
+        return sum(n * xp.log(p) for n, p in pairs).sum(-1) + orders
+
+    def observe(m, cr, *v):
+        m.observe("y", cr.Multinomial(200, np.stack(list(map(np.stack, chances(*v))))), counts)
+
+    leaning = "Beta", (1, 1.5), stats.beta(1, 1.5)
+    return scalars(
+        {"first": leaning, "second": uniform(0, 1), "hit": uniform(0, 1), "alarm": uniform(0, 1)},
+        observe,
+        log_likelihood,
+        lambda v: [v["hit"] > v["alarm"], v["second"]],
+        [(0, 1, 36), (0, 1, 36), (0, 1, 64), (0, 1, 64)],
+    )
+
+
 PROBLEMS = (
     seasonal_counts, spectral_line, range_only, two_lines, two_exponentials, regimes,
-    two_changes, factor_signs, squared_effects, rival_predictors,
+    two_changes, factor_signs, squared_effects, rival_predictors, moving_average, echo,
+    latent_classes,
 )  # fmt: skip
