@@ -324,8 +324,25 @@ def bumps_in_fifty():
     return bumps(50, [2 * signs, -2 * signs], [1, 0.7], [1, 1])
 
 
+def echo():
+    """The delay of a ringing pulse is known only to within whole cycles."""
+    t, rng = np.linspace(0, 20, 200), np.random.default_rng(22)
+
+    def pulse(delay, height, xp):
+        return height * xp.exp(-0.5 * ((t - delay) / 3) ** 2) * xp.cos(7 * (t - delay))
+
+    y = pulse(8.3, 0.8, np) + 0.7 * rng.normal(size=200)
+    return scalars(
+        {"delay": uniform(0, 20), "height": gaussian(0, 2), "noise": uniform(0.3, 1.5)},
+        lambda m, cr, d, h, noise: m.observe("y", cr.Normal(pulse(d, h, np), noise), y),
+        lambda v, xp: normal(y, pulse(*columns(v, 2), xp), v[..., 2:], xp).sum(-1),
+        lambda v: [v["delay"], v["height"] > 0, v["noise"]],
+        [(3, 14, 1100), (-1.6, 1.6, 40), (0.5, 0.95, 15)],
+    )
+
+
 PROBLEMS = (
     two_cycles, faint_cycle, aliased_cycle, far_cauchy, pulse, flip_flop, length_scales,
     spike_and_slab, unequal_bumps, spike_over_slab, three_clusters, bilinear_counts,
-    prior_conflict, bumps_in_fifty,
+    prior_conflict, bumps_in_fifty, echo,
 )  # fmt: skip

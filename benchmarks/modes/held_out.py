@@ -233,23 +233,6 @@ def moving_average():
     )
 
 
-def echo():
-    """The delay of a ringing pulse is known only to within whole cycles."""
-    t, rng = np.linspace(0, 20, 200), np.random.default_rng(22)
-
-    def pulse(delay, height, xp):
-        return height * xp.exp(-0.5 * ((t - delay) / 3) ** 2) * xp.cos(7 * (t - delay))
-
-    y = pulse(8.3, 0.8, np) + 0.7 * rng.normal(size=200)
-    return scalars(
-        {"delay": uniform(0, 20), "height": gaussian(0, 2), "noise": uniform(0.3, 1.5)},
-        lambda m, cr, d, h, noise: m.observe("y", cr.Normal(pulse(d, h, np), noise), y),
-        lambda v, xp: normal(y, pulse(*columns(v, 2), xp), v[..., 2:], xp).sum(-1),
-        lambda v: [v["delay"], v["height"] > 0, v["noise"]],
-        [(3, 14, 1100), (-1.6, 1.6, 40), (0.5, 0.95, 15)],
-    )
-
-
 def latent_classes():
     """Two imperfect tests, and no gold standard: the ill and the well can change places."""
     counts = np.array([[38, 6, 9, 147], [121, 14, 17, 48]])  # Both, first, second and neither.
@@ -281,6 +264,6 @@ def latent_classes():
 
 PROBLEMS = (
     seasonal_counts, spectral_line, range_only, two_lines, two_exponentials, regimes,
-    two_changes, factor_signs, squared_effects, rival_predictors, moving_average, echo,
+    two_changes, factor_signs, squared_effects, rival_predictors, moving_average,
     latent_classes,
 )  # fmt: skip

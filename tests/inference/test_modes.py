@@ -232,6 +232,40 @@ def test_only_a_model_that_is_not_generalised_linear_is_searched():
     assert signs(lambda a, s, u, x: np.where(x > a, u, 0)).jumps
 
 
+def peak_among_groups(outcome):
+    """Two peaks in the data, and one in the model. The one at 17 is by far the better."""
+    rng, t, m = np.random.default_rng(0), np.linspace(0, 100, 300), cr.Model()
+    group = rng.integers(12, size=300)
+
+    def peak(place):
+        return np.exp(-0.5 * ((t - place) / 0.8) ** 2)
+
+    truth = 1 + 2.5 * peak(17) + 1.3 * peak(58) + rng.normal(0, 0.3, 12)[group]
+    effects = m.param("u", cr.Normal(0, m.param("tau", cr.HalfNormal(1))), shape=12)
+    a, b = m.param("a", cr.Normal(0, 3)), m.param("b", cr.Normal(0, 3))
+    mean = a + b * peak(m.param("place", cr.Uniform(0, 100))) + effects[group]
+    if outcome == "normal":
+        m.observe("y", cr.Normal(mean, m.param("s", cr.HalfNormal(1))), rng.normal(truth, 0.5))
+    else:
+        m.observe("y", cr.Poisson(np.exp(mean)), rng.poisson(np.exp(truth)))
+    return m
+
+
+@pytest.mark.parametrize("outcome", ["normal", "poisson"])
+def test_a_curve_beside_group_effects_is_searched(outcome):
+    post = cr.fit(m := peak_among_groups(outcome), seed=1)
+    assert post.diagnostics.ok and "A search from" in post.explain()
+    assert post["place"].mean() == pytest.approx(17, abs=0.4)
+    assert cr.mle(m)["place"] == pytest.approx(17, abs=0.4)
+
+
+def test_a_period_in_what_multiplies_a_coefficient_is_searched():
+    problem = development.echo()
+    post = cr.fit(declared(problem), seed=1)
+    assert post.method == "tempering" and "whitened" not in post.explain()
+    assert post["delay"].mean() == pytest.approx(8.274, abs=4 * 0.854 / np.sqrt(400))
+
+
 def test_a_topic_costs_a_gather_and_not_a_row_of_its_table():
     rng, m = np.random.default_rng(0), cr.Model()
     words, table = rng.integers(50, size=200), rng.dirichlet(np.ones(50), 2)

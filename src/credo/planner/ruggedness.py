@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from credo.distributions import Distribution, Mixture, Recurrent
@@ -11,9 +11,10 @@ from credo.distributions.custom.subclassing import is_foreign
 from credo.distributions.supports import Interval, Support, ZeroSum
 from credo.distributions.supports.base import Entrywise
 from credo.distributions.traits import traits_of
-from credo.graph import Node, is_affine, walk
+from credo.graph import Node, dependents, is_affine, walk
 from credo.graph.affine.parts import linear_group
 from credo.graph.node import is_known
+from credo.graph.ops.elementwise import Elementwise
 from credo.graph.ranges import value_range
 from credo.model import Joint
 from credo.planner.discontinuities import has_jumps
@@ -54,6 +55,32 @@ def signs_of(joint: Joint, log_density: Node) -> Signs:
         jumps=has_jumps(joint),
         heavy_tails=any(_has_power_tails(each.dist) for each in joint.outcomes),
     )
+
+
+def has_curves(joint: Joint, effects: Collection[Node] = ()) -> bool:
+    """Whether a mean is a curve in the data, whose shape unknowns other than `effects` set.
+
+    Such an unknown, as the place of a peak, can have narrow modes that no scale has.
+    """
+    means = [node for each in joint.outcomes for node in each.dist.nodes]
+    for unknown in joint.unknowns:
+        if is_unbounded(unknown.support):
+            means += unknown.prior.nodes[:1]
+    for mean in {_unlinked(node) for node in means if node.varies}:
+        steps = [node for node in walk([mean], is_known) if node.varies]
+        with_effects, with_data = set(dependents([mean], effects)), set[Node]()
+        for node in steps:
+            if with_data.intersection(node.args) or _takes_data(node):
+                with_data.add(node)
+                if node not in with_effects and not _is_multilinear(node):
+                    return True
+    return False
+
+
+def _takes_data(node: Node) -> bool:
+    """Whether it has an argument of several known numbers that are not just positions."""
+    known = [arg for arg in node.args if not arg.varies and arg.size > 1]
+    return any(isinstance(node.op, Elementwise) or arg.kind == "float" for arg in known)
 
 
 def is_log_of_a_sum(node: Node) -> bool:

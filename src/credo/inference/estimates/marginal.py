@@ -9,7 +9,7 @@ gradient is the marginal likelihood's.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,9 +18,15 @@ from credo.engines.optimise import DENSE_LIMIT
 from credo.engines.optimise.blocks import LatentBlocks
 from credo.engines.optimise.laplace import SparseLaplace
 from credo.engines.optimise.marginalised import Marginalised
+from credo.engines.optimise.modes import run_from
 from credo.errors import ModelError, quoted
-from credo.graph import Array, Node, constant, evaluate_batch
-from credo.inference.estimates.modes.continuous import Maximum, maximum_above, starts_of
+from credo.graph import Array, Expr, Node, constant, evaluate_batch, to_node, total
+from credo.inference.estimates.modes.continuous import (
+    Maximum,
+    maximum_above,
+    starts_of,
+    surveyed_modes,
+)
 from credo.inference.estimates.modes.estimate import point_estimate
 from credo.inference.estimates.modes.problem import Problem
 from credo.inference.fit import fit_joint
@@ -31,7 +37,9 @@ from credo.planner.latent.expansion import Expansion, expand
 from credo.planner.magnitudes import blaming_extreme_numbers
 from credo.planner.plan import Plan
 from credo.planner.reparam import remove_funnels, standardise
+from credo.planner.ruggedness import has_curves, signs_of
 from credo.planner.unweighted import without_priors
+from credo.planner.usage import uses
 from credo.results.point_estimate import PointEstimate
 
 _ORDERS = (1, 3, 5, 9, 15, 25, 41, 67, 109, 175)
@@ -79,7 +87,29 @@ class MarginalSearch:
                 "approximation, since they depend on each other and are not sparse and Gaussian.\n"
                 "  Name the effects that all groups share as hyperparameters too, or use cr.fit."
             )
+        effects = [u for u in joint.unknowns if u.name in latent]
+        curved = has_curves(joint, [u.node for u in effects])
+        if not init and (curved or signs_of(joint, joint.log_density()).rugged):
+            start = self._best_start(
+                start, {joint.unknown_of[x].name for u in effects for x in uses(u)}
+            )
         self._start = start
+
+    @np.errstate(all="ignore")
+    def _best_start(self, start: Array, parents: Collection[str]) -> Array:
+        """`start`, unless a mode of the joint density leads to a higher maximum of the marginal."""
+        problem = self.problem
+        # Without their priors, the effects' scales would grow for ever, so they stay as they start.
+        is_scale = problem.coordinates.split(problem.logarithmic & ~problem.latent)
+        at, tethers = problem.coordinates.split(start), []
+        for unknown, leaf in zip(problem.unknowns, problem.free, strict=True):
+            if unknown.name in parents:
+                stiffness = problem.latent.sum() * is_scale[leaf]
+                tethers.append(to_node(-stiffness * (Expr(leaf) - at[leaf]) ** 2))
+        modes = surveyed_modes(problem, total([*problem.terms, *tethers]))
+        ends = run_from(self._objective, problem.logarithmic, [start, *modes])
+        best = max(ends, key=lambda end: end.log_density, default=ends[0])
+        return best.start if best.log_density > ends[0].log_density + 0.01 else start
 
     def _expansion(self) -> Expansion | None:
         """That of the latents, if together they are a Gaussian block."""

@@ -48,10 +48,13 @@ def starts_of(problem: Problem, count: int, init: Mapping[Node, Array]) -> Array
     return find_starts(problem.coordinates, lambda x: problem.objective(x)[0], count, rng, given)
 
 
+def _is_cheap(problem: Problem) -> bool:
+    return len(problem.owner) + sum(each.node.size for each in problem.joint.outcomes) < _CHEAP
+
+
 @np.errstate(all="ignore")
 def highest_maximum(problem: Problem, init: Mapping[Node, Array]) -> Maximum:
-    size = len(problem.owner) + sum(outcome.node.size for outcome in problem.joint.outcomes)
-    thorough = size < _CHEAP and not init
+    thorough = _is_cheap(problem) and not init
     first, *others = starts_of(problem, 4 if thorough else 1, init)
     search = ModeSearch(
         functools.partial(run_from, problem.objective, problem.logarithmic),
@@ -63,7 +66,7 @@ def highest_maximum(problem: Problem, init: Mapping[Node, Array]) -> Maximum:
         search.explore(_hops(problem, maxima), floor=maxima[0].log_density)
     if not init:
         floor = max((m.log_density for m in search.modes if not m.error), default=-np.inf)
-        search.explore(_surveyed(problem, thorough, floor))
+        search.explore(surveyed_modes(problem, total(problem.terms), floor))
     return _conclude(problem, search.modes)
 
 
@@ -82,11 +85,10 @@ def _hops(problem: Problem, maxima: list[Maximum]) -> Iterator[Array]:
             yield from (found.x + move, found.x - move)
 
 
-def _surveyed(problem: Problem, cheap: bool, floor: float) -> list[Array]:
+def surveyed_modes(problem: Problem, log_density: Node, floor: float = -np.inf) -> list[Array]:
     """The highest and the heaviest modes above `floor` that the sampler's search finds."""
-    log_density = total(problem.terms)
     signs = signs_of(problem.joint, log_density)
-    if not (signs.periodic or (signs.nonlinear and cheap)) or not len(problem.owner):
+    if not (signs.periodic or (signs.nonlinear and _is_cheap(problem))) or not len(problem.owner):
         return []
     from credo.inference.routes.surveying import survey_of
 

@@ -15,7 +15,7 @@ from credo.planner.discontinuities import has_boundaries, has_jumps
 from credo.planner.latent import find_block
 from credo.planner.latent.separation import Separation, scales_of, separate
 from credo.planner.reparam import in_polar_form
-from credo.planner.ruggedness import signs_of
+from credo.planner.ruggedness import has_curves, signs_of
 from credo.results.result import Result
 
 #: Metropolis moves more hyperparameters than this too slowly. It counts a matrix's entries.
@@ -64,6 +64,11 @@ def _to_whiten(plan: Plan, settings: Settings, tuning: Tuning) -> Separation | N
     if sum(node.size for node in scales) > _MOST_SCALES:
         return None
     model = separate(block, scales)
-    signs = signs_of(plan.original, model.row_density)
-    searched = signs.rugged or (signs.nonlinear and not model.is_generalised_linear)
-    return model if model.predictors and not searched else None
+    signs = signs_of(plan.original, block.joint.log_density())
+    if signs.rugged or not model.predictors:
+        return None
+    if signs.nonlinear and (
+        has_curves(plan.original, block.values) or not model.is_generalised_linear
+    ):
+        return None
+    return model
