@@ -9,6 +9,7 @@ import credo as cr
 from benchmarks.modes import development
 from benchmarks.modes.battery import errors, fitted
 from credo.engines.search import survey
+from credo.engines.search.labels import symmetries
 from credo.graph import evaluate_all, walk
 from credo.planner import Coordinates, Plan, apply_rules
 from credo.planner.ruggedness import Signs, signs_of
@@ -291,3 +292,17 @@ def test_repeated_words_are_summed_over_their_topics_once():
     assert len(terms) == 15 and terms.sum() == pytest.approx(
         np.log((theta @ phi)[doc, words]).sum()
     )
+
+
+def test_a_funnels_neck_does_not_make_coefficients_exchangeable():
+    m = cr.Model()
+    m.param("log_scale", cr.Normal(0, 1))
+    m.param("b", cr.Normal([1, 2, 3], 1))
+
+    def log_density(x):
+        return -np.exp(-2 * x[:, 0]) - ((x[:, 1:] - [1, 2, 3]) ** 2).sum(axis=1)
+
+    bulk = np.random.default_rng(0).normal(size=(2, 4))
+    neck = bulk - [35, 0, 0, 0]
+    for points in (neck, np.vstack([neck, bulk])):
+        assert not [*symmetries(Coordinates(m.joint), log_density, points)]

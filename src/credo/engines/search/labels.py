@@ -32,6 +32,8 @@ _FLIP = (-1,)
 _MOST_COMPONENTS, _MOST_TRIALS, _MOST_IMAGES = 50, 4096, 24
 #: A key whose entries are this many standard deviations apart tells the components apart.
 _APART = 5.0
+#: Beyond this log density, the tolerance of a comparison exceeds 1.
+_SWAMPED = 1e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,12 +137,16 @@ class Labelling:
 def symmetries(
     coordinates: Coordinates, log_density: Callable[[Array], Array], points: Array
 ) -> Iterator[Symmetry]:
-    """Those that hold at two generic `points`, the fewest axes first."""
+    """Those that hold at pairs of generic `points`, the fewest axes first."""
     unknowns = coordinates.joint.unknowns
     lengths = {int(n) for u in unknowns for n in u.shape if 1 < n <= _MOST_COMPONENTS}
     if not lengths:
         return
-    level = log_density(points)
+    # Where one huge term swamps the others, as in a funnel's neck, anything would seem to hold.
+    level = log_density(points).reshape(-1, 2)
+    if not (telling := (np.abs(level) < _SWAMPED).all(axis=1)).any():
+        return
+    points, level = points[np.repeat(telling, 2)], level[telling].ravel()
     for count in sorted(lengths):
         options = [_moves(unknown, count) for unknown in unknowns]
         trials = list(itertools.islice(itertools.product(*options), 1, _MOST_TRIALS))
@@ -148,10 +154,11 @@ def symmetries(
             continue
         # A swap and a cycle generate every permutation.
         orders = np.array([[1, 0, *range(2, count)], np.roll(np.arange(count), 1)])
+        orders = np.tile(orders, (len(points) // 2, 1))
         parts = zip(unknowns, coordinates.split(points).values(), options, strict=True)
         moved = [{move: _permuted(u, x, move, orders) for move in own} for u, x, own in parts]
         tried = [np.hstack([*map(operator.getitem, moved, trial)]) for trial in trials]
-        gaps = np.abs(log_density(np.vstack(tried)).reshape(-1, 2) - level)
+        gaps = np.abs(log_density(np.vstack(tried)).reshape(-1, len(points)) - level)
         holding = itertools.compress(trials, (gaps < 1e-10 * (1 + np.abs(level))).all(axis=1))
         for moves in sorted(holding, key=lambda moves: sum(map(len, moves))):
             yield Symmetry(coordinates, count, moves)

@@ -175,6 +175,9 @@ class Survey(ModeSearch[Peak]):
             self.endpoints.append(mode.endpoints[0])
         ends = [end for end in ends if end.basin < 0]
         for _ in range(_RESTARTS):
+            # In a neck the density is noise, and each step of a run takes a whole line search.
+            done += [end for end in ends if self._is_in_a_neck(end)]
+            ends = [end for end in ends if not self._is_in_a_neck(end)]
             pairs = list(zip(ends, self._run([end.x for end in ends]), strict=True))
             # Only a run that went some way has learnt the scales.
             done += [
@@ -344,7 +347,9 @@ class Survey(ModeSearch[Peak]):
         every = sorted(self.endpoints + ends, key=lambda end: -end.log_density)
         x, spread = every[0].x, 0.1 * np.fmin(self.scatter.width, 1)
         generic = x + spread * self._rng.normal(size=(2, len(x)))
-        for symmetry in symmetries(self.scatter.coordinates, self.density.values, generic):
+        # At an optimum some unknowns may have no effect, so the same offsets are tried elsewhere.
+        points = np.vstack([generic, self.scatter.anchor + (generic - x)])
+        for symmetry in symmetries(self.scatter.coordinates, self.density.values, points):
             if not symmetry.is_of_components(generic, self.scatter.written):
                 continue
             # The highest may be a component that collapsed onto one row.
