@@ -70,6 +70,14 @@ def test_a_basis_grows_by_itself_and_one_that_is_too_small_is_reported(tmp_path)
     assert "The basis of s(x) is too small" in caution and "k=40" in caution
 
 
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_a_basis_is_checked_whatever_is_kept(method):
+    model = cr.regression("y ~ s(x, k=10)", wave(frequency=70))
+    post = cr.fit(model, method, keep="sigma", seed=1)
+    [caution] = post.diagnostics.cautions
+    assert "The basis of s(x) is too small" in caution and list(post) == ["sigma"]
+
+
 def test_a_basis_follows_a_hundred_cycles():
     assert cr.regression("y ~ s(x)", wave(frequency=630, rows=2000))["s(x)_weights"].size > 300
 

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 #: Terms are checked at the mean of so many draws.
 _CHECKED_DRAWS = 100
 _UNCHECKED = (
-    "Whether the smooths have enough basis functions was not checked, since that needs the rows in "
-    "memory and a fit without keep=."
+    "Whether the smooths have enough basis functions was not checked, since that needs the rows, "
+    "and the draws of every unknown, in memory."
 )
 
 _EVERY_ROW = "Every row gets a prediction, so fill it in or leave the row out."
@@ -150,14 +150,18 @@ class Recipe:
         unknowns = tuple(wider.get(each.name, each) for each in fit.joint.unknowns)
         return replace(fit.joint, unknowns=unknowns), recipe
 
+    @property
+    def checks_fit(self) -> bool:
+        by_family = type(FAMILIES[self.family]).problems is not Family.problems
+        return by_family or any(term.checks_fit for term in self.parsed.specials)
+
     def checked(self, fit: Fit) -> Fit:
         """A fit with the faults of its terms or family, if it has the rows and draws to tell."""
-        joint, terms = fit.joint, [term for term in self.parsed.specials if term.checks_fit]
-        family = FAMILIES[self.family]
-        if not terms and type(family).problems is Family.problems:
+        if not self.checks_fit:
             return fit
-        nodes = graphs_of(joint.declarations)
-        if fit.settings.keep or needs_redacted(*nodes) or not all(x.in_memory for x in nodes):
+        joint, terms = fit.joint, [term for term in self.parsed.specials if term.checks_fit]
+        family, nodes = FAMILIES[self.family], graphs_of(joint.declarations)
+        if fit.not_kept or needs_redacted(*nodes) or not all(x.in_memory for x in nodes):
             return fit.noting(cautions=[_UNCHECKED] * bool(terms))
 
         @cache

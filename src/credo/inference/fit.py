@@ -14,10 +14,11 @@ from credo.distributions.series.base import Series
 from credo.engines.resources import Resources
 from credo.engines.starts import check_start
 from credo.errors import InferenceWarning, ModelError, quoted
-from credo.inference.fitted import Fit, FormulaRecipe
+from credo.inference.fitted import HEED_KEEP, Fit, FormulaRecipe
 from credo.inference.routes.choice import checked_plan, solve
+from credo.inference.running.memory import has_room
 from credo.inference.settings import Method, Seed, Settings, Stopwatch, entropy_of, require_count
-from credo.inference.solver_check import with_checked_solver
+from credo.inference.solver_check import solves_of, with_checked_solver
 from credo.inference.weights import weight_cautions
 from credo.model import Joint, Model, Outcome
 from credo.model.joint import Declaration
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from numpy.typing import ArrayLike
+
+#: The share of memory that a formula's checks may fill with draws that `keep` leaves out.
+_SPARE = 0.05
 
 F = TypeVar("F", bound=Fit)
 
@@ -86,7 +90,22 @@ def fit_joint(
     executor: Executor | None = None,
 ) -> Fit:
     once = functools.partial(_fit_once, recipe=recipe, executor=executor)
-    return with_checked_solver(joint, settings, once)
+    if not (extra := _borrowed_for_checks(joint, settings, recipe)):
+        return with_checked_solver(joint, settings, once)
+    fit = with_checked_solver(joint, replace(settings, keep=(*(settings.keep or ()), *extra)), once)
+    dropped = extra if fit.method in HEED_KEEP else ()
+    draws = {name: x for name, x in fit.result.draws.items() if name not in dropped}
+    return Fit(fit.plan, replace(fit.result, draws=draws), settings, fit.recipe)
+
+
+def _borrowed_for_checks(
+    joint: Joint, settings: Settings, recipe: FormulaRecipe | None
+) -> list[str]:
+    """The unknowns that `keep` leaves out, if a check needs them. They are dropped after it."""
+    extra = [each for each in joint.unknowns if settings.keep and each.name not in settings.keep]
+    size = 8.0 * settings.chains * settings.draws * sum(each.node.size for each in extra)
+    by_recipe = extra and recipe is not None and recipe.checks_fit and has_room(size / _SPARE)
+    return [each.name for each in extra] if by_recipe or (extra and solves_of(joint)) else []
 
 
 def _fit_once(

@@ -49,6 +49,8 @@ class FormulaRecipe(Protocol):
     def rows(self) -> Mapping[str, Column] | None: ...
     @property
     def roles(self) -> Roles: ...
+    @property
+    def checks_fit(self) -> bool: ...
     def with_rows(self, frame: Data) -> Self: ...
     def inputs(self, frame: Data, groups: bool = True) -> dict[str, object]: ...
     def scored(self, frame: Data) -> dict[str, object]: ...
@@ -181,14 +183,19 @@ class Fit(Quantities):
 
     def all_draws(self, purpose: str) -> Mapping[Node, Array]:
         """The `values`, or an error that says why `purpose` cannot have them."""
-        absent = [u.name for u in self.joint.unknowns if u.name not in self.result.draws]
-        if absent and self.settings.keep and self.method in HEED_KEEP:
+        if absent := self.not_kept:
             raise ModelError(
-                f"{purpose} needs draws of every unknown, but keep={list(self.settings.keep)} left "
-                f"out {quoted(absent)}.\n  Fit again without keep=, or with thin= "
+                f"{purpose} needs draws of every unknown, but keep={[*(self.settings.keep or ())]} "
+                f"left out {quoted(absent)}.\n  Fit again without keep=, or with thin= "
                 "to save memory."
             )
         return self._restored
+
+    @property
+    def not_kept(self) -> list[str]:
+        """The unknowns whose draws are gone for good, because of `keep`."""
+        heeded = self.settings.keep and self.method in HEED_KEEP
+        return [u.name for u in self.joint.unknowns if heeded and u.name not in self.result.draws]
 
     @functools.cached_property
     def _restored(self) -> Mapping[Node, Array]:

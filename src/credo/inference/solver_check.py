@@ -12,7 +12,7 @@ from credo.errors import ModelError
 from credo.graph import Array, Node, evaluate_batch, walk
 from credo.graph.ode.tightening import TIGHTER, solves_in, tightened
 from credo.graph.ops.ode import ODE
-from credo.inference.fitted import HEED_KEEP, Fit
+from credo.inference.fitted import Fit
 from credo.inference.settings import Settings
 from credo.model import Joint
 from credo.model.joint import graphs_of
@@ -31,27 +31,16 @@ _MOST_ROUNDS = 3
 _ADVICE = " Name the times at which the slope changes abruptly in jumps=, or rescale the states."
 
 
-def _solves_of(joint: Joint) -> list[Node]:
+def solves_of(joint: Joint) -> list[Node]:
     return solves_in(node for each in joint.declarations for node in each.nodes)
 
 
 def with_checked_solver(
     joint: Joint, settings: Settings, fit_of: Callable[[Joint, Settings], Fit]
 ) -> Fit:
-    """The check needs every unknown, so those that `keep` leaves out are dropped only after it."""
-    if not _solves_of(joint):
-        return fit_of(joint, settings)
-    if not (keep := settings.keep):
-        return _checked(joint, settings, fit_of)
-    extra = [unknown.name for unknown in joint.unknowns if unknown.name not in keep]
-    fit = _checked(joint, replace(settings, keep=(*keep, *extra)), fit_of)
-    dropped = extra if fit.method in HEED_KEEP else ()
-    draws = {name: x for name, x in fit.result.draws.items() if name not in dropped}
-    return Fit(fit.plan, replace(fit.result, draws=draws), settings, fit.recipe)
-
-
-def _checked(joint: Joint, settings: Settings, fit_of: Callable[[Joint, Settings], Fit]) -> Fit:
     """Fit, and fit again with a tighter solver for as long as that would move the posterior."""
+    if not solves_of(joint):
+        return fit_of(joint, settings)
     from credo.compiler.failures import counting_failures
 
     notes: list[str] = []
@@ -75,7 +64,7 @@ def _checked(joint: Joint, settings: Settings, fit_of: Callable[[Joint, Settings
 def checked_estimate(joint: Joint, estimate_of: Callable[[Joint], PointEstimate]) -> PointEstimate:
     """Estimate with ever tighter solvers, until two in a row agree."""
     found = estimate_of(joint)
-    if not _solves_of(joint):
+    if not solves_of(joint):
         return found
     from credo.compiler.failures import counting_failures
 
@@ -95,7 +84,7 @@ def checked_prediction(joint: Joint, simulator: Simulator) -> tuple[Joint, list[
 
     `simulator` gives the draws that it starts from.
     """
-    if not _solves_of(joint):
+    if not solves_of(joint):
         return joint, []
     roots = [node for node in graphs_of(joint.declarations) if solves_in([node])]
     every = _some_of(simulator.size)
@@ -123,7 +112,7 @@ def _some_of(count: int) -> Array:
 
 
 def _described(joint: Joint, move: float, what: str) -> str:
-    rtol = max(node.attrs["rtol"] for node in _solves_of(joint))
+    rtol = max(node.attrs["rtol"] for node in solves_of(joint))
     found = f"moves the {what} by up to {move:.2g} standard deviations"
     found = found if np.isfinite(move) else f"fails for some of the {what}"
     return f"An ODE solver {TIGHTER} times as tight as rtol={rtol:g} {found}."
