@@ -66,6 +66,29 @@ def test_a_sampled_fit_has_its_effects_integrated_out(by):
     assert found.elpd == pytest.approx(expected.sum(), abs=4 * np.sqrt(20 / 300) / 2)
 
 
+@pytest.mark.parametrize("rewrite", [True, False])
+def test_a_walk_is_not_read_from_its_own_row(rewrite):
+    """Integrating out the group's effect alone would leave the walk to give each row away."""
+    rng, t, g = np.random.default_rng(1), np.arange(40) % 10, np.arange(40) // 10
+    y = rng.normal(size=(4, 10)).cumsum(axis=1).ravel() + 0.4 * rng.normal(size=40)
+    y[3] = np.nan
+    priors = {"1|g_sigma": 1, "sigma": 0.4, "rw(t, g)_sigma": cr.HalfNormal(2)}
+    model = cr.regression("y ~ 0 + (1 | g) + rw(t, g)", {"t": t, "g": g, "y": y}, priors=priors)
+    found = cr.fit(model, "nuts", rewrite=rewrite, seed=1).loo()
+    scales, seen = np.linspace(0.2, 3, 57), ~np.isnan(y)
+    walks = 1 + scales[:, None, None] ** 2 * (1 + np.minimum.outer(t, t))
+    covariance = ((g[:, None] == g) * walks + 0.16 * np.eye(40))[:, seen][:, :, seen]
+    precision = np.linalg.inv(covariance)
+    pulls, diagonal = precision @ y[seen], np.diagonal(precision, 0, 1, 2)
+    joint = (np.linalg.slogdet(precision)[1] - pulls @ y[seen] - scales**2 / 4) / 2
+    terms = stats.norm.logpdf(pulls / diagonal, 0, diagonal**-0.5)
+    expected = special.logsumexp(joint) - special.logsumexp(joint[:, None] - terms, axis=0)
+    assert found.refits < 4
+    assert ("the Gaussian unknowns" if rewrite else "'rw(t, g)'") in found.method
+    assert_allclose(found.pointwise[seen], expected, atol=4 / np.sqrt(300))
+    assert found.elpd == pytest.approx(expected.sum(), abs=4 * np.sqrt(40 / 300) / 2)
+
+
 def test_counts_with_an_effect_for_each_row():
     rng = np.random.default_rng(2)
     y = rng.poisson(np.exp(1 + 1.5 * rng.normal(size=60)))

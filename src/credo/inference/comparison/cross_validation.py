@@ -31,7 +31,7 @@ from credo.model import Outcome
 from credo.planner.discontinuities import has_jumps
 from credo.planner.usage import discrete_unknowns
 from credo.results.comparison.held_out import FEW_DRAWS, averaged, log_average
-from credo.results.comparison.left_out import by_importance, exactly
+from credo.results.comparison.left_out import by_importance, exactly, without_gaussians
 from credo.results.comparison.own_effects import OwnEffects, own_effects
 from credo.results.comparison.own_states import without_own_states
 from credo.results.comparison.shared_states import (
@@ -73,10 +73,15 @@ def loo(fit: Fit, by: By, refits: int | None) -> CrossValidation:
     scores.add(Fold(sure, events.counts[sure]), first[sure], k[sure])
     rows = [Fold(np.array([at]), np.minimum(events.counts[[at]], 1)) for at in doubtful]
     weighted: list[FoldScore | None] = [(first[[at]], k[at]) for at in doubtful]
-    for row, better in enumerate(_without_own_effects(events, rows, scores)):
-        # Those integrals take discrete states as they were drawn.
-        if better and better[1] <= limit and not has_state[doubtful[row]]:
-            weighted[row] = better
+    # These integrals take discrete states as they were drawn.
+    waiting = np.flatnonzero(has_state[doubtful] == 0)
+    for integrate in (_without_gaussians, _without_own_effects):
+        found_now = integrate(events, [rows[row] for row in waiting], scores)
+        for row, better in zip(waiting, found_now, strict=True):
+            # Where weights on fewer unknowns fail, a good k for those on more is only luck.
+            if better and (better[1] <= limit or integrate is _without_gaussians):
+                weighted[row] = better
+        waiting = waiting[np.array([each is None for each in found_now], bool)]
     _settle(rows, weighted, limit, refits, scores)
     for outcome in (each for each in events.outcomes if each.has_moving_support):
         scores.problems.append(
@@ -237,6 +242,23 @@ def _reweighted(events: Events, fold: Fold, scores: Scores) -> FoldScore | None:
         for outcome, own, at in parts:
             terms[own] = averaged(outcome, at, draws, log_weights)[0]
     return terms, max(k, 0.0)
+
+
+def _without_gaussians(
+    events: Events, rows: Sequence[Fold], scores: Scores
+) -> list[FoldScore | None]:
+    """For each whole row of a Normal outcome whose Gaussian unknowns the plan integrated out."""
+    found: list[FoldScore | None] = [None] * len(rows)
+    whole = np.flatnonzero([row.copies[0] == 1 for row in rows])
+    places = np.array([row.at[0] for row in rows], int)[whole]
+    for outcome, own, at in events.by_outcome(places):
+        draws, among = draws_of(events.fit).thinned(FEW_DRAWS), outcome.used_events.searchsorted(at)
+        scored = without_gaussians(replace(outcome, weight=None), among, events.fit.plan, draws)
+        if scored is not None:
+            scores.methods["integrals over the Gaussian unknowns"] = None
+            for row, (term, k) in zip(whole[own], scored.T, strict=True):
+                found[row] = np.array([term]), max(k, 0.0)
+    return found
 
 
 def _without_own_effects(

@@ -27,12 +27,13 @@ from credo.graph import (
     variable,
     variables,
 )
+from credo.graph.ops.indexing import take
 from credo.graph.ops.views import broadcast, reshape
 from credo.model import Outcome, Unknown
 from credo.planner import Plan
 from credo.planner.conjugacy.updates import NotConjugate, conjugate_update
 from credo.results.comparison.few_points import interpolating_rule
-from credo.results.comparison.pointwise import in_blocks
+from credo.results.comparison.pointwise import Draws, in_blocks
 from credo.results.deduction import Deduction
 from credo.results.deduction.mixing import Lattice
 from credo.results.predictive.pairs import fitted_pairs, gaussian_predictive
@@ -44,6 +45,9 @@ _DEGREES, _FEWEST_TO_THIN = (7, 10), 100
 _LEAST_SLACK = 1e-9
 #: The grid was laid for the posterior, and without a row little mass may move to its edges.
 _FAINT, _MOST_ON_FAINT = 1e-11, 1e-4
+#: Some seconds' work. Beyond it, as in large crossed designs, each row's own effect is cheaper.
+_MOST_WORK = 2e11
+_MOST_IMPRECISE = 0.05
 
 
 def by_importance(
@@ -84,6 +88,29 @@ def exactly(outcome: Outcome, plan: Plan, deduction: Deduction | None) -> Array 
             return None
         found[rest] = others
     return found
+
+
+@np.errstate(all="ignore")
+def without_gaussians(outcome: Outcome, at: Array, plan: Plan, draws: Draws) -> Array | None:
+    """For some of the used events: densities and k, by weights on only what the plan kept."""
+    from credo.compiler.cost import work
+
+    terms = _gaussian(outcome.used(), plan) if outcome.batch_shape else None
+    if terms is None or not all(node in draws.values for node in variables([terms])):
+        return None
+    terms = reshape(terms, (terms.size,))
+    blocks = np.array_split(at, -(-len(at) * draws.size // _MOST_ENTRIES))
+    if work([terms]) * draws.size * len(blocks) > _MOST_WORK:
+        return None
+    found = []
+    for block in blocks:
+        [logs] = draws.of([take(terms, constant(block))])
+        # A draw with next to no noise loses its digits, but is much like its neighbours.
+        precise = np.isfinite(logs).all(axis=1)
+        if precise.mean() < 1 - _MOST_IMPRECISE:
+            return None
+        found.append(harmonic_mean(logs[precise], 1.0))
+    return np.hstack(found)
 
 
 def _over_few_points(terms: Node, lattice: Lattice) -> Array:

@@ -7,27 +7,32 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from credo.distributions import Normal
+from credo.distributions.abilities import has_gaussian_form, structure_of
 from credo.graph import (
     Array,
     BatchEvaluator,
+    Expr,
     Node,
     constant,
+    gradient,
     map_rows,
     substitute,
     take_rows,
+    total,
     variable,
     variables,
 )
-from credo.graph.affine import sparse_design
+from credo.graph.affine import is_affine, sparse_design
 from credo.graph.differentiate import push_forward
-from credo.graph.ops.indexing import take
+from credo.graph.ops.indexing import scatter, take
 from credo.graph.ops.views import broadcast, reshape
+from credo.graph.sparse import TooDense, normal_equations
 from credo.model import Joint, Outcome, Unknown
 from credo.model.rows.sources import distribution_along, per_row_arguments
 from credo.planner.latent.block import predictors_of
@@ -54,6 +59,8 @@ class OwnEffects:
     predictors: list[Node]
     #: For each row, the flat position of its effect, or -1.
     owners: Array
+    #: The mean and sd of each effect, given the others.
+    conditional: Sequence[Node]
 
     def log_integrals(self, sets: list[tuple[Array, Array]], draws: Draws) -> Array:
         """For each draw and each set of (rows, powers) that share an effect: the log of the prior
@@ -76,10 +83,7 @@ class OwnEffects:
         sizes = [len(each) for each, _ in sets]
         starts, which = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sets)), sizes)
         effects, at = self.unknown.node, constant(self.owners[rows[starts]])
-        own = [
-            reshape(broadcast(x, effects.shape), (-1,))
-            for x in (effects, *self.unknown.prior.nodes)
-        ]
+        own = [reshape(broadcast(x, effects.shape), (-1,)) for x in (effects, *self.conditional)]
         drawn, mu, sigma = draws.of([take_rows(x, at) for x in own])
         moves = push_forward(self.predictors, {effects: broadcast(constant(1.0), effects.shape)})
         at_rows = draws.of([take_rows(x, constant(rows)) for x in (*self.predictors, *moves)])
@@ -121,7 +125,7 @@ def own_effects(joint: Joint, outcome: Outcome) -> Iterator[OwnEffects]:
     if len(outcome.batch_shape) != 1:
         return
     for unknown in sorted(joint.unknowns, key=lambda each: -each.node.size):
-        if type(unknown.prior) is not Normal or unknown.node.size < 2:
+        if unknown.node.size < 2 or not has_gaussian_form(unknown.prior):
             continue
         if [each.name for each in users(joint, unknown)] != [outcome.name]:
             continue
@@ -132,8 +136,29 @@ def own_effects(joint: Joint, outcome: Outcome) -> Iterator[OwnEffects]:
         rows, columns = np.hstack([(each.rows, each.columns) for each in designs])
         owners = np.full(int(outcome.batch_shape[0]), -1)
         owners[rows] = columns
-        if (owners[rows] == columns).all():
-            yield OwnEffects(unknown, outcome, predictors, owners)
+        if (owners[rows] == columns).all() and (conditional := _given_the_others(unknown)):
+            yield OwnEffects(unknown, outcome, predictors, owners, conditional)
+
+
+def _given_the_others(unknown: Unknown) -> Sequence[Node]:
+    """The mean and sd of each entry under its prior, if that is Normal: in a series, say."""
+    x = unknown.node
+    if type(unknown.prior) is Normal:
+        return unknown.prior.nodes
+    form = structure_of(unknown.prior).gaussian_form(x)
+    if form is None or form.constraints is not None:
+        return ()
+    if not all(is_affine(each.residual, {x}) for each in form.quadratics):
+        return ()
+    try:
+        matrix = normal_equations(form.quadratics, [x]).precision
+    except TooDense:
+        return ()
+    diagonal = np.flatnonzero(matrix.pattern.rows == matrix.pattern.columns)
+    rows, values = constant(matrix.pattern.rows[diagonal]), take(matrix.values, constant(diagonal))
+    precision = Expr(reshape(scatter(values, rows, x.size), x.shape))
+    [slope] = gradient(total([unknown.prior.symbolic.log_density(Expr(x)).node]), [x])
+    return (Expr(x) + Expr(slope) / precision).node, (precision**-0.5).node
 
 
 def _enter_row_by_row(outcome: Outcome, predictors: list[Node], effects: Node) -> bool:
