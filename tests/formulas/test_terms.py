@@ -95,6 +95,17 @@ def test_a_saved_fit_predicts_and_updates_as_one_fit_would(term, tmp_path):
     assert loaded.update(rest)["mu"].std()[45:].mean() < predicted.std().mean()
 
 
+def test_an_update_with_a_missing_predictor_of_a_missing_predictor():
+    frame = table().assign(z=lambda rows: rows.z.where(rows.index % 5 > 0))
+    priors = {"mi(w)": 1, "w_mi(z)": 1, "sigma": 0.5, "w_sigma": 1, "z_sigma": 1}
+    priors |= dict.fromkeys(["Intercept", "w_Intercept", "z_Intercept"], cr.Normal(0, 2))
+    first, whole = (
+        cr.fit(regression("y ~ mi(w); w ~ mi(z); z ~ 1", rows, priors=priors), seed=1)
+        for rows in (frame[:45], frame)
+    )
+    assert_allclose(first.update(frame[45:])["w_missing"].mean(), whole["w_missing"].mean())
+
+
 def test_a_monotonic_effect_keeps_its_order_where_the_data_waver():
     levels = ["none", "low", "mid", "high"]
     f = pd.Categorical(np.tile(levels, 25), levels, ordered=True)

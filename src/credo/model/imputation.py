@@ -25,6 +25,13 @@ def imputed_name(outcome: str) -> str:
     return f"{outcome}_missing"
 
 
+def is_imputed(declared: Declaration, others: Mapping[str, Declaration]) -> bool:
+    """Whether it is the unknown for the missing values of one of the others."""
+    name = declared.name.removesuffix(imputed_name(""))
+    is_own = isinstance(declared, Unknown) and declared.name in declared.dims
+    return is_own and isinstance(others.get(name), Outcome)
+
+
 def is_missing(values: Node) -> Node:
     return not_equal(values, values)
 

@@ -19,7 +19,7 @@ from credo.graph.dependence import AxisOf
 from credo.graph.node import DATA
 from credo.graph.ops.views import common_kind
 from credo.model import checks
-from credo.model.imputation import impute
+from credo.model.imputation import impute, is_imputed
 from credo.model.joint import Declaration, Joint, Labels, Outcome, Unknown, graphs_of
 from credo.model.rows.reading import Rows, inputs_along_event
 from credo.model.rows.sources import entry_sources, on_rows, present_among, refuse_source
@@ -108,7 +108,8 @@ def _resized(declared: _R) -> _R:
 
 def _check(declarations: Iterable[Declaration], known: Iterable[Declaration]) -> None:
     others = {each.name: each for each in known}
-    for declaration in declarations:
+    # The prior of imputed values is some rows of their outcome, which is checked whole.
+    for declaration in (each for each in declarations if not is_imputed(each, others)):
         checks.check_declaration(declaration, others)
 
 
