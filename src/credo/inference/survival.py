@@ -43,7 +43,11 @@ def summaries(
     try:
         figures = {"median": dist.median(), "restricted_mean": _restricted_mean(dist, end)}
         derived += [Derived(k, broadcast(to_node(x), shape), dims) for k, x in figures.items()]
-    except ModelError as error:
+    except ModelError:
+        error = ModelError(
+            f"Medians and restricted means need a formula for the quantiles, which {dist.family} "
+            "lacks.\n  Ask for the curve, or take the median of post.predict."
+        )
         left_out = dict.fromkeys(("median", "restricted_mean"), error)
     notes = [f"The restricted mean is of the time up to {end:g}."]
     if longest is not None:
