@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from credo.compiler.loops.indexing import is_short
-from credo.graph import Array, Node, Shape
+from credo.compiler.loops.lower import BEYOND_CACHE
+from credo.graph import Array, Node, Shape, evaluate
 from credo.graph.backend import Backend
 from credo.graph.node import Op
 from credo.graph.ops import views
@@ -76,6 +77,8 @@ def by_groups(node: Node) -> Node | None:
         return None
     runs = RUNS(index, length=node.attrs["length"])
     if x.ndim == 1:
+        if index.size > BEYOND_CACHE and evaluate(runs)[0] == ROW_BY_ROW:
+            return None  # A plain loop does the same, and can share its tiles with the others.
         return ADD_GROUPS(x, runs, length=node.shape[0])
     other = -1 if node.attrs["axis"] == -2 else -2
     if not x.size or not is_short(x.shape[other]):

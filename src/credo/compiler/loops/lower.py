@@ -22,6 +22,8 @@ SMALL = 12
 _TINY = 4
 #: Known arrays up to this size may be copied into the layout that suits their loops.
 COPY_LIMIT = 2**22
+#: What one loop over more rows stores has left the cache before the next reads it.
+BEYOND_CACHE = 2**17
 
 
 class Copy(Op):

@@ -16,7 +16,7 @@ from credo.compiler.loops.indexing import (
     text_sum,
     with_subscript,
 )
-from credo.compiler.loops.lower import COPY
+from credo.compiler.loops.lower import BEYOND_CACHE, COPY
 from credo.compiler.loops.stages import DECAY
 from credo.errors import ModelError
 from credo.graph import Node, Shape, walk
@@ -48,6 +48,8 @@ class Task:
     target: Index
     #: The tasks that read this one's node, and whether they read just the entry that it is at.
     readers: list[tuple[Task, bool]] = field(default_factory=list)
+    #: The tasks that make what this one reads, and whether it could follow them entry by entry.
+    makers: list[tuple[Task, bool]] = field(default_factory=list)
     loop: int = -1
 
     @property
@@ -72,10 +74,11 @@ def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[
         for source, index in task.reads:
             base, entry = lengths.through_views(source, index)
             for maker in tasks.get(base, ()):
-                aligned = (
-                    maker.action == "value" and maker.nest == task.nest and maker.target == entry
-                )
-                maker.readers.append((task, aligned and base.op is not DECAY))
+                follows = maker.action == "value" and maker.target == entry
+                follows = follows and maker.domain == task.domain
+                aligned = follows and maker.nest == task.nest and base.op is not DECAY
+                maker.readers.append((task, aligned))
+                task.makers.append((maker, follows))
     _fuse(ordered)
     _sink(ordered)
     loops: dict[int, list[Task]] = defaultdict(list)
@@ -85,6 +88,23 @@ def schedule(roots: Sequence[Node], lengths: Lengths, given: set[Node]) -> list[
         len(ordered) + _STEPS_PER_LOOP * sum(bool(s.domain) for s, *_ in loops.values())
     )
     return [loops[at] for at in sorted(loops)]
+
+
+def tiled(loops: list[list[Task]]) -> Iterator[list[list[Task]]]:
+    """The loops in groups. Those of a group can take their rows together, a tile at a time."""
+    waiting = {loop[0].loop: loop for loop in loops}
+    while waiting:
+        first = next(iter(waiting))
+        group, domain = [first], waiting[first][0].domain
+        if len(domain) == 1 and domain[0] > BEYOND_CACHE:
+            for at, loop in list(waiting.items())[1:]:
+                if loop[0].domain == domain and all(
+                    maker.loop not in waiting or (follows and maker.loop in (*group, at))
+                    for task in loop
+                    for maker, follows in task.makers
+                ):
+                    group.append(at)
+        yield [waiting.pop(at) for at in group]
 
 
 def _require_compilable(size: int) -> None:

@@ -11,7 +11,7 @@ from credo.compiler.loops.groups import by_groups
 from credo.compiler.loops.indexing import Index, Lengths, counter, text_sum
 from credo.compiler.loops.lower import COPY, COPY_LIMIT, long_axes, lower
 from credo.compiler.loops.program import Callback, Extra, Known, Program, WithExtras
-from credo.compiler.loops.schedule import GATHERED, Task, schedule
+from credo.compiler.loops.schedule import GATHERED, Task, schedule, tiled
 from credo.compiler.loops.stages import in_stages
 from credo.graph import Level, Node, Shape, substitute
 from credo.graph.node import Op
@@ -28,6 +28,7 @@ LITERALS = frozenset([0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0])
 _LONGEST_OPERAND = 36
 #: Small scratch arrays, up to this many entries in all, are local: LLVM keeps them in registers.
 _STACK = 4096
+_TILE = 1024
 _SLOT = Op("slot", internal=True)
 
 
@@ -64,6 +65,8 @@ class _SourceWriter:
         #: For each slot of a recurrence's body, the array that it reads, and which row.
         self._outside: dict[Node, tuple[Node, Index]] = {}
         self._started: set[Node] = set()
+        #: Vectors that are read only in the tile that makes them, and so need only hold that.
+        self._passing: set[Node] = set()
         self._stack = _STACK
         self._depth = 1
         self._names = 0
@@ -139,7 +142,8 @@ class _SourceWriter:
 
     def _entry(self, node: Node, index: Index, as_index: bool = False) -> str:
         stored = self.storage(node, as_index=as_index)
-        return f"{stored.name}[{self.lengths.flat(node.shape, index, stored.order)}]"
+        flat = self.lengths.flat(node.shape, index, stored.order)
+        return f"{stored.name}[{flat}{' - tile' * (node in self._passing)}]"
 
     def _known_scalar(self, node: Node) -> str:
         if node.literal in LITERALS:
@@ -187,17 +191,33 @@ class _SourceWriter:
 
     def compute(self, roots: Sequence[Node]) -> None:
         """Write the loops that leave each root stored, or in `texts` if it is a scalar."""
-        for loop in schedule(roots, self.lengths, set(self.texts)):
-            self._loop(loop)
+        for loops in tiled(schedule(roots, self.lengths, set(self.texts))):
+            tasks = [task for loop in loops for task in loop]
+            if tasks[0].domain:
+                self._body.append("")
+            for task in tasks:
+                if task.action not in ("value", "call") and task.node not in self._started:
+                    self._start(task)
+            if len(loops) == 1:
+                self._loop(tasks)
+            else:
+                self._in_tiles(loops, set(tasks))
 
-    def _loop(self, tasks: list[Task]) -> None:
+    def _in_tiles(self, loops: list[list[Task]], tasks: set[Task]) -> None:
+        self._passing |= {
+            task.node
+            for task in tasks
+            if task.action == "value" and all(reader in tasks for reader, _ in task.readers)
+        }
+        self.line(f"for tile in range(0, {self.lengths.text(loops[0][0].domain[0])}, {_TILE}):")
+        self._depth += 1
+        for loop in loops:
+            self._loop(loop, f"tile, min(tile + {_TILE}, {{}})")
+        self._depth -= 1
+
+    def _loop(self, tasks: list[Task], bounds: str = "{}") -> None:
         domain = tasks[0].domain
-        if domain:
-            self._body.append("")
-        for task in tasks:
-            if task.action not in ("value", "call") and task.node not in self._started:
-                self._start(task)
-        with self._over(domain):
+        with self._over(domain, bounds):
             for task in tasks:
                 if task.action == "value":
                     self._value(task)
@@ -214,10 +234,10 @@ class _SourceWriter:
                     del self.texts[task.node]
 
     @contextmanager
-    def _over(self, domain: Shape) -> Iterator[None]:
+    def _over(self, domain: Shape, bounds: str = "{}") -> Iterator[None]:
         """Put what the block writes inside loops."""
         for depth, length in enumerate(domain):
-            self.line(f"for {counter(depth)} in range({self.lengths.text(length)}):")
+            self.line(f"for {counter(depth)} in range({bounds.format(self.lengths.text(length))}):")
             self._depth += 1
         yield
         self._depth -= len(domain)

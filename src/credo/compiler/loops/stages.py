@@ -19,7 +19,7 @@ _LOG1P = ew.Elementwise("log1p_of_fraction", "log1p_of_fraction({0})", internal=
 def in_stages(node: Node) -> Node | None:
     if node.op not in (ew.softplus, ew.expit, ew.logaddexp) or all(map(is_short, node.shape)):
         return None
-    if node.size > COPY_LIMIT // 4:  # What passes between the loops would not stay in the cache.
+    if node.ndim > 1 and node.size > COPY_LIMIT // 4:  # Only vectors are tiled to fit the cache.
         return None
     x = ew.gap(*node.args) if node.op is ew.logaddexp else node.args[0]
     small = DECAY(x.args[0] if x.op is ew.negative else x)

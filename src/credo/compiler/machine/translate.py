@@ -116,8 +116,9 @@ class _Translator:
             self.names[name] = value
 
     def loop(self, counter: str, bounds: list[Value | int], body: list[ast.stmt]) -> None:
-        """`range(stop)`, or `range(start, stop, -1)`."""
-        start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (bounds[0], bounds[1], -1)
+        """Over a `range`, whose step is known."""
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        assert isinstance(step, int)
         builder, before = self.builder, self.builder.block
         inside, after = builder.append_basic_block(), builder.append_basic_block()
         first, last = self.lift(start).ir, self.lift(stop).ir
@@ -129,7 +130,8 @@ class _Translator:
         following = builder.add(at, WORD(step), flags=["nsw"])
         at.add_incoming(first, before)
         at.add_incoming(following, builder.block)
-        mask_loop(builder.cbranch(builder.icmp_signed("!=", following, last), inside, after))
+        more = builder.icmp_signed("<" if step > 1 else "!=", following, last)
+        mask_loop(builder.cbranch(more, inside, after))
         builder.position_at_end(after)
 
     # Expressions
@@ -199,6 +201,9 @@ class _Translator:
             case "tally", [total, term]:  # In whatever order lets a loop of them be vectorised.
                 flags = "reassoc", "nsz", "contract"
                 return total.wrap(builder.fadd(total.ir, term.ir, flags=flags))
+            case "min", lengths:
+                a, b = map(self.lift, lengths)
+                return a.wrap(builder.select(builder.icmp_signed("<", a.ir, b.ir), a.ir, b.ir))
             case "select", [condition, a, b]:
                 return choose(condition, a, b)
             case "position", [x, length]:  # An index that depends on unknowns stays in its array.
