@@ -74,6 +74,9 @@ class Piece:
         if self.same_entries_in_each_row:
             chosen = take(entries, constant(self.index[:, 0]))
             return self.factor * matmul(constant(self.coef.T), chosen)
+        if len(self.index) == 1:  # A sum of one term would be stored, and cost a pass of its own.
+            coef = self.factor * (self.coef.item() if self.coef.size == 1 else self.coef[0])
+            return constant(coef) * take(entries, constant(self.index[0]))
         return self.factor * sum_over(constant(self.coef) * take(entries, constant(self.index)), 0)
 
 
