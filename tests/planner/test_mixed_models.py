@@ -159,6 +159,20 @@ def test_importance_sampling_declines_a_second_mode(seed):
     assert result.diagnostics.problems == ("the posterior has more than one mode",)
 
 
+@pytest.mark.parametrize("spread", [0.1, 0.002])
+def test_a_large_table_finds_the_mode_where_effects_take_over_from_a_prior(spread, monkeypatch):
+    monkeypatch.setattr(importance, "_OVERHEAD", 0)
+    rng, (row, column) = np.random.default_rng(0), np.indices((20, 30)).reshape(2, -1)
+    y = 25 + spread * (rng.normal(size=30)[column] + rng.normal(size=20)[row])
+    m = cr.Model()
+    s = m.param("s", cr.HalfCauchy(spread), shape=3)
+    u, v = m.param("u", cr.Normal(0, s[0]), shape=30), m.param("v", cr.Normal(0, s[1]), shape=20)
+    mean = m.param("mu", cr.Normal(0, 1)) + u[column] + v[row]
+    m.observe("y", cr.Normal(mean, s[2]), y + spread * rng.normal(size=600))
+    # The intercept would pay 25² / 2, and twenty effects pay about 20 log(25 / spread).
+    assert cr.fit(m, seed=1)["s[1]"].median() == pytest.approx(24, rel=0.1)
+
+
 @pytest.mark.parametrize("noise", [1e-3, 1e-7])
 def test_scales_that_lie_far_apart_keep_their_digits(noise, monkeypatch):
     monkeypatch.setattr("credo.planner.rules.gaussian.MOST_DENSE_EFFECTS", 0)

@@ -32,6 +32,8 @@ class Station(NamedTuple):
     centre: Array
     covariance: Array
     log_height: float
+    #: The least log height on the way from the mode.
+    lowest: float = -np.inf
 
     @property
     def log_mass(self) -> float:
@@ -53,6 +55,7 @@ def ridges(density: Batched, mode: Station, ways: Array, frugal: bool) -> Iterat
     x = last + ways @ mode.covariance * (gone / spread**2)[:, None]
     floor = mode.log_height - (_FRUGAL_DEPTH if frugal else _DEPTH)
     going, tries = np.arange(len(ways)), np.zeros(len(ways))
+    lowest = np.full(len(ways), mode.log_height)
     for _ in range(_MOST_ROUNDS):
         if not len(going):
             return
@@ -77,10 +80,11 @@ def ridges(density: Batched, mode: Station, ways: Array, frugal: bool) -> Iterat
         # Newton's method promises too little on an exponential slope.
         alive = value + 3 * gain > floor
         done = alive & ((gain < _SETTLED) | (tries[going] >= _MOST_TRIES))
+        lowest[going[done]] = np.minimum(lowest[going], value + gain)[done]
         for at in np.flatnonzero(done & (gain < _SETTLED)):
             way, stride = going[at], x[going[at]] - last[going[at]]
             stretch = covariance[at] + np.outer(stride, stride) / 4
-            yield Station(x[way].copy(), stretch, value[at] + gain[at])
+            yield Station(x[way].copy(), stretch, value[at] + gain[at], lowest[way])
         on = going[done]
         further = (_GROWTH - 1) * gone[on]
         stride = x[on] - last[on]

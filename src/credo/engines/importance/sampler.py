@@ -16,6 +16,8 @@ from credo.numerics.newton import Batched, Maxima
 
 #: Another maximum matters if it is so many standard deviations away, and its log mass this close.
 _APART, _NEGLIGIBLE = 3.0, 8.0
+#: It is part of the same hill if a ridge leads there and dips no further below it than this.
+_SHALLOW = 2.0
 #: A proposal that keeps this share of its draws is not worth refitting, nor is any on few draws.
 _EFFICIENT, _FEWEST_TO_REFIT = 0.6, 200
 #: A stretch of a ridge needs its own proposal if its weights would be so many times the usual.
@@ -36,7 +38,7 @@ class ImportanceSampler:
         self, density: Batched, maxima: Maxima, ways: Array, frugal: bool, rng: np.random.Generator
     ) -> None:
         self._density, self._rng = density, rng
-        mode, top, curvature = _only_maximum(maxima)
+        (mode, top, curvature), rivals = _highest(maxima)
         self._margins = Margins.from_profiles(density, mode, top, np.diagonal(curvature) ** -0.5)
         # In scores each conditional variance is 1, and the partial correlations are as at the mode.
         spreads = np.sqrt(np.diagonal(curvature))
@@ -46,7 +48,10 @@ class ImportanceSampler:
         self._shares = np.ones(1)
         peak = Station(mode, covariance / np.outer(spreads, spreads), top)
         with np.errstate(all="ignore"):
-            self._cover(peak, list(ridges(density, peak, ways, frugal)))
+            stations = list(ridges(density, peak, ways, frugal))
+            if not all(_is_on_a_ridge(rival, stations) for rival in rivals):
+                raise NoProposal("the posterior has more than one mode")
+            self._cover(peak, stations + rivals)
         self._counts, self._scores = 0 * self._shares, np.zeros((0, len(mode)))
         self.points, self._responsibilities = self._scores, np.zeros((len(self._shares), 0))
         #: At each draw: the log density of its scores, and the log ratio to that of the proposals.
@@ -122,13 +127,21 @@ def least_effective_size(points: Array, weights: Array) -> float:
     return float(min((_TAILS * (1 - _TAILS) / errors.T).min(), 1 / np.square(ordered[:, 0]).sum()))
 
 
-def _only_maximum(maxima: Maxima) -> tuple[Array, float, Array]:
+def _highest(maxima: Maxima) -> tuple[tuple[Array, float, Array], list[Station]]:
+    """The best maximum, and the others that matter."""
     if not (maxima.value > -np.inf).any():
         raise NoProposal("the search for a mode did not converge")
     best = int(np.argmax(maxima.value))
     masses = maxima.value - 0.5 * np.linalg.slogdet(maxima.curvature)[1]
     gaps = maxima.x - maxima.x[best]
     distances = np.einsum("si,ij,sj->s", gaps, maxima.curvature[best], gaps)
-    if ((distances > _APART**2) & (masses > masses[best] - _NEGLIGIBLE)).any():
-        raise NoProposal("the posterior has more than one mode")
-    return maxima.x[best], float(maxima.value[best]), maxima.curvature[best]
+    others = np.flatnonzero((distances > _APART**2) & (masses > masses[best] - _NEGLIGIBLE))
+    return (maxima.x[best], float(maxima.value[best]), maxima.curvature[best]), [
+        Station(maxima.x[at], np.linalg.inv(maxima.curvature[at]), maxima.value[at])
+        for at in others
+    ]
+
+
+def _is_on_a_ridge(rival: Station, stations: list[Station]) -> bool:
+    gaps = [s.centre - rival.centre for s in stations if s.lowest > rival.log_height - _SHALLOW]
+    return any(gap @ np.linalg.solve(rival.covariance, gap) < _APART**2 for gap in gaps)

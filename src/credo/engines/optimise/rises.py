@@ -7,11 +7,13 @@ import numpy as np
 from credo.graph import Array
 from credo.numerics.newton import Batched
 
-#: Most hyperparameters are logarithms, for which these steps span a factor of 60,000.
-_STEPS = np.array([[-1.5, -3, -4.5, -6], [1.25, 2.5, 3.75, 5]])
+#: Most hyperparameters are logarithms, for which these steps reach a factor of 13,000 each way.
+_STEPS = np.array([[-1.5, -3, -4.5, -6, -7.5, -9.5], [1.25, 2.5, 3.75, 5, 7, 9.5]])
 _SWAP = np.array([0.5, 0.75, 1, 1.25])
 #: A smaller rise may be rounding, and a lower point is not worth a climb.
 _LEAST_RISE, _DEEPEST = 0.1, 200.0
+#: So many are worth a climb.
+_MOST_RIVALS = 3
 
 
 @np.errstate(all="ignore")
@@ -24,16 +26,22 @@ def rises_around(function: Batched, top: Array) -> Array:
     unit, (i, j) = np.eye(len(top)), np.triu_indices(len(top), 1)
     alone = (unit[:, None, None] * _STEPS[..., None]).reshape(-1, _STEPS.shape[1], len(top))
     swaps = ((unit[i] - unit[j]) * (top[j] - top[i])[:, None])[np.abs(top[j] - top[i]) > 1]
-    points = top + np.concatenate([alone, swaps[:, None] * _SWAP[:, None]])
-    [height], values = function(top[None]), np.full(points.shape[:2], -np.inf)
-    going = np.arange(len(points))
-    for step in range(values.shape[1]):
-        values[going, step] = function(points[going, step])
-        if not len(going := going[values[going, step] > height - 10 * _DEEPEST]):
-            break
+    [height], rays = function(top[None]), (alone, swaps[:, None] * _SWAP[:, None])
+    found = [_rises_along(function, top + each, height) for each in rays]
+    points, values = map(np.concatenate, zip(*found, strict=True))
+    return points[np.argsort(-values)[: min(np.isfinite(values).sum(), _MOST_RIVALS)]]
+
+
+def _rises_along(function: Batched, rays: Array, height: float) -> tuple[Array, Array]:
+    """The highest point of each ray after a dip, and the value there, or -inf if it has none."""
+    count, steps, _ = rays.shape
+    values, going = np.full((count, steps), -np.inf), np.arange(count)
+    for step in range(steps):
+        if len(going):
+            values[going, step] = function(rays[going, step])
+            going = going[values[going, step] > height - 10 * _DEEPEST]
     rises = values > np.minimum.accumulate(values, axis=1) + _LEAST_RISE
     values = np.where(
         (rises & (values > height - _DEEPEST)) | (values > height + 1), values, -np.inf
     )
-    order = np.argsort(-values.max(axis=1))[: np.isfinite(values.max(axis=1)).sum()]
-    return points[order, values[order].argmax(axis=1)]
+    return rays[np.arange(count), values.argmax(axis=1)], values.max(axis=1)

@@ -20,8 +20,6 @@ _MOST_NEWTON_STEPS, _ROUNDS = 60, 8
 _STEP, _WIDEST = 1e-3, 1.0
 #: The most that rounding may move the log density.
 _ROUNDING = 1e-5
-#: So many other modes of θ are climbed.
-_MOST_RIVALS = 3
 
 
 def first_point(field: Field, init: Mapping[str, Array]) -> Array:
@@ -70,7 +68,7 @@ def laplace_modes(field: Field, point: Array) -> list[Mode]:
     if not field.hyper_size:
         return modes
     [first], _ = field.means(modes[0].x[None])
-    rises = rises_around(lambda theta: field.means(theta)[1], modes[0].x)[:_MOST_RIVALS]
+    rises = rises_around(lambda theta: field.means(theta)[1], modes[0].x)
     if not len(rises):
         return modes
     tops = [first]

@@ -11,6 +11,7 @@ import numpy as np
 
 from credo.engines.importance import ImportanceSampler, NoProposal, least_effective_size
 from credo.engines.importance.proposal import distinct_draws
+from credo.engines.optimise.rises import rises_around
 from credo.engines.quadrature import FreeDensity
 from credo.engines.starts import prior_guess
 from credo.engines.threads import one_blas_thread
@@ -18,7 +19,7 @@ from credo.graph import Array, evaluate_batch
 from credo.graph.flat import flatten_nodes, unflatten
 from credo.inference.running.memory import require_room
 from credo.inference.settings import Settings
-from credo.numerics.newton import maximise
+from credo.numerics.newton import Maxima, maximise
 from credo.planner import Coordinates, Plan
 from credo.planner.details import Coefficients
 from credo.planner.hazards import is_long_cox_model
@@ -179,10 +180,30 @@ def _start(
         maxima = maximise(
             at, np.where(is_scale, 0.0, density.oriented(centre))[None], reach, frugal
         )
+    maxima = _with_rivals(at, maxima, is_scale, reach, frugal)
     # On a large table, only a scale that vanishes can hand its variance to another.
     ways = -np.eye(len(centre))
     ways = ways[is_scale] if affordable < _WALKS else np.vstack([ways, -ways])
     return ImportanceSampler(at, maxima, ways, affordable < max(_WALKS, len(centre) / 2), rng)
+
+
+def _with_rivals(
+    at: _Heights, maxima: Maxima, is_scale: Array, reach: Array, frugal: bool
+) -> Maxima:
+    """Climb too from wherever the density rises again, along the scales from the best maximum."""
+    if not (is_scale.any() and maxima.value.max() > -np.inf):
+        return maxima
+    top = maxima.x[maxima.value.argmax()]
+
+    def placed(scales: Array) -> Array:
+        points = np.tile(top, (len(scales), 1))
+        points[:, is_scale] = scales
+        return points
+
+    if not len(rises := rises_around(lambda scales: at(placed(scales)), top[is_scale])):
+        return maxima
+    rivals = maximise(at, placed(rises), reach, frugal)
+    return Maxima(*map(np.concatenate, zip(maxima, rivals, strict=True)))
 
 
 def _fill(sampler: ImportanceSampler, wanted: float) -> float | None:
