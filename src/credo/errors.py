@@ -44,6 +44,11 @@ def quoted_with_and(names: Iterable[Any]) -> str:
     return " and ".join(filter(None, [quoted(every[:-1]), quoted(every[-1:])]))
 
 
+def counted(count: int, noun: str) -> str:
+    """With a regular plural: "1 state", "1,200 states"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def first_offender(name: str, values: Any, bad: Any) -> str:
     """Name the first entry marked in `bad`: "row 1 (y[1] = 3.7)", and count the others."""
     bad = np.asarray(bad)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.special import gammaln
 
 import credo as cr
 from credo.compiler.failures import counting_failures
@@ -170,6 +171,26 @@ PULSES = {
     "bell": (
         lambda t, y, p: np.exp(-(((t - p[0]) / p[1]) ** 2)), 1e4, lambda p: p[1] * np.pi**0.5,
         [6300, 0.5],
+    ),
+    "log-normal": (
+        lambda t, y, p: np.exp(-((np.log((t + 1) / p[0]) / p[1]) ** 2)) / (t + 1), 1e4,
+        lambda p: p[1] * np.pi**0.5, [630, 0.002],
+    ),
+    "bell in a root": (
+        lambda t, y, p: np.exp(-(((np.sqrt(t + 1) - p[0]) / p[1]) ** 2)), 1e4,
+        lambda p: 2 * p[0] * p[1] * np.pi**0.5, [70, 0.01],
+    ),
+    "gamma": (
+        lambda t, y, p: np.exp(1e4 * (np.log((t + 1) / p[0]) + 1 - (t + 1) / p[0])), 1e4,
+        lambda p: p[0] * np.exp(1e4 + gammaln(1e4) - 1e4 * np.log(1e4)), [630],
+    ),
+    "bell in a square": (
+        lambda t, y, p: 2 * t * np.exp(-(((t * t - p[0]) / p[1]) ** 2)), 300,
+        lambda p: p[1] * np.pi**0.5, [4000, 10],
+    ),
+    "two Hill curves": (
+        lambda t, y, p: 1 / (1 + (t / p[1]) ** 400) - 1 / (1 + (t / p[0]) ** 400) + 1e-3, 140,
+        lambda p: 0.14 + (p[1] - p[0]) / np.sinc(1 / 400), [63, 63.2],
     ),
     "two sigmoids": (
         lambda t, y, p: 1 / (1 + np.exp(20 * (p[0] - t))) - 1 / (1 + np.exp(20 * (p[1] - t))),

@@ -68,8 +68,8 @@ def test_other_routes(route):
 
 
 def hidden_pulse(t):
-    """Its integral is 1. Multiplied out, it shows the solver nowhere to stop."""
-    return np.exp(6300 * t - 50 * t * t - 50 * 63**2) * np.sqrt(50 / np.pi)
+    """Its integral is 1. Multiplied out, and cubic, it shows the solver nowhere to stop."""
+    return np.exp(6300 * t - 50 * t * t - 50 * 63**2 + 1e-15 * t**3) * np.sqrt(50 / np.pi)
 
 
 def dosed(time, level):

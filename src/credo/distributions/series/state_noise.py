@@ -9,7 +9,7 @@ import numpy as np
 from credo.distributions.base import Distribution
 from credo.distributions.families.real import Normal
 from credo.distributions.multivariate.elliptical import MvNormal
-from credo.errors import ModelError, first_offender
+from credo.errors import ModelError, counted, first_offender
 from credo.graph import Array, Expr, Node, Operand, evaluate, plain, to_expression, variables
 from credo.graph.ops.elementwise import sqrt
 from credo.graph.ops.indexing import scatter
@@ -47,8 +47,9 @@ def read_noise(noise: Operand | Distribution, states: int) -> StateNoise:
     fits = [(states, states)] if is_matrix else [(), (1,), (states,)]
     if scale.shape[-1 - is_matrix :] not in fits or mu.shape[-1:] not in [(), (1,), (states,)]:
         raise ModelError(
-            f"StateSpace has {states} states, so its noise must be a {states} by {states} "
-            f"covariance matrix or {states} sds, not of shape {plain(scale.shape)}."
+            f"StateSpace has {counted(states, 'state')}, so its noise must be a {states} by "
+            f"{states} covariance matrix or {counted(states, 'sd')}, not of shape "
+            f"{plain(scale.shape)}."
         )
     mu = Expr(broadcast(mu.node, (*mu.shape[:-1], states)))
     if type(noise) is MvNormal:

@@ -18,7 +18,7 @@ from credo.distributions.series.linear import LinearSeries, Steps
 from credo.distributions.series.state_noise import in_sequence, read_noise
 from credo.distributions.supports import PositiveVector, RealVector, Simplex, Support, real
 from credo.distributions.supports.base import Rule
-from credo.errors import ModelError
+from credo.errors import ModelError, counted
 from credo.graph import (
     Array,
     Expr,
@@ -80,13 +80,13 @@ class StateSpace(LinearSeries):
             (states,),
         ):
             raise ModelError(
-                f"init of StateSpace must be a Normal, MvNormal or Flat of its {states} states, "
-                f"not {init!r}."
+                f"init of StateSpace must be a Normal, MvNormal or Flat of its "
+                f"{counted(states, 'state')}, not {init!r}."
             )
         super().__init__(timeline_of(steps), matrix, *read_noise(noise, states), init)
 
     def __repr__(self) -> str:
-        return f"StateSpace({self.step_shape[0]} states, init={self.init_dist!r})"
+        return f"StateSpace({counted(self.step_shape[0], 'state')}, init={self.init_dist!r})"
 
     def map_arguments(self, change: ArgumentMap) -> Self:
         """The entries of a Normal start belong to one event."""
