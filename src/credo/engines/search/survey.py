@@ -110,7 +110,7 @@ class Survey(ModeSearch[Peak]):
                 break
             full = spent > self._gradients(_MOST) or len(shares) > _MOST_MODES
             if rounds > 1 and (full or rounds >= most_rounds):
-                self.settled = new < _NEW_MASS or self._is_one_plateau(known)
+                self.settled = self._share_off_the_plateau(known) < _NEW_MASS
                 break
             # A round has three kinds of start, and restarts may double what each takes.
             left = max(self._gradients(_MOST) - spent, self._gradients(_FIRST))
@@ -140,10 +140,14 @@ class Survey(ModeSearch[Peak]):
         effective = 1 / sum(share**2 for share in shares.values()) if shares else 0
         return hits >= _HITS * (effective - 0.75)
 
-    def _is_one_plateau(self, known: set[Peak]) -> bool:
-        """Whether the new modes are only further points on ridges as high as those `known`."""
+    def _share_off_the_plateau(self, known: set[Peak]) -> float:
+        """The mass of new modes, but for further points on ridges no higher than those `known`."""
         best = max((mode.log_density for mode in known), default=-math.inf)
-        return all(m.ridge and m.log_density < best + 1 for m in self.peaks if m not in known)
+        return sum(
+            share
+            for mode, share in self.shares().items()
+            if mode not in known and not (mode.ridge and mode.log_density < best + 1)
+        )
 
     def _gradients(self, budget: tuple[int, float]) -> int:
         return max(budget[0], int(budget[1] / self._step_work))

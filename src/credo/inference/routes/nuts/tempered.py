@@ -28,7 +28,7 @@ from credo.results.result import Estimate, Result
 
 #: A fit may take this many gradients, or this much `Kernel.work` if that is more.
 _BUDGET_GRADIENTS, _BUDGET_WORK = 600_000, 3e11
-#: One that has a quarter of the effective draws that it needs may take this many times more.
+#: One that is within reach of passing may take this many times more.
 _REACH = 5
 #: Each round trip brings an independent draw of the mode, so weights need this many.
 _LEAST_TRIPS = 200
@@ -127,7 +127,9 @@ class _Tempering:
             thin = max(min(math.ceil(thin), int(scans_left())), settings.thin)
             result = self._attempt(ladders, thin)
             ess = float(np.fmax(result.diagnostics.min_ess or 0, 1))
-            reach = _REACH if ess > LEAST_ESS / 4 else 1
+            # Ample round trips with few effective draws mean a gap in the reference, which mends.
+            trips = result.statistics["round_trips"].sum()
+            reach = _REACH if ess > LEAST_ESS / 4 or trips >= _LEAST_TRIPS else 1
             hopeless = scans_left() < thin or count <= LEAST_ESS
             if result.diagnostics.ok or hopeless or attempt == attempts:
                 break
