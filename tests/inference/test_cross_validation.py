@@ -172,6 +172,28 @@ def test_new_rows_in_old_and_new_groups(method):
     assert_allclose(found, conditional(Y, COVARIANCE, kept, new), atol=bound)
 
 
+def test_draws_with_next_to_no_noise_keep_their_share_of_a_prediction():
+    """None of them comes near a new value, and the others alone look like enough."""
+    t, rng = np.arange(21), np.random.default_rng(1)
+    y, seen = rng.normal(size=21).cumsum(), (t != 10) & (t < 20)
+    priors = {"rw(t)_sigma": 1, "sigma": cr.LogNormal(-4, 8)}
+    model = cr.regression(
+        "y ~ 0 + rw(t)", {"t": t[:20], "y": np.where(seen, y, np.nan)[:20]}, priors=priors
+    )
+    post = cr.fit(model, "nuts", seed=1)
+    logs = np.linspace(-44, 3, 400)
+    laws = [1 + np.minimum.outer(t, t) + np.exp(2 * x) * np.eye(21) for x in logs]
+    weights = stats.norm.logpdf(logs, -4, 8)
+    weights += [stats.multivariate_normal.logpdf(y[seen], cov=x[seen][:, seen]) for x in laws]
+    terms = np.array([conditional(y, x, t[seen], [10])[0] for x in laws])
+    expected = special.logsumexp(weights + terms) - special.logsumexp(weights)
+    error = terms[weights > weights.max() - 5].std() / np.sqrt(400)
+    assert post.log_predictive({"t": [10], "y": y[[10]]}) == pytest.approx(expected, abs=4 * error)
+    assert post.loo().refits < 4
+    with pytest.warns(cr.InferenceWarning, match="so little noise"):
+        post.log_predictive({"t": [20], "y": y[[20]]})
+
+
 def test_new_rows_that_are_censored_or_missing():
     m = cr.Model()
     rate = m.param("rate", cr.Gamma(2, 1))

@@ -87,13 +87,16 @@ def _scores(
 ) -> Array:
     if (terms := in_closed_form(outcome, events, exact_laws(fit), fresh)) is not None:
         return terms
-    draws = Draws(simulator_of(fit, target).given(graphs_of([outcome, *fresh])), fit.draw_count)
+    given = simulator_of(fit, target).given(graphs_of([outcome, *fresh]))
+    draws = Draws({**fit.all_draws("Prediction"), **given}, fit.draw_count)
     unseen = replace(outcome, present=np.zeros(plain(outcome.batch_shape), bool))
-    terms, count = from_draws(Joint(tuple(fresh), (unseen,)), outcome, events, draws)
+    joint, deduction = Joint(tuple(fresh), (unseen,)), None if fresh else fit.deduction
+    terms, count = from_draws(joint, outcome, events, draws, deduction)
     if len(rough := events[count < FEWEST_TERMS]):
         message = (
             f"{len(rough)} of the rows (the first is row {rough[0]}) are so far from their "
-            "predictions that few draws come near them, so their scores are probably too low."
+            "predictions, or have so little noise, that few draws come near them. Their scores "
+            "are probably too low."
         )
         warnings.warn(message, InferenceWarning, stacklevel=4)
     return terms

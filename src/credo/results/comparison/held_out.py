@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.distributions import Normal
-from credo.graph import Array, evaluate
+from credo.distributions import Normal, Truncated
+from credo.errors import ModelError
+from credo.graph import Array, evaluate, to_node
 from credo.graph.ops.views import broadcast
 from credo.model import Joint, Outcome, Unknown
 from credo.model.joint import variable_for
 from credo.results.comparison.own_effects import own_effects
-from credo.results.comparison.pointwise import Draws
+from credo.results.comparison.pointwise import Draws, parts_of
 from credo.results.deduction import Deduction
 from credo.results.marginals.analytic import entrywise
 from credo.results.predictive.laws import PredictiveDeduction
@@ -26,6 +27,8 @@ _ENOUGH_TERMS = 100
 FEWEST_TERMS = 4
 #: So many draws serve wherever each costs an integral or a whole fold's likelihood.
 FEW_DRAWS = 1000
+#: The share of draws that may be too narrow to count, and how many draws tell that share.
+_MOST_LOST, _GLANCE = 0.05, 200
 
 
 def log_average(terms: Array, log_weights: Array | None = None) -> Array:
@@ -45,6 +48,32 @@ def averaged(
     found = np.empty((2, len(events)))
     for at, terms in draws.log_likelihoods(outcome, events):
         found[:, at] = log_average(terms, log_weights)
+    found[1, _too_narrow(outcome.select(events), draws)] = 0
+    return found
+
+
+@np.errstate(all="ignore")
+def _too_narrow(outcome: Outcome, draws: Draws) -> Array:
+    """For each event: whether many draws have so little noise that none of them would come near.
+
+    Their share of the density is then lost, though the draws with more noise give many terms.
+    """
+    found, few = np.zeros(outcome.batch_shape, bool), draws.thinned(_GLANCE)
+    dist = outcome.dist
+    if dist.event_shape or dist.support.discrete:
+        return found
+    for at, part in parts_of(outcome, few.size):
+        law = part.dist.dist.symbolic if type(part.dist) is Truncated else part.dist.symbolic
+        try:
+            nodes = [broadcast(to_node(x), part.shape) for x in (law.mean(), law.std())]
+        except ModelError:  # It has no formulas for them.
+            break
+        means, sds = few.of(nodes)
+        # Each sd is held against the gaps between the means around its own, which may be skewed.
+        order, side = means.argsort(axis=0), max(few.size // 20, 1)
+        means, sds = (np.take_along_axis(x, order, 0) for x in (means, sds))
+        gaps = (means[2 * side :] - means[: -2 * side]) / (2 * side) * few.size / draws.size
+        found[at] = (sds[side:-side] < gaps).sum(axis=0) > _MOST_LOST * few.size
     return found
 
 

@@ -72,13 +72,17 @@ class OwnEffects:
         blocks = sizes.cumsum() * draws.size * 8 // BLOCK_ENTRIES
         for block in np.unique(blocks[sizes > 0]):
             chosen = np.flatnonzero((blocks == block) & (sizes > 0))
-            found[:, chosen] = _integrate(*self._integrand([sets[at] for at in chosen], draws))
+            found[:, chosen] = self._log_integrals([sets[at] for at in chosen], draws)
         return found
 
-    def _integrand(
-        self, sets: list[tuple[Array, Array]], draws: Draws
-    ) -> tuple[Callable[[Array], Array], Array, Array]:
-        """The log integrand, and a location and a scale to start from."""
+    @property
+    def _moves_a_normal_mean(self) -> bool:
+        dist = self.outcome.dist
+        is_plain = type(dist) is Normal and self.outcome.censored is None
+        only_the_mean = self.predictors == [dist.nodes[0]]
+        return is_plain and only_the_mean and self.unknown.node not in variables(dist.nodes[1:])
+
+    def _log_integrals(self, sets: list[tuple[Array, Array]], draws: Draws) -> Array:
         rows, powers = map(np.concatenate, zip(*sets, strict=True))
         sizes = [len(each) for each, _ in sets]
         starts, which = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(sets)), sizes)
@@ -87,6 +91,12 @@ class OwnEffects:
         drawn, mu, sigma = draws.of([take_rows(x, at) for x in own])
         moves = push_forward(self.predictors, {effects: broadcast(constant(1.0), effects.shape)})
         at_rows = draws.of([take_rows(x, constant(rows)) for x in (*self.predictors, *moves)])
+        if self._moves_a_normal_mean and len(rows) == len(sets) and (powers == 1).all():
+            # In closed form, which holds however little noise there is.
+            part, (mean, slope) = self.outcome.select(rows), at_rows
+            y, noise = draws.of([broadcast(x, part.shape) for x in (part.node, part.dist.nodes[1])])
+            spread = np.hypot(noise, slope * sigma)
+            return _log_normal(y, mean + slope * (mu - drawn), spread)
         moved = {x: variable("predictor", (len(rows),)) for x in self.predictors}
         pieces = self._at_rows(rows, moved).pieces()
         nodes = [node for _, node in pieces]
@@ -100,12 +110,12 @@ class OwnEffects:
             ):
                 values[leaf] = value + slope * shift
             by_row = np.hstack(terms(values, draws.size))[:, order] * powers
-            prior = -0.5 * ((effect - mu) / sigma) ** 2 - np.log(sigma * math.sqrt(math.tau))
+            prior = _log_normal(effect, mu, sigma)
             return np.nan_to_num(
                 prior + np.add.reduceat(by_row, starts, 1), nan=-np.inf, neginf=-np.inf
             )
 
-        return log_integrand, drawn, sigma
+        return _integrate(log_integrand, drawn, sigma)
 
     def _at_rows(self, rows: Array, moved: dict[Node, Node]) -> Outcome:
         """Those rows of the outcome, with other nodes for their predictors."""
@@ -118,6 +128,10 @@ class OwnEffects:
         )
         dist = distribution_along(self.outcome, 0, lambda root, _: change(root))
         return replace(self.outcome.select(rows), dist=dist, weight=None)
+
+
+def _log_normal(x: Array, mu: Array, sigma: Array) -> Array:
+    return -0.5 * ((x - mu) / sigma) ** 2 - np.log(sigma * math.sqrt(math.tau))
 
 
 def own_effects(joint: Joint, outcome: Outcome) -> Iterator[OwnEffects]:
