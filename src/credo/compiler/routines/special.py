@@ -86,6 +86,13 @@ def log_gamma_share(a: float, x: float, upper: int) -> float:
 def log_betainc(a: float, b: float, logit: float) -> float:
     if not (a > 0 and b > 0):
         return math.nan
+    # Closed forms, which serve every row of a count that is truncated at zero.
+    if b == 1:
+        return -a * _softplus(-logit)
+    if a == 1 and logit > -700:
+        power = b * _softplus(logit)
+        if power > 1e-300:
+            return _log1mexp(-power)
     beyond = logit > math.log((a + 1) / (b + 1))
     if beyond:
         a, b, logit = b, a, -logit
