@@ -15,6 +15,7 @@ import numpy as np
 
 from credo.engines.centring.expansion import Expansion
 from credo.engines.centring.maps import Correlated, Form, Independent, Shear
+from credo.engines.centring.warp import Warp
 from credo.engines.kernels import AnyKernel, density_kernel
 from credo.graph import (
     Array,
@@ -51,6 +52,8 @@ class Centring:
         effects = [effect for effect in effects if effect.unknown.name not in names]
         self.maps = _maps(coordinates, effects, untouched) if effects else []
         self._leaves = [{k: data("centring", a) for k, a in m.constants.items()} for m in self.maps]
+        #: It comes before the maps, which are then no longer tuned.
+        self.warp: Warp | None = None
 
     def compile(self) -> AnyKernel:
         """The density of the tuned coordinates, which follows every later `retune`."""
@@ -68,6 +71,8 @@ class Centring:
                 values[leaf] = to_node(part.reshape(leaf.shape))
         terms = self.coordinates.terms()
         self.log_density = total([*(substitute(terms, values) if values else terms), *jacobians])
+        if self.warp:
+            self.log_density = self.warp.log_density(self.coordinates.free, self.log_density)
         self.kernel = density_kernel(self.coordinates.free, self.log_density)
         return self.kernel
 
@@ -76,6 +81,7 @@ class Centring:
         return self.coordinates.constrain(self.plain(points))
 
     def plain(self, points: Array) -> Array:
+        points = self.warp.forward(points) if self.warp else points
         return self._move(points, self._scales(points), forward=True) if self.maps else points
 
     def describe(self) -> list[str]:
@@ -101,7 +107,7 @@ class Centring:
 
         Given the `cost` of sampling around such draws, each effect takes its cheapest `Form`.
         """
-        if not self.maps:
+        if self.warp or not self.maps:
             return None
         before = [{name: array.copy() for name, array in m.constants.items()} for m in self.maps]
         with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
@@ -111,6 +117,18 @@ class Centring:
             each.set(**constants)
         self._rebind()
         return None
+
+    def bend(self, draws: Array, gradients: Array) -> Array | None:
+        """Warp the coordinates if that clearly suits these draws, and return them in the new ones.
+
+        The density must then be compiled again.
+        """
+        size = draws.shape[-1]
+        old = self.warp or Warp.identity(size)
+        if not (new := old.improved(draws.reshape(-1, size), gradients.reshape(-1, size))):
+            return None
+        self.warp = new
+        return new.backward(old.forward(draws))
 
     def _fit(
         self, draws: Array, gradients: Gradients, cost: Callable[[Array], float] | None

@@ -146,6 +146,10 @@ class Chains:
             return [job(at) for at in range(len(self))]
         return self.crew.run([functools.partial(job, at) for at in range(len(self))])
 
+    def change_kernel(self, kernel: AnyKernel) -> None:
+        """The same posterior in other coordinates, in which the chains must then be placed."""
+        self.kernel, self.spaces = kernel, [kernel.workspace() for _ in self.each]
+
     def interleave(self, swaps: Swaps) -> None:
         """Make these moves between transitions."""
         self._swaps = swaps

@@ -21,6 +21,8 @@ REGULAR = 0.9
 COMPARISON_DRAWS, COMPARISON_STEP = 20, 1.0
 #: The terminal phase tunes the step sizes and the integration time to the final metric.
 TERMINAL_DRAWS = 48
+#: No more coordinates than this are warped, since that fit takes cubic time.
+MOST_WARPED = 100
 
 # The choice between NUTS and static HMC.
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from credo.engines.kernels import AnyKernel
 from credo.engines.nuts import constants
 from credo.engines.nuts.chain import LEAPFROG, SPLIT, Stage
 from credo.engines.nuts.chains import Chains
@@ -39,13 +40,17 @@ class Tuning:
 
 class Sampler:
     def __init__(self, chains: Chains, tuning: Tuning) -> None:
-        self.chains, self.tuning, self.kernel = chains, tuning, chains.kernel
+        self.chains, self.tuning = chains, tuning
         self.metric = Metric.diagonal(np.ones(self.kernel.size))
         #: The rough cost of a step and of a transition, in the units of `Kernel.work`.
         self.step_work, self.transition_work = self.kernel.work + constants.STEP_WORK, math.inf
         #: A guess at that of the slowest quantity, from one transition to the next.
         self.autocorrelation = 1.0
         self._sampling = self._stage(1, LEAPFROG, LEAPFROG)._replace(adapt=False)
+
+    @property
+    def kernel(self) -> AnyKernel:
+        return self.chains.kernel
 
     def warm_up(self, retune: Retune | None = None, in_doubt: Callable[[], bool] = bool) -> None:
         """Find the bulk, the metric and the step sizes. Nothing adapts after this.
@@ -83,6 +88,9 @@ class Sampler:
             points, gradients = moved, None
         if gradients is None:
             gradients = self.chains.gradients_at(points)
+        if self.kernel.size <= constants.MOST_WARPED:
+            #: The draws and gradients that the metric was last fitted to, which a warp can use.
+            self.fitted_to = points, gradients
         metric = self.metric = fit_metric(points, gradients, self.metric.scale, self.kernel.work)
         # Split HMC needs the Gaussian's mean. Chains share one, unless they are in different modes.
         centres = points.mean(axis=1) + metric.covariance_times(gradients.mean(axis=1))
@@ -91,6 +99,14 @@ class Sampler:
             centres[:] = shared
         self.chains.adopt(metric, centres, points[:, -1])
         return moved is not None
+
+    def adapt_anew(self, points: Array) -> None:
+        """Adapt to new coordinates, from earlier draws in those that end where chains go on."""
+        self.refit(points)
+        window = self.chains.run(self._stage(1, SPLIT, SPLIT), constants.WINDOWS[-2][0])
+        gradients = np.hstack([self.fitted_to[1], window.gradients])
+        self.refit(np.hstack([points, window.points]), gradients)
+        self.adapt_steps()
 
     def adapt_steps(self) -> None:
         """The terminal phase: tune the step sizes and integration time, and choose the integrator.

@@ -47,7 +47,7 @@ def repair(run: Run) -> None:
     """Extend a run that mixes slowly, and change one that diverges. No chain is dropped."""
     tuning, first = run.sampler.tuning, run.chains.gradient_evaluations
     budget = first + max(_BUDGET_FACTOR * first, _BUDGET_WORK / run.sampler.step_work)
-    extended = retuned = rewarmed = False
+    extended = retuned = rewarmed = warped = False
     # So few draws fail the checks by chance, however far apart they lie.
     short = run.settings.chains * run.settings.draws <= run.least_ess
     for _ in range(_MOST_REPAIRS):
@@ -64,6 +64,8 @@ def repair(run: Run) -> None:
             run.retune(what)
         elif not run.is_slow or reach < 1 or (short and extended):
             return
+        elif not (warped or short) and run.rewarp((extension(run) - 1) * steps.sum()):
+            warped = True
         elif extended and not retuned and not near and runs_left > 2:
             retuned, tuning.target_accept = True, max(tuning.target_accept, 0.9)
             run.retune("A new metric, fitted to that run, and smaller steps")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from credo.engines.centring import Centring
 from credo.engines.nuts import Chains, Sampler, Segment, Tuning, start_chains
+from credo.engines.nuts.constants import MOST_WARPED
 from credo.engines.optimise import kernel_objective
 from credo.engines.resources import current_resources
 from credo.engines.starts import find_starts
@@ -30,6 +31,11 @@ if TYPE_CHECKING:
 _SETUP_WORK, _ENTRY_WORK = 8e8, 2000
 _MOST_THINNING = 5
 _RETUNING_DRAWS = 400
+#: The work of fitting a warp and compiling again: fixed, and for each pair of coordinates.
+_WARP_WORK, _WARP_PAIR_WORK = 8e9, 3e6
+#: It may not help, so it is tried only where the draws to come cost this many times more.
+_DEAR = 10
+_WARPED = "Skewed coordinates were warped towards a normal shape"
 
 
 class Run(Attempts):
@@ -56,9 +62,11 @@ class Run(Attempts):
 
                 self.chains.interleave(swaps := Swaps(wide, coordinates, self.centring.plain))
                 self.notes.append(swaps.describe())
-        if (executor := current_resources().executor) is not None:
-            free, value = coordinates.free, self.centring.log_density
-            self.chains.remote = executor, Shipped((free, value), [value])
+        self._ship()
+        # Gradients say nothing of jumps and walls, and swaps work in the coordinates as they are.
+        is_smooth = not (tuning.has_jumps or tuning.has_boundaries)
+        self._may_warp = settings.rewrite and is_smooth and not wide
+        self._may_warp &= 0 < coordinates.size <= MOST_WARPED
         self.store = (KeptStore if settings.keep else Store)(plan, settings, self.centring, crew)
         self.signs = signs_of(plan.original, self.centring.log_density)
         self.survey: Survey | None = None
@@ -97,6 +105,9 @@ class Run(Attempts):
                 self._start()
                 self.sampler.warm_up(self.centring.retune, self.centring.in_doubt)
         self.notes += self.centring.describe()
+        work = self.settings.draws * self.settings.chains * self.sampler.transition_work
+        if self._repays_a_warp(work) and self._warp(*self.sampler.fitted_to):
+            self.notes.append(f"{_WARPED}.")
         self.thin = max(self._best_thinning(), self.settings.thin)
         size, metric = self.chains.kernel.size, self.sampler.metric.describe()
         what = f"{name} on {size} coordinates, {metric} metric{self._thinning}"
@@ -106,14 +117,19 @@ class Run(Attempts):
         """Adapt again to the last `share` of the draws, and sample afresh."""
         self._show("Retuning")
         with self.clock("warm-up"):
-            if self.settings.keep:  # The points are gone.
-                points = self.sampler.draw(min(self.settings.draws, 100)).points
-            else:
-                length = int(share * self.settings.draws)
-                points = self.segment.last(length).thinned(-(-length // _RETUNING_DRAWS)).points
-            self.sampler.refit(points, retune=self.centring.retune)
+            self.sampler.refit(self._recent(share), retune=self.centring.retune)
             self.sampler.adapt_steps()
         self._check(self._draw(self.settings.draws), what)
+
+    def rewarp(self, gradients_saved: float) -> bool:
+        """Sample afresh in warped coordinates, if the draws show that some are clearly better."""
+        if not self._repays_a_warp(gradients_saved * self.sampler.step_work):
+            return False
+        with self.clock("warm-up"):
+            gradients = self.chains.gradients_at(points := self._recent(1.0))
+        if warped := self._warp(points, gradients):
+            self._check(self._draw(self.settings.draws), _WARPED + self._thinning)
+        return warped
 
     def result(self) -> Result:
         result, labelling = super().result(), self.store.labelling
@@ -123,6 +139,32 @@ class Run(Attempts):
             cautions=(labelling.description,) if labelling else (),
         )
         return replace(result, diagnostics=diagnostics)
+
+    def _repays_a_warp(self, work: float) -> bool:
+        cost = _WARP_WORK + _WARP_PAIR_WORK * self.chains.kernel.size**2
+        return self._may_warp and work > _DEAR * cost
+
+    def _warp(self, points: Array, gradients: Array) -> bool:
+        with self.clock("warm-up"):
+            if (moved := self.centring.bend(points, gradients)) is None:
+                return False
+        with self.clock("compile"):
+            self.chains.change_kernel(self.centring.compile())
+        self._ship()
+        with self.clock("warm-up"):
+            self.sampler.adapt_anew(moved)
+        return True
+
+    def _recent(self, share: float) -> Array:
+        if self.settings.keep:  # The points are gone.
+            return self.sampler.draw(min(self.settings.draws, 100)).points
+        length = int(share * self.settings.draws)
+        return self.segment.last(length).thinned(-(-length // _RETUNING_DRAWS)).points
+
+    def _ship(self) -> None:
+        if (executor := current_resources().executor) is not None:
+            free, value = self.centring.coordinates.free, self.centring.log_density
+            self.chains.remote = executor, Shipped((free, value), [value])
 
     def _start(self) -> None:
         init, rng = self.plan.original.point(self.settings.init), self.settings.rng("starts")
