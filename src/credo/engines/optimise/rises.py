@@ -26,22 +26,19 @@ def rises_around(function: Batched, top: Array) -> Array:
     unit, (i, j) = np.eye(len(top)), np.triu_indices(len(top), 1)
     alone = (unit[:, None, None] * _STEPS[..., None]).reshape(-1, _STEPS.shape[1], len(top))
     swaps = ((unit[i] - unit[j]) * (top[j] - top[i])[:, None])[np.abs(top[j] - top[i]) > 1]
-    [height], rays = function(top[None]), (alone, swaps[:, None] * _SWAP[:, None])
-    found = [_rises_along(function, top + each, height) for each in rays]
-    points, values = map(np.concatenate, zip(*found, strict=True))
-    return points[np.argsort(-values)[: min(np.isfinite(values).sum(), _MOST_RIVALS)]]
+    rays = [top + alone, top + swaps[:, None] * _SWAP[:, None]]
+    flat = [each.reshape(-1, len(top)) for each in rays]
+    [height], *values = np.split(function(np.vstack([top, *flat])), [1, 1 + len(flat[0])])
+    found = [_rises_along(*each, height) for each in zip(rays, values, strict=True)]
+    points, heights = map(np.concatenate, zip(*found, strict=True))
+    return points[np.argsort(-heights)[: min(np.isfinite(heights).sum(), _MOST_RIVALS)]]
 
 
-def _rises_along(function: Batched, rays: Array, height: float) -> tuple[Array, Array]:
+def _rises_along(rays: Array, values: Array, height: float) -> tuple[Array, Array]:
     """The highest point of each ray after a dip, and the value there, or -inf if it has none."""
-    count, steps, _ = rays.shape
-    values, going = np.full((count, steps), -np.inf), np.arange(count)
-    for step in range(steps):
-        if len(going):
-            values[going, step] = function(rays[going, step])
-            going = going[values[going, step] > height - 10 * _DEEPEST]
+    values = values.reshape(rays.shape[:2])
     rises = values > np.minimum.accumulate(values, axis=1) + _LEAST_RISE
     values = np.where(
         (rises & (values > height - _DEEPEST)) | (values > height + 1), values, -np.inf
     )
-    return rays[np.arange(count), values.argmax(axis=1)], values.max(axis=1)
+    return rays[np.arange(len(rays)), values.argmax(axis=1)], values.max(axis=1)

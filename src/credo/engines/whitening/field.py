@@ -47,6 +47,7 @@ _LOW_RANK, _INFLATED = 12, 3
 _WORTH_FUSING, _MOST_PIECES = 1e5, 40
 #: Each part has a copy of any variable with at most so many entries.
 _MOST_COPIED = 50
+_POINTS_AT_ONCE = 32
 
 
 class Unsuitable(Exception):
@@ -186,6 +187,11 @@ class Field:
         points[:, : self.hyper_size] = hyper
         density.evaluate_each(self.system, self._memory, points, found, True)
         return points, found
+
+    def marginals(self, hyper: Array) -> Array:
+        """The second of `means`, without holding many points at once."""
+        starts = range(0, len(hyper), _POINTS_AT_ONCE)
+        return np.concatenate([self.means(hyper[at : at + _POINTS_AT_ONCE])[1] for at in starts])
 
     def fit(self, points: Array) -> bool:
         """Expand the rows' density about these points, unless that fails."""

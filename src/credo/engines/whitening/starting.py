@@ -68,7 +68,7 @@ def laplace_modes(field: Field, point: Array) -> list[Mode]:
     if not field.hyper_size:
         return modes
     [first], _ = field.means(modes[0].x[None])
-    rises = rises_around(lambda theta: field.means(theta)[1], modes[0].x)
+    rises = rises_around(field.marginals, modes[0].x)
     if not len(rises):
         return modes
     tops = [first]
@@ -91,7 +91,7 @@ def _laplace_mode(field: Field, point: Array) -> Mode:
     steps = _STEP * np.eye(d)
 
     def objective(theta: Array) -> tuple[float, Array]:
-        values = field.means(theta + np.vstack([np.zeros(d), steps]))[1]
+        values = field.marginals(theta + np.vstack([np.zeros(d), steps]))
         slope = (values[1:] - values[0]) / _STEP
         return (values[0] if np.isfinite(values).all() else -np.inf), slope
 
