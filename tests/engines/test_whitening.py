@@ -254,6 +254,14 @@ def test_groups_that_are_mostly_all_failures_are_left_to_nuts():
     assert post.diagnostics.ok and "far from Gaussian" in post.explain()
 
 
+@pytest.mark.parametrize("predictor", [crossed, spatial])
+def test_scales_that_seldom_move_are_left_to_nuts_unless_effects_are_tied(predictor, monkeypatch):
+    monkeypatch.setattr("credo.engines.whitening.sampler._OFTEN", 1.0)
+    post = cr.fit(model(predictor, bernoulli), seed=1)
+    assert post.diagnostics.ok
+    assert ("far from Gaussian" in post.explain()) == (predictor is crossed)
+
+
 def test_a_loading_for_each_of_many_items_is_left_to_nuts():
     m, rng = cr.Model(), np.random.default_rng(0)
     ability, loading = (

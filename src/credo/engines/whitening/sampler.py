@@ -140,14 +140,18 @@ class WhitenedSampler:
             self._adopt(gaussian_proposal(mean, covariance * ratio * ratio[:, None]), hyper)
             if at and drift.max(initial=0) < _DRIFT:
                 break
-        # NUTS moves θ and z together, which pays if the stand-in is poor and adds little.
-        poor = self._step < min(_SHORT_STEP, _REGULAR * self.field.size**-0.25)
-        if poor and not self.is_indispensable and self.field.is_nearly_diagonal(mean):
-            raise Unsuitable("its effects are far from Gaussian, and hardly correlated")
+        if self._step < min(_SHORT_STEP, _REGULAR * self.field.size**-0.25):
+            self._leave_to_nuts_if_diagonal()
         self.adapt(hyper)
+
+    def _leave_to_nuts_if_diagonal(self) -> None:
+        """NUTS moves θ and z together, which pays if the stand-in is poor and adds little."""
+        if not self.is_indispensable and self.field.is_nearly_diagonal(self._proposal.centre):
+            raise Unsuitable("its effects are far from Gaussian, and hardly correlated")
 
     def adapt(self, earlier: Array | None = None) -> None:
         """Fit everything to long windows, and tune the steps. Nothing adapts after this."""
+        is_warm_up = earlier is not None
         for at in range(_MOST_LONG):
             points = self._window(_LONG * (1 + at))
             hyper = points[..., : self.field.hyper_size]
@@ -161,6 +165,8 @@ class WhitenedSampler:
             self.mobility = _moved(self._window(_TERMINAL), self.field.hyper_size).mean()
             if self.mobility > _OFTEN and self.angle > QUARTER_PERIOD:
                 break
+            if is_warm_up:
+                self._leave_to_nuts_if_diagonal()
         self._improve_transport()
 
     def draw(self, length: int, thin: int = 1) -> Segment:
