@@ -19,6 +19,7 @@ from credo.engines.optimise.blocks import LatentBlocks
 from credo.engines.optimise.laplace import SparseLaplace
 from credo.engines.optimise.marginalised import Marginalised
 from credo.engines.optimise.modes import run_from
+from credo.engines.threads import one_blas_thread
 from credo.errors import ModelError, quoted
 from credo.graph import Array, Expr, Node, constant, evaluate_batch, to_node, total
 from credo.inference.estimates.modes.continuous import (
@@ -121,6 +122,7 @@ class MarginalSearch:
             self.joint = block.joint
         return expansion
 
+    @one_blas_thread()  # More threads would only spin between the factor's panels.
     def maximise(self) -> None:
         objective, orders, x = self._objective, self._orders, self._start
         while True:
