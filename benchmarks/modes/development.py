@@ -203,6 +203,22 @@ def spike_and_slab():
     return spikes(X, X[:, :4] @ [1, -0.4, 0.3, 0.2] + rng.normal(size=80), 1e-5, 2, 0.4)
 
 
+def rival_predictors():
+    """Spikes and a vague slab, where either of two nearly equal predictors would do."""
+    rng = np.random.default_rng(20)
+    X = rng.normal(size=(150, 8))
+    X[:, 1] = X[:, 0] + 0.08 * rng.normal(size=150)
+    return spikes(X, X[:, :3] @ [0.5, 0.5, 0.33] + rng.normal(size=150), 1e-3, 20, 0.2)
+
+
+def either_basis():
+    """Any two of four predictors would do, since two are the sum and difference of the others."""
+    rng = np.random.default_rng(8)
+    X = rng.normal(size=(150, 10))
+    X[:, :2] = X[:, 2:4] @ [[0.7, 0.7], [0.7, -0.7]] + 0.02 * rng.normal(size=(150, 2))
+    return spikes(X, X[:, 2:4] @ [2, 1] + rng.normal(size=150), 1e-3, 20, 0.2)
+
+
 def bumps(size, centres, sds, weights):
     """Spherical Gaussians as a likelihood, under a Normal(0, 5) prior."""
     sds, centres = np.array(sds), np.array(centres) * np.ones((len(sds), size))
@@ -344,5 +360,5 @@ def echo():
 PROBLEMS = (
     two_cycles, faint_cycle, aliased_cycle, far_cauchy, pulse, flip_flop, length_scales,
     spike_and_slab, unequal_bumps, spike_over_slab, three_clusters, bilinear_counts,
-    prior_conflict, bumps_in_fifty, echo,
+    prior_conflict, bumps_in_fifty, echo, rival_predictors, either_basis,
 )  # fmt: skip

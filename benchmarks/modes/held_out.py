@@ -204,12 +204,14 @@ def squared_effects():
     )
 
 
-def rival_predictors():
-    """Spikes and a vague slab, where either of two nearly equal predictors would do."""
-    rng = np.random.default_rng(20)
-    X = rng.normal(size=(150, 8))
-    X[:, 1] = X[:, 0] + 0.08 * rng.normal(size=150)
-    return spikes(X, X[:, :3] @ [0.5, 0.5, 0.33] + rng.normal(size=150), 1e-3, 20, 0.2)
+def neighbouring_markers():
+    """Spikes and slabs on 13 genotypes, each of which mostly repeats the one before it."""
+    rng = np.random.default_rng(30)
+    X = rng.binomial(2, 0.4, (200, 13)).astype(float)
+    for at in range(1, 13):
+        X[:, at] = np.where(rng.random(200) < 0.93, X[:, at - 1], X[:, at])
+    X -= X.mean(axis=0)
+    return spikes(X, X[:, [3, 9]] @ [0.7, -0.6] + rng.normal(size=200), 1e-4, 3, 0.1)
 
 
 def moving_average():
@@ -264,6 +266,6 @@ def latent_classes():
 
 PROBLEMS = (
     seasonal_counts, spectral_line, range_only, two_lines, two_exponentials, regimes,
-    two_changes, factor_signs, squared_effects, rival_predictors, moving_average,
+    two_changes, factor_signs, squared_effects, neighbouring_markers, moving_average,
     latent_classes,
 )  # fmt: skip

@@ -11,6 +11,7 @@ from benchmarks.modes.battery import errors, fitted
 from credo.engines.search import survey
 from credo.engines.search.labels import symmetries
 from credo.graph import evaluate_all, walk
+from credo.inference.routes.nuts import tempered
 from credo.planner import Coordinates, Plan, apply_rules
 from credo.planner.ruggedness import Signs, signs_of
 
@@ -28,6 +29,8 @@ def declared(problem):
         (development.unequal_bumps, "tempering"),
         (development.spike_over_slab, "auto"),
         (development.pulse, "auto"),
+        (development.rival_predictors, "auto"),
+        (development.either_basis, "auto"),
         (development.three_clusters, "auto"),
     ],
 )
@@ -35,6 +38,17 @@ def test_modes_get_their_weights_and_the_evidence_counts_them_all(build, method)
     post = fitted(problem := build(), 0, method)
     assert post.method == "tempering" and post.diagnostics.ok
     assert max(errors(post, problem, problem.answer())) < 1
+
+
+def test_a_mode_that_a_product_of_mixtures_never_proposes_fails_the_checks(monkeypatch):
+    def only_the_heaviest(at, modes, *rest):
+        return block_for(at, {next(iter(modes)): 1.0}, *rest)
+
+    block_for = tempered.block_for
+    monkeypatch.setattr(tempered, "block_for", only_the_heaviest)
+    monkeypatch.setattr(tempered._Tempering, "_budget", lambda *_: 1e5)
+    post = fitted(development.either_basis(), 0)
+    assert post.method == "tempering" and "did not reach it" in str(post.diagnostics.problems)
 
 
 def test_the_stronger_of_two_cycles_is_found_by_every_verb():

@@ -12,13 +12,15 @@ import numpy as np
 from credo.engines.kernels import density_kernel
 from credo.engines.optimise.compiled import Basins, kernel_lbfgs
 from credo.engines.optimise.modes import Endpoint, ModeSearch, log_volume
+from credo.engines.search.label_search import relabelled_starts
 from credo.engines.search.labels import Labelling, labelling_at, symmetries
+from credo.engines.search.mixture_priors import separated_components
 from credo.engines.search.scans import scan
 from credo.engines.search.scatter import Scatter
 from credo.engines.search.shapes import DENSE_LIMIT, Peak, describe, slab_peak
 from credo.engines.search.terms import one_term_at_a_time
 from credo.engines.variational.density import Density
-from credo.engines.variational.gaussian import times_factor, times_transpose
+from credo.engines.variational.gaussian import Gaussian, times_factor, times_transpose
 from credo.graph import Array
 from credo.numerics.lbfgs import Stopping
 from credo.planner.ruggedness import Signs
@@ -48,6 +50,10 @@ _MOST_LINES, _LINE_POINTS, _LINE_WORK = 24, 33, 2e8
 _NEAREST = 4
 #: The points at which a path between two optima is searched for a valley.
 _PATH_POINTS = 15
+#: So many heavy modes of mixture priors have each of their labels changed.
+_MOST_RELABELLED = 4
+#: Draws that enter a mode are there for at least this part of its rough share.
+_VISITED = 0.1
 #: Modes are not listed beyond this many.
 _MOST_MODES = 128
 #: The runs that must end in the heavy modes, for each of those.
@@ -118,6 +124,8 @@ class Survey(ModeSearch[Peak]):
                 min(2 * count, _MOST_STARTS),
                 min(2 * self._allowance, left // 4),
             )
+        if self.scatter.components and self.density.size <= DENSE_LIMIT:
+            self._search_labels()
         if self.signs.mixes and self.labelling is None:
             self._find_slab()
 
@@ -133,6 +141,17 @@ class Survey(ModeSearch[Peak]):
         peaks = self.peaks
         masses = np.exp([each.log_mass - peaks[0].log_mass for each in peaks])
         return dict(zip(peaks, (masses / masses.sum()).tolist(), strict=True))
+
+    def missed_by(self, draws: Array, log_integral: float) -> bool:
+        """Whether the modes that these draws seldom enter hold a part of their whole mass."""
+        draws = self.labelling.fold(draws) if self.labelling else draws
+        bulk, missed = (math.sqrt(self.density.size) + 3) ** 2, 0.0
+        for mode in self.peaks:
+            share = math.exp(min(mode.log_mass - log_integral, 0))
+            if (least := _VISITED * share * len(draws)) > 1:
+                squares = (((draws - mode.x) @ mode.whitener.T) ** 2).sum(axis=1)
+                missed += share * ((squares < bulk).sum() < least)
+        return missed > _NEW_MASS
 
     def _is_well_trodden(self, shares: dict[Peak, float]) -> bool:
         """Whether so many runs ended in the heavy modes that another like them would have shown."""
@@ -363,6 +382,17 @@ class Survey(ModeSearch[Peak]):
                 self.labelling, self.modes, self.endpoints = labelling, [], []
                 return self._folded(every)
         return ends
+
+    def _search_labels(self) -> None:
+        done = set[Peak]()
+        for _ in range(_MOST_RELABELLED):
+            heavy = (m for m, share in self.shares().items() if share > _NEW_MASS and m not in done)
+            if (mode := next(heavy, None)) is None or mode.factor is None:
+                return
+            done.add(mode)
+            if components := separated_components(self.scatter, mode.x):
+                near, most = Gaussian.of(mode.x, mode.factor), _MOST_DESCRIBED
+                self.explore(relabelled_starts(self.density.on_all_rows, near, components, most))
 
     def _find_slab(self) -> None:
         peaks = self.peaks if self.density.size <= DENSE_LIMIT else []

@@ -19,6 +19,8 @@ _DEFENSIVE = 0.1
 _OVERLAP = 0.05
 #: So many modes get a component that spans them.
 _MANY = 5
+#: Entries that move this many standard deviations together share a block, up to so many.
+_MOVED, _MOST_JOINED = 3.0, 32
 
 
 class Packed(NamedTuple):
@@ -164,6 +166,25 @@ def block_for(
         others.insert(0, spanning(components))
     shares = np.array(weights + [0.0] * len(others)) + 2 * _DEFENSIVE / len(components + others)
     return Block(at, components + others, shares / shares.sum(), len(components))
+
+
+def joined(groups: Sequence[Array], modes: Sequence[Mode]) -> list[Array]:
+    """Groups of coordinates, merged where one cannot leave the first mode without the others.
+
+    The heaviest of `modes` comes first. The first in which an entry has moved shows what must
+    move with it. The first group is the coordinates that have no label.
+    """
+    points = np.array([mode.x for mode in modes])
+    scales = np.array([np.linalg.norm(m.factor, axis=1) for m in modes if m.factor is not None])
+    moved = np.abs(points - points[0]) > _MOVED * np.minimum(scales, scales[0])
+    owner = np.empty(points.shape[1], int)
+    for number, at in enumerate(groups):
+        owner[at] = number
+    has_label = owner > 0
+    for together in moved[np.unique(moved[:, has_label].argmax(axis=0))]:
+        if 0 < ((merged := np.isin(owner, owner[together])) & has_label).sum() <= _MOST_JOINED:
+            owner[merged] = owner[together].min()
+    return [np.flatnonzero(owner == number) for number in range(len(groups))]
 
 
 def _alike(a: Gaussian, b: Gaussian) -> bool:

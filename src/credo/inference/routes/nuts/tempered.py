@@ -14,7 +14,7 @@ from credo.engines.search import Survey
 from credo.engines.search.mixture_priors import separated_components
 from credo.engines.search.shapes import DENSE_LIMIT
 from credo.engines.tempering import Ladders, Reference
-from credo.engines.tempering.reference import block_for, mode_numbers
+from credo.engines.tempering.reference import block_for, joined, mode_numbers
 from credo.engines.variational.gaussian import Gaussian
 from credo.errors import ModelError
 from credo.graph import Array
@@ -35,8 +35,12 @@ _LEAST_TRIPS = 200
 #: The round trips that each kept draw should stand for, where that is cheap, and at least.
 _AMPLE_TRIPS, _FEW_TRIPS, _CHEAP_WORK = 0.8, 0.15, 1e10
 _MOST_COMPONENTS, _MOST_ATTEMPTS = 256, 5
-#: The share of the mass for which another labelling of a mode gets a component.
-_LEAST_IMAGE = 1e-4
+#: The share of the mass for which another labelling gets a component, or a mode joins blocks.
+_LEAST_SHARE = 1e-4
+_MISSED = (
+    "The search found a mode that holds mass, but tempering did not reach it. Ask for more draws, "
+    "or centre the predictors and drop those that repeat others."
+)
 _ENTRYWISE = "Entries may each have several modes, so a mean may lie between them. Plot the draws."
 
 
@@ -83,22 +87,25 @@ class _Tempering:
         self.labelled = separated_components(scatter, best)
 
     def reference(self, factorised: bool = False) -> Reference:
-        """One block of the modes, but for a block of its own for each entry of a mixture prior."""
+        """One block of the modes, but for entries of mixture priors that vary apart from it."""
         shares = self.survey.shares()
         if labelling := self.survey.labelling:
             shares = {
                 image: share * inside
                 for mode, share in shares.items()
                 for image in labelling.images(mode)
-                if (inside := labelling.share_inside(image)) * share > _LEAST_IMAGE or image is mode
+                if (inside := labelling.share_inside(image)) * share > _LEAST_SHARE or image is mode
             }
         heaviest = sorted(shares.items(), key=lambda pair: -pair[1])[:_MOST_COMPONENTS]
         modes: dict[Mode, float] = dict(heaviest)
         every = np.arange(self.survey.density.size)
         apart = every.tolist() if factorised else list(self.labelled)
+        groups = [np.setdiff1d(every, apart), *(every[[i]] for i in apart)]
+        if self.labelled and modes and not factorised:
+            groups = joined(groups, [m for m, share in heaviest if share > _LEAST_SHARE])
+        extras = [self.labelled.get(at[0], ()) if len(at) == 1 else () for at in groups]
         return Reference(
-            [block_for(np.setdiff1d(every, apart), modes, self._broad)]
-            + [block_for(every[[i]], modes, self._broad, self.labelled.get(i, ())) for i in apart]
+            [block_for(at, modes, self._broad, x) for at, x in zip(groups, extras, strict=True)]
         )
 
     def explore_from_the_prior(self) -> None:
@@ -167,7 +174,11 @@ class _Tempering:
                 modes = mode_numbers(block, self._points).reshape(modes.shape)
             found = self._judged(draws, modes, statistics)
         trips = int(statistics["round_trips"].sum())
+        value, error = ladders.log_integral()
         problems = found.problems + (_few_trips(trips),) * (trips < _LEAST_TRIPS)
+        # A product proposes a mode only if all its blocks happen to agree on it.
+        if len(ladders.reference.blocks) > 1 and self.survey.missed_by(self._points, value):
+            problems += (_MISSED,)
         cautions = [*describe_modes(draws, run.store.labels, modes)]
         cautions += [_ENTRYWISE] * (len(ladders.reference.blocks) > 1)
         cautions += [labelling.description] if labelling else []
@@ -178,7 +189,6 @@ class _Tempering:
             + f", keeping one draw in {thin}" * (thin > 1)
             + f": {trips:,} round trips, R-hat <= {found.max_rhat:.3f}, ESS >= {found.min_ess:.0f}."
         )
-        value, error = ladders.log_integral()
         return Result(
             "tempering",
             diagnostics=replace(found, problems=problems, cautions=tuple(cautions)),
