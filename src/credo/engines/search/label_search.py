@@ -37,7 +37,7 @@ class _Labels:
     ) -> None:
         self.at = at = np.array([*components])
         most = max(map(len, components.values()))
-        padded = [[*parts, *parts[:1] * (most - len(parts))] for parts in components.values()]
+        padded = [[*parts] + [parts[0]] * (most - len(parts)) for parts in components.values()]
         table = np.array([[(each.mean[0], each.scale[0]) for each in parts] for parts in padded])
         centres, scales = table.transpose(2, 0, 1)
         self.rows = rows = np.arange(len(at))
