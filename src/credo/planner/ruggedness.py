@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from credo.distributions import Distribution, Mixture, Recurrent
@@ -11,7 +11,7 @@ from credo.distributions.custom.subclassing import is_foreign
 from credo.distributions.supports import Interval, Support, ZeroSum
 from credo.distributions.supports.base import Entrywise
 from credo.distributions.traits import traits_of
-from credo.graph import Node, dependents, is_affine, walk
+from credo.graph import Array, Node, dependents, evaluate, is_affine, to_node, walk
 from credo.graph.affine.parts import linear_group
 from credo.graph.node import is_known
 from credo.graph.ops.elementwise import Elementwise
@@ -53,7 +53,7 @@ def signs_of(joint: Joint, log_density: Node) -> Signs:
         periodic=periodic,
         mixes=_may_mix(joint) and any(map(is_log_of_a_sum, steps)),
         jumps=has_jumps(joint),
-        heavy_tails=any(_has_power_tails(each.dist) for each in joint.outcomes),
+        heavy_tails=any(has_power_tails(each.dist) for each in joint.outcomes),
     )
 
 
@@ -75,6 +75,20 @@ def has_curves(joint: Joint, effects: Collection[Node] = ()) -> bool:
                 if node not in with_effects and not _is_multilinear(node):
                     return True
     return False
+
+
+def shaped_by_power_tails(joint: Joint, draws: Mapping[str, Array]) -> str | None:
+    """A coefficient whose fixed prior has power tails, unless its draws are much the narrower.
+
+    Data that contradict such a prior give a mode for each, and draws in one do not show the other.
+    """
+    for unknown in joint.unknowns:
+        prior, names = unknown.prior, traits_of(unknown.prior).location_scale
+        if names and has_power_tails(prior) and not any(node.varies for node in prior.nodes):
+            own, scale = draws.get(unknown.name), evaluate(to_node(prior.arguments[names[1]]))
+            if own is None or (own.std(axis=(0, 1)) > scale / 2).any():
+                return unknown.name
+    return None
 
 
 def _takes_data(node: Node) -> bool:
@@ -127,10 +141,10 @@ def _is_generalised_linear(joint: Joint) -> bool:
     dists = [u.prior for u in joint.unknowns] + [each.dist for each in joint.outcomes]
     if _may_mix(joint):
         return False
-    if any(components(each.dist) or _has_power_tails(each.dist) for each in joint.outcomes):
+    if any(components(each.dist) or has_power_tails(each.dist) for each in joint.outcomes):
         return False
     coefficients = {u.node for u in joint.unknowns if is_unbounded(u.support)}
-    if any(_has_power_tails(u.prior) for u in joint.unknowns if u.node in coefficients):
+    if any(has_power_tails(u.prior) for u in joint.unknowns if u.node in coefficients):
         return False
     return all(
         _is_power_of_a_scale(predictor, joint)
@@ -156,10 +170,10 @@ def is_unbounded(support: Support) -> bool:
     return isinstance(support, ZeroSum)
 
 
-def _has_power_tails(dist: Distribution) -> bool:
+def has_power_tails(dist: Distribution) -> bool:
     traits = traits_of(dist)
     own = traits.tails == "power" and traits.location_scale is not None
-    return own or any(map(_has_power_tails, components(dist)))
+    return own or any(map(has_power_tails, components(dist)))
 
 
 def _unlinked(node: Node) -> Node:

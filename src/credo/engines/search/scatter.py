@@ -20,10 +20,13 @@ from credo.planner.mixture_priors import prior_components
 
 if TYPE_CHECKING:
     from credo.planner.coordinates import Joint, Unknown
+from credo.planner.ruggedness import has_power_tails, is_unbounded
 
 #: Beyond this, a logarithm or logit that a vague prior gave is no place to start.
 _WIDEST_LOGARITHM = 25.0
 _PILOT_DRAWS = 160
+#: Where a scan looks in a power tail, in widths of the prior.
+_FAR = np.logspace(1, 9, 9)
 #: Through these, an expression's entries are (plus something) those of its arguments.
 _VIEWS = ("take", "slice", "broadcast", "reshape", "transpose", "concatenate", "add", "guard")
 
@@ -49,6 +52,10 @@ class Scatter:
         self.width = np.fmax((upper - lower) / 2, (self.high - self.low) / 50)
         self.width[self.width == 0] = 1.0
         self._unused = pilot
+        self._power_tailed = np.repeat(
+            [has_power_tails(u.prior) and is_unbounded(u.support) for u in joint.unknowns],
+            [leaf.size for leaf in coordinates.free],
+        )
 
     def mixed(self, count: int) -> Array:
         """Starts of every kind in turn, so that any first few are varied."""
@@ -82,6 +89,8 @@ class Scatter:
         """Values of one coordinate: evenly over its prior, and where quadrature would look."""
         margin = self.width[axis] / 2
         even = np.linspace(self.low[axis] - margin, self.high[axis] + margin, count)
+        if self._power_tailed[axis]:  # Data can hold it any distance out.
+            even = np.append(even, self.centre[axis] + self.width[axis] * np.outer([-1, 1], _FAR))
         return np.append(even, self._hints[axis]) if len(self.anchor) <= 2 else even
 
     @functools.cached_property

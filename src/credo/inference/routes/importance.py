@@ -23,7 +23,7 @@ from credo.numerics.newton import Maxima, maximise
 from credo.planner import Coordinates, Plan
 from credo.planner.details import Coefficients
 from credo.planner.hazards import is_long_cox_model
-from credo.planner.ruggedness import has_curves, signs_of
+from credo.planner.ruggedness import has_curves, shaped_by_power_tails, signs_of
 from credo.planner.wording import listed
 from credo.results.chains.convergence import convergence
 from credo.results.chains.verdict import LEAST_ESS, ROUGH_ESS
@@ -75,17 +75,19 @@ def solve(plan: Plan, settings: Settings) -> Result:
         with one_blas_thread():
             sampler = _start(plan, settings, heights, max(_SEARCHES * spare, wanted / 3), rng)
             k = _fill(sampler, wanted)
+        chosen, repeats = distinct_draws(sampler.weights, size, rng)
+        values = density.values(sampler.points[chosen])
+        draws = {
+            u.name: by_chain(np.repeat(values[u.node], repeats, axis=0), settings.chains)
+            for u in plan.joint.unknowns
+        }
+        if name := shaped_by_power_tails(plan.joint, draws):
+            raise NoProposal(f"the heavy-tailed prior of {name!r} may give it another mode")
     except NoProposal as failure:
         values = density.values(heights.best[None]) if heights.top > -np.inf else {}
         best = {node.attrs["name"]: rows[None] for node, rows in values.items()}
         return Result("importance", (), Diagnostics(problems=(str(failure),)), best)
 
-    chosen, repeats = distinct_draws(sampler.weights, size, rng)
-    values = density.values(sampler.points[chosen])
-    draws = {
-        u.name: by_chain(np.repeat(values[u.node], repeats, axis=0), settings.chains)
-        for u in plan.joint.unknowns
-    }
     ess = least_effective_size(sampler.points[chosen], repeats)
     diagnostics = _diagnostics(draws, ess, k, ROUGH_ESS if settings.rough else LEAST_ESS)
     if settings.keep:

@@ -20,6 +20,7 @@ from credo.inference.running.progress import Progress
 from credo.inference.settings import Settings
 from credo.planner import Plan
 from credo.planner.latent.separation import Separation
+from credo.planner.ruggedness import shaped_by_power_tails
 from credo.results.chains.modes import MODE, describe_modes
 from credo.results.result import Result
 
@@ -165,6 +166,9 @@ def race(
         require_room(plan, settings, "nuts", _COPIES)
         run = WhitenedRun(plan, model, settings, tuning, crew, progress)
         run.first_attempt()
+        name = shaped_by_power_tails(plan.original, run.draws)
+        if name and not run.sampler.is_indispensable:
+            raise Unsuitable(f"the heavy-tailed prior of {name!r} may give it another mode")
     except Unsuitable as reason:
         found = nuts()
         return replace(found, notes=(f"Whitening was given up, since {reason}.", *found.notes))
