@@ -105,6 +105,16 @@ def test_data_overrule_a_narrow_prior_with_power_tails_in_a_mixed_model(counts, 
     assert post["b"].mean() == pytest.approx(np.average(b, weights=b**-8.0), abs=4 * error)
 
 
+def test_a_mode_in_a_power_tail_may_be_far_wider_than_the_prior():
+    m, prior = cr.Model(), stats.t(3, 0, 1e-6)
+    b = m.param("b", cr.StudentT(3, 0, 1e-6), shape=3)
+    m.observe("y", cr.Normal(b, 0.1), [0.88, 0, 0])
+    post, grid = cr.fit(m, seed=0), np.linspace(0.3, 1.6, 2000)
+    far = np.trapezoid(prior.pdf(grid) * stats.norm.pdf(0.88, grid, 0.1), grid)
+    assert post.method == "tempering" and post.diagnostics.ok
+    assert_mean(1.0 * (post["b"].draws[..., 0] > 0.3), far / (far + stats.norm.pdf(0.88, 0, 0.1)))
+
+
 def test_a_spike_of_any_width_has_its_probability():
     rng = np.random.default_rng(2)
     X = rng.normal(size=(50, 3))

@@ -85,6 +85,10 @@ class Scatter:
             free.update(zip(leaves, values, strict=True))
         return np.hstack([free[leaf].reshape(len(points), leaf.size) for leaf in free])
 
+    def widest(self, x: Array) -> Array:
+        """The greatest standard deviations that the priors allow a mode here."""
+        return np.fmax(2 * self.width, self._power_tailed * np.abs(x - self.centre))
+
     def across(self, axis: int, count: int) -> Array:
         """Values of one coordinate: evenly over its prior, and where quadrature would look."""
         margin = self.width[axis] / 2

@@ -69,10 +69,9 @@ class Survey(ModeSearch[Peak]):
     def __init__(
         self, density: Density, scatter: Scatter, signs: Signs, rng: np.random.Generator
     ) -> None:
-        widest = 2 * scatter.width
         super().__init__(
             self._climb,
-            functools.partial(describe, density.on_all_rows, widest=widest, jumps=signs.jumps),
+            lambda end: describe(density.on_all_rows, end, scatter.widest(end.x), signs.jumps),
             most=_MOST_DESCRIBED if density.size < 100 else 8,
         )
         self.density, self.scatter, self.signs, self._rng = density, scatter, signs, rng
@@ -84,7 +83,6 @@ class Survey(ModeSearch[Peak]):
         self._spaces = [density.kernel.workspace() for _ in range(_SHARES)]
         self._scanned = set[Peak]()
         self._logarithmic = scatter.coordinates.logarithmic
-        self._widest_volume = log_volume(widest)
         self._step_work = density.kernel.work + _STEP_WORK + _COORDINATE_WORK * density.size
         self._allowance = self._gradients(_FIRST)
 
@@ -258,7 +256,7 @@ class Survey(ModeSearch[Peak]):
     def _could_matter(self, end: Endpoint) -> bool:
         """Whether it would have enough mass if it were as wide as the priors."""
         heaviest = max(map(_log_mass, self.modes), default=-math.inf)
-        return end.log_density + self._widest_volume > heaviest - NEGLIGIBLE
+        return end.log_density + log_volume(self.scatter.widest(end.x)) > heaviest - NEGLIGIBLE
 
     def _nearest(self, end: Endpoint) -> list[Peak]:
         if len(self.modes) <= _NEAREST:
