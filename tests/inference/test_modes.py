@@ -81,23 +81,36 @@ def test_whitening_weighs_both_modes_of_a_scale_whose_effects_can_overrule_a_pri
     assert max(errors(post, problem, problem.answer())) < 1
 
 
-@pytest.mark.parametrize(("counts", "scale"), [(True, 1e-3), (False, 1e-3), (False, 1e-6)])
-def test_data_overrule_a_narrow_prior_with_power_tails_in_a_mixed_model(counts, scale):
+@pytest.mark.parametrize(
+    ("counts", "scale", "form"),
+    [
+        (True, 1e-3, "plain"),
+        (False, 1e-3, "plain"),
+        (False, 1e-6, "plain"),
+        (True, 1e-3, "truncated"),
+        (False, 1e-3, "unknown scale"),
+    ],
+)
+def test_data_overrule_a_narrow_prior_with_power_tails_in_a_mixed_model(counts, scale, form):
     """So far out the prior is 1 / b**8, by which draws under a flat prior can be weighted."""
     rng, group = np.random.default_rng(1), np.repeat(range(30), 8)
     x = rng.normal(size=240)
     eta = (0.9 if scale > 1e-4 else 1.5) * x + rng.normal(0, 0.3, 30)[group]
     y = rng.poisson(np.exp(eta)) if counts else rng.normal(eta)
 
-    def fit(prior):
+    def fit(scale, form="plain"):
         m = cr.Model()
+        if form == "unknown scale":
+            scale = m.param("scale", cr.LogNormal(np.log(scale), 0.05))
+        prior = cr.StudentT(7, 0, scale)
+        prior = cr.Truncated(prior, lower=-5) if form == "truncated" else prior
         u = m.param("u", cr.Normal(0, m.param("tau", cr.HalfNormal(1))), shape=30)
         eta = m.param("a", cr.Normal(0, 3)) + m.param("b", prior) * x + u[group]
         noise = None if counts else m.param("sigma", cr.HalfNormal(2))
         m.observe("y", cr.Poisson(np.exp(eta)) if counts else cr.Normal(eta, noise), y)
         return cr.fit(m, seed=0)
 
-    post, vague = fit(cr.StudentT(7, 0, scale)), fit(cr.StudentT(7, 0, 100))
+    post, vague = fit(scale, form), fit(100)
     assert "may give it another mode" in post.explain() and post.diagnostics.ok
     assert "another mode" not in vague.explain()
     b, ess = vague["b"].draws, min(post.diagnostics.min_ess, vague.diagnostics.min_ess / 3)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from credo.distributions import Distribution, Mixture, Recurrent
 from credo.distributions.arguments import components
 from credo.distributions.custom.subclassing import is_foreign
@@ -19,6 +21,7 @@ from credo.graph.ranges import value_range
 from credo.model import Joint
 from credo.planner.discontinuities import has_jumps
 from credo.planner.domains import ranges_of
+from credo.planner.tuning import FEWEST_EFFECTS
 
 _LINKS = ("exp", "expit", "softplus", "ndtr", "sqrt", "log")
 
@@ -78,15 +81,18 @@ def has_curves(joint: Joint, effects: Collection[Node] = ()) -> bool:
 
 
 def shaped_by_power_tails(joint: Joint, draws: Mapping[str, Array]) -> str | None:
-    """A coefficient whose fixed prior has power tails, unless its draws are much the narrower.
+    """A coefficient whose prior has power tails, unless its draws are much the narrower.
 
     Data that contradict such a prior give a mode for each, and draws in one do not show the other.
     """
     for unknown in joint.unknowns:
-        prior, names = unknown.prior, traits_of(unknown.prior).location_scale
-        if names and has_power_tails(prior) and not any(node.varies for node in prior.nodes):
-            own, scale = draws.get(unknown.name), evaluate(to_node(prior.arguments[names[1]]))
-            if own is None or (own.std(axis=(0, 1)) > scale / 2).any():
+        for scale in _scales_of_power_tails(unknown.prior):
+            if scale.varies:  # Many effects that share a scale cannot all contradict it.
+                if unknown.node.size < FEWEST_EFFECTS * scale.size:
+                    return unknown.name
+            elif (own := draws.get(unknown.name)) is None or np.any(
+                own.std(axis=(0, 1)) > evaluate(scale) / 2
+            ):
                 return unknown.name
     return None
 
@@ -144,7 +150,7 @@ def _is_generalised_linear(joint: Joint) -> bool:
     if any(components(each.dist) or has_power_tails(each.dist) for each in joint.outcomes):
         return False
     coefficients = {u.node for u in joint.unknowns if is_unbounded(u.support)}
-    if any(has_power_tails(u.prior) for u in joint.unknowns if u.node in coefficients):
+    if any(has_power_tails(u.prior) for u in joint.unknowns):
         return False
     return all(
         _is_power_of_a_scale(predictor, joint)
@@ -171,9 +177,15 @@ def is_unbounded(support: Support) -> bool:
 
 
 def has_power_tails(dist: Distribution) -> bool:
+    return any(True for _ in _scales_of_power_tails(dist))
+
+
+def _scales_of_power_tails(dist: Distribution) -> Iterator[Node]:
     traits = traits_of(dist)
-    own = traits.tails == "power" and traits.location_scale is not None
-    return own or any(map(has_power_tails, components(dist)))
+    if traits.tails == "power" and traits.location_scale:
+        yield to_node(dist.arguments[traits.location_scale[1]])
+    for part in components(dist):
+        yield from _scales_of_power_tails(part)
 
 
 def _unlinked(node: Node) -> Node:
