@@ -37,6 +37,7 @@ _TRIES, _BOLDER = 200, 1000
 _guesses = WeakKeyDictionary[Coordinates, tuple[Array, Array]]()
 
 
+@np.errstate(over="ignore")  # At a wrong scale, the log density can be near the least float.
 def find_starts(
     coordinates: Coordinates,
     score: Score,
