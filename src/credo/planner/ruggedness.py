@@ -60,6 +60,11 @@ def signs_of(joint: Joint, log_density: Node) -> Signs:
     )
 
 
+def allows_narrow_modes(joint: Joint, log_density: Node, effects: Collection[Node] = ()) -> bool:
+    """Whether a climb from a few starts is not enough, with the `effects` integrated out."""
+    return signs_of(joint, log_density).rugged or has_curves(joint, effects)
+
+
 def has_curves(joint: Joint, effects: Collection[Node] = ()) -> bool:
     """Whether a mean is a curve in the data, whose shape unknowns other than `effects` set.
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from credo.distributions.series.base import Series
 from credo.distributions.supports.matrices import CholeskyFactors, Correlations, Covariances
+from credo.errors import counted
 from credo.model import Derived, Joint, Unknown
 from credo.results.labels import printable
 from credo.results.marginals.marginal import Marginal
@@ -100,7 +101,7 @@ def effects_lines(effects: Sequence[Marginal], drawn: bool) -> list[str]:
         return []
     lines = ["", "Group effects (summary() and the report list each):"]
     for each in effects:
-        line = f"  {printable(each.name)}: {each.shape[0]:,} group" + "s" * (each.shape[0] != 1)
+        line = f"  {printable(each.name)}: {counted(each.shape[0], 'group')}"
         if drawn and 0 < math.prod(each.shape) <= _MOST_AVERAGED:
             means = each.mean()
             spread = np.ptp(means) if 0 < np.ptp(means) < np.inf else 1

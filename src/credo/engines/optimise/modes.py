@@ -50,10 +50,14 @@ class Mode:
 
     def squared_distance(self, x: Array) -> float:
         """In standard deviations. Without a `factor`, only the log density can tell modes apart."""
-        if self.factor is None:
-            return 0.0
-        z = (x - self.x) / self.factor if self.factor.ndim == 1 else self.whitener @ (x - self.x)
-        return float(z @ z)
+        return 0.0 if self.factor is None else float(self.squared_distances(x))
+
+    def squared_distances(self, points: Array) -> Array:
+        """Of points whose coordinates lie along the last axis."""
+        assert self.factor is not None
+        gaps = points - self.x
+        z = gaps / self.factor if self.factor.ndim == 1 else gaps @ self.whitener.T
+        return (z**2).sum(axis=-1)
 
     @functools.cached_property
     def whitener(self) -> Array:

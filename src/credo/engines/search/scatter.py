@@ -17,10 +17,10 @@ from credo.graph import Array, Node, evaluate, evaluate_batch, plain, walk
 from credo.graph.node import is_known
 from credo.planner import Coordinates
 from credo.planner.mixture_priors import prior_components
+from credo.planner.ruggedness import has_power_tails, is_unbounded
 
 if TYPE_CHECKING:
     from credo.planner.coordinates import Joint, Unknown
-from credo.planner.ruggedness import has_power_tails, is_unbounded
 
 #: Beyond this, a logarithm or logit that a vague prior gave is no place to start.
 _WIDEST_LOGARITHM = 25.0

@@ -147,8 +147,7 @@ class Survey(ModeSearch[Peak]):
         for mode in self.peaks:
             share = math.exp(min(mode.log_mass - log_integral, 0))
             if (least := _VISITED * share * len(draws)) > 1:
-                squares = (((draws - mode.x) @ mode.whitener.T) ** 2).sum(axis=1)
-                missed += share * ((squares < bulk).sum() < least)
+                missed += share * ((mode.squared_distances(draws) < bulk).sum() < least)
         return missed > _NEW_MASS
 
     def _is_well_trodden(self, shares: dict[Peak, float]) -> bool:

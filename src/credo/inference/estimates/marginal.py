@@ -38,7 +38,7 @@ from credo.planner.latent.expansion import Expansion, expand
 from credo.planner.magnitudes import blaming_extreme_numbers
 from credo.planner.plan import Plan
 from credo.planner.reparam import remove_funnels, standardise
-from credo.planner.ruggedness import has_curves, signs_of
+from credo.planner.ruggedness import allows_narrow_modes
 from credo.planner.unweighted import without_priors
 from credo.planner.usage import uses
 from credo.results.point_estimate import PointEstimate
@@ -89,8 +89,7 @@ class MarginalSearch:
                 "  Name the effects that all groups share as hyperparameters too, or use cr.fit."
             )
         effects = [u for u in joint.unknowns if u.name in latent]
-        curved = has_curves(joint, [u.node for u in effects])
-        if not init and (curved or signs_of(joint, joint.log_density()).rugged):
+        if not init and allows_narrow_modes(joint, joint.log_density(), [u.node for u in effects]):
             start = self._best_start(
                 start, {joint.unknown_of[x].name for u in effects for x in uses(u)}
             )

@@ -23,7 +23,7 @@ from credo.numerics.newton import Maxima, maximise
 from credo.planner import Coordinates, Plan
 from credo.planner.details import Coefficients
 from credo.planner.hazards import is_long_cox_model
-from credo.planner.ruggedness import has_curves, shaped_by_power_tails, signs_of
+from credo.planner.ruggedness import allows_narrow_modes, shaped_by_power_tails
 from credo.planner.wording import listed
 from credo.results.chains.convergence import convergence
 from credo.results.chains.verdict import LEAST_ESS, ROUGH_ESS
@@ -70,7 +70,7 @@ def solve(plan: Plan, settings: Settings) -> Result:
         density.compile_after = 0
         wanted = max(wanted, _GREATEST_SHARE * size)
     try:
-        if signs_of(plan.original, density.node).rugged or has_curves(plan.original):
+        if allows_narrow_modes(plan.original, density.node):
             raise NoProposal("the way that the model is written allows narrow modes")
         with one_blas_thread():
             sampler = _start(plan, settings, heights, max(_SEARCHES * spare, wanted / 3), rng)

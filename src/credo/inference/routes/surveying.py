@@ -12,6 +12,7 @@ from credo.engines.search.shapes import DENSE_LIMIT
 from credo.engines.starts import find_starts
 from credo.engines.threads import Crew, one_blas_thread
 from credo.engines.variational.density import Density
+from credo.errors import counted
 from credo.graph import Array, Node
 from credo.inference.settings import Settings
 from credo.model import Joint
@@ -68,4 +69,4 @@ def search_note(survey: Survey) -> str:
     runs, heavy = len(survey.endpoints) + survey.runaways, len(survey.peaks)
     elsewhere = runs - sum(len(mode.endpoints) for mode in survey.peaks)
     others = f"; {elsewhere:,} ended in a funnel or at modes of negligible mass" * bool(elsewhere)
-    return f"A search from {runs:,} starts found {heavy} mode{'s' * (heavy != 1)}{others}."
+    return f"A search from {runs:,} starts found {counted(heavy, 'mode')}{others}."

@@ -26,7 +26,7 @@ from credo.planner import Coordinates, Plan
 from credo.planner.latent import LatentBlock, find_block
 from credo.planner.latent.expansion import expand
 from credo.planner.latent.separation import scales_of
-from credo.planner.ruggedness import has_curves, signs_of
+from credo.planner.ruggedness import allows_narrow_modes
 from credo.results.approximation import Approximation
 from credo.results.diagnostics import Diagnostics
 from credo.results.result import Result
@@ -43,7 +43,7 @@ def solve(plan: Plan, settings: Settings) -> Result | None:
         return None
     coordinates = Coordinates(expansion.joint)
     log_density = coordinates.log_density()
-    narrow = signs_of(plan.original, log_density).rugged or has_curves(plan.original, block.values)
+    narrow = allows_narrow_modes(plan.original, log_density, block.values)
     if narrow or remote_functions([log_density]):
         return None
     with crew_for(settings) as crew:

@@ -140,7 +140,7 @@ class WhitenedRun(Attempts):
         if len(modes) == 1:
             return segment
         theta = segment.points[..., : self.field.hyper_size]
-        squares = [(((theta - m.x) @ m.whitener.T) ** 2).sum(axis=-1) for m in modes]
+        squares = [mode.squared_distances(theta) for mode in modes]
         return replace(segment, statistics={**segment.statistics, MODE: np.argmin(squares, 0)})
 
 
